@@ -1,0 +1,7 @@
+"""Tables of measurements, read from files, DataFrames and arrays."""
+
+from .dataset import DataError, Dataset
+from .experiment import Experiment
+from .reading import read_data
+
+__all__ = ["DataError", "Dataset", "Experiment", "read_data"]

@@ -1,0 +1,97 @@
+"""The table that every source of data is read into."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+class DataError(ValueError):
+    """Data that cannot be read; the message names the place and the cure."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Columns of numbers, with rows sorted by experiment and then by time."""
+
+    names: tuple[str, ...]
+    """The experiments, in order of first appearance."""
+    offsets: np.ndarray
+    """Experiment `i` has the rows `offsets[i]:offsets[i + 1]`."""
+    time: np.ndarray
+    columns: dict[str, np.ndarray]
+    """NaN where nothing was measured, and the limit where a cell says `<limit`."""
+    below: dict[str, np.ndarray] = field(default_factory=dict)
+    """Which cells say `<limit`, for the columns that have any."""
+    units: dict[str, str] = field(default_factory=dict)
+    time_origin: str = "as given"
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why a column is not in `columns`: the error to raise if a model uses it."""
+    notes: tuple[str, ...] = ()
+    """What was skipped or assumed while reading."""
+    source: str = "the data"
+    lines: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Where each row stands in the source."""
+    line_word: str = "line"
+    """What the source calls its rows."""
+
+    def where(self, row: int) -> str:
+        """The place of a row in the source, such as `runs.csv, line 12`."""
+        if not len(self.lines):
+            return self.source
+        return f"{self.source}, {self.line_word} {self.lines[row]}"
+
+    def select(self, names: str | Iterable[str]) -> "Dataset":
+        """Only these experiments, in the order given."""
+        chosen = tuple(dict.fromkeys(map(str, [names] if isinstance(names, str) else names)))
+        index = {name: i for i, name in enumerate(self.names)}
+        unknown = [name for name in chosen if name not in index]
+        if unknown or not chosen:
+            cause = f"has no experiment {listing(unknown)}" if unknown else "needs an experiment"
+            raise DataError(f"{self.source} {cause}. Choose from {listing(self.names)}.")
+        blocks = [np.arange(*self.offsets[index[name] : index[name] + 2]) for name in chosen]
+        rows = np.concatenate(blocks)
+        return replace(
+            self,
+            names=chosen,
+            offsets=read_only(np.cumsum([0, *map(len, blocks)])),
+            time=read_only(self.time[rows]),
+            columns={name: read_only(values[rows]) for name, values in self.columns.items()},
+            below={name: read_only(m[rows]) for name, m in self.below.items() if m[rows].any()},
+            lines=read_only(self.lines[rows]) if len(self.lines) else self.lines,
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        columns = [f"{c} [{self.units[c]}]" if c in self.units else c for c in self.columns]
+        span = f"time {self.time.min():g} to {self.time.max():g} {self.units.get('time', '')}"
+        parts = [
+            f"{counted(len(self.time), 'row')} in {counted(len(self), 'experiment')}",
+            span.strip(),
+            f"columns {listing(columns) or 'none'}",
+        ]
+        if self.unreadable:
+            parts.append(f"unreadable {listing(list(self.unreadable))}")
+        return f"<Dataset from {self.source}: {'; '.join(parts)}>"
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(cell: object) -> str:
+    """A user's text for a message: short, and with control characters escaped."""
+    text = str(cell).strip()
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(items: Sequence[object], most: int = 8) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(quoted, items[:most])) + more

@@ -1,0 +1,166 @@
+"""A table whose header is known but whose cells are not yet interpreted, and its size limits."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date, time, timedelta
+
+import numpy as np
+
+from .dataset import DataError, listing, quoted
+
+MAX_FILE_BYTES = 200_000_000
+MAX_UNPACKED_BYTES = 200_000_000
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 25_000_000
+
+# A number that a workbook or an array stored as one stays a float: no decimal mark applies to it.
+Cell = str | float
+
+SECONDS = {
+    spelling: seconds
+    for seconds, spellings in [
+        (1e-6, "us µs μs microsecond microseconds"),
+        (1e-3, "ms msec millisecond milliseconds"),
+        (1.0, "s sec secs second seconds"),
+        (60.0, "min mins minute minutes"),
+        (3600.0, "h hr hrs hour hours"),
+        (86400.0, "d day days"),
+        (604800.0, "wk week weeks"),
+        (31557600.0, "y yr year years"),
+    ]
+    for spelling in spellings.split()
+}
+
+_DATE_NAMES = ("datetime", "timestamp", "date")
+_UNIT = re.compile(r"(.*\S)\s*\[([^\[\]]*)\]|(.*?\S)\s*\(((?:[^()]|\([^()]*\))*)\)")
+# `t_d` and `t_min` are likelier to be names of their own.
+_TIME_AND_UNIT = re.compile(r"((?i:time)|t(?!_))(?: ?[/,] ?| in |[_ ])(\w+)")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+
+
+@dataclass
+class Column:
+    header: str
+    name: str
+    unit: str
+    cells: list[Cell] | np.ndarray
+    """An array holds floats, dates or durations."""
+    letter: str = ""
+    """The column's letter in a workbook."""
+
+
+@dataclass
+class Table:
+    source: str
+    line_word: str
+    lines: np.ndarray
+    columns: list[Column]
+    separator: str = ""
+    breaks: list[int] = field(default_factory=list)
+    """Rows that follow a heading or a repeat of the header."""
+    notes: list[str] = field(default_factory=list)
+
+    def where(self, row: int, column: Column | None = None) -> str:
+        if column and column.letter:
+            return f"{self.source}, cell {column.letter}{self.lines[row]}"
+        return f"{self.source}, {self.line_word} {self.lines[row]}"
+
+    def fault(self, row: int, column: Column, problem: str) -> str:
+        """The message for one cell; `problem` goes on from its value."""
+        cell = quoted(as_text(column.cells[row]))
+        return f"{self.where(row, column)}: {cell} in column {quoted(column.name)} {problem}"
+
+    def take(self, position: int | None) -> Column | None:
+        return None if position is None else self.columns.pop(position)
+
+    def find(self, *names: str) -> int | None:
+        """The position of the first of these columns that exists, in any letter case."""
+        for name in names:
+            found = [i for i, column in enumerate(self.columns) if column.name.lower() == name]
+            found = [i for i in found if self.columns[i].name == name] or found
+            if len(found) > 1:
+                headers = listing([self.columns[i].header for i in found])
+                raise DataError(
+                    f"{self.source} has more than one {name} column: {headers}. Keep one, and put "
+                    "tables that stand side by side under one another."
+                )
+            if found:
+                return found[0]
+        return None
+
+
+def as_cell(value: object) -> Cell:
+    """Any Python value as a float, or as the text that a CSV file would hold for it."""
+    if isinstance(value, str):
+        return value
+    if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return ""
+    if isinstance(value, timedelta):
+        seconds = abs(value.total_seconds())
+        sign = "-" if value < timedelta(0) else ""
+        return f"{sign}0 days {seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60:09.6f}"
+    if isinstance(value, date | time | complex | np.datetime64 | np.timedelta64):
+        return str(value)
+    try:
+        number = float(value)  # pyright: ignore[reportArgumentType]
+    except (TypeError, ValueError, OverflowError):
+        return str(value)
+    return "" if number != number else number
+
+
+def as_text(cell: object) -> str:
+    """A cell as a name: single spaces, and `1` for the number 1.0."""
+    if isinstance(cell, float):
+        return "" if cell != cell else repr(float(cell)).removesuffix(".0")
+    text = str(cell)
+    return " ".join((text if text.isascii() else text.translate(_INVISIBLE)).split())
+
+
+def split_header(header: str) -> tuple[str, str]:
+    """The name and the unit of `conc [mM]`, `[conc] (mM)` or `time/min`."""
+    name, unit = header, ""
+    if header.endswith(("]", ")")) and len(header) < 200 and (match := _UNIT.fullmatch(header)):
+        inside = (match[2] or match[4] or "").strip()
+        if inside != "0":  # `A(0)` is a starting value
+            name, unit = (match[1] or match[3]).rstrip("_/ "), inside
+    elif (match := _TIME_AND_UNIT.fullmatch(header)) and match[2].lower() in SECONDS:
+        name, unit = match[1], match[2]
+    if name.startswith("[") and name.find("]") == len(name) - 1:
+        name = name[1:-1].strip()
+    return name or header, unit
+
+
+def time_position(names: list[str]) -> int | None:
+    """Where the time column stands. A capital `T` is a temperature."""
+    for position, name in enumerate(names):
+        if name.lower() == "time":
+            return names.index("time") if "time" in names else position
+    if "t" in names:
+        return names.index("t")
+    return next((i for i, name in enumerate(names) if name.lower() in _DATE_NAMES), None)
+
+
+def no_header(source: str, headers: list[str], timeless: bool = False) -> DataError:
+    found = f" Its first row holds {listing(headers)}." if headers else ""
+    if timeless:
+        return DataError(f"{source} has no header with numbers under it.{found} Name each column.")
+    capital = "T" in [split_header(header)[0] for header in headers]
+    hint = " A capital 'T' is never taken as time." if capital else ""
+    return DataError(
+        f"{source} has no time column.{found}{hint} Give the table a header in which the column "
+        "of times is named 'time' or 't'."
+    )
+
+
+def check_size(source: str, rows: int, columns: int, cells: int = 0) -> None:
+    for count, limit, noun in [
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (cells or rows * columns, MAX_CELLS, "cells"),
+    ]:
+        if count > limit:
+            raise DataError(
+                f"{source} has more than the limit of {limit:,} {noun}. Keep only the rows and "
+                "columns that the model needs."
+            )

@@ -1,0 +1,87 @@
+"""Tables in text files."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from .dataset import DataError
+from .layout import HEAD_ROWS, SURE, Row, build_table, find_header
+from .table import Table, as_text, check_size, no_header
+
+# Commas come late, since they also occur inside the cells of the other kinds of file.
+_SEPARATORS = "\t;,| "
+_DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
+_WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
+
+
+def read_text(path: Path, timeless: bool) -> Table:
+    source = str(path)
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DataError(f"{source}, line {line} {_NOT_UTF8}") from None
+    if "\0" in text:
+        raise DataError(f"{source} {_NOT_UTF8}")
+    check_size(source, text.count("\n") - HEAD_ROWS, 0)
+    declared = _DECLARED.match(text)
+    if declared:
+        text = text[declared.end() :]
+    best = None
+    first_row: list[str] = []
+    for separator in declared[1] if declared else _SEPARATORS:
+        if separator not in text and separator != "," and not declared:
+            continue
+        rows = _split_words(text) if separator == " " else _split(source, text, separator)
+        filled = (row for row in rows if any(map(as_text, row[1])))
+        head = list(islice(filled, HEAD_ROWS))
+        header = find_header(head, timeless)
+        if head and separator != " " and len(head[0][1]) > len(first_row):
+            first_row = [as_text(cell) for cell in head[0][1]]
+        # A sentence may hold the word "time", so spaces must leave no doubt.
+        if header and separator == " " and header.rank < SURE:
+            continue
+        if header and (best is None or header.rank > best[1].rank):
+            best = head, header, rows, separator
+            if header.rank == SURE:
+                break
+    if best is None:
+        raise no_header(source, first_row, timeless)
+    return build_table(source, *best)
+
+
+_NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
+
+
+def _split(source: str, text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            if reader.line_num > line and _swallows_rows(row, separator):
+                raise csv.Error("a quotation mark is not closed")
+            if row:
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"{source}, line {line}: {error}. Check the line's quotation marks, or save the table "
+            "again as CSV."
+        ) from None
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a quoted cell with line breaks goes on over what look like further samples."""
+    later = (line for cell in row for line in cell.splitlines()[1:])
+    return any(
+        line.count(separator) >= max(1, len(row) - 1) and re.search(r"\d", line) for line in later
+    )
+
+
+def _split_words(text: str) -> Iterator[Row]:
+    for line, content in enumerate(io.StringIO(text, newline=""), 1):
+        if words := [inside or word for inside, word in _WORD.findall(content)]:
+            yield line, words
