@@ -1,0 +1,52 @@
+"""The model language and its expression tree. Only the submodule `evaluate` imports JAX."""
+
+from .arithmetic import GAS_CONSTANT, fold
+from .assembly import MAX_CHARACTERS, parse
+from .checks import MIN_KELVIN
+from .distributions import Distribution, parse_distribution
+from .errors import ModelError
+from .printing import to_text
+from .reactions import sum_reactions
+from .syntax import parse_expression
+from .system import Constant, Dose, Learned, Reaction, System
+from .tree import (
+    COMPARISONS,
+    FUNCTIONS,
+    Call,
+    Expr,
+    Name,
+    Num,
+    names,
+    reduce_tree,
+    substitute,
+    walk,
+)
+
+__all__ = [
+    "COMPARISONS",
+    "FUNCTIONS",
+    "GAS_CONSTANT",
+    "MAX_CHARACTERS",
+    "MIN_KELVIN",
+    "Call",
+    "Constant",
+    "Distribution",
+    "Dose",
+    "Expr",
+    "Learned",
+    "ModelError",
+    "Name",
+    "Num",
+    "Reaction",
+    "System",
+    "fold",
+    "names",
+    "parse",
+    "parse_distribution",
+    "parse_expression",
+    "reduce_tree",
+    "substitute",
+    "sum_reactions",
+    "to_text",
+    "walk",
+]

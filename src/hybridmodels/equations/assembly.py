@@ -1,0 +1,173 @@
+"""From the text of a model to a checked `System`."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from .arithmetic import fold
+from .checks import check, require
+from .draft import Draft, Limits
+from .errors import Line, ModelError
+from .reactions import sum_reactions
+from .syntax import read
+from .system import Constant, Dose, Learned, System
+from .tree import Expr, Num, names, substitute
+
+MAX_CHARACTERS = 1_000_000
+
+
+def parse(text: str, source: str = "the model") -> System:
+    """Read a model. `source` names it in errors."""
+    draft = _collect(text, source)
+    needs = {name: names(expr) for name, expr in draft.definitions.items()}
+    needs |= {name: inputs for name, (inputs, _, _) in draft.learned.items()}
+    ordered = _in_dependency_order(needs, draft.line_of)
+    definitions = {name: draft.definitions[name] for name in ordered if name in draft.definitions}
+    fixed: dict[str, float] = {}
+    derived: dict[str, None] = {}
+    for name, expr in definitions.items():
+        if (value := fold(expr, fixed)) is not None:
+            fixed[name] = value
+        elif all(n in fixed or n in derived or n in draft.constants for n in needs[name]):
+            derived[name] = None
+    rates = sum_reactions(draft.reactions) | draft.equations
+    known = {"t", *draft.roles, *draft.order}
+    system = System(
+        text=text,
+        states=tuple(draft.order),
+        reactions=tuple(draft.reactions),
+        rates={state: rates.get(state, Num(0)) for state in draft.order},
+        definitions=definitions,
+        initial=_starts(draft),
+        constants={name: _constant(draft, name, fixed) for name in draft.constants},
+        learned={name: _learned(draft, name, fixed) for name in ordered if name in draft.learned},
+        noise=draft.noises,
+        priors=draft.priors,
+        doses=tuple(dose for _, dose in draft.doses),
+        held=tuple(draft.held),
+        diffusion=draft.diffusions,
+        inputs=(),
+        derived=tuple(derived),
+        fixed=fixed,
+        order=draft.order,
+        source=source,
+        lines=draft.first,
+    )
+    # Inputs follow the system's own order, which its standard text reproduces.
+    used = dict.fromkeys(name for expr in system.expressions() for name in names(expr))
+    system = replace(system, inputs=tuple(name for name in used if name not in known))
+    check(system, draft)
+    return replace(system, doses=tuple(_with_column(system, *entry) for entry in draft.doses))
+
+
+def _collect(text: str, source: str) -> Draft:
+    if len(text) > MAX_CHARACTERS:
+        raise ModelError(
+            f"{source} is longer than {MAX_CHARACTERS:,} characters. Check that it is the model "
+            "and not the data."
+        )
+    draft = Draft()
+    for number, content in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
+        line = Line(source, number, content)
+        if statement := read(line):
+            getattr(draft, statement[0])(line, *statement[1:])
+    draft.close()
+    if not draft.order and not draft.definitions:
+        raise ModelError(
+            f"{source} has no reactions, equations or definitions. Write one, such as A -> B."
+        )
+    return draft
+
+
+def _in_dependency_order(
+    needs: Mapping[str, Iterable[str]], line_of: Callable[[str], Line]
+) -> list[str]:
+    """The keys, each after those it needs. An order that already works is kept."""
+    done: dict[str, None] = {}
+    for root in needs:
+        path = {root: iter(needs[root])}
+        while path:
+            name = next(reversed(path))
+            needed = next((n for n in path[name] if n in needs and n not in done), None)
+            if needed is None:
+                done[path.popitem()[0]] = None
+            elif needed in path:
+                circle = " -> ".join([*list(path)[list(path).index(needed) :], needed])
+                cure = "Nothing can be defined by itself. For a change in time write x' = ..."
+                raise line_of(name).error(f"circular definition: {circle}", cure, needed)
+            else:
+                path[needed] = iter(needs[needed])
+    return list(done)
+
+
+def _starts(draft: Draft) -> dict[str, Expr]:
+    """The stated starts, with any others that they use, as in S(0) = N - I(0), written out."""
+    needs = {f"{state}(0)": names(expr) for state, expr in draft.starts.items()}
+    starts: dict[str, Expr] = {f"{state}(0)": Num(0) for state in draft.order}
+    for key in _in_dependency_order(needs, lambda key: draft.stated["start", key[:-3]]):
+        starts[key] = substitute(draft.starts[key[:-3]], starts)
+    return {state: starts[f"{state}(0)"] for state in draft.starts}
+
+
+def _number(line: Line, name: str, expr: Expr, fixed: Mapping[str, float]) -> float:
+    value = fold(expr, fixed)
+    if value is None or math.isnan(value):
+        at = next((n for n in names(expr) if n not in fixed), name)
+        cure = "Use numbers, inf, or names that are defined as numbers."
+        raise line.error(f"the settings of '{name}' must be numbers", cure, at)
+    return value
+
+
+def _range(
+    line: Line, name: str, limits: Limits, fixed: Mapping[str, float]
+) -> tuple[float, float]:
+    if limits is None:
+        return 0.0, math.inf
+    lower, upper = (_number(line, name, limit, fixed) for limit in limits)
+    if lower > upper:
+        cure = f"Put the lower end first: in [{upper:g}, {lower:g}]."
+        raise line.error(f"the range of '{name}' is reversed", cure, name)
+    if lower == upper:
+        cure = f"Widen it, or fix the value on a line of its own: {name} = {lower:g}."
+        raise line.error(f"the range of '{name}' is empty", cure, name)
+    return lower, upper
+
+
+def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
+    line, (stated, limits, local) = draft.line_of(name), draft.constants[name]
+    lower, upper = _range(line, name, limits, fixed)
+    start = None if stated is None else _number(line, name, stated, fixed)
+    if start is not None and not (lower <= start <= upper and math.isfinite(start)):
+        cause = f"the start of '{name}', {start:g}, is outside its range [{lower:g}, {upper:g}]"
+        cure = "Change the start or the range."
+        if limits is None and start < 0:
+            cure = f"A signed constant says so: fit {name} = {start:g} in [-inf, inf]."
+        raise line.error(cause, cure, name)
+    return Constant(name, start, lower, upper, local)
+
+
+def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:
+    line, (inputs, limits, form) = draft.line_of(name), draft.learned[name]
+    exponents = None
+    if form is not None:
+        exponents = tuple(_number(line, name, arg, fixed) for arg in form[1])
+        if form[0] != "polynomial" or not exponents or len(set(exponents)) < len(exponents):
+            cure = "List different exponents, as polynomial(2, 3), or leave out 'as' for an MLP."
+            raise line.error(f"'{name}' cannot take this form", cure, form[0])
+    return Learned(name, inputs, *_range(line, name, limits, fixed), exponents)
+
+
+def _with_column(system: System, line: Line, dose: Dose) -> Dose:
+    require(line, dose.state, system.states, "a state", "A dose goes to a state.")
+    if dose.times:
+        return dose
+    reached = system.depends(dose.amount)
+    columns = [name for name in system.inputs if name in reached]
+    if not columns:
+        cure = f"Give times, as in add 10 to {dose.state} at 2, 4, or use a column of the table."
+        raise line.error("the dose has no times", cure, len(line.text.partition("#")[0].rstrip()))
+    if len(columns) > 1:
+        cause = f"the amount uses several columns ({', '.join(columns)}), so its times are unclear"
+        raise line.error(cause, "Combine them into one column, or give times with 'at'.")
+    return replace(dose, column=columns[0])

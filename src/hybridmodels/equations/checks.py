@@ -1,0 +1,125 @@
+"""Checks of a whole model: names that point nowhere, and values that cannot be right."""
+
+import math
+from collections.abc import Collection
+
+from .arithmetic import apply, fold
+from .distributions import NOISE, PRIORS, check_distribution
+from .draft import Draft
+from .errors import Line, did_you_mean
+from .printing import to_text
+from .system import System
+from .tree import Call, Expr, Name, Num, names, reduce_tree
+
+MIN_KELVIN = 150  # a lower temperature is almost surely in Celsius
+
+
+def require(line: Line, name: str, known: Collection[str], what: str, cure: str) -> None:
+    if name not in known:
+        raise line.error(f"'{name}' is not {what}", did_you_mean(name, known) + cure, name)
+
+
+def check(system: System, draft: Draft) -> None:
+    _check_targets(system, draft)
+    _check_names(system, draft)
+    for line, expr in draft.uses:
+        _check_numbers(line, expr, system.fixed)
+    _check_dependencies(system, draft)
+    _check_used(system, draft)
+
+
+def _check_targets(system: System, draft: Draft) -> None:
+    """Starts, noise models and the like must be about something that can have them."""
+    state = system.rates, "a state", "A state needs a reaction or an equation, if only {0}' = 0."
+    targets = {
+        "start": state,
+        "diffusion": state,
+        "noise": (
+            {"all", *system.states, *system.definitions},
+            "a state or a definition",
+            "Noise belongs to a measured quantity, or to all.",
+        ),
+        "prior": (system.constants, "a fitted constant", "A prior needs the line: fit {0}."),
+        "hold": (system.inputs, "an input", "Only a column that the model uses can be held."),
+    }
+    for (kind, name), line in draft.stated.items():
+        known, what, cure = targets[kind]
+        if kind == "start" and name.endswith("'"):
+            cure = "Only a state with an equation of second order has a start for its derivative."
+        require(line, name, known, what, cure.format(name))
+        if kind == "noise":
+            check_distribution(line, system.noise[name], NOISE, system.fixed)
+        elif kind == "prior":
+            check_distribution(line, system.priors[name], PRIORS, system.fixed)
+
+
+def _check_names(system: System, draft: Draft) -> None:
+    """Refuse the undefined names that are surely not meant as columns."""
+    for name in system.inputs:
+        line, stem = draft.first[name], name.removesuffix("(0)")
+        if stem != name:
+            require(line, stem, system.states, "a state", f"For a product write {stem} * (...).")
+            starts = [draft.stated["start", state] for state in draft.starts]
+            line = next(at for at, expr in draft.uses if name in names(expr) and at not in starts)
+            cure = f"Name the start, {stem}(0) = {stem}_0, and use {stem}_0 here."
+            raise line.error(f"{name} can be used only in other starts", cure, name)
+        if "'" in name or ("dt" in system.inputs and name[0] == "d" and name[1:] in system.rates):
+            cure = (
+                "Give the right-hand side of its equation a name, and use that. "
+                "x' is a state only where the model has x'' = ..."
+            )
+            raise line.error("this derivative cannot be used in an expression", cure, name)
+        if name == "time":
+            raise line.error("'time' is not defined", "In a model, time is t.", name)
+
+
+def _check_numbers(line: Line, expr: Expr, fixed: dict[str, float]) -> None:
+    """Look at the parts of an expression that are plain numbers."""
+
+    def visit(node: Expr, args: list[float | None]) -> float | None:
+        if isinstance(node, Num | Name):
+            return fold(node, fixed)
+        if node.op == "arrhenius":
+            for arg, value in zip(node.args[2:], args[2:]):
+                if value is not None and value < MIN_KELVIN:
+                    cause = f"arrhenius takes kelvin, and {value:g} looks like Celsius"
+                    raise line.error(cause, f"Write {to_text(arg)} + 273.15.", to_text(arg))
+        numbers = [arg for arg in args if arg is not None]
+        return apply(node.op, numbers) if len(numbers) == len(args) else None
+
+    value = reduce_tree(expr, visit)
+    if value is not None and not math.isfinite(value) and isinstance(expr, Call):
+        cure = "Look for a division by 0, the log of 0 or less, or an overflow."
+        raise line.error(f"this comes to {value}", cure, line.text.find("=") + 1)
+
+
+def _check_dependencies(system: System, draft: Draft) -> None:
+    """Starts, dose times and priors are needed before any state is known."""
+
+    def forbid(line: Line, expr: Expr, banned: Collection[str], what: str, cure: str) -> None:
+        if found := sorted(name for name in system.depends(expr) if name in banned):
+            raise line.error(f"{what} cannot depend on '{found[0]}'", cure.format(*found), found[0])
+
+    for state, expr in system.initial.items():
+        cure = "For the start of that state, write {0}(0) on this line."
+        forbid(draft.stated["start", state], expr, system.rates, "a start", cure)
+    moving = {"t", *system.states}
+    for line, dose in draft.doses:
+        for time in dose.times:
+            forbid(line, time, moving, "the time of a dose", "Use numbers, constants or columns.")
+            if (value := fold(time, system.fixed)) is not None and not 0 <= value < math.inf:
+                cure = "The model starts at time 0. Give a finite time from 0 on."
+                raise line.error(f"a dose at time {value:g} is never reached", cure, to_text(time))
+    moving |= {*system.inputs, *system.learned}
+    for name, prior in system.priors.items():
+        for arg in prior.args:
+            forbid(draft.stated["prior", name], arg, moving, "a prior", "Use numbers or constants.")
+
+
+def _check_used(system: System, draft: Draft) -> None:
+    used = {name for _, expr in draft.uses for name in names(expr)}
+    for name in (*system.constants, *system.learned):
+        if name not in used:
+            cure = did_you_mean(name, system.inputs) + "Use it in an expression, or remove it."
+            cause = f"'{name}' is {draft.roles[name][0]}, but nothing uses it"
+            raise draft.line_of(name).error(cause, cure, name)

@@ -1,0 +1,65 @@
+"""The families of noise models and priors, and the checks of their arguments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .arithmetic import fold
+from .errors import Line, did_you_mean
+from .syntax import read
+from .tree import Expr
+
+NOISE = {
+    "normal": ("sd",),
+    "lognormal": ("sd",),
+    "laplace": ("scale",),
+    "poisson": (),
+    "negbinomial": ("a",),
+}
+PRIORS = {
+    "normal": ("mean", "sd"),
+    "lognormal": ("log_mean", "sd"),
+    "uniform": ("lower", "upper"),
+    "exponential": ("rate",),
+    "gamma": ("shape", "rate"),
+    "beta": ("a", "b"),
+}
+_SIGNED = ("mean", "log_mean", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    family: str
+    args: tuple[Expr, ...] = ()
+
+
+def check_distribution(
+    line: Line,
+    distribution: Distribution,
+    families: Mapping[str, tuple[str, ...]],
+    fixed: Mapping[str, float],
+) -> None:
+    """Refuse a family that is not among `families`, and arguments that cannot be right."""
+    family, args = distribution.family, distribution.args
+    if family not in families:
+        cure = f"{did_you_mean(family, families)}Choose from {', '.join(families)}."
+        raise line.error(f"unknown distribution '{family}'", cure, family)
+    roles = families[family]
+    cure = f"Write {family}({', '.join(roles)})." if roles else f"Write {family}."
+    if len(args) != len(roles):
+        cause = f"{family} takes {len(roles)} argument{'s' * (len(roles) != 1)} here"
+        raise line.error(f"{cause}, not {len(args)}", cure, family)
+    values = {r: v for r, arg in zip(roles, args) if (v := fold(arg, fixed)) is not None}
+    for role, value in values.items():
+        if role not in _SIGNED and not value > 0:
+            raise line.error(f"'{role}' must be above 0, and is {value:g}", cure, family)
+    if {"lower", "upper"} <= values.keys() and not values["lower"] < values["upper"]:
+        raise line.error("the range is empty", cure, family)
+
+
+def parse_distribution(text: str, source: str = "the distribution") -> Distribution:
+    """Read a noise model such as "normal(0.05 * A)" or "poisson", or a prior."""
+    line = Line(source, None, text)
+    found = Distribution(*read(line, "distribution"))
+    is_prior = found.family in PRIORS and (found.family not in NOISE or len(found.args) == 2)
+    check_distribution(line, found, PRIORS if is_prior else NOISE, {})
+    return found

@@ -1,0 +1,197 @@
+"""Collect a model's statements, and refuse those that contradict each other."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+from .distributions import Distribution
+from .errors import Line
+from .reactions import mass_action
+from .system import Dose, Reaction
+from .tree import Call, Expr, Name, names
+
+MAX_STATES = 2_000
+
+_RESERVED = {"t": "time", "pi": "the number 3.14159...", "inf": "infinity"}
+_SPECIES, _EQUATION = "a species in a reaction", "a state with an equation"
+_DEFINED, _FITTED, _LEARNED = "defined", "fitted", "learned"
+_CURES = {
+    frozenset((_SPECIES, _EQUATION)): (
+        "A state has reactions or an equation, not both. Write the extra term as a reaction with "
+        "an empty side: -> {0} : RATE."
+    ),
+    frozenset((_SPECIES, _DEFINED)): (
+        "For its start write {0}(0) = ... If it never changes, keep it in the rate only."
+    ),
+    frozenset((_EQUATION, _DEFINED)): "For its start write {0}(0) = ...",
+    frozenset((_SPECIES, _FITTED)): "To fit its start write {0}(0) = {0}_0 and fit {0}_0.",
+    frozenset((_EQUATION, _FITTED)): "To fit its start write {0}(0) = {0}_0 and fit {0}_0.",
+    frozenset((_DEFINED, _FITTED)): "To fit it from a start, write only: fit {0} = START.",
+}
+
+Limits = tuple[Expr, Expr] | None
+
+
+class Draft:
+    """The statements so far. Each kind of statement is added by the method of its name."""
+
+    def __init__(self) -> None:
+        self.roles: dict[str, tuple[str, Line]] = {}
+        self.first: dict[str, Line] = {}  # where each name first appears
+        self.uses: list[tuple[Line, Expr]] = []
+        self.stated: dict[tuple[str, str], Line] = {}  # by the kind of statement and the name
+        self.order: dict[str, int] = {}
+        self.reactions: list[Reaction] = []
+        self.automatic: dict[str, Line] = {}
+        self.in_rates: dict[str, Line] = {}  # names in rate laws that were written out
+        self.equations: dict[str, Expr] = {}
+        self.definitions: dict[str, Expr] = {}
+        self.starts: dict[str, Expr] = {}
+        self.constants: dict[str, tuple[Expr | None, Limits, bool]] = {}
+        self.learned: dict[str, tuple[tuple[str, ...], Limits, Any]] = {}
+        self.noises: dict[str, Distribution] = {}
+        self.priors: dict[str, Distribution] = {}
+        self.doses: list[tuple[Line, Dose]] = []
+        self.held: list[str] = []
+        self.diffusions: dict[str, Expr] = {}
+
+    def line_of(self, name: str) -> Line:
+        """The line that says what a name is."""
+        return self.roles[name][1]
+
+    def _declare(self, line: Line, name: str, role: str) -> None:
+        if name in _RESERVED:
+            raise line.error(f"'{name}' is {_RESERVED[name]}", "Choose another name.", name)
+        if "'" in name:
+            cure = "A prime marks a derivative. Choose a name of letters, digits and _."
+            raise line.error(f"{name} cannot be {role}", cure, name)
+        if name in self.roles:
+            old, place = self.roles[name]
+            if old == role == _SPECIES:
+                return
+            cure = _CURES.get(frozenset((old, role)), "Remove one of the two, or rename it.")
+            cause = f"'{name}' is already {old}, on line {place.number}"
+            raise line.error(cause, cure.format(name), name)
+        self.roles[name] = role, line
+        self.first.setdefault(name, line)
+
+    def _state(self, line: Line, name: str, order: int = 1) -> None:
+        self.order[name] = order
+        self.first.setdefault(name, line)
+        if len(self.order) > MAX_STATES:
+            cause = f"the model has more than {MAX_STATES:,} states"
+            raise line.error(cause, "Lump species together, or split the model.", name)
+
+    def _use(self, line: Line, expressions: Iterable[Expr]) -> None:
+        for expr in expressions:
+            self.uses.append((line, expr))
+            for name in names(expr):
+                self.first.setdefault(name, line)
+
+    def _once(self, line: Line, kind: str, name: str) -> None:
+        if (kind, name) in self.stated:
+            cause = f"line {self.stated[kind, name].number} already gives the {kind} of '{name}'"
+            raise line.error(cause, "Remove one of the two.", name)
+        self.stated[kind, name] = line
+
+    def _side(self, line: Line, terms: Iterable[tuple[str | None, str]]) -> dict[str, Fraction]:
+        side: dict[str, Fraction] = {}
+        for text, name in terms:
+            if not (coefficient := Fraction(text or 1)):
+                raise line.error(f"the coefficient of '{name}' is 0", "Leave it out.", name)
+            self._declare(line, name, _SPECIES)
+            self._state(line, name)
+            side[name] = side.get(name, 0) + coefficient
+        return side
+
+    def _mass_action(self, line: Line, side: dict[str, Fraction]) -> Expr:
+        constant = f"k_{len(self.automatic) + 1}"
+        self.automatic[constant] = line
+        return mass_action(constant, side)
+
+    def reaction(self, line: Line, left: Any, right: Any, both: bool, rate: Expr | None) -> None:
+        reactants, products = self._side(line, left), self._side(line, right)
+        if not reactants and not products:
+            raise line.error("the reaction has no species", "Name one on either side: A -> B.")
+        if rate is None:
+            rate = self._mass_action(line, reactants)
+            if both:
+                rate = Call("-", (rate, self._mass_action(line, products)))
+        else:
+            self.in_rates.update(dict.fromkeys(names(rate), line))
+        self._use(line, [rate])
+        self.reactions.append(Reaction(reactants, products, rate, both))
+
+    def equation(self, line: Line, name: str, order: int, value: Expr) -> None:
+        if order > 2:
+            cure = f"Name the derivative as a state: {name}' = v, then v'' = ..."
+            raise line.error("equations are of first or second order", cure)
+        self._declare(line, name, _EQUATION)
+        self._state(line, name, order)
+        self._use(line, [value])
+        if order == 2:
+            self.equations[name] = Name(f"{name}'")
+            name += "'"
+            self._state(line, name)
+        self.equations[name] = value
+
+    def definition(self, line: Line, name: str, value: Expr) -> None:
+        self._declare(line, name, _DEFINED)
+        self._use(line, [value])
+        self.definitions[name] = value
+
+    def initial(self, line: Line, name: str, value: Expr) -> None:
+        self._once(line, "start", name)
+        self._use(line, [value])
+        self.starts[name] = value
+
+    def fit(self, line: Line, *constants: tuple[str, Expr | None, Limits, bool]) -> None:
+        for name, start, limits, local in constants:
+            self._declare(line, name, _FITTED)
+            self.constants[name] = start, limits, local
+
+    def learn(self, line: Line, *functions: tuple[str, tuple[str, ...], Limits, Any]) -> None:
+        for name, inputs, limits, form in functions:
+            self._declare(line, name, _LEARNED)
+            if len(set(inputs)) < len(inputs):
+                raise line.error(f"'{name}' has the same input twice", "Name each once.", name)
+            self._use(line, map(Name, inputs))
+            self.learned[name] = inputs, limits, form
+
+    def noise(self, line: Line, targets: tuple[str, ...], found: Any) -> None:
+        for name in targets:
+            self._once(line, "noise", name)
+            self.noises[name] = Distribution(*found)
+        self._use(line, found[1])
+
+    def prior(self, line: Line, targets: tuple[str, ...], found: Any) -> None:
+        for name in targets:
+            self._once(line, "prior", name)
+            self.priors[name] = Distribution(*found)
+        self._use(line, found[1])
+
+    def add(self, line: Line, state: str, amount: Expr, times: tuple[Expr, ...]) -> None:
+        self._use(line, (amount, *times))
+        self.doses.append((line, Dose(state, amount, times)))
+
+    def hold(self, line: Line, columns: tuple[str, ...]) -> None:
+        for name in columns:
+            self._once(line, "hold", name)
+            self.held.append(name)
+
+    def diffusion(self, line: Line, state: str, value: Expr) -> None:
+        self._once(line, "diffusion", state)
+        self._use(line, [value])
+        self.diffusions[state] = value
+
+    def close(self) -> None:
+        """Fit each constant of mass action that no line has defined."""
+        for name, line in self.automatic.items():
+            if other := self.in_rates.get(name) or (name in self.order and self.line_of(name)):
+                cause = f"this reaction gets the constant {name}, which line {other.number} uses"
+                raise line.error(cause, "Write its rate after a colon, or rename the other one.")
+            if name not in self.roles:
+                self.fit(line, (name, None, None, False))
+        # Those of mass action come first, in their own order, whether or not a line names them.
+        first = {name: self.constants[name] for name in self.automatic if name in self.constants}
+        self.constants = first | self.constants

@@ -1,0 +1,195 @@
+"""Evaluate expressions with JAX, safely under differentiation of any order and mode.
+
+The solver takes each top-level comparison in a trace for a switch. The guards in this module
+therefore compare only inside `custom_jvp` functions.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from .arithmetic import GAS_CONSTANT, apply
+from .tree import Call, Expr, Name, Num, walk
+
+Lookup = Callable[[str], Any] | Mapping[str, Any]
+_Value = Any  # a float where the value is known while tracing, else an array
+
+
+@jax.custom_jvp
+def _sqrt(x: Array) -> Array:
+    return lax.sqrt(lax.max(x, 0.0))
+
+
+@_sqrt.defjvp
+def _sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = _sqrt(*primals)
+    flat = root == 0
+    return root, jnp.where(flat, 0.0, 0.5 / jnp.where(flat, 1.0, root)) * tangents[0]
+
+
+@jax.custom_jvp
+def _real_power(x: Array, n: Array) -> Array:
+    return jnp.where((x < 0) & (n != jnp.floor(n)), 0.0, lax.pow(x, n))
+
+
+def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    (x, n), (dx, dn) = primals, tangents
+    value, terms = _real_power(x, n), []
+    if not isinstance(dx, SymbolicZero):
+        # Below the power 1 the slope at 0 is infinite; take that of the flat, negative side.
+        flat = (x == 0) & (n < 1)
+        terms.append(jnp.where(flat, 0.0, n * _real_power(jnp.where(flat, 1.0, x), n - 1)) * dx)
+    if not isinstance(dn, SymbolicZero):
+        terms.append(value * lax.log(jnp.where(x > 0, x, 1.0)) * dn)
+    return value, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(value)
+
+
+_real_power.defjvp(_real_power_jvp, symbolic_zeros=True)
+
+
+def _power(x: _Value, n: _Value) -> Array:
+    if isinstance(n, float) and n.is_integer() and abs(n) <= 1024:
+        return lax.integer_pow(x, int(n))
+    if isinstance(n, float) and n == 0.5:
+        return _sqrt(x)
+    if isinstance(x, float) and x > 0:
+        return lax.pow(x, n)
+    return _real_power(x, n)
+
+
+def _arrhenius(k_ref: _Value, energy: _Value, temperature: _Value, reference: _Value) -> Array:
+    gap = _apply("-", _apply("/", 1.0, reference), _apply("/", 1.0, temperature))
+    return lax.mul(k_ref, _apply("exp", _apply("*", _apply("/", energy, GAS_CONSTANT), gap)))
+
+
+_RULES: dict[str, Callable[..., Array]] = {
+    "+": lax.add,
+    "-": lax.sub,
+    "*": lax.mul,
+    "/": lax.div,
+    "^": _power,
+    "neg": lax.neg,
+    "<": lax.lt,
+    "<=": lax.le,
+    ">": lax.gt,
+    ">=": lax.ge,
+    "exp": lax.exp,
+    "log": lax.log,
+    "log10": lambda x: lax.div(lax.log(x), math.log(10)),
+    "sqrt": _sqrt,
+    "sin": lax.sin,
+    "cos": lax.cos,
+    "tan": lax.tan,
+    "tanh": lax.tanh,
+    "abs": lax.abs,
+    "min": lax.min,
+    "max": lax.max,
+    "arrhenius": _arrhenius,
+}
+
+
+def _apply(op: str, *args: _Value) -> _Value:
+    return apply(op, args) if all(isinstance(a, float) for a in args) else _RULES[op](*args)
+
+
+@dataclass
+class _Scope:
+    """The whole evaluation, or the branch of an `if` that is taken when `condition == side`.
+
+    Selecting a branch's result is not enough in reverse mode, where the other branch sends back
+    0 * NaN. So each branch reads its own copy of every name, which passes derivatives on only
+    while the branch is taken.
+    """
+
+    outer: "_Scope | None" = None
+    condition: Any = None
+    side: bool = True
+    values: dict[Expr, _Value] = field(default_factory=dict)
+
+    def guard(self, value: _Value) -> _Value:
+        if isinstance(value, float):
+            return value
+        pair = value, lax.stop_gradient(value)
+        return jnp.where(self.condition, *(pair if self.side else pair[::-1]))
+
+
+class _Evaluation:
+    def __init__(self, lookup: Lookup, definitions: Mapping[str, Expr]) -> None:
+        self.lookup = lookup.__getitem__ if isinstance(lookup, Mapping) else lookup
+        self.definitions = definitions
+        self.root = _Scope()
+
+    def value(self, expr: Expr) -> _Value:
+        """Run `_steps` on a stack of our own, since trees can be deeper than Python's."""
+        stack, result = [(expr, self.root, self._steps(expr, self.root))], None
+        while stack:
+            node, scope, steps = stack[-1]
+            try:
+                node, scope = steps.send(result)
+            except StopIteration as finished:
+                result = scope.values[node] = finished.value
+                stack.pop()
+            else:
+                if (result := scope.values.get(node)) is None:
+                    stack.append((node, scope, self._steps(node, scope)))
+        return result
+
+    def _steps(self, node: Expr, scope: _Scope) -> Generator[tuple[Expr, _Scope], _Value, _Value]:
+        """Yield each (node, scope) whose value is needed, and return the value of `node`."""
+        if isinstance(node, Num):
+            return node.value
+        if isinstance(node, Name):
+            definition = self.definitions.get(node.name)
+            # A definition is worked out again inside a branch, whose condition may be what keeps
+            # it finite. Not so one with an `if` of its own: chains of them would double each time.
+            if definition is not None and (scope.outer is None or not _has_if(definition)):
+                return (yield definition, scope)
+            if scope.outer is not None:
+                return scope.guard((yield node, scope.outer))
+            return _as_real(self.lookup(node.name))
+        if node.op == "if":
+            test, then, otherwise = node.args
+            condition = yield test, self.root
+            if isinstance(condition, float):
+                return (yield then if condition else otherwise, scope)
+            first = yield then, _Scope(scope, condition, True)
+            second = yield otherwise, _Scope(scope, condition, False)
+            return jnp.where(condition, first, second)
+        args = []
+        for arg in node.args:
+            args.append((yield arg, scope))
+        return _apply(node.op, *args)
+
+
+def _has_if(expr: Expr) -> bool:
+    return any(isinstance(node, Call) and node.op == "if" for node in walk(expr))
+
+
+def _as_real(value: Any) -> _Value:
+    if isinstance(value, int | float):
+        return float(value)
+    return value if value.dtype == float else jnp.asarray(value, float)
+
+
+def evaluate_all(
+    expressions: Iterable[Expr], lookup: Lookup, definitions: Mapping[str, Expr] | None = None
+) -> list[Array]:
+    """Evaluate several expressions, tracing what they have in common only once.
+
+    `lookup`, a mapping or a function, gives the value of each name that is not in `definitions`.
+    Pass definitions here, not through `lookup`, so that an `if` also guards those that it uses.
+    """
+    evaluation = _Evaluation(lookup, definitions or {})
+    values = [evaluation.value(expr) for expr in expressions]
+    return [value if isinstance(value, Array) else jnp.asarray(value, float) for value in values]
+
+
+def evaluate(expr: Expr, lookup: Lookup, definitions: Mapping[str, Expr] | None = None) -> Array:
+    """Evaluate one expression; see `evaluate_all`."""
+    return evaluate_all([expr], lookup, definitions)[0]

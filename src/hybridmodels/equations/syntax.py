@@ -1,0 +1,223 @@
+"""The grammar: from one line of text to a statement, with its expressions as trees."""
+
+import math
+import re
+from functools import cache, reduce
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
+
+from .errors import Line
+from .hints import function_cure, syntax_cure
+from .tree import COMPARISONS, FUNCTIONS, Call, Expr, Name, Num
+
+MAX_LINE = 100_000
+MAX_NESTING = 100
+
+# Superscripts count as letters in Python, and would make a name of "A²".
+_NAME = r"[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*"
+
+# A keyword is one only where a statement of its kind follows, so all are also ordinary names.
+_GRAMMAR = rf"""
+?statement: side ARROW side [":" sum]                -> reaction
+          | DERIVATIVE "=" sum                       -> derivative
+          | NAME "=" sum                             -> assignment
+          | NAME "(" sum ")" "=" sum                 -> initial
+          | _FIT constant ("," constant)*            -> fit
+          | _LEARN unknown ("," unknown)*            -> learn
+          | _NOISE words "=" distribution            -> noise
+          | _PRIOR words "=" distribution            -> prior
+          | _ADD sum _TO NAME [_AT sums]             -> add
+          | _HOLD words                              -> hold
+          | _DIFFUSION NAME "=" sum                  -> diffusion
+
+side: (species ("+" species)*)? | _NOTHING
+species: [COEFFICIENT "*"?] NAME
+constant: NAME ["=" sum] [range] [PER_EXPERIMENT]
+unknown: NAME "(" words ")" [range] [_AS distribution]
+range: _IN "[" sum "," sum "]"
+distribution: NAME ["(" [sums] ")"]
+words: NAME ("," NAME)*
+sums: sum ("," sum)*
+
+?expression: sum | sum COMPARE sum                   -> binary
+?sum: product | sum SIGN product                     -> binary
+?product: signed | product TIMES signed              -> binary
+?signed: power | SIGN signed                         -> sign
+?power: atom | atom POWER signed                     -> binary
+?atom: NUMBER | NAME
+     | "(" sum ")"                                   -> group
+     | NAME "(" (expression ("," expression)*)? ")"  -> call
+
+_FIT.2: /fit(?=\s+\w)/
+_LEARN.2: /learn(?=\s+\w)/
+_NOISE.2: /noise(?=\s+\w)/
+_PRIOR.2: /prior(?=\s+\w)/
+_HOLD.2: /hold(?=\s+\w)/
+_DIFFUSION.2: /diffusion(?=\s+\w)/
+_ADD.2: /add\b(?=[^=:]*\bto\s|\s+[\w(])/
+_TO: /to\b/
+_AT: /at\b/
+_IN: /in\b/
+_AS: /as\b/
+PER_EXPERIMENT: /per\s+experiment\b/
+DERIVATIVE.2: /d{_NAME}\s*\/\s*dt\b/
+_NOTHING.2: /∅|0(?=\s*($|[-<:→⟶↔⇌⇄]))/
+ARROW: /<--?>|--?>|[→⟶↔⇌⇄]/
+COEFFICIENT: /[0-9]{{1,30}}\/[1-9][0-9]{{0,30}}|([0-9]{{0,30}}\.)?[0-9]{{1,30}}(e-[0-9][0-9]?)?/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+NAME: /{_NAME}'*/
+COMPARE: /[<>]=?|[≤≥]/
+SIGN: /[-+]/
+TIMES: /\*(?!\*)|\//
+POWER: /\^|\*\*/
+%ignore /\s+/
+"""
+
+# What word processors put in. One character for one, so that a caret stays in its place.
+_PLAIN = str.maketrans(
+    "\u2212\u2013\u2011\u00d7\u00b7\u22c5\u2217\u00f7\u2019\u2032\u200b\ufeff", "---****/''  "
+)
+_SPELLINGS = {"**": "^", "≤": "<=", "≥": ">="}
+_FORMS = {"if": "if(a > b, x, y)", "arrhenius": "arrhenius(k_ref, Ea, T, T_ref)"}
+
+
+class _Slip(Exception):
+    """A cause, a cure and an offset, from code that does not know the line."""
+
+
+def _tree(item: Expr | Token) -> Expr:
+    """Numbers and names stay tokens until they are used, which tells -2 from -(2)."""
+    if not isinstance(item, Token):
+        return item
+    if item.type == "NUMBER" and math.isinf(float(item)):
+        raise _Slip("this number is too large", "Numbers go up to 1.8e308.", item.start_pos)
+    if item.type == "NUMBER" or item == "inf":
+        return Num(float(item))
+    return Call("pi") if item == "pi" else Name(str(item))
+
+
+def _plain(item: Any) -> Any:
+    return str(item) if isinstance(item, Token) else item
+
+
+@v_args(inline=True)
+class _Reader(Transformer):
+    """Statements come out as tuples that start with their kind."""
+
+    def binary(self, left: Expr, op: Token, right: Expr) -> Expr:
+        return Call(_SPELLINGS.get(op, str(op)), (_tree(left), _tree(right)))
+
+    def sign(self, op: Token, item: Expr | Token) -> Expr:
+        tree = _tree(item)
+        if op == "+":
+            return tree
+        if isinstance(item, Token) and isinstance(tree, Num):
+            return Num(-tree.value)
+        return Call("neg", (tree,))
+
+    def group(self, item: Expr) -> Expr:
+        return _tree(item)
+
+    def call(self, name: Token, *items: Expr) -> Expr:
+        op, args, at = str(name), tuple(map(_tree, items)), name.start_pos
+        if op not in FUNCTIONS:
+            if args == (Num(0),):
+                return Name(f"{op}(0)")
+            raise _Slip(f"unknown function '{op}'", function_cure(op), at)
+        count = FUNCTIONS[op]
+        if len(args) != count and not (count == 2 and len(args) > 2):
+            form = _FORMS.get(op, f"{op}(x)" if count == 1 else f"{op}(a, b)")
+            cause = f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}"
+            raise _Slip(cause, f"Write {form}.", at)
+        for place, arg in enumerate(args):
+            if (isinstance(arg, Call) and arg.op in COMPARISONS) != (op == "if" and place == 0):
+                cause = "a comparison belongs first in an if, and only there"
+                raise _Slip(cause, f"Write {_FORMS['if']}.", at)
+        return reduce(lambda a, b: Call(op, (a, b)), args) if count == 2 else Call(op, args)
+
+    def sums(self, *items: Expr) -> tuple[Expr, ...]:
+        return tuple(map(_tree, items))
+
+    range = sums
+
+    def words(self, *items: Any) -> tuple[Any, ...]:
+        return tuple(map(_plain, items))
+
+    side = species = unknown = words
+
+    def constant(self, name: Token, start: Expr | None, limits: Any, local: Any) -> tuple:
+        return str(name), start and _tree(start), limits, local is not None
+
+    def distribution(self, family: Token, args: tuple[Expr, ...] | None) -> tuple:
+        return str(family), args or ()
+
+    def reaction(self, left: tuple, arrow: Token, right: tuple, rate: Expr | None) -> tuple:
+        return "reaction", left, right, arrow[0] in "<↔⇌⇄", rate and _tree(rate)
+
+    def derivative(self, head: Token, value: Expr) -> tuple:
+        return "equation", head[1:].partition("/")[0].strip(), 1, _tree(value)
+
+    def assignment(self, head: Token, value: Expr) -> tuple:
+        if order := head.count("'"):
+            return "equation", head.rstrip("'"), order, _tree(value)
+        return "definition", str(head), _tree(value)
+
+    def initial(self, name: Token, time: Expr, value: Expr) -> tuple:
+        if _tree(time) != Num(0):
+            cure = f"Write {name}(0) = ... for a start, or {name} = ... for a definition."
+            raise _Slip("only 0 can stand in brackets on the left", cure, name.end_pos)
+        return "initial", str(name), _tree(value)
+
+    def add(self, amount: Expr, state: Token, times: tuple[Expr, ...] | None) -> tuple:
+        return "add", str(state), _tree(amount), times or ()
+
+    def diffusion(self, state: Token, value: Expr) -> tuple:
+        return "diffusion", str(state), _tree(value)
+
+    def __default__(self, data: str, children: list, meta: Any) -> Any:
+        if data.startswith("_"):  # Lark's own rules for repetition
+            return super().__default__(data, children, meta)
+        return str(data), *children
+
+
+@cache
+def _parser() -> Lark:
+    starts = ["statement", "expression", "distribution"]
+    return Lark(_GRAMMAR, parser="lalr", start=starts, transformer=_Reader())
+
+
+def _check_size(line: Line, code: str) -> None:
+    cure = "Give parts of it names, on lines of their own."
+    if len(code) > MAX_LINE:
+        raise line.error(f"the line is longer than {MAX_LINE:,} characters", cure, MAX_LINE)
+    depth = 0
+    for bracket in re.finditer(r"[()]", code):
+        depth += 1 if bracket[0] == "(" else -1
+        if depth > MAX_NESTING:
+            raise line.error(f"brackets nest deeper than {MAX_NESTING}", cure, bracket.start())
+
+
+def read(line: Line, start: str = "statement") -> Any:
+    """Parse a line as a statement (None if it is empty), an expression or a distribution."""
+    code = line.text.partition("#")[0].translate(_PLAIN).rstrip()
+    if not code and start == "statement":
+        return None
+    _check_size(line, code)
+    try:
+        return _tree(_parser().parse(code, start=start))  # pyright: ignore[reportArgumentType]
+    except _Slip as slip:
+        raise line.error(*slip.args) from None
+    except UnexpectedInput as error:
+        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        stop = len(code) if ended else error.pos_in_stream or 0
+        found = re.match(r"\w{1,40}|.", code[stop:], re.DOTALL)
+        cause = f"unexpected {found[0]!r}" if found else "the line ends too early"
+        # The hints are written for whole statements.
+        head = "" if start == "statement" else "x = "
+        raise line.error(cause, syntax_cure(head + code, len(head) + stop), stop) from None
+
+
+def parse_expression(text: str, source: str = "the expression") -> Expr:
+    """Read one expression, or one comparison of two."""
+    return read(Line(source, None, text), "expression")
