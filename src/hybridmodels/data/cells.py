@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +21,9 @@ NO_VALUE = "=formula without a value"
 
 _SPACE = "[ '\u2019\u00a0\u202f\u2009]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_SIGNS = str.maketrans("\u2212\u2013\u2264\uff1c⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "--<<0123456789-+")
-_POWER_OF_TEN = re.compile(r" ?[x\u00d7*·] ?10(?:\^|(?=[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]))(.+)")
-_NOT_PLAIN = re.compile(r"[^0-9eE.+\-\n ]")
-_WITH_UNIT = re.compile(r"(.*\d) ?(%|°? ?[^\W\d_][^\s,;()]{0,15})")
+_SIGNS = str.maketrans("\u2212\u2013\u2264", "--<")
+# With no space before it, a unit has no digits: `1D3` is not 1 in the unit `D3`.
+_WITH_UNIT = re.compile(r"(.*\d)( ?%| ?°? ?[^\W\d_]{1,15}(?:/\w+)?| [^\W\d_][^\s,;()]{0,15})")
 
 
 def _grammar(mark: str, other: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
@@ -53,9 +53,18 @@ class Numbers:
     notes: list[str] = field(default_factory=list)
 
 
+class _Reading(NamedTuple):
+    value: float = math.nan
+    below: bool = False
+    unit: str = ""
+    grouped: bool = False
+    """Whether only other cells showed that its point or comma groups thousands."""
+    problem: str = ""
+
+
 def is_blank(cell: Cell) -> bool:
     text = as_text(cell)
-    return not text or text.lower() in NOT_MEASURED
+    return not text or text.lower().replace(" ", "") in NOT_MEASURED
 
 
 def is_number(cell: Cell) -> bool:
@@ -79,9 +88,7 @@ class NumberReader:
         if isinstance(cells, np.ndarray):
             numbers = Numbers(cells, unit=column.unit)
         else:
-            text = _joined(cells)
-            mark = self._mark(text)
-            numbers = _read_plain(cells, text, mark, column.unit) or self._read_each(column, mark)
+            numbers = self._read_text(column, self._mark(_joined(cells)))
         infinite = np.isinf(numbers.values)
         if infinite.any():
             problem = "is not finite. Write a number, or leave the cell empty."
@@ -109,89 +116,72 @@ class NumberReader:
             return "."
         return None
 
-    def _read_each(self, column: Column, mark: str | None) -> Numbers:
+    def _read_text(self, column: Column, mark: str | None) -> Numbers:
         cells = column.cells
-        values: dict[Cell, float] = {}
-        problems: dict[Cell, str] = {}
-        suffixes: dict[Cell, str] = {}
-        limits: set[Cell] = set()
-        skipped: Counter[str] = Counter()
-        thousands = ""
-        for cell, count in Counter(cells).items():
-            values[cell] = math.nan
-            if not isinstance(cell, str):
-                values[cell], suffixes[cell] = cell, ""
-                continue
-            text = _tidy(cell)
-            if not text or text.lower().replace(" ", "") in NOT_MEASURED:
-                skipped[as_text(cell)] += count
-                continue
-            if text.startswith("<"):
-                limits.add(cell)
-                text = text.removeprefix("<").removeprefix("=").lstrip()
-            readings, suffix = _readings(text, self.decimal or ".,"), ""
-            if not readings and len(text) < 100 and (match := _WITH_UNIT.fullmatch(text)):
-                text, suffix = match.groups()
-                readings = _readings(text, self.decimal or ".,")
-            if not readings:
-                problems[cell] = _problem(_tidy(cell), self.decimal)
-            elif len(set(readings.values())) == 1:
-                values[cell], suffixes[cell] = readings.popitem()[1], suffix
-            elif mark:
-                values[cell], suffixes[cell] = readings[mark], suffix
-                if mark not in text and not self.decimal:
-                    thousands = cell
-            else:
-                problems[cell] = (
-                    f"may be {min(readings.values(), key=abs):g} or "
-                    f"{max(readings.values(), key=abs):g}. Give the decimal mark with "
-                    "--decimal . or --decimal ,"
-                )
+        numbers = Numbers(np.array([_plain(cell, mark) for cell in cells]))
+        rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
+        counts = Counter(str(cells[row]) for row in rows)
+        skipped = {cell: count for cell, count in counts.items() if is_blank(cell)}
+        read = {cell: self._read_cell(cell, mark) for cell in counts if cell not in skipped}
 
         # A unit written in the cells counts only if nothing in the column contradicts it.
-        written = set(suffixes.values())
-        unit = column.unit or (written.pop() if len(written) == 1 and not problems else "")
-        for cell, suffix in suffixes.items():
-            if suffix not in ("", unit):
-                problems[cell] = "is not a plain number. Give one unit, in the header, or none."
-        numbers = Numbers(np.fromiter(map(values.__getitem__, cells), float, len(cells)), unit=unit)
-        if limits:
-            numbers.below = np.fromiter(map(limits.__contains__, cells), bool, len(cells))
-        if problems:
-            numbers.faults = {i: problems[c] for i, c in enumerate(cells) if c in problems}
+        written = {each.unit for each in read.values()}
+        agreed = len(written) == 1 and np.isnan(numbers.values).all()
+        numbers.unit = column.unit or (written.pop() if agreed else "")
+        below = np.zeros(len(cells), bool)
+        for row in rows:
+            if each := read.get(str(cells[row])):
+                numbers.values[row], below[row] = each.value, each.below
+                if each.problem or each.unit not in ("", numbers.unit):
+                    numbers.faults[row] = each.problem or _OTHER_UNIT
+        numbers.below = below if below.any() else None
+
         name = f"Column {quoted(column.name)}"
-        if thousands:
+        if numbers.unit != column.unit:
+            numbers.notes.append(f"{name}: {quoted(numbers.unit)} in its cells is taken as a unit.")
+        if cell := next((cell for cell, each in read.items() if each.grouped), None):
             numbers.notes.append(
-                f"{name}: {quoted(thousands)} was read as {values[thousands]:g}, since other "
-                f"cells have '{mark}' as their decimal mark."
+                f"{name}: {quoted(cell)} was read as {read[cell].value:g}, since other cells have "
+                f"'{mark}' as their decimal mark."
             )
-        del skipped[""]
-        if skipped:
-            undetected = any(re.sub(r"\W", "", text).lower() == "nd" for text in skipped)
+        if skipped := {cell: count for cell, count in skipped.items() if as_text(cell)}:
+            undetected = any(re.sub(r"\W", "", cell).lower() == "nd" for cell in skipped)
             numbers.notes.append(
-                f"{name}: {counted(skipped.total(), 'cell')} with {listing(list(skipped))} taken "
-                "as not measured."
+                f"{name}: {counted(sum(skipped.values()), 'cell')} with {listing(list(skipped))} "
+                "taken as not measured."
                 + (" For a value below a detection limit of 2, write <2." if undetected else "")
             )
         return numbers
 
+    def _read_cell(self, cell: str, mark: str | None) -> _Reading:
+        text, unit = _tidy(cell), ""
+        if below := text.startswith("<"):
+            text = text[1:].removeprefix("=").lstrip()
+        readings = _readings(text, self.decimal or ".,")
+        if not readings and len(text) < 100 and (match := _WITH_UNIT.fullmatch(text)):
+            text, unit = match[1], match[2].strip()
+            readings = _readings(text, self.decimal or ".,")
+        values = sorted(set(readings.values()), key=abs)
+        if not values:
+            return _Reading(problem=_problem(_tidy(cell), self.decimal))
+        if len(values) == 1:
+            return _Reading(values[0], below, unit)
+        if mark:
+            return _Reading(readings[mark], below, unit, grouped=mark not in text)
+        cure = "Give the decimal mark with --decimal . or --decimal ,"
+        return _Reading(unit=unit, problem=f"may be {values[0]:g} or {values[1]:g}. {cure}")
 
-def _read_plain(cells: list[Cell], text: str, mark: str | None, unit: str) -> Numbers | None:
-    """The quick way through a column of nothing but ordinary numbers and empty cells."""
-    if mark is None or ("." if mark == "," else ",") in text:
-        return None
-    if mark == ",":
-        text = text.replace(",", ".")
-        if text.count("\n") + 1 != len(cells) or not all(isinstance(c, str) for c in cells):
-            return None
-        cells = list(text.split("\n"))
-    if _NOT_PLAIN.search(text):
-        return None
+
+def _plain(cell: Cell, mark: str | None) -> float:
+    """The quick way to read an ordinary number; NaN for a cell that needs a closer look."""
+    if not isinstance(cell, str):
+        return cell
+    if not cell or "_" in cell or (mark != "." and "." in cell):
+        return math.nan
     try:
-        values = [math.nan if cell == "" else float(cell) for cell in cells]
+        return float(cell.replace(",", ".") if mark == "," else cell)
     except ValueError:
-        return None
-    return Numbers(np.array(values), unit=unit)
+        return math.nan
 
 
 def _joined(cells: list[Cell]) -> str:
@@ -208,16 +198,7 @@ def _proven_marks(text: str) -> set[str]:
 
 
 def _tidy(cell: str) -> str:
-    """Without padding, typographic signs, or the wrapping that keeps Excel from converting it."""
-    text = as_text(cell).removeprefix("'")
-    if text.startswith('="') and text.endswith('"'):
-        text = text[2:-1]
-    text = _POWER_OF_TEN.sub(lambda match: "e" + match[1].translate(_SIGNS), text)
-    return text if text.isascii() else re.sub("[\u2212\u2013\u2264\uff1c]", _plain_sign, text)
-
-
-def _plain_sign(match: re.Match[str]) -> str:
-    return match[0].translate(_SIGNS)
+    return as_text(cell).translate(_SIGNS)
 
 
 def _readings(text: str, marks: str) -> dict[str, float]:
@@ -230,6 +211,7 @@ def _readings(text: str, marks: str) -> dict[str, float]:
 
 
 _NOT_A_NUMBER = "is not a number. Write a number, or leave the cell empty if nothing was measured."
+_OTHER_UNIT = "is not a plain number. Give one unit, in the header, or none."
 
 
 def _problem(text: str, decimal: str | None) -> str:

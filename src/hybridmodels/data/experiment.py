@@ -60,7 +60,9 @@ def _as_array(values: Any, what: str) -> np.ndarray:
         array = np.asarray(values)
     except ValueError:
         raise DataError(f"{what} has rows of unequal length. Give a flat array.") from None
-    if array.dtype.kind in "fiub":
+    if array.dtype.kind in "iu" and (np.abs(array) > 2**53).any():
+        array = array.astype(str).astype(object)  # as floats, two long barcodes could become one
+    elif array.dtype.kind in "fiub":
         array = array.astype(np.float64)
     elif array.dtype.kind in "mM":
         array = array.copy()

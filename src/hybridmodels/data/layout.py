@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -83,21 +83,23 @@ def find_header(head: Sequence[Row], timeless: bool) -> Header | None:
 
 
 def _header_without_time(head: Sequence[Row]) -> Header | None:
-    """The widest row of names that has numbers close under it."""
-    widths = [sum(bool(as_text(cell)) for cell in row) for _, row in head]
-    best = None
-    for index, (_, row) in enumerate(head):
-        under = head[index + 1 : index + 3]
-        if _holds_values(row) or not any(_holds_values(cells) for _, cells in under):
-            continue
-        if best is None or widths[index] > widths[best]:
-            best = index
-    if best is None:
+    """The widest row of names that stands right above numbers, or above bracketed units."""
+    rows = [
+        (index, [as_text(cell) for cell in row])
+        for index, (_, row) in enumerate(head)
+        if not all(text[:1] in "[(-" and not is_number(text) for text in map(as_text, row))
+    ]
+    candidates = [
+        (sum(map(bool, cells)), sum(map(is_number, under)), index, cells)
+        for (index, cells), (_, under) in pairwise(rows)
+        if _holds_values(under) and not _holds_values(cells)
+    ]
+    if not candidates:
         return None
-    cells = [as_text(cell) for cell in head[best][1]]
+    width, numbers, index, cells = max(candidates, key=lambda each: each[:2])
     cells[0] = cells[0].removeprefix("# ")
     first = next(position for position, cell in enumerate(cells) if cell)
-    return Header(best, cells, first, SURE - 1 if widths[best] > 1 else 0)
+    return Header(index, cells, first, 0 if width == 1 else SURE - (numbers != width))
 
 
 def build_table(
@@ -115,6 +117,7 @@ def build_table(
         written = _texts(body[0][1], len(names))
         repeats.append([cell.lower() for cell in written])
         units = [unit or _bare_unit(cell) for unit, cell in zip(units, written)]
+        table.notes.append(f"Units were read from {table.line_word} {body[0][0]}.")
         body = body[1:]
 
     grid = _Grid(table, len(names), [body, rest])
@@ -146,6 +149,7 @@ class _Grid:
         self.cells: list[Cell] = []
         self.lines: list[int] = []
         self.short: list[int] = []
+        self.padded: list[int] = []
         self.beyond: dict[int, Sequence[Cell]] = {}
         check_size(table.source, 0, width)
         most = min(MAX_ROWS, MAX_CELLS // width)
@@ -158,6 +162,8 @@ class _Grid:
                 elif len(row) > width:
                     if any(map(as_text, row[width:])):
                         self.beyond[len(lines)] = row[width:]
+                    else:
+                        self.padded.append(len(lines))
                     row = row[:width]
                 cells += row
                 lines.append(line)
@@ -186,6 +192,12 @@ class _Grid:
             raise DataError(
                 f"{table.source}, line {self.lines[long[0]]} has more cells than the header's "
                 f"{self.width}: {listing(self.row(long[0]))}. {cure}."
+            )
+        padded = [index for index in self.padded if keep[index]]
+        if table.separator == "," and 0 < len(padded) < len(table.lines):
+            table.notes.append(
+                f"Line {self.lines[padded[0]]} has more commas than the header. Check that none "
+                "of them is a decimal comma."
             )
         if short and table.separator == " ":
             raise DataError(
@@ -221,7 +233,7 @@ def _sample_rows(
         elif [text.lower() for text in texts] in repeats:
             keep[index] = False
             breaks.append(index)
-        elif time_position([split_header(text)[0] for text in texts]) is not None:
+        elif len(filled) > 1 and time_position([split_header(t)[0] for t in texts]) is not None:
             raise DataError(
                 f"{table.source}, {table.line_word} {grid.lines[index]} starts a table with "
                 "another header. Put all samples under one header, with a column 'experiment'."
@@ -294,7 +306,9 @@ def _is_units_row(row: Sequence[Cell], time: int, experiment: int | None) -> boo
         unit = _bare_unit(texts[time])
         is_format = re.fullmatch(r"[dhmsy]+([-:/. ][dhmsy]+)+|units?", unit, re.IGNORECASE)
         return unit.lower() in SECONDS or unit != texts[time] or bool(is_format)
-    return "1" not in texts and any(
+    if any(re.match(r"[<>]|[-+.\d]+(?![/\d^])", text) for text in texts):
+        return False  # a sample that lacks its time, unlike `1/s` or `10^6 cells`
+    return any(
         not is_blank(text) and len(text) <= 20 for i, text in enumerate(texts) if i != experiment
     )
 

@@ -12,10 +12,12 @@ from .cells import NumberReader
 from .dataset import DataError, Dataset, counted, listing, quoted, read_only
 from .experiment import Experiment, from_experiments, from_frame, from_mapping
 from .long import Contents, number_labels, widen
-from .table import MAX_FILE_BYTES, Column, Table, no_header, time_position
+from .table import Column, Table, check_bytes, no_header, time_position
 from .text import read_text
 from .times import ORDERS, read_times
 from .workbook import read_workbook
+
+_LONG_NAMES = ("name", "variable", "species")
 
 
 def read_data(
@@ -64,11 +66,7 @@ def _read_file(path: Path, sheet: str | int | None, timeless: bool) -> Table:
         status = path.stat()
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
             raise DataError(f"{path} is not a file. Give the path of a CSV, TSV or xlsx file.")
-        if status.st_size > MAX_FILE_BYTES:
-            raise DataError(
-                f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB. Keep only the "
-                "rows and columns that the model needs."
-            )
+        check_bytes(str(path), status.st_size)
         if suffix in (".xlsx", ".xlsm"):
             return read_workbook(path, sheet, timeless)
         if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
@@ -102,7 +100,7 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
     else:
         time, time_unit, origin = np.zeros(len(groups)), "", "no time column"
     if not long:
-        _refuse_stacked_runs(table, time, groups)
+        _check_stacked_runs(table, time, groups)
 
     contents = _read_columns(table, reader)
     lines = table.lines
@@ -131,9 +129,9 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
 def _take_long(table: Table) -> tuple[Column, Column, Column | None] | None:
     """The columns of names, values and units, if the table is long."""
     present = {column.name.lower() for column in table.columns}
-    if "value" not in present or not present & {"name", "variable"}:
+    if "value" not in present or not present.intersection(_LONG_NAMES):
         return None
-    names, values = table.take(table.find("name", "variable")), table.take(table.find("value"))
+    names, values = table.take(table.find(*_LONG_NAMES)), table.take(table.find("value"))
     assert names and values
     return names, values, table.take(table.find("unit", "units"))
 
@@ -166,8 +164,8 @@ def _experiments(table: Table, column: Column | None) -> tuple[list[str], np.nda
     return names, groups
 
 
-def _refuse_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> None:
-    """Blocks under headings of their own would otherwise pass for replicates."""
+def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> None:
+    """Runs under one another that no column tells apart would otherwise pass for replicates."""
     if groups.any():
         return
     for row in table.breaks:
@@ -176,6 +174,12 @@ def _refuse_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> 
                 f"{table.where(row)}: time starts again under a new heading. Add a column "
                 "'experiment' that names each run, or remove the heading if these are replicates."
             )
+    again = (time[1:] == time.min()) & (time[1:] < time[:-1])
+    if time[0] == time.min() and again.any():
+        table.notes.append(
+            f"Time starts again at {table.line_word} {table.lines[again.argmax() + 1]}, and the "
+            "rows were taken as replicates. For separate runs, name them in a column 'experiment'."
+        )
 
 
 def _read_columns(table: Table, reader: NumberReader) -> Contents:

@@ -9,7 +9,7 @@ import numpy as np
 from .dataset import DataError, listing, quoted
 
 MAX_FILE_BYTES = 200_000_000
-MAX_UNPACKED_BYTES = 200_000_000
+MAX_LINE_BYTES = 100_000
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 25_000_000
@@ -142,7 +142,9 @@ def time_position(names: list[str]) -> int | None:
 
 
 def no_header(source: str, headers: list[str], timeless: bool = False) -> DataError:
-    found = f" Its first row holds {listing(headers)}." if headers else ""
+    if not headers:
+        return DataError(f"{source} is empty. Give it a header, and one row for each sample.")
+    found = f" Its first row holds {listing(headers)}."
     if timeless:
         return DataError(f"{source} has no header with numbers under it.{found} Name each column.")
     capital = "T" in [split_header(header)[0] for header in headers]
@@ -151,6 +153,14 @@ def no_header(source: str, headers: list[str], timeless: bool = False) -> DataEr
         f"{source} has no time column.{found}{hint} Give the table a header in which the column "
         "of times is named 'time' or 't'."
     )
+
+
+def check_bytes(source: str, count: int) -> None:
+    if count > MAX_FILE_BYTES:
+        raise DataError(
+            f"{source} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB. Keep only the "
+            "rows and columns that the model needs."
+        )
 
 
 def check_size(source: str, rows: int, columns: int, cells: int = 0) -> None:

@@ -1,32 +1,45 @@
 """Tables in text files."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from .dataset import DataError
 from .layout import HEAD_ROWS, SURE, Row, build_table, find_header
-from .table import Table, as_text, check_size, no_header
+from .table import (
+    MAX_FILE_BYTES,
+    MAX_LINE_BYTES,
+    Table,
+    as_text,
+    check_bytes,
+    check_size,
+    no_header,
+)
 
 # Commas come late, since they also occur inside the cells of the other kinds of file.
 _SEPARATORS = "\t;,| "
 _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
+_LINE = re.compile(r"(?!\Z)[^\r\n]*\r?\n?")
 _WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
 
 
 def read_text(path: Path, timeless: bool) -> Table:
     source = str(path)
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
+    check_bytes(source, len(data))
+    lines = _check_lines(source, data)
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DataError(f"{source}, line {line} {_NOT_UTF8}") from None
     if "\0" in text:
-        raise DataError(f"{source} {_NOT_UTF8}")
-    check_size(source, text.count("\n") - HEAD_ROWS, 0)
+        raise DataError(f"{source} holds NUL characters, so it {_NOT_UTF8}")
     declared = _DECLARED.match(text)
     if declared:
         text = text[declared.end() :]
@@ -50,14 +63,34 @@ def read_text(path: Path, timeless: bool) -> Table:
                 break
     if best is None:
         raise no_header(source, first_row, timeless)
+    check_size(source, lines - HEAD_ROWS, len(best[1].cells))
     return build_table(source, *best)
+
+
+def _check_lines(source: str, data: bytes) -> int:
+    """The number of lines, none of which is too long."""
+    end = b"\n" if b"\n" in data else b"\r"
+    count = data.count(end)
+    check_size(source, count - HEAD_ROWS, 0)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
+    lengths = np.diff(ends, prepend=-1, append=len(data))
+    if lengths.max() > MAX_LINE_BYTES + 1:
+        raise DataError(
+            f"{source}, line {lengths.argmax() + 1} is longer than the limit of "
+            f"{MAX_LINE_BYTES:,} bytes. Give each sample a line of its own."
+        )
+    return count
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in _LINE.finditer(text))
 
 
 _NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
 
 
 def _split(source: str, text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
@@ -82,6 +115,6 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
 
 
 def _split_words(text: str) -> Iterator[Row]:
-    for line, content in enumerate(io.StringIO(text, newline=""), 1):
+    for line, content in enumerate(_lines(text), 1):
         if words := [inside or word for inside, word in _WORD.findall(content)]:
             yield line, words

@@ -30,7 +30,12 @@ _DATE = re.compile(
     rf"(?:(?:T|,? | at ){_CLOCK} ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d)?)?",
     re.IGNORECASE,
 )
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_CALENDAR_NUMBERS = {
+    "a spreadsheet's number for a date": (32_874, 73_051),  # 1990 to 2100
+    "a date without separators": (19_000_101, 21_000_101),
+    "a Unix timestamp": (6e8, 4.1e9),
+    "a Unix timestamp in milliseconds": (6e11, 4.1e12),
+}
 _EPOCH = datetime(1970, 1, 1)
 _HOUR = 3600.0
 ORDERS = ("day-first", "month-first")
@@ -63,7 +68,7 @@ def read_times(
             seconds = (cells - cells.min()) / np.timedelta64(1, "s")
             return *_in_unit(table, column, _since_first(seconds, groups), "d"), EARLIEST_ROW
         time, unit = _in_unit(table, column, cells / np.timedelta64(1, "s"), "s")
-    elif is_date(first := as_text(cells[0])) or _are_compact_dates(cells):
+    elif is_date(first := as_text(cells[0])):
         micros = _read_dates(table, column, dates)
         return *_in_unit(table, column, _since_first(micros, groups) / 1e6, "d"), EARLIEST_ROW
     elif _is_clock(first) or (first == "0" and _is_clock(as_text(cells[-1]))):
@@ -82,6 +87,7 @@ def read_times(
         _refuse_empty(table, column, np.isnan(numbers.values))
         time, unit = numbers.values, numbers.unit
         table.notes += numbers.notes
+        _check_origin(table, column, time, unit)
     if time.min() < 0:
         problem = "is negative, and models start at time 0. Shift the times, or remove the row."
         raise DataError(table.fault(int((time < 0).argmax()), column, problem))
@@ -98,8 +104,23 @@ def _is_clock(text: str) -> bool:
     return bool(_ELAPSED.fullmatch(text))
 
 
-def _are_compact_dates(cells: list[Cell] | np.ndarray) -> bool:
-    return all(_COMPACT_DATE.fullmatch(as_text(cell)) for cell in cells)
+def _check_origin(table: Table, column: Column, time: np.ndarray, unit: str) -> None:
+    """Times that lie close together and far from zero seldom count from the start."""
+    earliest = int(time.argmin())
+    if not 0 < 10 * np.ptp(time) < time[earliest]:
+        return
+    in_file = table.separator or column.letter
+    for kind, (low, high) in _CALENDAR_NUMBERS.items():
+        if in_file and not unit and low <= time[earliest] <= high:
+            problem = (
+                f"looks like {kind}. Write dates as 2024-03-01 09:30. If it is the time since the "
+                "start, give its unit, as in 'time [s]'."
+            )
+            raise DataError(table.fault(earliest, column, problem))
+    table.notes.append(
+        f"Times run from {time[earliest]:.10g} to {time.max():.10g}, but models start at time 0. "
+        "Subtract the time of the start if it was later."
+    )
 
 
 def _refuse_empty(table: Table, column: Column, empty: np.ndarray) -> None:
@@ -197,6 +218,12 @@ def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
     stated = {"dd": ORDERS[:1], "mm": ORDERS[1:]}.get(column.unit.lower()[:2], ORDERS)
     if not dates and stated == ORDERS and re.match(r"\d+\. ?\d+\.", texts[0]):
         stated = ORDERS[:1]  # dates with points put the day first
+    if not dates and stated == ORDERS and re.match(r"\d\d-\d\d-\d\d(?!\d)", texts[0]):
+        problem = (
+            "may have the year first or last. Write years with four digits; if the year is last, "
+            "--dates day-first or --dates month-first will do."
+        )
+        raise DataError(table.fault(0, column, problem))
     readings: list[list[datetime]] = []
     failures: list[int] = []
     for order in (dates,) if dates else stated:

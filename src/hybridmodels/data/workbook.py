@@ -13,11 +13,11 @@ from .cells import NO_VALUE
 from .dataset import DataError, listing, quoted
 from .layout import HEAD_ROWS, Row, build_table, find_header
 from .table import (
-    MAX_UNPACKED_BYTES,
     Cell,
     Table,
     as_cell,
     as_text,
+    check_bytes,
     check_size,
     no_header,
 )
@@ -38,11 +38,7 @@ def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
 
         try:
             with zipfile.ZipFile(path) as archive:
-                if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
-                    raise DataError(
-                        f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**6} "
-                        "MB. Save the sheet as CSV."
-                    )
+                check_bytes(f"{path}, unpacked,", sum(part.file_size for part in archive.filelist))
             return _read_sheet(path, sheet, timeless, load)
         except (DataError, MemoryError):
             raise
