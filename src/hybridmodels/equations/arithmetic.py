@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from .tree import Expr, Name, Num, reduce_tree
 
@@ -27,7 +28,7 @@ def _arrhenius(k_ref: float, energy: float, temperature: float, reference: float
     return k_ref * apply("exp", [energy / GAS_CONSTANT * gap])
 
 
-_RULES: dict[str, Callable[..., float]] = {
+_RULES: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,

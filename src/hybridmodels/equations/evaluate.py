@@ -44,7 +44,9 @@ def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
     if not isinstance(dx, SymbolicZero):
         # Below the power 1 the slope at 0 is infinite; take that of the flat, negative side.
         flat = (x == 0) & (n < 1)
-        terms.append(jnp.where(flat, 0.0, n * _real_power(jnp.where(flat, 1.0, x), n - 1)) * dx)
+        # From 0 down nothing varies with n; nor may this slope, or Hessians would be asymmetric.
+        m = jnp.where(x > 0, n, lax.stop_gradient(n))
+        terms.append(jnp.where(flat, 0.0, m * _real_power(jnp.where(flat, 1.0, x), m - 1)) * dx)
     if not isinstance(dn, SymbolicZero):
         terms.append(value * lax.log(jnp.where(x > 0, x, 1.0)) * dn)
     return value, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(value)

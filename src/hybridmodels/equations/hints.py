@@ -28,6 +28,7 @@ _IN_LINE = (
 )
 # Slips that show in the text from the point where parsing stopped.
 _AT_STOP = (
+    (r":", "A colon comes before the rate of a reaction, which needs an arrow: A -> B : RATE."),
     (r";", "Write one statement a line, with no semicolon. Commas separate arguments."),
     (r"%|/?/ |!", "A comment starts with #."),
     (r"[⁰¹²³⁴-⁹⁻]", "Write a power with ^, as in A^2."),

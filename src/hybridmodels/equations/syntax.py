@@ -34,6 +34,7 @@ _GRAMMAR = rf"""
 side: (species ("+" species)*)? | _NOTHING
 species: [COEFFICIENT "*"?] NAME
 constant: NAME ["=" sum] [range] [PER_EXPERIMENT]
+        | NAME ["=" sum] PER_EXPERIMENT range        -> range_last
 unknown: NAME "(" words ")" [range] [_AS distribution]
 range: _IN "[" sum "," sum "]"
 distribution: NAME ["(" [sums] ")"]
@@ -148,6 +149,9 @@ class _Reader(Transformer):
 
     def constant(self, name: Token, start: Expr | None, limits: Any, local: Any) -> tuple:
         return str(name), start and _tree(start), limits, local is not None
+
+    def range_last(self, name: Token, start: Expr | None, local: Any, limits: Any) -> tuple:
+        return self.constant(name, start, limits, local)
 
     def distribution(self, family: Token, args: tuple[Expr, ...] | None) -> tuple:
         return str(family), args or ()
