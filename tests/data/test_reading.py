@@ -48,6 +48,10 @@ def test_experiments_named_once_for_each_block(read, rows):
     assert (data.names, data.offsets.tolist()) == (("a", "b"), [0, 2, 4])
 
 
+def test_two_encodings_of_an_accent_name_one_experiment(read):
+    assert read("experiment,time\nr\u00e9,0\nre\u0301,1\n").names == ("r\u00e9",)
+
+
 def test_a_gap_among_names_is_refused(read):
     with pytest.raises(DataError, match="line 4: the row names no experiment"):
         read("experiment,time,A\na,0,1\na,1,2\n,0,3\n")

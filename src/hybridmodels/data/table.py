@@ -1,6 +1,7 @@
 """A table whose header is known but whose cells are not yet interpreted, and its size limits."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 
@@ -114,7 +115,9 @@ def as_text(cell: object) -> str:
     if isinstance(cell, float):
         return "" if cell != cell else repr(float(cell)).removesuffix(".0")
     text = str(cell)
-    return " ".join((text if text.isascii() else text.translate(_INVISIBLE)).split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
 
 
 def split_header(header: str) -> tuple[str, str]:
