@@ -1,10 +1,10 @@
 """The model language and its expression tree. Only the submodule `evaluate` imports JAX."""
 
 from .arithmetic import GAS_CONSTANT, fold
-from .assembly import MAX_CHARACTERS, parse
+from .assembly import MAX_CHARACTERS, parse, read_system
 from .checks import MIN_KELVIN
-from .distributions import Distribution, parse_distribution
-from .errors import ModelError
+from .distributions import NOISE, PRIORS, Distribution, parse_distribution
+from .errors import ModelError, did_you_mean
 from .printing import to_text
 from .reactions import sum_reactions
 from .syntax import parse_expression
@@ -28,6 +28,8 @@ __all__ = [
     "GAS_CONSTANT",
     "MAX_CHARACTERS",
     "MIN_KELVIN",
+    "NOISE",
+    "PRIORS",
     "Call",
     "Constant",
     "Distribution",
@@ -39,11 +41,13 @@ __all__ = [
     "Num",
     "Reaction",
     "System",
+    "did_you_mean",
     "fold",
     "names",
     "parse",
     "parse_distribution",
     "parse_expression",
+    "read_system",
     "reduce_tree",
     "substitute",
     "sum_reactions",

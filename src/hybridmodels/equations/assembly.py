@@ -1,6 +1,7 @@
 """From the text of a model to a checked `System`."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -59,6 +60,17 @@ def parse(text: str, source: str = "the model") -> System:
     system = replace(system, inputs=tuple(name for name in used if name not in known))
     check(system, draft)
     return replace(system, doses=tuple(_with_column(system, *entry) for entry in draft.doses))
+
+
+def read_system(path: str | os.PathLike[str]) -> System:
+    """Parse a file."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return parse(file.read(MAX_CHARACTERS + 1), os.fspath(path))
+    except UnicodeDecodeError:
+        raise ModelError(
+            f"{path} is not UTF-8 text. Check that it is the model, and save it as UTF-8."
+        ) from None
 
 
 def _collect(text: str, source: str) -> Draft:

@@ -1,0 +1,7 @@
+"""Models and how they are solved."""
+
+from .model import Model, read_model
+from .solver import Solver
+from .status import SolveError
+
+__all__ = ["Model", "SolveError", "Solver", "read_model"]

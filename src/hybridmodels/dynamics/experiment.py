@@ -1,0 +1,100 @@
+"""One experiment, from its arrays to the outputs at its samples, in JAX."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hybridmodels.equations import Expr, Name
+
+from .batches import Batch, Plan
+from .model import Model
+from .schedule import Doses, Schedule
+from .solver import Run, Solver
+from .status import Status
+
+
+def run_experiment(
+    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, effort: Array,
+    *, stiff: bool | None, reverse: bool,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The outputs, a row for each sample, and the `Outcome` as three numbers.
+
+    `effort` holds the relative tolerance and the step limit.
+    """
+    constant: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
+    constant |= {name: batch.constant[i] for i, name in enumerate(plan.constant)}
+    schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)
+    if model.doses:
+        schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
+    run = Run(schedule, effort[0], effort[1], stiff, reverse)
+    ys = model.simulate(predictors, batch.ts, constant, replace(solver, run=run))
+
+    outcome = jnp.array([Status.SOLVED, 0, 0], float)
+    for other in run.outcomes:
+        other = jnp.array(other, float)
+        first_failure = jnp.where(outcome[0] == Status.SOLVED, other, outcome)
+        outcome = first_failure.at[2].set(jnp.maximum(other[2], outcome[2]))
+
+    def at_sample(t: Array, y: Array, own: Array, wanted: Array) -> Array:
+        inputs = constant | {name: own[i] for i, name in enumerate(plan.per_sample)}
+        if not reverse:
+            return _stack(model.evaluate(plan.outputs, predictors, t, y, inputs))
+        # Going backwards, even an unused 0/0 would spoil the gradient. Cut it off at its inputs.
+        found = []
+        for output, keep in zip(plan.outputs, wanted):
+            seen = (predictors, y) if _is_state(model, output) else _only_if(keep, (predictors, y))
+            found += model.evaluate([output], seen[0], t, seen[1], inputs)
+        return _stack(found)
+
+    ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])
+    if all(_is_state(model, output) for output in plan.outputs):
+        index = [model.states.index(o.name) for o in plan.outputs if isinstance(o, Name)]
+        return (ys if index == list(range(ys.shape[1])) else ys[:, np.array(index)]), outcome
+    return jax.vmap(at_sample)(ts, ys, batch.per_sample, batch.wanted), outcome
+
+
+def _stack(values: Sequence[Array]) -> Array:
+    return jnp.stack([value.reshape(()) for value in values])
+
+
+def _is_state(model: Model, output: Expr) -> bool:
+    return isinstance(output, Name) and output.name in model.states and model.observe is None
+
+
+def _only_if(keep: Array, tree: Any) -> Any:
+    def guard(x: Any) -> Any:
+        return jnp.where(keep, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
+
+    return jax.tree.map(guard, tree)
+
+
+def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> Doses:
+    from_columns, tables = iter(batch.doses), []
+    for dose in model.doses:
+        if dose.column:
+            tables.append(next(from_columns))
+        else:
+            y = jnp.zeros(len(model.states))
+            times = _stack(model.evaluate(dose.times, predictors, 0.0, y, schedule.inputs(0.0)))
+            tables.append(jnp.stack([times, jnp.ones_like(times)], axis=1))
+
+    def increment(t: Array, y: Array, inputs: dict[str, Array], kind: Array, cell: Array) -> Array:
+        total = jnp.zeros_like(y)
+        for i, dose in enumerate(model.doses):
+            own = inputs | {dose.column: cell} if dose.column else inputs
+            seen = _only_if(kind == i, (predictors, t, y))
+            [amount] = model.evaluate([dose.amount], *seen, own)
+            target = np.array([state == dose.state for state in model.states])
+            total += jnp.where((kind == i) & target, amount, 0.0)
+        return total
+
+    times, cells = jnp.concatenate(tables).T
+    return Doses(
+        times, np.repeat(np.arange(len(tables)), [len(x) for x in tables]), cells, increment
+    )

@@ -1,0 +1,109 @@
+"""Read the inputs and doses of each experiment from their columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import DataError, Dataset
+
+from .columns import Columns
+
+
+def experiment_of_rows(data: Dataset) -> np.ndarray:
+    return np.repeat(np.arange(len(data)), np.diff(data.offsets))
+
+
+class Input(NamedTuple):
+    """The filled cells of one column, by experiment and time."""
+
+    name: str
+    data: Dataset
+    cells: np.ndarray
+    rows: np.ndarray
+    offsets: np.ndarray  # of each experiment among `rows`
+    held: bool
+
+    def constants(self) -> np.ndarray | None:
+        """One value for each experiment, if the input never changes within one."""
+        values, first = self.cells[self.rows], self.offsets[:-1]
+        late = self.held and (self.data.time[self.rows[first]] > 0).any()
+        if late or (values != np.repeat(values[first], np.diff(self.offsets))).any():
+            return None
+        return values[first]
+
+    def course(self, experiment: int) -> tuple[np.ndarray, np.ndarray]:
+        """Distinct times, and the value at each."""
+        rows = self.rows[self.offsets[experiment] : self.offsets[experiment + 1]]
+        times, values = self.data.time[rows], self.cells[rows]
+        repeated = np.diff(times) == 0
+        if (clash := repeated & (np.diff(values) != 0)).any():
+            i = int(clash.argmax())
+            raise DataError(
+                f"{self.data.where(rows[i + 1])}: the input {self.name!r} is both {values[i]:g} "
+                f"and {values[i + 1]:g} at time {times[i]:g}. If these are separate runs, name "
+                f"them in an 'experiment' column; for a step, keep the new value and 'hold' it."
+            )
+        first = np.append(True, ~repeated)
+        return times[first], values[first]
+
+    def at(self, experiment: int, times: np.ndarray) -> np.ndarray:
+        knots, values = self.course(experiment)
+        if self.held:
+            return np.append(0.0, values)[np.searchsorted(knots, times, side="right")]
+        return np.interp(times, knots, values)
+
+    def knots(self, experiment: int) -> np.ndarray:
+        """The times at which it jumps or bends."""
+        times, values = self.course(experiment)
+        if self.held:
+            return times[np.diff(values, prepend=0.0) != 0]
+        slopes = np.concatenate([[0.0], np.diff(values) / np.diff(times), [0.0]])
+        return times[np.diff(slopes) != 0]
+
+
+def read_input(columns: Columns, name: str) -> Input:
+    data, cells = columns.data, columns.input(name)
+    rows = np.flatnonzero(~np.isnan(cells))
+    offsets = np.searchsorted(rows, data.offsets)
+    if (empty := offsets[1:] == offsets[:-1]).any():
+        i = int(empty.argmax())
+        raise DataError(
+            f"{data.where(data.offsets[i])}: the input {name!r} has no value in experiment "
+            f"{data.names[i]!r}. Fill it in at least one of that experiment's rows."
+        )
+    return Input(name, data, cells, rows, offsets, name in columns.model.hold)
+
+
+def pieces(inputs: list[Input], experiment: int) -> tuple[np.ndarray, np.ndarray]:
+    """The knots of all varying inputs, and their straight pieces as `Schedule` holds them."""
+    knots = np.unique(np.concatenate([[0.0], *(each.knots(experiment) for each in inputs)]))
+    anchors = np.append(knots[0] - max(1.0, abs(knots[0])), knots)
+    table = np.zeros((len(anchors), 3, len(inputs)))
+    for i, each in enumerate(inputs):
+        table[:, 0, i], table[:, 1, i] = anchors, each.at(experiment, anchors)
+        if not each.held:
+            table[:-1, 2, i] = np.diff(table[:, 1, i]) / np.diff(anchors)
+    return knots, table
+
+
+def dose_rows(columns: Columns, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows at which a column gives a dose, and its cells there."""
+    data, cells = columns.data, columns.input(name)
+    rows = np.flatnonzero(~np.isnan(cells))
+    if (early := data.time[rows] < 0).any():
+        raise DataError(
+            f"{data.where(rows[early.argmax()])}: this dose comes before time 0, where the model "
+            "starts. Count time from the first dose."
+        )
+    first = data.offsets[:-1]
+    lowest, highest = np.minimum.reduceat(cells, first), np.maximum.reduceat(cells, first)
+    several_times = data.time[data.offsets[1:] - 1] > data.time[first]
+    if (total := (lowest == highest) & (lowest != 0) & several_times).any() and columns.measured:
+        i = int(total.argmax())
+        raise DataError(
+            f"{data.source}: {name!r} is {lowest[i]:g} in every row of experiment "
+            f"{data.names[i]!r}, which would give that dose at every sample. If it is the total, "
+            "fill it in only at the time of dosing, or start a state from it with "
+            f"'A(0) = {name}'. If it is meant, add one row in which it is empty."
+        )
+    return rows, cells[rows]

@@ -1,0 +1,134 @@
+"""The two default integration methods, as Diffrax solvers for a flat state vector."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+class _AbstractOneStep(diffrax.AbstractAdaptiveSolver):
+    """A fifth-order method that carries nothing from one step to the next."""
+
+    term_structure: ClassVar = diffrax.AbstractTerm
+    interpolation_cls: ClassVar[Callable[..., Any]] = diffrax.LocalLinearInterpolation
+
+    def order(self, terms: Any) -> int:
+        return 5
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
+        return None
+
+    def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
+        return terms.vf(t0, y0, args)
+
+
+def _combine(weights: Any, stages: list[Array]) -> Any:
+    terms = [lax.mul(np.float64(w), k) for w, k in zip(weights, stages) if w]
+    return sum(terms[1:], terms[0])
+
+
+class Explicit(_AbstractOneStep):
+    """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster."""
+
+    def step(
+        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
+    ) -> Any:
+        tableau, h = diffrax.Tsit5.tableau, t1 - t0
+        points, stages = [y0], [terms.vf(t0, y0, args)]
+        for row, node in zip(tableau.a_lower[:-1], tableau.c):
+            points.append(y0 + h * _combine(row, stages))
+            stages.append(terms.vf(t0 + node * h, points[-1], args))
+        y1 = y0 + h * _combine(tableau.b_sol, stages)
+        # The last stage serves the error estimate alone, so it needs no derivatives.
+        t1, h, end, before, stages = lax.stop_gradient((t1, h, y1, points[-1], stages))
+        stages.append(terms.vf(t1, end, args))
+        error = h * _combine(tableau.b_error, stages)
+        # The last two stages share a time, so their difference probes the fastest mode.
+        probe = (end - before, h * (stages[-1] - stages[-2]))
+        return y1, error, {"y0": y0, "y1": y1, "probe": probe}, None, diffrax.RESULTS.successful
+
+
+def _square(rows: list[list[float]]) -> np.ndarray:
+    return np.array([row + [0.0] * (8 - len(row)) for row in rows])
+
+
+# Rodas5P: G. Steinebach, BIT Numerical Mathematics 63, 27 (2023).
+_GAMMA = 0.21193756319429014
+_LAST = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+         0.030198172008377946]  # fmt: skip
+_A = _square([
+    [], [3.0], [2.849394379747939, 0.45842242204463923],
+    [-6.954028509809101, 2.489845061869568, -10.358996098473584],
+    [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
+    _LAST, [*_LAST, 1.0], [*_LAST, 1.0, 1.0],
+])  # fmt: skip
+_C = _square([
+    [], [-14.155112264123755], [-17.97296035885952, -2.859693295451294],
+    [147.12150275711716, -1.41221402718213, 71.68940251302358],
+    [165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306],
+    [24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125,
+     -0.6610691825249471],
+    [30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783,
+     -19.097331116725623, -28.087943162872662],
+    [37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
+     -40.06618937091002, -54.66780262877968, -9.48861652309627],
+])  # fmt: skip
+_NODES = np.array([0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716,
+                   0.4288403609558664, 1, 1, 1])  # fmt: skip
+_DRIFT = np.array([_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
+                   2.325825639765069, 0, 0, 0])  # fmt: skip
+
+
+def _inverse(matrix: Array) -> Array:
+    """Gauss-Jordan with partial pivoting.
+
+    A call to LAPACK would stop XLA from turning the whole solve into one kernel.
+    """
+    n = len(matrix)
+    index = np.arange(n)
+
+    def eliminate(j: Array, both: Array) -> Array:
+        size = jnp.where(index >= j, jnp.abs(both[:, j]), -1.0)
+        pivot = jnp.min(jnp.where(size == jnp.max(size), index, n - 1))
+        row = both[pivot] / both[pivot, j]
+        both = jnp.where((index == pivot)[:, None], both[j], both)
+        return jnp.where((index == j)[:, None], row, both - both[:, j, None] * row)
+
+    return lax.fori_loop(0, n, eliminate, jnp.concatenate([matrix, np.eye(n)], axis=1))[:, n:]
+
+
+class Rosenbrock(_AbstractOneStep):
+    """Rodas5P: L-stable, stiffly accurate and of order 5, for stiff systems.
+
+    A Diffrax solver, so `diffeqsolve` takes it too. It interpolates linearly there: pass the
+    times to be saved as `step_ts`.
+    """
+
+    def step(
+        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
+    ) -> Any:
+        h = t1 - t0
+        _, slope = jax.linearize(lambda y: terms.vf(t0, y, args), y0)
+        _, drift = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (jnp.ones_like(t0),))
+        identity = np.eye(len(y0))
+        jacobian = jax.vmap(slope, out_axes=1)(identity)
+        inverse = _inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
+
+        def stage(ks: Array, row: tuple[Array, ...]) -> tuple[Array, None]:
+            i, a, c, node, d = row
+            f = terms.vf(t0 + node * h, y0 + a @ ks, args)
+            right = _GAMMA * (h * (f + d * h * drift) + c @ ks)
+            # One round of refinement makes up for the explicit inverse. It also carries the
+            # exact derivative, without differentiating the inverse or forming dJ.
+            k = inverse @ lax.stop_gradient(right)
+            k = k + inverse @ (right - k + _GAMMA * h * slope(k))
+            return lax.dynamic_update_index_in_dim(ks, k, i, 0), None
+
+        rows = (np.arange(8), _A, _C, _NODES, _DRIFT)
+        ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
+        y1 = y0 + _A[-1] @ ks + ks[-1]
+        return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful

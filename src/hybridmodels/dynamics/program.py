@@ -1,0 +1,153 @@
+"""Compile a model once, and run it over buckets of experiments."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from . import cache
+from .batches import Batch, Bucket, Plan
+from .experiment import run_experiment
+from .model import Model
+from .solver import Solver
+from .status import Outcome, Status
+from .values import Values
+
+_COMPILING = threading.Lock()
+
+
+class Effort(NamedTuple):
+    """How hard to try. Only `stiff` needs another compiled program."""
+
+    rtol: float
+    max_steps: int
+    stiff: bool = False
+
+
+class Solved(NamedTuple):
+    outputs: list[np.ndarray]
+    """For each bucket `(experiments, samples, outputs, 1 + derivatives)`; empty after a failure."""
+    stiff: bool
+    steps: int
+    failure: tuple[int, Outcome] | None = None
+    """The first experiment that failed, or -1 if that is unknown, and how."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A model with its experiments. Shared and local values are the only arguments left."""
+
+    model: Model
+    values: Values
+    plan: Plan
+    buckets: list[Bucket]
+    solver: Solver
+    _ready: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def effort(self) -> Effort:
+        return Effort(self.solver.rtol, self.solver.max_steps)
+
+    def experiment(
+        self, shared: Array, local: Array, fixed: Any, batch: Batch, effort: Array,
+        *, stiff: bool | None, reverse: bool,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """One experiment of a batch, in JAX: its outputs, and its `Outcome` as an array."""
+        predictors = self.values.skeleton.build(shared, local, fixed)
+        return run_experiment(
+            self.model, self.plan, self.solver, predictors, batch, effort,
+            stiff=stiff, reverse=reverse,
+        )  # fmt: skip
+
+    def __call__(
+        self, shared: np.ndarray, local: np.ndarray, effort: Effort, derivatives: bool = False
+    ) -> Solved:
+        """Run every experiment, changing to the stiff method if any needs it.
+
+        Derivatives are by the shared values, then by the experiment's own row of `local`.
+        """
+        outputs, steps, settings = [], 0, np.array(effort[:2], float)
+        for i, bucket in enumerate(self.buckets):
+            compiled, arrays = self._bound(i, derivatives, effort.stiff)
+            try:
+                found = compiled(shared, local[bucket.experiments], settings, *arrays)
+                table, outcomes = np.asarray(found[0]), np.asarray(found[1])
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                if "callback" not in str(error).lower():  # not a check in the user's own solve
+                    raise
+                return Solved([], effort.stiff, steps, (-1, Outcome(Status.RAISED, np.nan, 0)))
+            worst, _, most = outcomes.max(axis=0)
+            if worst == Status.STIFF:
+                return self(shared, local, effort._replace(stiff=True), derivatives)
+            steps = max(steps, int(most))
+            if worst != Status.SOLVED:
+                j = int(np.argmax(outcomes[:, 0] > Status.STIFF))
+                return Solved(
+                    [], effort.stiff, steps, (bucket.experiments[j], Outcome(*outcomes[j]))
+                )
+            outputs.append(table)
+        return Solved(outputs, effort.stiff, steps)
+
+    def _bound(
+        self, i: int, derivatives: bool, stiff: bool
+    ) -> tuple[Callable[..., Any], list[Any]]:
+        if (i, derivatives, stiff) not in self._ready:
+            bucket, values = self.buckets[i], self.values
+            arrays, structure = jax.tree.flatten((values.fixed, bucket.batch))
+            local = np.zeros((len(bucket.experiments), len(values.local)))
+            args = [values.shared_vector(), local, np.zeros(2), *arrays]
+            shapes = tuple((arg.shape, arg.dtype) for arg in args)
+            settings = (values.skeleton, self.plan, self.solver, structure, derivatives, stiff)
+            key = (self.model.identity, *settings, shapes)
+            with _COMPILING:
+                if (compiled := self.model.compiled.get(key)) is None:
+                    compiled = self._compile(args, structure, derivatives, stiff, repr(settings))
+                    self.model.compiled[key] = compiled
+            self._ready[i, derivatives, stiff] = compiled, arrays
+        return self._ready[i, derivatives, stiff]
+
+    def _compile(
+        self, args: list[Any], structure: Any, derivatives: bool, stiff: bool, settings: str
+    ) -> Callable[..., Any]:
+        def program(reverse: bool) -> Callable[..., Any]:
+            def run(shared: Array, locals_: Array, effort: Array, *arrays: Array) -> Any:
+                fixed, batches = structure.unflatten(arrays)
+
+                def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
+                    def outputs(x: Array) -> tuple[Array, tuple[Array, Array]]:
+                        found = self.experiment(
+                            x[: len(shared)], x[len(shared) :], fixed, own[1], effort,
+                            stiff=stiff, reverse=reverse,
+                        )  # fmt: skip
+                        return found[0], found
+
+                    x = jnp.concatenate([shared, own[0]])
+                    if not derivatives:
+                        table, outcome = outputs(x)[1]
+                        return table[..., None], outcome
+                    differentiate = jax.jacrev if reverse else jax.jacfwd
+                    jacobian, (table, outcome) = differentiate(outputs, has_aux=True)(x)
+                    return jnp.concatenate([table[..., None], jacobian], axis=-1), outcome
+
+                # On a CPU a loop beats vmap: each solve takes only its own steps, in one kernel.
+                return lax.map(one, (locals_, batches))
+
+            return run
+
+        cache.folder()
+        run, system = program(reverse=False), self.model.equations
+        # Objects that print as an address could change between processes without our seeing it.
+        if system and " at 0x" not in settings and isinstance(self.solver.method, str):
+            run = cache.traced_once(run, args, repr((system.to_text(), self.model.doses, settings)))
+        try:
+            lowered = jax.jit(run).lower(*args)
+        except TypeError as error:
+            if "custom_vjp" not in str(error):  # as in the user's own call of diffeqsolve
+                raise
+            lowered = jax.jit(program(reverse=True)).lower(*args)
+        return lowered.compile()

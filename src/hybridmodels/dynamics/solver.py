@@ -1,0 +1,164 @@
+"""The solver that a `simulate_fn` is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import get_opaque_trace_state, jaxpr_as_fun
+from jax.flatten_util import ravel_pytree
+
+from .schedule import Schedule, merge
+from .status import Outcome, SolveError, Status, describe
+from .switches import find_switches
+
+VectorField = Callable[[Array, Array, dict[str, Array]], Any]
+
+
+@dataclass
+class Run:
+    """What the fitter sets for one experiment, and what it learns about the solves."""
+
+    schedule: Schedule
+    rtol: Any
+    max_steps: Any
+    stiff: bool | None = None  # None decides inside the compiled program, which compiles both
+    reverse: bool = False
+    trace: Any = field(default_factory=get_opaque_trace_state)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Solves ODEs from time 0, with the doses, switches and varying inputs of the experiment.
+
+    `method` is `"explicit"`, `"stiff"` or an adaptive Diffrax solver; `"auto"` changes from the
+    first to the second where a system proves stiff. The error of each state is held to `rtol`
+    times that state's own size, so units do not matter and `atol` is seldom needed.
+    """
+
+    method: Any = "auto"
+    rtol: float = 1e-8
+    atol: float | tuple[float, ...] = 0.0
+    max_steps: int = 200_000
+    run: Run | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.method not in ("auto", "explicit", "stiff") and not hasattr(self.method, "step"):
+            raise ValueError(
+                f"There is no method {self.method!r}. Use 'auto', 'explicit', 'stiff' or a Diffrax "
+                "solver such as diffrax.Dopri8()."
+            )
+        if not (1e-14 <= self.rtol <= 0.1 and np.min(self.atol) >= 0 and self.max_steps > 0):
+            raise ValueError(
+                "A Solver needs rtol between 1e-14 and 0.1, atol of 0 or more, and max_steps of 1 "
+                "or more."
+            )
+        if np.ndim(self.atol):
+            object.__setattr__(self, "atol", tuple(map(float, np.ravel(self.atol))))
+
+    def inputs(self, t: Any) -> dict[str, Array]:
+        """The experiment's inputs at one time. A vector field gets the same as its `args`."""
+        return self.run.schedule.inputs(t) if self.run else {}
+
+    def solve(self, f: VectorField, ts: Any, y0: Any) -> Array:
+        """The solution of `dy/dt = f(t, y, args)` with `y(0) = y0`, one row for each of `ts`.
+
+        A failure raises `SolveError`. Under `jax.jit`, where it cannot, every value is NaN.
+        """
+        ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
+        if ts.ndim != 1 or not ts.size:
+            raise ValueError(f"ts has shape {ts.shape}. Give a flat array of at least one time.")
+        if self.run is not None:
+            # From inside the user's own vmap or scan no status can be handed out, only NaN.
+            direct = self.run.trace == get_opaque_trace_state()
+            ys, outcome = self._solve(f, ts, y0, self.run, self.run.stiff if direct else None)
+            self.run.outcomes.append(outcome if direct else Outcome(Status.SOLVED, 0.0, 0))
+            return ys
+        run = Run(Schedule({}), self.rtol, self.max_steps)
+        ys, outcome = _in_either_mode(lambda: self._solve(f, ts, y0, run, None))
+        if not isinstance(outcome.status, jax.core.Tracer) and outcome.status != Status.SOLVED:  # pyright: ignore[reportAttributeAccessIssue]
+            raise SolveError(f"The solve failed {describe(outcome)}.")
+        return ys
+
+    def _solve(
+        self, f: VectorField, ts: Array, y0: Array, run: Run, stiff: bool | None
+    ) -> tuple[Array, Outcome]:
+        # Importing Diffrax takes a fifth of a second, and a cached program does without it.
+        from .methods import Explicit, Rosenbrock
+        from .stepping import Flow, integrate
+
+        schedule, stops = run.schedule, merge(ts, run.schedule)
+
+        def slope(t: Array, y: Array, varying: Array) -> Array:
+            dy = jnp.asarray(f(t, y.reshape(y0.shape), schedule.named(varying)), float)
+            if dy.size != y0.size:
+                raise ValueError(
+                    f"The vector field returns shape {dy.shape}, but y0 has shape {y0.shape}. "
+                    "Return one rate for each state."
+                )
+            return dy.ravel()
+
+        def at_stop(function: Callable[..., Array]) -> Callable[[Array, Array, Array], Array]:
+            def call(t: Array, y: Array, stop: Array) -> Array:
+                piece = stops.piece[stop] if schedule.varying else stop
+                return function(t, y, schedule.varying_at(t, piece))
+
+            return jax.jit(call)  # traced once, however many stages call it
+
+        def jump(t: Array, y: Array, stop: Array) -> Array:
+            assert schedule.doses is not None
+            return schedule.doses.increment(
+                t, y, schedule.inputs(t), stops.kind[stop], stops.cell[stop]
+            )
+
+        shapes = [
+            jax.ShapeDtypeStruct(s, float) for s in ((), (y0.size,), (len(schedule.varying),))
+        ]
+        traced = jax.make_jaxpr(slope)(*shapes)
+        gaps = find_switches(traced)
+        flow = Flow(
+            at_stop(lambda *args: jaxpr_as_fun(traced)(*args)[0]),
+            gaps and at_stop(gaps),
+            schedule.doses and jump,
+        )
+        go = partial(
+            integrate, flow, stops.times, y0.ravel(),
+            rtol=run.rtol, atol=np.asarray(self.atol), max_steps=run.max_steps, reverse=run.reverse,
+        )  # fmt: skip
+        if not isinstance(self.method, str):
+            ys, outcome = go(self.method)
+        elif self.method == "stiff" or (self.method == "auto" and stiff):
+            ys, outcome = go(Rosenbrock())
+        else:
+            ys, outcome = go(Explicit(), watch_stiffness=self.method == "auto")
+            if self.method == "auto" and stiff is None:
+                again = outcome.status == Status.STIFF
+                second = go(Rosenbrock(), skip=~again)
+                ys, outcome = jax.tree.map(partial(jnp.where, again), second, (ys, outcome))
+        ys = jnp.where(outcome.status == Status.SOLVED, ys[stops.samples], jnp.nan)
+        return ys.reshape(len(ts), *y0.shape), outcome
+
+
+def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, Outcome]:
+    """Let `jax.grad` and `jax.jacfwd` both cross the loop, by way of its whole Jacobian."""
+    pure, captured = jax.closure_convert(solve)
+    flat, unflatten = ravel_pytree(captured)
+
+    def value(x: Array) -> tuple[Array, Array]:
+        ys, outcome = pure(*unflatten(x))
+        return ys, jnp.array(outcome, float)
+
+    def derivative(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+        ys, outcome = wrapped(*primals)
+        jacobian, _ = jax.jacfwd(value, has_aux=True)(*primals)
+        return (ys, outcome), (jacobian @ tangents[0], jnp.zeros_like(outcome))
+
+    wrapped = jax.custom_jvp(value)
+    wrapped.defjvp(derivative)
+    ys, outcome = wrapped(flat)
+    return ys, Outcome(*outcome)

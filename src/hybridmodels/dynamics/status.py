@@ -1,0 +1,48 @@
+"""How a solve ended."""
+
+import math
+from typing import Any, NamedTuple
+
+
+class SolveError(RuntimeError):
+    """The equations could not be solved."""
+
+
+class Status:
+    """Plain integers, since they travel through compiled code. Larger is worse."""
+
+    RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, BAD_TIMES, RAISED = range(-1, 7)
+
+
+class Outcome(NamedTuple):
+    status: Any
+    time: Any  # how far the solve came
+    steps: Any
+
+
+_CAUSES = {
+    Status.STIFF: "the system is stiff there. Leave the method to hm.Solver()",
+    Status.TOO_MANY_STEPS: (
+        "it ran out of steps. A rate may switch back and forth there, or oscillate very fast; "
+        "if that is meant, raise max_steps in hm.Solver"
+    ),
+    Status.BLEW_UP: (
+        "the step size fell to nothing, so a state probably grows without bound. "
+        "Check the signs of the rates and the size of the constants"
+    ),
+    Status.NOT_FINITE: (
+        "a value is infinite or not a number. Look for a state that grows without bound, "
+        "a division by zero, or the logarithm of a value that is not positive"
+    ),
+    Status.BAD_TIMES: (
+        "the times of samples and doses must be finite and not negative, and those of samples in "
+        "increasing order"
+    ),
+    Status.RAISED: "a check inside simulate_fn raised an error, such as diffeqsolve's step limit",
+}
+
+
+def describe(outcome: Outcome) -> str:
+    """When a solve failed, and the likely cause."""
+    when = "at an unknown time" if math.isnan(outcome.time) else f"at t = {outcome.time:.6g}"
+    return f"{when}: {_CAUSES[int(outcome.status)]}"

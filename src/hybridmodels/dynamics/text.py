@@ -1,0 +1,132 @@
+"""Turn a parsed system into the predictors and functions that a Python user would write."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, names, walk
+from hybridmodels.equations.evaluate import evaluate_all
+from hybridmodels.predictors import Parameter
+
+GATES = "gate widths"
+"""Among the predictors: the amount of each state at which a learned reaction slows to a stop."""
+
+
+def constants(system: System) -> dict[str, Any]:
+    """The fitted constants. Learned functions join them once there are data to scale them by."""
+    linear = _in_exponents(system)
+    return {
+        name: Parameter(
+            c.start, (c.lower, c.upper),
+            warp="linear" if name in linear else None, per_experiment=c.per_experiment,
+        )
+        for name, c in system.constants.items()
+    }  # fmt: skip
+
+
+def _in_exponents(system: System) -> set[str]:
+    """Energies and logarithms trade off against logarithms of other constants in straight lines."""
+    found: set[str] = set()
+    for node in (node for expr in system.expressions() for node in walk(expr)):
+        if isinstance(node, Call) and node.op in ("exp", "^", "arrhenius"):
+            reached = system.depends(node.args[0 if node.op == "exp" else 1])
+            if "t" not in reached:  # exp(-k * t) makes k a rate like any other
+                found |= reached
+    return found
+
+
+def evaluate(
+    system: System,
+    expressions: Sequence[Expr],
+    predictors: Mapping[str, Any],
+    t: Any,
+    y: Any,
+    inputs: Mapping[str, Any],
+) -> list[Array]:
+    position = {name: i for i, name in enumerate(system.states)}
+
+    @cache
+    def lookup(name: str) -> Any:
+        if name in position:
+            return y[position[name]]
+        if name in system.constants:
+            return predictors[name]()
+        if name in system.learned:
+            keys = system.learned[name].inputs
+            return predictors[name](dict(zip(keys, values(map(Name, keys)))))
+        if name in system.definitions:
+            return values([Name(name)])[0]
+        return t if name == "t" else inputs[name]
+
+    def values(wanted: Iterable[Expr]) -> list[Array]:
+        return evaluate_all(wanted, lookup, system.definitions)
+
+    return values(expressions)
+
+
+def start_fn(system: System) -> Callable[..., Array]:
+    starts = [system.initial.get(state, Num(0.0)) for state in system.states]
+
+    def y0(predictors: Any, covariates: Mapping[str, Any]) -> Array:
+        return jnp.array(evaluate(system, starts, predictors, 0.0, None, covariates), float)
+
+    return y0
+
+
+def is_gated(system: System, reaction: Reaction) -> bool:
+    return not system.depends(reaction.rate).isdisjoint(system.learned)
+
+
+def _gate(system: System, reaction: Reaction, rate: Array, y: Array, widths: Array) -> Array:
+    """A learned rate knows nothing of its reactants, so the reaction is stopped as they run out."""
+
+    def supply(species: Iterable[str]) -> Any:
+        index = [system.states.index(name) for name in species]
+        share = 1.0
+        for i in index:
+            share = share * jnp.tanh(jnp.maximum(y[i], 0.0) / widths[i])
+        return share
+
+    forward = jnp.maximum(rate, 0.0)
+    return forward * supply(reaction.reactants) + (rate - forward) * supply(reaction.products)
+
+
+def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:
+    gated = [r for r in system.reactions if is_gated(system, r)]
+    if not gated:
+        rates = [system.rates[state] for state in system.states]
+        return lambda t, y, inputs: jnp.stack(evaluate(system, rates, predictors, t, y, inputs))
+    reacting = {name for r in system.reactions for name in r.reactants | r.products}
+    plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
+    laws = [reaction.rate for reaction in system.reactions]
+
+    def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
+        found = evaluate(system, plain + laws, predictors, t, y, inputs)
+        dy = dict(zip(system.states, found))
+        for reaction, rate in zip(system.reactions, found[len(plain) :]):
+            if reaction in gated:
+                rate = _gate(system, reaction, rate, y, predictors[GATES])
+            for name, change in reaction.change.items():
+                dy[name] = dy[name] + float(change) * rate
+        return jnp.stack(list(dy.values()))
+
+    return field
+
+
+def simulate_fn(system: System) -> Callable[..., Array]:
+    def simulate(predictors: Any, ts: Array, covariates: Any, y0: Array, solver: Any) -> Any:
+        if not system.states:
+            return np.zeros((len(ts), 0))
+        return solver.solve(vector_field(system, predictors), ts, y0)
+
+    return simulate
+
+
+def reached(system: System, expressions: Iterable[Expr]) -> set[str]:
+    """Every name on which these expressions depend."""
+    direct = {name for expr in expressions for name in names(expr)}
+    return set().union(*(system.depends(Name(name)) for name in direct))

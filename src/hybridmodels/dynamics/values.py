@@ -1,0 +1,157 @@
+"""Take predictors apart into the numbers that a fit moves, and put them together again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import inf, prod
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen
+
+
+class Entry(NamedTuple):
+    """One trainable leaf."""
+
+    name: str
+    value: np.ndarray
+    bounds: tuple[float, float] = (-inf, inf)
+    warp: str | None = None
+    network: bool = False  # weights, as against constants with a meaning
+    per_experiment: bool = False
+    experiments: tuple[str, ...] = ()
+
+
+class _Slot(NamedTuple):
+    kind: str  # static, fixed, shared or local
+    detail: Any  # the leaf itself; its structure and static leaves; or its shape
+    parameter: tuple[Any, ...] | None = None  # bounds and warp, if the leaf is a Parameter
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """Everything about predictors but their numbers. Equal skeletons share compiled programs."""
+
+    structure: Any
+    slots: tuple[_Slot, ...]
+
+    def build(self, shared: Any, local: Any, fixed: Sequence[Any]) -> Any:
+        """The predictors of one experiment."""
+        arrays, nodes = iter(fixed), []
+        vectors, used = {"shared": shared, "local": local}, {"shared": 0, "local": 0}
+        for kind, detail, parameter in self.slots:
+            if kind == "static":
+                nodes.append(detail)
+            elif kind == "fixed":
+                structure, statics = detail
+                nodes.append(structure.unflatten(next(arrays) if s is None else s for s in statics))
+            else:
+                start = used[kind]
+                used[kind] += prod(detail)
+                value = vectors[kind][start : used[kind]].reshape(detail)
+                nodes.append(
+                    Parameter(value, parameter[0], warp=parameter[1]) if parameter else value
+                )
+        return self.structure.unflatten(nodes)
+
+
+class Values(NamedTuple):
+    skeleton: Skeleton
+    shared: tuple[Entry, ...]
+    local: tuple[Entry, ...]
+    fixed: list[np.ndarray]
+
+    def shared_vector(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(entry.value.ravel() for entry in self.shared)])
+
+    def local_matrix(self, experiments: Sequence[str]) -> np.ndarray:
+        """A row for each experiment. NaN where values were fitted, but not for that experiment."""
+        matrix = np.empty((len(experiments), len(self.local)))
+        for column, entry in zip(matrix.T, self.local):
+            own = dict(zip(entry.experiments, np.atleast_1d(entry.value)))
+            column[:] = [own.get(name, np.nan) for name in experiments] if own else entry.value
+        return matrix
+
+
+def _is_unit(node: Any) -> bool:
+    return isinstance(node, Parameter | Frozen | BoundScaler)
+
+
+def _is_trainable(node: Any) -> bool:
+    return isinstance(node, Parameter) or eqx.is_inexact_array(node)
+
+
+def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, bool]]:
+    """Names and leaves, and whether each is part of a network: an array beside a matrix."""
+    children, _ = jax.tree_util.tree_flatten_with_path(
+        node, is_leaf=lambda x: _is_unit(x) or (isinstance(x, eqx.Module) and x is not node)
+    )
+    has_matrix = any(eqx.is_inexact_array(x) and x.ndim > 1 for _, x in children)
+    for keys, child in children:
+        if isinstance(child, eqx.Module) and not _is_unit(child):
+            yield from _leaves(child, path + keys)
+        else:
+            name = jax.tree_util.keystr(path + keys, simple=True, separator=".") or "value"
+            yield name, child, has_matrix and eqx.is_array(child) and child.ndim > 0
+
+
+def _host(array: Any) -> Any:
+    if not eqx.is_inexact_array(array):
+        return array
+    return np.asarray(array, float)
+
+
+def split(predictors: Any) -> Values:
+    slots, shared, local, fixed = [], [], [], []
+    for name, node, network in _leaves(predictors):
+        if isinstance(node, Parameter):
+            settings = node.bounds, node.warp
+            value = np.asarray(node.value, float)
+            entry = Entry(name, value, *settings, False, node.per_experiment, node.experiments)
+            (local if node.per_experiment else shared).append(entry)
+            slots.append(
+                _Slot("local", (), settings)
+                if node.per_experiment
+                else _Slot("shared", value.shape, settings)
+            )
+        elif _is_trainable(node):
+            shared.append(Entry(name, _host(node), network=network))
+            slots.append(_Slot("shared", node.shape))
+        elif _is_unit(node) or eqx.is_array(node):
+            part = unfrozen(node)
+            if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=_is_unit)):
+                raise ValueError(
+                    f"{name!r} has a value for each experiment and cannot be frozen. "
+                    "Put those values in a column of the data."
+                )
+            leaves, structure = jax.tree.flatten(part)
+            fixed += [_host(x) for x in leaves if eqx.is_array(x)]
+            statics = tuple(None if eqx.is_array(x) else x for x in leaves)
+            slots.append(_Slot("fixed", (structure, statics)))
+        else:
+            slots.append(_Slot("static", node))
+    skeleton = Skeleton(jax.tree.structure(predictors, is_leaf=_is_unit), tuple(slots))
+    return Values(skeleton, tuple(shared), tuple(local), fixed)
+
+
+def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequence[str]) -> Any:
+    """The same predictors with new values; `local` has a row for each named experiment."""
+    columns, used = iter(local.T), 0
+
+    def fill(node: Any) -> Any:
+        nonlocal used
+        if not _is_trainable(node):
+            return node
+        if isinstance(node, Parameter) and node.per_experiment:
+            return Parameter(
+                next(columns), node.bounds, warp=node.warp, per_experiment=True,
+                experiments=tuple(names),
+            )  # fmt: skip
+        shape = np.shape(node.value if isinstance(node, Parameter) else node)
+        used += prod(shape)
+        value = shared[used - prod(shape) : used].reshape(shape).copy()
+        return jax.tree.map(lambda _: value, node)
+
+    return jax.tree.map(fill, predictors, is_leaf=_is_unit)

@@ -1,0 +1,17 @@
+"""The trainable parts of a model: constants, networks, and the bounds around them."""
+
+from .bounded import BoundedPredictor, BoundScaler
+from .frozen import Frozen, freeze, unfrozen
+from .networks import MLPPredictor, NeuralNPolynomial
+from .parameter import Parameter
+
+__all__ = [
+    "BoundScaler",
+    "BoundedPredictor",
+    "Frozen",
+    "MLPPredictor",
+    "NeuralNPolynomial",
+    "Parameter",
+    "freeze",
+    "unfrozen",
+]

@@ -1,0 +1,180 @@
+"""Predictors with named, scaled inputs and outputs that cannot leave their bounds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .frozen import unfrozen
+from .ranges import as_pairs, check_warp
+
+
+class BoundScaler(eqx.Module):
+    """Maps any real numbers into `bounds`: one pair, or a pair for each output.
+
+    None or an infinity leaves a side open, and `scale` is then the typical distance from the other
+    side, or from zero. With `warp="log"` each decade gets equal room. A fit never moves the bounds.
+    """
+
+    bounds: Any  # arrays and not static, so that other ranges need no new compilation
+    scale: Any
+    warps: tuple[str, ...] = eqx.field(static=True)
+    closed: tuple[tuple[bool, bool], ...] = eqx.field(static=True)
+
+    def __init__(self, bounds: Any, warp: str | Sequence[str] = "linear", scale: Any = 1.0) -> None:
+        pairs = as_pairs(bounds, "The bounds")
+        warps = (warp,) if isinstance(warp, str) else tuple(warp)
+        scale = np.atleast_1d(np.asarray(scale, float))
+        count = max(len(pairs), len(warps), len(scale))
+        if {len(pairs), len(warps), len(scale)} - {1, count}:
+            raise ValueError(
+                f"There are {len(pairs)} pairs of bounds, {len(warps)} warps and {len(scale)} "
+                "scales. Give one of each, or one for every value."
+            )
+        if not np.all((scale > 0) & np.isfinite(scale)):
+            raise ValueError(f"The scale must be a positive number, not {scale}.")
+        self.bounds = np.broadcast_to(pairs, (count, 2)).copy()
+        self.scale = np.broadcast_to(scale, count).copy()
+        self.warps = warps * (count // len(warps))
+        self.closed = tuple((bool(a), bool(b)) for a, b in np.isfinite(self.bounds))
+        for name, (lower, upper) in zip(self.warps, self.bounds):
+            check_warp(name, lower, upper)
+
+    def __call__(self, z: Any) -> Array:
+        """The bounded values for unbounded ones."""
+        return self._each(_squash, jnp.asarray(z, float))
+
+    def latent(self, x: Any) -> Array:
+        """0.5 to 1.5 between the bounds. Beyond them it flattens, and stays between 0 and 2."""
+        return self._each(_latent, jnp.asarray(x, float))
+
+    def _each(self, function: Any, x: Array) -> Array:
+        bounds, scale = lax.stop_gradient((self.bounds, self.scale))
+        each = [
+            (bounds[i, 0], bounds[i, 1], scale[i], warp == "log", closed)
+            for i, (warp, closed) in enumerate(zip(self.warps, self.closed))
+        ]
+        if len(each) == 1:
+            return function(x, *each[0])
+        if x.shape != (len(each),):
+            raise ValueError(
+                f"There are {len(each)} pairs of bounds for values of shape {x.shape}. "
+                "Give one pair, or one for each value."
+            )
+        return jnp.stack([function(x[i], *settings) for i, settings in enumerate(each)])
+
+
+def _squash(z: Array, lower: Any, upper: Any, scale: Any, log: bool, closed: Any) -> Array:
+    if all(closed):
+        share = lax.logistic(z)
+        x = (
+            lower * jnp.exp(share * jnp.log(upper / lower))
+            if log
+            else lower + share * (upper - lower)
+        )
+        # Rounding could overshoot. Correct the value alone, so that the gradient stays alive.
+        return lax.stop_gradient(jnp.clip(x, lower, upper)) + (x - lax.stop_gradient(x))
+    if closed[0]:
+        return lower + scale * (jnp.exp(z) if log else jax.nn.softplus(z))
+    return upper - scale * jax.nn.softplus(-z) if closed[1] else scale * z
+
+
+def _latent(x: Array, lower: Any, upper: Any, scale: Any, log: bool, closed: Any) -> Array:
+    if not all(closed):
+        edge = lower if closed[0] else upper - scale if closed[1] else -scale / 2
+        share = (x - edge) / scale
+    elif log:
+        above = jnp.maximum(x, lower)  # below it, the tangent: defined for zero and less
+        share = (jnp.log(above / lower) + (x - above) / lower) / jnp.log(upper / lower)
+    else:
+        share = (x - lower) / (upper - lower)
+    inside = jnp.minimum(jnp.maximum(share, 0.0), 1.0)
+    beyond = share - inside
+    return 0.5 + inside + beyond / (1 + 2 * jnp.abs(beyond))
+
+
+class BoundedPredictor(eqx.Module):
+    """A function of named inputs whose outputs stay in bounds.
+
+    The inputs are scaled so that `input_bounds` become 0.5 and 1.5, `inner` maps that vector to
+    one of outputs, and `out_scaler` bounds them. One output comes back as a scalar and several as
+    a vector, or as a dict if they have `output_keys`. Arrays of inputs are broadcast.
+    """
+
+    inner: Any
+    in_scaler: BoundScaler
+    out_scaler: BoundScaler
+    input_keys: tuple[str, ...] = eqx.field(static=True)
+    output_keys: tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inner: Any,
+        input_keys: Sequence[str],
+        input_bounds: Any,
+        out_scaler: BoundScaler,
+        *,
+        input_warp: str | Sequence[str] = "linear",
+        output_keys: Sequence[str] = (),
+    ) -> None:
+        keys = (input_keys,) if isinstance(input_keys, str) else tuple(input_keys)
+        if not keys or len(set(keys)) < len(keys):
+            raise ValueError(f"input_keys must be distinct names, as in ('S', 'T'); got {keys}.")
+        if not isinstance(out_scaler, BoundScaler):
+            raise ValueError("out_scaler must be a BoundScaler, as in BoundScaler(bounds=(0, 1)).")
+        pairs = as_pairs(input_bounds, "input_bounds")
+        if len(pairs) not in (1, len(keys)) or getattr(inner, "in_size", len(keys)) != len(keys):
+            raise ValueError(
+                f"There are {len(keys)} input_keys, {len(pairs)} pairs of input_bounds and an "
+                f"inner predictor with in_size={getattr(inner, 'in_size', '?')}. Make in_size the "
+                "number of keys, and give one pair of bounds or one for each key."
+            )
+        self.inner, self.out_scaler = inner, out_scaler
+        self.in_scaler = BoundScaler(np.broadcast_to(pairs, (len(keys), 2)), input_warp)
+        self.input_keys = keys
+        self.output_keys = (output_keys,) if isinstance(output_keys, str) else tuple(output_keys)
+        if isinstance(getattr(inner, "out_size", None), int):
+            self._check(inner.out_size)
+
+    def _check(self, count: int) -> None:
+        pairs, keys = len(self.out_scaler.warps), len(self.output_keys)
+        if pairs not in (1, count) or keys not in (0, count):
+            raise ValueError(
+                f"The inner predictor has {count} outputs, but there are {pairs} pairs of output "
+                f"bounds and {keys} output_keys. Give one pair or one for each output, and a key "
+                "for each output or none."
+            )
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        named = hasattr(inputs, "keys")
+        if missing := [key for key in self.input_keys if not named or key not in inputs]:
+            given = f"it got {', '.join(map(repr, inputs))}" if named else "it got no dict"
+            raise ValueError(
+                f"This predictor needs the input {missing[0]!r}, but {given}. "
+                f"Call it with a dict that has {', '.join(map(repr, self.input_keys))}."
+            )
+        values = [inputs[key] for key in self.input_keys]
+        return _predict(self, [x if isinstance(x, Array) else np.asarray(x, float) for x in values])
+
+
+@eqx.filter_jit
+def _predict(predictor: BoundedPredictor, values: list[Array]) -> Any:
+    """Compiled whole: outside a fit, JAX would compile each operation by itself."""
+    predictor = unfrozen(predictor)
+
+    def one(x: Array) -> Array:
+        z = jnp.ravel(jnp.asarray(predictor.inner(predictor.in_scaler.latent(x))))
+        predictor._check(len(z))
+        return predictor.out_scaler(z)
+
+    x = jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
+    for _ in x.shape[:-1]:
+        one = jax.vmap(one)
+    y = one(x)
+    if predictor.output_keys:
+        return {key: y[..., i] for i, key in enumerate(predictor.output_keys)}
+    return y[..., 0] if y.shape[-1] == 1 else y

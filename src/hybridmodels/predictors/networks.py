@@ -1,0 +1,105 @@
+"""Flexible functions of a latent vector, whose entries lie between 0.5 and 1.5."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+ACTIVATIONS = ("tanh", "softplus", "silu", "gelu", "sigmoid", "elu", "relu")
+
+
+def _vector(x: Any, size: int, owner: str) -> Array:
+    x = jnp.atleast_1d(jnp.asarray(x))
+    if x.shape != (size,):
+        raise ValueError(
+            f"{owner} has in_size={size} but got an input of shape {x.shape}. Make in_size the "
+            "number of inputs, and use jax.vmap for a batch."
+        )
+    return x
+
+
+class MLPPredictor(eqx.Module):
+    """A multilayer perceptron with `depth` hidden layers. `key` is a JAX key or an integer seed."""
+
+    weights: tuple[Any, ...]
+    biases: tuple[Any, ...]
+    in_size: int = eqx.field(static=True)
+    out_size: int = eqx.field(static=True)
+    activation_name: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int = 1,
+        width_size: int = 16,
+        depth: int = 2,
+        activation_name: str = "tanh",
+        *,
+        key: Any = 0,
+    ) -> None:
+        if min(in_size, out_size, width_size) < 1 or depth < 0:
+            raise ValueError("in_size, out_size and width_size start at 1, and depth at 0.")
+        if activation_name not in ACTIVATIONS:
+            raise ValueError(
+                f"There is no activation {activation_name!r}. Use one of {', '.join(ACTIVATIONS)}."
+            )
+        # NumPy draws the weights, since each eager JAX operation would compile a program.
+        if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+            key = jax.random.key_data(key)
+        rng = np.random.default_rng(np.ravel(np.asarray(key)))
+        sizes = list(pairwise([in_size, *[width_size] * depth, out_size]))
+        gains = [1.0] * depth + [0.05]  # the function starts almost flat
+        self.weights = tuple(
+            gain * rng.normal(size=(m, n)) / np.sqrt(n) for gain, (n, m) in zip(gains, sizes)
+        )
+        self.biases = tuple(gain * rng.normal(0, 0.5, m) for gain, (_, m) in zip(gains, sizes))
+        self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name
+
+    def __call__(self, x: Any) -> Array:
+        x = _vector(x, self.in_size, "MLPPredictor") - 1.0
+        for weight, bias in zip(self.weights[:-1], self.biases):
+            x = getattr(jax.nn, self.activation_name)(weight @ x + bias)
+        return self.weights[-1] @ x + self.biases[-1]
+
+
+class NeuralNPolynomial(eqx.Module):
+    """`sum_i c_i(x) * sum(x)**p_i`, with the coefficients `c(x)` from `coeff_net`.
+
+    With several outputs, `coeff_net` gives the coefficients of the first, then of the second.
+    """
+
+    coeff_net: Any
+    exponents: tuple[float, ...] = eqx.field(static=True)
+    in_size: int = eqx.field(static=True)
+    out_size: int = eqx.field(static=True)
+
+    def __init__(
+        self, coeff_net: Any, exponents: Sequence[float], in_size: int = 1, out_size: int = 1
+    ) -> None:
+        self.coeff_net, self.in_size, self.out_size = coeff_net, in_size, out_size
+        self.exponents = tuple(map(float, exponents))
+        if not self.exponents or not np.isfinite(self.exponents).all():
+            raise ValueError("NeuralNPolynomial needs finite exponents, as in exponents=(1, 2).")
+        if hasattr(coeff_net, "out_size"):
+            self._check(coeff_net.out_size)
+
+    def _check(self, count: int) -> None:
+        needed = len(self.exponents) * self.out_size
+        if count != needed:
+            raise ValueError(
+                f"coeff_net gives {count} values, but {len(self.exponents)} exponents for "
+                f"{self.out_size} output need {needed}. Give coeff_net out_size={needed}."
+            )
+
+    def __call__(self, x: Any) -> Array:
+        x = _vector(x, self.in_size, "NeuralNPolynomial")
+        coefficients = jnp.asarray(self.coeff_net(x))
+        self._check(coefficients.size)
+        total = x.sum()
+        basis = jnp.stack([total ** (int(p) if p.is_integer() else p) for p in self.exponents])
+        return coefficients.reshape(self.out_size, -1) @ basis
