@@ -11,7 +11,7 @@ from .printing import number_text, to_text
 from .tree import Call, Expr
 
 if TYPE_CHECKING:
-    from .system import Constant, Learned, System
+    from .system import Constant, Learned, Reaction, System
 
 
 def _coefficient(value: Fraction) -> str:
@@ -50,6 +50,19 @@ def odes_text(system: System, digits: int | None) -> str:
     )
 
 
+def reaction_text(r: Reaction, digits: int | None = None) -> str:
+    scheme = f"{_side(r.reactants)} {'<->' if r.reversible else '->'} {_side(r.products)}"
+    return f"{scheme.strip()} : {to_text(r.rate, digits)}"
+
+
+def constant_text(c: Constant, digits: int | None = None) -> str:
+    start = ""
+    if c.start is not None:  # rounding must not carry it out of its range
+        rounded = float(number_text(c.start, digits))
+        start = f" = {number_text(rounded if c.lower <= rounded <= c.upper else c.start)}"
+    return f"fit {c.name}{start}{_range(c)}{' per experiment' * c.per_experiment}"
+
+
 def _dynamics(system: System, digits: int | None) -> Iterator[str]:
     """Reactions and equations, in an order that keeps the order of the states."""
     reactions, written = iter(system.reactions), set()
@@ -58,8 +71,7 @@ def _dynamics(system: System, digits: int | None) -> Iterator[str]:
     def write_reactions(until: str | None) -> Iterator[str]:
         while until not in written and (r := next(reactions, None)):
             written.update(r.reactants, r.products)
-            scheme = f"{_side(r.reactants)} {'<->' if r.reversible else '->'} {_side(r.products)}"
-            yield f"{scheme.strip()} : {to_text(r.rate, digits)}"
+            yield reaction_text(r, digits)
 
     for state in system.states:
         if state in reacting:
@@ -81,12 +93,7 @@ def model_text(system: System, digits: int | None) -> str:
     for f in system.learned.values():
         form = f" as polynomial({', '.join(map(number_text, f.exponents))})" if f.exponents else ""
         lines.append(f"learn {f.name}({', '.join(f.inputs)}){_range(f)}{form}")
-    for c in system.constants.values():
-        start = ""
-        if c.start is not None:  # rounding must not carry it out of its range
-            rounded = float(number_text(c.start, digits))
-            start = f" = {number_text(rounded if c.lower <= rounded <= c.upper else c.start)}"
-        lines.append(f"fit {c.name}{start}{_range(c)}{' per experiment' * c.per_experiment}")
+    lines += [constant_text(c, digits) for c in system.constants.values()]
     for keyword, group in (("noise", system.noise), ("prior", system.priors)):
         for name, d in group.items():
             args = f"({_list(d.args, digits)})" if d.args else ""
