@@ -51,7 +51,7 @@ def _prune(path: Path) -> None:
 @cache
 def _code_version() -> str:
     root = Path(__file__).parents[1]
-    parts = ("predictors", "equations", "dynamics")
+    parts = ("predictors", "equations", "dynamics", "discovery")
     stamps = [(p.name, p.stat().st_mtime_ns) for part in parts for p in (root / part).glob("*.py")]
     return repr((sorted(stamps), jax.__version__, jax.default_backend()))
 
