@@ -2,6 +2,57 @@
 
 import os
 import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api.fitting import fit
+    from .api.result import Fit
+    from .api.simulation import simulate
+    from .data import DataError, Dataset, Experiment, read_data
+    from .dynamics import Model, SolveError, Solver, read_model
+    from .dynamics.methods import Rosenbrock
+    from .equations import ModelError
+    from .predictors import (
+        BoundedPredictor,
+        BoundScaler,
+        MLPPredictor,
+        NeuralNPolynomial,
+        Parameter,
+        freeze,
+    )
+
+# Each module is imported when one of its names is first used.
+_EXPORTS = {
+    "api.fitting": ("fit",),
+    "api.result": ("Fit",),
+    "api.simulation": ("simulate",),
+    "data": ("DataError", "Dataset", "Experiment", "read_data"),
+    "dynamics": ("Model", "SolveError", "Solver", "read_model"),
+    "dynamics.methods": ("Rosenbrock",),
+    "equations": ("ModelError",),
+    "predictors": (
+        "BoundScaler",
+        "BoundedPredictor",
+        "MLPPredictor",
+        "NeuralNPolynomial",
+        "Parameter",
+        "freeze",
+    ),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hybridmodels' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 # Kinetics needs float64. JAX reads the variable when it is first imported, which is left for
 # later so that `hybridmodels --help` answers at once.

@@ -74,7 +74,7 @@ def _group(lengths: np.ndarray) -> list[np.ndarray]:
     return groups
 
 
-def _per_sample(each: Input, samples: Samples, offsets: np.ndarray) -> np.ndarray:
+def at_samples(each: Input, samples: Samples, offsets: np.ndarray) -> np.ndarray:
     """A sample's own cell, and else the input's course in time."""
     values = np.full(len(samples.time), np.nan) if samples.row is None else each.cells[samples.row]
     for experiment in np.unique(samples.experiment[np.isnan(values)]):
@@ -129,7 +129,7 @@ def pack(
         if users and name not in solving and all(i in spreads for i in users):
             per_sample[name] = _stated_error(inputs[name], samples, wanted[:, users].any(axis=1))
         elif users:
-            per_sample[name] = _per_sample(inputs[name], samples, offsets)
+            per_sample[name] = at_samples(inputs[name], samples, offsets)
     per_sample = dict(sorted(per_sample.items()))
 
     new = np.ones(len(samples.time), bool)

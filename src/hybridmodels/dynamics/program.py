@@ -1,7 +1,7 @@
 """Compile a model once, and run it over buckets of experiments."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from .batches import Batch, Bucket, Plan
 from .experiment import run_experiment
 from .model import Model
 from .solver import Solver
-from .status import Outcome, Status
+from .status import Outcome, Status, describe
 from .values import Values
 
 _COMPILING = threading.Lock()
@@ -36,6 +36,12 @@ class Solved(NamedTuple):
     steps: int
     failure: tuple[int, Outcome] | None = None
     """The first experiment that failed, or -1 if that is unknown, and how."""
+
+    def why(self, experiments: Sequence[str]) -> str:
+        assert self.failure is not None
+        i, outcome = self.failure
+        where = f" of experiment {experiments[i]!r}" if i >= 0 and len(experiments) > 1 else ""
+        return f"The solve{where} failed {describe(outcome)}."
 
 
 @dataclass(frozen=True, eq=False)

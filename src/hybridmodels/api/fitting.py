@@ -1,0 +1,157 @@
+"""`hm.fit`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.data import Dataset, read_data
+from hybridmodels.dynamics import SolveError, Solver
+from hybridmodels.fitting.marquardt import INTERRUPTED
+from hybridmodels.fitting.problem import PENALTY, Problem
+from hybridmodels.fitting.search import STEPS, Found, search
+from hybridmodels.fitting.starts import named_start, scatter
+from hybridmodels.reporting.progress import progress_bar
+
+from .arguments import as_model, check_count
+from .result import Fit, Search
+
+_MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
+
+
+def fit(
+    model: Any,
+    data: Any,
+    *,
+    starts: int | Sequence[Mapping[str, float]] | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    solver: Solver | None = None,
+    holdout: str | Iterable[str] = (),
+    penalty: float | None = None,
+    optimizer: Any = None,
+    batch_size: int | None = None,
+    loss: Callable[[Any, Any], Any] | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Estimate a model's constants and predictors from data, by maximum likelihood.
+
+    - `model`, `data`: a `Model` or a model file; anything that `read_data` takes.
+    - `starts`: how many, or a dict of constants for each. By default, starts are added until
+      several agree on the best optimum; a network with given constants gets one.
+    - `steps`: the limit for each start. 0 evaluates the starting values.
+    - `holdout`: experiments to leave out of the fit, and score apart in `held_out`.
+    - `penalty`: how strongly network weights are held near their starting values.
+    - `optimizer`: any Optax optimiser, in place of Levenberg-Marquardt. Adam is taken unasked for
+      very large networks, and with `batch_size` (experiments in each step) or `loss` (a function
+      of one predicted and one observed value, whose mean is minimised).
+    - `progress`: show a progress bar; by default, if standard error is a terminal.
+
+    Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
+    """
+    model, data = as_model(model), read_data(data)
+    check_count("steps", steps, 0)
+    check_count("seed", seed, 0)
+    check_count("batch_size", batch_size, 1)
+    check_count("starts", len(starts) if isinstance(starts, Sequence) else starts, 1)
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise ValueError("optimizer must be an Optax optimiser, such as optax.adam(1e-2).")
+    if penalty is None:
+        penalty = PENALTY if loss is None else 0.0  # a custom loss has units that we cannot know
+    if not 0 <= penalty < np.inf:
+        raise ValueError(f"penalty must be 0 or more; got {penalty}.")
+    data, apart = _hold_out(data, holdout)
+    problem = Problem.build(
+        model, data, solver, penalty=penalty, seed=seed, single_bucket=batch_size is not None
+    )
+    if loss is not None and problem.cells.below is not None:
+        raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
+    if not problem.searched.free.any() and steps != 0:
+        raise ValueError(
+            "The model has nothing to fit. Declare constants with 'fit k', or in Python as "
+            "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
+        )
+    given = [named_start(problem, x) for x in starts] if isinstance(starts, Sequence) else starts
+    with progress_bar(progress) as tell:
+        if steps != 0 and (optimizer or batch_size or loss or is_large(problem)):
+            options = {"batch_size": batch_size, "loss": loss, "progress": tell}
+            found = _train(problem, given, optimizer, steps, seed, options)
+        else:
+            limit = STEPS if steps is None else steps
+            found = search(problem, given, steps=limit, seed=seed, progress=tell)
+    result = _as_fit(problem, found)
+    return result if apart is None else replace(result, held_out=score(result, apart))
+
+
+def is_large(problem: Problem) -> bool:
+    size, cells = problem.unknowns.shared_size, len(problem.cells.observed)
+    too_many = size > _MOST_UNKNOWNS or size * cells > _MOST_DERIVATIVES
+    return too_many and bool(problem.unknowns.network.any())
+
+
+def score(fitted: Fit, data: Dataset) -> Fit:
+    """The fitted model on other experiments. Only constants of their own are fitted to them."""
+    problem = Problem.build(fitted.model, data, fitted.problem.program.solver, penalty=0.0)
+    free = np.arange(len(problem.unknowns)) >= problem.unknowns.shared_size
+    start = problem.unknowns.start.copy()
+    for name, i in problem.unknowns.index.items():
+        if i in problem.unknowns.deviations:
+            known = fitted.problem.unknowns.index.get(name)
+            free[i], start[i] = known is None, start[i] if known is None else fitted.x[known]
+    problem = replace(problem, space=problem.space._replace(free=free))
+    if problem.searched.free.any():
+        return _as_fit(problem, search(problem, [start]))
+    return Fit(problem, start, "evaluated", Search())
+
+
+def _as_fit(problem: Problem, found: Found) -> Fit:
+    record = Search(
+        found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
+    )
+    return Fit(problem, found.point.x, found.status, record, known=found.point)
+
+
+def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dataset | None]:
+    names = [holdout] if isinstance(holdout, str) else list(holdout)
+    if not names:
+        return data, None
+    apart = data.select(names)
+    if len(apart) == len(data):
+        raise ValueError("holdout names every experiment. Leave at least one to fit.")
+    return data.select(name for name in data.names if name not in apart.names), apart
+
+
+def _train(
+    problem: Problem, starts: Any, optimizer: Any, steps: int | None, seed: int, options: Any
+) -> Found:
+    from hybridmodels.fitting import training  # imports Optax
+    from hybridmodels.fitting.workers import run_all
+
+    if not isinstance(starts, list):
+        more = (
+            scatter(problem, starts - 1, np.random.default_rng(seed)) if (starts or 1) > 1 else ()
+        )
+        starts = [problem.unknowns.start, *more]
+
+    def job(start: np.ndarray) -> Found | SolveError:
+        limit = training.STEPS if steps is None else steps
+        try:
+            return training.train(problem, start, optimizer, steps=limit, seed=seed, **options)
+        except SolveError as error:
+            return error
+
+    results = []
+    try:
+        results.extend(run_all(job, starts))
+    except KeyboardInterrupt:
+        results = [r._replace(status=INTERRUPTED) for r in results if isinstance(r, Found)]
+        if not results:
+            raise
+    found = sorted((r for r in results if isinstance(r, Found)), key=lambda r: r.optima[0][0])
+    if not found:
+        raise results[0]
+    return found[0]._replace(
+        optima=[r.optima[0] for r in found], starts=len(results),
+        failed_starts=len(results) - len(found), failed_solves=sum(r.failed_solves for r in found),
+    )  # fmt: skip

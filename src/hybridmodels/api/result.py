@@ -1,0 +1,158 @@
+"""What `hm.fit` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import Dataset
+from hybridmodels.dynamics import Model, SolveError
+from hybridmodels.dynamics.text import GATES
+from hybridmodels.fitting import findings
+from hybridmodels.fitting.marquardt import CONVERGED
+from hybridmodels.fitting.problem import Failure, Point, Problem
+from hybridmodels.predictors import unfrozen
+
+
+class Search(NamedTuple):
+    """How the optimum was found. `path` and `optima` hold pairs of loss and unknowns."""
+
+    path: Sequence[tuple[float, np.ndarray]] = ()
+    optima: Sequence[tuple[float, np.ndarray]] = ()
+    starts: int = 0
+    failed_starts: int = 0
+    failed_solves: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model with its data. Everything beyond the values is worked out on first use."""
+
+    problem: Problem
+    x: np.ndarray
+    """All unknowns, in the order of `problem.unknowns`."""
+    status: str
+    search: Search
+    held_out: "Fit | None" = None
+    """The same model on the experiments that were left out."""
+    known: Point | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def point(self) -> Point:
+        """Predictions and likelihood at the fitted values; derivatives if the fit had them."""
+        point = self.known or self.problem.evaluate(self.x, derivatives=False)
+        if isinstance(point, Failure):
+            raise SolveError(point.reason())
+        return point
+
+    @cached_property
+    def model(self) -> Model:
+        """The model with its fitted values, ready to simulate or to fit further."""
+        return self.problem.model_at(self.x)
+
+    @cached_property
+    def predictors(self) -> Any:
+        predictors = unfrozen(self.model.predictors)
+        return (
+            {k: v for k, v in predictors.items() if k != GATES}
+            if self.model.equations
+            else predictors
+        )
+
+    @property
+    def data(self) -> Dataset:
+        return self.problem.data
+
+    @property
+    def converged(self) -> bool:
+        return self.status == CONVERGED
+
+    @cached_property
+    def parameters(self) -> dict[str, float]:
+        """The fitted constants by name."""
+        return {name: float(self.x[i]) for name, i in findings.constants(self.problem).items()}
+
+    @cached_property
+    def derived(self) -> dict[str, float]:
+        """The definitions that follow from the constants alone."""
+        return findings.derived(self.problem, self.x)
+
+    @cached_property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """For each measured quantity: `n`, `r2`, `rmse`, and its noise."""
+        return findings.metrics(self.problem, self.point)
+
+    @property
+    def sum_of_squares(self) -> float:
+        """Unweighted, on logarithms under log-normal noise, and without censored cells."""
+        return findings.sum_of_squares(self.problem, self.point)
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.point.log_likelihood
+
+    @property
+    def n_observations(self) -> int:
+        return len(self.problem.cells.observed)
+
+    @property
+    def buckets(self) -> list[dict[str, Any]]:
+        """The groups of experiments that were padded to one length."""
+        return [
+            {"experiments": [self.data.names[i] for i in b.experiments], "length": b.real.shape[1]}
+            for b in self.problem.program.buckets
+        ]
+
+    @cached_property
+    def history(self) -> dict[str, np.ndarray]:
+        """`loss` and each constant, along the descent of the best start."""
+        path, index = self.search.path, findings.constants(self.problem)
+        places = np.array([x for _, x in path]).reshape(len(path), len(self.x))
+        return {name: places[:, i] for name, i in index.items()} | {
+            "loss": np.array([value for value, _ in path])
+        }
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        found = findings.about_data(self.problem) + findings.on_bounds(self.problem, self.x)
+        return found + findings.about_search(self.problem, self.status, self.search.optima)
+
+    def predict(self, data: Any = None, *, times: Any = None, set: Any = None) -> Any:
+        """`hm.simulate` with the fitted values."""
+        from .simulation import simulate
+
+        return simulate(self, data, times=times, set=set)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hybridmodels fit --json` prints."""
+
+        def entries(values: dict[str, float]) -> dict[str, Any]:
+            rest = {"se": None, "ci95": None, "identifiable": None}
+            return {n: {"value": v if np.isfinite(v) else None} | rest for n, v in values.items()}
+
+        found = {
+            "status": self.status,
+            "parameters": entries(self.parameters),
+            "derived": entries(self.derived),
+            "sum_of_squares": self.sum_of_squares,
+            "log_likelihood": self.log_likelihood,
+            "n_observations": self.n_observations,
+            "warnings": list(self.warnings),
+            "metrics": self.metrics,
+            "starts": self.search.starts,
+            "failed_starts": self.search.failed_starts,
+            "failed_solves": self.search.failed_solves,
+        }
+        if (apart := self.held_out) is not None:
+            found["held_out"] = {
+                "experiments": list(apart.data.names),
+                "sum_of_squares": apart.sum_of_squares,
+                "n_observations": apart.n_observations,
+                "metrics": apart.metrics,
+            }
+        return found
+
+    def __repr__(self) -> str:
+        return f"<Fit: {self.status}, {self.n_observations} observations>"

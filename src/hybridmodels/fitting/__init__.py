@@ -1,0 +1,1 @@
+"""A model bound to data, and the optimisers that fit it."""

@@ -1,0 +1,105 @@
+"""The noise models, cell by cell. `below` marks values that are only known to lie under a limit."""
+
+import math
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+SCALE_FAMILIES = ("normal", "lognormal", "laplace")
+_LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+_CORNER = 1e-3  # Laplace's kink is rounded over this share of its scale, so that it has a gradient
+_LEAST_COUNT, _LEAST_DISPERSION = 1e-10, 1e-9
+
+
+def _special(xp: Any) -> Any:
+    return import_module("scipy.special" if xp is np else "jax.scipy.special")
+
+
+def residual(family: str, observed: Any, mean: Any, xp: Any = np) -> Any:
+    return xp.log(observed / mean) if family == "lognormal" else observed - mean
+
+
+def misfit(family: str, observed: Any, mean: Any, spread: Any, below: Any, xp: Any = np) -> Any:
+    """The negative log-likelihood. `xp` is NumPy or `jax.numpy`; `below` may be None."""
+    if family not in SCALE_FAMILIES:
+        special, mean = _special(xp), xp.maximum(mean, _LEAST_COUNT)
+        if family == "poisson":
+            return mean - observed * xp.log(mean) + special.gammaln(observed + 1)
+        r = 1 / xp.maximum(spread, _LEAST_DISPERSION)
+        ways = special.betaln(r, observed + 1) + xp.log(observed + r)
+        return ways + r * xp.log1p(mean / r) + observed * xp.log1p(r / mean)
+    z = residual(family, observed, mean, xp) / spread
+    if family == "laplace":
+        exact = xp.hypot(z, _CORNER) + xp.log(2 * spread)
+        if below is None:
+            return exact
+        tail = xp.where(z < 0, math.log(2) - z, -xp.log1p(-0.5 * xp.exp(-xp.abs(z))))
+        return xp.where(below, tail, exact)
+    exact = 0.5 * z * z + xp.log(spread * observed if family == "lognormal" else spread)
+    exact += _LOG_ROOT_TAU
+    return exact if below is None else xp.where(below, -_special(xp).log_ndtr(z), exact)
+
+
+class Slopes(NamedTuple):
+    """Derivatives of `misfit`, and positive stand-ins for its second derivatives."""
+
+    by_mean: np.ndarray
+    by_spread: np.ndarray
+    mean_weight: np.ndarray
+    spread_weight: np.ndarray
+
+
+def slopes(
+    family: str,
+    observed: np.ndarray,
+    mean: np.ndarray,
+    spread: np.ndarray,
+    below: np.ndarray | None,
+    expected: bool = False,
+) -> Slopes:
+    """The weights are Fisher's information; under Laplace noise, only if `expected` is set."""
+    if family not in SCALE_FAMILIES:
+        return _count_slopes(family, observed, np.maximum(mean, _LEAST_COUNT), spread)
+    z = residual(family, observed, mean) / spread
+    if family == "laplace":
+        bend = 1 / np.hypot(z, _CORNER)  # reweighted least squares
+        pull, bend = z * bend, np.ones_like(z) if expected else bend
+    else:
+        pull, bend = z, np.ones_like(z)
+    stretch, breadth = 1 - pull * z, 1.0 if family == "laplace" else 2.0
+    if below is not None:
+        if family == "laplace":
+            hazard = np.where(z < 0, 1.0, 1 / (2 * np.exp(np.minimum(np.abs(z), 700)) - 1))
+            curve = hazard
+        else:
+            hazard = np.exp(-0.5 * z * z - _LOG_ROOT_TAU - _special(np).log_ndtr(z))
+            curve = np.clip(hazard * (hazard + z), 0, 1)
+        pull, stretch = np.where(below, -hazard, pull), np.where(below, hazard * z, stretch)
+        bend, breadth = np.where(below, curve, bend), np.where(below, curve * z * z, breadth)
+    unit = 1 / (spread * mean if family == "lognormal" else spread)
+    return Slopes(-pull * unit, stretch / spread, bend * unit * unit, breadth / spread**2)
+
+
+def _count_slopes(family: str, y: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> Slopes:
+    if family == "poisson":
+        return Slopes(1 - y / mean, np.zeros_like(y), 1 / mean, np.zeros_like(y))
+    a, digamma = np.maximum(spread, _LEAST_DISPERSION), _special(np).digamma
+    r, variance = 1 / a, mean + a * mean * mean
+    exact = r * r * (digamma(y + r) - digamma(r) - np.log1p(mean / r) + (mean - y) / (r + mean))
+    near_poisson = a * (1 + y + mean) < 1e-5  # where the exact form cancels to nothing
+    by_spread = np.where(near_poisson, 0.5 * (y - (y - mean) ** 2), exact)
+    return Slopes((mean - y) / variance, by_spread, 1 / variance, 0.5 * (mean**2 / variance) ** 2)
+
+
+def draw(family: str, mean: np.ndarray, spread: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Simulated measurements."""
+    if family == "lognormal":
+        return mean * np.exp(rng.normal(0, spread))
+    if family in SCALE_FAMILIES:
+        return getattr(rng, family)(mean, spread)
+    mean = np.maximum(mean, _LEAST_COUNT)
+    if family == "negbinomial":
+        a = np.maximum(spread, _LEAST_DISPERSION)
+        mean = rng.gamma(1 / a, mean * a)
+    return rng.poisson(mean).astype(float)

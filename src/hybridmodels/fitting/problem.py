@@ -1,0 +1,287 @@
+"""A model bound to data: the objective, its gradient and its curvature at any values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import Dataset
+from hybridmodels.dynamics import Model, Solver
+from hybridmodels.dynamics.columns import Columns, cells, read_columns, require_measurements
+from hybridmodels.dynamics.program import Effort, Program
+from hybridmodels.dynamics.values import refill, split
+
+from .cells import Cells, gather
+from .curvature import Curvature
+from .learned import with_learned
+from .likelihood import Slopes, misfit, residual, slopes
+from .noise import Noise, assign_noise, check_cells
+from .scales import Scales
+from .space import Space
+from .unknowns import Unknowns
+
+PENALTY = 0.1
+"""The precision of a normal prior around each weight's starting value."""
+
+
+class Prediction(NamedTuple):
+    """A row for each cell: the value, then its derivatives by shared and by own local values."""
+
+    mean: np.ndarray
+    spread: np.ndarray | None  # where expressions give it
+    effort: Effort
+    steps: int
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    """The negative log-likelihood plus the penalty on weights."""
+    log_likelihood: float
+    spread: np.ndarray
+    prediction: Prediction
+    gradient: Any  # None, like the curvature, if no derivatives were asked for
+    curvature: Any
+    resolution: float
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.prediction.mean[:, 0]
+
+
+class Failure(NamedTuple):
+    """Why there is no value here. Most are never read, so the text is made on demand."""
+
+    reason: Callable[[], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`dataclasses.replace` with other `cells` or `space` reuses the compiled programs."""
+
+    model: Model
+    columns: Columns
+    noise: dict[str, Noise]
+    """By measured quantity, in the order that `cells.quantity` counts them."""
+    unknowns: Unknowns
+    space: Space
+    cells: Cells
+    program: Program
+    penalty: float
+    anchor: np.ndarray
+    """The values towards which the penalty pulls the weights."""
+
+    @staticmethod
+    def build(
+        model: Model,
+        data: Dataset,
+        solver: Solver | None = None,
+        *,
+        penalty: float = PENALTY,
+        seed: int = 0,
+        single_bucket: bool = False,
+    ) -> "Problem":
+        values = split(model.predictors)
+        columns = read_columns(model, values, data)
+        require_measurements(columns)
+        measured = {name: cells(data, column) for name, column in columns.measured.items()}
+        measured = {name: x for name, x in measured.items() if not np.isnan(x).all()}
+        guesses = {}
+        if system := model.equations:
+            unset = system.learned.keys() - model.predictors.keys()
+            starts = [entry.value for entry in (*values.shared, *values.local) if not entry.network]
+            if unset or not all((np.abs(start) > 0).all() for start in starts):
+                scales = Scales(system, columns, measured)
+                guesses = scales.sizes
+                if unset:
+                    model = with_learned(model, columns, measured, scales, seed)
+                    values, columns = split(model.predictors), columns._replace(model=model)
+        noise = assign_noise(columns, values, measured)
+        for name, own in noise.items():
+            check_cells(columns, name, own.family, measured[name])
+        deviations = list(dict.fromkeys(n.deviation for n in noise.values() if n.deviation))
+        plan, buckets, found = gather(columns, measured, noise, deviations, single_bucket)
+        unknowns = Unknowns(values, deviations, data.names, guesses)
+        program = Program(model, values, plan, buckets, solver or Solver())
+        return Problem(
+            model, columns, noise, unknowns, unknowns.space, found, program, penalty, unknowns.start
+        )
+
+    @property
+    def data(self) -> Dataset:
+        return self.columns.data
+
+    @cached_property
+    def searched(self) -> Space:
+        """What an optimiser moves: all that is free but the deviations, which `score` sets."""
+        free = self.space.free.copy()
+        free[self.unknowns.deviations] = False
+        return self.space._replace(free=free)
+
+    def model_at(self, x: np.ndarray) -> Model:
+        predictors = refill(self.model.predictors, *self.unknowns.split(x), self.data.names)
+        return self.model.with_predictors(predictors)
+
+    def evaluate(
+        self, x: np.ndarray, effort: Effort | None = None, derivatives: bool = True
+    ) -> Point | Failure:
+        prediction = self.predict(x, effort, derivatives)
+        return prediction if isinstance(prediction, Failure) else self.score(x, prediction)
+
+    def predict(
+        self, x: np.ndarray, effort: Effort | None = None, derivatives: bool = True
+    ) -> Prediction | Failure:
+        effort = effort or self.program.effort
+        solved = self.program(*self.unknowns.split(x), effort, derivatives)
+        if solved.failure is not None:
+            return Failure(lambda: solved.why(self.data.names))
+
+        def take(places: list[np.ndarray]) -> np.ndarray:
+            parts = [
+                t.reshape(-1, t.shape[-1]).take(at, 0) for t, at in zip(solved.outputs, places)
+            ]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        spread = self.cells.spread_at and take(self.cells.spread_at)
+        effort = effort._replace(stiff=solved.stiff)
+        return Prediction(take(self.cells.mean_at), spread, effort, solved.steps)  # pyright: ignore[reportArgumentType]
+
+    @np.errstate(all="ignore")
+    def score(
+        self, x: np.ndarray, prediction: Prediction, expected: bool = False
+    ) -> Point | Failure:
+        """Set the free deviations to their best values, and compare with the data.
+
+        With `expected`, the curvature is Fisher's information under every noise model.
+        """
+        cells, mean = self.cells, prediction.mean[:, 0]
+        floor = 10 * prediction.effort.rtol * cells.size  # never trust the solver beyond its error
+        x, spread, slope = self._settle(x, prediction, floor, expected)
+        terms = self._each_family(misfit, mean, spread)
+        log_likelihood = -float(cells.weight @ terms)
+        shift = (x - self.anchor) * self._stiffness
+        value = 0.5 * float(shift @ (x - self.anchor)) - log_likelihood
+        gradient = curvature = None
+        if prediction.mean.shape[1] > 1:
+            gradient, curvature = self._derivatives(prediction, slope, spread > floor)
+            gradient += shift
+            if self._stiffness.any():
+                curvature = curvature.plus_diagonal(self._stiffness)
+        if not np.isfinite(value if curvature is None else value + curvature.diagonal().sum()):
+            return Failure(lambda: self._not_finite(prediction, terms))
+        resolution = prediction.effort.rtol**2 * float(slope.mean_weight @ (mean * mean))
+        return Point(x, value, log_likelihood, spread, prediction, gradient, curvature, resolution)
+
+    @cached_property
+    def _stiffness(self) -> np.ndarray:
+        return self.penalty * self.unknowns.network
+
+    def _each_family(self, function: Any, mean: np.ndarray, spread: np.ndarray, *more: Any) -> Any:
+        cells = self.cells
+        if len(cells.families) == 1:
+            return function(cells.families[0][0], cells.observed, mean, spread, cells.below, *more)
+        found = None
+        for family, own in cells.families:
+            below = None if cells.below is None else cells.below[own]
+            part = np.array(
+                function(family, cells.observed[own], mean[own], spread[own], below, *more)
+            )
+            found = np.empty((*part.shape[:-1], len(mean))) if found is None else found
+            found[..., own] = part
+        return found
+
+    def _by_deviation(self, terms: np.ndarray) -> np.ndarray:
+        count = len(self.unknowns.deviations)
+        return np.bincount(self.cells.deviation, self.cells.weight * terms, count + 1)[:count]
+
+    @cached_property
+    def _deviations(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The number and the size of the cells of each, and whether one update is exact."""
+        cells = self.cells
+        counts = self._by_deviation(np.ones(len(cells.weight)))
+        sizes = self._by_deviation(cells.size / cells.factor) / np.maximum(counts, 1e-300)
+        return counts, sizes, cells.below is None and all(f != "laplace" for f, _ in cells.families)
+
+    def _settle(
+        self, x: np.ndarray, prediction: Prediction, floor: np.ndarray, expected: bool
+    ) -> tuple[np.ndarray, np.ndarray, Slopes]:
+        """Rescale each deviation by its residuals. With censored cells, this is an EM iteration."""
+        cells, index, mean = self.cells, self.unknowns.deviations, prediction.mean[:, 0]
+        counts, sizes, exact = self._deviations
+        free, x = self.space.free[index] & (counts > 0), x.copy()
+        lower = np.maximum(self.space.lower[index], 10 * prediction.effort.rtol * sizes)
+        sigma, settled = np.where(free, sizes, x[index]), not free.any()
+        for _ in range(500):
+            spread = np.append(sigma, 1.0)[cells.deviation] * cells.factor
+            if prediction.spread is not None:
+                given = prediction.spread[:, 0]
+                given = np.where(given < -floor, np.nan, np.maximum(given, floor))
+                spread = np.where(cells.deviation < len(index), spread, given)
+            if exact and not settled:  # squares directly, as 1 - (1 - z^2) would lose small ones
+                squares = self._each_family(_squares, mean, spread)
+            else:
+                slope = Slopes(*self._each_family(slopes, mean, spread, expected))
+                if settled:
+                    break
+                squares = np.maximum(1 - spread * slope.by_spread, 0)
+            best = sigma * np.sqrt(self._by_deviation(squares) / counts)
+            best = np.where(
+                free, np.minimum(np.maximum(best, lower), self.space.upper[index]), sigma
+            )
+            settled, sigma = exact or not (np.abs(best / sigma - 1) > 1e-11).any(), best
+        x[index] = sigma
+        return x, spread, slope  # pyright: ignore[reportPossiblyUnboundVariable]
+
+    def _derivatives(
+        self, prediction: Prediction, slope: Slopes, above_floor: np.ndarray
+    ) -> tuple[np.ndarray, Curvature]:
+        cells, unknowns = self.cells, self.unknowns
+        size, index, count = unknowns.model_size, unknowns.deviations, len(unknowns.local_entries)
+        parts = [(prediction.mean, cells.weight, slope.by_mean, slope.mean_weight)]
+        if prediction.spread is not None:
+            weight = cells.weight * (above_floor & (cells.deviation == len(index)))
+            parts.append((prediction.spread, weight, slope.by_spread, slope.spread_weight))
+        gradient, shared = np.zeros(len(unknowns)), np.zeros((unknowns.shared_size,) * 2)
+        blocks = np.zeros((len(self.data), count, size + count))
+        for table, weight, pull, bend in parts:
+            jacobian, pull = table[:, 1:], weight * pull
+            scaled = jacobian * np.sqrt(weight * bend)[:, None]
+            gradient[:size] += pull @ jacobian[:, :size]
+            shared[:size, :size] += scaled[:, :size].T @ scaled[:, :size]
+            for j in range(count):
+                starts, own = self._segments
+                terms = pull * jacobian[:, size + j]
+                unknowns.split(gradient)[1][own, j] += np.add.reduceat(terms, starts)
+                blocks[own, j] += np.add.reduceat(scaled * scaled[:, size + j, None], starts)
+        gradient[index] += self._by_deviation(slope.by_spread * cells.factor)
+        shared[index, index] += self._by_deviation(slope.spread_weight * cells.factor**2)
+        if not count:
+            return gradient, Curvature(shared)
+        cross = np.pad(blocks[..., :size], ((0, 0), (0, 0), (0, unknowns.shared_size - size)))
+        return gradient, Curvature(shared, cross, blocks[..., size:])
+
+    @cached_property
+    def _segments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the cells of each experiment start, and which experiment that is."""
+        starts = np.flatnonzero(np.diff(self.cells.experiment, prepend=-1))
+        return starts, self.cells.experiment[starts]
+
+    def _not_finite(self, prediction: Prediction, terms: np.ndarray) -> str:
+        broken = ~np.isfinite(terms + prediction.mean.sum(axis=1))
+        i = int(broken.argmax() if broken.any() else np.abs(prediction.mean).max(axis=1).argmax())
+        if (unsolved := ~np.isfinite(prediction.mean[:, 0])).any():
+            i = int(unsolved.argmax())
+        name, value = list(self.noise)[self.cells.quantity[i]], prediction.mean[i, 0]
+        if not np.isfinite(value):
+            cause = f"is {value}. Look for a division by zero or a logarithm of 0 or less"
+        elif not np.isfinite(prediction.mean[i]).all():
+            cause = "has no finite derivative. Look for a division by zero, or a root of zero"
+        else:
+            cause = f"is {value:g}, which its noise model rules out, or its spread is not positive"
+        return f"The model's {name!r} for {self.data.where(self.cells.row[i])} {cause}."
+
+
+def _squares(family: str, observed: np.ndarray, mean: np.ndarray, spread: Any, below: Any) -> Any:
+    return (residual(family, observed, mean) / spread) ** 2

@@ -1,0 +1,192 @@
+"""Find the best optimum: descents from several starts, then a finer one from the best."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.dynamics import SolveError
+from hybridmodels.dynamics.program import Effort
+
+from .marquardt import INTERRUPTED, Descent, minimise
+from .problem import Failure, Point, Problem
+from .starts import scatter
+from .workers import run_all
+
+STEPS = 500
+_COARSE = 1e-5  # the solver's tolerance while starts are compared
+SAME = 0.05  # optima whose log-likelihoods differ by less count as one
+_ROUND, _MOST, _AGREEING = 8, 64, 4
+
+Progress = Callable[[str, int, int | None], None]
+"""Told what is being counted, how far that has come, and the total where there is one."""
+
+
+class Found(NamedTuple):
+    point: Point
+    status: str
+    path: list[tuple[float, np.ndarray]]
+    optima: list[tuple[float, np.ndarray]]
+    """Where each start that did not fail ended, best first."""
+    starts: int
+    failed_starts: int
+    failed_solves: int
+
+
+def descend(
+    problem: Problem,
+    start: np.ndarray,
+    effort: Effort | None = None,
+    *,
+    steps: int = STEPS,
+    tolerance: float = 0.0,
+    watch: Callable[[Point | Failure], None] = lambda point: None,
+) -> Descent[Point]:
+    """One Levenberg-Marquardt descent. `watch` sees every evaluation."""
+    effort = effort or problem.program.effort
+
+    def evaluate(x: np.ndarray) -> Point | None:
+        nonlocal effort
+        assert effort is not None
+        point = problem.evaluate(x, effort)
+        watch(point)
+        if isinstance(point, Failure):
+            return None
+        # A step into a region that is vastly harder to solve is not worth finishing.
+        limit = min(problem.program.solver.max_steps, 2000 + 20 * point.prediction.steps)
+        effort = point.prediction.effort._replace(max_steps=limit)
+        return point
+
+    # Weights have no digits that anyone reads, and creep on long after the fit has settled.
+    least = 1e-2 if (problem.unknowns.network & problem.space.free).any() else 1e-13
+    return minimise(evaluate, start, problem.searched, steps=steps, tolerance=max(tolerance, least))
+
+
+@dataclass
+class _Search:
+    problem: Problem
+    steps: int
+    progress: Progress
+    descents: list[Descent[Point]] = field(default_factory=list)
+    best: Point | None = None
+    failure: Failure | None = None
+    stop: Event = field(default_factory=Event)
+    evaluations: int = 0
+
+    def watch(self, point: Point | Failure) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt  # ends a worker's descent
+        if isinstance(point, Failure):
+            self.failure = self.failure or point
+        elif self.best is None or point.value < self.best.value:
+            self.best = point
+
+    def finely(self, start: np.ndarray, stiff: bool = False) -> Descent[Point]:
+        def watch(point: Point | Failure) -> None:
+            self.watch(point)
+            self.evaluations += 1
+            self.progress("steps", self.evaluations, None)
+
+        effort = self.problem.program.effort._replace(stiff=stiff)
+        return descend(self.problem, start, effort, steps=self.steps, watch=watch)
+
+    def effort(self, own_start: bool) -> Effort:
+        full = self.problem.program.effort
+        limit = full.max_steps if own_start else min(full.max_steps, 5000)
+        return Effort(max(full.rtol, _COARSE), limit)
+
+    def coarsely(self, starts: Sequence[np.ndarray], own: int, total: int | None) -> None:
+        """The first `own` of the starts are the user's."""
+
+        def job(i: int) -> Descent[Point]:
+            found = descend(
+                self.problem, starts[i], self.effort(i < own),
+                steps=min(self.steps, 150), tolerance=1e-3, watch=self.watch,
+            )  # fmt: skip
+            if found.point is None:
+                return found
+            # Jacobians are large, and there may be thousands of starts.
+            prediction = found.point.prediction._replace(mean=np.zeros((0, 1)), spread=None)
+            return found._replace(point=found.point._replace(prediction=prediction, curvature=None))
+
+        for found in run_all(job, range(len(starts))):
+            self.descents.append(found)
+            self.progress("starts", len(self.descents), total)
+
+    def promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Where constants were guessed, most of the range is flat: take the best of many."""
+        if not self.problem.unknowns.guessed.any():
+            return list(scatter(self.problem, count, rng))
+
+        def value(x: np.ndarray) -> float:
+            point = self.problem.evaluate(x, self.effort(False)._replace(rtol=1e-3))
+            return np.inf if isinstance(point, Failure) else point.value
+
+        candidates = scatter(self.problem, 6 * count, rng)
+        return list(candidates[np.argsort(list(run_all(value, candidates)), kind="stable")[:count]])
+
+    def until_agreed(self, rng: np.random.Generator) -> None:
+        """Add rounds of starts until several have ended in the best optimum."""
+        problem = self.problem
+        large = len(problem.cells.observed) * problem.unknowns.shared_size > 200_000
+        size, most, agreeing = (
+            (2, 8, 2) if large or problem.unknowns.network.any() else (_ROUND, _MOST, _AGREEING)
+        )
+        self.coarsely([problem.unknowns.start, *self.promising(size - 1, rng)], 1, None)
+        while len(self.descents) < most:
+            values = [point.value for point in self.ranked()]
+            if sum(value < values[0] + SAME for value in values) >= agreeing:
+                return
+            self.coarsely(self.promising(size, rng), 0, None)
+
+    def ranked(self) -> list[Point]:
+        return sorted((d.point for d in self.descents if d.point), key=lambda point: point.value)
+
+
+def search(
+    problem: Problem,
+    starts: int | Sequence[np.ndarray] | None = None,
+    *,
+    steps: int = STEPS,
+    seed: int = 0,
+    progress: Progress = lambda what, done, total: None,
+) -> Found:
+    """`starts` is a number, the starts themselves, or None for as many as prove necessary."""
+    unknowns, run = problem.unknowns, _Search(problem, steps, progress)
+    if starts is None and (not steps or (unknowns.network.any() and not unknowns.guessed.any())):
+        starts = 1
+    own = 1 if isinstance(starts, int) else len(starts or ())
+    if isinstance(starts, int):
+        more = scatter(problem, starts - 1, np.random.default_rng(seed)) if starts > 1 else ()
+        starts = [unknowns.start, *more]
+    final, path = None, []
+    try:
+        if starts is not None and len(starts) == 1:
+            run.descents.append(final := run.finely(starts[0]))
+        else:
+            if starts is None:
+                run.until_agreed(np.random.default_rng(seed))
+            else:
+                run.coarsely(starts, own, len(starts))
+            for point in run.ranked():
+                final = run.finely(point.x)
+                if final.point is not None:
+                    path = next(d.path for d in run.descents if d.point is point)[:-1]
+                    break
+    except KeyboardInterrupt:
+        run.stop.set()
+        if run.best is None:
+            raise
+        final = Descent(run.best, INTERRUPTED, [(run.best.value, run.best.x)], 0)
+    count = max(len(run.descents), 1)
+    if final is None or final.point is None:
+        assert run.failure is not None
+        tried = f"All {count} starts failed." if count > 1 else "The starting values do not work."
+        raise SolveError(f"{tried} {run.failure.reason()}")
+    extra = 0 if any(final is d for d in run.descents) else final.failed_solves
+    return Found(
+        final.point, final.status, path + final.path, [(p.value, p.x) for p in run.ranked()], count,
+        sum(d.point is None for d in run.descents), extra + sum(d.failed_solves for d in run.descents),
+    )  # fmt: skip

@@ -1,0 +1,53 @@
+"""The box that unknowns live in, and what one step means for each of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_DEPTH = 1e-4  # below this share of its start, a positive constant moves by differences again
+
+
+class Space(NamedTuple):
+    """A step of 1 multiplies a `log` unknown by e, and moves any other by its `unit`.
+
+    Steps measured so do not depend on the user's units. Unlike a logarithm, they reach zero.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    free: np.ndarray
+    log: np.ndarray
+    scale: np.ndarray
+    """Its typical size; 0 where nothing tells."""
+
+    @staticmethod
+    def around(
+        start: np.ndarray, lower: np.ndarray, upper: np.ndarray, log: np.ndarray | None = None
+    ) -> "Space":
+        """All free. By default, those that cannot be negative and have room move by factors."""
+        return Space(
+            lower, upper, np.ones(len(start), bool), spans_decades(lower, upper) if log is None else log,
+            np.abs(start),
+        )  # fmt: skip
+
+    def unit(self, x: np.ndarray) -> np.ndarray:
+        linear = np.minimum(
+            0.3 * np.maximum(np.abs(x), self.scale), 0.2 * (self.upper - self.lower)
+        )
+        return np.where(self.log, x + _DEPTH * self.scale, linear)
+
+    def reach(self, x: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The steps that end on the lower and on the upper bounds."""
+        down, up = (self.lower - x) / unit, (self.upper - x) / unit
+        for steps in (down, up):
+            np.log1p(np.maximum(steps, -1 + 1e-16), out=steps, where=self.log)
+        return down, up
+
+    def move(self, x: np.ndarray, unit: np.ndarray, step: np.ndarray) -> np.ndarray:
+        down, up = self.reach(x, unit)
+        moved = x + unit * np.expm1(step, out=step.copy(), where=self.log)
+        return np.where(step <= down, self.lower, np.where(step >= up, self.upper, moved))
+
+
+def spans_decades(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    return (lower >= 0) & (upper > 30 * lower)

@@ -1,0 +1,51 @@
+"""Spread starting values around what is known of each constant."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hybridmodels.equations import did_you_mean
+
+from .problem import Problem
+
+_DECADE = np.log(10)
+
+
+def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A Latin hypercube, a start to a row: wide where a value was guessed, narrow where given."""
+    unknowns, space = problem.unknowns, problem.searched
+    start, guessed, lower, upper = unknowns.start, unknowns.guessed, space.lower, space.upper
+    share = rng.permuted(np.tile(np.arange(count), (len(start), 1)), axis=1).T
+    share = (share + rng.random(share.shape)) / count
+    local = unknowns.split(np.arange(len(start)))[1]
+    share[:, local] = share[:, local[:1]]  # experiments move together, or some would always be off
+
+    decades = np.where(guessed, np.where(unknowns.sized, 2.0, 4.0), 1.0)
+    with np.errstate(all="ignore"):
+        centre = np.where(start > 0, start, np.where(space.scale > 0, space.scale, 1.0))
+        ranged = guessed & np.isfinite(upper) & (lower > 0)
+        low = np.where(ranged, lower, np.maximum(centre / 10**decades, lower))
+        high = np.where(ranged, upper, np.minimum(centre * 10**decades, upper))
+        by_factors = low * (high / low) ** share
+
+        reach = np.where(guessed, 3.0, 0.5) * np.where(space.scale > 0, space.scale, 1.0)
+        reach = np.where(unknowns.network, 0.2, reach)
+        low, high = np.maximum(start - reach, lower), np.minimum(start + reach, upper)
+        by_differences = low + share * (high - low)
+    return np.where(space.free, np.where(space.log, by_factors, by_differences), start)
+
+
+def named_start(problem: Problem, values: Mapping[str, float]) -> np.ndarray:
+    """The model's own start, with some constants set by name."""
+    x, index, space = problem.unknowns.start.copy(), problem.unknowns.index, problem.space
+    for name, value in values.items():
+        places = [i for key, i in index.items() if name in (key, key.partition("[")[0])]
+        if not places:
+            raise ValueError(
+                f"A start sets {name!r}, which is not a fitted constant. {did_you_mean(name, index)}"
+                f"The constants are {', '.join(list(index)[:12])}."
+            )
+        if not space.lower[places[0]] <= value <= space.upper[places[0]]:
+            raise ValueError(f"The start {name} = {value} lies outside its bounds. Move it inside.")
+        x[places] = value
+    return x

@@ -1,0 +1,173 @@
+"""Fit with an Optax optimiser and reverse-mode gradients, for models with very many weights."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from hybridmodels.dynamics import SolveError, cache
+from hybridmodels.dynamics.status import Status
+
+from .marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT
+from .problem import Failure, Point, Problem
+from .search import Found, Progress
+from .traced import Arrays, Traced, arrays_of
+
+STEPS = 2000
+_CHUNK = 20  # steps in one compiled call; between calls come progress, history and Ctrl-C
+_FLAT = 1e-6  # a gradient counts as zero below this share of the first one
+
+
+class _Frame(NamedTuple):
+    """The optimiser works on `z`, the steps of `Space` away from `origin`."""
+
+    origin: Any
+    unit: Any
+    log: Any
+    down: Any
+    up: Any
+    stiffness: Any
+    anchor: Any
+    count: Any  # of cells; the loss is a mean, so that learning rates suit any amount of data
+
+    def place(self, z: Any, xp: Any) -> Any:
+        return self.origin + self.unit * xp.where(self.log, xp.expm1(z * self.log), z)
+
+
+class _State(NamedTuple):
+    z: Any  # to be tried next
+    good: Any  # the latest that could be solved
+    loss: Any  # there
+    slope: Any
+    optimiser: Any
+    failures: Any
+    status: Any
+
+
+def _advance(
+    traced: Traced, optimiser: Any, loss: Callable[..., Any] | None,
+    state: _State, frame: _Frame, arrays: Arrays, batches: Array | None, count: Array,
+) -> _State:  # fmt: skip
+    def step(i: Array, now: _State) -> _State:
+        own, share = arrays, 1.0
+        if batches is not None:
+            own = arrays._replace(blocks=jax.tree.map(lambda x: x[batches[i]], arrays.blocks))
+            share = batches.shape[1] / len(arrays.blocks[0].experiments)
+
+        def objective(z: Array) -> tuple[Array, Array]:
+            x = frame.place(
+                jnp.where(z < frame.down, frame.down, jnp.where(z > frame.up, frame.up, z)), jnp
+            )
+            total, status = (
+                traced.custom(x, own, loss) if loss else traced.misfit(x, own, settle=True)
+            )
+            penalty = 0.5 * frame.stiffness @ (x - frame.anchor) ** 2
+            return (total / share + penalty) / frame.count, status
+
+        (value, status), gradient = jax.value_and_grad(objective, has_aux=True)(now.z)
+        updates, memory = optax.with_extra_args_support(optimiser).update(
+            gradient, now.optimiser, now.z,
+            value=value, grad=gradient, value_fn=lambda z: objective(z)[0],
+        )  # fmt: skip
+        slope = jnp.abs(jnp.clip(now.z - gradient, frame.down, frame.up) - now.z).max()
+        z = jnp.clip(now.z + updates, frame.down, frame.up)
+        worked = jnp.isfinite(value + z.sum() + slope)
+        taken = _State(z, now.z, value, slope, memory, now.failures, now.status)
+        failed = now._replace(
+            z=(now.z + now.good) / 2, failures=now.failures + (status != Status.STIFF)
+        )
+        new = jax.tree.map(partial(jnp.where, worked), taken, failed)
+        return new._replace(status=jnp.where(status == Status.STIFF, status, now.status))
+
+    return lax.fori_loop(0, count, step, state)
+
+
+def train(
+    problem: Problem,
+    start: np.ndarray,
+    optimiser: Any = None,
+    *,
+    steps: int = STEPS,
+    batch_size: int | None = None,
+    loss: Callable[..., Any] | None = None,
+    seed: int = 0,
+    progress: Progress = lambda what, done, total: None,
+) -> Found:
+    """`batch_size` needs a problem with a single bucket."""
+    first = problem.evaluate(start, derivatives=False)
+    if isinstance(first, Failure):
+        raise SolveError(f"The starting values do not work. {first.reason()}")
+    space = problem.space._replace(
+        scale=np.where(problem.space.scale > 0, problem.space.scale, 1.0)
+    )
+    unit = space.unit(first.x)
+    down, up = (steps_to * space.free for steps_to in np.nan_to_num(space.reach(first.x, unit)))
+    stiffness = problem.penalty * problem.unknowns.network
+    frame = _Frame(
+        first.x, unit, space.log, down, up, stiffness, problem.anchor, problem.cells.weight.sum()
+    )
+    cache.folder()
+
+    def compiled(stiff: bool) -> Callable[..., _State]:
+        traced = Traced(problem, stiff, reverse=True)
+        key = ("training", traced.key, optimiser or steps, loss)
+        return problem.model.compiled.setdefault(
+            key, jax.jit(partial(_advance, traced, method, loss))
+        )
+
+    method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
+    z, arrays = np.zeros(len(start)), jax.device_put(arrays_of(problem))
+    numbers = np.array([np.inf, np.inf, 0, Status.SOLVED])
+    state = _State(
+        z, z, *numbers[:2], jax.tree.map(np.asarray, jax.jit(method.init)(z)), *numbers[2:]
+    )
+    advance, rng = compiled(first.prediction.effort.stiff), np.random.default_rng(seed)
+    experiments = len(arrays.blocks[0].experiments)
+    batches = (
+        _batches(experiments, batch_size, rng) if batch_size and batch_size < experiments else None
+    )
+    path, status, done, steepest = [], STEP_LIMIT, 0, 0.0
+    try:
+        while done < steps and status == STEP_LIMIT:
+            count = min(_CHUNK, steps - done) if done else 1
+            new = advance(state, frame, arrays, batches and next(batches), count)
+            if float(new.status) == Status.STIFF:
+                advance = compiled(stiff=True)
+                continue
+            state, done, steepest = new, done + count, max(steepest, float(new.slope))
+            x = np.clip(frame.place(np.asarray(state.good), np), space.lower, space.upper)
+            path.append((float(state.loss) * frame.count, x))
+            if batches is None and float(state.slope) <= _FLAT * steepest < np.inf:
+                status = CONVERGED
+            progress("steps", done, steps)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    if path and not np.isfinite(path[-1][0]):
+        raise SolveError(
+            "The loss or its gradient is not finite at the starting values. Look for a root, "
+            "logarithm or division at zero in the model or the loss."
+        )
+    # The losses of different mini-batches cannot be compared.
+    kept = (path[-1:] if batches else path) or [(first.value, first.x)]
+    value, x = min(kept, key=lambda entry: entry[0])
+    point = problem.evaluate(x, first.prediction.effort, derivatives=False)
+    if not isinstance(point, Point):
+        raise SolveError(
+            f"The trained model cannot be solved for every experiment. {point.reason()}"
+        )
+    return Found(point, status, path, [(value, point.x)], 1, 0, int(state.failures))
+
+
+def _batches(experiments: int, size: int, rng: np.random.Generator) -> Any:
+    """Endless chunks of mini-batches, which go through all experiments before any comes again."""
+    waiting = np.zeros(0, int)
+    while True:
+        while len(waiting) < _CHUNK * size:
+            waiting = np.append(waiting, rng.permutation(experiments))
+        chunk, waiting = np.split(waiting, [_CHUNK * size])
+        yield chunk.reshape(_CHUNK, size)

@@ -1,0 +1,1 @@
+"""Console tables, plots and the HTML report."""
