@@ -1,0 +1,1 @@
+"""Formulas and equations from data: terms, screening, refitting and ranking."""

@@ -1,0 +1,48 @@
+"""The package's optimiser, for coordinates in which a step of 1 is already a large one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.fitting.curvature import Curvature
+from hybridmodels.fitting.marquardt import minimise
+from hybridmodels.fitting.space import Space
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray, Curvature, Any] | None]
+"""Gives the value, the gradient, the curvature and anything else; or None where it fails."""
+
+
+class _Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    curvature: Curvature
+    extra: Any
+    resolution: float = 0.0
+
+
+def box_around(start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Space:
+    """For shifts from `start`."""
+    free = np.ones(len(start), bool)
+    return Space(lower - start, upper - start, free, ~free, np.full(len(start), 2.5))
+
+
+def descend(
+    objective: Objective,
+    start: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    steps: int,
+    tolerance: float,
+) -> Any:
+    """What else the objective gave at the best point, or None if it fails at the start."""
+
+    def evaluate(shift: np.ndarray) -> _Point | None:
+        found = objective(np.clip(start + shift, lower, upper))
+        return found and _Point(shift, *found)
+
+    start = np.clip(start, lower, upper)
+    box = box_around(start, lower, upper)
+    point = minimise(evaluate, np.zeros(len(start)), box, steps=steps, tolerance=tolerance).point
+    return point and point.extra

@@ -1,0 +1,299 @@
+"""Formulas for the learned functions of a model: how to refit one, and how to linearise it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.dynamics import Model
+from hybridmodels.dynamics.program import Effort
+from hybridmodels.dynamics.text import GATES
+from hybridmodels.dynamics.values import split
+from hybridmodels.fitting.curvature import Curvature
+from hybridmodels.fitting.likelihood import Slopes, residual, slopes
+from hybridmodels.fitting.marquardt import minimise
+from hybridmodels.fitting.problem import Failure, Point, Problem
+from hybridmodels.fitting.space import Space as Box
+from hybridmodels.predictors import Parameter, freeze
+
+from .descent import box_around
+from .flow import padded
+from .forms import CRYSTALLINE, EMPIRICAL, KINETIC, MECHANICAL, Variable, own_forms, waves_in_time
+from .program import TooLong, lower
+from .ranking import FLOOR, Trial, marginal
+from .refitting import Coordinates, placeholders, with_placeholders
+from .regression import Response
+from .space import Space
+from .standins import Setting, StandIn, Visits, replace_learned, warped
+from .terms import Formula
+
+_NODES, _INSTRUCTIONS = 48, 40
+
+
+class _Function(NamedTuple):
+    """A learned function among the others: its outputs, its variables and its points."""
+
+    outputs: slice
+    variables: list[int]
+    points: slice
+    warp: np.ndarray
+
+
+class Refit(NamedTuple):
+    """A fit of the whole model. `covariance` is of the shared constants beside the formula's."""
+
+    point: Point
+    covariance: np.ndarray
+
+
+class _Moved(NamedTuple):
+    """A point of the problem, seen from the coordinates of one formula."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    curvature: Curvature
+    resolution: float
+    point: Point
+
+
+def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
+    """Residuals of unit variance under any noise model, and the weights that make them so."""
+    cells = problem.cells
+    residuals, weights = np.empty((2, len(cells.observed)))
+    for family, own in cells.families:
+        below = None if cells.below is None else cells.below[own]
+        slope = Slopes(*slopes(family, cells.observed[own], point.mean[own], point.spread[own], below, True))
+        weights[own] = np.sqrt(slope.mean_weight) + 1e-150
+        residuals[own] = -slope.by_mean / weights[own]
+    return residuals, weights
+
+
+def sum_of_squares(problem: Problem, point: Point) -> float:
+    cells, errors = problem.cells, np.empty(len(point.mean))
+    for family, own in cells.families:
+        errors[own] = residual(family, cells.observed[own], point.mean[own])
+    return float(np.sum(errors[slice(None) if cells.below is None else ~cells.below] ** 2))
+
+
+def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that cover the visited region, each as far as can be from those before it."""
+    origin, span = inputs.min(0), np.ptp(inputs, axis=0)
+    knee = np.clip(np.median(inputs - origin, axis=0), span / 100, None) + (span == 0)
+    warp = np.array([origin, knee, np.arcsinh(span / knee) + (span == 0)])
+    spread, chosen, distance = warped(inputs, warp), [0], np.full(len(inputs), np.inf)
+    while True:
+        distance = np.minimum(distance, np.sum((spread - spread[chosen[-1]]) ** 2, axis=1))
+        if len(chosen) == _NODES or distance.max() < 1e-8:
+            return np.array(chosen), warp
+        chosen.append(int(distance.argmax()))
+
+
+def _variables(visits: Iterable[Visits]) -> list[Variable]:
+    ranges: dict[str, list[float]] = {}
+    for each in visits:
+        for name, x in zip(each.layout.inputs, each.inputs.T):
+            ranges.setdefault(name, []).extend([x.min(), x.max()])
+    # A solver's trial steps overshoot zero a little.
+    return [Variable(n, 0.0 if 0 > min(x) > -0.02 * max(x) else min(x), max(x)) for n, x in ranges.items()]
+
+
+class Rates:
+    """The task of replacing every learned function of a fitted model by a formula."""
+
+    stages = 1
+
+    def __init__(
+        self, fitted: Problem, model: Model, visits: Mapping[str, Visits], forms: Iterable[str]
+    ) -> None:
+        variables = _variables(visits.values())
+        names = [x.name for x in variables]
+        self.outputs = [n for name, each in visits.items() for n in each.output_names(name)]
+        self._functions: dict[str, _Function] = {}
+        uses = np.zeros((len(self.outputs), len(names)), bool)
+        points, values, first = [], [], 0
+        for name, each in visits.items():
+            rows, warp = _nodes(each.inputs)
+            own = slice(first, first := first + each.outputs.shape[1])
+            places, before = list(map(names.index, each.layout.inputs)), sum(map(len, points))
+            self._functions[name] = _Function(own, places, slice(before, before + len(rows)), warp)
+            uses[own, places] = True
+            points.append(np.tile([(x.low + x.high) / 2 for x in variables], (len(rows), 1)))
+            points[-1][:, places] = each.inputs[rows]
+            values.append(np.full((len(rows), len(self.outputs)), np.nan))
+            values[-1][:, own] = each.outputs[rows]
+        self.points = np.maximum(np.vstack(points), [x.low for x in variables]).T
+        self._own = np.isfinite(np.vstack(values)).T  # which points belong to which output
+        self._learned = np.nan_to_num(np.vstack(values)).T
+        self._positive = self._learned.min(1) >= 0
+        library = [*own_forms(forms, names), *KINETIC, *CRYSTALLINE, *EMPIRICAL, *waves_in_time()]
+        library += [] if self._positive.all() else MECHANICAL
+        self.space = Space(variables, len(self.outputs), library, uses, most_terms=4, ties=False)
+        self._size = min(6 + 4 * len(self.outputs), 24)
+        self._stand_in(fitted, model, visits)
+
+    def _stand_in(self, fitted: Problem, model: Model, visits: Mapping[str, Visits]) -> None:
+        settings = self._settings(Formula())
+
+        def stand_in(name: str, predictor: Any) -> Any:
+            if name not in visits:
+                return freeze(predictor)
+            tuning = Parameter(np.zeros(self._size), warp="linear")
+            return StandIn(tuning, freeze(settings[name]), visits[name].layout)
+
+        predictors = replace_learned(model.predictors, stand_in)
+        if model.equations:
+            # Formulas are not gated in a model's text, so they must do without here too.
+            model = Model.from_equations(replace(model.equations, reactions=()))
+            predictors = {name: part for name, part in predictors.items() if name != GATES}
+        self.problem = Problem.build(model.with_predictors(predictors), fitted.data, fitted.program.solver)
+        unknowns = self.problem.unknowns
+        self._slots = np.array(
+            [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in visits]
+        )
+        self._others = np.setdiff1d(np.arange(len(unknowns)), self._slots)
+        self.others = self._others[self._others < unknowns.shared_size]
+        """Where the shared constants are that belong to no formula."""
+
+    def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, Setting]:
+        """`probe` counts off the bumps, as many at a time as a stand-in has constants."""
+        if len(formula.constants) > self._size:
+            raise TooLong(f"There is room for {self._size} constants.")
+        sums, heights = with_placeholders(formula, self.space), self._heights(formula)[0]
+        found = {}
+        for name, (outputs, variables, points, warp) in self._functions.items():
+            arguments = [*(self.space.names[i] for i in variables), *placeholders(self._size)]
+            count, nodes = len(sums[outputs]), warped(self.points[variables, points].T, warp)
+            bumps = np.zeros((count, _NODES, self._size))
+            if probe is not None:
+                chosen = np.eye(count * len(nodes), self._size, -probe * self._size)
+                bumps[:, : len(nodes)] = chosen.reshape(count, len(nodes), -1)
+            found[name] = Setting(
+                lower(sums[outputs], arguments, _INSTRUCTIONS * count),
+                padded(formula.constants * (probe is not None), self._size),
+                np.array(probe is None, float), bumps, padded(nodes - 1e3, _NODES) + 1e3, warp,
+                heights[:, outputs],
+            )  # fmt: skip
+        return found
+
+    def _heights(self, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
+        """Bumps in proportion to a positive rate, since that may range over decades."""
+        values = np.nan_to_num(formula.at(self.points, len(self.outputs))) * self._own
+        typical = np.array([np.median(np.abs(x[own])) for x, own in zip(self._learned, self._own)])
+        heights = np.array([self._positive, np.where(self._positive, 1e-2, 1.0) * typical + 1e-100])
+        return heights, values
+
+    def _problem(self, formula: Formula, probe: int | None = None) -> Problem:
+        """The same compiled problem, with other data in its stand-ins."""
+        settings, program = self._settings(formula, probe), self.problem.program
+        predictors = replace_learned(
+            self.problem.model.predictors,
+            lambda name, old: StandIn(old.tuning, freeze(settings[name]), old.layout),
+        )
+        return replace(self.problem, program=replace(program, values=split(predictors)))
+
+    def _effort(self, near: Trial | None) -> Effort:
+        full = self.problem.program.effort
+        if near is None:
+            return Effort(FLOOR / 10, min(full.max_steps, 5000))
+        prediction = near.state.point.prediction
+        return prediction.effort._replace(max_steps=min(full.max_steps, 1000 + 5 * prediction.steps))
+
+    def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
+        try:
+            problem = self._problem(formula)
+        except TooLong:
+            return None
+        coordinates, effort = Coordinates(formula, signed=True), self._effort(near)
+        count, base = len(coordinates.start), near.state.point.x if near else problem.unknowns.start
+        shared = problem.unknowns.shared_size
+
+        def evaluate(v: np.ndarray) -> _Moved | None:
+            constants, slope = coordinates.constants(coordinates.start + v[:count])
+            x = np.zeros(len(base))
+            x[self._slots[:, :count]], x[self._others] = constants, v[count:]
+            if isinstance(point := problem.evaluate(x, effort), Failure):
+                return None
+            chain = np.zeros((shared, count + len(self.others)))
+            chain[self._slots[:, :count], np.arange(count)] = slope
+            chain[self.others, count + np.arange(len(self.others))] = 1
+            whole, cross, local = point.curvature
+            curvature = Curvature(chain.T @ whole @ chain, None if cross is None else cross @ chain, local)
+            gradient = np.append(point.gradient[:shared] @ chain, point.gradient[shared:])
+            return _Moved(v, point.value, gradient, curvature, point.resolution, point)
+
+        own = box_around(coordinates.start, coordinates.lower, coordinates.upper)
+        box = Box(*(np.append(a, b[self._others]) for a, b in zip(own, problem.searched)))
+        found = minimise(evaluate, np.append(np.zeros(count), base[self._others]), box, steps=12, tolerance=0.02).point
+        if found and found.value < rival + 30:
+            found = minimise(evaluate, found.x, box, steps=60, tolerance=0.005).point
+        return found and self._trial(coordinates, found, box)
+
+    def _trial(self, coordinates: Coordinates, found: _Moved, box: Box) -> Trial | None:
+        count = len(coordinates.start)
+        z = coordinates.start + found.x[:count]
+        formula = coordinates.formula(z)
+        values = self._heights(formula)[1]
+        if np.any(self._positive & (values.min(1) < -0.01 * np.abs(values).max(1))):
+            return None
+        curvature = marginal(found.curvature)
+        unit = (box.unit(found.x) * box.free)[: len(curvature)]
+        unit[:count] = 1
+        scaled = curvature * np.outer(unit, unit) + np.diag(1e-8 * (np.arange(len(unit)) >= count))
+        beside = Curvature(scaled[:count, :count], scaled[None, count:, :count], scaled[None, count:, count:])
+        cost, covariance = coordinates.price(z, beside)
+        whole = np.linalg.inv(scaled + np.diag(1e-13 * np.diag(scaled) + 1e-12)) * np.outer(unit, unit)
+        return Trial(
+            formula, found.value, cost + self.space.cost(formula.terms), covariance,
+            whitened(self.problem, found.point)[0], sum_of_squares(self.problem, found.point),
+            Refit(found.point, whole[count:, count:]),
+        )  # fmt: skip
+
+    def linearise(self, trial: Trial | None, stage: int) -> Response:
+        """About a fit. To begin with, formulas only have to resemble the learned functions."""
+        probed = trial and self._probe(trial)
+        if trial is None or probed is None:
+            sizes = np.abs(self._learned)
+            doubt = 0.02 * (sizes + 0.1 * sizes.sum(1, keepdims=True) / self._own.sum(1, keepdims=True))
+            operators = np.zeros((len(sizes), self._own.sum(), sizes.shape[1]))
+            outputs, points = np.nonzero(self._own)
+            operators[outputs, np.arange(len(points)), points] = 1 / (doubt[self._own] + 1e-100)
+            return Response(self.points, self._learned, operators, np.zeros(len(points)), 20.0, 20)
+        (heights, values), point = self._heights(trial.formula), trial.state.point
+        residuals, weights = whitened(self.problem, point)
+        probed /= (heights[0, :, None] * np.abs(values) + heights[1, :, None])[self._own]
+        whole = np.column_stack([probed * weights[:, None], residuals])
+        jacobian, size = point.prediction.mean[:, 1:] * weights[:, None], self.problem.unknowns.model_size
+        whole = np.hstack([jacobian[:, self.others[self.others < size]], whole])
+        count = whole.shape[1] - probed.shape[1] - 1
+        experiments = self.problem.cells.experiment
+        for e in np.unique(experiments) if jacobian.shape[1] > size else ():
+            rows = experiments == e
+            whole[rows] = _without(whole[rows], jacobian[rows, size:])
+        triangle = np.linalg.qr(_without(whole[:, count:], whole[:, :count]), "r")
+        rows = min(len(triangle), probed.shape[1])
+        operators = np.zeros((rows, *self._own.shape))
+        operators[:, self._own] = triangle[:rows, :-1]
+        rest, hidden = float(np.sum(triangle[rows:, -1] ** 2)), len(whole) - rows
+        floor = np.median(FLOOR * self.problem.cells.size / point.spread) ** 2
+        return Response(self.points, values, operators.transpose(1, 0, 2), triangle[:rows, -1], rest, hidden, floor)
+
+    def _probe(self, trial: Trial) -> np.ndarray | None:
+        """The slope of every measured value in the height of every bump."""
+        x, tables = trial.state.point.x.copy(), []
+        x[self._slots] = 0.0
+        counts = [int(self._own[f.outputs].sum()) for f in self._functions.values()]
+        for probe in range(-(-max(counts) // self._size)):
+            prediction = self._problem(trial.formula, probe).predict(x, self._effort(trial))
+            if isinstance(prediction, Failure):
+                return None
+            tables.append(prediction.mean[:, 1 + self._slots])
+        joined = np.nan_to_num(np.concatenate(tables, axis=2))
+        return np.hstack([joined[:, i, :count] for i, count in enumerate(counts)])
+
+
+def _without(columns: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """What is left of the columns when the nuisance columns have taken all that they can."""
+    nuisance = nuisance / (np.linalg.norm(nuisance, axis=0) + 1e-300)
+    return columns - nuisance @ np.linalg.lstsq(nuisance, columns, rcond=1e-9)[0]

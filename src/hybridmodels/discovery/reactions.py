@@ -1,0 +1,60 @@
+"""Reaction networks: terms that move matter in whole-number proportions, and only forwards."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from .forms import Form, Variable
+from .space import Space
+from .terms import Direction, Powers, monomials
+
+_MOST_PRODUCTS = 3
+
+
+class ReactionSpace(Space):
+    """The first `outputs` variables are species. A rate vanishes with whatever it consumes."""
+
+    signed = False
+
+    def __init__(self, variables: Sequence[Variable], outputs: int, forms: Iterable[Form]) -> None:
+        super().__init__(variables, outputs, forms, most_terms=9, ties=False)
+        amounts = [x.is_amount and not x.is_temperature and not x.is_kelvin for x in variables]
+        amounts[:outputs] = [True] * outputs
+        self.monomials = [p for p in monomials(len(variables), 2) if np.all(np.less_equal(p, 2 * np.array(amounts)))]
+        self._changes = cache(lambda orders: list(dict.fromkeys(_changes(orders))))
+
+    def groups(self) -> list[list[Direction]]:
+        return [self.axes]
+
+    def directions(self, powers: Powers, group: Sequence[Direction]) -> Sequence[Direction]:
+        return self._changes(powers[: self.outputs]) if sum(powers) <= 3 else []
+
+    def allows(self, direction: Direction, places: Iterable[int]) -> bool:
+        return True
+
+    def direction_cost(self, direction: Direction, powers: Powers) -> float:
+        """Each product costs a choice of species, and each departure from mass action more."""
+        return _direction_cost(direction, powers[: self.outputs])
+
+
+@cache
+def _direction_cost(direction: Direction, orders: Powers) -> float:
+    made = sum(n for n in direction if n > 0)
+    unusual = sum(order + n != 0 for n, order in zip(direction, orders) if n < 0)
+    catalysts = sum(order > 0 and n >= 0 for n, order in zip(direction, orders))
+    from_nothing = min(direction) >= 0
+    choice = math.log(max(len(direction) - 1, 1))
+    return choice * made + 1.5 * max(made - 1, 0) + 2.5 * unusual + 1.0 * catalysts + 1.5 * from_nothing
+
+
+def _changes(orders: Powers) -> Iterator[Direction]:
+    """Every small stoichiometry that consumes only species which are in the rate."""
+    most = _MOST_PRODUCTS if len(orders) <= 5 else 2
+    for taken in product(*(range(3 if order else 1) for order in orders)):
+        for made in monomials(len(orders), most) if sum(taken) <= 3 else ():
+            change = tuple(b - a for a, b in zip(taken, made))
+            if math.gcd(*change) == 1 and not any(a and b for a, b in zip(taken, made)):
+                yield change

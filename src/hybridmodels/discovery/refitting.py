@@ -1,0 +1,159 @@
+"""Fit a formula's constants to measurements whose noise is estimated along the way."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.equations import Expr, Name
+from hybridmodels.fitting.curvature import Curvature
+
+from .descent import descend
+from .ranking import FLOOR, Trial, constants_cost, estimate_noise, marginal
+from .space import Space
+from .terms import Formula, coordinates_of, retuned, tunable
+from .traces import Measurements
+
+
+def placeholders(count: int) -> list[str]:
+    """Names for constants that no variable can have."""
+    return [f"#{i}" for i in range(count)]
+
+
+def with_placeholders(formula: Formula, space: Space) -> list[Expr]:
+    constants = list(map(Name, placeholders(len(formula.constants))))
+    products = formula.products(space.names, constants)
+    return formula.sums(products, [1.0] * len(products), space.outputs)
+
+
+class Coordinates:
+    """The scales on which a formula's constants are moved.
+
+    A coefficient beside inner constants moves by factors, as those do: their valley is then
+    straight. Other coefficients may change sign, if the space allows it.
+    """
+
+    def __init__(self, formula: Formula, signed: bool) -> None:
+        self.terms, self.factors = formula.terms, tunable(formula.terms)
+        inner, lower, upper = coordinates_of(self.factors)
+        units = [unit for factor in self.factors for unit in factor.family.units]
+        by_factors = [not signed or bool(tunable([term])) for term in formula.terms]
+        sizes = [c if signed else abs(c) for c in formula.coefficients]
+        self.log = np.array(by_factors + [unit is None for unit in units], bool)
+        self.unit = np.array([size or 1e-30 for size in sizes] + [unit or 1.0 for unit in units])
+        self.start = np.concatenate([np.where(by_factors, 0.0, 1.0), inner])
+        self.lower = np.concatenate([np.where(by_factors, -40.0, -np.inf), lower])
+        self.upper = np.concatenate([np.where(by_factors, 40.0, np.inf), upper])
+
+    def constants(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their values, and the slopes of those."""
+        values = self.unit * np.where(self.log, np.exp(z * self.log), z)
+        return values, np.where(self.log, values, self.unit)
+
+    def formula(self, z: np.ndarray) -> Formula:
+        count = len(self.terms)
+        coefficients = self.constants(z)[0][:count]
+        return Formula(retuned(self.terms, self.factors, z[count:]), tuple(coefficients.tolist()))
+
+    def price(self, z: np.ndarray, curvature: Curvature) -> tuple[float, np.ndarray]:
+        """The cost of the constants and their covariance, from the curvature in `z` and more."""
+        width = np.where(self.log | (np.arange(len(z)) >= len(self.terms)), 1.0, z)
+        cost, covariance = constants_cost(marginal(curvature) * np.outer(width, width))
+        slopes = self.constants(z)[1] * width
+        return cost, covariance * np.outer(slopes, slopes)
+
+
+class Prediction(NamedTuple):
+    """Values at the measurements, with their slopes in the constants and in their piece's start."""
+
+    values: np.ndarray
+    by_constants: np.ndarray
+    by_start: np.ndarray
+    path: Any = None
+
+
+class Fitted(NamedTuple):
+    starts: np.ndarray
+    prediction: Prediction
+    deviation: np.ndarray
+
+
+class Pieces(NamedTuple):
+    """Stretches of the measurements, each with a start of its own."""
+
+    rows: np.ndarray  # the first measurement of each
+    starts: np.ndarray  # (pieces, states)
+    scale: np.ndarray
+    lowest: np.ndarray
+
+
+NO_PIECES = Pieces(np.zeros(0, int), np.zeros((0, 0)), np.zeros(0), np.zeros(0))
+
+
+def _normal_equations(
+    residuals: np.ndarray, shared: np.ndarray, local: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, Curvature]:
+    if not len(rows):
+        return residuals @ shared, Curvature(shared.T @ shared)
+    count, whole = shared.shape[1], np.column_stack([shared, local, residuals])
+    blocks = np.array([local[i:j].T @ whole[i:j] for i, j in zip(rows, [*rows[1:], None])])
+    curvature = Curvature(shared.T @ shared, blocks[..., :count], blocks[..., count:-1])
+    return np.append(residuals @ shared, blocks[..., -1]), curvature
+
+
+def fit_formula(
+    formula: Formula,
+    space: Space,
+    predict: Callable[[np.ndarray, np.ndarray], Prediction | None],
+    data: Measurements,
+    deviation: np.ndarray,
+    pieces: Pieces = NO_PIECES,
+    rival: float = np.inf,
+) -> Trial | None:
+    """Fit from the formula's own constants. None if it cannot be evaluated there.
+
+    `deviation` is a first guess at the noise. Only a formula that comes near the length `rival`
+    is fitted again with its own estimate.
+    """
+    coordinates = Coordinates(formula, space.signed)
+    count, counts = len(coordinates.start), np.bincount(data.column)
+    floor = (FLOOR * data.scale[data.column]) ** 2
+    z = np.concatenate([coordinates.start, (pieces.starts / pieces.scale).ravel()])
+    lower = np.concatenate([coordinates.lower, np.tile(pieces.lowest, len(pieces.rows))])
+    upper = np.concatenate([coordinates.upper, np.full(pieces.starts.size, np.inf)])
+
+    def linearised(z: np.ndarray, prediction: Prediction, weights: np.ndarray) -> Any:
+        shared = prediction.by_constants * coordinates.constants(z[:count])[1] * weights[:, None]
+        local = prediction.by_start * pieces.scale * weights[:, None]
+        return _normal_equations((prediction.values - data.value) * weights, shared, local, pieces.rows)
+
+    def objective(z: np.ndarray) -> Any:
+        starts = z[count:].reshape(pieces.starts.shape) * pieces.scale
+        if (prediction := predict(coordinates.constants(z[:count])[0], starts)) is None:
+            return None
+        # Each column's noise keeps its shape, and takes the size that fits best.
+        squares = ((prediction.values - data.value) ** 2 + floor) / deviation**2
+        sizes = np.bincount(data.column, squares) / np.maximum(counts, 1) + 1e-300
+        gradient, curvature = linearised(z, prediction, 1 / (deviation * np.sqrt(sizes)[data.column]))
+        if not np.isfinite(curvature.diagonal().sum() + sizes.sum()):
+            return None
+        return counts @ np.log(sizes) / 2, gradient, curvature, (z, starts, prediction)
+
+    trial = None
+    for steps in (12, 40, 40):
+        if (found := descend(objective, z, lower, upper, steps, 0.02)) is None:
+            break
+        z, starts, prediction = found
+        misfit, deviation = estimate_noise(data, prediction.values)
+        cost, covariance = coordinates.price(z[:count], linearised(z, prediction, 1 / deviation)[1])
+        fitted, before = coordinates.formula(z[:count]), trial
+        residuals = data.value - prediction.values
+        trial = Trial(
+            fitted, misfit, cost + space.cost(fitted.terms), covariance,
+            residuals / deviation, float(residuals @ residuals), Fitted(starts, prediction, deviation),
+        )  # fmt: skip
+        if before is not None and trial.length > before.length - 1:
+            return min(before, trial, key=lambda each: each.misfit)
+        if trial.length > rival + 30:
+            break
+    return trial
