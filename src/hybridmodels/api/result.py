@@ -14,6 +14,8 @@ from hybridmodels.fitting import findings
 from hybridmodels.fitting.marquardt import CONVERGED
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.predictors import unfrozen
+from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
+from hybridmodels.reporting.summary import summary
 
 
 class Search(NamedTuple):
@@ -153,6 +155,13 @@ class Fit:
                 "metrics": apart.metrics,
             }
         return found
+
+    def sections(self, most: int = MOST_ROWS) -> list[Section]:
+        """What `print(fit)` and the report show."""
+        return summary(self.problem, self.to_dict(), most)
+
+    def __str__(self) -> str:
+        return as_text(self.sections())
 
     def __repr__(self) -> str:
         return f"<Fit: {self.status}, {self.n_observations} observations>"

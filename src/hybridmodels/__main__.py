@@ -1,0 +1,5 @@
+"""`python -m hybridmodels`."""
+
+from .cli import main
+
+main()

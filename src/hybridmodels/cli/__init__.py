@@ -1,0 +1,44 @@
+"""The command line: one file for each command. None of them imports JAX until it has to compute."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from . import fit, simulate
+from .errors import guarded
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+for _command in (
+    fit.fit,
+    simulate.simulate,
+):
+    app.command(no_args_is_help=True)(guarded(_command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"hybridmodels {version('hybridmodels')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Fit kinetic models, learn their unknown rates, and say how sure you can be."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="hybridmodels")

@@ -1,0 +1,54 @@
+"""Turn errors into a message and an exit code, for every command."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import typer
+
+from hybridmodels.reporting.sections import printable
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def say(message: str) -> None:
+    """Messages go to standard error, which leaves standard output to results."""
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
+    """A command takes `debug`, and returns its exit code unless that is 0."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            code = command(**options)
+        except (
+            typer.Exit,
+            BrokenPipeError,
+        ):  # Typer ends quietly when a reader such as head leaves
+            raise
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            code = INTERRUPTED
+        except Exception as error:
+            if options["debug"]:
+                traceback.print_exc()
+            say(f"Error: {describe(error)}")
+            code = BAD_INPUT if isinstance(error, ValueError | OSError) else FAILED
+        if code:
+            raise typer.Exit(code)
+
+    return run
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, ValueError | OSError | RuntimeError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for this computation."
+    return f"{type(error).__name__}: {error}\nThis is a fault in hybridmodels; --debug shows where."

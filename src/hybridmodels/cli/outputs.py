@@ -1,0 +1,41 @@
+"""Print results, and check the folder that they go to."""
+
+import json
+import math
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+def print_json(result: Any) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    print(json.dumps(_strict(result), indent=2, allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def prepare_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:
+    """Before any long work: make `--out`, and see that files of these names can go there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise ValueError(
+            f"--out {folder} cannot be written to: {cause}. Choose another folder."
+        ) from None
+    given = [path for path in inputs if path]
+    for target in (folder / name for name in names):
+        if target.exists() and any(target.samefile(path) for path in given):
+            raise ValueError(f"--out would overwrite the input {target}. Choose another folder.")
+        if target.is_dir():
+            raise ValueError(f"--out has to write {target}, which is a folder. Choose another.")

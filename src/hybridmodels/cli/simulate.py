@@ -1,0 +1,42 @@
+"""`hybridmodels simulate`."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from . import inputs, options
+from .outputs import print_json
+
+
+def simulate(
+    model: options.ModelOrFit,
+    data: options.OptionalData = None,
+    times: Annotated[
+        str | None, Option(metavar="1,2,3", help="The times; by default those of the table.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Set a constant, an input or a start, A(0)."),
+    ] = None,
+    rtol: options.Rtol = None,
+    json: options.Json = False,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    debug: options.Debug = False,
+) -> None:
+    """Solve a saved fit, or a model at its starting values, and print CSV."""
+    at = None if times is None else inputs.read_numbers(times, "--times")
+    values = inputs.read_settings(settings, "--set")
+    table = data and inputs.read_table(data, sheet, decimal, dates)
+    source = inputs.read_model_or_fit(model)
+
+    from hybridmodels.api.simulation import simulate
+    from hybridmodels.reporting.spreadsheet import write_csv
+
+    result = simulate(source, table, times=at, set=values, solver=inputs.solver_for(rtol))
+    if json:
+        print_json(result.to_dict())
+    else:
+        write_csv(sys.stdout, result.columns)

@@ -1,0 +1,100 @@
+"""The sections that describe a fit, from its `to_dict()` and its problem."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.data.dataset import counted, listing
+from hybridmodels.fitting.problem import Problem
+
+from .sections import MOST_ROWS, Section, number
+
+
+def summary(problem: Problem, result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Section]:
+    """Lists of over `most` experiments are condensed."""
+    sections = [
+        _outcome(problem, result),
+        _estimates("Constants", result["parameters"], most),
+        _estimates("Derived values", result["derived"], most),
+        _scores("Goodness of fit", result["metrics"]),
+    ]
+    if apart := result.get("held_out"):
+        title = f"Held out, not fitted: {listing(apart['experiments'])}"
+        sections.append(
+            _scores(title, apart["metrics"], noise=False)._replace(notes=[_total(apart)])
+        )
+    return [*sections, Section("Warnings", notes=result["warnings"], warning=True)]
+
+
+def _total(result: Mapping[str, Any]) -> str:
+    count = counted(result["n_observations"], "observation")
+    return f"Sum of squares {number(result['sum_of_squares'])} over {count}."
+
+
+def _outcome(problem: Problem, result: Mapping[str, Any]) -> Section:
+    notes = [f"{_total(result)} Log-likelihood {number(result['log_likelihood'])}."]
+    if starts := result["starts"]:
+        failed, solves = result["failed_starts"], result["failed_solves"]
+        notes.append(
+            f"{counted(starts, 'start')}, {failed or 'none'} failed"
+            + (f"; {counted(solves, 'failed solve')} on the way." if solves else ".")
+        )
+    return Section(f"Fit to {problem.data.source}: {result['status']}", notes=notes)
+
+
+def _estimates(title: str, entries: Mapping[str, Mapping[str, Any]], most: int) -> Section:
+    families: dict[str, list[str]] = {}
+    for name in entries:
+        families.setdefault(name.partition("[")[0], []).append(name)
+    rows, notes = [], []
+    for family, names in families.items():
+        if len(names) <= most:
+            rows += [_estimate(name, entries[name]) for name in names]
+            continue
+        values = np.array([entries[name]["value"] for name in names], float)
+        low, middle, high = (number(x) for x in np.nanquantile(values, [0, 0.5, 1]))
+        unsure = sum(entries[name].get("identifiable") is False for name in names)
+        notes.append(
+            f"{family} has {len(names):,} values from {low} to {high}, with median {middle}"
+            + (f"; {unsure:,} are not identifiable." if unsure else ".")
+        )
+    if notes:
+        notes.append("--json, --out and to_dict() list them all.")
+    header = ("name", "value", "standard error", "95% interval", "identifiable")
+    return Section(title, header, rows, notes)
+
+
+def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
+    ends = [number(end, 4) or "open" for end in entry.get("ci95") or ()]
+    return [
+        name,
+        number(entry["value"]) or "undefined",
+        number(entry.get("se"), 3),
+        " to ".join(ends),
+        {True: "yes", False: "NO", None: ""}[entry.get("identifiable")],
+    ]
+
+
+def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = True) -> Section:
+    rows = [
+        [
+            name,
+            f"{m['n']:,}",
+            f"{m['below_limit']:,}" if m["below_limit"] else "",
+            "-" if m["r2"] is None else f"{m['r2']:.5f}" if m["r2"] > -10 else number(m["r2"], 3),
+            number(m["rmse"], 4) or "-",
+            _noise(m) if noise else "",
+        ]
+        for name, m in metrics.items()
+    ]
+    return Section(title, ("quantity", "n", "below limit", "R^2", "RMSE", "noise"), rows)
+
+
+def _noise(metric: Mapping[str, Any]) -> str:
+    if (spread := metric["spread"]) is None:
+        return metric["noise"]
+    source = "estimated" if metric["spread_estimated"] else "given"
+    return (
+        f"{metric['noise']}({spread if isinstance(spread, str) else number(spread, 4)}), {source}"
+    )
