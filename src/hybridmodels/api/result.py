@@ -16,6 +16,8 @@ from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
+from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
+from hybridmodels.uncertainty.covariance import Covariance
 
 
 class Search(NamedTuple):
@@ -117,9 +119,29 @@ class Fit:
         }
 
     @cached_property
+    def covariance(self) -> Covariance:
+        """The quadratic picture of the likelihood, from which intervals and bands are made."""
+        from .fitting import is_large
+
+        if is_large(self.problem):
+            raise SolveError(
+                "The networks are too large to say how sure they are. Use smaller ones."
+            )
+        return Covariance.at(self.problem, self.point)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """Standard errors, 95% intervals, identifiability, correlations, AIC and BIC."""
+        try:
+            return assess(self.covariance)
+        except SolveError as error:
+            return unknown(self.parameters, self.derived, f"There are no standard errors. {error}")
+
+    @cached_property
     def warnings(self) -> list[str]:
         found = findings.about_data(self.problem) + findings.on_bounds(self.problem, self.x)
-        return found + findings.about_search(self.problem, self.status, self.search.optima)
+        found += findings.about_search(self.problem, self.status, self.search.optima)
+        return found + self.uncertainty.warnings
 
     def predict(self, data: Any = None, *, times: Any = None, set: Any = None) -> Any:
         """`hm.simulate` with the fitted values."""
@@ -129,15 +151,9 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
-
-        def entries(values: dict[str, float]) -> dict[str, Any]:
-            rest = {"se": None, "ci95": None, "identifiable": None}
-            return {n: {"value": v if np.isfinite(v) else None} | rest for n, v in values.items()}
-
         found = {
             "status": self.status,
-            "parameters": entries(self.parameters),
-            "derived": entries(self.derived),
+            **self.uncertainty.to_dict(),
             "sum_of_squares": self.sum_of_squares,
             "log_likelihood": self.log_likelihood,
             "n_observations": self.n_observations,

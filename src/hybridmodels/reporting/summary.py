@@ -66,7 +66,7 @@ def _estimates(title: str, entries: Mapping[str, Mapping[str, Any]], most: int) 
 
 
 def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
-    ends = [number(end, 4) or "open" for end in entry.get("ci95") or ()]
+    ends = [number(end, 4) or "open" for end in entry["ci95"]] if entry["method"] else []
     return [
         name,
         number(entry["value"]) or "undefined",

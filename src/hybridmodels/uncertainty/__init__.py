@@ -1,0 +1,1 @@
+"""How sure a fit is: intervals, profiles, resamples, posteriors and the next experiment."""

@@ -1,0 +1,155 @@
+"""Standard errors, 95% intervals and identifiability, from the curvature at the optimum."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.equations import Expr, Name, Num, System, reduce_tree
+from hybridmodels.fitting import findings
+
+from .covariance import Covariance
+
+
+class Estimate(NamedTuple):
+    """`se` and an open end of `ci95` are None. So is `identifiable`, if it is not known."""
+
+    value: float
+    se: float | None = None
+    ci95: tuple[float | None, float | None] = (None, None)
+    identifiable: bool | None = None
+    method: str | None = None
+    """Where the interval comes from: "curvature", "profile" or "bootstrap"."""
+
+    def to_dict(self) -> dict[str, Any]:
+        value = self.value if math.isfinite(self.value) else None
+        return self._asdict() | {"value": value, "ci95": list(self.ci95)}
+
+
+class Intervals(NamedTuple):
+    parameters: dict[str, Estimate]
+    derived: dict[str, Estimate]
+    absorbed: list[str]
+    """The constants whose effect a learned function can take over."""
+
+
+def intervals(covariance: Covariance) -> Intervals:
+    problem, x, root = covariance.problem, covariance.point.x, covariance.root
+    space, places = problem.space, findings.constants(problem)
+    index = np.array(list(places.values()), int)
+    values, jacobian, experiment = _derived(covariance)
+    if not places:
+        return Intervals({}, {}, [])
+
+    def errors(root: Any) -> tuple[np.ndarray, np.ndarray]:
+        rows, own = root.of_unknowns(index)
+        rows, own = np.vstack([rows, root.rows(jacobian, experiment)]), np.append(own, experiment)
+        return np.linalg.norm(rows, axis=1), root.is_open(rows, own)
+
+    se, loose = errors(root)
+    absorbed = np.zeros(len(se), bool)
+    if (problem.unknowns.network & space.free).any():
+        # An error that grows with the prior on the weights was set by that prior, not by data.
+        firm, wide = (errors(other)[0] for other in covariance.loosened())
+        absorbed = (wide > 10 * firm) & ~loose
+    loose |= absorbed
+    reach, alone = covariance.quantile(), covariance.information.diagonal() ** 0.5
+    known = covariance.dof >= 0.5
+    parameters, by_factors = {}, set()
+    for (name, i), error, unbounded in zip(places.items(), se, loose):
+        value, lower, upper = float(x[i]), space.lower[i], space.upper[i]
+        size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
+        small = value == lower and error * alone[i] < 10  # zero, and known to be near it
+        vast = error > upper - lower or (error > (10 if space.log[i] else 1e3) * size and not small)
+        if unbounded or (vast and known and i not in problem.unknowns.deviations):
+            parameters[name] = Estimate(value, identifiable=False)
+        elif not known or not space.free[i]:
+            parameters[name] = Estimate(value, identifiable=True if space.free[i] else None)
+        else:
+            # A wide error is a factor if it comes from a trade with other constants.
+            log = space.log[i] and (reach * error < value or value * alone[i] > 10 * reach)
+            by_factors |= {name.partition("[")[0]} if log else set()
+            ends = _ends(value, reach * error, log)
+            if i in problem.unknowns.deviations:
+                ends = _of_deviation(covariance, i, error)
+            parameters[name] = _estimate(value, error, np.clip(ends, lower, upper))
+
+    derived, system = {}, problem.model.equations
+    vague = {name.partition("[")[0] for name, e in parameters.items() if not e.identifiable}
+    for (name, value), error, unbounded in zip(
+        values.items(), se[len(index) :], loose[len(index) :]
+    ):
+        assert system is not None
+        expr = Name(name.partition("[")[0])
+        needs, positive = system.depends(expr) & system.constants.keys(), _positive(system, expr)
+        if unbounded or (needs & vague and error > 10 * abs(value)):
+            derived[name] = Estimate(value, identifiable=False)
+        elif not (known and math.isfinite(value + error)):
+            derived[name] = Estimate(value)
+        else:
+            log = positive and value > 0 and (reach * error < value or needs <= by_factors)
+            ends = np.maximum(_ends(value, reach * error, log), 0 if positive else -np.inf)
+            derived[name] = _estimate(value, error, ends)
+    return Intervals(parameters, derived, [name for name, a in zip(places, absorbed) if a])
+
+
+def _estimate(value: float, se: float, ends: Any) -> Estimate:
+    return Estimate(value, float(se), (float(ends[0]), float(ends[1])), True, "curvature")
+
+
+def _ends(value: float, half: float, log: Any) -> np.ndarray:
+    both = np.array([-half, half])
+    return value * np.exp(np.clip(both / value, -200, 200)) if log else value + both
+
+
+def _of_deviation(covariance: Covariance, i: int, se: float) -> tuple[float, float]:
+    """The chi-square interval, which is exact for normal noise around a linear model."""
+    from scipy.special import chdtri
+
+    value, inflation = covariance.point.x[i], covariance.inflation.max()
+    dof = max(0.5 * (value / se) ** 2, 0.5)
+    lower, upper = value * np.sqrt(dof * inflation / chdtri(dof, [0.025, 0.975]))
+    return min(lower, value), upper
+
+
+def _derived(covariance: Covariance) -> tuple[Mapping[str, float], np.ndarray, np.ndarray]:
+    """The derived values, their derivatives by central differences, and their experiments."""
+    problem, x = covariance.problem, covariance.point.x
+    unknowns, values = problem.unknowns, findings.derived(problem, x)
+    shared, local = unknowns.split(np.arange(len(x)))
+    jacobian = np.zeros((len(values), len(shared) + local.shape[1]))
+    number = {f"{name}]": i for i, name in enumerate(unknowns.experiments)}
+    experiment = np.array([number.get(name.partition("[")[2], 0) for name in values], int)
+    steps = 1e-6 * np.where(
+        x != 0, np.abs(x), np.where(problem.space.scale > 0, problem.space.scale, 1)
+    )
+    for column, moved in zip(jacobian.T, [*shared[:, None], *local.T] if values else []):
+        if not unknowns.network[moved].any():
+            step = np.zeros(len(x))
+            step[moved] = steps[moved]
+            up, down = (list(findings.derived(problem, x + s).values()) for s in (step, -step))
+            with np.errstate(invalid="ignore"):
+                column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
+    return values, jacobian, experiment
+
+
+def _positive(system: System, expr: Expr) -> bool:
+    """Whether its form alone keeps an expression of constants from being negative."""
+    known = {name: c.lower >= 0 for name, c in system.constants.items()}
+
+    def visit(node: Expr, args: list[bool]) -> bool:
+        if isinstance(node, Num):
+            return node.value >= 0
+        if isinstance(node, Name):
+            return known.get(node.name, system.fixed.get(node.name, -1) >= 0)
+        if node.op == "log":
+            return isinstance(node.args[0], Num) and node.args[0].value >= 1
+        if node.op in ("^", "arrhenius"):
+            return args[0]
+        return node.op in ("exp", "sqrt", "abs", "pi") or (node.op in ("+", "*", "/") and all(args))
+
+    for name, definition in system.definitions.items():
+        if name in system.derived:
+            known[name] = reduce_tree(definition, visit)
+    return reduce_tree(expr, visit)
