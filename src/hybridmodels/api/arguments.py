@@ -1,10 +1,11 @@
 """Accept models, data and counts in every form that the public functions take."""
 
 import os
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from hybridmodels.dynamics import Model, read_model
+from hybridmodels.dynamics import Model, Solver, read_model
 
 
 def as_model(model: Any) -> Model:
@@ -18,6 +19,23 @@ def as_model(model: Any) -> Model:
             f"The model is a {type(model).__name__}. Pass an hm.Model, or the path of a model file."
         )
     return model
+
+
+def as_solver(
+    subject: Any,
+    solver: Solver | None,
+    calculus: str | None = None,
+    dt: float | None = None,
+    system_size: float | None = None,
+) -> Solver:
+    """`solver`, or else the one that `subject` remembers, with the settings that were given."""
+    solver = solver or getattr(subject, "solver", None) or Solver()
+    calculus = calculus or solver.calculus
+    if dt is None and calculus != "ode":
+        dt = solver.dt
+    if system_size is None and calculus == "sde":
+        system_size = solver.system_size
+    return replace(solver, calculus=calculus, dt=dt, system_size=system_size)
 
 
 def check_count(name: str, value: Any, least: int) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.dynamics import SolveError, Solver
+from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.problem import PENALTY, Problem
 from hybridmodels.fitting.search import STEPS, Found, search
 from hybridmodels.fitting.starts import named_start, scatter
 from hybridmodels.reporting.progress import progress_bar
 
-from .arguments import as_model, check_count
+from .arguments import as_model, as_solver, check_count
 from .result import Fit, Search
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
@@ -28,6 +29,8 @@ def fit(
     steps: int | None = None,
     seed: int = 0,
     solver: Solver | None = None,
+    calculus: str | None = None,
+    dt: float | None = None,
     holdout: str | Iterable[str] = (),
     penalty: float | None = None,
     optimizer: Any = None,
@@ -41,6 +44,7 @@ def fit(
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
       several agree on the best optimum; a network with given constants gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
+    - `calculus`, `dt`: `"discrete"` fits the recurrence `x + dt * rate` in place of the ODE.
     - `holdout`: experiments to leave out of the fit, and score apart in `held_out`.
     - `penalty`: how strongly network weights are held near their starting values.
     - `optimizer`: any Optax optimiser, in place of Levenberg-Marquardt. Adam is taken unasked for
@@ -50,6 +54,8 @@ def fit(
 
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
+    check_fittable(calculus)
+    solver = as_solver(model, solver, calculus, dt)
     model, data = as_model(model), read_data(data)
     check_count("steps", steps, 0)
     check_count("seed", seed, 0)

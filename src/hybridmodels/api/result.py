@@ -1,14 +1,16 @@
 """What `hm.fit` returns."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.dynamics import Model, SolveError
+from hybridmodels.dynamics import Model, SolveError, Solver
 from hybridmodels.dynamics.text import GATES
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.marquardt import CONVERGED
@@ -18,6 +20,9 @@ from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
 from hybridmodels.uncertainty.covariance import Covariance
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Search(NamedTuple):
@@ -68,6 +73,11 @@ class Fit:
     @property
     def data(self) -> Dataset:
         return self.problem.data
+
+    @property
+    def solver(self) -> Solver:
+        """How the model was solved, and under which calculus."""
+        return self.problem.program.solver
 
     @property
     def converged(self) -> bool:
@@ -143,11 +153,11 @@ class Fit:
         found += findings.about_search(self.problem, self.status, self.search.optima)
         return found + self.uncertainty.warnings
 
-    def predict(self, data: Any = None, *, times: Any = None, set: Any = None) -> Any:
+    def predict(self, data: Any = None, **options: Any) -> Any:
         """`hm.simulate` with the fitted values."""
         from .simulation import simulate
 
-        return simulate(self, data, times=times, set=set)
+        return simulate(self, data, **options)
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
@@ -174,7 +184,29 @@ class Fit:
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         """What `print(fit)` and the report show."""
-        return summary(self.problem, self.to_dict(), most)
+        solved = [(part.problem, part.x) for part in (self, self.held_out) if part]
+        return summary(solved, self.to_dict(), most)
+
+    def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
+        """A Matplotlib figure: "trajectories", "parity", "residuals", "loss" or "learned".
+
+        The first three take `experiments` and `quantities`, to show only those.
+        """
+        from .reports import plot
+
+        return plot(self, kind, **options)
+
+    def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
+        """Write what `--out` does: the saved fit, two CSV files, the plots and report.html."""
+        from .reports import write
+
+        return write(self, folder, plots)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, from which `hm.load` gives this fit back."""
+        from .saving import save
+
+        save(self, path)
 
     def __str__(self) -> str:
         return as_text(self.sections())

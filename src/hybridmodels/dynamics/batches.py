@@ -46,6 +46,7 @@ class Batch(NamedTuple):
     knots: Any
     pieces: Any
     doses: tuple[Any, ...]  # for each dose that comes from a column: pairs of time and cell
+    paths: Any = None  # for each stochastic path: the seed, the experiment and its own number
 
 
 class Bucket(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jax import Array, lax
 
 from hybridmodels.equations import Expr, Name
 
+from . import brownian
 from .batches import Batch, Plan
 from .model import Model
 from .schedule import Doses, Schedule
@@ -25,8 +27,20 @@ def run_experiment(
 ) -> tuple[Array, Array]:  # fmt: skip
     """The outputs, a row for each sample, and the `Outcome` as three numbers.
 
-    `effort` holds the relative tolerance and the step limit.
+    `effort` holds the relative tolerance and the step limit. With `batch.paths` the outputs have a
+    first axis over paths, and the outcome is the worst of them.
     """
+    if batch.paths is not None:
+
+        def path(label: Array) -> tuple[Array, Array]:
+            own = replace(solver, seed=reduce(brownian.output, label))
+            one = batch._replace(paths=None)
+            return run_experiment(
+                model, plan, own, predictors, one, effort, stiff=stiff, reverse=reverse
+            )
+
+        tables, outcomes = jax.vmap(path)(batch.paths)
+        return tables, outcomes[jnp.argmax(outcomes[:, 0])]
     constant: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
     constant |= {name: batch.constant[i] for i, name in enumerate(plan.constant)}
     schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)

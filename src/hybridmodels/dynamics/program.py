@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from . import cache
 from .batches import Batch, Bucket, Plan
+from .calculi import check_times
 from .experiment import run_experiment
 from .model import Model
 from .solver import Solver
@@ -54,6 +55,9 @@ class Program:
     buckets: list[Bucket]
     solver: Solver
     _ready: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        check_times(self.solver, self.model, self.buckets)
 
     @property
     def effort(self) -> Effort:

@@ -64,11 +64,12 @@ def _of_text(model: Model) -> Reach:
 class _Stub(Solver):
     """Passes dependencies on, and solves nothing."""
 
-    def solve(self, f: Any, ts: Any, y0: Any) -> Array:
+    def solve(self, f: Any, ts: Any, y0: Any, diffusion: Any = None) -> Array:
         assert self.run is not None
         self.run.outcomes.append(None)  # pyright: ignore[reportArgumentType]
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
-        y = y0 + jnp.asarray(f(ts[0], y0, self.inputs(0.0)), float).sum()
+        terms = [term(ts[0], y0, self.inputs(0.0)) for term in (f, diffusion) if term]
+        y = y0 + sum(jnp.asarray(term, float).sum() for term in terms)
         return jnp.broadcast_to(y, (len(ts), *y0.shape))
 
 

@@ -12,6 +12,8 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
+from .calculi import check_settings
+from .grid import snap
 from .schedule import Schedule, merge
 from .status import Outcome, SolveError, Status, describe
 from .switches import find_switches
@@ -39,12 +41,20 @@ class Solver:
     `method` is `"explicit"`, `"stiff"` or an adaptive Diffrax solver; `"auto"` changes from the
     first to the second where a system proves stiff. The error of each state is held to `rtol`
     times that state's own size, so units do not matter and `atol` is seldom needed.
+
+    The `calculus` `"discrete"` takes forward differences of step `dt` instead. `"sde"` adds noise
+    in Ito's sense, drawn from `seed`, in steps of at most `dt`; `system_size` is the number of
+    molecules in one unit of a species, and gives reactions their Langevin noise.
     """
 
     method: Any = "auto"
     rtol: float = 1e-8
     atol: float | tuple[float, ...] = 0.0
     max_steps: int = 200_000
+    calculus: str = field(default="ode", kw_only=True)
+    dt: float | None = field(default=None, kw_only=True)
+    system_size: float | None = field(default=None, kw_only=True)
+    seed: Any = field(default=0, kw_only=True)
     run: Run | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -60,27 +70,50 @@ class Solver:
             )
         if np.ndim(self.atol):
             object.__setattr__(self, "atol", tuple(map(float, np.ravel(self.atol))))
+        check_settings(self.calculus, self.dt, self.system_size)
+        for name in ("dt", "system_size"):
+            object.__setattr__(self, name, getattr(self, name) and float(getattr(self, name)))
+
+    def snap(self, times: np.ndarray) -> np.ndarray:
+        """Times at which there are values: the last step up to each, if the calculus is discrete."""
+        return snap(times, self.dt) if self.calculus == "discrete" and self.dt else times
 
     def inputs(self, t: Any) -> dict[str, Array]:
         """The experiment's inputs at one time. A vector field gets the same as its `args`."""
         return self.run.schedule.inputs(t) if self.run else {}
 
-    def solve(self, f: VectorField, ts: Any, y0: Any) -> Array:
+    def solve(
+        self, f: VectorField, ts: Any, y0: Any, diffusion: VectorField | None = None
+    ) -> Array:
         """The solution of `dy/dt = f(t, y, args)` with `y(0) = y0`, one row for each of `ts`.
 
+        Under the calculus `"sde"` it is one path, with the noise `diffusion(t, y, args) * dW`: a
+        value for each state, or a matrix with a column for each independent source.
         A failure raises `SolveError`. Under `jax.jit`, where it cannot, every value is NaN.
         """
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         if ts.ndim != 1 or not ts.size:
             raise ValueError(f"ts has shape {ts.shape}. Give a flat array of at least one time.")
+        if self.calculus == "sde" and diffusion is None:
+            raise ValueError(
+                "The sde calculus needs noise. Give it as solver.solve(f, ts, y0, diffusion=g)."
+            )
+        if self.calculus == "ode":
+            solve = partial(self._solve, f, ts, y0)
+        else:
+            from .marching import march  # imports Diffrax
+
+            def solve(run: Run, stiff: bool | None) -> tuple[Array, Outcome]:
+                return march(self, f, diffusion if self.calculus == "sde" else None, ts, y0, run)
+
         if self.run is not None:
             # From inside the user's own vmap or scan no status can be handed out, only NaN.
             direct = self.run.trace == get_opaque_trace_state()
-            ys, outcome = self._solve(f, ts, y0, self.run, self.run.stiff if direct else None)
+            ys, outcome = solve(self.run, self.run.stiff if direct else None)
             self.run.outcomes.append(outcome if direct else Outcome(Status.SOLVED, 0.0, 0))
             return ys
         run = Run(Schedule({}), self.rtol, self.max_steps)
-        ys, outcome = _in_either_mode(lambda: self._solve(f, ts, y0, run, None))
+        ys, outcome = _in_either_mode(lambda: solve(run, None))
         if not isinstance(outcome.status, jax.core.Tracer) and outcome.status != Status.SOLVED:  # pyright: ignore[reportAttributeAccessIssue]
             raise SolveError(f"The solve failed {describe(outcome)}.")
         return ys

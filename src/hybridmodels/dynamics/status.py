@@ -12,6 +12,7 @@ class Status:
     """Plain integers, since they travel through compiled code. Larger is worse."""
 
     RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, BAD_TIMES, RAISED = range(-1, 7)
+    DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(7, 10)
 
 
 class Outcome(NamedTuple):
@@ -39,6 +40,15 @@ _CAUSES = {
         "increasing order"
     ),
     Status.RAISED: "a check inside simulate_fn raised an error, such as diffeqsolve's step limit",
+    Status.DIVERGED: (
+        "a value had become infinite or not a number by then. The step may be too long, so try a "
+        "smaller dt; or a state grows without bound, or leaves the range where its rate is defined"
+    ),
+    Status.OFF_GRID: (
+        "a sample or a dose is there, but the discrete calculus has values only at multiples of "
+        "dt. Choose a dt that divides every time"
+    ),
+    Status.TOO_MANY_FIXED_STEPS: "it would take too many steps to get there. Raise dt",
 }
 
 

@@ -81,7 +81,7 @@ def is_gated(system: System, reaction: Reaction) -> bool:
     return not system.depends(reaction.rate).isdisjoint(system.learned)
 
 
-def _gate(system: System, reaction: Reaction, rate: Array, y: Array, widths: Array) -> Array:
+def gate(system: System, reaction: Reaction, rate: Array, y: Array, widths: Array) -> Array:
     """A learned rate knows nothing of its reactants, so the reaction is stopped as they run out."""
 
     def supply(species: Iterable[str]) -> Any:
@@ -109,7 +109,7 @@ def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any
         dy = dict(zip(system.states, found))
         for reaction, rate in zip(system.reactions, found[len(plain) :]):
             if reaction in gated:
-                rate = _gate(system, reaction, rate, y, predictors[GATES])
+                rate = gate(system, reaction, rate, y, predictors[GATES])
             for name, change in reaction.change.items():
                 dy[name] = dy[name] + float(change) * rate
         return jnp.stack(list(dy.values()))
@@ -121,6 +121,11 @@ def simulate_fn(system: System) -> Callable[..., Array]:
     def simulate(predictors: Any, ts: Array, covariates: Any, y0: Array, solver: Any) -> Any:
         if not system.states:
             return np.zeros((len(ts), 0))
+        if solver.calculus == "sde":
+            from .diffusion import stochastic_terms  # which builds on this module
+
+            drift, noise = stochastic_terms(system, predictors, solver.system_size)
+            return solver.solve(drift, ts, y0, noise)
         return solver.solve(vector_field(system, predictors), ts, y0)
 
     return simulate

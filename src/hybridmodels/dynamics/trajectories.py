@@ -11,6 +11,7 @@ from .batches import Samples, pack
 from .columns import Columns, read_columns
 from .inputs import experiment_of_rows
 from .model import Model
+from .paths import Paths, solve_paths
 from .program import Program
 from .reach import inputs_of
 from .solver import Solver
@@ -71,13 +72,22 @@ def solve_at(
 
 
 def trajectories(
-    model: Model, data: Dataset, times: np.ndarray | None, solver: Solver
+    model: Model,
+    data: Dataset,
+    times: np.ndarray | None,
+    solver: Solver,
+    paths: Paths | None = None,
 ) -> tuple[Samples, dict[str, np.ndarray]]:
+    """Each quantity at the samples; with `paths`, a row of those for each path."""
     values = split(model.predictors)
     columns, samples = read_columns(model, values, data), samples_at(data, times)
     if model.states and (samples.time < 0).any():  # rows that only say what an input was before
         samples = Samples(*(x[samples.time >= 0] for x in samples if x is not None))
     quantities = shown(columns)
+    if paths is not None:
+        _check_values(model, values, values.local_matrix(data.names), data)
+        table = solve_paths(columns, values, quantities, samples, solver, paths)
+        return samples, dict(zip(quantities, table))
     table = solve_at(columns, values, quantities, samples, solver)[..., 0]
     if (broken := ~np.isfinite(table[:, : len(model.states)])).any():
         row, state = np.argwhere(broken)[0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.dynamics import Model, Solver
+from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.dynamics.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.dynamics.program import Effort, Program
 from hybridmodels.dynamics.values import refill, split
@@ -83,6 +84,7 @@ class Problem:
         seed: int = 0,
         single_bucket: bool = False,
     ) -> "Problem":
+        check_fittable(solver and solver.calculus)
         values = split(model.predictors)
         columns = read_columns(model, values, data)
         require_measurements(columns)
