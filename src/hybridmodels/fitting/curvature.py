@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+LARGE = 100  # below this size calling overhead is all, and SciPy is slow to import
+
 
 class Curvature(NamedTuple):
     """Over the shared values, then the local ones experiment by experiment.
@@ -37,7 +39,9 @@ class Curvature(NamedTuple):
 
     def plus_diagonal(self, extra: np.ndarray) -> "Curvature":
         if self.local is None:
-            return Curvature(self.shared + np.diag(extra))
+            shared = self.shared.copy()
+            shared.flat[:: len(shared) + 1] += extra
+            return Curvature(shared)
         shared, local = self._split(extra)
         blocks = self.local + local[..., None] * np.eye(local.shape[1])
         return Curvature(self.shared + np.diag(shared), self.cross, blocks)
@@ -66,9 +70,9 @@ class Curvature(NamedTuple):
 
 
 def _inverse(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    if len(matrix) < 100:  # here calling overhead is all, and SciPy is slow to import
+    if len(matrix) < LARGE:
         return np.linalg.inv(matrix).__matmul__
     from scipy.linalg import cho_factor, cho_solve
 
-    factor = cho_factor(matrix, check_finite=False)
+    factor = cho_factor(matrix.T, lower=True, check_finite=False)  # Fortran order saves a copy
     return lambda x: cho_solve(factor, x, check_finite=False)

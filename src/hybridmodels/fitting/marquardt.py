@@ -67,15 +67,30 @@ def minimise(
         space = space._replace(scale=np.where(space.scale > 0, space.scale, sensed))
     path, failures, radius, patience = [(now.value, now.x)], 0, 1.5, 25
     model = _Model(now, space)
-    for _ in range(steps):
+    left = steps
+
+    def attempt(point: P, model: _Model, step: np.ndarray) -> P | None:
+        nonlocal left, failures
+        trial = evaluate(space.move(point.x, model.unit, step))
+        left, failures = left - 1, failures + (trial is None)
+        return trial
+
+    while left > 0:
         patience -= model.gain < _NEGLIGIBLE
         if model.gain < max(tolerance, now.resolution) or patience < 0 or radius < 1e-9:
             break
         step = model.step(radius)
         promised, length = model.promise(step), float(np.sqrt(step @ step))
-        trial = evaluate(space.move(now.x, model.unit, step)) if promised > 0 else None
-        failures += promised > 0 and trial is None
+        trial = attempt(now, model, step) if promised > 0 else None
         share = -1.0 if trial is None else _gain(now, trial) / promised
+        if trial is not None and share < 0.25 and left and promised > _NEGLIGIBLE:
+            # In a curved valley a long step ends up on the wall. Try to come down from there.
+            there = _Model(trial, space)
+            back = there.step(0.25 * length)
+            if trial.value - there.promise(back) < now.value - 0.25 * promised:
+                lower = attempt(trial, there, back)
+                if lower is not None and lower.value < trial.value:
+                    trial, share = lower, _gain(now, lower) / promised
         if share < 0.25:
             radius = min(radius, length or radius) * (0.5 if share > 0 else 0.25)
         elif share > 0.6:

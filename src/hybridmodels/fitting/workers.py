@@ -1,9 +1,13 @@
 """Run independent jobs on all cores. Compiled programs release the GIL, so threads suffice."""
 
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
 
 A, B = TypeVar("A"), TypeVar("B")
 
@@ -23,3 +27,25 @@ def run_all(job: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         yield from pool.map(job, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+_LOCK, _LIMITS = threading.Lock(), []
+
+
+@cache
+def _libraries(with_scipy: bool) -> Any:  # SciPy loads a second BLAS
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_algebra() -> Iterator[None]:
+    """Keep BLAS to one thread. Its pool spins, and is 30 times slower once the cores are busy."""
+    with _LOCK:
+        _LIMITS.append(_libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LOCK:  # whichever thread leaves last restores what the first one found
+            _LIMITS.pop().restore_original_limits()
