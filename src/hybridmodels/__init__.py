@@ -6,8 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.discovery import discover, explain
     from .api.fitting import fit
     from .api.result import Fit
+    from .api.saving import load
     from .api.simulation import simulate
     from .data import DataError, Dataset, Experiment, read_data
     from .dynamics import Model, SolveError, Solver, read_model
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
 
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
+    "api.discovery": ("discover", "explain"),
     "api.fitting": ("fit",),
     "api.result": ("Fit",),
+    "api.saving": ("load",),
     "api.simulation": ("simulate",),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),
     "dynamics": ("Model", "SolveError", "Solver", "read_model"),

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -10,7 +11,7 @@ import typer
 
 from hybridmodels.reporting.sections import printable
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT = 1, 2
 
 
 def say(message: str) -> None:
@@ -24,7 +25,10 @@ def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
     @wraps(command)
     def run(**options: Any) -> None:
         try:
-            code = command(**options)
+            with warnings.catch_warnings():
+                if not options["debug"]:
+                    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                code = command(**options)
         except (
             typer.Exit,
             BrokenPipeError,
@@ -32,7 +36,7 @@ def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
             raise
         except KeyboardInterrupt:
             say("Interrupted.")
-            code = INTERRUPTED
+            code = FAILED
         except Exception as error:
             if options["debug"]:
                 traceback.print_exc()

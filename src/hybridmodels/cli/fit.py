@@ -7,13 +7,14 @@ from typer import Option
 from hybridmodels.reporting.sections import show
 
 from . import inputs, options
-from .errors import FAILED
-from .outputs import print_json
+from .errors import FAILED, say
+from .outputs import prepare_folder, print_json
 
 
 def fit(
     model: options.ModelFile,
     data: options.DataFile,
+    out: options.Out = None,
     starts: Annotated[
         int | None,
         Option(metavar="N", min=1, help="How many starts; by default, until several agree."),
@@ -22,9 +23,14 @@ def fit(
         int | None,
         Option(metavar="N", min=0, help="The limit for each start; 0 scores the starting values."),
     ] = None,
+    holdout: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Leave this experiment out of the fit, and score it apart."),
+    ] = None,
     seed: options.Seed = 0,
     rtol: options.Rtol = None,
     json: options.Json = False,
+    no_plot: options.NoPlot = False,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -37,11 +43,29 @@ def fit(
     from hybridmodels.api.fitting import fit
     from hybridmodels.fitting.marquardt import STEP_LIMIT
 
+    if out:
+        from hybridmodels.api.reports import FILES
+
+        prepare_folder(out, FILES, [model, data])
+    apart = [
+        n
+        for given in holdout or ()
+        for n in ([given] if given in table.names else given.split(","))
+    ]
     result = fit(
-        source, table, starts=starts, steps=steps, seed=seed, solver=inputs.solver_for(rtol)
-    )
-    if json:
-        print_json(result.to_dict())
-    else:
-        show(result.sections())
-    return 0 if result.converged or (steps is not None and result.status == STEP_LIMIT) else FAILED
+        source, table,
+        starts=starts, steps=steps, seed=seed, holdout=apart, solver=inputs.solver_for(rtol),
+    )  # fmt: skip
+    try:
+        if json:
+            print_json(result.to_dict())
+        else:
+            show(result.sections())
+    finally:  # a closed pipe must not lose the fit
+        if out:
+            result.write(out, plots=not no_plot)
+            say(f"Wrote the fit and its report to {out}.")
+    if result.converged or (steps is not None and result.status == STEP_LIMIT):
+        return 0
+    say(f"Error: the fit has not converged: {result.status}. These are the best values so far.")
+    return FAILED

@@ -64,6 +64,6 @@ def read_settings(settings: list[str] | None, option: str) -> dict[str, float]:
             found[name] = float(value if name else "")
         except ValueError:
             raise ValueError(
-                f"{option} is {setting!r}. Write NAME=VALUE, as in k=0.5, with {option} before each."
+                f"{option} is {setting!r}. Write NAME=VALUE, as in k=0.5; one for each {option}."
             ) from None
     return found

@@ -1,7 +1,6 @@
 """Print results, and check the folder that they go to."""
 
 import json
-import math
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,17 +9,9 @@ from typing import Any
 
 def print_json(result: Any) -> None:
     """Strict JSON: a number that is not finite becomes null."""
-    print(json.dumps(_strict(result), indent=2, allow_nan=False))
+    from hybridmodels.formats.archive import strict
 
-
-def _strict(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(strict(result), indent=2, allow_nan=False))
 
 
 def prepare_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:

@@ -19,6 +19,7 @@ from .sections import printable
 # After Okabe and Ito, and Tol: distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
 GREY = "#777777"
+MOST_PANELS = 32
 
 
 class _Figure(Figure):

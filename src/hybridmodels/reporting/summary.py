@@ -1,6 +1,6 @@
 """The sections that describe a fit, from its `to_dict()` and its problem."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,14 @@ from hybridmodels.data.dataset import counted, listing
 from hybridmodels.fitting.problem import Problem
 
 from .sections import MOST_ROWS, Section, number
+from .setup import Solved, setup
 
 
-def summary(problem: Problem, result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Section]:
-    """Lists of over `most` experiments are condensed."""
+def summary(
+    solved: Sequence[Solved], result: Mapping[str, Any], most: int = MOST_ROWS
+) -> list[Section]:
+    """`solved` is the fit and its held-out part. Lists of over `most` experiments are condensed."""
+    problem = solved[0][0]
     sections = [
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], most),
@@ -24,6 +28,7 @@ def summary(problem: Problem, result: Mapping[str, Any], most: int = MOST_ROWS) 
         sections.append(
             _scores(title, apart["metrics"], noise=False)._replace(notes=[_total(apart)])
         )
+    sections += setup(solved, most)
     return [*sections, Section("Warnings", notes=result["warnings"], warning=True)]
 
 

@@ -1,0 +1,73 @@
+"""`fit.save` and `hm.load`."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.dynamics import Model, Solver
+from hybridmodels.formats.archive import FormatError
+from hybridmodels.formats.saved import Saved, read_fit, write_fit
+
+from .result import Fit, Search
+
+_COUNTS = ("starts", "failed_starts", "failed_solves")
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    write_fit(path, _as_saved(fit), fit.to_dict())
+
+
+def load(
+    path: str | os.PathLike[str],
+    model: Model | None = None,
+    *,
+    simulate_fn: Any = None,
+    observe: Any = None,
+    y0: Any = None,
+    predictors: Any = None,
+    solver: Solver | None = None,
+) -> Fit:
+    """Read a fit that `fit.save` or `--out` wrote. That of a text model needs only the path.
+
+    A file holds no code. For a Python model, pass its functions again, or a `model` to take them
+    from. `predictors` are needed only if they include classes of your own, and `solver` only for a
+    method of your own. All numbers come from the file.
+    """
+    if model is not None and not isinstance(model, Model):
+        raise ValueError("model must be an hm.Model. Pass a function as simulate_fn=.")
+    given = {"simulate_fn": simulate_fn, "observe": observe, "y0": y0, "predictors": predictors}
+    given = {name: getattr(model, name, None) if x is None else x for name, x in given.items()}
+    saved = read_fit(path, {n: x for n, x in (given | {"solver": solver}).items() if x is not None})
+    fit = _as_fit(saved)
+    if fit.problem.model.equations is None:
+        _check_predictions(fit, saved.predicted, path)
+    return fit
+
+
+def _check_predictions(fit: Fit, saved: np.ndarray, path: Any) -> None:
+    """Other code would silently give other results under the same name."""
+    slack = max(1e-5, 1000 * fit.problem.program.solver.rtol)
+    for q, name in enumerate(fit.problem.noise):
+        own = fit.problem.cells.quantity == q
+        gap = np.abs(fit.point.mean[own] - saved[own]).max()
+        if not gap <= slack * np.abs(saved[own]).max():
+            raise FormatError(
+                f"With the code that was passed, {name!r} differs by up to {gap:.3g} from what "
+                f"{path} predicted when it was saved. Pass the code that the fit was made with."
+            )
+
+
+def _as_saved(fit: Fit) -> Saved:
+    return Saved(
+        fit.problem, fit.x, fit.status, fit.point.mean, fit.search.path, fit.search.optima,
+        {name: getattr(fit.search, name) for name in _COUNTS},
+        fit.held_out and _as_saved(fit.held_out),
+    )  # fmt: skip
+
+
+def _as_fit(saved: Saved) -> Fit:
+    search = Search(saved.path, saved.optima, *(saved.counts.get(name, 0) for name in _COUNTS))
+    return Fit(
+        saved.problem, saved.x, saved.status, search, saved.held_out and _as_fit(saved.held_out)
+    )

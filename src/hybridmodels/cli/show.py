@@ -1,0 +1,19 @@
+"""`hybridmodels show`."""
+
+from hybridmodels.reporting import sections
+
+from . import inputs, options
+
+
+def show(model: options.ModelOrFit, debug: options.Debug = False) -> None:
+    """Print a model's differential equations, or those and the summary of a saved fit."""
+    from hybridmodels.equations import read_system
+    from hybridmodels.reporting.equations import equations
+
+    if not inputs.is_saved_fit(model):
+        sections.show(equations(read_system(model)))
+        return
+    from hybridmodels.api.saving import load
+
+    fit = load(model)
+    sections.show([*equations(fit.model.equations), *fit.sections()])

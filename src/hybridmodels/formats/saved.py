@@ -1,0 +1,285 @@
+"""What a saved fit holds. Everything is stored by name, since later releases must read it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import Dataset
+from hybridmodels.data.dataset import read_only
+from hybridmodels.dynamics import Model, Solver
+from hybridmodels.equations import Distribution, Dose, parse, parse_expression, to_text
+from hybridmodels.fitting.problem import Problem
+from hybridmodels.fitting.unknowns import Unknowns
+
+from . import trees
+from .archive import FormatError, Reader, Writer
+
+Places = Sequence[tuple[float, np.ndarray]]
+
+
+class Saved(NamedTuple):
+    problem: Problem
+    x: np.ndarray
+    status: str
+    predicted: np.ndarray
+    """At `problem.cells`."""
+    path: Places
+    optima: Places
+    counts: Mapping[str, int]
+    held_out: "Saved | None" = None
+
+
+def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
+    writer = Writer()
+    document = {
+        "written_by": version("hybridmodels"),
+        "summary": summary,
+        "model": _write_model(fit.problem.model, writer),
+        "solver": _write_solver(fit.problem.program.solver),
+        "fit": _write_result(fit, writer, ""),
+    }
+    if fit.held_out:
+        document["held_out"] = _write_result(fit.held_out, writer, "held_out/")
+    writer.write(path, document)
+
+
+def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
+    """`code` has what a file cannot: simulate_fn, observe, y0, predictors or solver."""
+    reader = Reader(path)
+    with reader.checking():
+        model = _read_model(reader.document["model"], reader, code)
+        solver = code.get("solver") or _read_solver(reader.document["solver"], reader)
+    fit = _read_result(reader, "fit", model, solver)
+    if "held_out" not in reader.document:
+        return fit
+    return fit._replace(
+        held_out=_read_result(reader, "held_out", fit.problem.model_at(fit.x), solver)
+    )
+
+
+def _write_model(model: Model, writer: Writer) -> dict[str, Any]:
+    saved: dict[str, Any] = {"predictors": trees.encode(model.predictors, writer)}
+    if system := model.equations:
+        # The user's own text has their comments, but a system can have been changed since.
+        text = system.text if parse(system.text) == system else system.to_text()
+        return {"text": text, "source": system.source} | saved
+
+    def distributions(named: Mapping[str, Distribution]) -> dict[str, Any]:
+        return {n: {"family": d.family, "args": [*map(to_text, d.args)]} for n, d in named.items()}
+
+    return saved | {
+        "code": [n for n in ("simulate_fn", "observe", "y0") if callable(getattr(model, n))],
+        "states": model.states,
+        "y0": None if callable(model.y0) else dict(zip(model.states, model.y0)),
+        "noise": distributions(model.noise),
+        "priors": distributions(model.priors),
+        "hold": model.hold,
+        "doses": [
+            {
+                "state": dose.state,
+                "amount": to_text(dose.amount),
+                "times": [*map(to_text, dose.times)],
+                "column": dose.column,
+            }
+            for dose in model.doses
+        ],
+    }
+
+
+def _read_model(saved: Mapping[str, Any], reader: Reader, code: Mapping[str, Any]) -> Model:
+    if missing := [name for name in saved.get("code", ()) if name not in code]:
+        arguments = ", ".join(f"{name}=..." for name in saved["code"])
+        raise FormatError(
+            f"{reader.path} is the fit of a Python model, whose {' and '.join(missing)} a file "
+            f"cannot hold. Load it in Python with hm.load(path, {arguments})."
+        )
+    own = [code["predictors"]] if "predictors" in code else []
+    predictors = trees.decode(saved["predictors"], reader, *own)
+    if "text" in saved:
+        return Model.parse(saved["text"], saved["source"]).with_predictors(predictors)
+
+    def expressions(texts: Sequence[str]) -> tuple[Any, ...]:
+        return tuple(map(parse_expression, texts))
+
+    def distributions(named: Mapping[str, Any]) -> dict[str, Distribution]:
+        return {n: Distribution(d["family"], expressions(d["args"])) for n, d in named.items()}
+
+    functions = {"y0": saved["y0"]} | {name: code[name] for name in saved["code"]}
+    return Model(
+        predictors,
+        states=saved["states"],
+        noise=distributions(saved["noise"]),
+        priors=distributions(saved["priors"]),
+        hold=saved["hold"],
+        doses=[
+            Dose(d["state"], parse_expression(d["amount"]), expressions(d["times"]), d["column"])
+            for d in saved["doses"]
+        ],
+        **functions,
+    )
+
+
+def _stock_methods() -> dict[str, Any]:
+    import diffrax
+
+    from hybridmodels.dynamics.methods import Rosenbrock
+
+    names = ("Bosh3", "Dopri5", "Dopri8", "Heun", "Tsit5", "Kvaerno3", "Kvaerno4", "Kvaerno5")
+    return {name: getattr(diffrax, name) for name in names} | {"Rosenbrock": Rosenbrock}
+
+
+def _write_solver(solver: Solver) -> dict[str, Any]:
+    method = solver.method
+    if not isinstance(method, str):
+        stock = _stock_methods().get(type(method).__name__)
+        method = type(method).__name__ if stock and repr(stock()) == repr(method) else None
+    return {
+        "method": method,
+        "rtol": solver.rtol,
+        "atol": solver.atol,
+        "max_steps": solver.max_steps,
+    }
+
+
+def _read_solver(saved: Mapping[str, Any], reader: Reader) -> Solver:
+    if (method := saved["method"]) is None:
+        raise FormatError(
+            f"{reader.path} was fitted with a solver method of your own, which a file cannot hold. "
+            "Load it in Python with hm.load(path, solver=hm.Solver(...))."
+        )
+    if method not in ("auto", "explicit", "stiff"):
+        method = _stock_methods()[method]()
+    return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"])
+
+
+def _write_data(data: Dataset, writer: Writer, folder: str) -> dict[str, Any]:
+    return {
+        "experiments": data.names,
+        "rows": np.diff(data.offsets),
+        "time": writer.put(f"{folder}time", data.time),
+        "columns": {n: writer.put(f"{folder}columns/{n}", x) for n, x in data.columns.items()},
+        "below": {n: writer.put(f"{folder}below/{n}", x) for n, x in data.below.items()},
+        "lines": writer.put(f"{folder}lines", data.lines),
+        "units": data.units,
+        "time_origin": data.time_origin,
+        "unreadable": data.unreadable,
+        "notes": data.notes,
+        "source": data.source,
+        "line_word": data.line_word,
+    }
+
+
+def _read_data(saved: Mapping[str, Any], reader: Reader) -> Dataset:
+    names, offsets = (
+        tuple(map(str, saved["experiments"])),
+        np.cumsum([0, *saved["rows"]], dtype=int),
+    )
+    if len(offsets) != len(names) + 1 or min(saved["rows"]) < 1:
+        raise ValueError("its experiments and rows disagree")
+
+    def column(member: str, dtype: Any = float) -> np.ndarray:
+        return read_only(reader.get(member, (offsets[-1],)).astype(dtype))
+
+    return Dataset(
+        names=names,
+        offsets=read_only(offsets),
+        time=column(saved["time"]),
+        columns={name: column(member) for name, member in saved["columns"].items()},
+        below={name: column(member, bool) for name, member in saved["below"].items()},
+        lines=read_only(reader.get(saved["lines"]).astype(np.int64)),
+        units=dict(saved["units"]),
+        time_origin=saved["time_origin"],
+        unreadable=dict(saved["unreadable"]),
+        notes=tuple(saved["notes"]),
+        source=saved["source"],
+        line_word=saved["line_word"],
+    )
+
+
+def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
+    """Where each named array is among the unknowns; a local one by experiment."""
+    places, found, first = np.arange(len(unknowns)), {}, 0
+    for entry in unknowns.entries:
+        found[entry.name] = places[first : first + entry.value.size].reshape(entry.value.shape)
+        first += entry.value.size
+    found |= {e.name: at for e, at in zip(unknowns.local_entries, unknowns.split(places)[1].T)}
+    if len(found) < len(unknowns.entries) + len(unknowns.local_entries):
+        raise FormatError("Two parts of the predictors have one name. Use keys without dots.")
+    return found
+
+
+def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
+    problem, layout = fit.problem, _layout(fit.problem.unknowns)
+    # Nothing reads the weights along the way, and they would be most of the file.
+    constants = [name for name, at in layout.items() if not problem.unknowns.network[at].any()]
+
+    def by_name(part: str, x: np.ndarray, names: Any = layout) -> dict[str, str]:
+        return {name: writer.put(f"{folder}{part}/{name}", x[..., layout[name]]) for name in names}
+
+    def places(part: str, pairs: Places, names: Any) -> dict[str, Any]:
+        table = np.array([x for _, x in pairs]).reshape(len(pairs), len(fit.x))
+        loss = writer.put(f"{folder}{part}/loss", [value for value, _ in pairs])
+        return {"loss": loss, "values": by_name(f"{part}/values", table, names)}
+
+    predicted = np.full((len(problem.noise), len(problem.data.time)), np.nan)
+    predicted[problem.cells.quantity, problem.cells.row] = fit.predicted
+    return {
+        "status": fit.status,
+        "data": _write_data(problem.data, writer, f"{folder}data/"),
+        "values": by_name("values", fit.x),
+        "free": by_name("free", problem.space.free, () if problem.space.free.all() else layout),
+        "penalty": problem.penalty,
+        "anchor": by_name("anchor", problem.anchor),
+        "predicted": {
+            name: writer.put(f"{folder}predicted/{name}", column)
+            for name, column in zip(problem.noise, predicted)
+        },
+        "history": places("history", fit.path, constants),
+        "optima": places("optima", fit.optima, layout),
+        "counts": fit.counts,
+    }
+
+
+def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Saved:
+    with reader.checking():
+        saved = reader.document[key]
+        data, penalty = _read_data(saved["data"], reader), float(saved["penalty"])
+    problem = Problem.build(model, data, solver, penalty=penalty)  # may run the user's own code
+    layout, size = _layout(problem.unknowns), len(problem.unknowns)
+
+    def by_name(
+        members: Mapping[str, str], rows: tuple[int, ...] = (), fill: float = np.nan
+    ) -> Any:
+        x = np.full((*rows, size), fill)
+        for name, member in members.items():
+            x[..., layout[name]] = reader.get(member, rows + layout[name].shape)
+        return x
+
+    def places(part: Mapping[str, Any]) -> Places:
+        loss = reader.get(part["loss"])
+        return list(zip(loss.tolist(), by_name(part["values"], loss.shape)))
+
+    with reader.checking():
+        known = {*saved["values"], *saved["predicted"]}
+        if different := sorted({*layout, *problem.noise} ^ known):
+            raise FormatError(
+                f"{reader.path} and the model disagree about {different[0]!r}: only one of them "
+                "has it. Pass the code that the fit was made with."
+            )
+        free = by_name(saved["free"], fill=1.0) > 0
+        problem = replace(
+            problem, anchor=by_name(saved["anchor"]), space=problem.space._replace(free=free)
+        )
+        predicted = [
+            reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise
+        ]
+        return Saved(
+            problem, by_name(saved["values"]), str(saved["status"]),
+            np.array(predicted)[problem.cells.quantity, problem.cells.row],
+            places(saved["history"]), places(saved["optima"]),
+            {name: int(count) for name, count in saved["counts"].items()},
+        )  # fmt: skip

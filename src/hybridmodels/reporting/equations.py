@@ -1,0 +1,20 @@
+"""A text model as the differential equations that it stands for."""
+
+from hybridmodels.data.dataset import listing
+from hybridmodels.equations import System, to_text
+
+from .sections import Section
+
+
+def equations(system: System | None) -> list[Section]:
+    if system is None:
+        return []
+    lines = [system.odes(), *(f"{n} = {to_text(e)}" for n, e in system.definitions.items())]
+    lines += [f"{n} is learned from {', '.join(f.inputs)}" for n, f in system.learned.items()]
+    lines += [f"{state}(0) = {to_text(e)}" for state, e in system.initial.items()]
+    return [Section("Equations", code="\n".join(filter(None, lines)), notes=unstated(system))]
+
+
+def unstated(system: System | None) -> list[str]:
+    zero = [state for state in system.states if state not in system.initial] if system else []
+    return [f"With no start stated, these start at 0: {listing(zero, 20)}."] if zero else []

@@ -1,0 +1,101 @@
+"""A fit as tables and plots see it: measured cells beside predictions, and curves between them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hybridmodels.dynamics import Model
+from hybridmodels.dynamics.batches import Samples
+from hybridmodels.dynamics.trajectories import solve_at
+from hybridmodels.dynamics.values import split
+from hybridmodels.fitting import findings
+from hybridmodels.fitting.problem import Point, Problem
+
+
+class Fitted(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+    @property
+    def point(self) -> Point: ...
+    @property
+    def model(self) -> Model: ...
+    @property
+    def metrics(self) -> Mapping[str, Mapping[str, Any]]: ...
+    @property
+    def history(self) -> Mapping[str, np.ndarray]: ...
+    @property
+    def held_out(self) -> "Fitted | None": ...
+
+
+def parts(fit: Fitted) -> list[Fitted]:
+    """The fit, and then its held-out part if it has one."""
+    return [fit] if fit.held_out is None else [fit, fit.held_out]
+
+
+class Measured(NamedTuple):
+    """One entry for each measured cell, held out or not."""
+
+    experiment: np.ndarray
+    time: np.ndarray
+    quantity: np.ndarray
+    observed: np.ndarray
+    below_limit: np.ndarray
+    predicted: np.ndarray
+    residual: np.ndarray
+    spread: np.ndarray
+    held_out: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Measured":
+        return Measured(*(column[keep] for column in self))
+
+
+def measured(fit: Fitted) -> Measured:
+    def of(part: Fitted) -> Measured:
+        problem, point, cells = part.problem, part.point, part.problem.cells
+        return Measured(
+            np.array(problem.data.names, object)[cells.experiment],
+            problem.data.time[cells.row],
+            np.array(list(problem.noise), object)[cells.quantity],
+            cells.observed,
+            np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
+            point.mean,
+            findings.residuals(problem, point),
+            point.spread,
+            np.full(len(cells.row), part is not fit),
+        ).where(np.lexsort((cells.quantity, cells.row)))
+
+    return Measured(*map(np.concatenate, zip(*map(of, parts(fit)))))
+
+
+def unit_of(fit: Fitted, name: str) -> str | None:
+    """From the header of the column that measures or gives `name`."""
+    units, columns = fit.problem.data.units, fit.problem.columns
+    return units.get("time" if name in ("t", "time") else columns.find(name) or name)
+
+
+def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> Samples:
+    """Times for smooth curves up to the last measurement, closer where samples are and at doses."""
+    data, cells, grids = fit.problem.data, fit.problem.cells, []
+    for i in experiments:
+        rows = data.time[data.offsets[i] : data.offsets[i + 1]]
+        sampled = data.time[cells.row[cells.experiment == i]]
+        first = 0.0 if fit.model.states else sampled.min()
+        knots = np.unique([first, *rows[(rows >= first) & (rows <= sampled.max())]])
+        grid = [
+            np.linspace(first, knots[-1], count),
+            np.interp(np.linspace(0, len(knots) - 1, count), np.arange(len(knots)), knots),
+        ]
+        if len(knots) < count:
+            grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
+        if (later := knots[knots > 0]).size and first >= 0:
+            grid.append(np.geomspace(later[0], later[-1], count // 2))
+        grids.append(np.unique(np.concatenate(grid)))
+    return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
+
+
+def values_at(fit: Fitted, names: Sequence[str], samples: Samples) -> np.ndarray:
+    """A column for each of `names`, which may be quantities or inputs."""
+    problem = fit.problem
+    values = split(fit.model.predictors)
+    return solve_at(problem.columns, values, names, samples, problem.program.solver)[..., 0]

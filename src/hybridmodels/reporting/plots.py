@@ -1,0 +1,244 @@
+"""Plots of a fit against its data, and of the way there."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from hybridmodels.data import DataError
+from hybridmodels.data.dataset import listing
+from hybridmodels.dynamics.batches import Samples
+
+from .canvas import COLOURS, GREY, MOST_PANELS, label, legend, panels, plain
+from .fitted import Fitted, Measured, dense_samples, measured, parts, unit_of, values_at
+
+Names = str | Iterable[str] | None
+Bands = Callable[[Any, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
+"""From a fit or its held-out part, quantities and samples: two arrays (samples, quantities)."""
+
+
+def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> Figure:
+    cells, names, note = _select(fit, experiments, quantities)
+    figure, axes = panels(len(names), note)
+    shades = _shades(cells)
+    for ax, name in zip(axes, names):
+        own, unit = cells.where(cells.quantity == name), unit_of(fit, name)
+        _points(ax, own, own.observed, own.predicted, shades, "<")
+        both = np.concatenate([own.observed, own.predicted])
+        ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
+        if _is_logarithmic(fit, name) and both.min() > 0:
+            ax.set(xscale="log", yscale="log")
+        r2 = fit.metrics.get(name, {}).get("r2")
+        ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4g}"), fontsize=10)
+        ax.set(xlabel=label("measured", unit), ylabel=label("predicted", unit))
+    _legend(figure, cells, shades, "<")
+    return figure
+
+
+def residuals(fit: Fitted, experiments: Names = None, quantities: Names = None) -> Figure:
+    cells, names, note = _select(fit, experiments, quantities)
+    figure, axes = panels(len(names), note)
+    shades, more = _shades(cells), {}
+    for ax, name in zip(axes, names):
+        own = cells.where(cells.quantity == name)
+        _points(ax, own, own.time, own.residual, shades, "v")
+        ax.axhline(0, color=GREY, lw=1, zorder=0)
+        if _family(fit, name) in ("normal", "lognormal") and np.ptp(own.spread) == 0:
+            more["two noise deviations"] = ax.axhspan(
+                -2 * own.spread[0], 2 * own.spread[0], color=GREY, alpha=0.12, lw=0, zorder=0
+            )
+        ax.set_title(plain(name), fontsize=10)
+        ax.set_ylabel(
+            "log(measured / predicted)"
+            if _is_logarithmic(fit, name)
+            else label("measured - predicted", unit_of(fit, name))
+        )
+        _time_axis(ax, fit, own.time)
+    _legend(figure, cells, shades, "v", more)
+    return figure
+
+
+def trajectories(
+    fit: Fitted, experiments: Names = None, quantities: Names = None, bands: Bands | None = None
+) -> Figure:
+    """A few experiments share a panel, more get one each, and of very many a sample is shown."""
+    cells, names, note = _select(fit, experiments, quantities)
+    runs = _distinct(cells.experiment)
+    apart = len(runs) > len(COLOURS) and len(runs) * len(names) <= MOST_PANELS
+    if len(runs) > len(COLOURS) and not apart:
+        cells = _only(cells, "experiment", _best_to_worst(cells))
+        shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
+        note = f"{note}; {shown}" if note else shown
+    shades, curves = _shades(cells), _curves(fit, cells, names, bands)
+    layout = [(n, [run]) for n in names for run in runs] if apart else [(n, runs) for n in names]
+    figure, axes = panels(len(layout), note)
+    for ax, (name, together) in zip(axes, layout):
+        own = _only(cells.where(cells.quantity == name), "experiment", together)
+        for run in _distinct(own.experiment):
+            time, mean, *band = curves[run, name]
+            colour, held_out = shades.get(run, COLOURS[0]), own.held_out[own.experiment == run][0]
+            ax.plot(time, mean, color=colour, lw=1.4, ls="--" if held_out else "-")
+            if band:
+                ax.fill_between(time, *band, color=colour, alpha=0.18, lw=0)
+        _points(ax, own, own.time, own.observed, shades, "v")
+        if _is_logarithmic(fit, name) and len(own.time):
+            ax.set_yscale("log")
+            lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
+            ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
+        ax.set_title(plain(together[0]) if apart else "", fontsize=10)
+        ax.set_ylabel(label(name, unit_of(fit, name)))
+        _time_axis(ax, fit, own.time)
+    _legend(figure, cells, shades, "v")
+    return figure
+
+
+def loss(fit: Fitted) -> Figure:
+    """The descent of the best start. A constant per experiment has one panel."""
+    history, families = dict(fit.history), {}
+    values = history.pop("loss")
+    for name, course in history.items():
+        families.setdefault(name.partition("[")[0], []).append(course)
+    shown = [("loss", [values]), *families.items()][:MOST_PANELS]
+    cut = len(shown) <= len(families)
+    figure, axes = panels(len(shown), f"{len(shown) - 1} of {len(families)} constants" * cut)
+    for i, (ax, (name, courses)) in enumerate(zip(axes, shown)):
+        table = np.array(courses[:: 1 + len(courses) // 50]).T
+        ax.plot(table, color=COLOURS[0 if i else 1], lw=1.2, marker="." if len(table) < 40 else "")
+        if table.size and 0 < 100 * table.min() < table.max():
+            ax.set_yscale("log")
+        elif table.size and not i and np.ptp(table) > 100 * max(abs(table[-1, 0]), 1):
+            ax.set_yscale("symlog", linthresh=max(abs(table[-1, 0]), 1))
+        ax.set(xlabel="recorded step", ylabel=plain(name))
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    return figure
+
+
+def _distinct(names: np.ndarray) -> list[str]:
+    return list(dict.fromkeys(names.tolist()))
+
+
+def _only(cells: Measured, column: str, names: Iterable[str]) -> Measured:
+    wanted = set(names)
+    return cells.where(np.array([name in wanted for name in getattr(cells, column)], bool))
+
+
+def _select(fit: Fitted, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
+    """The cells to show, their quantities, and a title if some had to be left out."""
+    cells = measured(fit)
+    for column, given in (("experiment", experiments), ("quantity", quantities)):
+        if given is not None:
+            names = [given] if isinstance(given, str) else list(map(str, given))
+            known = _distinct(getattr(cells, column))
+            if (unknown := [name for name in names if name not in known]) or not names:
+                raise ValueError(
+                    f"There are no measurements for the {column} {listing(unknown or [''])}. "
+                    f"Choose from {listing(known)}."
+                )
+            cells = _only(cells, column, names)
+    present = set(cells.quantity)
+    names = [*dict.fromkeys(n for part in parts(fit) for n in part.problem.noise if n in present)]
+    if len(names) <= MOST_PANELS:
+        return cells, names, ""
+    note = f"The first {MOST_PANELS} of {len(names)} quantities"
+    return _only(cells, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
+
+
+def _best_to_worst(cells: Measured) -> list[str]:
+    """Evenly spaced in the order of misfit, with up to half of them held out."""
+    names, first, index = np.unique(cells.experiment, return_index=True, return_inverse=True)
+    scale = np.where(cells.spread > 0, cells.spread, 1.0)
+    squares = np.where(cells.below_limit, 0.0, cells.residual / scale) ** 2
+    order = np.argsort(np.bincount(index, squares) / np.bincount(index))
+    apart = cells.held_out[first][order]
+    count = min(apart.sum(), len(COLOURS) // 2)
+    return [
+        names[group[int(place)]]
+        for group, n in ((order[apart], count), (order[~apart], len(COLOURS) - count))
+        for place in np.linspace(len(group) - 1, 0, min(n, len(group))).round()
+    ]
+
+
+def _curves(
+    fit: Fitted, cells: Measured, names: Sequence[str], bands: Bands | None
+) -> dict[tuple[str, str], list[np.ndarray]]:
+    """By experiment and quantity: times, values, and the two edges of a band if there is one."""
+    found, shown = {}, set(cells.experiment)
+    for part in parts(fit):
+        runs = part.problem.data.names
+        chosen = [i for i, run in enumerate(runs) if run in shown]
+        quantities = [name for name in names if name in part.problem.noise]
+        if not chosen:
+            continue
+        samples = dense_samples(part, chosen)
+        try:
+            tables = [values_at(part, quantities, samples)]
+        except DataError:  # an input differs between replicates, so it has no course in time
+            for run, name in ((runs[i], name) for i in chosen for name in quantities):
+                own = cells.where((cells.experiment == run) & (cells.quantity == name))
+                found[run, name] = [own.time, own.predicted]
+            continue
+        tables += (bands and bands(part, quantities, samples)) or ()
+        for i in chosen:
+            rows = samples.experiment == i
+            for q, name in enumerate(quantities):
+                found[runs[i], name] = [samples.time[rows], *(table[rows, q] for table in tables)]
+    return found
+
+
+def _family(fit: Fitted, name: str) -> str:
+    return next(p.problem.noise[name].family for p in parts(fit) if name in p.problem.noise)
+
+
+def _is_logarithmic(fit: Fitted, name: str) -> bool:
+    return _family(fit, name) == "lognormal"
+
+
+def _shades(cells: Measured) -> dict[str, str]:
+    """A colour for each experiment, if there are few enough to tell apart."""
+    runs = _distinct(cells.experiment)
+    return dict(zip(runs, COLOURS)) if 1 < len(runs) <= len(COLOURS) else {}
+
+
+def _points(
+    ax: Axes, cells: Measured, x: np.ndarray, y: np.ndarray, shades: dict[str, str], arrow: str
+) -> None:
+    """Held-out values are hollow, and those below a limit are arrowheads."""
+    size, alpha = (4.5, 0.9) if len(x) < 300 else (3, 0.6) if len(x) < 3000 else (1.5, 0.35)
+    for run, colour in shades.items() or [(None, COLOURS[0])]:
+        own = cells.experiment == run if shades else True
+        for held_out, below in ((False, False), (False, True), (True, False), (True, True)):
+            keep = own & (cells.held_out == held_out) & (cells.below_limit == below)
+            edge = COLOURS[1] if held_out and not shades else colour
+            if keep.any():
+                ax.plot(
+                    x[keep], y[keep], arrow if below else "o", ms=size + 1.5 * below, alpha=alpha,
+                    color=edge, mfc="white" if held_out else edge,
+                )  # fmt: skip
+
+
+def _legend(
+    figure: Figure, cells: Measured, shades: dict[str, str], arrow: str, more: Any = None
+) -> None:
+    def key(marker: str, colour: str, hollow: bool = False) -> Line2D:
+        return Line2D([], [], marker=marker, ls="", color=colour, mfc="white" if hollow else colour)
+
+    apart = set(cells.experiment[cells.held_out])
+    entries = {run: key("o", colour, run in apart) for run, colour in shades.items()}
+    if apart:
+        entries["hollow: held out"] = key("o", GREY if shades else COLOURS[1], hollow=True)
+    if cells.below_limit.any():
+        entries["below this limit"] = key(arrow, GREY)
+    legend(figure, entries | (more or {}))
+
+
+def _time_axis(ax: Axes, fit: Fitted, times: np.ndarray) -> None:
+    """Logarithmic where most samples would otherwise crowd at the start."""
+    ax.set_xlabel(label("time", unit_of(fit, "time")))
+    later = np.unique(times[times > 0])
+    if len(later) > 4 and np.median(later) < 0.02 * later[-1] and times.min() >= 0:
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(later[0])), linscale=0.5)
+        ax.set_xlim(-0.15 * 10 ** np.floor(np.log10(later[0])), 1.5 * later[-1])
