@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from .arithmetic import fold
 from .checks import check, require
+from .circuits import statements
 from .draft import Draft, Limits
 from .errors import Line, ModelError
 from .reactions import sum_reactions
-from .syntax import read
 from .system import Constant, Dose, Learned, System
 from .tree import Expr, Num, names, substitute
 
@@ -73,17 +73,20 @@ def read_system(path: str | os.PathLike[str]) -> System:
         ) from None
 
 
-def _collect(text: str, source: str) -> Draft:
+def split_lines(text: str, source: str) -> list[Line]:
     if len(text) > MAX_CHARACTERS:
         raise ModelError(
             f"{source} is longer than {MAX_CHARACTERS:,} characters. Check that it is the model "
             "and not the data."
         )
+    contents = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+    return [Line(source, number, content) for number, content in enumerate(contents, 1)]
+
+
+def _collect(text: str, source: str) -> Draft:
     draft = Draft()
-    for number, content in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
-        line = Line(source, number, content)
-        if statement := read(line):
-            getattr(draft, statement[0])(line, *statement[1:])
+    for line, statement in statements(split_lines(text, source)):
+        getattr(draft, statement[0])(line, *statement[1:])
     draft.close()
     if not draft.order and not draft.definitions:
         raise ModelError(

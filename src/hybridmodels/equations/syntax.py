@@ -15,7 +15,9 @@ MAX_LINE = 100_000
 MAX_NESTING = 100
 
 # Superscripts count as letters in Python, and would make a name of "A²".
-_NAME = r"[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*"
+NAME = r"[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*"
+NUMBER = r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+COEFFICIENT = r"[0-9]{1,30}\/[1-9][0-9]{0,30}|([0-9]{0,30}\.)?[0-9]{1,30}(e-[0-9][0-9]?)?"
 
 # A keyword is one only where a statement of its kind follows, so all are also ordinary names.
 _GRAMMAR = rf"""
@@ -62,12 +64,12 @@ _AT: /at\b/
 _IN: /in\b/
 _AS: /as\b/
 PER_EXPERIMENT: /per\s+experiment\b/
-DERIVATIVE.2: /d{_NAME}\s*\/\s*dt\b/
+DERIVATIVE.2: /d{NAME}\s*\/\s*dt\b/
 _NOTHING.2: /∅|0(?=\s*($|[-<:→⟶↔⇌⇄]))/
 ARROW: /<--?>|--?>|[→⟶↔⇌⇄]/
-COEFFICIENT: /[0-9]{{1,30}}\/[1-9][0-9]{{0,30}}|([0-9]{{0,30}}\.)?[0-9]{{1,30}}(e-[0-9][0-9]?)?/
-NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
-NAME: /{_NAME}'*/
+COEFFICIENT: /{COEFFICIENT}/
+NUMBER: /{NUMBER}/
+NAME: /{NAME}'*/
 COMPARE: /[<>]=?|[≤≥]/
 SIGN: /[-+]/
 TIMES: /\*(?!\*)|\//

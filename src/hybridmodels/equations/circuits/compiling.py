@@ -1,0 +1,180 @@
+"""From the equations of a model to a circuit."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..errors import ModelError, did_you_mean
+from ..system import Reaction, System
+from ..tree import Call, Expr, Name, Num, names
+from .atoms import OPERATIONS, Atom, identity, route
+from .terms import Parallel, Term, Trace, parallel, sequence
+
+_WORDS = {op: word for word, (op, _) in OPERATIONS.items()}
+
+
+def from_system(
+    system: System, inputs: Sequence[str] = (), outputs: Sequence[str] | None = None
+) -> tuple[Term, list[str]]:
+    """The circuit, and the model's statements about constants, starts, noise and doses.
+
+    The `inputs` columns become input wires. The outputs are the states, unless they are named.
+    """
+    still = {*system.fixed, *system.derived}
+    moving = {name: expr for name, expr in system.definitions.items() if name not in still}
+    rest = replace(
+        system, states=(), reactions=(), rates={}, learned={},
+        definitions={name: e for name, e in system.definitions.items() if name in still},
+        held=tuple(name for name in system.held if name not in inputs),
+    )  # fmt: skip
+    outputs = (system.states or tuple(moving)) if outputs is None else outputs
+    _check_ends(system, rest, inputs, outputs)
+
+    stores, rates = _stores(system)
+    bus = [*inputs, *(name for store in stores for name in store.owns)]
+    stages = [_beside([identity(len(inputs)), *stores])]
+    for layer in _layers(system, moving):
+        made = [_named(system, name) for name in layer]
+        stages.append(_stage(bus, [*map(Name, bus)], made))
+        bus += layer
+    stages.append(_stage(bus, [*map(Name, outputs), *rates], []))
+    body = _chain(stages)
+    return Trace(body, len(rates)) if rates else body, rest.to_text().strip().splitlines()
+
+
+def _check_ends(
+    system: System, rest: System, inputs: Sequence[str], outputs: Iterable[str]
+) -> None:
+    elsewhere = {name for expr in rest.expressions() for name in names(expr)}
+    for name in inputs:
+        if name not in system.inputs or inputs.count(name) > 1:
+            raise ModelError(
+                f"'{name}' cannot be an input wire. {did_you_mean(name, {*system.inputs} - {name})}"
+                f"Name once each of those that {system.source} uses and does not define: "
+                f"{', '.join(system.inputs) or 'there are none'}."
+            )
+        if name in elsewhere:
+            raise ModelError(
+                f"'{name}' cannot be an input wire, since a start, a dose or a noise of "
+                f"{system.source} uses it. Leave it a column, or use another name there."
+            )
+    known = [*system.states, *system.definitions, *system.learned, *system.inputs]
+    for name in outputs:
+        if name not in known:
+            raise ModelError(
+                f"'{name}' cannot be an output wire. {did_you_mean(name, known)}Name states or "
+                f"definitions of {system.source}."
+            )
+
+
+def _stores(system: System) -> tuple[list[Atom], list[Expr]]:
+    """The registers and the network, and the rates that feed them."""
+    reacting = [name for r in system.reactions for name in r.reactants | r.products]
+    species, stores, rates = set(reacting), [], []
+    for state in system.states:
+        if state not in species:
+            stores.append(Atom("register", (state, None)))
+            rates.append(system.rates[state])
+        elif state == reacting[0]:
+            stores.append(Atom("network", tuple(map(_scheme, system.reactions))))
+            rates += [reaction.rate for reaction in system.reactions]
+    return stores, rates
+
+
+def _scheme(r: Reaction) -> Any:
+    left, right = (
+        tuple((None if n == 1 else str(n), name) for name, n in side.items())
+        for side in (r.reactants, r.products)
+    )
+    return left, right, r.reversible
+
+
+def _layers(system: System, moving: Collection[str]) -> list[list[str]]:
+    """Definitions and learned functions, each in the first layer after all that it needs."""
+    needs = {name: set(names(system.definitions[name])) for name in moving}
+    needs |= {name: set(function.inputs) for name, function in system.learned.items()}
+    layers = []
+    while needs:
+        layers.append([name for name, used in needs.items() if not used & needs.keys()])
+        for name in layers[-1]:
+            del needs[name]
+    return layers
+
+
+def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
+    if f := system.learned.get(name):
+        settings = name, len(f.inputs), f.lower, f.upper, f.exponents
+        return [*map(Name, f.inputs)], Atom("learn", settings)
+    return [system.definitions[name]], Atom("name", (name,))
+
+
+def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]]) -> Term:
+    """From the wires of `bus` to the `plain` values, then to each atom applied to its values."""
+    position, leaves = {name: i for i, name in enumerate(bus)}, []
+
+    def tree(expr: Expr) -> Term:
+        if isinstance(expr, Name) and expr.name in position:
+            leaves.append(position[expr.name])
+            return identity(1)
+        if not isinstance(expr, Call) or expr.op == "pi":
+            return Atom("var" if isinstance(expr, Name) else "const", (expr,))
+        if expr.op == "if":
+            test: Any = expr.args[0]
+            return applied([*test.args, *expr.args[1:]], Atom("select", (test.op,)))
+        if is_scaling(expr):
+            return applied(expr.args[1:], Atom("scale", expr.args[:1]))
+        if len(expr.args) != 2:
+            return applied(expr.args, Atom(_WORDS[expr.op]))
+        # A sum of n terms is n levels deep. Its circuit is two: all terms, then one join at a time.
+        spine: list[Call] = []
+        while isinstance(expr, Call) and len(expr.args) == 2 and not is_scaling(expr):
+            spine.append(expr)
+            expr = expr.args[0]
+        return _joined([*map(tree, [expr, *(link.args[1] for link in spine[::-1])])], spine[::-1])
+
+    def is_scaling(expr: Call) -> bool:
+        factor = expr.args[0]
+        if isinstance(factor, Call) and factor.op == "neg" and isinstance(factor.args[0], Name):
+            factor = factor.args[0]
+        outside = isinstance(factor, Name) and factor.name not in position
+        return expr.op == "*" and (outside or isinstance(factor, Num))
+
+    def applied(args: Iterable[Expr], atom: Atom) -> Term:
+        return _chain([_beside([*map(tree, args)]), atom])
+
+    try:
+        row = _beside([*map(tree, plain), *(applied(*entry) for entry in made)])
+    except RecursionError:
+        raise ModelError(
+            "An expression nests too deeply to become a circuit. Give parts of it names."
+        ) from None
+    return _chain([route(len(bus), leaves), row])
+
+
+def _joined(terms: list[Term], links: list[Call]) -> Term:
+    joins = [
+        _beside([Atom(_WORDS[link.op]), identity(len(links) - i)])
+        for i, link in enumerate(links, 1)
+    ]
+    return _chain([_beside(terms), *joins])
+
+
+def _is_identity(term: Term) -> bool:
+    return isinstance(term, Atom) and term.kind == "route" and term == identity(term.inputs)
+
+
+def _chain(parts: list[Term]) -> Term:
+    return sequence(*[part for part in parts if not _is_identity(part)] or parts[:1])
+
+
+def _beside(parts: list[Term]) -> Term:
+    """In parallel, with neighbouring plain wires as one."""
+    row: list[Term] = []
+    for part in (
+        p for part in parts for p in (part.parts if isinstance(part, Parallel) else [part])
+    ):
+        if _is_identity(part) and row and _is_identity(row[-1]):
+            row[-1] = identity(row[-1].inputs + part.inputs)
+        elif part != identity(0):
+            row.append(part)
+    return parallel(*row)
