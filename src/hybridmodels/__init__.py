@@ -6,8 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.circuits import Circuit, circuit
     from .api.discovery import discover, explain
     from .api.fitting import fit
+    from .api.iteration import iterate
     from .api.result import Fit
     from .api.saving import load
     from .api.simulation import simulate
@@ -26,8 +28,10 @@ if TYPE_CHECKING:
 
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
+    "api.circuits": ("Circuit", "circuit"),
     "api.discovery": ("discover", "explain"),
     "api.fitting": ("fit",),
+    "api.iteration": ("iterate",),
     "api.result": ("Fit",),
     "api.saving": ("load",),
     "api.simulation": ("simulate",),

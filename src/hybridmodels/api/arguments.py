@@ -9,8 +9,9 @@ from hybridmodels.dynamics import Model, Solver, read_model
 
 
 def as_model(model: Any) -> Model:
-    """A `Model`, or the path of a file in the model language."""
-    if isinstance(model, str) and any(sign in model for sign in ("\n", "->", "' =")):
+    """A `Model`, the path of a model file, or what has a model: a circuit, iteration or fit."""
+    model = getattr(model, "model", model)
+    if isinstance(model, str) and any(sign in model for sign in ("\n", "->", ">>", "' =")):
         raise ValueError("This looks like model text, not a path. Pass hm.Model.parse(text).")
     if isinstance(model, str | os.PathLike):
         return read_model(model)

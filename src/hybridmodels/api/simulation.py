@@ -66,6 +66,8 @@ def simulate(
     """
     solver = as_solver(model, solver, calculus, dt, system_size)
     solver, drawn = _stochastic(solver, paths, seed)
+    if data is None and times is None:
+        times = getattr(model, "times", None)  # of an iteration
     fitted = model if isinstance(model, Fit) else None
     model, inputs = override_model(fitted.model if fitted else as_model(model), set or {})
     if times is not None:

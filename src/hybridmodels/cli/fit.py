@@ -29,6 +29,8 @@ def fit(
     ] = None,
     seed: options.Seed = 0,
     rtol: options.Rtol = None,
+    calculus: options.Calculus = None,
+    dt: options.Dt = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
     sheet: options.Sheet = None,
@@ -38,7 +40,7 @@ def fit(
 ) -> int:
     """Estimate a model's constants and unknown rates from a table."""
     table = inputs.read_table(data, sheet, decimal, dates)
-    source = inputs.read_model(model)
+    source = inputs.read_model_or_fit(model)
 
     from hybridmodels.api.fitting import fit
     from hybridmodels.fitting.marquardt import STEP_LIMIT
@@ -54,7 +56,8 @@ def fit(
     ]
     result = fit(
         source, table,
-        starts=starts, steps=steps, seed=seed, holdout=apart, solver=inputs.solver_for(rtol),
+        starts=starts, steps=steps, seed=seed, holdout=apart,
+        solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
     )  # fmt: skip
     try:
         if json:

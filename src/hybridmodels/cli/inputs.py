@@ -1,7 +1,9 @@
 """Read what a command is given. Mistakes in a model or a table are found before JAX is imported."""
 
+from dataclasses import replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hybridmodels import Dataset, Fit, Model, Solver
@@ -10,6 +12,8 @@ if TYPE_CHECKING:
 def read_table(path: Path, sheet: str | None, decimal: str | None, dates: str | None) -> "Dataset":
     from hybridmodels.data import read_data
 
+    if path.suffix.lower() in (".model", ".hmfit"):
+        raise ValueError(f"{path} is not a table. Give the model first, and the table after it.")
     return read_data(path, sheet=sheet, decimal=decimal, dates=dates)
 
 
@@ -20,6 +24,8 @@ def read_model_or_fit(path: Path) -> "Model | Fit":
         from hybridmodels.api.saving import load
 
         return load(path)
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise ValueError(f"{path} is not a model. Give the model first, and the table after it.")
     system = read_system(path)
 
     from hybridmodels.dynamics import Model
@@ -29,18 +35,26 @@ def read_model_or_fit(path: Path) -> "Model | Fit":
 
 def read_model(path: Path) -> "Model":
     """A saved fit stands for its model, with the fitted values as starts."""
-    found = read_model_or_fit(path)
-    return getattr(found, "model", found)  # pyright: ignore[reportReturnType]
+    return model_of(read_model_or_fit(path))
+
+
+def model_of(source: Any) -> "Model":
+    return getattr(source, "model", source)
 
 
 def is_saved_fit(path: Path) -> bool:
-    return path.suffix.lower() == ".hmfit"
+    """By its suffix, or by the name of its first member."""
+    if path.suffix.lower() == ".hmfit" or not path.is_file():
+        return path.suffix.lower() == ".hmfit"
+    with path.open("rb") as file:
+        return file.read(38)[30:] == b"fit.json"
 
 
-def solver_for(rtol: float | None) -> "Solver | None":
-    from hybridmodels.dynamics import Solver
+def solver_for(rtol: float | None, source: "Model | Fit | None" = None) -> "Solver | None":
+    """A saved fit keeps its other settings, such as its calculus."""
+    from hybridmodels.api.arguments import as_solver
 
-    return None if rtol is None else Solver(rtol=rtol)
+    return None if rtol is None else replace(as_solver(source, None), rtol=rtol)
 
 
 def read_numbers(text: str, option: str) -> list[float]:

@@ -25,6 +25,12 @@ Rtol = Annotated[
     float | None, Option(metavar="X", help="The solver's relative tolerance; 1e-8 by default.")
 ]
 
+Calculus = Annotated[
+    str | None,
+    Option(metavar="NAME", help="ode, sde or discrete; by default a fit's own, or else ode."),
+]
+Dt = Annotated[float | None, Option(metavar="X", help="The step under sde and discrete.")]
+
 Sheet = Annotated[
     str | None,
     Option(metavar="NAME", help="A workbook's sheet, by name or number.", rich_help_panel=_TABLE),

@@ -20,6 +20,16 @@ def simulate(
         Option("--set", metavar="NAME=VALUE", help="Set a constant, an input or a start, A(0)."),
     ] = None,
     rtol: options.Rtol = None,
+    calculus: options.Calculus = None,
+    dt: options.Dt = None,
+    paths: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many paths under sde; 1 by default.")
+    ] = None,
+    system_size: Annotated[
+        float | None,
+        Option(metavar="X", help="Molecules in one unit of a species, for Langevin noise."),
+    ] = None,
+    seed: options.Seed = 0,
     json: options.Json = False,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
@@ -35,7 +45,10 @@ def simulate(
     from hybridmodels.api.simulation import simulate
     from hybridmodels.reporting.spreadsheet import write_csv
 
-    result = simulate(source, table, times=at, set=values, solver=inputs.solver_for(rtol))
+    result = simulate(
+        source, table, times=at, set=values, solver=inputs.solver_for(rtol, source),
+        calculus=calculus, dt=dt, system_size=system_size, paths=paths, seed=seed,
+    )  # fmt: skip
     if json:
         print_json(result.to_dict())
     else:

@@ -1,11 +1,12 @@
 """Brownian increments, from a generator whose every draw can be computed on its own.
 
 A path is then the same however many others are drawn, and on whichever core. The generator is
-SplitMix64 (Steele, Lea and Flood, 2014). Drawing is most of the work of a stochastic solve, and
-`jax.random.normal` takes several times as long on a CPU.
+SplitMix64, and a table turns its bits into normal numbers. Drawing is most of the work of a
+stochastic solve, and `jax.random.normal` takes several times as long on a CPU.
 """
 
-import math
+from functools import cache
+from statistics import NormalDist
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_FINE = 7
+_FIRST = np.float32(0.5).view(np.int32)
 
 
 def _mix(z: Array) -> Array:
@@ -30,13 +33,32 @@ def output(stream: Any, position: Any) -> Array:
     return _mix(stream + (position + np.uint64(1)) * _GAMMA)
 
 
+@cache
+def _lines() -> tuple[np.ndarray, np.ndarray]:
+    """|z| as a function of its tail probability p = m / 2^31, in straight pieces.
+
+    Each doubling of m has the same number of pieces, so the bits of m as a float32 number them.
+    """
+    bits = _FIRST + (np.arange((32 << _FINE) + 2, dtype=np.int32) << (23 - _FINE))
+    ends = bits.view(np.float32).astype(float)
+    size = np.array([-NormalDist().inv_cdf(m / 2**32) for m in ends])
+    slope = np.diff(size) / np.diff(ends)
+    return size[:-1] - slope * ends[:-1], slope
+
+
+def normal(word: Array) -> Array:
+    """The normal quantile of 32 random bits, to within 1e-5, and out to 6.3 deviations."""
+    signed = (word >> np.uint64(32)).astype(jnp.int32)
+    m = (signed & np.int32(2**31 - 1)).astype(jnp.float32) + np.float32(0.5)
+    piece = (lax.bitcast_convert_type(m, jnp.int32) - _FIRST) >> np.int32(23 - _FINE)
+    level, slope = (
+        jnp.asarray(x).at[piece].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for x in _lines()
+    )
+    size = level + slope * m
+    return jnp.where(signed < 0, -size, size)
+
+
 def draw(stream: Array, step: Array, count: int) -> list[Array]:
-    """24 random bits for each of the `count` sources of noise in one step."""
-    words = (output(stream, step * count + i) for i in range(count))
-    return [(word >> np.uint64(40)).astype(jnp.int32) for word in words]
-
-
-def normal(bits: Array) -> Array:
-    """A standard normal number: one of 2^24 equally likely quantiles, out to 5.4."""
-    centred = (bits - 2**23).astype(jnp.float32) + np.float32(0.5)
-    return math.sqrt(2) * lax.erf_inv(centred * np.float32(2**-23)).astype(float)
+    """A standard normal number for each of the `count` sources of noise in one step."""
+    return [normal(output(stream, step * count + i)) for i in range(count)]

@@ -131,7 +131,7 @@ def check_times(solver: "Solver", model: "Model", buckets: Sequence["Bucket"]) -
         if (stray := times[is_off(times, dt)]).size:
             below = math.floor(stray.min() / dt)
             raise ValueError(
-                f"There is a {what} at t = {stray.min():.10g}, but the discrete calculus has values "
-                f"only at multiples of dt = {dt:g}, such as {below * dt:.10g} and "
+                f"There is a {what} at t = {stray.min():.10g}, but the discrete calculus has "
+                f"values only at multiples of dt = {dt:g}, such as {below * dt:.10g} and "
                 f"{(below + 1) * dt:.10g}. Choose a dt (--dt) that divides every time, or move it."
             )

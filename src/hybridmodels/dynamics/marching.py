@@ -100,25 +100,27 @@ def march(
     stream = brownian.output(solver.seed, len(run.outcomes))
 
     def to_stop(carry: Any, own: Any) -> Any:
-        (y, undosed, done, bits), (start, gap, count, piece, kind, cell) = carry, own
+        (y, undosed, done, drawn), (start, gap, count, piece, kind, cell) = carry, own
         h = dt if discrete else gap / jnp.maximum(count, 1)
 
         def step(now: tuple[Array, State, list[Array]]) -> tuple[Array, State, list[Array]]:
-            n, y, bits = now
+            n, y, drawn = now
             t = grid.time_of(n, dt) if discrete else start + (n - done) * h
             inputs = schedule.named(schedule.varying_at(t, piece))
             # Time counts from the start of the step, so that its length is exactly h.
             terms: Any = diffrax.ODETerm(lambda s, y, _: drift(t, y, inputs))
             if width:
                 root = jnp.sqrt(jnp.where(count > 0, h, 1.0))
-                increments = [root * brownian.normal(b) for b in bits]
+                increments = [root * z for z in drawn]
                 noise = _Noise(lambda s, y: sources(t, y, inputs), increments)
                 terms = diffrax.MultiTerm(terms, noise)
             y = diffrax.Euler().step(terms, 0.0, h, y, None, None, False)[0]
-            # Bits are drawn a step ahead: two short loops run faster than one long one.
+            # Drawn a step ahead, or XLA would draw a number again for each state that uses it.
             return n + 1, y, brownian.draw(stream, n + 1, width)
 
-        _, y, bits = _repeat(lambda now: now[0] < done + count, step, (done, y, bits), run.reverse)
+        _, y, drawn = _repeat(
+            lambda now: now[0] < done + count, step, (done, y, drawn), run.reverse
+        )
         before = y
         if schedule.doses is not None:
             t = grid.time_of(done + count, dt) if discrete else start + gap
@@ -127,7 +129,7 @@ def march(
             inputs = schedule.named(schedule.varying_at(t, at))
             dose = schedule.doses.increment(t, jnp.stack(undosed), inputs, kind, cell)
             y = [x + more for x, more in zip(y, dose)]
-        return (y, undosed, done + count, bits), before
+        return (y, undosed, done + count, drawn), before
 
     zero = jnp.zeros((), int)
     carry = (first, first if schedule.doses else [], zero, brownian.draw(stream, zero, width))

@@ -75,7 +75,7 @@ class Solver:
             object.__setattr__(self, name, getattr(self, name) and float(getattr(self, name)))
 
     def snap(self, times: np.ndarray) -> np.ndarray:
-        """Times at which there are values: the last step up to each, if the calculus is discrete."""
+        """Times that have values: under the discrete calculus, the last step up to each."""
         return snap(times, self.dt) if self.calculus == "discrete" and self.dt else times
 
     def inputs(self, t: Any) -> dict[str, Array]:

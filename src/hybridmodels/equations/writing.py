@@ -63,6 +63,11 @@ def constant_text(c: Constant, digits: int | None = None) -> str:
     return f"fit {c.name}{start}{_range(c)}{' per experiment' * c.per_experiment}"
 
 
+def learned_text(f: Learned) -> str:
+    form = f" as polynomial({', '.join(map(number_text, f.exponents))})" if f.exponents else ""
+    return f"learn {f.name}({', '.join(f.inputs)}){_range(f)}{form}"
+
+
 def _dynamics(system: System, digits: int | None) -> Iterator[str]:
     """Reactions and equations, in an order that keeps the order of the states."""
     reactions, written = iter(system.reactions), set()
@@ -90,9 +95,7 @@ def model_text(system: System, digits: int | None) -> str:
         times = f" at {_list(dose.times, digits)}" if dose.times else ""
         lines.append(f"add {to_text(dose.amount, digits)} to {dose.state}{times}")
     lines += [f"hold {name}" for name in system.held]
-    for f in system.learned.values():
-        form = f" as polynomial({', '.join(map(number_text, f.exponents))})" if f.exponents else ""
-        lines.append(f"learn {f.name}({', '.join(f.inputs)}){_range(f)}{form}")
+    lines += map(learned_text, system.learned.values())
     lines += [constant_text(c, digits) for c in system.constants.values()]
     for keyword, group in (("noise", system.noise), ("prior", system.priors)):
         for name, d in group.items():

@@ -142,6 +142,8 @@ def _write_solver(solver: Solver) -> dict[str, Any]:
         "rtol": solver.rtol,
         "atol": solver.atol,
         "max_steps": solver.max_steps,
+        "calculus": solver.calculus,
+        "dt": solver.dt,
     }
 
 
@@ -153,7 +155,8 @@ def _read_solver(saved: Mapping[str, Any], reader: Reader) -> Solver:
         )
     if method not in ("auto", "explicit", "stiff"):
         method = _stock_methods()[method]()
-    return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"])
+    calculus = {name: saved[name] for name in ("calculus", "dt") if name in saved}
+    return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
 def _write_data(data: Dataset, writer: Writer, folder: str) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> 
             grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
         if (later := knots[knots > 0]).size and first >= 0:
             grid.append(np.geomspace(later[0], later[-1], count // 2))
-        grids.append(np.unique(np.concatenate(grid)))
+        grids.append(np.unique(fit.problem.program.solver.snap(np.concatenate(grid))))
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 
 

@@ -21,6 +21,8 @@ def setup(solved: Sequence[Solved], most: int) -> list[Section]:
     data, unit = problem.data, problem.data.units.get("time")
     time = f"Time is in {unit}" if unit else "Time has no stated unit"
     notes = [f"{counted(len(data), 'experiment')}. {time}; origin: {data.time_origin}."]
+    if (solver := problem.program.solver).calculus == "discrete":
+        notes.append(f"Discrete calculus: forward differences of step {number(solver.dt)}.")
     return [
         Section("Set-up", notes=notes + unstated(problem.model.equations)),
         _doses(solved, most),
