@@ -1,11 +1,13 @@
 """`fit.save` and `hm.load`."""
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
 
 from hybridmodels.dynamics import Model, Solver
+from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.formats.archive import FormatError
 from hybridmodels.formats.saved import Saved, read_fit, write_fit
 
@@ -40,22 +42,23 @@ def load(
     given = {name: getattr(model, name, None) if x is None else x for name, x in given.items()}
     saved = read_fit(path, {n: x for n, x in (given | {"solver": solver}).items() if x is not None})
     fit = _as_fit(saved)
-    if fit.problem.model.equations is None:
-        _check_predictions(fit, saved.predicted, path)
+    _check_predictions(fit, saved.predicted, path)
     return fit
 
 
 def _check_predictions(fit: Fit, saved: np.ndarray, path: Any) -> None:
-    """Other code would silently give other results under the same name."""
-    slack = max(1e-5, 1000 * fit.problem.program.solver.rtol)
+    """Other code, the user's or ours, must not give other results in silence."""
+    # An interrupted fit may have been saved while the solver's tolerance was still coarse.
+    slack = max(1e-2 if fit.status == INTERRUPTED else 1e-4, 1000 * fit.solver.rtol)
     for q, name in enumerate(fit.problem.noise):
         own = fit.problem.cells.quantity == q
         gap = np.abs(fit.point.mean[own] - saved[own]).max()
-        if not gap <= slack * np.abs(saved[own]).max():
-            raise FormatError(
-                f"With the code that was passed, {name!r} differs by up to {gap:.3g} from what "
-                f"{path} predicted when it was saved. Pass the code that the fit was made with."
-            )
+        if gap <= slack * np.abs(saved[own]).max():
+            continue
+        cause = f"{name!r} differs by up to {gap:.3g} from what {path} predicted when it was saved."
+        if fit.model.equations is None:
+            raise FormatError(f"{cause} Pass the code that the fit was made with.")
+        warnings.warn(f"{cause} Repeat the fit before you rely on it.", stacklevel=3)
 
 
 def _as_saved(fit: Fit) -> Saved:

@@ -1,20 +1,21 @@
 """Read what a command is given. Mistakes in a model or a table are found before JAX is imported."""
 
 from dataclasses import replace
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hybridmodels import Dataset, Fit, Model, Solver
 
 
-def read_table(path: Path, sheet: str | None, decimal: str | None, dates: str | None) -> "Dataset":
+def read_table(
+    path: Path, sheet: str | None, decimal: str | None, dates: str | None, timeless: bool = False
+) -> "Dataset":
     from hybridmodels.data import read_data
 
     if path.suffix.lower() in (".model", ".hmfit"):
         raise ValueError(f"{path} is not a table. Give the model first, and the table after it.")
-    return read_data(path, sheet=sheet, decimal=decimal, dates=dates)
+    return read_data(path, sheet=sheet, decimal=decimal, dates=dates, timeless=timeless)
 
 
 def read_model_or_fit(path: Path) -> "Model | Fit":
@@ -35,11 +36,8 @@ def read_model_or_fit(path: Path) -> "Model | Fit":
 
 def read_model(path: Path) -> "Model":
     """A saved fit stands for its model, with the fitted values as starts."""
-    return model_of(read_model_or_fit(path))
-
-
-def model_of(source: Any) -> "Model":
-    return getattr(source, "model", source)
+    found = read_model_or_fit(path)
+    return getattr(found, "model", found)  # pyright: ignore[reportReturnType]
 
 
 def is_saved_fit(path: Path) -> bool:

@@ -8,10 +8,11 @@ from . import inputs, options
 def show(model: options.ModelOrFit, debug: options.Debug = False) -> None:
     """Print a model's differential equations, or those and the summary of a saved fit."""
     from hybridmodels.equations import read_system
-    from hybridmodels.reporting.equations import equations
+    from hybridmodels.reporting.equations import equations, unstated
 
     if not inputs.is_saved_fit(model):
-        sections.show(equations(read_system(model)))
+        system = read_system(model)
+        sections.show([part._replace(notes=unstated(system)) for part in equations(system)])
         return
     from hybridmodels.api.saving import load
 

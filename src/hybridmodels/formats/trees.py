@@ -99,7 +99,7 @@ def decode(saved: Any, reader: Reader, own: Any = _ABSENT, name: str = "") -> An
         own = unfrozen(own)
     elif kind == "Frozen" and not isinstance(own, Frozen):
         own = Frozen(own)
-    given = {} if own is _ABSENT else _parts(own)
+    given = {} if own is _ABSENT or kind == "Parameter" else _parts(own)
 
     def children(items: Any) -> dict[Any, Any]:
         return {
@@ -136,7 +136,7 @@ def _build(cls: Any, values: dict[str, Any]) -> Any:
 def _check_own(saved: dict[str, Any], reader: Reader, own: Any, name: str) -> None:
     if own is _ABSENT:
         raise FormatError(
-            f"{reader.path} has a {saved['class']}{_at(name)}, which is your own code. Build the "
+            f"{reader.path} has a class of your own{_at(name)}: {saved['class']}. Build the "
             "predictors as you did for the fit, and pass them to hm.load as predictors=."
         )
     given = {key for key, part in _parts(own).items() if part is not own}

@@ -12,7 +12,7 @@ def equations(system: System | None) -> list[Section]:
     lines = [system.odes(), *(f"{n} = {to_text(e)}" for n, e in system.definitions.items())]
     lines += [f"{n} is learned from {', '.join(f.inputs)}" for n, f in system.learned.items()]
     lines += [f"{state}(0) = {to_text(e)}" for state, e in system.initial.items()]
-    return [Section("Equations", code="\n".join(filter(None, lines)), notes=unstated(system))]
+    return [Section("Equations", code="\n".join(filter(None, lines)))]
 
 
 def unstated(system: System | None) -> list[str]:

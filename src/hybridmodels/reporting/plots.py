@@ -33,7 +33,7 @@ def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> 
         if _is_logarithmic(fit, name) and both.min() > 0:
             ax.set(xscale="log", yscale="log")
         r2 = fit.metrics.get(name, {}).get("r2")
-        ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4g}"), fontsize=10)
+        ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4f}"), fontsize=10)
         ax.set(xlabel=label("measured", unit), ylabel=label("predicted", unit))
     _legend(figure, cells, shades, "<")
     return figure
@@ -43,11 +43,13 @@ def residuals(fit: Fitted, experiments: Names = None, quantities: Names = None) 
     cells, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades, more = _shades(cells), {}
+    # A value below a limit is a misfit only where the model lies above that limit.
+    cells = cells.where(~cells.below_limit | (cells.residual < 0))
     for ax, name in zip(axes, names):
         own = cells.where(cells.quantity == name)
         _points(ax, own, own.time, own.residual, shades, "v")
         ax.axhline(0, color=GREY, lw=1, zorder=0)
-        if _family(fit, name) in ("normal", "lognormal") and np.ptp(own.spread) == 0:
+        if _family(fit, name) in ("normal", "lognormal") and len(np.unique(own.spread)) == 1:
             more["two noise deviations"] = ax.axhspan(
                 -2 * own.spread[0], 2 * own.spread[0], color=GREY, alpha=0.12, lw=0, zorder=0
             )
@@ -80,7 +82,8 @@ def trajectories(
         own = _only(cells.where(cells.quantity == name), "experiment", together)
         for run in _distinct(own.experiment):
             time, mean, *band = curves[run, name]
-            colour, held_out = shades.get(run, COLOURS[0]), own.held_out[own.experiment == run][0]
+            held_out = bool(own.held_out[own.experiment == run][0])
+            colour = shades.get(run, COLOURS[held_out])
             ax.plot(time, mean, color=colour, lw=1.4, ls="--" if held_out else "-")
             if band:
                 ax.fill_between(time, *band, color=colour, alpha=0.18, lw=0)
@@ -240,5 +243,8 @@ def _time_axis(ax: Axes, fit: Fitted, times: np.ndarray) -> None:
     ax.set_xlabel(label("time", unit_of(fit, "time")))
     later = np.unique(times[times > 0])
     if len(later) > 4 and np.median(later) < 0.02 * later[-1] and times.min() >= 0:
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(later[0])), linscale=0.5)
-        ax.set_xlim(-0.15 * 10 ** np.floor(np.log10(later[0])), 1.5 * later[-1])
+        first, last = np.floor(np.log10(later[[0, -1]]))
+        stride = 1 + (last - first) // 6
+        ax.set_xscale("symlog", linthresh=10**first, linscale=0.8 * stride)
+        ax.set_xticks([0, *10 ** np.arange(first, last + 1, stride)])
+        ax.set_xlim(-0.2 * 10**first, 1.5 * later[-1])

@@ -84,7 +84,7 @@ def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
         ax.set(xlabel=label(key, unit_of(fit, key)), ylabel=plain(output))
     entries = {
         "range of the data": Patch(color=GREY, alpha=0.12, lw=0),
-        "visited": Line2D([], [], color=GREY),
+        "within the data": Line2D([], [], color=GREY),
         "extrapolated": Line2D([], [], color=GREY, ls=":"),
     }
     legend(figure, entries if visited else {})

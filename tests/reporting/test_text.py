@@ -1,0 +1,56 @@
+import csv
+import io
+from html.parser import HTMLParser
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hybridmodels.reporting.page import page
+from hybridmodels.reporting.sections import Section, as_text, show
+from hybridmodels.reporting.spreadsheet import write_csv
+
+TEXT = st.lists(st.sampled_from([*"<>&\"'=+-@ \t\r\n\x1b1aµ", "<b>", "[red]", "</pre>"])).map(
+    "".join
+)
+
+
+def everywhere(text):
+    return [Section(f"t{text}", [text], [[f"c{text}"]], [text], f"x{text}")]
+
+
+def tags(html):
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.append((tag, [*dict(attributes)]))
+    parser.feed(html)
+    return found
+
+
+@given(TEXT)
+def test_text_adds_nothing_to_the_structure_of_a_page(text):
+    assert tags(page(text, everywhere(text), {text: b""})) == tags(
+        page("", everywhere(""), {"": b""})
+    )
+
+
+@given(TEXT)
+def test_text_cannot_steer_a_terminal(text):
+    assert as_text(everywhere(text)).replace("\n", "").isprintable()
+
+
+@given(TEXT)
+def test_text_is_never_a_formula(text):
+    write_csv(file := io.StringIO(), {text: [text], "x": [-1.5]})
+    header, row = csv.reader(io.StringIO(file.getvalue()))
+    assert row == [header[0], "-1.5"]
+    assert not row[0].lstrip().startswith(tuple("=+-@")) or row[0].lstrip()[1:].isdigit()
+
+
+def test_a_terminal_shows_markup_as_it_stands(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    show(everywhere("[red]:smile:[/x]"))
+    assert capsys.readouterr().out.count("[red]:smile:[/x]") == 5
+
+
+def test_empty_columns_and_sections_are_left_out():
+    table = Section("T", ("name", "se", "value"), [("alpha", "", "1"), ("b", "", "2")])
+    assert as_text([Section("Empty"), table]) == "T\n  name   value\n  alpha  1\n  b      2"
