@@ -30,13 +30,13 @@ def as_solver(
     system_size: float | None = None,
 ) -> Solver:
     """`solver`, or else the one that `subject` remembers, with the settings that were given."""
-    solver = solver or getattr(subject, "solver", None) or Solver()
-    calculus = calculus or solver.calculus
+    known: Solver = solver or getattr(subject, "solver", Solver())
+    calculus = calculus or known.calculus
     if dt is None and calculus != "ode":
-        dt = solver.dt
+        dt = known.dt
     if system_size is None and calculus == "sde":
-        system_size = solver.system_size
-    return replace(solver, calculus=calculus, dt=dt, system_size=system_size)
+        system_size = known.system_size
+    return replace(known, calculus=calculus, dt=dt, system_size=system_size)
 
 
 def check_count(name: str, value: Any, least: int) -> None:

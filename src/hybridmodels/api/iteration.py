@@ -122,7 +122,7 @@ def iterate(step: Any, start: Any, n: int, *, dt: float = 1.0) -> Iteration:
     if not isinstance(step, Circuit) and not callable(step):
         raise ValueError("step must be a function, as in lambda x, w=hm.Parameter(0.5): w * x.")
     starts = _starts(step, start)
-    read = _read_circuit if isinstance(step, Circuit) else _read_function
+    read: Any = _read_circuit if isinstance(step, Circuit) else _read_function
     following, lines, given = read(step, list(starts))
     for state, expr in reversed([*zip(starts, following)]):
         change = Call("-", (expr, Name(state)))
@@ -145,7 +145,7 @@ def _starts(step: Any, start: Any) -> dict[str, Any]:
         if isinstance(step, Circuit):
             keys = ["x"] if len(values) == 1 else [f"x{i + 1}" for i in range(len(values))]
         else:
-            keys = [*inspect.signature(step).parameters, *map(str, range(len(values)))]
+            keys = [*inspect.signature(step).parameters, *(f"_{i}" for i in range(len(values)))]
         start = dict(zip(keys, values))
     for state, value in start.items():
         number = np.asarray(value).dtype.kind in "fiu" and not np.ndim(value) and np.isfinite(value)

@@ -116,6 +116,6 @@ def _stochastic(solver: Solver, paths: int | None, seed: int | None) -> tuple[So
                 "'sde' (--calculus sde), or leave out paths."
             )
         return solver, None
-    seed = solver.seed if seed is None else seed
-    check_count("seed", seed, 0)
-    return replace(solver, seed=seed % 2**63), Paths(paths or 1, run_all)
+    chosen: int = solver.seed if seed is None else seed
+    check_count("seed", chosen, 0)
+    return replace(solver, seed=int(chosen) % 2**63), Paths(paths or 1, run_all)

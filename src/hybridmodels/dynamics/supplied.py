@@ -32,7 +32,8 @@ def as_learned(name: str, predictor: Any) -> Learned:
         )
     if getattr(inner.inner, "out_size", 1) != 1 or inner.output_keys:
         raise ValueError(f"{name!r} must have one output and no output_keys. Use one for each.")
-    return Learned(name, inner.input_keys, *map(float, inner.out_scaler.bounds[0]))
+    lower, upper = map(float, inner.out_scaler.bounds[0])
+    return Learned(name, inner.input_keys, lower, upper)
 
 
 def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:

@@ -154,7 +154,7 @@ def diagram(term: Term) -> Figure:
     figure.set_size_inches(_INCH * width, _INCH * height)
     ax.set(position=(0, 0, 1, 1), xlim=(-1, width - 1), ylim=(height - 0.5, -0.5))
     ax.set_axis_off()
-    lines = [np.column_stack([wire.real, wire.imag]) for wire in drawing.wires]
+    lines = [np.column_stack([np.real(wire), np.imag(wire)]) for wire in drawing.wires]
     ax.add_collection(LineCollection(lines, colors=GREY, linewidths=1.1, capstyle="round"))
     ax.plot(np.real(drawing.dots), np.imag(drawing.dots), "o", color=GREY, markersize=4)
     for x, ys in ((0, drawing.inputs), (drawing.width, drawing.outputs)):

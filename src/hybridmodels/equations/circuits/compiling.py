@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ..errors import ModelError, did_you_mean
@@ -170,9 +171,8 @@ def _chain(parts: list[Term]) -> Term:
 def _beside(parts: list[Term]) -> Term:
     """In parallel, with neighbouring plain wires as one."""
     row: list[Term] = []
-    for part in (
-        p for part in parts for p in (part.parts if isinstance(part, Parallel) else [part])
-    ):
+    groups = [part.parts if isinstance(part, Parallel) else [part] for part in parts]
+    for part in chain.from_iterable(groups):
         if _is_identity(part) and row and _is_identity(row[-1]):
             row[-1] = identity(row[-1].inputs + part.inputs)
         elif part != identity(0):
