@@ -36,20 +36,24 @@ def fit(
     optimizer: Any = None,
     batch_size: int | None = None,
     loss: Callable[[Any, Any], Any] | None = None,
+    profile: bool = False,
+    bootstrap: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Estimate a model's constants and predictors from data, by maximum likelihood.
 
     - `model`, `data`: a `Model` or a model file; anything that `read_data` takes.
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
-      several agree on the best optimum; a network with given constants gets one.
+      several agree on the best optimum; a Python model with a network gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
     - `calculus`, `dt`: `"discrete"` fits the recurrence `x + dt * rate` in place of the ODE.
     - `holdout`: experiments to leave out of the fit, and score apart in `held_out`.
-    - `penalty`: how strongly network weights are held near their starting values.
+    - `penalty`: how strongly network weights are held near their starting values. By default
+      mildly, and less still where the data call for it.
     - `optimizer`: any Optax optimiser, in place of Levenberg-Marquardt. Adam is taken unasked for
       very large networks, and with `batch_size` (experiments in each step) or `loss` (a function
       of one predicted and one observed value, whose mean is minimised).
+    - `profile`, `bootstrap`: also call `Fit.profile`, or `Fit.bootstrap` with so many resamples.
     - `progress`: show a progress bar; by default, if standard error is a terminal.
 
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
@@ -59,10 +63,12 @@ def fit(
     model, data = as_model(model), read_data(data)
     check_count("steps", steps, 0)
     check_count("seed", seed, 0)
+    check_count("bootstrap", bootstrap, 2)
     check_count("batch_size", batch_size, 1)
     check_count("starts", len(starts) if isinstance(starts, Sequence) else starts, 1)
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise ValueError("optimizer must be an Optax optimiser, such as optax.adam(1e-2).")
+    tune = penalty is None
     if penalty is None:
         penalty = PENALTY if loss is None else 0.0  # a custom loss has units that we cannot know
     if not 0 <= penalty < np.inf:
@@ -85,8 +91,10 @@ def fit(
             found = _train(problem, given, optimizer, steps, seed, options)
         else:
             limit = STEPS if steps is None else steps
-            found = search(problem, given, steps=limit, seed=seed, progress=tell)
+            found = search(problem, given, steps=limit, seed=seed, tune=tune, progress=tell)
     result = _as_fit(problem, found)
+    result = result.profile(progress=progress) if profile else result
+    result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
     return result if apart is None else replace(result, held_out=score(result, apart))
 
 
@@ -115,6 +123,8 @@ def _as_fit(problem: Problem, found: Found) -> Fit:
     record = Search(
         found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
     )
+    if found.penalty != problem.penalty:
+        problem = replace(problem, penalty=found.penalty)
     return Fit(problem, found.point.x, found.status, record, known=found.point)
 
 

@@ -9,7 +9,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen
+from hybridmodels.predictors import BoundScaler, Frozen, MLPPredictor, Parameter, unfrozen
+
+
+GAIN = 256.0
+"""The last layer of an `MLPPredictor` is fitted in units of this. It is then penalised least and
+does most of the work, on features that stay smooth: that halves the error between the data, and
+the number of steps. A power of two loses no digits."""
 
 
 class Entry(NamedTuple):
@@ -22,12 +28,14 @@ class Entry(NamedTuple):
     network: bool = False  # weights, as against constants with a meaning
     per_experiment: bool = False
     experiments: tuple[str, ...] = ()
+    gain: float = 1.0  # the leaf is `value` times this
 
 
 class _Slot(NamedTuple):
     kind: str  # static, fixed, shared or local
     detail: Any  # the leaf itself; its structure and static leaves; or its shape
     parameter: tuple[Any, ...] | None = None  # bounds and warp, if the leaf is a Parameter
+    gain: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Skeleton:
         """The predictors of one experiment."""
         arrays, nodes = iter(fixed), []
         vectors, used = {"shared": shared, "local": local}, {"shared": 0, "local": 0}
-        for kind, detail, parameter in self.slots:
+        for kind, detail, parameter, gain in self.slots:
             if kind == "static":
                 nodes.append(detail)
             elif kind == "fixed":
@@ -51,6 +59,7 @@ class Skeleton:
                 start = used[kind]
                 used[kind] += prod(detail)
                 value = vectors[kind][start : used[kind]].reshape(detail)
+                value = value if gain == 1 else gain * value
                 nodes.append(
                     Parameter(value, parameter[0], warp=parameter[1]) if parameter else value
                 )
@@ -83,8 +92,8 @@ def _is_trainable(node: Any) -> bool:
     return isinstance(node, Parameter) or eqx.is_inexact_array(node)
 
 
-def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, bool]]:
-    """Names and leaves, and whether each is part of a network: an array beside a matrix."""
+def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, float]]:
+    """Names and leaves, and for a network's weights, which are arrays beside a matrix, their gain."""
     children, _ = jax.tree_util.tree_flatten_with_path(
         node, is_leaf=lambda x: _is_unit(x) or (isinstance(x, eqx.Module) and x is not node)
     )
@@ -94,7 +103,9 @@ def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, b
             yield from _leaves(child, path + keys)
         else:
             name = jax.tree_util.keystr(path + keys, simple=True, separator=".") or "value"
-            yield name, child, has_matrix and eqx.is_array(child) and child.ndim > 0
+            last = (node.weights[-1], node.biases[-1]) if isinstance(node, MLPPredictor) else ()
+            gain = GAIN if any(child is array for array in last) else 1.0
+            yield name, child, gain * (has_matrix and eqx.is_array(child) and child.ndim > 0)
 
 
 def _host(array: Any) -> Any:
@@ -105,7 +116,7 @@ def _host(array: Any) -> Any:
 
 def split(predictors: Any) -> Values:
     slots, shared, local, fixed = [], [], [], []
-    for name, node, network in _leaves(predictors):
+    for name, node, gain in _leaves(predictors):
         if isinstance(node, Parameter):
             settings = node.bounds, node.warp
             value = np.asarray(node.value, float)
@@ -117,8 +128,9 @@ def split(predictors: Any) -> Values:
                 else _Slot("shared", value.shape, settings)
             )
         elif _is_trainable(node):
-            shared.append(Entry(name, _host(node), network=network))
-            slots.append(_Slot("shared", node.shape))
+            network, gain = gain > 0, gain or 1.0
+            shared.append(Entry(name, np.asarray(_host(node) / gain), network=network, gain=gain))
+            slots.append(_Slot("shared", node.shape, gain=gain))
         elif _is_unit(node) or eqx.is_array(node):
             part = unfrozen(node)
             if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=_is_unit)):
@@ -138,10 +150,11 @@ def split(predictors: Any) -> Values:
 
 def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequence[str]) -> Any:
     """The same predictors with new values; `local` has a row for each named experiment."""
-    columns, used = iter(local.T), 0
+    columns, used, gains = iter(local.T), 0, (gain or 1.0 for *_, gain in _leaves(predictors))
 
     def fill(node: Any) -> Any:
         nonlocal used
+        gain = next(gains)
         if not _is_trainable(node):
             return node
         if isinstance(node, Parameter) and node.per_experiment:
@@ -151,7 +164,7 @@ def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequen
             )  # fmt: skip
         shape = np.shape(node.value if isinstance(node, Parameter) else node)
         used += prod(shape)
-        value = shared[used - prod(shape) : used].reshape(shape).copy()
+        value = (gain * shared[used - prod(shape) : used]).reshape(shape)
         return jax.tree.map(lambda _: value, node)
 
     return jax.tree.map(fill, predictors, is_leaf=_is_unit)

@@ -53,6 +53,7 @@ def minimise(
     *,
     steps: int = 500,
     tolerance: float = 1e-13,
+    radius: float = 1.5,
 ) -> Descent[P]:
     """Descend until a Newton step promises less than `tolerance`: a test of the gradient.
 
@@ -65,7 +66,7 @@ def minimise(
         bend = now.curvature.diagonal()
         sensed = 10 / np.sqrt(np.where(bend > 0, bend, 100.0))
         space = space._replace(scale=np.where(space.scale > 0, space.scale, sensed))
-    path, failures, radius, patience = [(now.value, now.x)], 0, 1.5, 25
+    path, failures, patience = [(now.value, now.x)], 0, 25
     model = _Model(now, space)
     left = steps
 

@@ -23,7 +23,7 @@ from .scales import Scales
 from .space import Space
 from .unknowns import Unknowns
 
-PENALTY = 0.1
+PENALTY = 1.0
 """The precision of a normal prior around each weight's starting value."""
 
 

@@ -1,7 +1,8 @@
 """Find the best optimum: descents from several starts, then a finer one from the best."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ import numpy as np
 from hybridmodels.dynamics import SolveError
 from hybridmodels.dynamics.program import Effort
 
+from .curvature import LARGE
+from .evidence import better_penalty, first_penalty
 from .marquardt import INTERRUPTED, Descent, minimise
 from .problem import Failure, Point, Problem
 from .starts import scatter
-from .workers import run_all
+from .workers import run_all, serial_algebra
 
 STEPS = 500
 _COARSE = 1e-5  # the solver's tolerance while starts are compared
@@ -33,6 +36,7 @@ class Found(NamedTuple):
     starts: int
     failed_starts: int
     failed_solves: int
+    penalty: float
 
 
 def descend(
@@ -60,8 +64,23 @@ def descend(
         return point
 
     # Weights have no digits that anyone reads, and creep on long after the fit has settled.
-    least = 1e-2 if (problem.unknowns.network & problem.space.free).any() else 1e-13
-    return minimise(evaluate, start, problem.searched, steps=steps, tolerance=max(tolerance, least))
+    least, radius = (0.1, 0.03) if _learns(problem) else (1e-13, 1.5)
+    with threads_for(problem):
+        return minimise(
+            evaluate, start, problem.searched, steps=steps, tolerance=max(tolerance, least), radius=radius
+        )
+
+
+def _learns(problem: Problem) -> bool:
+    return bool((problem.unknowns.network & problem.space.free).any())
+
+
+def threads_for(problem: Problem) -> AbstractContextManager[None]:
+    """BLAS starts no threads for a small problem, so that one is spared the cost of asking."""
+    size = problem.unknowns.shared_size
+    if size >= LARGE:
+        import scipy.linalg  # noqa: F401
+    return serial_algebra() if size * len(problem.cells.observed) > 5000 or size >= LARGE else nullcontext()
 
 
 @dataclass
@@ -83,14 +102,32 @@ class _Search:
         elif self.best is None or point.value < self.best.value:
             self.best = point
 
-    def finely(self, start: np.ndarray, stiff: bool = False) -> Descent[Point]:
+    def finely(self, start: np.ndarray, effort: Effort | None = None) -> Descent[Point]:
         def watch(point: Point | Failure) -> None:
             self.watch(point)
             self.evaluations += 1
             self.progress("steps", self.evaluations, None)
 
-        effort = self.problem.program.effort._replace(stiff=stiff)
         return descend(self.problem, start, effort, steps=self.steps, watch=watch)
+
+    def finish(self, start: np.ndarray, tune: bool) -> Descent[Point]:
+        """Descend at the solver's full accuracy; with `tune`, after settling the penalty."""
+        path, failures = [], 0
+        for _ in range(5 if self.steps and _learns(self.problem) else 0):
+            before = self.evaluations
+            found = self.finely(start, self.effort(True))
+            if found.point is None:
+                break
+            start, path, failures = found.point.x, path + found.path, failures + found.failed_solves
+            self.steps = max(self.steps - (self.evaluations - before), 1)
+            with threads_for(self.problem):
+                penalty = tune and self.steps > 1 and better_penalty(self.problem, found.point)
+            if not penalty:
+                break
+            self.problem = replace(self.problem, penalty=penalty)
+            self.best = found.point._replace(value=np.inf)  # the objective has changed
+        found = self.finely(start)
+        return found._replace(path=path[:-1] + found.path, failed_solves=failures + found.failed_solves)
 
     def effort(self, own_start: bool) -> Effort:
         full = self.problem.program.effort
@@ -131,13 +168,14 @@ class _Search:
         """Add rounds of starts until several have ended in the best optimum."""
         problem = self.problem
         large = len(problem.cells.observed) * problem.unknowns.shared_size > 200_000
-        size, most, agreeing = (
-            (2, 8, 2) if large or problem.unknowns.network.any() else (_ROUND, _MOST, _AGREEING)
-        )
+        size, most, agreeing, same = _ROUND, _MOST, _AGREEING, SAME
+        if large or _learns(problem):
+            size, most, agreeing = (2, 8, 2) if large else (4, 12, 3)
+            same = 1.0 if _learns(problem) else SAME
         self.coarsely([problem.unknowns.start, *self.promising(size - 1, rng)], 1, None)
         while len(self.descents) < most:
             values = [point.value for point in self.ranked()]
-            if sum(value < values[0] + SAME for value in values) >= agreeing:
+            if sum(value < values[0] + same for value in values) >= agreeing:
                 return
             self.coarsely(self.promising(size, rng), 0, None)
 
@@ -151,11 +189,19 @@ def search(
     *,
     steps: int = STEPS,
     seed: int = 0,
+    tune: bool = False,
     progress: Progress = lambda what, done, total: None,
 ) -> Found:
-    """`starts` is a number, the starts themselves, or None for as many as prove necessary."""
+    """`starts` is a number, the starts themselves, or None for as many as prove necessary.
+
+    With `tune`, the penalty on network weights is chosen from the data.
+    """
+    if tune and _learns(problem):
+        problem = replace(problem, penalty=first_penalty(problem))
     unknowns, run = problem.unknowns, _Search(problem, steps, progress)
-    if starts is None and (not steps or (unknowns.network.any() and not unknowns.guessed.any())):
+    # A network that the user built and bounded is trusted to start somewhere sensible.
+    trusted = _learns(problem) and not (unknowns.guessed.any() or problem.model.equations)
+    if starts is None and (trusted or not steps):
         starts = 1
     own = 1 if isinstance(starts, int) else len(starts or ())
     if isinstance(starts, int):
@@ -164,14 +210,14 @@ def search(
     final, path = None, []
     try:
         if starts is not None and len(starts) == 1:
-            run.descents.append(final := run.finely(starts[0]))
+            run.descents.append(final := run.finish(starts[0], tune))
         else:
             if starts is None:
                 run.until_agreed(np.random.default_rng(seed))
             else:
                 run.coarsely(starts, own, len(starts))
             for point in run.ranked():
-                final = run.finely(point.x)
+                final = run.finish(point.x, tune)
                 if final.point is not None:
                     path = next(d.path for d in run.descents if d.point is point)[:-1]
                     break
@@ -189,4 +235,5 @@ def search(
     return Found(
         final.point, final.status, path + final.path, [(p.value, p.x) for p in run.ranked()], count,
         sum(d.point is None for d in run.descents), extra + sum(d.failed_solves for d in run.descents),
+        run.problem.penalty,
     )  # fmt: skip

@@ -29,7 +29,7 @@ def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarra
         by_factors = low * (high / low) ** share
 
         reach = np.where(guessed, 3.0, 0.5) * np.where(space.scale > 0, space.scale, 1.0)
-        reach = np.where(unknowns.network, 0.2, reach)
+        reach = np.where(unknowns.network, 0.2 / unknowns.gain, reach)
         low, high = np.maximum(start - reach, lower), np.minimum(start + reach, upper)
         by_differences = low + share * (high - low)
     return np.where(space.free, np.where(space.log, by_factors, by_differences), start)

@@ -105,7 +105,7 @@ def train(
     space = problem.space._replace(
         scale=np.where(problem.space.scale > 0, problem.space.scale, 1.0)
     )
-    unit = space.unit(first.x)
+    unit = space.unit(first.x) / problem.unknowns.gain
     down, up = (steps_to * space.free for steps_to in np.nan_to_num(space.reach(first.x, unit)))
     stiffness = problem.penalty * problem.unknowns.network
     frame = _Frame(
@@ -160,7 +160,7 @@ def train(
         raise SolveError(
             f"The trained model cannot be solved for every experiment. {point.reason()}"
         )
-    return Found(point, status, path, [(value, point.x)], 1, 0, int(state.failures))
+    return Found(point, status, path, [(value, point.x)], 1, 0, int(state.failures), problem.penalty)
 
 
 def _batches(experiments: int, size: int, rng: np.random.Generator) -> Any:

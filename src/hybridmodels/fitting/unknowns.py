@@ -37,6 +37,7 @@ class Unknowns:
         first = dict(zip((entry.name for entry in self.entries), np.cumsum([0, *sizes])))
         self.deviations = np.array([first[name] for name in deviations], int)
         self.network = spread_out(lambda entry: entry.network) > 0
+        self.gain = spread_out(lambda entry: entry.gain)
         lower, upper = spread_out(lambda e: e.bounds[0]), spread_out(lambda e: e.bounds[1])
         warp = spread_out(lambda entry: {"linear": -1, None: 0, "log": 1}[entry.warp])
         log = np.where(warp == 0, spans_decades(lower, upper), warp > 0)

@@ -14,9 +14,12 @@ from hybridmodels.dynamics import Model, Solver
 from hybridmodels.equations import Distribution, Dose, parse, parse_expression, to_text
 from hybridmodels.fitting.problem import Problem
 from hybridmodels.fitting.unknowns import Unknowns
+from hybridmodels.uncertainty.bootstrap import Bootstrap
+from hybridmodels.uncertainty.profiles import Profile
 
 from . import trees
 from .archive import FormatError, Reader, Writer
+from .intervals import read_intervals, write_intervals
 
 Places = Sequence[tuple[float, np.ndarray]]
 
@@ -31,6 +34,8 @@ class Saved(NamedTuple):
     optima: Places
     counts: Mapping[str, int]
     held_out: "Saved | None" = None
+    profiles: Mapping[str, Profile] | None = None
+    resampled: Bootstrap | None = None
 
 
 def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
@@ -42,6 +47,7 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
         "solver": _write_solver(fit.problem.program.solver),
         "fit": _write_result(fit, writer, ""),
     }
+    document |= write_intervals(fit.profiles or {}, fit.resampled, writer)
     if fit.held_out:
         document["held_out"] = _write_result(fit.held_out, writer, "held_out/")
     writer.write(path, document)
@@ -54,6 +60,8 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
         model = _read_model(reader.document["model"], reader, code)
         solver = code.get("solver") or _read_solver(reader.document["solver"], reader)
     fit = _read_result(reader, "fit", model, solver)
+    profiles, resampled = read_intervals(reader, fit.problem)
+    fit = fit._replace(profiles=profiles, resampled=resampled)
     if "held_out" not in reader.document:
         return fit
     return fit._replace(
@@ -221,6 +229,7 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
     constants = [name for name, at in layout.items() if not problem.unknowns.network[at].any()]
 
     def by_name(part: str, x: np.ndarray, names: Any = layout) -> dict[str, str]:
+        x = x if x.dtype == bool else x * problem.unknowns.gain  # weights as the network has them
         return {name: writer.put(f"{folder}{part}/{name}", x[..., layout[name]]) for name in names}
 
     def places(part: str, pairs: Places, names: Any) -> dict[str, Any]:
@@ -260,7 +269,7 @@ def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Save
         x = np.full((*rows, size), fill)
         for name, member in members.items():
             x[..., layout[name]] = reader.get(member, rows + layout[name].shape)
-        return x
+        return x / problem.unknowns.gain
 
     def places(part: Mapping[str, Any]) -> Places:
         loss = reader.get(part["loss"])
