@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from .api.discovery import discover, explain
     from .api.fitting import fit
     from .api.iteration import iterate
+    from .api.planning import Design, design
+    from .api.posterior import Posterior
     from .api.result import Fit
+    from .api.sampling import sample
     from .api.saving import load
     from .api.simulation import simulate
+    from .api.verification import Verification, verify
     from .data import DataError, Dataset, Experiment, read_data
     from .dynamics import Model, SolveError, Solver, read_model
     from .dynamics.methods import Rosenbrock
@@ -32,9 +36,13 @@ _EXPORTS = {
     "api.discovery": ("discover", "explain"),
     "api.fitting": ("fit",),
     "api.iteration": ("iterate",),
+    "api.planning": ("Design", "design"),
+    "api.posterior": ("Posterior",),
     "api.result": ("Fit",),
+    "api.sampling": ("sample",),
     "api.saving": ("load",),
     "api.simulation": ("simulate",),
+    "api.verification": ("Verification", "verify"),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),
     "dynamics": ("Model", "SolveError", "Solver", "read_model"),
     "dynamics.methods": ("Rosenbrock",),

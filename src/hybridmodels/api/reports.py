@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import write_csv
 
 from .result import Fit
+from .verification import guarantees
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,6 +29,7 @@ PLOTS = {
     "learned": "Learned rates",
     "parity": "Predicted against measured",
     "residuals": "Residuals",
+    "profiles": "Profile likelihoods",
     "loss": "Loss and constants during the fit",
 }
 FILES = ("fit.hmfit", "parameters.csv", "predictions.csv", "report.html")
@@ -35,13 +38,17 @@ FILES += tuple(f"{kind}.png" for kind in PLOTS)
 
 def _drawers(fit: Fit) -> dict[str, Callable[..., "Figure"]]:
     """The kinds of plot that this fit has."""
-    from hybridmodels.reporting import plots, rates  # imports Matplotlib
+    from hybridmodels.reporting import draws, plots, rates  # imports Matplotlib
+
+    from .intervals import rate_bands, trajectory_bands
 
     found = {
-        "trajectories": plots.trajectories,
-        "learned": any(rates.learned_predictors(fit.model.predictors)) and rates.learned,
+        "trajectories": partial(plots.trajectories, bands=trajectory_bands(fit)),
+        "learned": any(rates.learned_predictors(fit.model.predictors))
+        and partial(rates.learned, bands=rate_bands(fit)),
         "parity": plots.parity,
         "residuals": plots.residuals,
+        "profiles": bool(fit.profiles) and (lambda fit: draws.profiles(fit.profiles)),
         "loss": len(fit.search.path) > 0 and plots.loss,
     }
     return {kind: draw for kind, draw in found.items() if draw}
@@ -94,6 +101,7 @@ def _report(fit: Fit, pictures: Mapping[str, bytes], failures: list[str]) -> str
     sections.sort(key=lambda section: not section.warning)
     sections += [
         *equations(system),
+        guarantees(fit),
         Section("The model as written", code=system.text if system else ""),
     ]
     sections.append(Section("Missing plots", notes=failures, warning=True))

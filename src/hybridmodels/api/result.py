@@ -1,7 +1,7 @@
 """What `hm.fit` returns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,10 +19,14 @@ from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
+from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.profiles import Profile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from hybridmodels.uncertainty.bands import Band
 
 
 class Search(NamedTuple):
@@ -47,6 +51,8 @@ class Fit:
     held_out: "Fit | None" = None
     """The same model on the experiments that were left out."""
     known: Point | None = field(default=None, kw_only=True)
+    profiles: Mapping[str, Profile] = field(default_factory=dict, kw_only=True)
+    resampled: Bootstrap | None = field(default=None, kw_only=True)
 
     @cached_property
     def point(self) -> Point:
@@ -143,7 +149,9 @@ class Fit:
     def uncertainty(self) -> Uncertainty:
         """Standard errors, 95% intervals, identifiability, correlations, AIC and BIC."""
         try:
-            return assess(self.covariance)
+            return assess(
+                self.covariance, self.status, self.search.optima, self.profiles, self.resampled
+            )
         except SolveError as error:
             return unknown(self.parameters, self.derived, f"There are no standard errors. {error}")
 
@@ -159,6 +167,43 @@ class Fit:
 
         return simulate(self, data, **options)
 
+    def profile(
+        self, names: str | Iterable[str] | None = None, *, progress: bool | None = None
+    ) -> "Fit":
+        """This fit with profile-likelihood intervals, for all constants or those named."""
+        from .intervals import with_profiles
+
+        return with_profiles(self, names, progress)
+
+    def bootstrap(
+        self,
+        count: int = 500,
+        by: str = "residuals",
+        *,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> "Fit":
+        """This fit with intervals from `count` resamples of its "residuals" or "experiments"."""
+        from .intervals import with_bootstrap
+
+        return with_bootstrap(self, count, by, seed, progress)
+
+    def band(
+        self,
+        name: str,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        data: Any = None,
+        times: Any = None,
+    ) -> "Band":
+        """The `value`, `lower` and `upper` ends of a pointwise 95% band.
+
+        That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
+        """
+        from .intervals import band
+
+        return band(self, name, inputs, data, times)
+
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
         found = {
@@ -173,6 +218,10 @@ class Fit:
             "failed_starts": self.search.failed_starts,
             "failed_solves": self.search.failed_solves,
         }
+        if self.profiles:
+            found["profiles"] = {name: each.to_dict() for name, each in self.profiles.items()}
+        if self.resampled is not None:
+            found["bootstrap"] = self.resampled.to_dict()
         if (apart := self.held_out) is not None:
             found["held_out"] = {
                 "experiments": list(apart.data.names),
@@ -188,7 +237,7 @@ class Fit:
         return summary(solved, self.to_dict(), most)
 
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
-        """A Matplotlib figure: "trajectories", "parity", "residuals", "loss" or "learned".
+        """A Matplotlib figure: "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
 
         The first three take `experiments` and `quantities`, to show only those.
         """

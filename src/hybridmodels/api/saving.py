@@ -65,12 +65,13 @@ def _as_saved(fit: Fit) -> Saved:
     return Saved(
         fit.problem, fit.x, fit.status, fit.point.mean, fit.search.path, fit.search.optima,
         {name: getattr(fit.search, name) for name in _COUNTS},
-        fit.held_out and _as_saved(fit.held_out),
+        fit.held_out and _as_saved(fit.held_out), fit.profiles, fit.resampled,
     )  # fmt: skip
 
 
 def _as_fit(saved: Saved) -> Fit:
     search = Search(saved.path, saved.optima, *(saved.counts.get(name, 0) for name in _COUNTS))
     return Fit(
-        saved.problem, saved.x, saved.status, search, saved.held_out and _as_fit(saved.held_out)
-    )
+        saved.problem, saved.x, saved.status, search, saved.held_out and _as_fit(saved.held_out),
+        profiles=saved.profiles or {}, resampled=saved.resampled,
+    )  # fmt: skip

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import fit, show, simulate
+from . import design, discovery, fit, sample, show, simulate, verify
 from .errors import guarded
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -14,6 +14,11 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for _command in (
     fit.fit,
     simulate.simulate,
+    discovery.explain,
+    discovery.discover,
+    sample.sample,
+    design.design,
+    verify.verify,
     show.show,
 ):
     app.command(no_args_is_help=True)(guarded(_command))

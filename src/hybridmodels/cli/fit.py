@@ -1,6 +1,6 @@
 """`hybridmodels fit`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -27,6 +27,15 @@ def fit(
         list[str] | None,
         Option(metavar="NAME", help="Leave this experiment out of the fit, and score it apart."),
     ] = None,
+    profile: Annotated[
+        bool, Option("--profile", help="Take the intervals from profile likelihoods.")
+    ] = False,
+    bootstrap: Annotated[
+        int | None, Option(metavar="N", min=2, help="Take the intervals from N resamples.")
+    ] = None,
+    resample: Annotated[
+        Literal["residuals", "experiments"], Option(help="What --bootstrap resamples.")
+    ] = "residuals",
     seed: options.Seed = 0,
     rtol: options.Rtol = None,
     calculus: options.Calculus = None,
@@ -60,6 +69,8 @@ def fit(
         solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
     )  # fmt: skip
     try:
+        result = result.profile() if profile else result
+        result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
         if json:
             print_json(result.to_dict())
         else:

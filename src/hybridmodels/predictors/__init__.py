@@ -1,6 +1,6 @@
 """The trainable parts of a model: constants, networks, and the bounds around them."""
 
-from .bounded import BoundedPredictor, BoundScaler
+from .bounded import BoundedPredictor, BoundScaler, learned_predictors
 from .frozen import Frozen, freeze, unfrozen
 from .networks import MLPPredictor, NeuralNPolynomial
 from .parameter import Parameter
@@ -13,5 +13,6 @@ __all__ = [
     "NeuralNPolynomial",
     "Parameter",
     "freeze",
+    "learned_predictors",
     "unfrozen",
 ]

@@ -1,6 +1,6 @@
 """Predictors with named, scaled inputs and outputs that cannot leave their bounds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .frozen import unfrozen
+from .parameter import Parameter
 from .ranges import as_pairs, check_warp
 
 
@@ -51,6 +52,12 @@ class BoundScaler(eqx.Module):
     def latent(self, x: Any) -> Array:
         """0.5 to 1.5 between the bounds. Beyond them it flattens, and stays between 0 and 2."""
         return self._each(_latent, jnp.asarray(x, float))
+
+    def span(self, i: int) -> tuple[float, float]:
+        """The bounds of one value, with its typical range in place of an open side."""
+        (low, high), scale = self.bounds[i], self.scale[i]
+        low = low if np.isfinite(low) else high - scale if np.isfinite(high) else -scale / 2
+        return low, high if np.isfinite(high) else low + scale
 
     def _each(self, function: Any, x: Array) -> Array:
         bounds, scale = lax.stop_gradient((self.bounds, self.scale))
@@ -159,6 +166,16 @@ class BoundedPredictor(eqx.Module):
             )
         values = [inputs[key] for key in self.input_keys]
         return _predict(self, [x if isinstance(x, Array) else np.asarray(x, float) for x in values])
+
+
+def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]]:
+    """Each bounded predictor, wherever it stands, by its dotted name."""
+    leaves, _ = jax.tree.flatten_with_path(
+        unfrozen(predictors), lambda node: isinstance(node, BoundedPredictor | Parameter)
+    )
+    for path, node in leaves:
+        if isinstance(node, BoundedPredictor):
+            yield jax.tree_util.keystr(path, simple=True, separator=".") or "rate", node
 
 
 @eqx.filter_jit

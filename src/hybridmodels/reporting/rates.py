@@ -1,16 +1,15 @@
 """Plots of learned rates against their inputs, with what the data say nothing about set apart."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from hybridmodels.predictors import BoundedPredictor, Parameter, unfrozen
+from hybridmodels.predictors import BoundedPredictor, learned_predictors
 
 from .canvas import COLOURS, GREY, MOST_PANELS, label, legend, panels, plain
 from .fitted import Fitted, dense_samples, unit_of, values_at
@@ -19,16 +18,6 @@ Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] 
 """From the name of a predictor and arrays of its inputs: lower and upper (points, outputs)."""
 
 _SLICES, _POINTS = 5, 200
-
-
-def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]]:
-    """Each bounded predictor, wherever it stands, by its dotted name."""
-    leaves, _ = jax.tree.flatten_with_path(
-        unfrozen(predictors), lambda node: isinstance(node, BoundedPredictor | Parameter)
-    )
-    for path, node in leaves:
-        if isinstance(node, BoundedPredictor):
-            yield jax.tree_util.keystr(path, simple=True, separator=".") or "rate", node
 
 
 class _Rate(NamedTuple):
@@ -48,10 +37,7 @@ class _Rate(NamedTuple):
         """What was visited, or else the bounds of that input."""
         if key in self.visited:
             return self.visited[key].min(), self.visited[key].max()
-        scaler, i = self.predictor.in_scaler, self.predictor.input_keys.index(key)
-        (low, high), scale = scaler.bounds[i], scaler.scale[i]
-        low = low if np.isfinite(low) else high - scale if np.isfinite(high) else -scale / 2
-        return low, high if np.isfinite(high) else low + scale
+        return self.predictor.in_scaler.span(self.predictor.input_keys.index(key))
 
     def typical(self, key: str, count: int) -> np.ndarray:
         """Up to `count` values that stand for an input: its levels, if it has so few."""

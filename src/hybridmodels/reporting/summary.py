@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
 from hybridmodels.fitting.problem import Problem
+from hybridmodels.uncertainty.assessment import named
 
 from .sections import MOST_ROWS, Section, number
 from .setup import Solved, setup
@@ -21,6 +22,7 @@ def summary(
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], most),
         _estimates("Derived values", result["derived"], most),
+        _sureness(result),
         _scores("Goodness of fit", result["metrics"]),
     ]
     if apart := result.get("held_out"):
@@ -79,6 +81,35 @@ def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
         " to ".join(ends),
         {True: "yes", False: "NO", None: ""}[entry.get("identifiable")],
     ]
+
+
+def _sureness(result: Mapping[str, Any]) -> Section:
+    if result["aic"] is None:
+        return Section("")
+    sources = {"curvature": "the curvature at the optimum", "profile": "profile likelihoods"}
+    if resampled := result.get("bootstrap"):
+        sources["bootstrap"] = f"{resampled['resamples']:,} resamples of the {resampled['by']}"
+    entries, notes = result["parameters"] | result["derived"], []
+    for method, source in sources.items():
+        if own := [name for name, entry in entries.items() if entry["method"] == method]:
+            mixed = any(entry["method"] not in (None, method) for entry in entries.values())
+            notes.append(f"Intervals{f' of {named(own)}' * mixed} come from {source}.")
+    dof = result["degrees_of_freedom"]
+    notes.append(
+        "The noise is given, so nothing is rescaled by the residuals."
+        if dof is None
+        else f"The noise is estimated, with {round(max(dof, 0), 1):g} degrees of freedom."
+    )
+    pairs = [
+        (f"{first} and {second}", value)
+        for i, (first, row) in enumerate(result["correlations"].items())
+        for second, value in list(row.items())[i + 1 :]
+        if abs(value) > 0.9
+    ]
+    if strong := sorted(pairs, key=lambda pair: -abs(pair[1]))[:6]:
+        notes.append(f"Strongest correlations: {'; '.join(f'{n} {v:.4f}' for n, v in strong)}.")
+    notes.append(f"AIC {number(result['aic'])}, BIC {number(result['bic'])}.")
+    return Section("Uncertainty", notes=notes)
 
 
 def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = True) -> Section:

@@ -1,16 +1,23 @@
 """All that is said about uncertainty with every fit."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.fitting import findings
+from hybridmodels.fitting.marquardt import CONVERGED
+from hybridmodels.fitting.search import SAME
 
+from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
 from .covariance import Covariance, of_noise
 from .intervals import Estimate, intervals
+from .profiles import Profile, profiles, threshold
 
 _MOST_CORRELATED = 50  # beyond this many constants, those of single experiments are left out
+_WIDE = 0.45  # an interval that reaches this share of the value to each side is checked
+_WORK = 500_000  # what such checks may cost, in solver steps times derivatives
 
 
 class Uncertainty(NamedTuple):
@@ -44,15 +51,38 @@ def unknown(parameters: dict[str, float], derived: dict[str, float], why: str) -
     return Uncertainty(next(values), next(values), [why] if parameters else [])
 
 
-def assess(covariance: Covariance) -> Uncertainty:
+def assess(
+    covariance: Covariance,
+    status: str,
+    optima: Sequence[tuple[float, np.ndarray]],
+    profiled: Mapping[str, Profile],
+    resampled: Bootstrap | None,
+) -> Uncertainty:
+    """An interval comes from a profile if there is one, else from resamples, else the curvature."""
     problem, point = covariance.problem, covariance.point
     parameters, derived, absorbed = intervals(covariance)
-    places = findings.constants(problem)
+    places, warnings = findings.constants(problem), []
+    if status == CONVERGED:
+        unasked = {n: e for n, e in parameters.items() if n not in profiled}
+        profiled = {**_doubts(covariance, unasked), **profiled}
+    if resampled is not None:
+        for part in (parameters, derived):
+            part |= {n: resampled.estimates.get(n, e) for n, e in part.items() if e.identifiable}
+        warnings += _about_resamples(covariance, resampled)
+    for name, profile in profiled.items():
+        parameters[name] = parameters[name]._replace(ci95=profile.ci95, method="profile")
+        if None in profile.ci95 and not profile.failed:
+            parameters[name] = parameters[name]._replace(se=None, identifiable=False)
+    if vague := {n.partition("[")[0] for n in profiled if parameters[n].identifiable is False}:
+        derived = intervals(covariance, vague).derived if resampled is None else derived
+    warnings += _about_profiles(profiled)
+
     loose = {
         n: i for n, i in places.items() if parameters[n].identifiable is False and n not in absorbed
     }
     fixed = tuple(combinations(covariance, loose))
-    warnings = _about_loose(list(loose), fixed, absorbed)
+    warnings += _about_loose({name: parameters[name] for name in loose}, fixed, absorbed)
+    warnings += _about_rivals(covariance, parameters, optima)
     if covariance.dof < 0.5:
         warnings.append(
             "There are no more measurements than fitted numbers, so the noise is unknown and "
@@ -68,6 +98,30 @@ def assess(covariance: Covariance) -> Uncertainty:
     )  # fmt: skip
 
 
+def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[str, Profile]:
+    """Profile the wide intervals where that is cheap, and keep the profiles that contradict them."""
+    problem, places = covariance.problem, findings.constants(covariance.problem)
+    wide = {
+        name: i
+        for name, e in parameters.items()
+        if problem.space.log[i := places[name]] and i not in problem.unknowns.deviations
+        if e.se and covariance.quantile() * e.se > _WIDE * e.value
+    }
+    prediction = covariance.point.prediction
+    solving = prediction.steps * len(problem.data) * len(problem.model.states)
+    work = (5000 + solving * prediction.mean.shape[1] + prediction.mean.size) * len(wide)
+    if not wide or work > _WORK or problem.unknowns.network.any():
+        return {}
+
+    def differs(estimate: Estimate, profile: Profile) -> bool:
+        if None in profile.ci95:
+            return not profile.failed
+        old, new = (np.abs(np.array(x.ci95) - estimate.value) for x in (estimate, profile))
+        return bool(((old > 1.4 * new) | (new > 1.4 * old)).any())
+
+    return {n: p for n, p in profiles(covariance, wide).items() if differs(parameters[n], p)}
+
+
 def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, dict[str, float]]:
     root = covariance.root
     if len(places) > _MOST_CORRELATED:
@@ -80,7 +134,7 @@ def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, d
     return {name: dict(zip(places, row)) for name, row in zip(places, matrix)}
 
 
-def named(names: Any) -> str:
+def named(names: Iterable[str]) -> str:
     """`a, b and c`, cut short if there are many."""
     names = list(names)
     names = names if len(names) <= 8 else [*names[:7], f"{len(names) - 7} more"]
@@ -88,7 +142,7 @@ def named(names: Any) -> str:
 
 
 def _about_loose(
-    loose: list[str], fixed: tuple[Combination, ...], absorbed: list[str]
+    loose: Mapping[str, Estimate], fixed: tuple[Combination, ...], absorbed: list[str]
 ) -> list[str]:
     def subject(names: Any) -> str:
         return f"{named(names)} {'is' if len(names) == 1 else 'are'} not identifiable"
@@ -99,7 +153,14 @@ def _about_loose(
         "or measure something that tells them apart."
         for c in fixed[:4]
     ]
-    if rest := [name for name in loose if all(name not in c.constants for c in fixed[:4])]:
+    rest = [name for name in loose if all(name not in c.constants for c in fixed[:4])]
+    for name in [name for name in rest if loose[name].ci95.count(None) == 1][:4]:
+        lower, upper = loose[name].ci95
+        if lower != 0:
+            side = f"above {lower:.4g}" if upper is None else f"below {upper:.4g}"
+            found.append(f"{subject([name])}: the data say only that it lies {side}.")
+            rest.remove(name)
+    if rest:
         found.append(
             f"{subject(rest)}: very different values fit these data as well. Give a value from "
             "elsewhere, or measure under other conditions."
@@ -109,4 +170,56 @@ def _about_loose(
             f"{subject(absorbed)}: a learned function can take over the effect. Give a value from "
             "elsewhere, or give that function fewer inputs."
         )
+    return found
+
+
+def _about_rivals(
+    covariance: Covariance,
+    parameters: Mapping[str, Estimate],
+    optima: Sequence[tuple[float, np.ndarray]],
+) -> list[str]:
+    """Intervals are local, and cannot see an optimum elsewhere that fits as well."""
+    places, limit = findings.constants(covariance.problem), threshold(covariance) / 2
+    for value, x in optima[1:] if not covariance.problem.unknowns.network.any() else ():
+        if value > optima[0][0] + limit:
+            break
+        apart = [
+            f"{name} = {x[places[name]]:.4g}"
+            for name, e in parameters.items()
+            if e.se and abs(x[places[name]] - e.value) > 3 * e.se
+            if not (e.ci95[0] or -np.inf) <= x[places[name]] <= (e.ci95[1] or np.inf)
+        ]
+        if apart:
+            return [
+                f"Another optimum fits about as well, with {named(apart)}. The intervals describe "
+                "only the one shown. Narrow the ranges to the one that is physically right."
+            ]
+    return []
+
+
+def _about_profiles(profiled: Mapping[str, Profile]) -> list[str]:
+    found = []
+    if failed := [name for name, profile in profiled.items() if profile.failed]:
+        found.append(
+            f"The profile of {named(failed)} could not be followed to its end, which is left open. "
+            "The model may have no solution further out."
+        )
+    for name, profile in profiled.items():
+        if profile.rise.min() < -10 * SAME:
+            value = profile.values[profile.rise.argmin()]
+            return [*found, f"A profile found a better fit near {name} = {value:.6g}. Start there."]
+    return found
+
+
+def _about_resamples(covariance: Covariance, resampled: Bootstrap) -> list[str]:
+    found, count = [], len(covariance.problem.data)
+    if resampled.failed:
+        found.append(
+            f"{resampled.failed} resamples could not be fitted and were left out, so the "
+            "bootstrap's intervals may be too narrow."
+        )
+    if resampled.to_dict()["resamples"] < 100:
+        found.append("Intervals from under 100 resamples are rough, and tend to be too narrow.")
+    if resampled.by == "experiments" and count < 8:
+        found.append(f"Intervals from resampling only {count} experiments are rough.")
     return found

@@ -1,7 +1,8 @@
 """The covariance of the unknowns near an optimum, kept as a square root."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,18 +67,13 @@ class Root(NamedTuple):
         flat = self.flat[experiment]
         return (rows**2 * flat).sum(axis=1) > 100 * (rows**2 * ~flat).sum(axis=1)
 
-    def times(self, normal: np.ndarray) -> np.ndarray:
+    def times(self, normal: Any, xp: Any = np) -> Any:
         size = len(self.shared)
-        own = normal[size:].reshape(self.local.shape[:2])
-        local = self.carried @ normal[:size] + np.einsum("elm,em->el", self.local, own)
-        return np.append(self.shared @ normal[:size], local)
-
-    def towards(self, i: int) -> np.ndarray:
-        """The column of the covariance for one unknown."""
-        (row,), (experiment,) = self.of_unknowns(np.array([i]))
-        own, size = np.zeros(self.local.shape[:2]), len(self.shared)
-        own[experiment] = row[size:]
-        return self.times(np.append(row[:size], own))
+        shared = self.shared @ normal[:size]
+        if not self.local.size:
+            return shared
+        own = xp.einsum("elm,em->el", self.local, normal[size:].reshape(self.local.shape[:2]))
+        return xp.append(shared, self.carried @ normal[:size] + own)
 
 
 def _inverse_root(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -131,22 +127,27 @@ class Covariance(NamedTuple):
         root = _root(problem, information, prior)
         return Covariance(problem, point, information, root, used, dof, inflation)
 
-    def quantile(self, level: float = 0.95) -> float:
-        """How many standard errors an interval reaches to each side."""
-        if self.dof == np.inf:
-            from statistics import NormalDist
-
-            return NormalDist().inv_cdf(0.5 + level / 2)
-        from scipy.special import stdtrit
-
-        return float(stdtrit(max(self.dof, 0.5), 0.5 + level / 2))
+    def quantile(self) -> float:
+        """How many standard errors a 95% interval reaches to each side."""
+        return student(self.dof)
 
     def loosened(self) -> tuple[Root, Root]:
-        """Roots under two priors on the weights, of which the second is 100 times as wide."""
-        problem, information = self.problem, self.information
-        loose = np.maximum(1e-4 * precision(problem), 1e-11 * information.diagonal())
-        loose *= problem.unknowns.network
-        return _root(problem, information, 1e4 * loose), _root(problem, information, loose)
+        """Roots under the prior on the weights, and under one up to 1,000 times as wide."""
+        problem, prior = self.problem, precision(self.problem)
+        rounding = 1e-11 * self.information.diagonal() * problem.unknowns.network
+        firm, loose = (
+            np.maximum(prior, 1e4 * rounding),
+            np.maximum(np.minimum(1e-6 * prior, 1e-7), rounding),
+        )
+        return _root(problem, self.information, firm), _root(problem, self.information, loose)
+
+
+def student(dof: float) -> float:
+    if dof == np.inf:
+        return NormalDist().inv_cdf(0.975)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(max(dof, 0.5), 0.975))
 
 
 def precision(problem: Problem) -> np.ndarray:

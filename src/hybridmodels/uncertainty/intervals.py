@@ -1,7 +1,7 @@
 """Standard errors, 95% intervals and identifiability, from the curvature at the optimum."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,8 @@ class Intervals(NamedTuple):
     """The constants whose effect a learned function can take over."""
 
 
-def intervals(covariance: Covariance) -> Intervals:
+def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
+    """`unbounded` names constants that a profile has shown to be open."""
     problem, x, root = covariance.problem, covariance.point.x, covariance.root
     space, places = problem.space, findings.constants(problem)
     index = np.array(list(places.values()), int)
@@ -52,17 +53,17 @@ def intervals(covariance: Covariance) -> Intervals:
     if (problem.unknowns.network & space.free).any():
         # An error that grows with the prior on the weights was set by that prior, not by data.
         firm, wide = (errors(other)[0] for other in covariance.loosened())
-        absorbed = (wide > 10 * firm) & ~loose
+        absorbed = (wide > 6 * firm) & ~loose
     loose |= absorbed
     reach, alone = covariance.quantile(), covariance.information.diagonal() ** 0.5
     known = covariance.dof >= 0.5
     parameters, by_factors = {}, set()
-    for (name, i), error, unbounded in zip(places.items(), se, loose):
+    for (name, i), error, flat in zip(places.items(), se, loose):
         value, lower, upper = float(x[i]), space.lower[i], space.upper[i]
         size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
         small = value == lower and error * alone[i] < 10  # zero, and known to be near it
         vast = error > upper - lower or (error > (10 if space.log[i] else 1e3) * size and not small)
-        if unbounded or (vast and known and i not in problem.unknowns.deviations):
+        if flat or (vast and known and i not in problem.unknowns.deviations):
             parameters[name] = Estimate(value, identifiable=False)
         elif not known or not space.free[i]:
             parameters[name] = Estimate(value, identifiable=True if space.free[i] else None)
@@ -77,13 +78,13 @@ def intervals(covariance: Covariance) -> Intervals:
 
     derived, system = {}, problem.model.equations
     vague = {name.partition("[")[0] for name, e in parameters.items() if not e.identifiable}
-    for (name, value), error, unbounded in zip(
-        values.items(), se[len(index) :], loose[len(index) :]
-    ):
+    for (name, value), error, flat in zip(values.items(), se[len(index) :], loose[len(index) :]):
         assert system is not None
         expr = Name(name.partition("[")[0])
         needs, positive = system.depends(expr) & system.constants.keys(), _positive(system, expr)
-        if unbounded or (needs & vague and error > 10 * abs(value)):
+        # A combination may be sure although its parts are not, but then it is far surer than they.
+        unsure = 10.0 if needs.isdisjoint(unbounded) else 0.2
+        if flat or (needs & {*vague, *unbounded} and error > unsure * abs(value)):
             derived[name] = Estimate(value, identifiable=False)
         elif not (known and math.isfinite(value + error)):
             derived[name] = Estimate(value)

@@ -1,0 +1,251 @@
+"""What `hm.sample` returns."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hybridmodels.dynamics import SolveError
+from hybridmodels.fitting import findings
+from hybridmodels.fitting.problem import Failure, Problem
+from hybridmodels.formats.archive import write_atomically
+from hybridmodels.reporting.page import page
+from hybridmodels.reporting.posterior import posterior_sections
+from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
+from hybridmodels.reporting.spreadsheet import write_csv
+from hybridmodels.uncertainty.assessment import named
+from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
+from hybridmodels.uncertainty.bootstrap import simulated
+from hybridmodels.uncertainty.diagnostics import Marginal, marginal
+from hybridmodels.uncertainty.priors import Prior
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PLOTS = {"trace": "Chains", "pairs": "Pairs of constants", "predictive": "Posterior predictions"}
+FILES = ("draws.csv", "summary.csv", "report.html", *(f"{kind}.png" for kind in PLOTS))
+_AGREEING, _MIXED, _RIVAL = 1.05, 1.01, 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws from a posterior. `posterior["k"]` is an array of `(chains, draws)`."""
+
+    problem: Problem
+    x: np.ndarray
+    """`(chains, draws, unknowns)`, in the order of `problem.unknowns`."""
+    divergent: np.ndarray
+    leapfrogs: np.ndarray
+    priors: Sequence[Prior]
+    modes: Sequence[tuple[float, np.ndarray]]
+    """Each with its approximate share of the posterior. The chains started at the first."""
+    unidentifiable: Sequence[str]
+
+    @cached_property
+    def _parts(self) -> dict[str, dict[str, np.ndarray]]:
+        own, flat = findings.constants(self.problem), self.x.reshape(-1, self.x.shape[-1])
+        names = findings.derived(self.problem, flat[0])
+        table = np.array([[*findings.derived(self.problem, x).values()] for x in flat if names])
+        return {
+            "parameters": {name: self.x[..., i] for name, i in own.items()},
+            "derived": {n: column.reshape(self.x.shape[:2]) for n, column in zip(names, table.T)},
+            "noise": {
+                n: self.x[..., i] for n, i in self.problem.unknowns.index.items() if n not in own
+            },
+        }
+
+    @cached_property
+    def draws(self) -> dict[str, np.ndarray]:
+        """Of the constants, the derived values and the deviations that the model does not name."""
+        return {name: x for part in self._parts.values() for name, x in part.items()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.draws[name]
+
+    @cached_property
+    def summary(self) -> dict[str, Marginal]:
+        return {name: marginal(x) for name, x in self.draws.items()}
+
+    @property
+    def divergences(self) -> int:
+        return int(self.divergent.sum())
+
+    def _above(self, rhat: float) -> list[str]:
+        return [name for name in self.problem.unknowns.index if not self.summary[name].rhat <= rhat]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains agree: R-hat is 1.05 or less for every constant."""
+        return not self._above(_AGREEING)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        found, index = findings.about_data(self.problem), self.problem.unknowns.index
+        few = [n for n in index if min(self.summary[n].ess_bulk, self.summary[n].ess_tail) < 200]
+        if not self.converged:
+            found.append(
+                f"The chains disagree about {named(self._above(_AGREEING))} (R-hat above "
+                f"{_AGREEING}), so these figures cannot be trusted. Ask for more warm-up and "
+                "draws, or state priors for what the data do not fix."
+            )
+        elif slow := list(dict.fromkeys(self._above(_MIXED) + few)):
+            found.append(
+                f"The figures for {named(slow)} are rough: R-hat is above {_MIXED}, or there are "
+                "under 200 effective draws. Ask for more draws."
+            )
+        if self.divergences:
+            found.append(
+                f"{self.divergences} of {self.divergent.size} transitions diverged or met values "
+                "at which the model has no solution, so a part of the posterior may be missed. "
+                "Raise the target acceptance to 0.95, or state tighter priors."
+            )
+        for share, x in (mode for mode in self.modes[1:] if mode[0] >= _RIVAL):
+            drawn = {n: self.x[..., i] for n, i in index.items()}
+            apart = [
+                f"{n} = {x[i]:.4g}"
+                for n, i in index.items()
+                if not drawn[n].min() < x[i] < drawn[n].max()
+            ]
+            where = f", at {named(apart)}, which the chains did not visit" if apart else ""
+            found.append(
+                f"There is a rival mode with about {share:.0%} of the posterior{where}. Narrow the "
+                "ranges or priors to the mode that is physically right."
+            )
+        weak = [prior.name for prior in self.priors if prior.stated is None]
+        if vague := [name for name in self.unidentifiable if name.partition("[")[0] in weak]:
+            found.append(
+                f"The data alone do not identify {named(vague)}, so the result rests on the "
+                "default prior. State one of your own."
+            )
+        if weak := [
+            p for p in self.priors if p.stated is None and p.name not in self._parts["noise"]
+        ]:
+            chosen = named(f"{prior.name} = {prior.text()}" for prior in weak)
+            found.append(f"Weak default priors were used where none was stated: {chosen}.")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hybridmodels sample --json` prints."""
+
+        def entry(name: str) -> dict[str, float | None]:
+            return {
+                k: v if np.isfinite(v) else None for k, v in self.summary[name]._asdict().items()
+            }
+
+        index = self.problem.unknowns.index
+        return {
+            "status": "converged" if self.converged else "the chains disagree",
+            **{key: {name: entry(name) for name in part} for key, part in self._parts.items()},
+            "divergences": self.divergences,
+            "warnings": list(self.warnings),
+            "chains": self.x.shape[0],
+            "draws": self.x.shape[1],
+            "priors": {
+                p.name: {"prior": p.text(), "default": p.stated is None} for p in self.priors
+            },
+            "weights": int(self.problem.unknowns.network.sum()),
+            "modes": [
+                {"share": share, "parameters": {name: float(x[i]) for name, i in index.items()}}
+                for share, x in self.modes
+                if share >= _RIVAL
+            ],
+        }
+
+    def band(self, rate: str, inputs: Mapping[str, Any]) -> Band:
+        """The median and the 90% interval of a learned rate at these inputs."""
+        return rate_band_of_draws(self.problem, self.modes[0][1], self._some(1000), rate, inputs)
+
+    def predictive(self, count: int = 400, seed: int = 0) -> np.ndarray:
+        """Simulated data sets, a row for each, at the measurements in `problem.cells`."""
+        problem, mode, rng = self.problem, self.modes[0][1], np.random.default_rng(seed)
+        network, found = problem.unknowns.network, []
+        held = replace(problem, space=problem.space._replace(free=np.zeros(len(mode), bool)))
+        positive = np.array([n.family not in ("normal", "laplace") for n in problem.noise.values()])
+        for x in self._some(count):
+            point = held.evaluate(np.where(network, mode, x))
+            if isinstance(point, Failure):
+                raise SolveError(point.reason())
+            table, size = point.prediction.mean.copy(), problem.unknowns.model_size
+            change = table[:, 1 : size + 1] @ ((x - mode) * network)[:size]
+            by_factor = positive[problem.cells.quantity] & (table[:, 0] > 0)
+            table[by_factor, 0] *= np.exp(change[by_factor] / table[by_factor, 0])
+            table[~by_factor, 0] += change[~by_factor]
+            point = point._replace(prediction=point.prediction._replace(mean=table))
+            found.append(simulated(problem.cells, point, rng))
+        return np.array(found)
+
+    def _some(self, count: int) -> np.ndarray:
+        flat = self.x.reshape(-1, self.x.shape[-1])
+        return flat[np.linspace(0, len(flat) - 1, count).astype(int)]
+
+    def plot(self, kind: str = "trace", names: Sequence[str] | None = None) -> "Figure":
+        """A Matplotlib figure: "trace" or "pairs", of all constants or `names`; or "predictive"."""
+        from hybridmodels.reporting import draws  # imports Matplotlib
+
+        if kind not in PLOTS:
+            raise ValueError(f"There is no plot {kind!r}. Choose from {', '.join(PLOTS)}.")
+        if kind == "predictive":
+            return draws.predictive(self.problem, self.predictive())
+        names = [names] if isinstance(names, str) else names
+        if missing := [name for name in names or () if name not in self.draws]:
+            raise ValueError(f"{missing[0]!r} was not drawn. Choose from {named(self.draws)}.")
+        shown = {n: self[n] for n in names or self._parts["parameters"] | self._parts["noise"]}
+        return (draws.trace if kind == "trace" else draws.pairs)(shown, self.divergent)
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ holds them. ArviZ must be installed."""
+        import arviz  # pyright: ignore[reportMissingImports]
+
+        stats = {"diverging": self.divergent, "n_steps": self.leapfrogs}
+        groups = {"posterior": self.draws, "sample_stats": stats}
+        return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the draws as CSV, a row for each."""
+        chain, draw = np.indices(self.divergent.shape)
+        columns = {".chain": chain, ".draw": draw, ".divergent": 1 * self.divergent} | self.draws
+        write_atomically(
+            Path(path), _csv({name: x.ravel().tolist() for name, x in columns.items()})
+        )
+
+    def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
+        """Write what `--out` does: the draws, their summary, the plots and report.html."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save(folder / "draws.csv")
+        columns = {"name": self.summary} | dict(zip(Marginal._fields, zip(*self.summary.values())))
+        files, pictures = {"summary.csv": _csv(columns)}, {}
+        for kind in (kind for kind in PLOTS if plots and (self.draws or kind == "predictive")):
+            from hybridmodels.reporting.canvas import as_png
+
+            files[f"{kind}.png"] = pictures[PLOTS[kind]] = as_png(self.plot(kind))
+        system = self.problem.model.equations
+        sections = [
+            *self.sections(2000),
+            Section("The model as written", code=system.text if system else ""),
+        ]
+        report = page(f"Posterior from {Path(self.problem.data.source).name}", sections, pictures)
+        files["report.html"] = report.encode(errors="backslashreplace")
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        return [folder / name for name in ("draws.csv", *files)]
+
+    def sections(self, most: int = MOST_ROWS) -> list[Section]:
+        return posterior_sections(self.problem.data.source, self.to_dict(), most)
+
+    def __str__(self) -> str:
+        return as_text(self.sections())
+
+    def __repr__(self) -> str:
+        return f"<Posterior: {self.x.shape[0]} chains of {self.x.shape[1]} draws>"
+
+
+def _csv(columns: Mapping[str, Any]) -> bytes:
+    text = io.StringIO()
+    write_csv(text, columns)
+    return text.getvalue().encode()

@@ -1,0 +1,64 @@
+"""`hybridmodels sample`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from hybridmodels.reporting.sections import show
+
+from . import inputs, options
+from .errors import FAILED, say
+from .outputs import prepare_folder, print_json
+
+
+def sample(
+    model: options.ModelFile,
+    data: options.DataFile,
+    out: options.Out = None,
+    draws: Annotated[int, Option(metavar="N", help="Draws to keep from each chain.")] = 1000,
+    warmup: Annotated[int, Option(metavar="N", help="Draws that tune each chain first.")] = 500,
+    chains: Annotated[int, Option(metavar="N", help="How many chains.")] = 4,
+    starts: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many starts search for modes.")
+    ] = None,
+    target_accept: Annotated[
+        float, Option(metavar="X", help="Raise it towards 1 for fewer divergences.")
+    ] = 0.8,
+    seed: options.Seed = 0,
+    rtol: options.Rtol = None,
+    calculus: options.Calculus = None,
+    dt: options.Dt = None,
+    json: options.Json = False,
+    no_plot: options.NoPlot = False,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    debug: options.Debug = False,
+) -> int:
+    """Draw from the posterior of a model's constants."""
+    table = inputs.read_table(data, sheet, decimal, dates)
+    source = inputs.read_model_or_fit(model)
+
+    from hybridmodels.api.posterior import FILES
+    from hybridmodels.api.sampling import sample
+
+    if out:
+        prepare_folder(out, FILES, [model, data])
+    result = sample(
+        source, table,
+        draws=draws, warmup=warmup, chains=chains, starts=starts, target_accept=target_accept,
+        seed=seed, solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
+    )  # fmt: skip
+    try:
+        if json:
+            print_json(result.to_dict())
+        else:
+            show(result.sections())
+    finally:  # a closed pipe must not lose the draws
+        if out:
+            result.write(out, plots=not no_plot)
+            say(f"Wrote the draws and their report to {out}.")
+    if result.converged:
+        return 0
+    say("Error: the chains disagree, so these figures cannot be trusted. See the warnings.")
+    return FAILED

@@ -1,0 +1,128 @@
+"""Plots of a posterior and of profiles."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from hybridmodels.fitting.problem import Problem
+from hybridmodels.uncertainty.profiles import Profile
+
+from .canvas import COLOURS, GREY, MOST_PANELS, colours, label, legend, panels, plain
+
+_MOST_TRACES, _MOST_PAIRS = 10, 6
+
+
+def _first(named: Mapping[str, np.ndarray], most: int) -> tuple[list[tuple[str, np.ndarray]], str]:
+    """A name and the values to draw, as logarithms where they span decades; and a title."""
+    found = [
+        (f"log10 {plain(name, 24)}", np.log10(x))
+        if 0 < 100 * x.min() < x.max()
+        else (plain(name, 24), x)
+        for name, x in list(named.items())[:most]
+    ]
+    return found, f"The first {most} of {len(named)} constants" * (len(named) > most)
+
+
+def trace(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
+    shown, note = _first(draws, _MOST_TRACES)
+    figure, axes = panels(2 * len(shown), note, across=2)
+    figure.set_size_inches(9, 0.6 + 1.7 * len(shown))
+    shades, stride = colours(len(divergent)), 1 + divergent.shape[1] // 2000
+    for (name, x), left, right in zip(shown, axes[::2], axes[1::2]):
+        edges = np.histogram_bin_edges(x, 30)
+        for chain, colour in zip(x, shades):
+            left.stairs(np.histogram(chain, edges, density=True)[0], edges, color=colour)
+            right.plot(
+                np.arange(len(chain))[::stride], chain[::stride], color=colour, lw=0.5, alpha=0.7
+            )
+        right.plot(np.nonzero(divergent)[1], x[divergent], "kx", ms=4)
+        left.set(xlabel=name, yticks=[])
+        right.set(xlabel="draw", ylabel=name)
+    entries = {f"chain {i + 1}": Line2D([], [], color=c) for i, c in enumerate(shades[:8])}
+    legend(figure, entries | _divergences(divergent))
+    return figure
+
+
+def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
+    shown, note = _first(draws, _MOST_PAIRS)
+    count, stride = len(shown), 1 + divergent.size // 3000
+    figure, axes = panels(count**2, note, across=count)
+    figure.set_size_inches(*[max(4.0, 1.9 * count)] * 2)
+    for place, ax in enumerate(axes):
+        row, column = divmod(place, count)
+        (across, x), (up, y) = shown[column], shown[row]
+        if column > row:
+            ax.remove()
+            continue
+        if column == row:
+            ax.hist(x.ravel(), 30, color=COLOURS[0])
+            ax.set_yticks([])
+        else:
+            ax.plot(
+                x.ravel()[::stride], y.ravel()[::stride], ".", ms=2, alpha=0.25, color=COLOURS[0]
+            )
+            ax.plot(x[divergent], y[divergent], "kx", ms=4)
+        ax.xaxis.set_major_locator(MaxNLocator(3))
+        ax.tick_params(labelbottom=row == count - 1, labelleft=not column)
+        ax.set(xlabel=across * (row == count - 1), ylabel=up * (column == 0 < row))
+    legend(figure, _divergences(divergent))
+    return figure
+
+
+def _divergences(divergent: np.ndarray) -> dict[str, Line2D]:
+    return {"divergence": Line2D([], [], color="k", marker="x", ls="")} if divergent.any() else {}
+
+
+def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
+    """The measurements over the spread of simulated ones, for each experiment and quantity."""
+    cells, data, names = problem.cells, problem.data, list(problem.noise)
+    layout = np.unique(np.column_stack([cells.experiment, cells.quantity]), axis=0)
+    note = f"The first {MOST_PANELS} of {len(layout)} panels" * (len(layout) > MOST_PANELS)
+    figure, axes = panels(len(layout[:MOST_PANELS]), note)
+    ends = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+    below = np.zeros(len(cells.row), bool) if cells.below is None else cells.below
+    for ax, (experiment, q) in zip(axes, layout):
+        own = (cells.experiment == experiment) & (cells.quantity == q)
+        time = data.time[cells.row]
+        for low, high in ((0, 4), (1, 3)):
+            ax.fill_between(time[own], ends[low, own], ends[high, own], color=COLOURS[0], alpha=0.2)
+        ax.plot(time[own], ends[2, own], color=COLOURS[0], lw=1.2)
+        for marker, keep in (("ko", own & ~below), ("kv", own & below)):
+            ax.plot(time[keep], cells.observed[keep], marker, ms=3.5)
+        ax.set_title(plain(data.names[experiment]) * (len(data) > 1), fontsize=10)
+        unit = data.units.get(problem.columns.measured[names[q]])
+        ax.set(xlabel=label("time", data.units.get("time")), ylabel=label(names[q], unit))
+    entries = {
+        "measured": Line2D([], [], color="k", marker="o", ms=3.5, ls=""),
+        "50% of simulated": Patch(color=COLOURS[0], alpha=0.36),
+        "90% of simulated": Patch(color=COLOURS[0], alpha=0.2),
+    }
+    legend(figure, entries)
+    return figure
+
+
+def profiles(found: Mapping[str, Profile]) -> Figure:
+    note = f"The first {MOST_PANELS} of {len(found)} constants" * (len(found) > MOST_PANELS)
+    figure, axes = panels(min(len(found), MOST_PANELS), note)
+    for ax, (name, profile) in zip(axes, found.items()):
+        values, limit = profile.values, profile.threshold
+        ax.plot(values, profile.rise, ".-", color=COLOURS[0])
+        ax.axhline(limit, color=GREY, ls="--", lw=1)
+        ends = [end for end in profile.ci95 if end is not None]
+        ax.vlines(ends, 0, limit, color=COLOURS[1], lw=1)
+        if 0 < 30 * values.min() < values.max():
+            ax.set_xscale("log")
+        else:
+            ax.xaxis.set_major_locator(MaxNLocator(5))
+        ax.set_ylim(min(profile.rise.min(), 0) - 0.05 * limit, 1.7 * limit)
+        ax.set(xlabel=plain(name), ylabel="2 x loss of log-likelihood")
+    entries = {
+        "95% threshold": Line2D([], [], color=GREY, ls="--"),
+        "end of the interval": Line2D([], [], color=COLOURS[1]),
+    }
+    legend(figure, entries)
+    return figure

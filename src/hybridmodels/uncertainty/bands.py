@@ -1,0 +1,110 @@
+"""Pointwise 95% bands on trajectories and learned rates, from the covariance of the unknowns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hybridmodels.dynamics.batches import Samples
+from hybridmodels.dynamics.columns import Columns
+from hybridmodels.dynamics.trajectories import solve_at
+from hybridmodels.dynamics.values import Skeleton, split
+from hybridmodels.equations import did_you_mean
+from hybridmodels.fitting.problem import Problem
+from hybridmodels.predictors import BoundedPredictor, BoundScaler, learned_predictors
+
+from .covariance import Covariance
+
+
+class Band(NamedTuple):
+    value: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def trajectory_band(
+    covariance: Covariance, columns: Columns, quantities: Sequence[str], samples: Samples
+) -> Band:
+    """Arrays of `(samples, quantities)`. Infinite where the data leave a quantity open."""
+    problem, root = covariance.problem, covariance.root
+    values = split(problem.model_at(covariance.point.x).predictors)
+    table = solve_at(columns, values, quantities, samples, problem.program.solver, True)
+    number = {name: i for i, name in enumerate(problem.data.names)}
+    experiment = np.array([number.get(name, 0) for name in columns.data.names])[samples.experiment]
+    value, half = table[..., 0], np.empty(table.shape[:2])
+    for q in range(len(quantities)):
+        rows = root.rows(table[:, q, 1:], experiment)
+        half[:, q] = np.where(root.is_open(rows, experiment), np.inf, np.linalg.norm(rows, axis=1))
+    half *= covariance.quantile()
+    return Band(value, value - half, value + half)
+
+
+def find_rate(predictors: Any, name: str) -> BoundedPredictor:
+    found = dict(learned_predictors(predictors))
+    if name not in found:
+        raise ValueError(
+            f"{name!r} is not a learned rate. {did_you_mean(name, found)}"
+            f"The model learns {', '.join(found) or 'none'}."
+        )
+    return found[name]
+
+
+def _linearised(
+    problem: Problem, x: np.ndarray, name: str, inputs: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A learned rate before its output is bounded, `(points, outputs)`, and its Jacobian."""
+    values, (shared, local) = problem.program.values, problem.unknowns.split(x)
+    arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
+    jacobian, value = _unbounded(values.skeleton, name, shared, local[0], values.fixed, arrays)
+    return np.asarray(value), np.asarray(jacobian)
+
+
+def rate_errors(
+    covariance: Covariance, name: str, inputs: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The unbounded values of a learned rate, and their rows of errors."""
+    value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs)
+    return value, jacobian @ covariance.root.shared[: jacobian.shape[-1]]
+
+
+@eqx.filter_jit
+def _unbounded(
+    skeleton: Skeleton, name: str, shared: Any, local: Any, fixed: Any, inputs: Any
+) -> Any:
+    def at(x: Any) -> tuple[Any, Any]:
+        rate = find_rate(skeleton.build(x, local, fixed), name)
+        bare = BoundedPredictor(rate.inner, rate.input_keys, (0, 1), BoundScaler((None, None)))
+        found = eqx.tree_at(lambda p: p.in_scaler, bare, rate.in_scaler)(inputs)
+        found = found.reshape(jnp.broadcast_arrays(*map(inputs.get, rate.input_keys))[0].size, -1)
+        return found, found
+
+    return jax.jacfwd(at, has_aux=True)(shared)
+
+
+def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
+    """A value for each point, or a row if the rate has several outputs; inside the rate's bounds."""
+    value, rows = rate_errors(covariance, name, inputs)
+    half = covariance.quantile() * np.linalg.norm(rows, axis=-1)
+    return _band(covariance.problem, name, np.stack([value, value - half, value + half]))
+
+
+def rate_band_of_draws(
+    problem: Problem, mode: np.ndarray, draws: np.ndarray, name: str, inputs: Mapping[str, Any]
+) -> Band:
+    """The median and the central 90%, to first order in the weights as they were sampled."""
+    value, jacobian = _linearised(problem, mode, name, inputs)
+    changes = jacobian @ (draws - mode)[:, : jacobian.shape[-1]].T
+    return _band(problem, name, value + np.quantile(changes, [0.5, 0.05, 0.95], axis=-1))
+
+
+def _band(problem: Problem, name: str, unbounded: np.ndarray) -> Band:
+    found = np.asarray(_bounded(find_rate(problem.model.predictors, name).out_scaler, unbounded))
+    return Band(*(found[..., 0] if found.shape[-1] == 1 else found))
+
+
+@eqx.filter_jit
+def _bounded(scaler: BoundScaler, values: Any) -> Any:
+    return jax.vmap(jax.vmap(scaler))(values)

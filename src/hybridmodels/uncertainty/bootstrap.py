@@ -1,0 +1,146 @@
+"""Refit resampled data. Only arrays change, so nothing is compiled."""
+
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.dynamics import SolveError
+from hybridmodels.fitting import findings
+from hybridmodels.fitting.cells import Cells
+from hybridmodels.fitting.likelihood import SCALE_FAMILIES, draw
+from hybridmodels.fitting.marquardt import CONVERGED
+from hybridmodels.fitting.problem import Point, Problem
+from hybridmodels.fitting.search import Progress, descend, threads_for
+from hybridmodels.fitting.workers import run_all
+
+from .covariance import Covariance, noise_is_estimated, of_noise, student
+from .intervals import Estimate
+
+KINDS = ("residuals", "experiments")
+_FEWEST_EXPERIMENTS = 3
+
+
+class Bootstrap(NamedTuple):
+    by: str
+    values: dict[str, np.ndarray]
+    """Each constant and derived value, in every resample that could be fitted."""
+    estimates: dict[str, Estimate]
+    failed: int
+
+    def to_dict(self) -> dict[str, Any]:
+        kept = len(next(iter(self.values.values()), ()))
+        return {"by": self.by, "resamples": kept + self.failed, "failed": self.failed}
+
+
+def check_resampling(problem: Problem, by: str) -> None:
+    if by not in KINDS:
+        raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
+    if by == "experiments" and len(np.unique(problem.cells.experiment)) < _FEWEST_EXPERIMENTS:
+        raise ValueError(
+            f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals instead."
+        )
+
+
+def bootstrap(
+    covariance: Covariance,
+    count: int,
+    by: str,
+    seed: int,
+    progress: Progress = lambda what, done, total: None,
+) -> Bootstrap:
+    problem, best = covariance.problem, covariance.point
+    resample = _with_residuals if by == "residuals" else _with_experiments
+    places = findings.constants(problem)
+
+    def named(x: np.ndarray) -> dict[str, float]:
+        return {name: float(x[i]) for name, i in places.items()} | findings.derived(problem, x)
+
+    def refit(number: int) -> dict[str, float] | None:
+        other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
+        found = descend(other, best.x, best.prediction.effort, tolerance=1e-5)
+        return named(found.point.x) if found.point and found.status == CONVERGED else None
+
+    results = []
+    with threads_for(problem):
+        for result in run_all(refit, range(count)):
+            results.append(result)
+            progress("resamples", len(results), count)
+    kept = [result for result in results if result is not None]
+    if len(kept) < max(count / 2, 2):
+        raise SolveError(
+            f"Only {len(kept)} of {count} resamples could be fitted, which is too few for an "
+            "interval. See that the fit has converged, or use profiles."
+        )
+
+    dof, stretch = covariance.dof, 1.0
+    # Resamples of noise constants are biased low, and the constants of one experiment never vary.
+    skipped = {
+        name for name, noise in zip(places, of_noise(problem, best)[[*places.values()]]) if noise
+    }
+    fitted = named(best.x)
+    if by == "experiments":
+        dof = len(np.unique(problem.cells.experiment)) - 1
+        stretch = (1 + 1 / dof) ** 0.5
+        own = tuple(f"[{name}]" for name in problem.data.names)
+        skipped |= {n for n in fitted if n.endswith(own) and problem.unknowns.local_entries}
+    values = {name: np.array([result[name] for result in kept]) for name in fitted}
+    widen = stretch * student(dof) / NormalDist().inv_cdf(0.975)
+    estimates = {}
+    for name, drawn in values.items():
+        if name not in skipped and np.isfinite(drawn).all():
+            ends = _widened(drawn, widen)
+            if (i := places.get(name)) is not None:
+                ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
+            se = stretch * float(drawn.std(ddof=1))
+            estimates[name] = Estimate(fitted[name], se, (*ends.tolist(),), True, "bootstrap")
+    return Bootstrap(by, values, estimates, count - len(kept))
+
+
+def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:
+    """Percentiles, moved apart as Student's t is from the normal: plain ones cover too seldom."""
+    low, middle, high = np.quantile(drawn, [0.025, 0.5, 0.975], method="weibull")
+    ends = np.array([low, high])
+    if low > 0.1 * middle > 0:
+        return middle * (ends / middle) ** factor
+    return np.maximum(middle + factor * (ends - middle), 0 if drawn.min() >= 0 else -np.inf)
+
+
+def simulated(cells: Cells, point: Point, rng: np.random.Generator) -> np.ndarray:
+    """New measurements from the noise models."""
+    found = np.empty(len(point.mean))
+    for family, own in cells.families:
+        found[own] = draw(family, point.mean[own], point.spread[own], rng)
+    return found
+
+
+def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Cells:
+    """Shuffle each quantity's own residuals, where they are all that is known of the noise.
+
+    Counts, given deviations and columns with values below a limit draw from the noise model.
+    """
+    problem, point = covariance.problem, covariance.point
+    cells, inflation = problem.cells, covariance.inflation**0.5
+    observed = simulated(cells, point._replace(spread=point.spread * inflation), rng)
+    below = None if cells.below is None else np.zeros(len(observed), bool)
+    errors, estimated = findings.residuals(problem, point), noise_is_estimated(problem)
+    for q, noise in enumerate(problem.noise.values()):
+        own = np.flatnonzero(cells.quantity == q)
+        if below is not None and cells.below is not None and cells.below[own].any():
+            limit = np.where(cells.below[own], cells.observed[own], np.inf)
+            limit = np.where(cells.below[own], limit, limit.min())
+            below[own], observed[own] = observed[own] < limit, np.maximum(observed[own], limit)
+        elif noise.family in SCALE_FAMILIES and estimated[q] and len(own) >= 5:
+            pool = errors[own] / point.spread[own]
+            new = rng.choice(pool - pool.mean(), len(own)) * (point.spread * inflation)[own]
+            mean = point.mean[own]
+            observed[own] = mean * np.exp(new) if noise.family == "lognormal" else mean + new
+    return cells._replace(observed=observed, below=below)
+
+
+def _with_experiments(covariance: Covariance, rng: np.random.Generator) -> Cells:
+    cells = covariance.problem.cells
+    measured = np.unique(cells.experiment)
+    times = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)
+    return cells._replace(weight=cells.weight * times[cells.experiment])

@@ -1,0 +1,160 @@
+"""Run BlackJAX's NUTS with window adaptation, a chain to a core."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from threading import Event
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.adaptation.mass_matrix import mass_matrix_adaptation
+from blackjax.adaptation.step_size import dual_averaging_adaptation
+from blackjax.adaptation.window_adaptation import build_schedule
+from blackjax.mcmc import hmc, nuts
+from jax import Array, lax
+
+from hybridmodels.dynamics import SolveError, cache
+from hybridmodels.fitting.problem import Failure
+from hybridmodels.fitting.search import Progress
+from hybridmodels.fitting.workers import run_all
+
+from .density import Density, Frame
+
+DEPTH = 10
+_CHUNK = 100  # draws in one compiled call; between calls come progress and Ctrl-C
+_TRUST = 30.0  # how many draws the curvature at the mode is worth in adapting the metric
+
+
+class Chains(NamedTuple):
+    """Arrays of `(chains, draws, ...)`."""
+
+    x: np.ndarray
+    divergent: np.ndarray
+    leapfrogs: np.ndarray
+
+
+class _State(NamedTuple):
+    chain: Any
+    step_size: Any
+    metric: Any
+
+
+def _advance(
+    density: Density, warmup: int,
+    state: _State | None, frame: Frame, seed: Array, first: Array, count: Array, target: Array,
+) -> tuple[_State, Array]:  # fmt: skip
+    """Warm-up and sampling share one loop: `window_adaptation` would compile the solver thrice."""
+    size, key = len(frame.centre), jax.random.wrap_key_data(seed)
+    start_size, adapt_size, final_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
+    start_metric, adapt_metric, final_metric = mass_matrix_adaptation(True, _TRUST)
+    schedule, kernel = build_schedule(warmup), nuts.build_kernel()
+
+    def either(condition: Array, one: Any, other: Any) -> Any:
+        return jax.tree.map(partial(jnp.where, condition), one, other)
+
+    # A start is given a density so low that the first step leaves it, and so needs no evaluation.
+    z = jax.random.uniform(key, (size,), minval=-1.0) * min(1.0, 4 / size**0.5)
+    fresh = _State(hmc.HMCState(z, -1e12, -z), start_size(0.25), start_metric(size))  # pyright: ignore[reportArgumentType]
+    if state is None:
+        return fresh, z
+
+    def step(i: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        (chain, sizes, metric), table = carry
+        number = first + i
+        warming, (slow, window_ends) = number < warmup, jnp.asarray(schedule)[number]
+        chain, info = kernel(
+            jax.random.fold_in(key, number), chain, lambda z: density(z, frame)[0],
+            jnp.where(warming, jnp.exp(sizes.log_step_size), final_size(sizes)),
+            metric.inverse_mass_matrix, DEPTH,
+        )  # fmt: skip
+        sizes = either(warming, adapt_size(sizes, info.acceptance_rate), sizes)
+        metric = either(warming & (slow > 0), adapt_metric(metric, chain.position), metric)
+        sizes, metric = either(
+            warming & (window_ends > 0),
+            (start_size(final_size(sizes)), final_metric(metric)), (sizes, metric),
+        )  # fmt: skip
+        row = jnp.append(
+            density(chain.position, frame)[1],
+            jnp.array([info.is_divergent, info.num_integration_steps]),
+        )
+        return _State(chain, sizes, metric), table.at[i].set(row)
+
+    start = either(first == 0, fresh, state), jnp.zeros((_CHUNK, size + 2))
+    return lax.fori_loop(0, count, step, start)
+
+
+def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[..., Any], _State]:
+    """The compiled loop, and a state of the right shapes."""
+    shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(frame))
+    key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled
+    if key not in known:
+        cache.folder()
+        args = frame, np.zeros(2, np.uint32), np.int64(0), np.int64(0), np.float64(0)
+        advance = partial(_advance, density, warmup)
+        blank = jax.tree.map(
+            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(advance, None, *args)[0]
+        )
+        try:
+            known[key] = jax.jit(advance).lower(blank, *args).compile(), blank
+        except TypeError as error:
+            if "custom_vjp" not in str(error) or density.reverse:  # the user's own diffeqsolve
+                raise
+            known[key] = _compiled(replace(density, reverse=True), frame, warmup)
+    return known[key]
+
+
+def run_chains(
+    density: Density,
+    chains: int,
+    warmup: int,
+    draws: int,
+    target: float,
+    seed: int,
+    progress: Progress,
+) -> Chains:
+    frame, total = jax.device_put(density.frame()), warmup + draws
+    advance, blank = _compiled(density, frame, warmup)
+    stop, done = Event(), np.zeros(chains, int)
+
+    def chain(number: int) -> np.ndarray:
+        key = np.random.SeedSequence([seed, number]).generate_state(2)
+        state, tables = blank, []
+        while done[number] < total and not stop.is_set():
+            count = np.int64(min(_CHUNK, total - done[number]))
+            state, table = advance(state, frame, key, done[number], count, np.float64(target))
+            tables.append(np.asarray(table)[:count])
+            done[number] += count
+            progress("draws", int(done.sum()), chains * total)
+        return np.concatenate(tables)[warmup:]
+
+    try:
+        table = np.stack(list(run_all(chain, range(chains))))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "callback" not in str(error).lower():
+            raise
+        raise SolveError(
+            "A check inside simulate_fn raised an error for one proposal, which ends a chain. "
+            "Pass throw=False to diffeqsolve, or use solver.solve."
+        ) from error
+    finally:
+        stop.set()
+    found = Chains(table[..., :-2], table[..., -2] > 0, table[..., -1].astype(int))
+    if not density.stiff and _meets_stiffness(density, found):
+        return run_chains(
+            replace(density, stiff=True), chains, warmup, draws, target, seed, progress
+        )
+    return found
+
+
+def _meets_stiffness(density: Density, chains: Chains) -> bool:
+    """Whether divergences may be the explicit method running out of steps, which cuts off a tail."""
+    problem = density.problem
+    if not chains.divergent.any() or problem.program.solver.method != "auto":
+        return False
+    x = chains.x.reshape(-1, chains.x.shape[-1])
+    x = np.where(problem.unknowns.network, density.mode.point.x, x)
+    extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
+    found = (problem.predict(x[i]) for i in extremes)
+    return any(not isinstance(each, Failure) and each.effort.stiff for each in found)

@@ -1,0 +1,64 @@
+"""Rank-normalised split R-hat and effective sample sizes, after Vehtari et al. (2021).
+
+In NumPy, because compiling BlackJAX's versions takes longer than sampling a small model.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+
+class Marginal(NamedTuple):
+    mean: float
+    sd: float
+    q05: float
+    q50: float
+    q95: float
+    ess_bulk: float
+    ess_tail: float
+    rhat: float
+
+
+@np.errstate(all="ignore")
+def marginal(draws: np.ndarray) -> Marginal:
+    """`draws` has a row for each chain."""
+    half = draws.shape[1] // 2
+    split = np.vstack([draws[:, :half], draws[:, -half:]])
+    low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
+    scores = _scores(split)
+    return Marginal(
+        float(draws.mean()), float(draws.std(ddof=1)), low, middle, high, _effective(scores),
+        min(_effective(1.0 * (split <= end)) for end in (low, high)),
+        max(_rhat(scores), _rhat(_scores(np.abs(split - np.median(split))))),
+    )  # fmt: skip
+
+
+def _scores(x: np.ndarray) -> np.ndarray:
+    """The normal quantiles of the ranks. Equal draws share theirs."""
+    _, index, counts = np.unique(x, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    return ndtri((ranks - 3 / 8) / (x.size + 1 / 4))[index].reshape(x.shape)
+
+
+def _variances(x: np.ndarray) -> tuple[float, float]:
+    """Within the chains, and of all together."""
+    return x.var(axis=1, ddof=1).mean(), x.var(axis=1).mean() + x.mean(axis=1).var(ddof=1)
+
+
+def _rhat(x: np.ndarray) -> float:
+    within, total = _variances(x)
+    return float(np.sqrt(total / within))
+
+
+def _effective(x: np.ndarray) -> float:
+    count, (within, total) = x.shape[1], _variances(x)
+    power = np.abs(np.fft.rfft(x - x.mean(axis=1, keepdims=True), 2 * count)) ** 2
+    correlation = 1 - (within - np.fft.irfft(power.mean(axis=0))[:count] / count) / total
+    correlation[0] = 1.0
+    # Geyer: sums of neighbours are positive and falling, and what breaks that is noise.
+    pairs = correlation[: count - count % 2].reshape(-1, 2).sum(axis=1)
+    kept = np.maximum(np.minimum.accumulate(pairs), 0)
+    last = min(2 * np.count_nonzero(kept), count - 1)
+    time = 2 * kept.sum() - 1 + max(correlation[last], 0)
+    return float(x.size / max(time, 1 / np.log10(x.size)))

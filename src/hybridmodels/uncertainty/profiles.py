@@ -1,0 +1,175 @@
+"""Profile likelihood: hold one constant, refit the others, and see how far it can go."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.fitting.problem import Point
+from hybridmodels.fitting.search import Progress, descend, threads_for
+from hybridmodels.fitting.workers import run_all
+
+from .covariance import Covariance
+
+_POINTS = 60  # at most, to each side
+_FAR = 1e5  # times the constant's size; a profile that is still low there is open
+_STRIDE = 0.35  # of the way to the threshold
+
+
+class Profile(NamedTuple):
+    """`rise` is twice the loss in log-likelihood at each of `values`."""
+
+    values: np.ndarray
+    rise: np.ndarray
+    threshold: float
+    ci95: tuple[float | None, float | None]
+    """None where the data leave an end open."""
+    failed: bool = False
+    """Whether an end is None only because the model could not be solved further out."""
+
+    def to_dict(self) -> dict[str, Any]:
+        arrays = {"values": self.values.tolist(), "rise": self.rise.tolist()}
+        return self._asdict() | arrays | {"ci95": list(self.ci95)}
+
+
+class _Stop(NamedTuple):
+    """A place on the profile."""
+
+    distance: float  # from the optimum, in steps of `Space`
+    root: float  # of the rise; this grows in a straight line where the model is linear
+    slope: float  # of `root`
+    point: Point
+    tangent: np.ndarray  # the steps that all unknowns take for one step of this constant
+
+
+def threshold(covariance: Covariance) -> float:
+    """The rise at the ends of a 95% interval; the F test's where the noise is estimated."""
+    square, count = covariance.quantile() ** 2, len(covariance.problem.cells.observed)
+    if covariance.dof == np.inf:
+        return square
+    return count * math.log1p(square / max(covariance.dof, 0.5))
+
+
+def profiles(
+    covariance: Covariance,
+    places: Mapping[str, int],
+    progress: Progress = lambda what, done, total: None,
+) -> dict[str, Profile]:
+    problem, limit = covariance.problem, threshold(covariance)
+    best = problem.score(covariance.point.x, covariance.point.prediction)
+    assert isinstance(best, Point)
+    walks = [_Walk(covariance, best, i, sign) for i in places.values() for sign in (-1, 1)]
+    ends = []
+    with threads_for(problem):
+        for end in run_all(lambda walk: walk.to(limit**0.5), walks):
+            ends.append(end)
+            progress("profiles", len(ends) // 2, len(places))
+    found = {}
+    for j, (name, i) in enumerate(places.items()):
+        down, up = walks[2 * j : 2 * j + 2]
+        values, rise = np.array(sorted([(best.x[i], 0.0), *down.seen, *up.seen])).T
+        found[name] = Profile(
+            values, rise, limit, (ends[2 * j], ends[2 * j + 1]), down.failed or up.failed
+        )
+    return found
+
+
+class _Walk:
+    """One side of one profile."""
+
+    def __init__(self, covariance: Covariance, best: Point, i: int, sign: int) -> None:
+        space = covariance.problem.space
+        se = np.linalg.norm(covariance.root.of_unknowns(np.array([i]))[0])
+        free, scale = space.free.copy(), np.where(space.scale > 0, space.scale, 1.0)
+        free[i], scale[i] = False, space.scale[i] or abs(best.x[i]) or min(se, 1.0)
+        self.problem = replace(covariance.problem, space=space._replace(free=free))
+        self.space = self.problem.searched._replace(scale=scale)
+        self.best, self.i, self.sign, self.unit = best, i, sign, self.space.unit(best.x)
+        self.room = abs(self.space.reach(best.x, self.unit)[sign > 0][i])
+        self.first = float(self.unit[i] / se)
+        self.seen: list[tuple[float, float]] = []
+        self.failed = False
+
+    def value(self, distance: float) -> float:
+        step = np.zeros(len(self.unit))
+        step[self.i] = self.sign * distance
+        return float(self.space.move(self.best.x, self.unit, step)[self.i])
+
+    def stop(self, distance: float, point: Point) -> _Stop:
+        space, i, x = self.space, self.i, point.x
+        unit = space.unit(x)
+        unit[i] = unit[i] if space.log[i] else self.unit[i]
+        moving = space.free & (x > space.lower) & (x < space.upper)
+        own = np.arange(len(x)) == i
+        others = point.curvature.scaled(unit * moving)
+        solve = others.plus_diagonal(1e-3 + 1e-13 * others.diagonal()).inverse()
+        tangent = self.sign * (own - solve(point.curvature.times(own * unit) * unit * moving))
+        root = math.sqrt(max(2 * (point.value - self.best.value), 0.0))
+        climb = float(point.gradient @ (unit * tangent))
+        return _Stop(distance, root, climb / root if root > 1e-3 else 0.0, point, tangent)
+
+    def visit(self, distance: float, near: _Stop) -> _Stop | None:
+        """Start where the valley leads, or else straight across from `near`."""
+        x, step = near.point.x, near.tangent * (distance - near.distance)
+        step = np.where(self.space.log, np.clip(step, -10, 10), step)
+        for start in (self.space.move(x, self.space.unit(x), step), x.copy()):
+            start[self.i] = self.value(distance)
+            effort = near.point.prediction.effort
+            if point := descend(self.problem, start, effort, steps=100, tolerance=1e-5).point:
+                return self.stop(distance, point)
+        return None
+
+    def record(self, stop: _Stop) -> None:
+        self.seen.append((stop.point.x[self.i], 2 * (stop.point.value - self.best.value)))
+
+    def to(self, goal: float) -> float | None:
+        """Where the root of the rise reaches `goal`; None if it never does."""
+        bound = float((self.space.upper if self.sign > 0 else self.space.lower)[self.i])
+        size = max(abs(self.best.x[self.i]), self.space.scale[self.i])
+        inside = self.stop(0.0, self.best)._replace(slope=self.first)
+        longest = 0.7
+        for _ in range(_POINTS):
+            if inside.distance >= self.room:
+                # A range that merely cuts off a level profile says nothing. Zero is a true end.
+                level = inside.distance > 0 and inside.slope * inside.distance < 0.05
+                return None if level and bound != 0 else bound
+            if abs(inside.point.x[self.i]) > _FAR * size:
+                return None
+            step = min(_STRIDE * goal / max(inside.slope, 1e-300), longest)
+            there = self.visit(min(inside.distance + step, self.room), inside)
+            if there is not None and there.root >= goal:
+                inside, there, end = self.close_in(inside, there, goal)
+                if end is not None:
+                    self.record(there)
+                    return self.value(end)
+                longest = step
+            elif there is not None:
+                self.record(inside := there)
+                longest = min(2 * step, 2.0) if self.space.log[self.i] else 2 * step
+            elif (longest := step / 4) < 1e-6 * inside.distance:
+                break
+        self.failed = True
+        return None
+
+    def close_in(
+        self, inside: _Stop, beyond: _Stop, goal: float
+    ) -> tuple[_Stop, _Stop, float | None]:
+        """Newton's method in a bracket. No end is given if `beyond` was merely a bad refit."""
+        outside = beyond
+        for _ in range(20):
+            near = min(inside, outside, key=lambda stop: abs(stop.root - goal))
+            guess = near.distance + (goal - near.root) / max(near.slope, 1e-300)
+            if not inside.distance <= guess <= outside.distance:
+                guess = (inside.distance + outside.distance) / 2
+            elif abs(near.root - goal) < 5e-3 * goal:
+                return inside, beyond, guess
+            if (there := self.visit(guess, inside)) is None:
+                break
+            self.record(there)
+            inside, outside = (there, outside) if there.root < goal else (inside, there)
+        again = self.visit(outside.distance, inside)
+        if again is not None and again.root < goal:
+            return again, beyond, None
+        return inside, beyond, outside.distance
