@@ -30,6 +30,10 @@ Calculus = Annotated[
     Option(metavar="NAME", help="ode, sde or discrete; by default a fit's own, or else ode."),
 ]
 Dt = Annotated[float | None, Option(metavar="X", help="The step under sde and discrete.")]
+Claims = Annotated[
+    list[str] | None,
+    Option("--claim", metavar="TEXT", help="Such as 'A + B <= 1' or 'r increasing in S'."),
+]
 
 Sheet = Annotated[
     str | None,

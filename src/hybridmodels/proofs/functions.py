@@ -1,0 +1,167 @@
+"""Claims about a function over a box of its inputs, whether or not a solution goes there."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.equations import Expr, Name
+
+from .bisection import lowest
+from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
+from .regions import INF, Fact, Range, Region
+from .runs import admits, at, samples
+from .setting import Setting
+from .signs import THOROUGH, show
+from .trees import derivative, neg, numeric, variables, write_out
+from .witnesses import point_against
+from .wording import outward, range_text, values_text
+
+
+def is_about_a_function(claim: Claim, setting: Setting) -> bool:
+    """It gives a range or a trend in something, or has only fitted functions and their inputs."""
+    if claim.domain or claim.along != "t":
+        return True
+    inputs = _inputs(claim, setting)
+    if not claim.comparisons or setting.networks.keys().isdisjoint(claim.names):
+        return False
+    meanings = setting.meanings_but(inputs)
+    used = variables(*(write_out(expr, meanings) for expr in claim.expressions))
+    return (setting.moving - inputs.keys()).isdisjoint(used)
+
+
+def _inputs(claim: Claim, setting: Setting) -> dict[str, Range]:
+    """The ranges over which the functions in a claim were fitted."""
+    reached = {name for expr in claim.expressions for name in setting.system.depends(expr)}
+    found: dict[str, Range] = {}
+    for name, network in setting.networks.items():
+        for key, ends in network.domain.items() if name in reached else ():
+            own, old = exact_range(*ends), found.get(key)
+            found[key] = Range(min(own.lo, old.lo), max(own.hi, old.hi)) if old else own
+    return found
+
+
+class OnABox:
+    """`reachable` gives a region that holds every solution, for names that have no other range."""
+
+    def __init__(self, claim: Claim, setting: Setting, reachable: Callable[[], Region]) -> None:
+        self.claim, self.setting = claim, setting
+        given = _inputs(claim, setting) | claim.domain
+        cut = {*given, claim.along}
+        self.meanings = setting.meanings | setting.meanings_but(cut)
+        self.meanings = {name: expr for name, expr in self.meanings.items() if name not in cut}
+        self.trees = [write_out(expr, self.meanings) for expr in claim.expressions]
+        self.positive = [n for n in setting.divisors(self.trees) if n not in claim.domain]
+        space, self.used = setting.space(self.positive), variables(*self.trees)
+        ranges = {name: space.ranges.get(name, Range()) for name in self.used} | given
+        for name in (n for n in self.used if n not in given):
+            if name in setting.states or name in setting.meanings:
+                ranges[name] = reachable().range_of(setting.meanings.get(name, Name(name)))  # pyright: ignore[reportArgumentType]
+                ranges[name] = ranges[name] or Range()
+        values = {n: x for n, x in space.values.items() if n not in given}
+        facts = [f for f, _ in space.facts if given.keys().isdisjoint(variables(f.expr))]
+        self.region = Region({**space.ranges, **ranges}, values).given(facts)
+        self.follows_solutions = any(
+            n not in given and (n in setting.states or n in setting.meanings) for n in self.used
+        )
+        self.swept = [n for n in self.used if n in cut or n in setting.states or n == "t"]
+
+    @property
+    def where(self) -> str:
+        texts = [range_text(n, self.region.span((n,))) or f"any {n}" for n in self.swept]
+        return " for " + ", ".join(texts) if texts else ""
+
+    def _verdict(self, verdict: str, reason: str, witness: Any = None) -> Verdict:
+        fixed = [Name(name) for name in self.used if name not in self.swept]
+        assumptions = self.setting.assumptions(fixed, self.positive) if verdict == PROVED else ()
+        return Verdict(self.claim.text, verdict, reason, witness, tuple(assumptions))
+
+    def _guesses(self) -> list[dict[str, float]]:
+        faithful = (self.setting.given.learned.keys() - self.setting.networks).isdisjoint(self.used)
+        return list(samples(self.setting, self.region, ())) if faithful else []
+
+    def _shown(self, values: Mapping[str, float]) -> dict[str, float]:
+        settled = self.region.values
+        return {n: values[n] for n in self.used if n in self.swept or n not in settled}
+
+    def judge(self) -> Verdict:
+        if self.claim.subject is not None:
+            return self._trend(self.trees[0])
+        facts = [comparison.fact(self.meanings) for comparison in self.claim.comparisons]
+        methods = [show(fact, self.region, 3 * THOROUGH) for fact in facts]
+        for i, fact in enumerate(facts):
+            if not methods[i] and (found := point_against(fact, self.region, self._guesses())):
+                left, right = numeric(self.trees[2 * i : 2 * i + 2], [], found)([]).tolist()
+                point = self._shown(found)
+                place = f" at {values_text(point)}" if point else ""
+                reason = f"The two sides are {left:.9g} and {right:.9g}{place}."
+                return self._verdict(REFUTED, reason, {"at": point, "left": left, "right": right})
+        if all(methods):
+            used = " and ".join(sorted(set(map(str, methods))))
+            return self._verdict(PROVED, f"It holds{self.where}, by {used}.")
+        return self._verdict(UNKNOWN, f"Neither a proof nor a failure was found{self.where}.")
+
+    def _trend(self, tree: Expr) -> Verdict:
+        claim, system, along = self.claim, self.setting.system, self.claim.along
+        for name in (n for n in self.used if n in system.learned and n not in self.swept):
+            if name != along and along in system.depends(Name(name)):
+                reason = f"Only the range of {name} is known, and that allows any shape."
+                return self._verdict(UNKNOWN, reason)
+        slope = derivative(tree if claim.trend > 0 else neg(tree), along)
+        span, region = self.region.span((along,)), self.region
+        # A root is too steep at 0, but it is continuous there, so the rest of the range decides.
+        inner = replace(region, ranges={**region.ranges, along: span._replace(nonzero=True)})
+        inner = inner if span.lo == 0 < span.hi else region
+        defined = region.enclose(tree).defined or not np.isnan(lowest(tree, region, 1e9, THOROUGH))
+        if defined and (method := show(Fact(slope), inner, 3 * THOROUGH)):
+            sign = "negative" if claim.trend > 0 else "positive"
+            return self._verdict(PROVED, f"The slope is never {sign}{self.where}, by {method}.")
+        guesses = self._guesses()
+        found = point_against(Fact(slope), inner, guesses)
+        for first in [found] if found else guesses[:1]:
+            if pair := self._pair(tree, first):
+                values = [float(numeric([tree], [], point)([])[0]) for point in pair]
+                points = [self._shown(point) for point in pair]
+                reason = (
+                    f"It is {values[0]:.9g} at {values_text(points[0])}, and {values[1]:.9g} at "
+                    f"{along} = {pair[1][along]:.9g}."
+                )
+                return self._verdict(REFUTED, reason, {"points": points, "values": values})
+        return self._verdict(UNKNOWN, f"The sign of the slope could not be settled{self.where}.")
+
+    def _pair(self, tree: Expr, first: dict[str, float]) -> list[dict[str, float]] | None:
+        """Two points on the line through this one, with their values in the wrong order."""
+        along, span = self.claim.along, self.region.span((self.claim.along,))
+        x = first.get(along, 0.0)
+        width = float(span.hi - span.lo) if span.finite else 10 * (1 + abs(x))
+        steps = width * np.concatenate([np.linspace(0, 1, 101), 10 ** np.linspace(-13, -2, 45)])
+        grid = np.unique(np.clip([x - steps, x + steps], float(span.lo), float(span.hi)))
+        function = numeric([tree], [along], first)
+        values = self.claim.trend * np.array([function([place])[0] for place in grid])
+        with np.errstate(all="ignore"):
+            low = int(np.nan_to_num(np.fmax.accumulate(values) - values).argmax())
+        high = int(np.nan_to_num(values[: low + 1], nan=-INF).argmax())
+        pair = [first | {along: float(grid[i])} for i in (high, low)]
+        a, b = (at(point).enclose(tree) for point in pair)
+        wrong = a.lo > b.hi if self.claim.trend > 0 else a.hi < b.lo
+        return pair if wrong and all(admits(self.region, point) for point in pair) else None
+
+
+def learned_range(name: str, setting: Setting, reachable: Callable[[], Region]) -> Verdict:
+    function = setting.system.learned[name]
+    limits = range_text(name, exact_range(function.lower, function.upper))
+    if name not in setting.networks:
+        if not limits:
+            return Verdict(f"{name} is bounded", UNKNOWN, "It has no bounds.", kind="range")
+        return Verdict(limits, PROVED, "Its bounds hold whatever its weights.", kind="range")
+    box = OnABox(Claim(name, subject=Name(name)), setting, reachable)
+    [tree], effort = box.trees, THOROUGH // 4
+    lo, hi = lowest(tree, box.region, 1e-3, effort), -lowest(neg(tree), box.region, 1e-3, effort)
+    lo = outward(np.fmax(lo, function.lower), False, 4) if lo > function.lower else function.lower
+    hi = outward(np.fmin(hi, function.upper), True, 4) if hi < function.upper else function.upper
+    if not (claim := range_text(name, exact_range(float(lo), float(hi)))):
+        return Verdict(f"{name} is bounded", UNKNOWN, "No bound was found.", kind="range")
+    beyond = f" For any inputs, {limits}." if limits else ""
+    reason = f"It holds{box.where}, by interval arithmetic.{beyond}"
+    return Verdict(claim, PROVED, reason, kind="range")

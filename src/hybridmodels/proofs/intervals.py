@@ -1,0 +1,232 @@
+"""Interval arithmetic with outward rounding, on many boxes at once.
+
+An interval stands for finite real numbers, so an infinite end is open. NaN at either end means
+"perhaps undefined", and spreads to every result. Callers silence NumPy's warnings.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+LARGEST, TINY = sys.float_info.max, 1e-300
+_LIBRARY_ERROR = 2.0**-48  # 16 units in the last place; NumPy's functions are within 4
+
+
+class Interval:
+    """`nonzero` records that 0 is left out even where it is an end, as for exp(-t)."""
+
+    __slots__ = ("hi", "lo", "nonzero")
+
+    def __init__(self, lo: Any, hi: Any, nonzero: Any = False) -> None:
+        broken = np.isnan(lo) | np.isnan(hi)
+        self.lo: Any = np.where(broken, np.nan, np.minimum(lo, LARGEST))
+        self.hi: Any = np.where(broken, np.nan, np.maximum(hi, -LARGEST))
+        lo, hi = self.lo, self.hi
+        self.nonzero: Any = (lo > 0) | (hi < 0) | (nonzero & ((lo == 0) ^ (hi == 0)))
+
+    @property
+    def defined(self) -> Any:
+        return ~np.isnan(self.lo)
+
+    def above_zero(self, strictly: bool) -> Any:
+        return (self.lo >= 0) & (self.nonzero | (not strictly))
+
+    def only(self, where: Any) -> Interval:
+        return Interval(np.where(where, self.lo, np.nan), self.hi, self.nonzero)
+
+    def clip(self, lo: Any, hi: Any, nonzero: Any = False) -> Interval:
+        """Use what is known from elsewhere about the same value."""
+        return Interval(np.maximum(self.lo, lo), np.minimum(self.hi, hi), self.nonzero | nonzero)
+
+    def __getitem__(self, index: Any) -> Interval:
+        return Interval(self.lo[index], self.hi[index], self.nonzero[index])
+
+    def __neg__(self) -> Interval:
+        return Interval(-self.hi, -self.lo, self.nonzero)
+
+    def __add__(self, other: Interval) -> Interval:
+        alike = ((self.lo >= 0) & (other.lo >= 0)) | ((self.hi <= 0) & (other.hi <= 0))
+        lo, hi = _sum_down(self.lo, other.lo), -_sum_down(-self.hi, -other.hi)
+        return Interval(lo, hi, alike & (self.nonzero | other.nonzero))
+
+    def __sub__(self, other: Interval) -> Interval:
+        return self + -other
+
+    def __mul__(self, other: Interval) -> Interval:
+        ends = np.array(np.broadcast_arrays(self.lo, self.hi, other.lo, other.hi))
+        a, b = ends[:2, None], ends[None, 2:]
+        short, unit = ends.astype(np.float32) == ends, np.abs(ends) == 1
+        zero, sign = (a == 0) | (b == 0), np.sign(a) * np.sign(b)
+        exact = zero | (short[:2, None] & short[None, 2:]) | unit[:2, None] | unit[None, 2:]
+        product = np.where(zero, sign, a * b)  # 0 * inf is 0, and 0 * NaN stays NaN
+        kept = exact | (product == 0)  # an underflow keeps its side of zero
+        lo = np.where(exact | (kept & (sign > 0)), product, np.nextafter(product, -np.inf))
+        hi = np.where(exact | (kept & (sign < 0)), product, np.nextafter(product, np.inf))
+        return Interval(lo.min((0, 1)), hi.max((0, 1)), self.nonzero & other.nonzero)
+
+    def __truediv__(self, other: Interval) -> Interval:
+        size = abs(other)
+        lo, hi = 1 / size.hi, 1 / np.abs(size.lo)
+        lo = np.where(size.hi == 1, lo, np.nextafter(lo, 0))
+        inverse = Interval(lo, np.where(size.lo == 1, hi, np.nextafter(hi, np.inf)), True)
+        return self * select(other.lo >= 0, inverse, -inverse).only(other.nonzero)
+
+    def __abs__(self) -> Interval:
+        least = np.maximum(np.maximum(self.lo, -self.hi), 0.0)
+        return Interval(least, np.maximum(-self.lo, self.hi), self.nonzero)
+
+    def __matmul__(self, other: Interval) -> Interval:
+        """The product of finite matrices, by midpoints and radii."""
+        (a, ra), (b, rb) = self.ball(), other.ball()
+        rounding = (a.shape[-1] + 4) * 2.0**-51  # four times the bound for any order of summation
+        radius = np.abs(a) @ (rb + rounding * np.abs(b)) + ra @ (np.abs(b) + rb)
+        radius = radius * (1 + rounding) + TINY
+        return point(a @ b) + Interval(-radius, radius)
+
+    def ball(self) -> tuple[Any, Any]:
+        middle = self.lo / 2 + self.hi / 2
+        return middle, abs(self - point(middle)).hi
+
+
+def _sum_down(a: Any, b: Any) -> Any:
+    total = a + b
+    part = total - a
+    error = (a - (total - part)) + (b - part)  # Knuth's exact rounding error
+    return np.where(error >= 0, total, np.nextafter(total, -np.inf))
+
+
+def point(x: Any) -> Interval:
+    return Interval(x, x)
+
+
+def round_down(x: Fraction | float) -> float:
+    if isinstance(x, float):
+        return x
+    if abs(x) > LARGEST:
+        return LARGEST if x > 0 else -math.inf
+    near = float(x)
+    return near if near <= x else math.nextafter(near, -math.inf)
+
+
+def between(lo: Fraction | float, hi: Fraction | float, nonzero: bool = False) -> Interval:
+    return Interval(round_down(lo), -round_down(-hi), nonzero)
+
+
+ZERO, ONE, UNDEFINED = point(0.0), point(1.0), point(math.nan)
+PI = Interval(math.pi, math.nextafter(math.pi, 4))
+
+
+def select(condition: Any, a: Interval, b: Interval) -> Interval:
+    pairs = (a.lo, b.lo), (a.hi, b.hi), (a.nonzero, b.nonzero)
+    return Interval(*(np.where(condition, x, y) for x, y in pairs))
+
+
+def hull(a: Interval, b: Interval) -> Interval:
+    return Interval(np.minimum(a.lo, b.lo), np.maximum(a.hi, b.hi), a.nonzero & b.nonzero)
+
+
+def maximum(a: Interval, b: Interval) -> Interval:
+    positive = a.above_zero(True) | b.above_zero(True) | (a.nonzero & b.nonzero)
+    return Interval(np.maximum(a.lo, b.lo), np.maximum(a.hi, b.hi), positive)
+
+
+def minimum(a: Interval, b: Interval) -> Interval:
+    return -maximum(-a, -b)
+
+
+def _widened(lo: Any, hi: Any) -> Interval:
+    lo, hi = np.minimum(lo, LARGEST), np.maximum(hi, -LARGEST)
+    return Interval(
+        lo - (np.abs(lo) * _LIBRARY_ERROR + TINY), hi + (np.abs(hi) * _LIBRARY_ERROR + TINY)
+    )
+
+
+def _rising(function: Callable[[Any], Any], x: Interval, at: float, value: float) -> Interval:
+    """An increasing function that takes exactly this value at this point."""
+    found = _widened(function(x.lo), function(x.hi))
+    return found.clip(np.where(x.lo >= at, value, -np.inf), np.where(x.hi <= at, value, np.inf))
+
+
+def exp(x: Interval) -> Interval:
+    return _rising(np.exp, x, 0.0, 1.0).clip(0.0, np.inf, True)
+
+
+def log(x: Interval) -> Interval:
+    return _rising(np.log, x, 1.0, 0.0).only(x.above_zero(True))
+
+
+def tanh(x: Interval) -> Interval:
+    return _rising(np.tanh, x, 0.0, 0.0).clip(-1.0, 1.0, x.nonzero)
+
+
+def logistic(x: Interval) -> Interval:
+    return ONE / (ONE + exp(-x))
+
+
+def softplus(x: Interval) -> Interval:
+    return _rising(lambda z: np.logaddexp(z, 0.0), x, -np.inf, 0.0).clip(0.0, np.inf, True)
+
+
+def _meets(x: Interval, phase: float, period: float) -> Any:
+    """Whether x may hold one of the points pi * (phase + n * period)."""
+    turns = (x / PI - point(phase)) * point(1 / period)
+    return np.floor(turns.hi) >= turns.lo
+
+
+def _wave(function: Callable[[Any], Any], x: Interval, crest: float) -> Interval:
+    a, b = function(x.lo), function(x.hi)
+    ends = _widened(np.minimum(a, b), np.maximum(a, b))
+    lo = np.where(_meets(x, crest + 1, 2), -1.0, ends.lo)
+    return Interval(lo, np.where(_meets(x, crest, 2), 1.0, ends.hi)).clip(-1.0, 1.0)
+
+
+def sin(x: Interval) -> Interval:
+    lo = np.where((x.lo >= 0) & (x.hi <= 3), 0.0, -1.0)
+    return _wave(np.sin, x, 0.5).clip(lo, np.where((x.hi <= 0) & (x.lo >= -3), 0.0, 1.0))
+
+
+def cos(x: Interval) -> Interval:
+    return _wave(np.cos, x, 0.0).clip(np.where(abs(x).hi == 0, 1.0, -1.0), 1.0)
+
+
+def tan(x: Interval) -> Interval:
+    return sin(x) / cos(x)
+
+
+def whole_power(x: Interval, n: int) -> Interval:
+    if n <= 0:
+        return ONE / whole_power(x, -n) if n else ONE.only(x.defined)
+    x = x if n % 2 else abs(x)
+
+    def raised(end: Any) -> Interval:
+        squares = [point(end)]
+        while len(squares) < n.bit_length():
+            squares.append(squares[-1] * squares[-1])
+        return reduce(Interval.__mul__, (s for i, s in enumerate(squares) if n >> i & 1))
+
+    return Interval(raised(x.lo).lo, raised(x.hi).hi, x.nonzero)
+
+
+def power(x: Interval, n: Interval) -> Interval:
+    """As the solver has it: a negative base gives 0, unless the exponent is a whole number."""
+    if np.ndim(n.lo) == 0 and n.lo == n.hi and n.lo % 1 == 0 and abs(n.lo) <= 1024:
+        return whole_power(x, int(n.lo))
+
+    def of_size(base: Interval) -> Interval:
+        found = exp(n * log(Interval(np.maximum(base.lo, 0), np.maximum(base.hi, TINY), True)))
+        at_zero = select(n.above_zero(True), ZERO, Interval(0.0, 1.0)).only(n.lo >= 0)
+        touching = select(base.hi > 0, hull(found, at_zero), at_zero)
+        return select(base.above_zero(True), found, touching)
+
+    mirrored = of_size(-x).hi
+    below = select(np.floor(n.hi) >= n.lo, Interval(-mirrored, mirrored), ZERO)
+    above = of_size(x)
+    found = select(x.lo >= 0, above, select(x.hi < 0, below, hull(above, below)))
+    return found.only(x.defined & n.defined)

@@ -1,0 +1,219 @@
+"""What is known to hold for all time, and the ways to add a fact to it."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.equations import Name, Num
+
+from .intervals import Interval
+from .invariants import Induction, Motion, bounded, dose_totals
+from .regions import INF, Fact, Range, Region
+from .runs import solve
+from .setting import Setting
+from .signs import QUICK, THOROUGH, show
+from .stability import Field, Reduced
+from .sums import Ceilings, conservation_laws, energies, without_doses
+from .trees import ZERO, decimal, neg, sub, variables
+from .tubes import Tube, enclose_run
+from .witnesses import Paths, Search
+
+_FEW = 12  # states, up to which the costlier guesses are made
+
+
+class Proof(NamedTuple):
+    way: str  # "follows", "invariant" or "tube"
+    helpers: Sequence[Fact] = ()
+    until: float = 0.0
+
+
+class Knowledge:
+    """`region` holds every solution at every time. Unless `thorough`, nothing is simulated."""
+
+    def __init__(
+        self, setting: Setting, positive: Sequence[str], paths: Paths | None, thorough: bool
+    ) -> None:
+        self.setting, self.positive, self.thorough = setting, positive, thorough
+        self.states = setting.system.states
+        self.region = self.space = setting.space(positive)
+        self.induction = Induction(setting, self.space, setting.starts | {"t": ZERO})
+        self.search = Search(setting, self.space, paths)
+        self.effort = QUICK if thorough else 1
+
+        laws = conservation_laws(setting)
+        sums = [without_doses(setting, law) for law in laws]
+        facts = [Fact(sub(s, self.induction.at_start(Fact(s)).expr), "==") for s in sums]
+        kept = self._learn(facts)
+        self.laws = [law for law, fact in zip(laws, facts) if fact in kept]
+        self.region = self.region.given(dose_totals(setting, self.region))
+        signs = [Fact(Name(state)) for state in self.states]
+        if len(self._learn(signs)) < len(signs):
+            # Some amounts stay positive only while others stay small.
+            signs = [s for s in signs if show(self.induction.at_start(s), self.space, 1)]
+            self._learn([*signs, *self._ceilings(self.region.given(signs), False)])
+        self.region = self.region.given(dose_totals(setting, self.region))
+
+    def _learn(self, candidates: Sequence[Fact]) -> list[Fact]:
+        kept = self.induction.keep(candidates, self.region, self.effort)
+        self.region = self.region.given(kept) if kept else self.region
+        return kept
+
+    def _ceilings(self, hoped: Region, leaky: bool) -> list[Fact]:
+        """One on all the states that lack an upper limit, or else one for each."""
+        ceilings, held = Ceilings(self.induction, hoped), bounded(self.setting, hoped)
+        free = [s for s in self.states if s not in held and hoped.span((s,)).hi == INF]
+        if not free or len(self.states) > 200:
+            return []
+        together = ceilings.over(dict.fromkeys(free, Fraction(1)), leaky)
+        if len(free) == 1 or (together and len(free) > _FEW) or len(free) > 3 * _FEW:
+            return together
+        return together + [f for s in free for f in ceilings.over({s: Fraction(1)}, leaky)]
+
+    @cached_property
+    def bounded(self) -> set[str]:
+        for leaky in (False, True, True):
+            self._learn(self._ceilings(self.region, leaky))
+        if self.thorough and len(bounded(self.setting, self.region)) < len(self.states):
+            self.deepen()
+        return bounded(self.setting, self.region)
+
+    def deepen(self) -> None:
+        """Once: states that never reach 0, conserved energies, and boxes around simulations."""
+        if self.__dict__.setdefault("deep", False) or len(self.states) > _FEW:
+            return
+        self.deep = True
+        self._learn([Fact(Name(state), ">") for state in self.states])
+        self._learn([Fact(neg(Name(state))) for state in self.states])
+        kept = [Fact(e) for e in energies(self.setting, self.space)]
+        self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
+        if rows := [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]:
+            self._learn(self._boxes(np.concatenate(rows), self.region))
+
+    def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
+        found = []
+        for state, lo, hi in zip(self.states, rows.min(0), rows.max(0)):
+            span, x = known.span((state,)), Name(state)
+            for share in (0.0, 0.02, 0.3, 3.0):
+                below, above = lo - share * abs(lo), hi + share * abs(hi)
+                below, above = (Num(float(f"{end:.4g}")) for end in (below, above))
+                found += [Fact(sub(x, below))] * (decimal(below.value) > span.lo)
+                found += [Fact(sub(above, x))] * (decimal(above.value) < span.hi)
+        return list(dict.fromkeys(found))
+
+    def proofs(self, fact: Fact, others: Sequence[Fact] = ()) -> Iterator[Proof | None]:
+        """The outcome of a quick attempt, then of a longer one, then of the longest."""
+        follows = show(fact, self.region, self.effort)
+        yield Proof("follows") if follows else self._by_invariants(fact, others, False)
+        proof = self._by_invariants(fact, others, True)
+        if proof is None:
+            self.bounded, self.deepen()
+            proof = Proof("follows") if show(fact, self.region, THOROUGH) else None
+        if proof is None and fact in self.induction.keep([fact, *others], self.region, THOROUGH):
+            proof = Proof("invariant")
+        yield proof
+        yield self._by_tube(fact) if self.thorough and fact.relation != "==" else None
+
+    def _by_invariants(
+        self, fact: Fact, others: Sequence[Fact], leaky: bool,
+        later: tuple[Induction, Region] | None = None,
+    ) -> Proof | None:  # fmt: skip
+        """The fact may hold itself up, or follow from a limit on a weighted sum."""
+        induction, known = later or (self.induction, self.region)
+        if not leaky and fact in induction.keep([fact, *others], known, self.effort):
+            return Proof("invariant")
+        motion = Motion(fact.expr, induction.setting, known)
+        own = [state for state in self.states if state in motion.slopes]
+        wanted = [{state: Fraction(sign)} for state in own[:_FEW] for sign in (1, -1)]
+        if motion.linear:
+            wanted = [{state: -(motion.weights[state] or Fraction(0)) for state in own}]
+        ceilings = Ceilings(induction, known)
+        guesses = [guess for weights in wanted for guess in ceilings.over(weights, leaky)]
+        helpers = induction.keep([*guesses, *others, fact], known, self.effort) if guesses else []
+        if fact in helpers:
+            return Proof("invariant", [h for h in helpers if h in guesses])
+        if helpers and show(fact, known.given(helpers), self.effort):
+            return Proof("follows", helpers)
+        return None
+
+    @cached_property
+    def field(self) -> Field:
+        return Field(self.setting)
+
+    @cached_property
+    def _tube(self) -> Tube | None:
+        setting, space = self.setting, self.space
+        used = [name for name in variables(*setting.expressions) if name in space.ranges]
+        known = all(name == "t" or space.ranges[name].finite for name in used)
+        times = [space.expand(time).number for jump in setting.jumps for time in jump.times]
+        timed = all(jump.times for jump in setting.jumps) and None not in times
+        rough = next(self.search.runs(), None) if known and timed else None
+        if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
+            return None
+        run = solve(setting, rough.values, points=min(12, max(2, 12_000 // len(rough.times))))
+        if setting.calculus == "ode" and [float(t or 0) for t in times] != [
+            t for t, _ in run.doses
+        ]:
+            return None
+        self._centre, self._last_dose = run.states[-1], max([-1.0, *(t for t, _ in run.doses)])
+        try:
+            with np.errstate(all="ignore"):
+                return enclose_run(self.field, space, run)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _by_tube(self, fact: Fact) -> Proof | None:
+        """Follow the solution for a while, then start the other proofs from where it is."""
+        if (tube := self._tube) is None or not len(tube.times.lo):
+            return None
+        spans = [self.region.interval(state) for state in self.states]
+        states = tube.states.clip(*np.array([(s.lo, s.hi) for s in spans]).T)
+        [value] = self.field.over([fact.expr], self.space, states, tube.times)
+        holds = value.above_zero(fact.relation == ">") & np.ones(len(tube.times.lo), bool)
+        rows = np.flatnonzero(np.logical_and.accumulate(holds) & (tube.times.lo > self._last_dose))
+        for row in (
+            dict.fromkeys(rows[[int(share * (len(rows) - 1)) for share in _SHARES]])
+            if len(rows)
+            else ()
+        ):
+            if self._from(fact, tube.ends[row], tube.times[row]):
+                return Proof("tube", until=float(tube.times.hi[row]))
+        return None
+
+    def _from(self, fact: Fact, box: Interval, time: Interval) -> bool:
+        """Whether the fact holds ever after, once the doses are over and the states in this box."""
+        since = _as_range(time)
+        known = replace(self.region, ranges={**self.region.ranges, "t": Range(since.lo)})
+
+        def within(box: Interval) -> dict[str, Range]:
+            return {s: _as_range(box[i]).meet(known.span((s,))) for i, s in enumerate(self.states)}
+
+        if not self.field.timed and self.setting.varying.isdisjoint(variables(*self.field.rates)):
+            reduced = Reduced(self.field, self.laws, self.space, box)
+            try:
+                with np.errstate(all="ignore"):
+                    trap = reduced.trap(box, self._centre[reduced.free]) if reduced.free else box
+            except ValueError:  # a singular or undefined Jacobian
+                trap = None
+            if trap and show(fact, replace(known, ranges={**known.ranges, **within(trap)})):
+                return True
+        undosed = copy(self.setting)
+        undosed.jumps = []
+        first = {f"{name} then": span for name, span in (within(box) | {"t": since}).items()}
+        starts = {name.removesuffix(" then"): Name(name) for name in first}
+        space = replace(self.space, ranges={**self.space.ranges, **first})
+        known = replace(known, ranges={**known.ranges, **first})
+        later = Induction(undosed, space, starts), known
+        return any(self._by_invariants(fact, (), leaky, later) for leaky in (False, True))
+
+
+_SHARES = (0.9, 0.6, 0.3, 1.0)
+
+
+def _as_range(x: Interval) -> Range:
+    ends = float(x.lo), float(x.hi)
+    return Range(*map(Fraction, ends)) if np.isfinite(ends).all() else Range()

@@ -1,0 +1,55 @@
+"""A model written in Python: its predictors can be reasoned about, and its `simulate_fn` cannot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hybridmodels.equations import Constant, Learned, parse
+
+from .claims import UNKNOWN, Claim, Verdict, read_claim
+from .prover import Prover
+from .setting import Given
+
+_OPAQUE = (
+    "simulate_fn is Python code, so nothing is proved about what it computes. Claims on the "
+    "predictors and constants can be; for the states, write the model as text."
+)
+
+
+class OpaqueProver:
+    def __init__(
+        self,
+        states: Sequence[str],
+        constants: Mapping[str, Constant],
+        learned: Mapping[str, Learned],
+        given: Given,
+    ) -> None:
+        inputs = tuple(dict.fromkeys(key for f in learned.values() for key in f.inputs))
+        system = replace(
+            parse("nothing = 0"), definitions={}, fixed={}, constants=constants, learned=learned,
+            inputs=tuple(n for n in inputs if n not in {"t", *constants, *learned}),
+        )  # fmt: skip
+        self.states, self.prover = states, Prover(system, given)
+        self.setting = self.prover.setting
+
+    def read(self, text: str) -> Claim:
+        return read_claim(text, None)
+
+    def judge(self, claim: Claim) -> Verdict:
+        system = self.setting.system
+        own = [system.learned[name] for name in claim.names if name in system.learned]
+        known = {*system.constants, *system.learned, *(key for f in own for key in f.inputs)}
+        in_time = claim.trend and claim.along not in known
+        if in_time or not known.issuperset([*claim.names, *claim.domain]):
+            return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.setting.calculus)
+        if own and claim.comparisons and not claim.domain:
+            claim = replace(claim, along=own[0].inputs[0])  # it is about the function
+        return self.prover.judge(claim)
+
+    def structure(self) -> list[Verdict]:
+        unknown = [
+            Verdict(
+                f"{state} >= 0", UNKNOWN, _OPAQUE, None, (), self.setting.calculus, "non-negativity"
+            )
+            for state in self.states
+        ]
+        return [*self.prover.structure(), *unknown]

@@ -1,0 +1,286 @@
+"""What a proof is about: the equations that the solver really gets, and what may vary in them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+from hybridmodels.dynamics.text import is_gated
+from hybridmodels.equations import Call, Expr, ModelError, Name, Num, Reaction, System, fold
+from hybridmodels.equations.printing import number_text
+
+from . import trees
+from .claims import exact_range, read_claim
+from .networks import Output
+from .regions import INF, Fact, Range, Region
+from .signs import show
+from .trees import ZERO, add, call, mul, rational, variables, write_out
+
+NON_NEGATIVE, POSITIVE = Range(Fraction(0)), Range(Fraction(0), INF, True)
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Given:
+    """What is known beyond the text. Whatever is left out may take any value in its range."""
+
+    calculus: str = "ode"
+    dt: float | None = None
+    system_size: float | None = None
+    constants: Mapping[str, Span] = field(default_factory=dict)
+    local: Collection[str] = ()  # the constants that were fitted for each experiment
+    learned: Mapping[str, Output] = field(default_factory=dict)
+    gates: Mapping[str, float] = field(default_factory=dict)
+    inputs: Mapping[str, Span] = field(default_factory=dict)
+    steady: Collection[str] = ()  # the inputs that were constant in every experiment
+    assume: Sequence[str] = ()
+
+
+class Flow(NamedTuple):
+    """The states gain `change` times `rate`."""
+
+    rate: Expr
+    change: Mapping[str, Fraction]
+
+
+class Jump(NamedTuple):
+    """A dose. The extra state `total` adds up what it has given so far."""
+
+    state: str
+    total: str
+    amount: Expr
+    times: tuple[Expr, ...]  # none if a column gives them
+    at_once: float  # how many of it can fall on one time
+
+
+class Setting:
+    def __init__(self, system: System, given: Given) -> None:
+        self.system, self.given, self.calculus = system, given, given.calculus
+        self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
+        self.notes: dict[str, str] = {}  # the assumption that goes with each name
+        self.networks = {name: f for name, f in given.learned.items() if f.tree({}) is not None}
+        self.meanings = self.meanings_but(())
+        self.varying = self._describe_inputs() | self._describe_unknowns()
+        self.starts = {
+            state: self._at_start(write_out(system.initial.get(state, ZERO), self.meanings))
+            for state in system.states
+        }
+        self.meanings |= {f"{state}(0)": start for state, start in self.starts.items()}
+        self.jumps = [self._jump(i) for i in range(len(system.doses))]
+        self.starts |= {jump.total: ZERO for jump in self.jumps}
+        self.states = tuple(self.starts)
+        self.moving = frozenset({"t", *self.states, *self.varying})
+        self.assumed = self._read_assumptions()
+        self.flows, self.noises = self._flows()
+        self.expressions = [*self.starts.values(), *(j.amount for j in self.jumps)]
+        self.expressions += [flow.rate for flow in (*self.flows, *self.noises)]
+        self.expressions += [time for jump in self.jumps for time in jump.times]
+
+    def meanings_but(self, cut: Collection[str]) -> dict[str, Expr]:
+        """Definitions and fitted functions written out, apart from those that are `cut`."""
+        system, found = self.system, {}
+        for root in (*system.definitions, *self.networks):
+            waiting = [root]
+            while waiting:
+                name = waiting[-1]
+                own = system.definitions.get(name)
+                needs = system.learned[name].inputs if own is None else variables(own)
+                needs = [n for n in needs if n in system.definitions or n in self.networks]
+                if missing := [n for n in needs if n not in found]:
+                    waiting += missing
+                    continue
+                if waiting.pop() in found:
+                    continue
+                if name in cut:
+                    found[name] = Name(name)
+                elif own is not None:
+                    found[name] = write_out(own, found)
+                else:
+                    found[name] = self.networks[name].tree(found)
+        return found
+
+    def _describe_inputs(self) -> set[str]:
+        """Return those that may change with time."""
+        system, given = self.system, self.given
+        starting = {name for expr in system.initial.values() for name in system.depends(expr)}
+        dosing = {name for dose in system.doses for name in system.depends(dose.amount)}
+        columns, varying = {dose.column for dose in system.doses}, set()
+        stated = [c for text in given.assume for c in read_claim(text, None).comparisons]
+        assumed = Region({}).given(c.fact(self.meanings) for c in stated).ranges
+        floors = dict.fromkeys(starting | dosing, 0.0) | self._kelvin_floors()
+        for name in system.inputs:
+            seen = name in given.inputs
+            steady = name not in columns and (name in given.steady if seen else name in starting)
+            varying |= set() if steady else {name}
+            lo, hi = given.inputs.get(name, (floors.get(name, -INF), INF))
+            own = assumed.get(name, Range())  # an end that is assumed replaces the usual one
+            lo = lo if own.lo == -INF and lo <= own.hi else -INF
+            hi = hi if own.hi == INF and hi >= own.lo else INF
+            self.ranges[name] = exact_range(lo, hi)
+            extent = "" if (lo, hi) == (-INF, INF) else _between(lo, hi) + " as in the data" * seen
+            parts = filter(None, [extent, "is constant within an experiment" * steady])
+            if note := " and ".join(parts):
+                self.notes[name] = f"the input {name} {note}"
+        return varying
+
+    def _kelvin_floors(self) -> dict[str, float]:
+        """The temperatures of `arrhenius` are taken to be 1 K or more."""
+        found = {}
+        for node in trees.nodes(*self.system.expressions()):
+            for side in node.args[2:] if isinstance(node, Call) and node.op == "arrhenius" else ():
+                warm = Region({}).given(
+                    [Fact(trees.sub(write_out(side, self.meanings), trees.ONE))]
+                )
+                found |= {name: float(span.lo) for name, span in warm.ranges.items()}
+        return found
+
+    def _describe_unknowns(self) -> set[str]:
+        """Return the learned functions that are known only by their range."""
+        for name, constant in self.system.constants.items():
+            ends = self.given.constants.get(name, (constant.lower, constant.upper))
+            self.ranges[name], self.notes[name] = exact_range(*ends), f"{name} {_between(*ends)}"
+        free = {n: f for n, f in self.system.learned.items() if n not in self.networks}
+        for name, function in free.items():
+            self.ranges[name] = exact_range(function.lower, function.upper)
+            self.notes[name] = f"{name} {_between(function.lower, function.upper)}"
+        return set(free)
+
+    def _at_start(self, expr: Expr) -> Expr:
+        """A name that varies has another value at time 0 than later."""
+        first = {name: f"{name} at 0" for name in variables(expr) if name in self.varying}
+        self.ranges |= {new: self.ranges[name] for name, new in first.items()}
+        return write_out(expr, {"t": ZERO} | {name: Name(new) for name, new in first.items()})
+
+    def _jump(self, i: int) -> Jump:
+        dose = self.system.doses[i]
+        known = [fold(time, self.system.fixed) for time in dose.times]
+        if self.calculus == "discrete" and None not in known:
+            known = [round((time or 0) / (self.given.dt or 1)) for time in known]
+        apart = None not in known and len(set(known)) == len(known)
+        times = tuple(self._at_start(write_out(time, self.meanings)) for time in dose.times)
+        at_once = INF if dose.column else 1 if apart else len(times)
+        return Jump(dose.state, f"doses {i}", write_out(dose.amount, self.meanings), times, at_once)
+
+    def _read_assumptions(self) -> list[Fact]:
+        facts = []
+        for text in self.given.assume:
+            claim = read_claim(text, self.names, "assumption")
+            own = [comparison.fact(self.meanings) for comparison in claim.comparisons]
+            reached = variables(*(fact.expr for fact in own))
+            if claim.domain or not own or not {"t", *self.states}.isdisjoint(reached):
+                raise ModelError(
+                    f"The assumption {text!r} must compare constants and inputs only, as in "
+                    "'300 <= T <= 350'. Anything about states or time has to be proved."
+                )
+            facts += own
+        firsts = {n: Name(f"{n} at 0") for n in self.varying if f"{n} at 0" in self.ranges}
+        if firsts:
+            facts += [Fact(write_out(fact.expr, firsts), fact.relation) for fact in facts]
+        return facts
+
+    def _flows(self) -> tuple[list[Flow], list[Flow]]:
+        system, langevin = self.system, self.calculus == "sde" and self.given.system_size
+        species = dict.fromkeys(s for r in system.reactions for s in r.reactants | r.products)
+        # Under Langevin noise the solver counts a negative amount as 0.
+        seen = {s: call("max", Name(s), ZERO) for s in species} if langevin else {}
+
+        def solved(expr: Expr) -> Expr:
+            expr = write_out(expr, self.meanings)
+            return write_out(expr, seen) if seen else expr
+
+        flows = [Flow(self.gated(r, solved(r.rate)), r.change) for r in system.reactions]
+        noises = [Flow(trees.UNKNOWN, flow.change) for flow in flows] if langevin else []
+        if self.calculus == "sde":
+            noises += [Flow(solved(e), {s: Fraction(1)}) for s, e in system.diffusion.items()]
+        plain = [state for state in system.states if state not in species]
+        return flows + [Flow(solved(system.rates[s]), {s: Fraction(1)}) for s in plain], noises
+
+    def gated(self, reaction: Reaction, rate: Expr) -> Expr:
+        if not is_gated(self.system, reaction):
+            return rate
+
+        def supply(species: Iterable[str]) -> Iterable[Expr]:
+            for name in species:
+                width, known = f"gate of {name}", self.given.gates.get(name)
+                self.ranges[width] = exact_range(known, known) if known else POSITIVE
+                yield call("tanh", call("/", call("max", Name(name), ZERO), Name(width)))
+
+        if Region(self.ranges).enclose(rate).above_zero(False):
+            return mul(rate, *supply(reaction.reactants))
+        forward = mul(call("max", rate, ZERO), *supply(reaction.reactants))
+        return add(forward, mul(call("min", rate, ZERO), *supply(reaction.products)))
+
+    @property
+    def names(self) -> list[str]:
+        """What a claim may use."""
+        system = self.system
+        groups = system.states, system.definitions, system.constants, system.learned, system.inputs
+        return [name for group in groups for name in group] + [f"{s}(0)" for s in system.states]
+
+    def divisors(self, expressions: Iterable[Expr]) -> list[str]:
+        """What is taken to be positive: constants from 0 up that stand in a denominator, an
+        exponent or a logarithm, and inputs that are a denominator.
+        """
+        expressions = list(expressions)
+        delicate = trees.delicate(call("all", *expressions), ("/", "^", "log"))
+        free = self.system.constants.keys() - self.given.constants.keys()
+        found = [n for n in variables(*delicate) if n in free and self.ranges[n].lo == 0]
+        below = {
+            n.name for n in trees.delicate(call("all", *expressions), "/") if isinstance(n, Name)
+        }
+        stated = variables(*(fact.expr for fact in self.assumed))
+        unseen = (n for n in self.system.inputs if n in below and n not in self.given.inputs)
+        return found + [name for name in unseen if self.ranges[name].lo <= 0 and name not in stated]
+
+    def space(self, positive: Iterable[str] = ()) -> Region:
+        """What holds by assumption. The states are free."""
+        ranges = self.ranges | {name: self.ranges[name].meet(POSITIVE) for name in positive}
+        region = Region(ranges, moving=self.moving)
+        for fact in self.assumed:
+            if not region.enclose(fact.expr).defined:
+                raise ModelError(
+                    "An assumption may divide by zero or be undefined. Multiply it out, or first "
+                    "assume that its denominator is positive."
+                )
+            if any(show(side.opposite, region) for side in fact.sides):
+                raise ModelError(
+                    f"The assumptions ({'; '.join(self.given.assume)}) cannot all hold within the "
+                    "ranges or fitted values of the constants. Remove or correct one."
+                )
+            region = region.given([fact])
+        values = {name: r.lo for name, r in region.ranges.items() if r.lo == r.hi}
+        settled = Region(region.ranges, values, self.moving)
+        return settled.given(fact for fact, _ in region.facts)
+
+    @cached_property
+    def field(self) -> dict[str, Expr]:
+        terms: dict[str, list[Expr]] = {state: [] for state in self.system.states}
+        for rate, change in self.flows:
+            for state, n in change.items():
+                terms[state].append(mul(rational(n), rate))
+        return {state: add(*own) for state, own in terms.items()}
+
+    @property
+    def step(self) -> Expr:
+        return Num(self.given.dt or 0)
+
+    def assumptions(self, expressions: Sequence[Expr], positive: Collection[str] = ()) -> list[str]:
+        """Those that bear on these expressions."""
+        used = {name.removesuffix(" at 0") for name in variables(*expressions)}
+        found = [note for name, note in self.notes.items() if name in used]
+        if fitted := [name for name in self.given.constants if name in used]:
+            single = [n for n in fitted if self.ranges[n].lo == self.ranges[n].hi]
+            found = [note for note in found if note not in {self.notes[n] for n in single}]
+            found += ["the constants have their fitted values"] * bool(single)
+        found += [f"{name} is above 0" for name in positive if name in used]
+        return found + list(self.given.assume)
+
+
+def _between(lo: float, hi: float) -> str:
+    ends = [number_text(end) if abs(end) < INF else f"{end}" for end in (lo, hi)]
+    if (lo, hi) == (0, INF):
+        return "is not negative"
+    return f"is {ends[0]}" if lo == hi else f"lies in [{ends[0]}, {ends[1]}]"
