@@ -7,23 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.equations import Call, Constant, Expr, Name, Num, Reaction, System, parse, reduce_tree
+from hybridmodels.equations import (
+    Call,
+    Constant,
+    Expr,
+    Name,
+    Num,
+    Reaction,
+    System,
+    parse,
+    reduce_tree,
+)
+from hybridmodels.uncertainty.intervals import Estimate
 
-from .ranking import TIE, Trial, independent_share
-from .search import Budget
+from .ranking import TIE, Trial
+from .search import Search
 from .space import Space
-from .terms import Formula, coordinates_of, tunable
+from .terms import Formula, Powers, Term, coordinates_of, tunable
 
 SHOWN, MOST_SHOWN = 5, 10
+_FAR = 25.0  # nats behind the best, beyond which only simpler formulas are listed
 Accept = Callable[[System], bool]
-
-
-class Interval(NamedTuple):
-    """A constant, its standard error and its 95% interval. Those are None if it is not fixed."""
-
-    value: float
-    se: float | None
-    ci95: tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Candidate:
     """`expressions` name the constants, whose values are in `constants`. Lengths are in nats."""
 
     expressions: dict[str, Expr]
-    constants: dict[str, Interval]
+    constants: dict[str, Estimate]
     model: str | None
     description_length: float
     complexity: float
@@ -83,20 +87,22 @@ class Naming:
         self.products = formula.products(space.names, list(map(Name, self.names)))
         self.sums = formula.sums(self.products, self.signs, space.outputs)
 
-    def intervals(self, covariance: np.ndarray) -> dict[str, Interval]:
+    def intervals(self, covariance: np.ndarray) -> dict[str, Estimate]:
         errors = np.sqrt(np.abs(np.diag(covariance))).tolist()
         return {c.name: interval(c, error) for c, error in zip(self.constants, errors)}
 
 
-def interval(constant: Constant, error: float) -> Interval:
+def interval(constant: Constant, error: float) -> Estimate:
     """Wald's interval, on the logarithm for a positive constant."""
     value = constant.start or 0.0
-    if not error < 100 * abs(value) and (constant.lower >= 0 or not math.isfinite(error)):
-        return Interval(value, None, (None, None))
+    if not error < (10 if constant.lower >= 0 else 1e3) * abs(value):
+        return Estimate(value, identifiable=False)
     if constant.lower < 0:
-        return Interval(value, error, (value - 1.96 * error, value + 1.96 * error))
-    factor = math.exp(1.96 * error / value)
-    return Interval(value, error, (value / factor, value * factor if factor < 1e3 else None))
+        ends = value - 1.96 * error, value + 1.96 * error
+    else:
+        factor = math.exp(1.96 * error / value)
+        ends = (value / factor, value * factor) if error < value else (0.0, value + 1.96 * error)
+    return Estimate(value, error, ends, True, "curvature")
 
 
 def _wish(name: str, variables: Sequence[str], own: bool) -> str:
@@ -117,10 +123,18 @@ def unused(wish: str, used: set[str]) -> str:
 def in_order(trial: Trial) -> Trial:
     """The same fit with its terms as one would write them: by equation, the simplest first."""
     terms, coefficients = trial.formula
-    first = [np.flatnonzero(np.less(t.direction, 0) if min(t.direction) < 0 else t.direction)[0] for t in terms]
+    first = [
+        np.flatnonzero(np.less(t.direction, 0) if min(t.direction) < 0 else t.direction)[0]
+        for t in terms
+    ]
     order = sorted(
         range(len(terms)),
-        key=lambda i: (bool(terms[i].factors), sum(terms[i].powers), first[i], terms[i].powers[::-1]),
+        key=lambda i: (
+            bool(terms[i].factors),
+            sum(terms[i].powers),
+            first[i],
+            terms[i].powers[::-1],
+        ),
     )
     formula = Formula(tuple(terms[i] for i in order), tuple(coefficients[i] for i in order))
     inner = [(f, j) for f in tunable(terms) for j in range(len(f.coordinates))]
@@ -130,40 +144,52 @@ def in_order(trial: Trial) -> Trial:
     return trial._replace(formula=formula, covariance=trial.covariance[np.ix_(order, order)])
 
 
-def tempered(trials: Sequence[Trial], share: float, base: float) -> list[Trial]:
-    """Ranked anew, with each residual worth only `share` of an independent one."""
-    changed = [
-        trial._replace(misfit=base + share * (trial.misfit - base), covariance=trial.covariance / share)
-        for trial in trials
-    ]
-    return sorted(changed, key=lambda trial: trial.length)
-
-
 def shortlist(trials: Sequence[Trial], space: Space, admit: Callable[[Trial], bool]) -> list[Trial]:
     """The best few, without those that only pad or restate a better one."""
     low, high = np.array([(x.low, x.high) for x in space.variables]).reshape(-1, 2).T
     probes = np.random.default_rng(0).uniform(low, high, (20, len(low))).T
-    kept: list[tuple[Trial, set[Any], np.ndarray]] = []
+    kept: list[tuple[Trial, np.ndarray]] = []
     for trial in trials:
-        if len(kept) >= (MOST_SHOWN if kept and trial.length < kept[0][0].length + TIE else SHOWN):
+        behind = trial.length - kept[0][0].length if kept else 0.0
+        if len(kept) >= (MOST_SHOWN if behind < TIE else SHOWN):
             break
-        terms = trial.formula.terms
-        values, lower, upper = coordinates_of(tunable(terms))
-        if not terms or np.any((values < lower + 1e-6) | (values > upper - 1e-6)):
+        values, lower, upper = coordinates_of(tunable(trial.formula.terms))
+        if not trial.formula.terms or np.any((values < lower + 1e-6) | (values > upper - 1e-6)):
             continue  # at a bound it has turned into some other form
-        parts: set[Any] = {(t.direction, t.shape) for t in terms}
-        if space.ties:
-            parts = {(i, shape) for direction, shape in parts for i in np.flatnonzero(direction)}
-        with np.errstate(all="ignore"):
-            field = trial.formula.at(probes, space.outputs)
+        if behind > _FAR and any(trial.complexity > other.complexity for other, _ in kept):
+            continue
+        field = trial.formula.at(probes, space.outputs)
         restates = (
-            parts >= other_parts
+            _pads(trial, other, space.ties)
             or (abs(trial.misfit - other.misfit) < 0.05 and _alike(field, other_field))
-            for other, other_parts, other_field in kept
+            for other, other_field in kept
         )
         if not any(restates) and admit(trial):
-            kept.append((trial, parts, field))
-    return [in_order(trial) for trial, _, _ in kept]
+            kept.append((trial, field))
+    return [trial for trial, _ in kept]
+
+
+def _pads(trial: Trial, other: Trial, ties: bool) -> bool:
+    """Whether it is the other with more terms, or with more factors that gain next to nothing."""
+
+    def parts(terms: Iterable[Term]) -> list[tuple[Any, Powers, set[int]]]:
+        return [
+            (place, term.powers, set(term.shape[1]))
+            for term in terms
+            for place in (np.flatnonzero(term.direction) if ties else [term.direction])
+        ]
+
+    idle = trial.misfit > other.misfit - 3 and len(trial.formula.constants) > len(
+        other.formula.constants
+    )
+    own = parts(trial.formula.terms)
+    return all(
+        any(
+            part[:2] == mine[:2] and (part[2] == mine[2] or (idle and part[2] < mine[2]))
+            for mine in own
+        )
+        for part in parts(other.formula.terms)
+    )
 
 
 def _alike(a: np.ndarray, b: np.ndarray) -> bool:
@@ -180,7 +206,9 @@ class Description(NamedTuple):
     others: Mapping[str, tuple[float, float, float]] = {}  # value, lower bound, standard error
 
 
-def gate(accept: Accept | None, describe: Callable[[Trial], Description]) -> Callable[[Trial], bool]:
+def gate(
+    accept: Accept | None, describe: Callable[[Trial], Description]
+) -> Callable[[Trial], bool]:
     """Ask `accept` about a fit's model, once for each fit."""
     verdicts: dict[Formula, bool] = {}
 
@@ -192,33 +220,26 @@ def gate(accept: Accept | None, describe: Callable[[Trial], Description]) -> Cal
     return admit
 
 
+@np.errstate(all="ignore")
 def conclude(
+    search: Search,
     trials: Sequence[Trial],
-    space: Space,
     describe: Callable[[Trial], Description],
-    admit: Callable[[Trial], bool],
-    budget: Budget,
     warnings: Iterable[str],
-    null: Trial | None,
-    series: np.ndarray,
+    null: Formula | None = None,
 ) -> tuple[Findings, list[Trial]]:
-    """The findings, and the fits that are tied for the first place.
-
-    Only what clearly beats the `null` counts. Residuals with equal `series` follow one another.
-    """
-    warnings = list(warnings)
-    if budget.ran_out:
-        warnings.append(
-            f"The search stopped at its time budget of {budget.seconds:g} s. With more time it may "
-            "find something better."
-        )
-    if not trials:
-        return Findings(warnings=tuple(warnings)), []
-    share = independent_share(trials[0].residuals, series)
-    ranked = tempered(trials, share, trials[0].misfit)
-    limit = tempered([null], share, trials[0].misfit)[0].length - TIE if null else math.inf
-    worthy = [trial for trial in ranked if trial.length < limit]
-    chosen = shortlist(worthy, space, admit)
+    """The findings, and the fits that are tied. Only what clearly beats the `null` counts."""
+    warnings, share = list(warnings), search.share
+    if cause := search.budget.cut_by:
+        warnings.append(f"The search was {cause}. Left to run, it may find something better.")
+    baseline = None if null is None else search.fit(null, None, math.inf)
+    worthy = [t for t in trials if baseline is None or t.length < baseline.length - TIE]
+    chosen = shortlist(worthy, search.space, search.admit)
+    # Fits that were given up early are finished before anyone reads their constants.
+    chosen = sorted(
+        (search.finish(t) if t.length > chosen[0].length + 10 else t for t in chosen),
+        key=lambda t: t.length,
+    )
     if chosen and share < 0.6:
         warnings.append(
             "Neighbouring residuals agree, so the errors drift or no candidate is quite right. Each "
@@ -229,7 +250,7 @@ def conclude(
     tied = [trial for trial in chosen if trial.length < chosen[0].length + TIE]
     candidates = []
     for i, trial in enumerate(chosen):
-        naming, expressions, text, reactions, others = describe(trial)
+        naming, expressions, text, reactions, others = describe(trial := in_order(trial))
         constants = naming.intervals(trial.covariance) | {
             name: interval(Constant(name, value, lowest), error / share**0.5)
             for name, (value, lowest, error) in others.items()
@@ -240,11 +261,11 @@ def conclude(
                 trial.complexity, i < len(tied) > 1, trial.sum_of_squares, reactions,
             )
         )  # fmt: skip
-    tried = np.array([(trial.complexity, trial.misfit) for trial in ranked])
+    tried = np.array([(trial.complexity, trial.misfit) for trial in trials]).reshape(-1, 2)
     return Findings(tuple(candidates), tried, tuple(warnings)), tied
 
 
-def with_numbers(expr: Expr, constants: Mapping[str, Interval]) -> Expr:
+def with_numbers(expr: Expr, constants: Mapping[str, Estimate]) -> Expr:
     """The expression with the constants filled in."""
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
@@ -252,6 +273,13 @@ def with_numbers(expr: Expr, constants: Mapping[str, Interval]) -> Expr:
             return Num(constants[node.name].value)
         if isinstance(node, Call) and node.op == "neg" and isinstance(args[0], Num):
             return Num(-args[0].value)
+        if (
+            isinstance(node, Call)
+            and node.op == "-"
+            and isinstance(args[1], Num)
+            and args[1].value < 0
+        ):
+            return Call("+", (args[0], Num(-args[1].value)))
         return Call(node.op, tuple(args)) if isinstance(node, Call) else node
 
     return reduce_tree(expr, visit)

@@ -36,13 +36,19 @@ def padded(array: np.ndarray, size: int) -> np.ndarray:
     return whole
 
 
-def course_of(time: np.ndarray, inputs: np.ndarray, runs: Any, pieces: Any, size: int = 256) -> Course:
+def course_of(
+    time: np.ndarray, inputs: np.ndarray, runs: Any, pieces: Any, size: int = 256
+) -> Course:
     """`runs` and `pieces` are the first stops of each. Padding keeps the shapes few."""
     steps, fresh = np.diff(time, prepend=time[0]), np.zeros(len(time), bool)
     steps[runs], fresh[pieces] = 0.0, True
-    slopes = np.diff(inputs, axis=0, prepend=inputs[:1]) / np.where(steps > 0, steps, np.inf)[:, None]
+    slopes = (
+        np.diff(inputs, axis=0, prepend=inputs[:1]) / np.where(steps > 0, steps, np.inf)[:, None]
+    )
     size = max(size, 1 << (len(time) - 1).bit_length())
-    return Course(np.cumsum(padded(steps, size)), *(padded(a, size) for a in (inputs, slopes, fresh)))
+    return Course(
+        np.cumsum(padded(steps, size)), *(padded(a, size) for a in (inputs, slopes, fresh))
+    )
 
 
 def program_of(rates: Sequence[Expr], variables: Sequence[str], formula: Formula) -> Program:
@@ -95,6 +101,6 @@ def solve(
     everywhere[course.fresh] = starts
     ys, slopes, status = _solve(
         program, padded(constants, MAX_CONSTANTS), course, everywhere,
-        rtol, rtol * 0.01 * scale, np.int32(len(course.clock) + 2000),
+        np.float64(rtol), rtol * 0.01 * scale, np.int32(len(course.clock) + 2000),
     )  # fmt: skip
     return (np.asarray(ys), np.asarray(slopes)) if int(status) == Status.SOLVED else None

@@ -59,7 +59,7 @@ class Variable(NamedTuple):
 
     @property
     def could_be_angle(self) -> bool:
-        return self.span > 0.2 and self.size < 100
+        return self.span > 0.2 and self.size < 100 and not self.is_temperature
 
     @property
     def middle(self) -> float:
@@ -92,6 +92,7 @@ class Form:
     partners: int = 1
     alone: bool = False
     symmetric: bool = False
+    odd: float = 0.0  # a surcharge beside an odd power of x
     variables: tuple[str, ...] | None = None  # where they are not called x and y
 
 
@@ -153,8 +154,8 @@ def _both(x: Variable, y: Variable) -> dict[str, Any]:
 _POWERS = _exponent(0.3, 0.5, 0.7, 1.3, 1.7, 2.5, 3.5, 5)
 
 KINETIC = (
-    Form("1 / (K + x)", 1.0, _amounts, lambda x: {"K": _level(x)}, partners=2),
-    Form("1 / (K^2 + x^2)", 2.0, _any, lambda x: {"K": _level(x)}, partners=2),
+    Form("1 / (K + x)", 0.7, _amounts, lambda x: {"K": _level(x)}, partners=2),
+    Form("1 / (K^2 + x^2)", 2.0, _any, lambda x: {"K": _level(x)}, partners=2, odd=1.5),
     Form("x^n / (K^n + x^n)", 2.5, _amounts, _hill, alone=True),
     Form("1 / (K^n + x^n)", 3.5, _amounts, _hill, partners=0),
     Form(

@@ -1,5 +1,6 @@
 """Description length in nats: the misfit, plus the structure, plus the constants."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ FLOOR = 1e-5
 TIE = 3.0
 """Candidates this close in nats, which is odds of 20 to 1, are tied."""
 
-_PER_CONSTANT = 2.0  # for its sign and order of magnitude
+_PER_CONSTANT = 1.2  # for its order of magnitude
+_PER_COEFFICIENT = 0.8  # more, since it has a sign and no natural range
 _SHARES = np.array([1.0, 0.5, 0.1, 1e-2, 1e-3, 1e-4, 1e-5])[:, None]
 
 
@@ -46,7 +48,7 @@ def estimate_noise(data: Measurements, predicted: np.ndarray) -> tuple[float, np
         shapes = _SHARES + (1 - _SHARES) * (predicted[rows] / scale) ** 2
         variances = np.mean(squares / shapes, axis=1, keepdims=True) * shapes + (FLOOR * scale) ** 2
         misfits = np.sum(np.log(2 * np.pi * variances) + squares / variances, axis=1) / 2
-        misfits[1:] += _PER_CONSTANT
+        misfits[1:] += 2.0  # for the second constant
         misfit += misfits.min()
         deviation[rows] = np.sqrt(variances[misfits.argmin()])
     return float(misfit), deviation
@@ -74,12 +76,35 @@ def marginal(curvature: Curvature) -> np.ndarray:
     return shared - np.tensordot(cross, np.linalg.solve(local + ridge, cross), ((0, 1), (0, 1)))
 
 
-def constants_cost(curvature: np.ndarray) -> tuple[float, np.ndarray]:
+def constants_cost(curvature: np.ndarray, coefficients: int) -> tuple[float, np.ndarray]:
     """Laplace's cost of constants whose prior width is 1, and their covariance without a prior."""
     sharpness, axes = np.linalg.eigh(curvature)
     sharpness = np.maximum(sharpness, 1e-12)
-    cost = np.sum(np.log1p(sharpness) / 2 + _PER_CONSTANT)
+    cost = np.sum(np.log1p(sharpness) / 2 + _PER_CONSTANT) + coefficients * _PER_COEFFICIENT
     return float(cost), axes / sharpness @ axes.T
+
+
+def series_of(experiment: np.ndarray, quantity: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """A label for each run of measurements. The first replicates form one, the second another."""
+    _, moment = np.unique(
+        np.column_stack([experiment, quantity, time]), axis=0, return_inverse=True
+    )
+    order = np.argsort(moment, kind="stable")
+    replicate = np.empty(len(order), int)
+    replicate[order] = np.arange(len(order)) - np.searchsorted(moment[order], moment[order])
+    return np.unique(
+        np.column_stack([experiment, quantity, replicate]), axis=0, return_inverse=True
+    )[1]
+
+
+def tempered(trial: Trial, share: float, base: float) -> Trial:
+    """The fit, with each residual worth only `share` of an independent one."""
+    return trial._replace(
+        misfit=base + share * (trial.misfit - base),
+        complexity=trial.complexity
+        + len(trial.covariance) * max(math.log(share) / 2, -_PER_CONSTANT),
+        covariance=trial.covariance / share,
+    )
 
 
 def independent_share(residuals: np.ndarray, series: np.ndarray) -> float:

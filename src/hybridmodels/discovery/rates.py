@@ -11,7 +11,8 @@ from hybridmodels.dynamics.program import Effort
 from hybridmodels.dynamics.text import GATES
 from hybridmodels.dynamics.values import split
 from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.likelihood import Slopes, residual, slopes
+from hybridmodels.fitting.findings import sum_of_squares
+from hybridmodels.fitting.likelihood import Slopes, slopes
 from hybridmodels.fitting.marquardt import minimise
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.space import Space as Box
@@ -21,7 +22,7 @@ from .descent import box_around
 from .flow import padded
 from .forms import CRYSTALLINE, EMPIRICAL, KINETIC, MECHANICAL, Variable, own_forms, waves_in_time
 from .program import TooLong, lower
-from .ranking import FLOOR, Trial, marginal
+from .ranking import FLOOR, Trial, marginal, series_of
 from .refitting import Coordinates, placeholders, with_placeholders
 from .regression import Response
 from .space import Space
@@ -64,17 +65,12 @@ def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
     residuals, weights = np.empty((2, len(cells.observed)))
     for family, own in cells.families:
         below = None if cells.below is None else cells.below[own]
-        slope = Slopes(*slopes(family, cells.observed[own], point.mean[own], point.spread[own], below, True))
+        slope = Slopes(
+            *slopes(family, cells.observed[own], point.mean[own], point.spread[own], below, True)
+        )
         weights[own] = np.sqrt(slope.mean_weight) + 1e-150
         residuals[own] = -slope.by_mean / weights[own]
     return residuals, weights
-
-
-def sum_of_squares(problem: Problem, point: Point) -> float:
-    cells, errors = problem.cells, np.empty(len(point.mean))
-    for family, own in cells.families:
-        errors[own] = residual(family, cells.observed[own], point.mean[own])
-    return float(np.sum(errors[slice(None) if cells.below is None else ~cells.below] ** 2))
 
 
 def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +92,10 @@ def _variables(visits: Iterable[Visits]) -> list[Variable]:
         for name, x in zip(each.layout.inputs, each.inputs.T):
             ranges.setdefault(name, []).extend([x.min(), x.max()])
     # A solver's trial steps overshoot zero a little.
-    return [Variable(n, 0.0 if 0 > min(x) > -0.02 * max(x) else min(x), max(x)) for n, x in ranges.items()]
+    return [
+        Variable(n, 0.0 if 0 > min(x) > -0.02 * max(x) else min(x), max(x))
+        for n, x in ranges.items()
+    ]
 
 
 class Rates:
@@ -126,12 +125,19 @@ class Rates:
         self.points = np.maximum(np.vstack(points), [x.low for x in variables]).T
         self._own = np.isfinite(np.vstack(values)).T  # which points belong to which output
         self._learned = np.nan_to_num(np.vstack(values)).T
+        self.typical = np.array(
+            [np.median(np.abs(x[own])) for x, own in zip(self._learned, self._own)]
+        )
         self._positive = self._learned.min(1) >= 0
         library = [*own_forms(forms, names), *KINETIC, *CRYSTALLINE, *EMPIRICAL, *waves_in_time()]
         library += [] if self._positive.all() else MECHANICAL
-        self.space = Space(variables, len(self.outputs), library, uses, most_terms=4, ties=False)
+        self.space = Space(
+            variables, len(self.outputs), library, uses, most_terms=4, ties=False, per_term=3.0
+        )
         self._size = min(6 + 4 * len(self.outputs), 24)
         self._stand_in(fitted, model, visits)
+        cells = self.problem.cells
+        self.series = series_of(cells.experiment, cells.quantity, self.problem.data.time[cells.row])
 
     def _stand_in(self, fitted: Problem, model: Model, visits: Mapping[str, Visits]) -> None:
         settings = self._settings(Formula())
@@ -147,7 +153,9 @@ class Rates:
             # Formulas are not gated in a model's text, so they must do without here too.
             model = Model.from_equations(replace(model.equations, reactions=()))
             predictors = {name: part for name, part in predictors.items() if name != GATES}
-        self.problem = Problem.build(model.with_predictors(predictors), fitted.data, fitted.program.solver)
+        self.problem = Problem.build(
+            model.with_predictors(predictors), fitted.data, fitted.program.solver
+        )
         unknowns = self.problem.unknowns
         self._slots = np.array(
             [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in visits]
@@ -180,8 +188,9 @@ class Rates:
     def _heights(self, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
         """Bumps in proportion to a positive rate, since that may range over decades."""
         values = np.nan_to_num(formula.at(self.points, len(self.outputs))) * self._own
-        typical = np.array([np.median(np.abs(x[own])) for x, own in zip(self._learned, self._own)])
-        heights = np.array([self._positive, np.where(self._positive, 1e-2, 1.0) * typical + 1e-100])
+        heights = np.array(
+            [self._positive, np.where(self._positive, 1e-2, 1.0) * self.typical + 1e-100]
+        )
         return heights, values
 
     def _problem(self, formula: Formula, probe: int | None = None) -> Problem:
@@ -198,7 +207,9 @@ class Rates:
         if near is None:
             return Effort(FLOOR / 10, min(full.max_steps, 5000))
         prediction = near.state.point.prediction
-        return prediction.effort._replace(max_steps=min(full.max_steps, 1000 + 5 * prediction.steps))
+        return prediction.effort._replace(
+            max_steps=min(full.max_steps, 1000 + 5 * prediction.steps)
+        )
 
     def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
         try:
@@ -219,14 +230,18 @@ class Rates:
             chain[self._slots[:, :count], np.arange(count)] = slope
             chain[self.others, count + np.arange(len(self.others))] = 1
             whole, cross, local = point.curvature
-            curvature = Curvature(chain.T @ whole @ chain, None if cross is None else cross @ chain, local)
+            curvature = Curvature(
+                chain.T @ whole @ chain, None if cross is None else cross @ chain, local
+            )
             gradient = np.append(point.gradient[:shared] @ chain, point.gradient[shared:])
             return _Moved(v, point.value, gradient, curvature, point.resolution, point)
 
         own = box_around(coordinates.start, coordinates.lower, coordinates.upper)
         box = Box(*(np.append(a, b[self._others]) for a, b in zip(own, problem.searched)))
-        found = minimise(evaluate, np.append(np.zeros(count), base[self._others]), box, steps=12, tolerance=0.02).point
-        if found and found.value < rival + 30:
+        found = minimise(
+            evaluate, np.append(np.zeros(count), base[self._others]), box, steps=8, tolerance=0.02
+        ).point
+        if found and found.value < rival + 25:
             found = minimise(evaluate, found.x, box, steps=60, tolerance=0.005).point
         return found and self._trial(coordinates, found, box)
 
@@ -241,9 +256,13 @@ class Rates:
         unit = (box.unit(found.x) * box.free)[: len(curvature)]
         unit[:count] = 1
         scaled = curvature * np.outer(unit, unit) + np.diag(1e-8 * (np.arange(len(unit)) >= count))
-        beside = Curvature(scaled[:count, :count], scaled[None, count:, :count], scaled[None, count:, count:])
+        beside = Curvature(
+            scaled[:count, :count], scaled[None, count:, :count], scaled[None, count:, count:]
+        )
         cost, covariance = coordinates.price(z, beside)
-        whole = np.linalg.inv(scaled + np.diag(1e-13 * np.diag(scaled) + 1e-12)) * np.outer(unit, unit)
+        whole = np.linalg.inv(scaled + np.diag(1e-13 * np.diag(scaled) + 1e-12)) * np.outer(
+            unit, unit
+        )
         return Trial(
             formula, found.value, cost + self.space.cost(formula.terms), covariance,
             whitened(self.problem, found.point)[0], sum_of_squares(self.problem, found.point),
@@ -255,7 +274,9 @@ class Rates:
         probed = trial and self._probe(trial)
         if trial is None or probed is None:
             sizes = np.abs(self._learned)
-            doubt = 0.02 * (sizes + 0.1 * sizes.sum(1, keepdims=True) / self._own.sum(1, keepdims=True))
+            doubt = 0.02 * (
+                sizes + 0.1 * sizes.sum(1, keepdims=True) / self._own.sum(1, keepdims=True)
+            )
             operators = np.zeros((len(sizes), self._own.sum(), sizes.shape[1]))
             outputs, points = np.nonzero(self._own)
             operators[outputs, np.arange(len(points)), points] = 1 / (doubt[self._own] + 1e-100)
@@ -264,7 +285,10 @@ class Rates:
         residuals, weights = whitened(self.problem, point)
         probed /= (heights[0, :, None] * np.abs(values) + heights[1, :, None])[self._own]
         whole = np.column_stack([probed * weights[:, None], residuals])
-        jacobian, size = point.prediction.mean[:, 1:] * weights[:, None], self.problem.unknowns.model_size
+        jacobian, size = (
+            point.prediction.mean[:, 1:] * weights[:, None],
+            self.problem.unknowns.model_size,
+        )
         whole = np.hstack([jacobian[:, self.others[self.others < size]], whole])
         count = whole.shape[1] - probed.shape[1] - 1
         experiments = self.problem.cells.experiment
@@ -277,7 +301,15 @@ class Rates:
         operators[:, self._own] = triangle[:rows, :-1]
         rest, hidden = float(np.sum(triangle[rows:, -1] ** 2)), len(whole) - rows
         floor = np.median(FLOOR * self.problem.cells.size / point.spread) ** 2
-        return Response(self.points, values, operators.transpose(1, 0, 2), triangle[:rows, -1], rest, hidden, floor)
+        return Response(
+            self.points,
+            values,
+            operators.transpose(1, 0, 2),
+            triangle[:rows, -1],
+            rest,
+            hidden,
+            floor,
+        )
 
     def _probe(self, trial: Trial) -> np.ndarray | None:
         """The slope of every measured value in the height of every bump."""

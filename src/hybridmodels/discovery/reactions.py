@@ -23,7 +23,11 @@ class ReactionSpace(Space):
         super().__init__(variables, outputs, forms, most_terms=9, ties=False)
         amounts = [x.is_amount and not x.is_temperature and not x.is_kelvin for x in variables]
         amounts[:outputs] = [True] * outputs
-        self.monomials = [p for p in monomials(len(variables), 2) if np.all(np.less_equal(p, 2 * np.array(amounts)))]
+        self.monomials = [
+            p
+            for p in monomials(len(variables), 2)
+            if np.all(np.less_equal(p, 2 * np.array(amounts)))
+        ]
         self._changes = cache(lambda orders: list(dict.fromkeys(_changes(orders))))
 
     def groups(self) -> list[list[Direction]]:
@@ -47,7 +51,13 @@ def _direction_cost(direction: Direction, orders: Powers) -> float:
     catalysts = sum(order > 0 and n >= 0 for n, order in zip(direction, orders))
     from_nothing = min(direction) >= 0
     choice = math.log(max(len(direction) - 1, 1))
-    return choice * made + 1.5 * max(made - 1, 0) + 2.5 * unusual + 1.0 * catalysts + 1.5 * from_nothing
+    return (
+        choice * made
+        + 1.5 * max(made - 1, 0)
+        + 2.5 * unusual
+        + 1.0 * catalysts
+        + 1.5 * from_nothing
+    )
 
 
 def _changes(orders: Powers) -> Iterator[Direction]:

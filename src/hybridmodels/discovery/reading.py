@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybridmodels.dynamics import Model
 from hybridmodels.equations import ModelError, System
+from hybridmodels.fitting.findings import sum_of_squares
 from hybridmodels.fitting.problem import Failure, Point, Problem
 
 from .candidates import Accept, Description, Findings, Naming, conclude, gate
 from .ranking import FLOOR, Trial, independent_share, marginal
-from .rates import Rates, sum_of_squares, whitened
+from .rates import Rates, whitened
 from .roles import MAX_STATES
 from .search import Budget, Search
 from .separation import at_point, separations
@@ -19,10 +21,11 @@ from .standins import replace_learned, visits_of
 MAX_RATES = 6
 
 
-def check_learns(predictors: object, system: System | None, accept: Accept | None) -> None:
+def check_learns(model: Model, accept: Accept | None) -> None:
     """Refuse, before anything is fitted, a model that has nothing to read back."""
+    system = model.equations
     found: list[str] = list(system.learned) if system else []
-    replace_learned(predictors, lambda name, node: found.append(name))
+    replace_learned(model.predictors, lambda name, node: found.append(name))
     if not found:
         raise ModelError(
             "The model learns no function, so there is nothing to find a formula for. Declare an "
@@ -33,13 +36,21 @@ def check_learns(predictors: object, system: System | None, accept: Accept | Non
 
 
 def read_back(
-    problem: Problem, x: np.ndarray, forms: Iterable[str], budget: Budget, accept: Accept | None = None
+    problem: Problem,
+    x: np.ndarray,
+    forms: Iterable[str],
+    budget: Budget,
+    accept: Accept | None = None,
 ) -> Findings:
     """Formulas for the functions that `problem` has learned at `x`, refitted to its data."""
     model = problem.model_at(x)
     visits = visits_of(model, problem.data, replace(problem.program.solver, rtol=FLOOR / 10))
     counts = [(len(v.layout.inputs), v.outputs.shape[1]) for v in visits.values()]
-    if not counts or max(n for n, _ in counts) > MAX_STATES or sum(n for _, n in counts) > MAX_RATES:
+    if (
+        not counts
+        or max(n for n, _ in counts) > MAX_STATES
+        or sum(n for _, n in counts) > MAX_RATES
+    ):
         raise ModelError(
             f"Formulas can be found for 1 to {MAX_RATES} learned rates that the simulation uses, each "
             f"of at most {MAX_STATES} inputs. Freeze the others, or give them fewer inputs."
@@ -49,15 +60,19 @@ def read_back(
     def describe(trial: Trial) -> Description:
         return _describe(task, model.equations, trial)
 
-    admit = gate(accept, describe)
-    trials = Search(task, budget, admit).run()
-    series = problem.cells.experiment * len(problem.noise) + problem.cells.quantity
-    findings, tied = conclude(trials, task.space, describe, admit, budget, (), None, series)
+    search = Search(task, budget, gate(accept, describe))
+    findings, tied = conclude(search, search.run(), describe, ())
     learned = problem.evaluate(x, problem.program.effort._replace(rtol=FLOOR / 10))
     if isinstance(learned, Failure) or not tied:
         return findings
-    warnings = _against_network(problem, learned, trials[0], series)
-    found = separations(tied, task.space.variables, at_point, np.zeros_like, task.outputs)
+    warnings = _against_network(problem, learned, tied[0], task.series)
+    found = separations(
+        tied,
+        task.space.variables,
+        at_point,
+        lambda rate: 0.02 * (np.abs(rate) + task.typical),
+        task.outputs,
+    )
     return replace(
         findings, warnings=(*warnings, *findings.warnings), separations=found,
         learned_sum_of_squares=sum_of_squares(problem, learned), adequate=not warnings,
@@ -77,19 +92,23 @@ def _describe(task: Rates, system: System | None, trial: Trial) -> Description:
     if system is None:
         return Description(naming, formulas, None, others=others)
     values = problem.model_at(point.x).predictors
-    starts = [replace(c, start=float(np.median(values[n].value))) for n, c in system.constants.items()]
+    starts = [
+        replace(c, start=float(np.median(values[n].value))) for n, c in system.constants.items()
+    ]
     known = {name: formula for name, formula in formulas.items() if name in system.learned}
     text = system.with_rates(known, [*naming.constants, *starts]).to_text()
     return Description(naming, formulas, text, others=others)
 
 
-def _against_network(problem: Problem, learned: Point, best: Trial, series: np.ndarray) -> list[str]:
+def _against_network(
+    problem: Problem, learned: Point, best: Trial, series: np.ndarray
+) -> list[str]:
     """A network gains half a nat from noise for each direction in which its weights are pinned."""
     weights = problem.unknowns.network[: problem.unknowns.shared_size]
     bends = np.linalg.eigvalsh(marginal(learned.curvature)[np.ix_(weights, weights)])
     freedom = float(np.sum(np.clip(1 - problem.penalty / np.maximum(bends, 1e-12), 0, 1))) + 1
     share = independent_share(whitened(problem, learned)[0], series)
-    gap = share * (best.misfit + learned.log_likelihood)
+    gap = share * (best.state.point.value + learned.log_likelihood)
     if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + 3:
         return []
     return [

@@ -1,6 +1,6 @@
 """Fit a formula's constants to measurements whose noise is estimated along the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,9 @@ class Coordinates:
     def price(self, z: np.ndarray, curvature: Curvature) -> tuple[float, np.ndarray]:
         """The cost of the constants and their covariance, from the curvature in `z` and more."""
         width = np.where(self.log | (np.arange(len(z)) >= len(self.terms)), 1.0, z)
-        cost, covariance = constants_cost(marginal(curvature) * np.outer(width, width))
+        cost, covariance = constants_cost(
+            marginal(curvature) * np.outer(width, width), len(self.terms)
+        )
         slopes = self.constants(z)[1] * width
         return cost, covariance * np.outer(slopes, slopes)
 
@@ -101,10 +103,16 @@ def _normal_equations(
     return np.append(residuals @ shared, blocks[..., -1]), curvature
 
 
+def promised_gain(gradient: np.ndarray, curvature: Curvature, count: int) -> float:
+    """What a Newton step would take off the misfit of `count` values, whose noise then shrinks."""
+    solve = curvature.plus_diagonal(0.1 + 1e-12 * curvature.diagonal()).inverse()
+    return float(-count / 2 * np.log(np.maximum(1 - gradient @ solve(gradient) / count, 1e-9)))
+
+
 def fit_formula(
     formula: Formula,
     space: Space,
-    predict: Callable[[np.ndarray, np.ndarray], Prediction | None],
+    predict: Callable[[np.ndarray, np.ndarray, np.ndarray], Prediction | None],
     data: Measurements,
     deviation: np.ndarray,
     pieces: Pieces = NO_PIECES,
@@ -112,8 +120,8 @@ def fit_formula(
 ) -> Trial | None:
     """Fit from the formula's own constants. None if it cannot be evaluated there.
 
-    `deviation` is a first guess at the noise. Only a formula that comes near the length `rival`
-    is fitted again with its own estimate.
+    `deviation` is a first guess at the noise, and `predict` is told the current one. The fit is
+    given up once it has no hope of coming near the length `rival`.
     """
     coordinates = Coordinates(formula, space.signed)
     count, counts = len(coordinates.start), np.bincount(data.column)
@@ -125,35 +133,40 @@ def fit_formula(
     def linearised(z: np.ndarray, prediction: Prediction, weights: np.ndarray) -> Any:
         shared = prediction.by_constants * coordinates.constants(z[:count])[1] * weights[:, None]
         local = prediction.by_start * pieces.scale * weights[:, None]
-        return _normal_equations((prediction.values - data.value) * weights, shared, local, pieces.rows)
+        return _normal_equations(
+            (prediction.values - data.value) * weights, shared, local, pieces.rows
+        )
 
     def objective(z: np.ndarray) -> Any:
         starts = z[count:].reshape(pieces.starts.shape) * pieces.scale
-        if (prediction := predict(coordinates.constants(z[:count])[0], starts)) is None:
+        if (prediction := predict(coordinates.constants(z[:count])[0], starts, deviation)) is None:
             return None
         # Each column's noise keeps its shape, and takes the size that fits best.
         squares = ((prediction.values - data.value) ** 2 + floor) / deviation**2
         sizes = np.bincount(data.column, squares) / np.maximum(counts, 1) + 1e-300
-        gradient, curvature = linearised(z, prediction, 1 / (deviation * np.sqrt(sizes)[data.column]))
+        gradient, curvature = linearised(
+            z, prediction, 1 / (deviation * np.sqrt(sizes)[data.column])
+        )
         if not np.isfinite(curvature.diagonal().sum() + sizes.sum()):
             return None
         return counts @ np.log(sizes) / 2, gradient, curvature, (z, starts, prediction)
 
     trial = None
-    for steps in (12, 40, 40):
+    for steps in (3, 8, 20, 40):
         if (found := descend(objective, z, lower, upper, steps, 0.02)) is None:
             break
         z, starts, prediction = found
         misfit, deviation = estimate_noise(data, prediction.values)
-        cost, covariance = coordinates.price(z[:count], linearised(z, prediction, 1 / deviation)[1])
-        fitted, before = coordinates.formula(z[:count]), trial
-        residuals = data.value - prediction.values
-        trial = Trial(
+        gradient, curvature = linearised(z, prediction, 1 / deviation)
+        cost, covariance = coordinates.price(z[:count], curvature)
+        fitted, residuals = coordinates.formula(z[:count]), data.value - prediction.values
+        before, trial = trial, Trial(
             fitted, misfit, cost + space.cost(fitted.terms), covariance,
             residuals / deviation, float(residuals @ residuals), Fitted(starts, prediction, deviation),
         )  # fmt: skip
-        if before is not None and trial.length > before.length - 1:
+        if before is not None and trial.misfit > before.misfit - 0.1:
             return min(before, trial, key=lambda each: each.misfit)
-        if trial.length > rival + 30:
+        gain = promised_gain(gradient, curvature, len(residuals))
+        if gain < 0.05 or trial.length - 2 * gain > rival + 25:
             break
     return trial

@@ -40,6 +40,7 @@ class Response(NamedTuple):
     rest: float = 0.0
     hidden: int = 0
     floor: float = 1e-12  # a mean square that is as good as zero
+    share: float = 1.0  # what a residual is worth beside an independent one
 
 
 class Solution(NamedTuple):
@@ -69,16 +70,22 @@ class Regression:
     """Least squares for the terms of one group of directions, while `kept` terms may adjust."""
 
     def __init__(
-        self, space: Space, response: Response, group: Sequence[Direction], kept: Sequence[Term] = ()
+        self,
+        space: Space,
+        response: Response,
+        group: Sequence[Direction],
+        kept: Sequence[Term] = (),
     ) -> None:
         self.space, self.points, self.kept = space, response.points, tuple(kept)
-        self.floor = response.floor
+        self.floor, self.share = response.floor, response.share
         self.frozen = set(tunable(kept))
         self._operators = response.operators
         self._directed: dict[Direction, np.ndarray] = {}
         self._plain: dict[Term, np.ndarray] = {}
         outputs = np.flatnonzero(np.any(group, axis=0))
-        target = response.residuals + sum(response.operators[i] @ response.values[i] for i in outputs)
+        target = response.residuals + sum(
+            response.operators[i] @ response.values[i] for i in outputs
+        )
         rest, hidden = response.rest, response.hidden
         if len(outputs) == 1:
             # Only as many rows matter as there are points.
@@ -110,11 +117,15 @@ class Regression:
 
     def misfit(self, squares: np.ndarray | float) -> np.ndarray:
         """Minus the log-likelihood, when the size of the noise is unknown."""
-        return self.count / 2 * np.log((squares + self.rest) / self.count + self.floor)
+        return self.share * self.count / 2 * np.log((squares + self.rest) / self.count + self.floor)
 
     def cost(self, terms: Sequence[Term]) -> float:
-        constants = len(terms) + sum(len(f.coordinates) for f in self.free(terms))
+        constants = len(terms) + self.inner(terms)
         return self.space.cost((*self.kept, *terms)) + PER_CONSTANT * constants
+
+    def inner(self, terms: Sequence[Term]) -> int:
+        """How many constants there are to tune."""
+        return sum(len(factor.coordinates) for factor in self.free(terms))
 
     def free(self, terms: Sequence[Term]) -> list[Factor]:
         return [factor for factor in tunable(terms) if factor not in self.frozen]
@@ -182,7 +193,7 @@ class Regression:
                 return None
             slopes = solution.triangle[len(terms) :, len(terms) :]
             pull = slopes.T @ (solution.basis[len(terms) :] @ solution.residuals)
-            weight = 1 / ((solution.squares + self.rest) / self.count + self.floor)
+            weight = self.share / ((solution.squares + self.rest) / self.count + self.floor)
             misfit = float(self.misfit(solution.squares))
             return misfit, -weight * pull, Curvature(weight * slopes.T @ slopes), solution
 

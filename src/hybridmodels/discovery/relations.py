@@ -31,8 +31,10 @@ class Relation:
 
     stages = 1
 
-    def __init__(self, space: Space, points: np.ndarray, values: np.ndarray) -> None:
-        self.space, self.points = space, points
+    def __init__(
+        self, space: Space, points: np.ndarray, values: np.ndarray, series: np.ndarray
+    ) -> None:
+        self.space, self.points, self.series = space, points, series
         self.data = measurements(np.arange(len(values)), np.zeros(len(values), int), values, 1)
 
     def _deviation(self, trial: Trial | None) -> np.ndarray:
@@ -45,12 +47,14 @@ class Relation:
             return None
         count = len(self.data.value)
 
-        def predict(constants: np.ndarray, starts: np.ndarray) -> Prediction:
+        def predict(constants: np.ndarray, *unused: np.ndarray) -> Prediction:
             slopes, values = _evaluate(program, padded(constants, MAX_CONSTANTS), self.points.T)
             by_constants = np.asarray(slopes)[:, : len(constants)]
             return Prediction(np.asarray(values), by_constants, np.empty((count, 0)))
 
-        return fit_formula(formula, self.space, predict, self.data, self._deviation(near), rival=rival)
+        return fit_formula(
+            formula, self.space, predict, self.data, self._deviation(near), rival=rival
+        )
 
     def linearise(self, trial: Trial | None, stage: int) -> Response:
         """It is linear already. A large table is screened on a sample of its rows."""
@@ -58,4 +62,6 @@ class Relation:
         weights = 1 / self._deviation(trial)[rows]
         floor = np.median(FLOOR * self.data.scale * weights) ** 2
         values = self.data.value[rows][None]
-        return Response(self.points[:, rows], values, np.diag(weights)[None], 0 * weights, floor=floor)
+        return Response(
+            self.points[:, rows], values, np.diag(weights)[None], 0 * weights, floor=floor
+        )

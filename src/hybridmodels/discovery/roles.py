@@ -29,7 +29,9 @@ def assign_roles(data: Dataset, inputs: Iterable[str], order: int, reactions: bo
         if name in data.unreadable:
             raise DataError(data.unreadable[name])
         if name != "t" and name not in data.columns:
-            raise DataError(f"{data.source} has no column {name!r}. Choose inputs from {listing(list(data.columns))}.")
+            raise DataError(
+                f"{data.source} has no column {name!r}. Choose inputs from {listing(list(data.columns))}."
+            )
     warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
     warnings += [f"Values of {name!r} below a limit were left out." for name in data.below]
     others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
@@ -41,7 +43,11 @@ def assign_roles(data: Dataset, inputs: Iterable[str], order: int, reactions: bo
     unnamed = [name for name in others if name not in measured and name not in starts]
     if order == 0 and len(named) > 1:  # the user chose the inputs
         unnamed = [name for name in unnamed if is_condition(data, name) and np.ptp(data.time) > 0]
-    found = tuple(n for n in (*named, *unnamed) if np.nanmax(values_of(data, n)) > np.nanmin(values_of(data, n)))
+    found = tuple(
+        n
+        for n in (*named, *unnamed)
+        if np.nanmax(values_of(data, n)) > np.nanmin(values_of(data, n))
+    )
     roles = Roles(tuple(measured), found, tuple(warnings))
     _check(data, roles, MAX_SPECIES if reactions else MAX_STATES // max(order, 1))
     return roles

@@ -30,6 +30,7 @@ def _options(variables: Sequence[Variable]) -> Iterator[np.ndarray]:
         yield np.array([float(f"{value:.3g}") for value in row])
 
 
+@np.errstate(all="ignore")
 def separations(
     tied: Sequence[Trial],
     variables: Sequence[Variable],

@@ -38,7 +38,9 @@ class _Spline:
         self.seen = np.clip(seen, 1e-14, 1.0)
         self.pull = self.modes.T @ (design.T @ (values * weights))
         self.count = len(values)
-        self.rest = np.sum((design @ (self.modes @ (self.pull / self.seen)) - values * weights) ** 2)
+        self.rest = np.sum(
+            (design @ (self.modes @ (self.pull / self.seen)) - values * weights) ** 2
+        )
 
     def _kept(self, strength: np.ndarray) -> np.ndarray:
         return self.seen / (self.seen + strength * self.unit**-1 * (1 - self.seen))
@@ -83,14 +85,18 @@ def _smooth_column(
     return curves / span ** np.arange(3)[:, None], min(followed[best], 0.99), errors[best]
 
 
-def _best_curves(traces: Traces, column: int, deviation: np.ndarray, least: float) -> tuple[np.ndarray, float]:
+def _best_curves(
+    traces: Traces, column: int, deviation: np.ndarray, least: float
+) -> tuple[np.ndarray, float]:
     """A column that ranges over decades may be smoother in its logarithm."""
     rows = traces.data.column == column
     values = traces.data.value[rows]
     curves, followed, error = _smooth_column(traces, column, values, deviation[rows], least)
     if 0 < 10 * values.min() < values.max():
         logs = np.log(values)
-        (level, slope, bend), share, other = _smooth_column(traces, column, logs, np.ones(len(logs)), least)
+        (level, slope, bend), share, other = _smooth_column(
+            traces, column, logs, np.ones(len(logs)), least
+        )
         if other * np.exp(2 * logs.mean()) < error:
             return np.exp(level) * np.array([slope**0, slope, bend + slope**2]), share
     return curves, followed
@@ -104,7 +110,9 @@ def smooth(traces: Traces, least: float = 0.0) -> Smooth:
     data = traces.data
 
     def again(deviation: np.ndarray) -> Smooth:
-        curves, followed = zip(*(_best_curves(traces, c, deviation, least) for c in range(len(data.scale))))
+        curves, followed = zip(
+            *(_best_curves(traces, c, deviation, least) for c in range(len(data.scale)))
+        )
         curves = np.stack(curves, axis=-1)
         deviation = estimate_noise(data, curves[0, data.stop, data.column])[1]
         deviation /= np.sqrt(1 - np.array(followed))[data.column]

@@ -17,7 +17,8 @@ class Space:
     """Sums of terms for each of several outputs, with coefficients of either sign.
 
     `uses` marks the variables that each output may depend on, and `most_terms` holds for each
-    group. With `ties`, one coefficient may serve several outputs.
+    group. With `ties`, one coefficient may serve several outputs. Each term costs `per_term` more
+    than its parts.
     """
 
     signed = True
@@ -30,8 +31,9 @@ class Space:
         uses: np.ndarray | None = None,
         most_terms: int = 7,
         ties: bool = True,
+        per_term: float = 0.5,
     ) -> None:
-        self.most_terms, self.ties = most_terms, ties
+        self.most_terms, self.ties, self.per_term = most_terms, ties, per_term
         self.variables, self.outputs = tuple(variables), outputs
         self.names = tuple(variable.name for variable in variables)
         self.families = families_of(forms, variables)
@@ -53,7 +55,12 @@ class Space:
     def _monomial_cost(self, powers: Powers) -> float:
         degree, count = sum(map(abs, powers)), int(self.uses.sum(1).max())
         choices = math.comb(max(count, 1) + degree - 1, degree)
-        return 0.5 + 0.7 * max(degree, 1) + math.log(choices) + 3.0 * (min(powers, default=0) < 0)
+        return (
+            self.per_term
+            + 0.7 * max(degree, 1)
+            + math.log(choices)
+            + 3.0 * (min(powers, default=0) < 0)
+        )
 
     def groups(self) -> list[list[Direction]]:
         """The directions whose terms are searched for together."""
@@ -81,7 +88,12 @@ class Space:
         total, seen = 0.0, set()
         for term in terms:
             own = self.monomial_cost(term.powers)
-            own += sum(min(f.family.cost, REUSE) if f in seen else f.family.cost for f in term.factors)
+            own += sum(
+                min(f.family.cost, REUSE) if f in seen else f.family.cost for f in term.factors
+            )
+            own += sum(
+                f.family.form.odd * (term.powers[f.family.places[0]] % 2) for f in term.factors
+            )
             whole = term.powers, frozenset(term.factors)
             total += min(own, REUSE) if whole in seen else own
             total += self.direction_cost(term.direction, term.powers)

@@ -38,7 +38,10 @@ def best_subsets(
         length = np.sqrt(room[parent, new])[:, None]
         overlap /= length
         chosen, spent = np.column_stack([chosen[parent], new]), spent[parent] + costs[new]
-        squares, pull = left[parent, new], pull[parent] - pull[parent, new][:, None] / length * overlap
+        squares, pull = (
+            left[parent, new],
+            pull[parent] - pull[parent, new][:, None] / length * overlap,
+        )
         room = room[parent] - overlap**2
         inside = np.concatenate([inside[parent], overlap[:, None]], axis=1)
         yield chosen

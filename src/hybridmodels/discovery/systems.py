@@ -42,6 +42,8 @@ def find_equations(
     accept: Accept | None = None,
 ) -> Findings:
     """Differential equations of first or second order, or the reactions behind them."""
+    if not roles.measured:
+        return Findings(warnings=roles.warnings)
     cache.folder()
     traces = traces_of(data, roles.measured, roles.inputs)
     picture, count = Picture(traces, order), len(roles.measured)
@@ -49,27 +51,25 @@ def find_equations(
     if reactions:
         space = ReactionSpace(picture.variables, count, library)
     else:
-        space = Space(picture.variables, count, [*library, *EMPIRICAL, *MECHANICAL, *waves_in_time()])
+        space = Space(
+            picture.variables, count, [*library, *EMPIRICAL, *MECHANICAL, *waves_in_time()]
+        )
     task = Trajectories(picture, space)
     describe = partial(_describe_system, task, set(data.columns))
-    admit = gate(accept, describe)
-    search = Search(task, budget, admit)
+    search = Search(task, budget, gate(accept, describe))
     trials, warnings = search.run(), list(roles.warnings)
     if search.in_pieces and not (trials and task.follows(trials[0], search.in_pieces[0])):
-        trials, warnings = search.in_pieces, [*warnings, _PIECES]
-    measured = traces.data
-    findings, tied = conclude(
-        trials, space, describe, admit, budget, warnings,
-        null=task.refit(Formula(), None, task.stages - 1, math.inf),
-        series=np.searchsorted(traces.offsets, measured.stop, "right") * count + measured.column,
-    )  # fmt: skip
+        trials, warnings = search.fall_back(), [*warnings, _PIECES]
+    findings, tied = conclude(search, trials, describe, warnings, null=Formula())
     if not tied:
         return findings
     times = np.linspace(0, max(np.ptp(traces.time[run]) for run in traces.runs), 21)
     settings = [x._replace(name=f"{x.name}(0)") for x in picture.variables[: count * order]]
-    settings += [x._replace(high=x.low) if x.name == "t" else x for x in picture.variables[count * order :]]
+    settings += [
+        x._replace(high=x.low) if x.name == "t" else x for x in picture.variables[count * order :]
+    ]
     found = separations(
-        tied, settings, partial(task.forecast, times), noise_like(tied[0], measured),
+        tied, settings, partial(task.forecast, times), noise_like(tied[0], traces.data),
         roles.measured, times,
     )  # fmt: skip
     return replace(findings, separations=found)
@@ -88,7 +88,10 @@ def _describe_system(task: Trajectories, columns: set[str], trial: Trial) -> Des
     rates = dict(zip(picture.states, task.rates(naming.sums)))
     schemes: list[Reaction] = []
     if isinstance(task.space, ReactionSpace):
-        schemes = [_reaction(t, rate, traces.measured) for t, rate in zip(trial.formula.terms, naming.products)]
+        schemes = [
+            _reaction(t, rate, traces.measured)
+            for t, rate in zip(trial.formula.terms, naming.products)
+        ]
     lines = [reaction_text(replace(r, rate=from_first_sample(r.rate))) for r in schemes]
     reacting = {name for r in schemes for name in r.reactants | r.products}
     for name in picture.states[-len(traces.measured) :]:
@@ -118,9 +121,13 @@ def find_relation(
     data: Dataset, roles: Roles, forms: Iterable[str], budget: Budget, accept: Accept | None = None
 ) -> Findings:
     """A formula for the one measured column, in terms of the inputs."""
+    if not roles.measured or not roles.inputs:
+        return Findings(warnings=roles.warnings)
     cache.folder()
     (target,) = roles.measured
-    table = np.array([values_of(data, name, fill=name != target) for name in (*roles.inputs, target)])
+    table = np.array(
+        [values_of(data, name, fill=name != target) for name in (*roles.inputs, target)]
+    )
     rows = np.isfinite(table).all(0)
     points, values = table[:-1, rows], table[-1, rows]
     if len(np.unique(points, axis=1).T) < 3 or np.ptp(values) == 0:
@@ -128,20 +135,18 @@ def find_relation(
     variables = [Variable(name, x.min(), x.max()) for name, x in zip(roles.inputs, points)]
     library = [*own_forms(forms, roles.inputs), *KINETIC, *EMPIRICAL, *MECHANICAL, *WAVES]
     space = Space(variables, 1, library)
-    task = Relation(space, points, values)
+    task = Relation(
+        space, points, values, np.searchsorted(data.offsets, np.flatnonzero(rows), "right")
+    )
 
     def describe(trial: Trial) -> Description:
         naming = Naming(trial.formula, space, data.columns)
         lines = [f"{target} = {to_text(naming.sums[0])}", *map(constant_text, naming.constants)]
         return Description(naming, {target: naming.sums[0]}, "\n".join(lines) + "\n")
 
-    admit = gate(accept, describe)
+    search = Search(task, budget, gate(accept, describe))
     level = Formula((Term((1,), (0,) * len(variables)),), (float(values.mean()),))
-    findings, tied = conclude(
-        Search(task, budget, admit).run(), space, describe, admit, budget, roles.warnings,
-        null=task.refit(level, None, 0, math.inf),
-        series=np.searchsorted(data.offsets, np.flatnonzero(rows), "right"),
-    )  # fmt: skip
+    findings, tied = conclude(search, search.run(), describe, roles.warnings, null=level)
     if not tied:
         return findings
     found = separations(tied, variables, at_point, noise_like(tied[0], task.data), [target])

@@ -31,7 +31,9 @@ _parsed = cache(parse_expression)
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    return (base if np.ndim(exponent) == 0 and exponent % 1 == 0 else np.maximum(base, 0)) ** exponent
+    return (
+        base if np.ndim(exponent) == 0 and exponent % 1 == 0 else np.maximum(base, 0)
+    ) ** exponent
 
 
 _NUMPY: dict[str, Callable[..., Any]] = {
@@ -85,7 +87,9 @@ class Family:
 
         self.lower = np.array([coordinate(axis, axis.lower) for axis in axes.values()])
         self.upper = np.array([coordinate(axis, axis.upper) for axis in axes.values()])
-        self.grid = np.array(list(itertools.product(*(coordinate(a, a.grid) for a in axes.values()))))
+        self.grid = np.array(
+            list(itertools.product(*(coordinate(a, a.grid) for a in axes.values())))
+        )
         self.cost = form.cost + len(places) * math.log(len(variables)) * (form.variables is None)
 
     def values(self, coordinates: Iterable[Any]) -> list[Any]:
@@ -93,7 +97,10 @@ class Family:
 
     def at(self, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
         """One row for each row of `coordinates`, and one column for each column of `points`."""
-        arguments = [*(points[place] for place in self.places), *self.values(coordinates.T[..., None])]
+        arguments = [
+            *(points[place] for place in self.places),
+            *self.values(coordinates.T[..., None]),
+        ]
         return np.atleast_2d(self._function(arguments))
 
 
@@ -105,8 +112,10 @@ def families_of(forms: Iterable[Form], variables: Sequence[Variable]) -> list[Fa
         if form.variables is None:
             choose = itertools.combinations if form.symmetric else itertools.permutations
             choices = list(choose(range(len(known)), 1 + ("y" in names(_parsed(form.text)))))
+        elif set(form.variables) <= set(known):
+            choices = [tuple(map(known.index, form.variables))]
         else:
-            choices = [tuple(map(known.index, form.variables))] * (set(form.variables) <= set(known))
+            continue
         for places in choices:
             chosen = [variables[place] for place in places]
             if all(x.span > 0 for x in chosen) and form.suits(*chosen):
@@ -161,7 +170,9 @@ def retuned(terms: Iterable[Term], factors: Sequence[Factor], flat: np.ndarray) 
     """The terms with new coordinates for `factors`, taken from `flat` in order."""
     values = iter(flat.tolist())
     new = {f: Factor(f.family, tuple(next(values) for _ in f.coordinates)) for f in factors}
-    return tuple(Term(t.direction, t.powers, tuple(new.get(f, f) for f in t.factors)) for t in terms)
+    return tuple(
+        Term(t.direction, t.powers, tuple(new.get(f, f) for f in t.factors)) for t in terms
+    )
 
 
 def coordinates_of(factors: Sequence[Factor]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

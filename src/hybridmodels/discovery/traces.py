@@ -84,6 +84,8 @@ def traces_of(data: Dataset, measured: Sequence[str], inputs: Sequence[str]) -> 
     )  # fmt: skip
 
 
-def measurements(stop: np.ndarray, column: np.ndarray, value: np.ndarray, count: int) -> Measurements:
+def measurements(
+    stop: np.ndarray, column: np.ndarray, value: np.ndarray, count: int
+) -> Measurements:
     squares = np.bincount(column, value**2, count) / np.maximum(np.bincount(column, None, count), 1)
     return Measurements(stop, column, value, np.sqrt(np.where(squares > 0, squares, 1.0)))

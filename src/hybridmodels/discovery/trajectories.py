@@ -11,7 +11,7 @@ from hybridmodels.equations import Expr, Name
 from . import flow
 from .forms import Variable
 from .program import Program, TooLong
-from .ranking import FLOOR, Trial
+from .ranking import FLOOR, Trial, series_of
 from .refitting import Pieces, Prediction, fit_formula, with_placeholders
 from .regression import Response
 from .separation import Forecast
@@ -68,7 +68,9 @@ def _swings(traces: Traces, path: np.ndarray) -> np.ndarray:
     squares = np.bincount(data.column, (data.value - path[data.stop, data.column]) ** 2)
     noise = np.sqrt(squares / np.bincount(data.column)) + FLOOR * data.scale
     travel = [np.abs(np.diff(path[run], axis=0)).sum(0) for run in traces.runs]
-    return np.median(travel / np.hypot([path[run].std(0) for run in traces.runs], noise), 1) / 32**0.5
+    return (
+        np.median(travel / np.hypot([path[run].std(0) for run in traces.runs], noise), 1) / 32**0.5
+    )
 
 
 class Trajectories:
@@ -92,6 +94,10 @@ class Trajectories:
             for cuts in self._cuts
         ]
         amounts = np.array([x.is_amount for x in picture.variables])
+        data = self.traces.data
+        self.series = series_of(
+            np.searchsorted(self.traces.offsets, data.stop, "right"), data.column, data.stop
+        )
         self._lowest = np.where(amounts, 0.0, -np.inf)
 
     def _cut(self, counts: np.ndarray) -> np.ndarray:
@@ -116,7 +122,14 @@ class Trajectories:
         data = self.traces.data
         spread = np.array([np.std(data.value[data.column == c]) for c in range(len(data.scale))])
         first, second = (
-            np.mean((trial.residuals * trial.state.deviation / (spread + FLOOR * data.scale)[data.column]) ** 2)
+            np.mean(
+                (
+                    trial.residuals
+                    * trial.state.deviation
+                    / (spread + FLOOR * data.scale)[data.column]
+                )
+                ** 2
+            )
             for trial in (whole, in_pieces)
         )
         return bool(first < max(0.05, 4 * second))
@@ -136,7 +149,9 @@ class Trajectories:
         slopes = slopes.reshape(values.size, -1)
         by_start = slopes[:, flow.MAX_CONSTANTS :][:, : self.space.outputs] * self.picture.noise
         by_constants = slopes[:, :count]
-        return Forecast(values, by_constants @ trial.covariance @ by_constants.T + by_start @ by_start.T)
+        return Forecast(
+            values, by_constants @ trial.covariance @ by_constants.T + by_start @ by_start.T
+        )
 
     def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
         """Fit from starts on the path of `near`, or on the smoothed data."""
@@ -147,12 +162,19 @@ class Trajectories:
         except TooLong:
             return None
         path = near.state.prediction.path if near else picture.path
-        deviation = near.state.deviation if near else picture.deviation
-        precise = np.median(np.minimum(deviation, picture.deviation) / data.scale[data.column]) < 1e-3
-        rtol = FLOOR / 300 if precise else FLOOR
+        scale = data.scale[data.column]
+        # Only the shape of the noise is kept. A first guess does not need a fine solver.
+        deviation = (
+            near.state.deviation if near else picture.deviation / np.mean(picture.deviation / scale)
+        )
 
-        def predict(constants: np.ndarray, starts: np.ndarray) -> Prediction | None:
-            solved = flow.solve(program, constants, self._courses[stage], starts, picture.scale, rtol)
+        def predict(
+            constants: np.ndarray, starts: np.ndarray, noise: np.ndarray
+        ) -> Prediction | None:
+            rtol = min(np.mean(noise / scale) / 300, 3e-5)
+            solved = flow.solve(
+                program, constants, self._courses[stage], starts, picture.scale, rtol
+            )
             if solved is None:
                 return None
             ys, slopes = solved[0][: len(path)], solved[1][data.stop, data.column]
@@ -185,9 +207,13 @@ class Trajectories:
             row, point = row + block.shape[1], point + block.shape[2]
         rest, hidden = (sum(block[i] for block in blocks) for i in (2, 3))
         data = self.traces.data
-        floor = np.median(FLOOR * data.scale[data.column] / reference.deviation) ** 2
+        floor = (
+            np.median(FLOOR * data.scale[data.column] / reference.deviation) ** 2 if trial else 0.1
+        )
         points = self.points(reference.path)[:, stops]
-        return Response(points, reference.values[stops].T, operators, residuals, rest, hidden, floor)
+        return Response(
+            points, reference.values[stops].T, operators, residuals, rest, hidden, floor
+        )
 
     def _known_jacobian(self) -> np.ndarray:
         stops, size = self.picture.path.shape
@@ -200,7 +226,9 @@ class Trajectories:
         for i, step in enumerate(1e-6 * self.picture.scale):
             moved = points + step * np.eye(len(points))[i][:, None]
             jacobian[:, -outputs:, i] = (trial.formula.at(moved, outputs) - values).T / step
-        return _Reference(path, np.nan_to_num(values.T), np.nan_to_num(jacobian), trial.state.deviation)
+        return _Reference(
+            path, np.nan_to_num(values.T), np.nan_to_num(jacobian), trial.state.deviation
+        )
 
     def _smoothed(self) -> _Reference:
         """The smoothed path is itself in error, most of all where samples are too few for it."""
@@ -211,8 +239,12 @@ class Trajectories:
         typical = np.median(np.abs(picture.values), axis=0) + 0.1 * size
         unresolved = np.abs(crude - picture.values) / (np.abs(picture.values) + typical)
         noise = np.mean(picture.noise / picture.scale[: len(picture.noise)])
-        doubt = (np.abs(picture.values) + typical) * (noise + unresolved + 0.3 * unresolved.mean(1, keepdims=True))
-        return _Reference(picture.path, picture.values, self._known_jacobian(), picture.deviation, doubt)
+        doubt = (np.abs(picture.values) + typical) * (
+            noise + unresolved + 0.3 * unresolved.mean(1, keepdims=True)
+        )
+        return _Reference(
+            picture.path, picture.values, self._known_jacobian(), picture.deviation, doubt
+        )
 
     def _respond(
         self, reference: _Reference, piece: slice, points: np.ndarray
@@ -232,14 +264,19 @@ class Trajectories:
         hats = [np.interp(middles, self.traces.time[points], hat) for hat in np.eye(len(points))]
         pushes = (push / scale[-outputs:])[..., None] * np.transpose(hats)[:, None, None]
         effects = np.zeros((len(time), size, size + outputs * len(points)))
-        effects[0, :, :size], effects[1:, :, size:] = np.eye(size), pushes.reshape(len(steps), size, -1)
+        effects[0, :, :size], effects[1:, :, size:] = (
+            np.eye(size),
+            pushes.reshape(len(steps), size, -1),
+        )
         for k, matrix in enumerate(carry):
             effects[k + 1] += matrix @ effects[k]
 
         rows = slice(*np.searchsorted(data.stop, [piece.start, piece.stop]))
         stop, column, deviation = data.stop[rows], data.column[rows], reference.deviation[rows]
         residuals = data.value[rows] - reference.path[stop, column]
-        whole = np.column_stack([effects[stop - piece.start, column] * scale[column, None], residuals])
+        whole = np.column_stack(
+            [effects[stop - piece.start, column] * scale[column, None], residuals]
+        )
         triangle = np.linalg.qr(np.nan_to_num(whole / deviation[:, None], posinf=0, neginf=0), "r")
         count = min(len(triangle), whole.shape[1] - 1)
         rest, both = float(np.sum(triangle[count:, -1] ** 2)), triangle[size:count, size:]

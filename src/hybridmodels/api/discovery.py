@@ -1,0 +1,131 @@
+"""`hm.explain` and `hm.discover`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from hybridmodels.data import read_data
+from hybridmodels.discovery.candidates import Accept, Candidate
+from hybridmodels.discovery.reading import check_learns, read_back
+from hybridmodels.discovery.roles import assign_roles
+from hybridmodels.discovery.search import SECONDS, Budget
+from hybridmodels.discovery.systems import find_equations, find_relation
+from hybridmodels.equations import Expr, System, substitute
+from hybridmodels.fitting.workers import serial_algebra
+from hybridmodels.reporting.progress import progress_bar
+
+from .arguments import as_model, check_count
+from .fitting import fit
+from .formulas import Discovery
+from .result import Fit
+
+
+def explain(
+    model: Any,
+    data: Any = None,
+    *,
+    forms: Iterable[str] = (),
+    budget: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    accept: Accept | None = None,
+) -> Discovery:
+    """Read each learned rate back as a formula, refitted to the measurements through the ODE.
+
+    - `model`, `data`: a `Fit` alone; or a model and its data, which are fitted first with `seed`.
+    - `forms`: further factors to try, such as `"1 - exp(-S/K)"`. Names that are not inputs of a
+      learned function are positive constants.
+    - `budget`: seconds after which the search returns what it has; 45 by default.
+    - `steps`: the most formulas to refit. Unlike time, it cuts every run at the same place.
+    - `accept`: keeps only candidates for whose parsed model it returns True.
+
+    Ctrl-C returns the best so far.
+    """
+    limits = _limits(budget, steps)
+    if isinstance(model, Fit) and data is None:
+        fitted = model
+        check_learns(fitted.model, accept)
+    elif data is None:
+        raise ValueError("explain needs a fit, or a model and its data.")
+    else:
+        model = as_model(model)
+        check_learns(model, accept)
+        fitted = fit(model, data, seed=seed, progress=progress)
+    with progress_bar(progress) as tell, serial_algebra():
+        findings = read_back(fitted.problem, fitted.x, forms, limits.started(tell), accept)
+    return Discovery(findings, "formulas")
+
+
+def discover(
+    data: Any,
+    model: Any = None,
+    *,
+    reactions: bool = False,
+    order: int = 1,
+    inputs: Iterable[str] = (),
+    forms: Iterable[str] = (),
+    method: str = "search",
+    budget: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    accept: Accept | None = None,
+) -> Discovery:
+    """Find the equations behind a table of measurements.
+
+    - `model`: a model whose `learn` lines say which rates are unknown. Without it, all are.
+    - `reactions`: find a reaction network with its stoichiometry.
+    - `order`: 1 for `x' = f`; 2 for `x'' = f`, from positions alone; 0 for the last column as a
+      function of the others.
+    - `inputs`: columns that drive the system, and `"t"` if time does. A column with one value in
+      each experiment is an input anyway.
+
+    The other arguments are those of `explain`.
+    """
+    if method != "search":
+        raise ValueError(f"There is no method {method!r}. Use 'search'.")
+    if order not in (0, 1, 2) or (reactions and order != 1):
+        raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
+    if model is not None:
+        if reactions or order != 1 or inputs:
+            raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
+        found = explain(
+            model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
+            accept=accept,
+        )  # fmt: skip
+        return _as_equations(found, as_model(model).equations)
+    limits, table = _limits(budget, steps), read_data(data, timeless=order == 0)
+    roles = assign_roles(table, inputs, order, reactions)
+    with progress_bar(progress) as tell, serial_algebra():
+        limits = limits.started(tell)
+        if order == 0:
+            findings = find_relation(table, roles, forms, limits, accept)
+        else:
+            findings = find_equations(table, roles, order, reactions, forms, limits, accept)
+    return Discovery(findings, "equations", derivatives=order > 0)
+
+
+def _limits(seconds: float | None, steps: int | None) -> Budget:
+    check_count("steps", steps, 1)
+    return Budget(SECONDS if seconds is None else seconds, steps)
+
+
+def _as_equations(found: Discovery, system: System | None) -> Discovery:
+    """The model's whole equations with the formulas in them. A Python model has only formulas."""
+    if system is None or not system.states:
+        return replace(found, key="equations")
+
+    def whole(candidate: Candidate) -> Candidate:
+        known = dict(candidate.expressions)
+        for name, expr in system.definitions.items():
+            known[name] = substitute(expr, known)
+        rates: dict[str, Expr] = {
+            state + "'" * state.endswith("'"): substitute(rate, known)
+            for state, rate in system.rates.items()
+            if system.order[state] == 1
+        }
+        return replace(candidate, expressions=rates)
+
+    candidates = tuple(map(whole, found.findings.candidates))
+    return Discovery(replace(found.findings, candidates=candidates), "equations", derivatives=True)

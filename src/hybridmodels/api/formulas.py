@@ -1,0 +1,151 @@
+"""What `hm.explain` and `hm.discover` return."""
+
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from hybridmodels.discovery import candidates as plain
+from hybridmodels.equations import Expr, Name, to_text
+from hybridmodels.formats.archive import strict
+from hybridmodels.reporting.candidates import lines_of, plot_front, sections
+from hybridmodels.reporting.sections import Section, as_text
+
+_MODELS = [f"candidate_{rank + 1}.model" for rank in range(plain.MOST_SHOWN)]
+FILES = ("candidates.json", "complexity.png", *_MODELS)
+
+
+@dataclass(frozen=True, repr=False)
+class Candidate(plain.Candidate):
+    """One answer. `model` is a text that `fit` accepts, or None for a Python model."""
+
+    sides: Any = None  # the left side for each key of `expressions`
+
+    def _filled(self) -> dict[str, Expr]:
+        return {key: plain.with_numbers(e, self.constants) for key, e in self.expressions.items()}
+
+    @property
+    def equations(self) -> dict[str, str]:
+        """The right-hand sides in the model language, with numbers at full precision."""
+        return {key: to_text(expr) for key, expr in self._filled().items()}
+
+    formulas = equations
+
+    def sympy(self, numbers: bool = True) -> dict[str, Any]:
+        """The right-hand sides in SymPy. Without `numbers`, the constants stay symbols."""
+        from hybridmodels.reporting.symbolic import to_sympy
+
+        chosen = self._filled() if numbers else self.expressions
+        return {key: to_sympy(expr) for key, expr in chosen.items()}
+
+    def latex(self, numbers: bool = True) -> dict[str, str]:
+        """Each whole equation in LaTeX."""
+        from hybridmodels.reporting.symbolic import to_latex
+
+        def left(side: str) -> str:
+            name = to_latex(Name(side.rstrip("'")))
+            return (name, rf"\dot{{{name}}}", rf"\ddot{{{name}}}")[side.count("'")]
+
+        chosen = self._filled() if numbers else self.expressions
+        return {key: f"{left(self.sides[key])} = {to_latex(expr)}" for key, expr in chosen.items()}
+
+    def __repr__(self) -> str:
+        return f"<Candidate {'; '.join(lines_of(self, self.sides))}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Discovery:
+    """A ranked list of candidates. It is empty if nothing was found."""
+
+    findings: plain.Findings
+    key: str
+    """What the expressions are called in `to_dict`: `formulas` or `equations`."""
+    derivatives: bool = False
+    """Whether a key such as `x` stands for `x'`."""
+
+    @cached_property
+    def _sides(self) -> dict[str, str]:
+        keys = (key for each in self.findings.candidates for key in each.expressions)
+        return {key: key + "'" * (self.derivatives and "'" not in key) for key in keys}
+
+    @cached_property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """Best first."""
+        return tuple(
+            Candidate(**vars(each), sides=self._sides) for each in self.findings.candidates
+        )
+
+    @property
+    def best(self) -> Candidate | None:
+        return self.candidates[0] if self.candidates else None
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.findings.warnings)
+
+    @property
+    def separations(self) -> list[dict[str, Any]]:
+        """For ties, the experiments that would decide. `between` indexes `candidates`."""
+        return [s._asdict() | {"between": list(s.between)} for s in self.findings.separations]
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """The Matplotlib figure of fit against complexity, saved if a path is given."""
+        figure = plot_front(self.findings, self._sides)
+        if path is not None:
+            figure.savefig(path, dpi=150)
+        return figure
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+
+        def entry(each: Candidate) -> dict[str, Any]:
+            return {
+                self.key: each.equations,
+                "model": each.model,
+                "description_length": each.description_length,
+                "tied": each.tied,
+                "sum_of_squares": each.sum_of_squares,
+                "expressions": {key: to_text(expr) for key, expr in each.expressions.items()},
+                "constants": {name: value.to_dict() for name, value in each.constants.items()},
+                "latex": each.latex(),
+            } | ({"reactions": lines_of(each, self._sides, None)} if each.reactions else {})
+
+        found = {
+            "status": "found" if self.candidates else "nothing found",
+            "candidates": [entry(each) for each in self.candidates],
+            "separations": self.separations,
+            "warnings": self.warnings,
+        }
+        if self.findings.learned_sum_of_squares is not None:
+            found["learned_sum_of_squares"] = self.findings.learned_sum_of_squares
+            found["adequate"] = self.findings.adequate
+        return found
+
+    def write(self, folder: str | os.PathLike[str], plots: bool = True) -> None:
+        """`candidates.json`, a model file for each candidate, and `complexity.png`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / FILES[0]).write_text(json.dumps(strict(self.to_dict()), indent=2))
+        for name, each in zip_longest(_MODELS, self.candidates):
+            if each and each.model:
+                (folder / name).write_text(each.model, encoding="utf-8")
+            else:  # one from an earlier run would pass for part of this list
+                (folder / name).unlink(missing_ok=True)
+        if plots:
+            self.plot(folder / FILES[1])
+
+    def sections(self) -> list[Section]:
+        return sections(self.findings, self._sides)
+
+    def __str__(self) -> str:
+        return as_text(self.sections())
+
+    def __repr__(self) -> str:
+        return (
+            f"<Discovery of {len(self.candidates)}, led by {self.best!r}>"
+            if self.best
+            else "<Discovery: nothing found>"
+        )

@@ -1,0 +1,117 @@
+"""`hybridmodels explain` and `hybridmodels discover`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from hybridmodels.reporting.sections import show
+
+from . import inputs, options
+from .errors import say
+from .outputs import prepare_folder, print_json
+
+if TYPE_CHECKING:
+    from hybridmodels.api.formulas import Discovery
+
+Forms = Annotated[
+    list[str] | None,
+    Option("--form", metavar="EXPR", help="A further factor to try, such as '1 - exp(-S/K)'."),
+]
+Budget = Annotated[
+    float | None, Option(metavar="SECONDS", help="When to stop searching; 45 by default.")
+]
+Steps = Annotated[int | None, Option(metavar="N", min=1, help="The most formulas to refit.")]
+
+
+def explain(
+    model: options.ModelOrFit,
+    data: options.OptionalData = None,
+    forms: Forms = None,
+    budget: Budget = None,
+    steps: Steps = None,
+    out: options.Out = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    no_plot: options.NoPlot = False,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    debug: options.Debug = False,
+) -> None:
+    """Read a model's learned rates back as formulas."""
+    table = data and inputs.read_table(data, sheet, decimal, dates)
+    source = inputs.read_model_or_fit(model)
+    _prepare(out, [model, data])
+
+    from hybridmodels.api.discovery import explain
+
+    result = explain(source, table, forms=forms or (), budget=budget, steps=steps, seed=seed)
+    _report(result, json, out, no_plot)
+
+
+def discover(
+    data: options.DataFile,
+    model: Annotated[
+        Path | None,
+        Option("--model", metavar="MODEL", help="What is known, with 'learn' for the rest."),
+    ] = None,
+    reactions: Annotated[
+        bool, Option("--reactions", help="Find reactions, with their stoichiometry.")
+    ] = False,
+    order: Annotated[
+        int,
+        Option(
+            metavar="0|1|2", min=0, max=2,
+            help="0: the last column from the others. 1: x' = f. 2: x'' = f, from positions.",
+        ),
+    ] = 1,
+    given: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME", help="A column that drives the system, or t."),
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="How to find candidates.")] = "search",
+    forms: Forms = None,
+    budget: Budget = None,
+    steps: Steps = None,
+    out: options.Out = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    no_plot: options.NoPlot = False,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    debug: options.Debug = False,
+) -> None:  # fmt: skip
+    """Find the equations or the reactions behind a table."""
+    table = inputs.read_table(data, sheet, decimal, dates, timeless=order == 0)
+    known = model and inputs.read_model(model)
+    _prepare(out, [model, data])
+
+    from hybridmodels.api.discovery import discover
+
+    result = discover(
+        table, known, reactions=reactions, order=order,
+        inputs=[name.strip() for names in given or () for name in names.split(",")],
+        forms=forms or (), method=method, budget=budget, steps=steps, seed=seed,
+    )  # fmt: skip
+    _report(result, json, out, no_plot)
+
+
+def _prepare(out: Path | None, read: list[Path | None]) -> None:
+    if out:
+        from hybridmodels.api.formulas import FILES
+
+        prepare_folder(out, FILES, read)
+
+
+def _report(result: "Discovery", json: bool, out: Path | None, no_plot: bool) -> None:
+    try:
+        if json:
+            print_json(result.to_dict())
+        else:
+            show(result.sections())
+    finally:  # a closed pipe must not lose the result
+        if out:
+            result.write(out, plots=not no_plot)
+            say(f"Wrote the candidates to {out}.")
