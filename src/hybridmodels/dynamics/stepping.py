@@ -61,7 +61,8 @@ def _cross(flow: Flow, now: _Carry, t1: Array, y1: Array) -> tuple[Array, Array,
     t0, y0, t1, y1, start = lax.stop_gradient((now.t, now.y, t1, y1, before))
     after = lax.stop_gradient(flow.gaps(t1, y1, now.stop))
     crossed = (jnp.sign(start) != jnp.sign(after)) & jnp.isfinite(start + after)
-    share = jnp.where(crossed, start / (start - after), 2.0)
+    # A gap that was exactly zero may have left zero at any time since.
+    share = jnp.where(crossed, jnp.where(start == 0, 0.1, start / (start - after)), 2.0)
     first = jnp.min(share)
 
     old, new = lax.stop_gradient((flow.field(t0, y0, now.stop), flow.field(t1, y1, now.stop)))
@@ -122,7 +123,7 @@ def integrate(
             met = crossed & finite
             accept = jnp.where(met, h <= 2 * hair, accept)
             closer = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - hair / 2, hair)
-            reach = jnp.where(met & ~accept, closer, jnp.inf)
+            reach = jnp.where(met, jnp.where(accept, jnp.inf, closer), 2 * now.reach)
             dt = jnp.where(met, now.dt, dt)
             y1 = y1 + shift
 

@@ -1,13 +1,14 @@
 """Find the conditions at which a vector field switches, from its trace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal, jaxpr_as_fun
 
-_COMPARISONS = ("lt", "le", "gt", "ge")
+_COMPARISONS = ("lt", "le", "gt", "ge", "sign")
+_STILL, _TIME, _MORE = range(3)  # what a value depends on
 
 
 def find_switches(field: Any) -> Callable[..., Array] | None:
@@ -16,28 +17,39 @@ def find_switches(field: Any) -> Callable[..., Array] | None:
     `field` is the closed jaxpr of `(t, y, *inputs) -> dy/dt`. Every comparison that involves an
     argument counts. So does `abs` of time alone, or `abs(t - 50) < 0.1` could be stepped over.
     """
-    jaxpr = field.jaxpr
-    moving, beyond_time, pairs = set(jaxpr.invars), set(jaxpr.invars[1:]), []
-    for equation in jaxpr.eqns:
-        used = {v for v in equation.invars if not isinstance(v, Literal)}
-        if not used & moving:
-            continue
-        moving.update(equation.outvars)
-        if used & beyond_time:
-            beyond_time.update(equation.outvars)
-        name = equation.primitive.name
-        is_switch = name in _COMPARISONS or (name == "abs" and not used & beyond_time)
-        if is_switch and jnp.issubdtype(equation.invars[0].aval.dtype, jnp.floating):
-            pairs.append(equation.invars)
-    if not pairs:
-        return None
-    outputs = [v for pair in pairs for v in pair]
-    debug = jaxpr.debug_info._replace(result_paths=("",) * len(outputs))
-    sides = jaxpr_as_fun(field.replace(jaxpr=jaxpr.replace(outvars=outputs, debug_info=debug)))
+    return _search(field, [_TIME] + [_MORE] * (len(field.jaxpr.invars) - 1))
 
-    def gaps(*arguments: Array) -> Array:
-        values = iter(sides(*arguments))
-        found = [next(values) - (next(values) if len(pair) == 2 else 0.0) for pair in pairs]
-        return jnp.concatenate([jnp.ravel(gap) for gap in found])
+
+def _difference(left: Array, right: Any = 0.0) -> Array:
+    return jnp.ravel(left - right)
+
+
+def _search(closed: Any, arguments: Sequence[int]) -> Callable[..., Array] | None:
+    jaxpr, found = closed.jaxpr, []
+    depends = dict(zip(jaxpr.invars, arguments))
+    for equation in jaxpr.eqns:
+        name, inputs = equation.primitive.name, equation.invars
+        levels = [_STILL if isinstance(v, Literal) else depends.get(v, _STILL) for v in inputs]
+        level = max(levels, default=_STILL)
+        if level == _STILL:
+            continue
+        depends |= dict.fromkeys(equation.outvars, level)
+        if name in _COMPARISONS or (name == "abs" and level == _TIME):
+            if jnp.issubdtype(inputs[0].aval.dtype, jnp.floating):
+                found.append((inputs, _difference))
+        elif name == "jit":
+            found.append((inputs, _search(equation.params["jaxpr"], levels)))
+        elif name == "cond":
+            found += [(inputs[1:], _search(b, levels[1:])) for b in equation.params["branches"]]
+    found = [(inputs, gap) for inputs, gap in found if gap is not None]
+    if not found:
+        return None
+    outputs = [v for inputs, _ in found for v in inputs]
+    debug = jaxpr.debug_info._replace(result_paths=("",) * len(outputs))
+    sides = jaxpr_as_fun(closed.replace(jaxpr=jaxpr.replace(outvars=outputs, debug_info=debug)))
+
+    def gaps(*values: Array) -> Array:
+        each = iter(sides(*values))
+        return jnp.concatenate([gap(*(next(each) for _ in inputs)) for inputs, gap in found])
 
     return gaps

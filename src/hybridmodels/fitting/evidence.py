@@ -1,4 +1,4 @@
-"""Loosen the penalty on network weights for as long as that makes the data more probable."""
+"""Loosen the penalty on network weights where that makes the data more probable."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def better_penalty(problem: Problem, point: Point) -> float | None:
     pull = (bends + now) * (shift @ axes) - point.gradient[:size][weights] @ axes
     # The linear model holds only nearby. A stronger penalty is never tried: on few data it can
     # flatten a network for good, and pass what it should have learned off as noise.
-    tried = np.maximum(now / 30 ** np.linspace(0, 1, 11), 1e-3)[:, None]
+    tried = now / 30 ** np.linspace(0, 1, 11)[:, None]
     evidence = 0.5 * np.sum(pull**2 / (bends + tried) - np.log1p(bends / tried), axis=1)
     best = int(evidence.argmax())
     return float(tried[best, 0]) if evidence[best] > evidence[0] + 1 else None

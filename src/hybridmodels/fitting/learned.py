@@ -24,6 +24,7 @@ from .scales import Scales
 
 _GATE = 1e-3  # the share of its usual amount at which a reactant starts to limit a learned rate
 _WIDTH = 12
+_SHARP = 1.5  # one hidden layer bends less than two, so its units start steeper
 
 
 def with_learned(
@@ -89,7 +90,15 @@ def _predictor(
         level = math.log(share / (1 - share))
     outputs = len(learned.exponents) if learned.exponents else 1
     inner = MLPPredictor(count, outputs, _WIDTH, depth=1, key=key)
-    inner = eqx.tree_at(lambda net: net.biases[-1], inner, inner.biases[-1] + level / outputs)
+    inner = eqx.tree_at(
+        lambda net: (net.weights[0], net.biases[0], net.biases[-1]),
+        inner,
+        (
+            _SHARP * count**0.5 * inner.weights[0],
+            _SHARP * inner.biases[0],
+            inner.biases[-1] + level / outputs,
+        ),
+    )
     return BoundedPredictor(
         NeuralNPolynomial(inner, learned.exponents, count) if learned.exponents else inner,
         learned.inputs,

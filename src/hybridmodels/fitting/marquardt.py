@@ -99,7 +99,7 @@ def minimise(
         if trial is not None and share > 1e-4:
             now, model = trial, _Model(trial, space)
             path.append((now.value, now.x))
-    if model.gain < max(tolerance, _NEGLIGIBLE, 10 * now.resolution) and steps:
+    if model.gain < max(tolerance, _NEGLIGIBLE, 10 * now.resolution):
         return Descent(now, CONVERGED, path, failures)
     return Descent(now, STALLED if radius < 1e-9 or patience < 0 else STEP_LIMIT, path, failures)
 

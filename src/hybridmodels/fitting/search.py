@@ -13,7 +13,7 @@ from hybridmodels.dynamics.program import Effort
 
 from .curvature import LARGE
 from .evidence import better_penalty, first_penalty
-from .marquardt import INTERRUPTED, Descent, minimise
+from .marquardt import CONVERGED, INTERRUPTED, Descent, minimise
 from .problem import Failure, Point, Problem
 from .starts import scatter
 from .workers import run_all, serial_algebra
@@ -67,7 +67,12 @@ def descend(
     least, radius = (0.1, 0.03) if _learns(problem) else (1e-13, 1.5)
     with threads_for(problem):
         return minimise(
-            evaluate, start, problem.searched, steps=steps, tolerance=max(tolerance, least), radius=radius
+            evaluate,
+            start,
+            problem.searched,
+            steps=steps,
+            tolerance=max(tolerance, least),
+            radius=radius,
         )
 
 
@@ -80,7 +85,16 @@ def threads_for(problem: Problem) -> AbstractContextManager[None]:
     size = problem.unknowns.shared_size
     if size >= LARGE:
         import scipy.linalg  # noqa: F401
-    return serial_algebra() if size * len(problem.cells.observed) > 5000 or size >= LARGE else nullcontext()
+    return (
+        serial_algebra()
+        if size * len(problem.cells.observed) > 5000 or size >= LARGE
+        else nullcontext()
+    )
+
+
+def _joined(first: Descent[Point], second: Descent[Point]) -> Descent[Point]:
+    failures = first.failed_solves + second.failed_solves
+    return second._replace(path=first.path[:-1] + second.path, failed_solves=failures)
 
 
 @dataclass
@@ -93,6 +107,7 @@ class _Search:
     failure: Failure | None = None
     stop: Event = field(default_factory=Event)
     evaluations: int = 0
+    used: int = 0
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -102,32 +117,46 @@ class _Search:
         elif self.best is None or point.value < self.best.value:
             self.best = point
 
-    def finely(self, start: np.ndarray, effort: Effort | None = None) -> Descent[Point]:
+    def finely(
+        self, start: np.ndarray, effort: Effort | None = None, share: float = 1.0
+    ) -> Descent[Point]:
+        """Descend with a share of the steps that are left."""
+
         def watch(point: Point | Failure) -> None:
             self.watch(point)
             self.evaluations += 1
             self.progress("steps", self.evaluations, None)
 
-        return descend(self.problem, start, effort, steps=self.steps, watch=watch)
+        steps, before = int(share * max(self.steps - self.used, 0)), self.evaluations
+        found = descend(self.problem, start, effort, steps=steps, watch=watch)
+        self.used += self.evaluations - before - 1
+        return found
 
     def finish(self, start: np.ndarray, tune: bool) -> Descent[Point]:
-        """Descend at the solver's full accuracy; with `tune`, after settling the penalty."""
-        path, failures = [], 0
-        for _ in range(5 if self.steps and _learns(self.problem) else 0):
-            before = self.evaluations
-            found = self.finely(start, self.effort(True))
-            if found.point is None:
-                break
-            start, path, failures = found.point.x, path + found.path, failures + found.failed_solves
-            self.steps = max(self.steps - (self.evaluations - before), 1)
-            with threads_for(self.problem):
-                penalty = tune and self.steps > 1 and better_penalty(self.problem, found.point)
-            if not penalty:
-                break
+        """Descend at the solver's full accuracy. Networks go most of the way more coarsely."""
+        if not (self.steps and _learns(self.problem)):
+            return self.finely(start)
+        rough = self.finely(start, self.effort(True))
+        if rough.point is None:
+            return rough
+        if tune and rough.status == CONVERGED:
+            rough = self.loosened(rough, rough.point)
+        assert rough.point is not None
+        return _joined(rough, self.finely(rough.point.x))
+
+    def loosened(self, descent: Descent[Point], point: Point) -> Descent[Point]:
+        """Go on under a weaker penalty, if the data call for one and that too converges."""
+        kept = self.problem, self.best
+        with threads_for(self.problem):
+            penalty = better_penalty(self.problem, point)
+        if penalty is not None:
             self.problem = replace(self.problem, penalty=penalty)
-            self.best = found.point._replace(value=np.inf)  # the objective has changed
-        found = self.finely(start)
-        return found._replace(path=path[:-1] + found.path, failed_solves=failures + found.failed_solves)
+            self.best = point._replace(value=np.inf)  # the objective has changed
+            further = self.finely(point.x, self.effort(True), share=0.3)
+            if further.status == CONVERGED:
+                return _joined(descent, further)
+        self.problem, self.best = kept
+        return descent
 
     def effort(self, own_start: bool) -> Effort:
         full = self.problem.program.effort

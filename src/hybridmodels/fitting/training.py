@@ -160,7 +160,9 @@ def train(
         raise SolveError(
             f"The trained model cannot be solved for every experiment. {point.reason()}"
         )
-    return Found(point, status, path, [(value, point.x)], 1, 0, int(state.failures), problem.penalty)
+    return Found(
+        point, status, path, [(value, point.x)], 1, 0, int(state.failures), problem.penalty
+    )
 
 
 def _batches(experiments: int, size: int, rng: np.random.Generator) -> Any:

@@ -23,6 +23,12 @@ def _vector(x: Any, size: int, owner: str) -> Array:
     return x
 
 
+def _even(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """Uniform draws of variance 1, each column spread evenly, so that no seed is an unlucky one."""
+    order = rng.permuted(np.tile(np.arange(rows), (columns, 1)), axis=1).T
+    return np.sqrt(12) * ((order + rng.random(order.shape)) / rows - 0.5)
+
+
 class MLPPredictor(eqx.Module):
     """A multilayer perceptron with `depth` hidden layers. `key` is a JAX key or an integer seed."""
 
@@ -54,10 +60,9 @@ class MLPPredictor(eqx.Module):
         rng = np.random.default_rng(np.ravel(np.asarray(key)))
         sizes = list(pairwise([in_size, *[width_size] * depth, out_size]))
         gains = [1.0] * depth + [0.05]  # the function starts almost flat
-        self.weights = tuple(
-            gain * rng.normal(size=(m, n)) / np.sqrt(n) for gain, (n, m) in zip(gains, sizes)
-        )
-        self.biases = tuple(gain * rng.normal(0, 0.5, m) for gain, (_, m) in zip(gains, sizes))
+        layers = [gain * _even(rng, m, n + 1) for gain, (n, m) in zip(gains, sizes)]
+        self.weights = tuple(x[:, 1:] / np.sqrt(x.shape[1] - 1) for x in layers)
+        self.biases = tuple(0.5 * x[:, 0] for x in layers)
         self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name
 
     def __call__(self, x: Any) -> Array:
