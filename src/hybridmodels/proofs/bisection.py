@@ -12,7 +12,7 @@ from .intervals import Interval, point
 from .regions import Region
 from .trees import derivative, nodes, variables
 
-_BATCH = 2048
+_MOST_SIDES, _MOST_ENDLESS = 8, 3  # beyond these, cutting boxes is hopeless
 
 
 class Outcome(NamedTuple):
@@ -24,16 +24,21 @@ class _Boxes:
     """Boxes that cover what is not yet settled, a row for each."""
 
     def __init__(self, expr: Expr, region: Region) -> None:
-        own = variables(expr)
-        self.facts = [f for f, _ in region.facts if not set(own).isdisjoint(variables(f.expr))]
+        related = set(variables(expr))
+        self.facts = [f for f, _ in region.facts if not related.isdisjoint(variables(f.expr))]
+        if len(variables(expr, *(fact.expr for fact in self.facts))) > 3 * _MOST_SIDES:
+            self.facts = []
         used = variables(expr, *(fact.expr for fact in self.facts))
         spans = {name: region.interval(name) for name in used}
         self.names = [n for n, s in spans.items() if s.hi > np.nextafter(s.lo, np.inf)]
         self.expr, self.region, self.spans = expr, region, spans
-        self.slopes = [derivative(expr, name) for name in self.names]
+        endless = sum(bool(np.isinf(span.hi - span.lo)) for span in spans.values())
+        few = len(self.names) <= _MOST_SIDES and endless <= _MOST_ENDLESS
+        self.slopes = [derivative(expr, name) for name in self.names if few]
         self.lo = np.array([[spans[name].lo for name in self.names]])
         self.hi = np.array([[spans[name].hi for name in self.names]])
-        self.cost = len(nodes(expr, *self.slopes, *(fact.expr for fact in self.facts)))
+        own = len(nodes(expr, *(fact.expr for fact in self.facts)))
+        self.cost = len(nodes(*self.slopes)) + 3 * own if few else np.inf
 
     def _over(self, expressions: list[Expr], lo: np.ndarray, hi: np.ndarray) -> list[Interval]:
         box = self.spans | {
@@ -80,12 +85,13 @@ class _Boxes:
         return True
 
     def turns(self, effort: int) -> Iterator[int]:
-        """`effort` counts operations on intervals, a batch of boxes as one."""
+        """`effort` counts operations on intervals, and 50 boxes as one."""
+        spent = 0
         for turn in range(200):
-            effort -= self.cost * (1 + len(self.lo) // 200)
-            yield turn
-            if effort < 0 or len(self.lo) > _BATCH * 8:
+            spent += self.cost * (1 + len(self.lo) // 50)
+            if spent > effort:
                 return
+            yield turn
 
 
 def _middle(lo: np.ndarray, hi: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ _FORMS = "Write it like 'A + B <= 1', '0 < w < 1', 'r increasing in S' or 'A is 
 _RELATION = re.compile(r"[<>!=]=?|[≤≥≠]")
 _SPELLINGS = {"=": "==", "≤": "<=", "≥": ">="}
 _TREND = re.compile(
-    r"(?P<what>.+?) (?:is )?(?P<non>non-?)?(?P<way>in|de)creas(?:ing|es)(?: (?:in|with) (?P<by>\S+))?"
+    r"(?P<what>.+?) (?:is )?(?P<non>non-?)?(?P<way>in|de)creas(?:ing|es)"
+    r"(?: (?:in|with) (?P<by>\S+))?"
 )
 _SPAN = re.compile(r" ?(\S+) in ?\[([^\[\],]+),([^\[\],]+)\] ?(?:,|and\b|$)")
 
@@ -55,7 +56,9 @@ class Comparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
-    """Comparisons, or else a `subject` that is bounded or has a `trend` of 1 or -1 `along` a name."""
+    """Comparisons; or else a `subject` that is bounded, or rises (`trend` 1) or falls `along` a
+    name. `domain` holds the ranges after "for".
+    """
 
     text: str
     comparisons: tuple[Comparison, ...] = ()
@@ -145,4 +148,5 @@ def _domain(text: str, source: str) -> dict[str, Range]:
 
 
 def exact_range(lo: float, hi: float) -> Range:
-    return Range(*(decimal(end) if math.isfinite(end) else float(end) for end in (lo, hi)))
+    ends = [decimal(end) if math.isfinite(end) else float(end) for end in (lo, hi)]
+    return Range(ends[0], ends[1])

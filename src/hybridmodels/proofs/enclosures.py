@@ -14,7 +14,7 @@ from . import intervals
 from .intervals import TINY, Interval, hull, select
 from .trees import Operator, decimal, gap
 
-_RULES: dict[str, Callable[..., Interval]] = {
+_RULES: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,

@@ -20,18 +20,18 @@ from .wording import outward, range_text, values_text
 
 
 def is_about_a_function(claim: Claim, setting: Setting) -> bool:
-    """It gives a range or a trend in something, or has only fitted functions and their inputs."""
-    if claim.domain or claim.along != "t":
-        return True
-    inputs = _inputs(claim, setting)
-    if not claim.comparisons or setting.networks.keys().isdisjoint(claim.names):
-        return False
-    meanings = setting.meanings_but(inputs)
+    """It has a trend in something other than time, or all that moves has a range to sweep."""
+    if not claim.comparisons:
+        return claim.along != "t"
+    fitted = not setting.networks.keys().isdisjoint(claim.names)
+    swept = {*claim.domain, *(fitted_inputs(claim, setting) if fitted else ())}
+    meanings = setting.meanings | setting.meanings_but(swept)
     used = variables(*(write_out(expr, meanings) for expr in claim.expressions))
-    return (setting.moving - inputs.keys()).isdisjoint(used)
+    moving = {"t", *setting.states} if claim.domain else setting.moving
+    return not (moving - swept).intersection(used)
 
 
-def _inputs(claim: Claim, setting: Setting) -> dict[str, Range]:
+def fitted_inputs(claim: Claim, setting: Setting) -> dict[str, Range]:
     """The ranges over which the functions in a claim were fitted."""
     reached = {name for expr in claim.expressions for name in setting.system.depends(expr)}
     found: dict[str, Range] = {}
@@ -47,7 +47,7 @@ class OnABox:
 
     def __init__(self, claim: Claim, setting: Setting, reachable: Callable[[], Region]) -> None:
         self.claim, self.setting = claim, setting
-        given = _inputs(claim, setting) | claim.domain
+        given = fitted_inputs(claim, setting) | claim.domain
         cut = {*given, claim.along}
         self.meanings = setting.meanings | setting.meanings_but(cut)
         self.meanings = {name: expr for name, expr in self.meanings.items() if name not in cut}
@@ -57,8 +57,9 @@ class OnABox:
         ranges = {name: space.ranges.get(name, Range()) for name in self.used} | given
         for name in (n for n in self.used if n not in given):
             if name in setting.states or name in setting.meanings:
-                ranges[name] = reachable().range_of(setting.meanings.get(name, Name(name)))  # pyright: ignore[reportArgumentType]
-                ranges[name] = ranges[name] or Range()
+                meaning = setting.meanings.get(name)
+                own = reachable().range_of(meaning) if meaning else reachable().span((name,))
+                ranges[name] = own or Range()
         values = {n: x for n, x in space.values.items() if n not in given}
         facts = [f for f, _ in space.facts if given.keys().isdisjoint(variables(f.expr))]
         self.region = Region({**space.ranges, **ranges}, values).given(facts)
@@ -78,8 +79,9 @@ class OnABox:
         return Verdict(self.claim.text, verdict, reason, witness, tuple(assumptions))
 
     def _guesses(self) -> list[dict[str, float]]:
-        faithful = (self.setting.given.learned.keys() - self.setting.networks).isdisjoint(self.used)
-        return list(samples(self.setting, self.region, ())) if faithful else []
+        given = self.setting.given
+        hidden = given.hidden or (given.learned.keys() - self.setting.networks) & set(self.used)
+        return [] if hidden else list(samples(self.setting, self.region, ()))
 
     def _shown(self, values: Mapping[str, float]) -> dict[str, float]:
         settled = self.region.values
@@ -116,7 +118,10 @@ class OnABox:
         defined = region.enclose(tree).defined or not np.isnan(lowest(tree, region, 1e9, THOROUGH))
         if defined and (method := show(Fact(slope), inner, 3 * THOROUGH)):
             sign = "negative" if claim.trend > 0 else "positive"
-            return self._verdict(PROVED, f"The slope is never {sign}{self.where}, by {method}.")
+            reason = (
+                f"With all else held fixed, the slope is never {sign}{self.where}, by {method}."
+            )
+            return self._verdict(PROVED, reason)
         guesses = self._guesses()
         found = point_against(Fact(slope), inner, guesses)
         for first in [found] if found else guesses[:1]:
@@ -153,15 +158,15 @@ def learned_range(name: str, setting: Setting, reachable: Callable[[], Region]) 
     limits = range_text(name, exact_range(function.lower, function.upper))
     if name not in setting.networks:
         if not limits:
-            return Verdict(f"{name} is bounded", UNKNOWN, "It has no bounds.", kind="range")
-        return Verdict(limits, PROVED, "Its bounds hold whatever its weights.", kind="range")
+            return Verdict(f"{name} is bounded", UNKNOWN, "It has no bounds.")
+        return Verdict(limits, PROVED, "Its bounds hold whatever its weights.")
     box = OnABox(Claim(name, subject=Name(name)), setting, reachable)
     [tree], effort = box.trees, THOROUGH // 4
     lo, hi = lowest(tree, box.region, 1e-3, effort), -lowest(neg(tree), box.region, 1e-3, effort)
     lo = outward(np.fmax(lo, function.lower), False, 4) if lo > function.lower else function.lower
     hi = outward(np.fmin(hi, function.upper), True, 4) if hi < function.upper else function.upper
     if not (claim := range_text(name, exact_range(float(lo), float(hi)))):
-        return Verdict(f"{name} is bounded", UNKNOWN, "No bound was found.", kind="range")
+        return Verdict(f"{name} is bounded", UNKNOWN, "No bound was found.")
     beyond = f" For any inputs, {limits}." if limits else ""
     reason = f"It holds{box.where}, by interval arithmetic.{beyond}"
-    return Verdict(claim, PROVED, reason, kind="range")
+    return Verdict(claim, PROVED, reason)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridmodels.equations import Name, Num
 
-from .intervals import Interval
+from .intervals import Interval, between
 from .invariants import Induction, Motion, bounded, dose_totals
 from .regions import INF, Fact, Range, Region
 from .runs import solve
@@ -19,11 +19,13 @@ from .setting import Setting
 from .signs import QUICK, THOROUGH, show
 from .stability import Field, Reduced
 from .sums import Ceilings, conservation_laws, energies, without_doses
-from .trees import ZERO, decimal, neg, sub, variables
+from .trees import ZERO, add, decimal, neg, sub, variables
 from .tubes import Tube, enclose_run
 from .witnesses import Paths, Search
 
 _FEW = 12  # states, up to which the costlier guesses are made
+_SHARES = (0.9, 0.6, 0.3, 1.0)  # of a tube, after which the other proofs try to take over
+ALWAYS = Range()
 
 
 class Proof(NamedTuple):
@@ -43,7 +45,7 @@ class Knowledge:
         self.region = self.space = setting.space(positive)
         self.induction = Induction(setting, self.space, setting.starts | {"t": ZERO})
         self.search = Search(setting, self.space, paths)
-        self.effort = QUICK if thorough else 1
+        self.effort, self._deep = QUICK if thorough else 1, False
 
         laws = conservation_laws(setting)
         sums = [without_doses(setting, law) for law in laws]
@@ -76,23 +78,60 @@ class Knowledge:
 
     @cached_property
     def bounded(self) -> set[str]:
+        """The states that stay within limits. Asking adds those limits to `region`."""
         for leaky in (False, True, True):
             self._learn(self._ceilings(self.region, leaky))
-        if self.thorough and len(bounded(self.setting, self.region)) < len(self.states):
-            self.deepen()
+        for attempt in (self._learn_capacities, self.deepen, self._learn_from_tube):
+            if len(bounded(self.setting, self.region)) < len(self.states) <= _FEW:
+                attempt()
         return bounded(self.setting, self.region)
+
+    def _learn_capacities(self) -> None:
+        """A constant in a state's own rate is often its ceiling, as K is in logistic growth."""
+        starts, steady = self.setting.starts, self.space.ranges.keys() - self.setting.moving
+        guesses = [
+            Fact(sub(add(starts[state], Name(name)), Name(state)))
+            for state, rate in self.setting.field.items()
+            for name in variables(rate)
+            if name in steady and name not in self.space.values
+        ]
+        self.region = self.region.given(self.induction.keep(guesses[:20], self.region, 1))
+
+    def _learn_from_tube(self) -> None:
+        held = bounded(self.setting, self.region)
+        if not self.thorough or (tube := self._tube) is None or not len(tube.times.lo):
+            return
+        for state, size in zip(self.states, abs(tube.states).hi.max(0)):
+            limit, x = Num(float(f"{2 * min(size, 1e200):.1e}")), Name(state)
+            facts = [Fact(sub(limit, x)), Fact(add(limit, x))]
+            if state not in held and not all(self._by_tube(fact) for fact in facts):
+                return
+            self.region = self.region.given(facts * (state not in held))
 
     def deepen(self) -> None:
         """Once: states that never reach 0, conserved energies, and boxes around simulations."""
-        if self.__dict__.setdefault("deep", False) or len(self.states) > _FEW:
+        if self._deep or not self.thorough or len(self.states) > _FEW:
             return
-        self.deep = True
+        self._deep = True
         self._learn([Fact(Name(state), ">") for state in self.states])
         self._learn([Fact(neg(Name(state))) for state in self.states])
         kept = [Fact(e) for e in energies(self.setting, self.space)]
         self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
-        if rows := [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]:
+        rows = [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]
+        if rows and self._is_finite:
             self._learn(self._boxes(np.concatenate(rows), self.region))
+
+    def everything(self) -> Region:
+        """`region`, with all that can be found without a claim to aim at."""
+        _ = self.bounded
+        self.deepen()
+        return self.region
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        """Whether every constant and input has a finite range."""
+        used = set(variables(*self.setting.expressions)) - {"t", *self.setting.states}
+        return all(self.space.span((name,)).finite for name in used)
 
     def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
         found = []
@@ -105,18 +144,20 @@ class Knowledge:
                 found += [Fact(sub(above, x))] * (decimal(above.value) < span.hi)
         return list(dict.fromkeys(found))
 
-    def proofs(self, fact: Fact, others: Sequence[Fact] = ()) -> Iterator[Proof | None]:
-        """The outcome of a quick attempt, then of a longer one, then of the longest."""
+    def proofs(self, fact: Fact, others: Sequence[Fact], window: Range) -> Iterator[Proof | None]:
+        """The outcome of a quick attempt, then of a longer one, then of the longest.
+
+        The fact need only hold during the `window` of time.
+        """
         follows = show(fact, self.region, self.effort)
         yield Proof("follows") if follows else self._by_invariants(fact, others, False)
         proof = self._by_invariants(fact, others, True)
-        if proof is None:
-            self.bounded, self.deepen()
-            proof = Proof("follows") if show(fact, self.region, THOROUGH) else None
+        if proof is None and show(fact, self.everything(), THOROUGH):
+            proof = Proof("follows")
         if proof is None and fact in self.induction.keep([fact, *others], self.region, THOROUGH):
             proof = Proof("invariant")
         yield proof
-        yield self._by_tube(fact) if self.thorough and fact.relation != "==" else None
+        yield self._by_tube(fact, window) if fact.relation != "==" else None
 
     def _by_invariants(
         self, fact: Fact, others: Sequence[Fact], leaky: bool,
@@ -147,11 +188,9 @@ class Knowledge:
     @cached_property
     def _tube(self) -> Tube | None:
         setting, space = self.setting, self.space
-        used = [name for name in variables(*setting.expressions) if name in space.ranges]
-        known = all(name == "t" or space.ranges[name].finite for name in used)
         times = [space.expand(time).number for jump in setting.jumps for time in jump.times]
         timed = all(jump.times for jump in setting.jumps) and None not in times
-        rough = next(self.search.runs(), None) if known and timed else None
+        rough = next(self.search.runs(), None) if self._is_finite and timed else None
         if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
             return None
         run = solve(setting, rough.values, points=min(12, max(2, 12_000 // len(rough.times))))
@@ -166,20 +205,20 @@ class Knowledge:
         except np.linalg.LinAlgError:
             return None
 
-    def _by_tube(self, fact: Fact) -> Proof | None:
+    def _by_tube(self, fact: Fact, window: Range = ALWAYS) -> Proof | None:
         """Follow the solution for a while, then start the other proofs from where it is."""
         if (tube := self._tube) is None or not len(tube.times.lo):
             return None
         spans = [self.region.interval(state) for state in self.states]
         states = tube.states.clip(*np.array([(s.lo, s.hi) for s in spans]).T)
         [value] = self.field.over([fact.expr], self.space, states, tube.times)
-        holds = value.above_zero(fact.relation == ">") & np.ones(len(tube.times.lo), bool)
-        rows = np.flatnonzero(np.logical_and.accumulate(holds) & (tube.times.lo > self._last_dose))
-        for row in (
-            dict.fromkeys(rows[[int(share * (len(rows) - 1)) for share in _SHARES]])
-            if len(rows)
-            else ()
-        ):
+        during = between(window.lo, window.hi)
+        holds = value.above_zero(fact.relation == ">") | (tube.times.hi < during.lo)
+        holds = np.logical_and.accumulate(holds)
+        if (tube.times.lo > during.hi).any() and holds[tube.times.lo <= during.hi].all():
+            return Proof("tube", until=INF)
+        rows = np.flatnonzero(holds & (tube.times.lo > self._last_dose))
+        for row in dict.fromkeys(rows[int(s * (len(rows) - 1))] for s in _SHARES if len(rows)):
             if self._from(fact, tube.ends[row], tube.times[row]):
                 return Proof("tube", until=float(tube.times.hi[row]))
         return None
@@ -211,9 +250,6 @@ class Knowledge:
         return any(self._by_invariants(fact, (), leaky, later) for leaky in (False, True))
 
 
-_SHARES = (0.9, 0.6, 0.3, 1.0)
-
-
 def _as_range(x: Interval) -> Range:
-    ends = float(x.lo), float(x.hi)
-    return Range(*map(Fraction, ends)) if np.isfinite(ends).all() else Range()
+    lo, hi = float(x.lo), float(x.hi)
+    return Range(Fraction(lo), Fraction(hi)) if np.isfinite([lo, hi]).all() else Range()

@@ -41,9 +41,8 @@ class OpaqueProver:
         in_time = claim.trend and claim.along not in known
         if in_time or not known.issuperset([*claim.names, *claim.domain]):
             return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.setting.calculus)
-        if own and claim.comparisons and not claim.domain:
-            claim = replace(claim, along=own[0].inputs[0])  # it is about the function
-        return self.prover.judge(claim)
+        about_functions = claim.comparisons or claim.trend
+        return self.prover.on_a_box(claim) if about_functions else self.prover.judge(claim)
 
     def structure(self) -> list[Verdict]:
         unknown = [

@@ -149,9 +149,8 @@ def _operate(node: Call, args: list[Poly]) -> Poly:
             return args[(numbers[0] < numbers[1]) == (node.op == "max")]
         case "abs" if numbers[0] is not None:
             return constant(abs(numbers[0]))
-        case Operator(exact=Fraction() as value):
-            return constant(value)
-    return _atom(node, args)
+    exact = node.op.exact if isinstance(node.op, Operator) else None
+    return _atom(node, args) if exact is None else constant(exact)
 
 
 def _inverse(expr: Expr, poly: Poly) -> Poly:

@@ -37,6 +37,7 @@ class Given:
     inputs: Mapping[str, Span] = field(default_factory=dict)
     steady: Collection[str] = ()  # the inputs that were constant in every experiment
     assume: Sequence[str] = ()
+    hidden: bool = False  # whether some constant is the user's own code
 
 
 class Flow(NamedTuple):
@@ -62,6 +63,10 @@ class Setting:
         self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
         self.notes: dict[str, str] = {}  # the assumption that goes with each name
         self.networks = {name: f for name, f in given.learned.items() if f.tree({}) is not None}
+        # Whether a run in floats is a run of this very model, or of one that it may become.
+        self.faithful = not given.hidden and (
+            not given.learned or self.networks.keys() == system.learned.keys()
+        )
         self.meanings = self.meanings_but(())
         self.varying = self._describe_inputs() | self._describe_unknowns()
         self.starts = {
@@ -208,7 +213,7 @@ class Setting:
                 self.ranges[width] = exact_range(known, known) if known else POSITIVE
                 yield call("tanh", call("/", call("max", Name(name), ZERO), Name(width)))
 
-        if Region(self.ranges).enclose(rate).above_zero(False):
+        if Region(self.ranges).enclose(write_out(rate, self.meanings)).above_zero(False):
             return mul(rate, *supply(reaction.reactants))
         forward = mul(call("max", rate, ZERO), *supply(reaction.reactants))
         return add(forward, mul(call("min", rate, ZERO), *supply(reaction.products)))

@@ -10,7 +10,7 @@ from .regions import Fact, Region
 from .trees import gap, neg, nodes, sub, swap
 
 ALGEBRA, INTERVALS = "exact algebra", "interval arithmetic"
-QUICK, THOROUGH = 1500, 20_000  # efforts of a bisection; 0 is for none, and no search either
+QUICK, THOROUGH = 2000, 20_000  # efforts of a bisection; 0 is for none, and no search either
 
 
 def show(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str | None:

@@ -124,10 +124,7 @@ class Reduced:
             p = solve_discrete_lyapunov(balanced.T / (1 + shift), unit)
             a = a / (point(1.0) + point(shift))
         p = point((p + p.T) / 2 / np.outer(scale, scale))
-        if self.dt is None:
-            loss = -(_transposed(a) @ p + p @ a)
-        else:
-            loss = p - _transposed(a) @ p @ a
+        loss = -(_transposed(a) @ p + p @ a) if self.dt is None else p - _transposed(a) @ p @ a
         return p.lo if (p.lo == p.lo.T).all() and _is_positive_definite(loss) else None
 
     def enclose_root(self, z: np.ndarray, size: np.ndarray) -> Interval | None:
@@ -165,7 +162,7 @@ class Reduced:
         # The norm obeys u' <= -margin * u + push, so it cannot pass push / margin.
         level = (push @ (weights @ push) / (point(margin) * point(margin))).hi
         level = 1.01 * max(level, (gap @ (weights @ gap)).hi)
-        radius = np.sqrt(1.1 * level * len(p) * np.diag(np.linalg.inv(p)))
+        radius = np.sqrt(1.01 * level * np.diag(np.linalg.inv(p)))
         inside = point(level) / (point(radius) * point(radius))
         a = self._motion(outer := around(centre, radius))
         if self.dt is None:
@@ -173,7 +170,8 @@ class Reduced:
         else:
             keep = point(1.0) - point(margin)
             loss = keep * keep * weights - _transposed(a) @ weights @ a
-        fits = _is_positive_definite(weights - point(np.diag(inside.hi)))
+        sides = inside.hi * np.eye(len(p))
+        fits = all(_is_positive_definite(weights - point(np.diag(side))) for side in sides)
         return self.whole(outer) if fits and _is_positive_definite(loss) else None
 
 

@@ -166,7 +166,8 @@ class Ceilings:
         for group in groups:
             column({("group", group): -1, "inflow": self.spans[group].hi})
             column({("group", group): 1, "inflow": -self.spans[group].lo})
-        column({"inflow": 1}), column({"start": 1})
+        column({"inflow": 1})
+        column({"start": 1})
         above = column({"inflow": -decay, "start": -1}, 1)
         below = column({"inflow": decay, "start": 1}, -1)
 

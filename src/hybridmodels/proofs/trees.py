@@ -238,7 +238,7 @@ def numeric(
             memory.append(math.nan)
         return len(memory) - 1
 
-    outputs = reduce_tree(Call("all", tuple(expressions)), visit)
+    outputs: Any = reduce_tree(Call("all", tuple(expressions)), visit)
 
     def run(given: Sequence[float]) -> np.ndarray:
         m = memory.copy()

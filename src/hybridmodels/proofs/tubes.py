@@ -58,10 +58,7 @@ def enclose_run(field: Field, space: Region, run: Run) -> Tube:
         reach = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
         box = centre + Interval(-reach, reach)
         a = field.jacobian(space, box, when)[..., :-1]
-        if discrete:
-            m = abs(point(unit) + h[..., None] * a).hi
-        else:
-            m = np.where(unit, a.hi, abs(a).hi)
+        m = abs(point(unit) + h[..., None] * a).hi if discrete else np.where(unit, a.hi, abs(a).hi)
         push = abs(select(dosed, y0 + _doses(field, space, run, box, t0) - y1, defect)).hi
         m = np.where(dosed[..., None], unit, m)
         stepwise = dosed | discrete

@@ -31,7 +31,9 @@ def range_text(name: str, span: Range, digits: int = 6) -> str:
             if span.lo == -INF
             else f"{name} {'>' if span.nonzero and not span.lo else '>='} {lo}"
         )
-    return f"{name} <= {hi}" if span.lo == -INF else f"{lo} <= {name} <= {hi}"
+    if span.lo == -INF or lo == hi:
+        return f"{name} {'==' if lo == hi else '<='} {hi}"
+    return f"{lo} {'<' if span.nonzero and not span.lo else '<='} {name} <= {hi}"
 
 
 def weighted(terms: Mapping[Expr, Fraction], digits: int | None = None) -> str:

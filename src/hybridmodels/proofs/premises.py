@@ -1,0 +1,86 @@
+"""What a model's predictors and its data settle, before anything is proved."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hybridmodels.data import DataError
+from hybridmodels.dynamics import Model
+from hybridmodels.dynamics.columns import Columns
+from hybridmodels.dynamics.inputs import read_input
+from hybridmodels.equations import Constant, Learned, System
+from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, unfrozen
+
+from .networks import Output
+from .setting import Given, Span
+
+
+class Parts(NamedTuple):
+    """`values` and `outputs` are for the constants and functions that no fit will move."""
+
+    constants: dict[str, Constant]
+    learned: dict[str, Learned]
+    values: dict[str, Span]
+    local: list[str]
+    outputs: dict[str, Output]
+
+
+def read_predictors(model: Model, settled: bool) -> Parts:
+    found = Parts({}, {}, {}, [], {})
+    declared = model.equations.learned if model.equations else {}
+    for name, part, final in _named(model.predictors, settled):
+        if name in declared or isinstance(part, BoundedPredictor):
+            inputs = declared[name].inputs if name in declared else part.input_keys
+            outputs = {name: Output(part)} if name in declared else _outputs(name, part)
+            found.learned.update({n: Learned(n, inputs, *o.bounds) for n, o in outputs.items()})
+            found.outputs.update(outputs if final else {})
+        elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.per_experiment):
+            value = np.asarray(part.value, float)
+            start = None if np.isnan(value).any() else float(value.flat[0])
+            found.constants[name] = Constant(name, start, *part.bounds, part.per_experiment)
+            if final and start is not None:
+                found.values[name] = float(value.min()), float(value.max())
+                found.local.extend([name] * part.per_experiment)
+    return found
+
+
+def _named(node: Any, settled: bool, path: Any = ()) -> Iterator[tuple[str, Any, bool]]:
+    """Each part by a name that a claim can use, and whether its present values are final."""
+    if isinstance(node, Frozen):
+        yield from _named(node.inner, True, path)
+        return
+    whole = isinstance(node, Parameter | BoundedPredictor)
+    if path or whole:
+        name = jax.tree_util.keystr(path, simple=True, separator="_") or "rate"
+        yield name, unfrozen(node), settled
+    children = [] if whole else jax.tree.flatten_with_path(node, lambda x: x is not node)[0]
+    for keys, child in children:
+        yield from _named(child, settled, path + keys) if keys else ()
+
+
+def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, Output]:
+    count = getattr(predictor.inner, "out_size", len(predictor.out_scaler.warps))
+    numbered = [f"{name}_{i + 1}" for i in range(count)] if count > 1 else [name]
+    return {
+        label: Output(predictor, i) for i, label in enumerate(predictor.output_keys or numbered)
+    }
+
+
+def with_inputs(given: Given, system: System, columns: Columns) -> Given:
+    """Inputs range over the values that they take in the data."""
+    spans, steady, dosing = {}, [], {dose.column for dose in system.doses}
+    for name in (name for name in system.inputs if columns.find(name) in columns.data.columns):
+        cells = columns.input(name)
+        cells = cells[~np.isnan(cells)].tolist()
+        if name not in dosing and len(cells):
+            try:
+                constant = read_input(columns, name).constants() is not None
+            except DataError:  # it is not needed in every experiment
+                constant = False
+            steady += [name] * constant
+            cells += [0.0] * (name in system.held and not constant)
+        spans |= {name: (min(cells), max(cells))} if cells else {}
+    return replace(given, inputs=spans, steady=steady)

@@ -1,0 +1,85 @@
+"""Why a claim about solutions is proved, refuted or left open, in words."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from hybridmodels.equations import Name
+
+from .knowledge import Knowledge, Proof
+from .regions import INF, Fact
+from .setting import Setting
+from .trees import variables
+from .witnesses import Moment, settings, stand_in
+from .wording import limit_text, range_text, values_text
+
+
+def limits_on(states: Collection[str], known: Knowledge) -> list[str]:
+    """The proved sums that these states are part of."""
+    facts = [(f, p) for f, p in known.region.facts if not set(states).isdisjoint(p.names)]
+    return [text for f, p in facts if (text := limit_text(p, f.relation, known.setting.field))]
+
+
+def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
+    setting = known.setting
+    discrete, states = setting.calculus == "discrete", setting.field
+    if proof.way == "tube":
+        tail = (
+            f" up to t = {proof.until:.3g}, and on a set that the solution cannot leave after that"
+        )
+        return f"It holds on a rigorous enclosure of the solution{tail * (proof.until < INF)}."
+    texts = [limit_text(known.region.expand(h.expr), h.relation, states) for h in proof.helpers]
+    texts = list(filter(None, texts))[:3]
+    if proof.way == "invariant":
+        kept = "every step keeps it" if discrete else "the rates never lead out of it"
+        helped = f", since {' and '.join(texts)}" if texts else ""
+        doses = " No dose breaks it." if setting.jumps else ""
+        return f"It holds at the start, and {kept}{helped}.{doses}"
+    own = [name for name in variables(fact.expr) if name in states]
+    if not own:
+        return "It follows from the ranges of its parts."
+    if known.region.expand(fact.expr) == {(own[0],): 1} and fact.relation == ">=":
+        why = "no step takes it below 0" if discrete else "it cannot fall once it is 0"
+        return f"It starts at 0 or above, and {why}."
+    texts = texts or limits_on(own, known)[:2]
+    texts += [range_text(name, known.region.span((name,))) for name in own[:3]]
+    listed = "; ".join(dict.fromkeys(filter(None, texts)))
+    when = "at every step" if discrete else "for all time"
+    return f"It follows from what is proved {when}{': ' * bool(listed)}{listed}."
+
+
+def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
+    setting = known.setting
+    hoped = known.region.given(Fact(Name(state)) for state in setting.field)
+    for state, rate in setting.field.items():
+        if not hoped.enclose(rate).defined:
+            used = variables(rate)
+            loose = [n for n in setting.system.inputs if n in used and not hoped.span((n,)).finite]
+            cure = f" Assume a range for {loose[-1]}." if loose else ""
+            return f"The rate of {state} may be undefined, as by a division by zero.{cure}"
+    if not all(hoped.enclose(fact.expr).defined for fact in facts):
+        return "It may be undefined, as by a division by zero. Try it multiplied out."
+    if not setting.faithful:
+        return "No proof was found from the bounds of the learned functions alone."
+    if not known.thorough:
+        return "No quick proof was found; verify tries harder."
+    return "No proof was found, and no simulation broke it."
+
+
+def witness_of(moment: Moment, setting: Setting) -> dict[str, Any]:
+    """`time`, `set` and any `seed` are arguments of `simulate`."""
+    found = {"time": moment.now["t"], "set": settings(setting, moment.values)} | (moment.path or {})
+    text = stand_in(setting, moment.values)
+    states = {name: x for name, x in moment.now.items() if name != "t"}
+    return found | ({"model": text} if text else {}) | {"states": states}
+
+
+def circumstances(moment: Moment, setting: Setting) -> str:
+    """The end of a sentence about a witness."""
+    system, used = setting.system, variables(*setting.expressions)
+    chosen = settings(setting, moment.values)
+    chosen |= {name: moment.values[name] for name in system.learned if name in moment.values}
+    chosen = {name: x for name, x in chosen.items() if name in used} or chosen
+    path = f" on path {moment.path['path']}" if moment.path else ""
+    loose = [n for n in system.inputs if chosen.get(n, 0) < 0 and n not in setting.given.inputs]
+    hint = f" If {loose[0]} is never negative, assume '{loose[0]} >= 0'." if loose else ""
+    return f"{path}{', with ' * bool(chosen)}{values_text(chosen)}.{hint}"
