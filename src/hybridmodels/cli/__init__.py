@@ -1,5 +1,7 @@
 """The command line: one file for each command. None of them imports JAX until it has to compute."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -47,4 +49,7 @@ def _top(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Searching JAX's modules for garbage, as they load and at exit, is a fifth of a small fit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="hybridmodels")

@@ -38,6 +38,7 @@ def panels(count: int, title: str = "", across: int | None = None) -> tuple[Figu
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
         ax.ticklabel_format(scilimits=(-3, 5), useOffset=False)
+        ax.locator_params(axis="x", nbins=6)
         ax.tick_params(labelsize=9)
     if title:
         figure.suptitle(plain(title, 120))

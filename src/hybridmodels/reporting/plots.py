@@ -30,7 +30,7 @@ def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> 
         _points(ax, own, own.observed, own.predicted, shades, "<")
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
-        if _is_logarithmic(fit, name) and both.min() > 0:
+        if _is_logarithmic(fit, name) and _spans_decades(both):
             ax.set(xscale="log", yscale="log")
         r2 = fit.metrics.get(name, {}).get("r2")
         ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4f}"), fontsize=10)
@@ -70,7 +70,7 @@ def trajectories(
     """A few experiments share a panel, more get one each, and of very many a sample is shown."""
     cells, names, note = _select(fit, experiments, quantities)
     runs = _distinct(cells.experiment)
-    apart = len(runs) > len(COLOURS) and len(runs) * len(names) <= MOST_PANELS
+    apart = len(runs) * len(names) <= MOST_PANELS and _crowded(cells, runs)
     if len(runs) > len(COLOURS) and not apart:
         cells = _only(cells, "experiment", _best_to_worst(cells))
         shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
@@ -86,9 +86,9 @@ def trajectories(
             colour = shades.get(run, COLOURS[held_out])
             ax.plot(time, mean, color=colour, lw=1.4, ls="--" if held_out else "-")
             if band:
-                ax.fill_between(time, *band, color=colour, alpha=0.18, lw=0)
+                ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
         _points(ax, own, own.time, own.observed, shades, "v")
-        if _is_logarithmic(fit, name) and len(own.time):
+        if _is_logarithmic(fit, name) and len(own.time) and _spans_decades(own.observed):
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
@@ -111,7 +111,7 @@ def loss(fit: Fitted) -> Figure:
     for i, (ax, (name, courses)) in enumerate(zip(axes, shown)):
         table = np.array(courses[:: 1 + len(courses) // 50]).T
         ax.plot(table, color=COLOURS[0 if i else 1], lw=1.2, marker="." if len(table) < 40 else "")
-        if table.size and 0 < 100 * table.min() < table.max():
+        if table.size and _spans_decades(table):
             ax.set_yscale("log")
         elif table.size and not i and np.ptp(table) > 100 * max(abs(table[-1, 0]), 1):
             ax.set_yscale("symlog", linthresh=max(abs(table[-1, 0]), 1))
@@ -150,6 +150,12 @@ def _select(fit: Fitted, experiments: Names, quantities: Names) -> tuple[Measure
     return _only(cells, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
 
 
+def _crowded(cells: Measured, runs: Sequence[str]) -> bool:
+    """Too many experiments for one panel, or some so short that they would vanish in it."""
+    ends = [cells.time[cells.experiment == run].max() for run in runs]
+    return len(runs) > len(COLOURS) or max(ends) > 8 * min(ends) > 0
+
+
 def _best_to_worst(cells: Measured) -> list[str]:
     """Evenly spaced in the order of misfit, with up to half of them held out."""
     names, first, index = np.unique(cells.experiment, return_index=True, return_inverse=True)
@@ -159,7 +165,7 @@ def _best_to_worst(cells: Measured) -> list[str]:
     apart = cells.held_out[first][order]
     count = min(apart.sum(), len(COLOURS) // 2)
     return [
-        names[group[int(place)]]
+        str(names[group[int(place)]])
         for group, n in ((order[apart], count), (order[~apart], len(COLOURS) - count))
         for place in np.linspace(len(group) - 1, 0, min(n, len(group))).round()
     ]
@@ -198,6 +204,10 @@ def _family(fit: Fitted, name: str) -> str:
 
 def _is_logarithmic(fit: Fitted, name: str) -> bool:
     return _family(fit, name) == "lognormal"
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    return bool(0 < 30 * values.min() < values.max())
 
 
 def _shades(cells: Measured) -> dict[str, str]:

@@ -131,9 +131,9 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
         heights.append(np.asarray(line.get_ydata()))
     if key in rate.visited:
         ax.axvspan(*rate.span(key), color=GREY, alpha=0.12, lw=0, zorder=0)
-    notes = [f"{name} = {value:.4g}" for name, value in held.items()]
+    notes = [plain(", ".join(f"{name} = {value:.4g}" for name, value in held.items()), 50)]
     notes += [] if key in rate.visited else ["the range of the data is unknown"]
-    ax.set_title(plain(", ".join(notes), 50), fontsize=9)
+    ax.set_title("\n".join(notes).strip(), fontsize=9)
     if log:
         ax.set_xscale("log")
     if 0 < 100 * np.min(heights) < np.max(heights):

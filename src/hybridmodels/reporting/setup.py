@@ -56,7 +56,7 @@ def _given(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[tuple[str, i
     if dose.column:
         rows, cells = dose_rows(problem.columns, dose.column)
         for run, own in zip(data.names, np.split(cells, np.searchsorted(rows, data.offsets[1:-1]))):
-            yield run, np.count_nonzero(own), float(own.sum())
+            yield run, int(np.count_nonzero(own)), float(own.sum())
         return
     needed = system.depends(dose.amount) if system else set(names(dose.amount))
     index = problem.unknowns.index
