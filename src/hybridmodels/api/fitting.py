@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data import Dataset, read_data
+from hybridmodels.data.dataset import listing
 from hybridmodels.dynamics import SolveError, Solver
 from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.fitting.marquardt import INTERRUPTED
@@ -95,7 +96,16 @@ def fit(
     result = _as_fit(problem, found)
     result = result.profile(progress=progress) if profile else result
     result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
-    return result if apart is None else replace(result, held_out=score(result, apart))
+    if apart is None:
+        return result
+    try:
+        held_out = score(result, apart)
+        held_out.point  # noqa: B018
+    except SolveError as error:
+        raise SolveError(
+            f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
+        ) from error
+    return replace(result, held_out=held_out)
 
 
 def is_large(problem: Problem) -> bool:

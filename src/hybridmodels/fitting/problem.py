@@ -166,7 +166,7 @@ class Problem:
         shift = (x - self.anchor) * self._stiffness
         value = 0.5 * float(shift @ (x - self.anchor)) - log_likelihood
         gradient = curvature = None
-        if prediction.mean.shape[1] > 1:
+        if prediction.mean.shape[1] > self.unknowns.model_size + len(self.unknowns.local_entries):
             gradient, curvature = self._derivatives(prediction, slope, spread > floor)
             gradient += shift
             if self._stiffness.any():
