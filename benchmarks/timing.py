@@ -1,0 +1,47 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import tempfile
+import time
+from typing import NamedTuple
+
+
+class Process(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def process(*command, cache=None):
+    """Run a whole process. Its compilation cache is the folder `cache`, or else an empty one."""
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"XDG_CACHE_HOME": cache or empty}
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [*map(str, command)], stdout=subprocess.PIPE, env=environment, text=True
+        )
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"{command} failed")
+    return Process(seconds, usage.ru_maxrss / 1024, output)
+
+
+def first_and_repeat(*command, times=3):
+    """The quickest run with an empty cache, and the quickest with a filled one."""
+    first = min(process(*command) for _ in range(times))
+    with tempfile.TemporaryDirectory() as cache:
+        process(*command, cache=cache)
+        return first, min(process(*command, cache=cache) for _ in range(times))
+
+
+def steady(work, repeats=5):
+    """The shortest time of several after a first call, and the result."""
+    result, times = work(), []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
