@@ -15,9 +15,11 @@ from hybridmodels.fitting.workers import serial_algebra
 from hybridmodels.reporting.progress import progress_bar
 
 from .arguments import as_model, check_count
+from .conditions import check_claims, for_a_fit, for_a_table
 from .fitting import fit
 from .formulas import Discovery
 from .result import Fit
+from .verification import as_texts
 
 
 def explain(
@@ -25,6 +27,7 @@ def explain(
     data: Any = None,
     *,
     forms: Iterable[str] = (),
+    claims: str | Iterable[str] = (),
     budget: float | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -36,13 +39,14 @@ def explain(
     - `model`, `data`: a `Fit` alone; or a model and its data, which are fitted first with `seed`.
     - `forms`: further factors to try, such as `"1 - exp(-S/K)"`. Names that are not inputs of a
       learned function are positive constants.
+    - `claims`: as for `verify`. Only candidates that are proved to meet them all are returned.
     - `budget`: seconds after which the search returns what it has; 45 by default.
     - `steps`: the most formulas to refit. Unlike time, it cuts every run at the same place.
     - `accept`: keeps only candidates for whose parsed model it returns True.
 
     Ctrl-C returns the best so far.
     """
-    limits = _limits(budget, steps)
+    limits, claims = _limits(budget, steps), as_texts(claims)
     if isinstance(model, Fit) and data is None:
         fitted = model
         check_learns(fitted.model, accept)
@@ -51,7 +55,9 @@ def explain(
     else:
         model = as_model(model)
         check_learns(model, accept)
+        check_claims(claims, model)
         fitted = fit(model, data, seed=seed, progress=progress)
+    accept = for_a_fit(claims, fitted, accept)
     with progress_bar(progress) as tell, serial_algebra():
         findings = read_back(fitted.problem, fitted.x, forms, limits.started(tell), accept)
     return Discovery(findings, "formulas")
@@ -65,6 +71,7 @@ def discover(
     order: int = 1,
     inputs: Iterable[str] = (),
     forms: Iterable[str] = (),
+    claims: str | Iterable[str] = (),
     method: str = "search",
     budget: float | None = None,
     steps: int | None = None,
@@ -92,11 +99,13 @@ def discover(
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
         found = explain(
             model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
-            accept=accept,
+            claims=claims, accept=accept,
         )  # fmt: skip
         return _as_equations(found, as_model(model).equations)
     limits, table = _limits(budget, steps), read_data(data, timeless=order == 0)
     roles = assign_roles(table, inputs, order, reactions)
+    speeds = [name + "'" for name in roles.measured if order == 2]
+    accept = for_a_table(claims, table, [*roles.measured, *speeds, *roles.inputs], accept)
     with progress_bar(progress) as tell, serial_algebra():
         limits = limits.started(tell)
         if order == 0:

@@ -116,6 +116,11 @@ def prover_for(
     )  # fmt: skip
     if system is None:
         return OpaqueProver(model.states, parts.constants, parts.learned, given)
+    if system.equilibration:
+        raise ValueError(
+            f"{system.source} starts from a steady state, and proofs need stated starts. Remove "
+            "the 'equilibrate' line."
+        )
     if solver.calculus == "sde":
         check_noise(system, solver.system_size)
     given = replace(given, hidden=not parts.constants.keys() >= system.constants.keys())

@@ -28,6 +28,7 @@ def explain(
     model: options.ModelOrFit,
     data: options.OptionalData = None,
     forms: Forms = None,
+    claims: options.Claims = None,
     budget: Budget = None,
     steps: Steps = None,
     out: options.Out = None,
@@ -46,7 +47,9 @@ def explain(
 
     from hybridmodels.api.discovery import explain
 
-    result = explain(source, table, forms=forms or (), budget=budget, steps=steps, seed=seed)
+    result = explain(
+        source, table, forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed
+    )
     _report(result, json, out, no_plot)
 
 
@@ -72,6 +75,7 @@ def discover(
     ] = None,
     method: Annotated[str, Option(metavar="NAME", help="How to find candidates.")] = "search",
     forms: Forms = None,
+    claims: options.Claims = None,
     budget: Budget = None,
     steps: Steps = None,
     out: options.Out = None,
@@ -93,7 +97,8 @@ def discover(
     result = discover(
         table, known, reactions=reactions, order=order,
         inputs=[name.strip() for names in given or () for name in names.split(",")],
-        forms=forms or (), method=method, budget=budget, steps=steps, seed=seed,
+        forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
+        seed=seed,
     )  # fmt: skip
     _report(result, json, out, no_plot)
 

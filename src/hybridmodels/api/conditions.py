@@ -1,0 +1,71 @@
+"""Hold the candidates of `explain` and `discover` to claims."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from hybridmodels.data import Dataset
+from hybridmodels.discovery.candidates import Accept
+from hybridmodels.dynamics import Model, Solver
+from hybridmodels.dynamics.columns import read_columns
+from hybridmodels.dynamics.values import split
+from hybridmodels.equations import ModelError, System
+from hybridmodels.proofs.claims import Claim, read_claim
+from hybridmodels.proofs.functions import fitted_inputs, is_about_a_function
+from hybridmodels.proofs.premises import with_inputs
+from hybridmodels.proofs.prover import Prover
+from hybridmodels.proofs.setting import Given
+
+from .result import Fit
+from .verification import as_texts, prover_for
+
+
+def check_claims(claims: object, model: Model) -> None:
+    """Refuse a claim that cannot be read before anything is fitted."""
+    if texts := as_texts(claims):
+        if model.equations is None:
+            raise ModelError("Claims on candidates need a model's equations. Write it as text.")
+        prover = prover_for(model, Solver())
+        for text in texts:
+            prover.read(text)
+
+
+def for_a_fit(claims: object, fit: Fit, accept: Accept | None) -> Accept | None:
+    """A claim on a learned rate goes to its formula, over the inputs that it was fitted on."""
+    if not (texts := as_texts(claims)):
+        return accept
+    check_claims(texts, fit.model)
+    prover = prover_for(fit, fit.solver)
+    read = [
+        replace(claim, domain=fitted_inputs(claim, prover.setting) | claim.domain)
+        if is_about_a_function(claim, prover.setting)
+        else claim
+        for claim in map(prover.read, texts)
+    ]
+    return _proving(read, fit.data, fit.solver, accept)
+
+
+def for_a_table(
+    claims: object, table: Dataset, names: Collection[str], accept: Accept | None
+) -> Accept | None:
+    known = [*names, *(f"{name}(0)" for name in names)]
+    read = [read_claim(text, known) for text in as_texts(claims)]
+    return _proving(read, table, Solver(), accept) if read else accept
+
+
+def _proving(
+    claims: Sequence[Claim], table: Dataset, solver: Solver, accept: Accept | None
+) -> Accept:
+    def meets(system: System) -> bool:
+        """The text of a candidate has its fitted values as starts, but not those by experiment."""
+        if accept is not None and not accept(system):
+            return False
+        shared = [c for c in system.constants.values() if not c.per_experiment]
+        values = {c.name: (c.start, c.start) for c in shared if c.start is not None}
+        model = Model.from_equations(system)
+        columns = read_columns(model, split(model.predictors), table)
+        given = with_inputs(Given(solver.calculus, solver.dt, constants=values), system, columns)
+        prover = Prover(system, given)
+        known = {"t", *prover.setting.names}
+        return all(known.issuperset(c.names) and prover.judge(c).proved for c in claims)
+
+    return meets
