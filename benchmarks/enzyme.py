@@ -21,7 +21,11 @@ table = np.column_stack([runs, np.tile(peer.TIMES[1:], len(peer.RUNS)), measured
 
 
 def one_start(data):
-    model, data, solver = hm.Model.parse(peer.MODEL), hm.read_data(data), hm.Solver(rtol=peer.RTOL)
+    model, data, solver = (
+        hm.Model.parse(peer.MODEL),
+        hm.read_data(data),
+        hm.Solver(rtol=peer.RTOL, atol=1e-2 * peer.RTOL),
+    )
     ours, fit = steady(lambda: hm.fit(model, data, starts=1, solver=solver), 50)
     print(f"One start, compiled: {1e3 * ours:.2f} ms, sum of squares {fit.sum_of_squares:.6f}")
     for name, make in peer.FITTERS.items():

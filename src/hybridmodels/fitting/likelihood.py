@@ -64,9 +64,9 @@ def slopes(
     z = residual(family, observed, mean) / spread
     if family == "laplace":
         bend = 1 / np.hypot(z, _CORNER)  # reweighted least squares
-        pull, bend = z * bend, np.ones_like(z) if expected else bend
+        pull, bend = z * bend, 1.0 if expected else bend
     else:
-        pull, bend = z, np.ones_like(z)
+        pull, bend = z, 1.0
     stretch, breadth = 1 - pull * z, 1.0 if family == "laplace" else 2.0
     if below is not None:
         if family == "laplace":
@@ -78,7 +78,7 @@ def slopes(
         pull, stretch = np.where(below, -hazard, pull), np.where(below, hazard * z, stretch)
         bend, breadth = np.where(below, curve, bend), np.where(below, curve * z * z, breadth)
     unit = 1 / (spread * mean if family == "lognormal" else spread)
-    return Slopes(-pull * unit, stretch / spread, bend * unit * unit, breadth / spread**2)
+    return Slopes(-pull * unit, stretch / spread, bend * unit * unit, breadth / (spread * spread))
 
 
 def _count_slopes(family: str, y: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> Slopes:

@@ -1,5 +1,6 @@
 """Levenberg-Marquardt in a box, as a trust-region method."""
 
+import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -72,7 +73,7 @@ def minimise(
 
     def attempt(point: P, model: _Model, step: np.ndarray) -> P | None:
         nonlocal left, failures
-        trial = evaluate(space.move(point.x, model.unit, step))
+        trial = evaluate(space.move(point.x, model.unit, step, (model.down, model.up)))
         left, failures = left - 1, failures + (trial is None)
         return trial
 
@@ -81,7 +82,7 @@ def minimise(
         if model.gain < max(tolerance, now.resolution) or patience < 0 or radius < 1e-9:
             break
         step = model.step(radius)
-        promised, length = model.promise(step), float(np.sqrt(step @ step))
+        promised, length = model.promise(step), math.sqrt(step @ step)
         trial = attempt(now, model, step) if promised > 0 else None
         share = -1.0 if trial is None else _gain(now, trial) / promised
         if trial is not None and share < 0.25 and left and promised > _NEGLIGIBLE:
@@ -107,7 +108,7 @@ def minimise(
 def _gain(old: Local, new: Local) -> float:
     """Close to the optimum, values drown in solver error long before gradients do."""
     gain = old.value - new.value
-    if abs(gain) < min(30 * np.sqrt(old.resolution), _NEGLIGIBLE) + 1e-14 * abs(old.value):
+    if abs(gain) < min(30 * math.sqrt(old.resolution), _NEGLIGIBLE) + 1e-14 * abs(old.value):
         by_slope = 0.5 * float((old.gradient + new.gradient) @ (old.x - new.x))
         if abs(by_slope) < _NEGLIGIBLE:
             return by_slope
@@ -121,9 +122,9 @@ class _Model:
         self.unit = space.unit(point.x)
         self.down, self.up = space.reach(point.x, self.unit)
         room = np.where(point.gradient > 0, self.down, self.up)
-        self.moving = space.free & (room != 0)
-        self.gradient = point.gradient * self.unit * self.moving
-        self.curvature = point.curvature.scaled(self.unit * self.moving)
+        unit = self.unit * (space.free & (room != 0))
+        self.gradient = point.gradient * unit
+        self.curvature = point.curvature.scaled(unit)
         self.ridge = _RIDGE + 1e-13 * self.curvature.diagonal()
         self.solve = self.curvature.plus_diagonal(self.ridge).inverse()
         self.newton = -self.solve(self.gradient)
@@ -134,14 +135,16 @@ class _Model:
 
     def step(self, radius: float) -> np.ndarray:
         """Moré's iteration for the damping that gives about this length, then the bounds."""
-        step, solve, damping = self.newton, self.solve, 0.0
+        step, solve, damping, length = self.newton, self.solve, 0.0, 0.0
         for _ in range(30):
-            length = np.sqrt(step @ step)
+            length = math.sqrt(step @ step)
             if length < 1.25 * radius:
                 break
             damping += (length / radius - 1) * length**2 / (step @ solve(step))
             solve = self.curvature.plus_diagonal(self.ridge + damping).inverse()
             step = -solve(self.gradient)
+        if length < 2 * radius and not np.count_nonzero((step < self.down) | (step > self.up)):
+            return step
         inside = np.ones(len(step), bool)
         for _ in range(4):
             clipped = np.minimum(np.maximum(step, self.down), self.up)

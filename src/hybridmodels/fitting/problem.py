@@ -1,7 +1,8 @@
 """A model bound to data: the objective, its gradient and its curvature at any values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,14 +14,16 @@ from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.dynamics.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.dynamics.program import Effort, Program
 from hybridmodels.dynamics.values import refill, split
+from hybridmodels.equations import Distribution
 
 from .cells import Cells, gather
 from .curvature import Curvature
 from .learned import with_learned
-from .likelihood import Slopes, misfit, residual, slopes
+from .likelihood import Slopes, misfit, slopes
 from .noise import Noise, assign_noise, check_cells
 from .scales import Scales
 from .space import Space
+from .spreads import Spreads, each_family
 from .unknowns import Unknowns
 
 PENALTY = 1.0
@@ -73,6 +76,8 @@ class Problem:
     penalty: float
     anchor: np.ndarray
     """The values towards which the penalty pulls the weights."""
+    start_priors: Mapping[str, Distribution] = field(default_factory=dict)
+    """From which the random starts of these constants are drawn."""
 
     @staticmethod
     def build(
@@ -159,94 +164,45 @@ class Problem:
         With `expected`, the curvature is Fisher's information under every noise model.
         """
         cells, mean = self.cells, prediction.mean[:, 0]
-        floor = 10 * prediction.effort.rtol * cells.size  # never trust the solver beyond its error
-        x, spread, slope = self._settle(x, prediction, floor, expected)
-        terms = self._each_family(misfit, mean, spread)
+        given = None if prediction.spread is None else prediction.spread[:, 0]
+        x, spread = self._spreads.settle(x, mean, given, prediction.effort.rtol)
+        slope = Slopes(*each_family(slopes, cells, mean, spread, expected))
+        terms = each_family(misfit, cells, mean, spread)
         log_likelihood = -float(cells.weight @ terms)
-        shift = (x - self.anchor) * self._stiffness
-        value = 0.5 * float(shift @ (x - self.anchor)) - log_likelihood
-        gradient = curvature = None
+        value, gradient, curvature = -log_likelihood, None, None
         if prediction.mean.shape[1] > self.unknowns.model_size + len(self.unknowns.local_entries):
-            gradient, curvature = self._derivatives(prediction, slope, spread > floor)
-            gradient += shift
-            if self._stiffness.any():
-                curvature = curvature.plus_diagonal(self._stiffness)
-        if not np.isfinite(value if curvature is None else value + curvature.diagonal().sum()):
+            gradient, curvature = self._derivatives(prediction, slope, spread)
+        if self._stiffness is not None:
+            shift = (x - self.anchor) * self._stiffness
+            value += 0.5 * float(shift @ (x - self.anchor))
+            if curvature is not None:
+                gradient, curvature = gradient + shift, curvature.plus_diagonal(self._stiffness)
+        if not math.isfinite(value if curvature is None else value + curvature.diagonal().sum()):
             return Failure(lambda: self._not_finite(prediction, terms))
         resolution = prediction.effort.rtol**2 * float(slope.mean_weight @ (mean * mean))
         return Point(x, value, log_likelihood, spread, prediction, gradient, curvature, resolution)
 
     @cached_property
-    def _stiffness(self) -> np.ndarray:
-        return self.penalty * self.unknowns.network
-
-    def _each_family(self, function: Any, mean: np.ndarray, spread: np.ndarray, *more: Any) -> Any:
-        cells = self.cells
-        if len(cells.families) == 1:
-            return function(cells.families[0][0], cells.observed, mean, spread, cells.below, *more)
-        found = None
-        for family, own in cells.families:
-            below = None if cells.below is None else cells.below[own]
-            part = np.array(
-                function(family, cells.observed[own], mean[own], spread[own], below, *more)
-            )
-            found = np.empty((*part.shape[:-1], len(mean))) if found is None else found
-            found[..., own] = part
-        return found
-
-    def _by_deviation(self, terms: np.ndarray) -> np.ndarray:
-        count = len(self.unknowns.deviations)
-        return np.bincount(self.cells.deviation, self.cells.weight * terms, count + 1)[:count]
+    def _stiffness(self) -> np.ndarray | None:
+        return self.penalty * self.unknowns.network if self.unknowns.network.any() else None
 
     @cached_property
-    def _deviations(self) -> tuple[np.ndarray, np.ndarray, bool]:
-        """The number and the size of the cells of each, and whether one update is exact."""
-        cells = self.cells
-        counts = self._by_deviation(np.ones(len(cells.weight)))
-        sizes = self._by_deviation(cells.size / cells.factor) / np.maximum(counts, 1e-300)
-        return counts, sizes, cells.below is None and all(f != "laplace" for f, _ in cells.families)
-
-    def _settle(
-        self, x: np.ndarray, prediction: Prediction, floor: np.ndarray, expected: bool
-    ) -> tuple[np.ndarray, np.ndarray, Slopes]:
-        """Rescale each deviation by its residuals. With censored cells, this is an EM iteration."""
-        cells, index, mean = self.cells, self.unknowns.deviations, prediction.mean[:, 0]
-        counts, sizes, exact = self._deviations
-        free, x = self.space.free[index] & (counts > 0), x.copy()
-        lower = np.maximum(self.space.lower[index], 10 * prediction.effort.rtol * sizes)
-        sigma, settled = np.where(free, sizes, x[index]), not free.any()
-        for _ in range(500):
-            spread = np.append(sigma, 1.0)[cells.deviation] * cells.factor
-            if prediction.spread is not None:
-                given = prediction.spread[:, 0]
-                given = np.where(given < -floor, np.nan, np.maximum(given, floor))
-                spread = np.where(cells.deviation < len(index), spread, given)
-            if exact and not settled:  # squares directly, as 1 - (1 - z^2) would lose small ones
-                squares = self._each_family(_squares, mean, spread)
-            else:
-                slope = Slopes(*self._each_family(slopes, mean, spread, expected))
-                if settled:
-                    break
-                squares = np.maximum(1 - spread * slope.by_spread, 0)
-            best = sigma * np.sqrt(self._by_deviation(squares) / counts)
-            best = np.where(
-                free, np.minimum(np.maximum(best, lower), self.space.upper[index]), sigma
-            )
-            settled, sigma = exact or not (np.abs(best / sigma - 1) > 1e-11).any(), best
-        x[index] = sigma
-        return x, spread, slope  # pyright: ignore[reportPossiblyUnboundVariable]
+    def _spreads(self) -> Spreads:
+        return Spreads(self.cells, self.unknowns.deviations, self.space)
 
     def _derivatives(
-        self, prediction: Prediction, slope: Slopes, above_floor: np.ndarray
+        self, prediction: Prediction, slope: Slopes, spread: np.ndarray
     ) -> tuple[np.ndarray, Curvature]:
         cells, unknowns = self.cells, self.unknowns
         size, index, count = unknowns.model_size, unknowns.deviations, len(unknowns.local_entries)
         parts = [(prediction.mean, cells.weight, slope.by_mean, slope.mean_weight)]
         if prediction.spread is not None:
-            weight = cells.weight * (above_floor & (cells.deviation == len(index)))
+            weight = cells.weight * (
+                (spread == prediction.spread[:, 0]) & (cells.deviation == len(index))
+            )
             parts.append((prediction.spread, weight, slope.by_spread, slope.spread_weight))
         gradient, shared = np.zeros(len(unknowns)), np.zeros((unknowns.shared_size,) * 2)
-        blocks = np.zeros((len(self.data), count, size + count))
+        blocks = np.zeros((len(unknowns.experiments), count, size + count))
         for table, weight, pull, bend in parts:
             jacobian, pull = table[:, 1:], weight * pull
             scaled = jacobian * np.sqrt(weight * bend)[:, None]
@@ -257,8 +213,7 @@ class Problem:
                 terms = pull * jacobian[:, size + j]
                 unknowns.split(gradient)[1][own, j] += np.add.reduceat(terms, starts)
                 blocks[own, j] += np.add.reduceat(scaled * scaled[:, size + j, None], starts)
-        gradient[index] += self._by_deviation(slope.by_spread * cells.factor)
-        shared[index, index] += self._by_deviation(slope.spread_weight * cells.factor**2)
+        gradient[index], shared[index, index] = self._spreads.derivatives(slope)
         if not count:
             return gradient, Curvature(shared)
         cross = np.pad(blocks[..., :size], ((0, 0), (0, 0), (0, unknowns.shared_size - size)))
@@ -283,7 +238,3 @@ class Problem:
         else:
             cause = f"is {value:g}, which its noise model rules out, or its spread is not positive"
         return f"The model's {name!r} for {self.data.where(self.cells.row[i])} {cause}."
-
-
-def _squares(family: str, observed: np.ndarray, mean: np.ndarray, spread: Any, below: Any) -> Any:
-    return (residual(family, observed, mean) / spread) ** 2

@@ -169,7 +169,7 @@ class _Search:
         def job(i: int) -> Descent[Point]:
             found = descend(
                 self.problem, starts[i], self.effort(i < own),
-                steps=min(self.steps, 150), tolerance=1e-3, watch=self.watch,
+                steps=min(self.steps, 150), tolerance=0.01, watch=self.watch,
             )  # fmt: skip
             if found.point is None:
                 return found
@@ -183,7 +183,7 @@ class _Search:
 
     def promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Where constants were guessed, most of the range is flat: take the best of many."""
-        if not self.problem.unknowns.guessed.any():
+        if not (self.problem.unknowns.guessed.any() or self.problem.start_priors):
             return list(scatter(self.problem, count, rng))
 
         def value(x: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """The box that unknowns live in, and what one step means for each of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,10 @@ class Space(NamedTuple):
             np.log1p(np.maximum(steps, -1 + 1e-16), out=steps, where=self.log)
         return down, up
 
-    def move(self, x: np.ndarray, unit: np.ndarray, step: np.ndarray) -> np.ndarray:
-        down, up = self.reach(x, unit)
+    def move(
+        self, x: np.ndarray, unit: np.ndarray, step: np.ndarray, reach: Any = None
+    ) -> np.ndarray:
+        down, up = reach or self.reach(x, unit)
         moved = x + unit * np.expm1(step, out=step.copy(), where=self.log)
         return np.where(step <= down, self.lower, np.where(step >= up, self.upper, moved))
 

@@ -14,6 +14,7 @@ from hybridmodels.dynamics.status import Status
 
 from .likelihood import misfit, residual
 from .problem import Problem
+from .spreads import FLOOR
 
 
 class Block(NamedTuple):
@@ -99,7 +100,7 @@ class Traced:
         tables, statuses = zip(*(self.outputs(x, arrays, block) for block in arrays.blocks))
         problem, outputs = self.problem, self.problem.program.plan.outputs
         names = list(dict.fromkeys(n.deviation for n in problem.noise.values() if n.deviation))
-        sigma = dict(zip(names, x[problem.unknowns.deviations]))
+        sigma = {name: x[int(i)] for name, i in zip(names, problem.unknowns.deviations)}
         if settle:
             sigma |= self._settled(tables, arrays)
         total = 0.0
@@ -107,7 +108,7 @@ class Traced:
             for q, noise in enumerate(problem.noise.values()):
                 if noise.expression is not None:
                     spread = table[..., outputs.index(noise.expression, len(problem.noise))]
-                    floor = 10 * arrays.effort[0] * block.size[..., q]
+                    floor = FLOOR * arrays.effort[0] * block.size[..., q]
                     spread = jnp.where(spread < -floor, jnp.nan, jnp.maximum(spread, floor))
                 else:
                     spread = sigma[noise.deviation] * arrays.factors[q] if noise.deviation else 1.0
@@ -133,7 +134,7 @@ class Traced:
             for q, noise in enumerate(self.problem.noise.values()):
                 if noise.deviation and noise.family != "laplace" and block.below is None:
                     error = residual(noise.family, block.observed[..., q], table[..., q], jnp)
-                    floor = 10 * arrays.effort[0] * block.size[..., q]
+                    floor = FLOOR * arrays.effort[0] * block.size[..., q]
                     squares = (error**2 + floor**2) / arrays.factors[q] ** 2
                     own = jnp.array(
                         [(block.weight[..., q] * squares).sum(), block.weight[..., q].sum()]
