@@ -116,6 +116,23 @@ def kinetics(name, seed):
     return Case(truth, table, times, (starts[0], np.mean(starts, axis=0)), True, True)
 
 
+def soil(seed):
+    """Carbon that decays at 5 temperatures and 6 moistures, with 1% noise."""
+    time, heat, moisture = (
+        axis.T.ravel()
+        for axis in np.meshgrid(
+            np.linspace(0, 10, 20),
+            [5, 10, 15, 20, 25],
+            [0.05, 0.1, 0.2, 0.4, 0.7, 1],
+            indexing="ij",
+        )
+    )
+    rate = 0.4 * 2 ** ((heat - 15) / 10) * moisture**0.7 / (0.3 + moisture**0.7)
+    carbon = 10 * np.exp(-rate * time) * np.random.default_rng(seed).normal(1, 0.01, len(time))
+    experiment = np.arange(len(time)) // 20
+    return {"experiment": experiment, "time": time, "T": heat, "M": moisture, "C": carbon}
+
+
 def structure(equations):
     """For each equation, its terms as (powers above the line, set of powers below it).
 

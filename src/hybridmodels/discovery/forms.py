@@ -64,7 +64,7 @@ class Variable(NamedTuple):
     @property
     def middle(self) -> float:
         """A round number near the centre of the range."""
-        return round((self.low + self.high) / 2, -int(np.floor(np.log10(self.span / 2))))
+        return round((self.low + self.high) / 2, -int(np.floor(np.log10(self.span / 4))))
 
 
 class Axis(NamedTuple):

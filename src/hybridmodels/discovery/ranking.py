@@ -17,7 +17,7 @@ FLOOR = 1e-5
 TIE = 3.0
 """Candidates this close in nats, which is odds of 20 to 1, are tied."""
 
-_PER_CONSTANT = 1.2  # for its order of magnitude
+_PER_CONSTANT = 1.4  # for its order of magnitude
 _PER_COEFFICIENT = 0.8  # more, since it has a sign and no natural range
 _SHARES = np.array([1.0, 0.5, 0.1, 1e-2, 1e-3, 1e-4, 1e-5])[:, None]
 

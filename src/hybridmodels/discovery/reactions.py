@@ -20,7 +20,7 @@ class ReactionSpace(Space):
     signed = False
 
     def __init__(self, variables: Sequence[Variable], outputs: int, forms: Iterable[Form]) -> None:
-        super().__init__(variables, outputs, forms, most_terms=9, ties=False)
+        super().__init__(variables, outputs, forms, most_terms=9, ties=False, per_term=1.5)
         amounts = [x.is_amount and not x.is_temperature and not x.is_kelvin for x in variables]
         amounts[:outputs] = [True] * outputs
         self.monomials = [

@@ -197,7 +197,7 @@ class Regression:
             misfit = float(self.misfit(solution.squares))
             return misfit, -weight * pull, Curvature(weight * slopes.T @ slopes), solution
 
-        return descend(objective, *coordinates_of(free), steps=5, tolerance=0.3)
+        return descend(objective, *coordinates_of(free), steps=8, tolerance=0.3)
 
     def score(self, solution: Solution) -> float:
         """The description length, up to a constant."""

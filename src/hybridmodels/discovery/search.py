@@ -13,11 +13,12 @@ import numpy as np
 from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.search import Progress
 
+from .library import Libraries
 from .ranking import Trial, independent_share, tempered
 from .regression import Regression, Response, finite, with_coefficients
-from .screening import Screen, Terms
+from .screening import Screen
 from .space import Space
-from .terms import Direction, Formula, Term, structure_of, tunable
+from .terms import Direction, Formula, Term, Terms, structure_of, tunable
 
 SECONDS = 45.0
 ROUNDS, FINALISTS, CARRIED = 5, 14, 12
@@ -200,7 +201,7 @@ class Search:
                 return
             kept = [term for j, terms in enumerate(held) if j != i for term in terms]
             regression = Regression(self.space, response, group, kept)
-            found = Screen(regression, group, grids).search([held[i]])
+            found = Screen(Libraries(regression, group, grids), self.budget.spent).search(held[i])
             now = regression.solve(held[i]) if leader else None
             offset = leader.length - regression.score(now) if leader and now else -math.inf
             shortlists.append([(score + offset, terms) for score, terms in _finalists(found)])

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from .forms import Form, Variable
-from .terms import Direction, Family, Powers, Term, families_of, monomials
+from .terms import Direction, Powers, Term, families_of, monomials
 
 MAX_DEGREE, MAX_FACTORS = 5, 2
 REUSE = 1.5  # the cost of a term or a factor that the formula already has
@@ -78,10 +78,6 @@ class Space:
         """Nothing for one output. A term that several share costs less than two terms."""
         shares = [abs(share) for share in direction if share]
         return REUSE * (len(shares) - 1) + 1.0 * (max(shares) - 1)
-
-    def fits(self, family: Family, powers: Powers) -> bool:
-        """Whether a factor may multiply this monomial."""
-        return not (family.form.alone and any(powers[place] for place in family.places))
 
     def cost(self, terms: Iterable[Term]) -> float:
         """The length of the structure, without its constants."""

@@ -92,6 +92,10 @@ class Family:
         )
         self.cost = form.cost + len(places) * math.log(len(variables)) * (form.variables is None)
 
+    def fits(self, powers: Powers) -> bool:
+        """Whether it may multiply this monomial."""
+        return not (self.form.alone and any(powers[place] for place in self.places))
+
     def values(self, coordinates: Iterable[Any]) -> list[Any]:
         return [np.exp(u) if unit is None else u * unit for u, unit in zip(coordinates, self.units)]
 
@@ -145,6 +149,13 @@ class Term(NamedTuple):
         for family, coordinates in self.factors:
             value = value * family.at(points, np.array([coordinates]))[0]
         return value
+
+
+Terms = tuple[Term, ...]
+
+
+def opposite(direction: Direction) -> Direction:
+    return tuple(-n for n in direction)
 
 
 def monomial(powers: Powers, points: np.ndarray) -> np.ndarray:
