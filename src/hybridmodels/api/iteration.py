@@ -52,7 +52,8 @@ class Iteration:
         Several states have a column each. A table with times is taken as it is.
         """
         if isinstance(values, Sequence | np.ndarray | jax.Array) and not isinstance(values, str):
-            values = values if isinstance(values[0], Experiment) else [self._experiment(values)]
+            runs = len(values) and isinstance(values[0], Experiment)
+            values = values if runs else [self._experiment(values)]
         return fit(self, values, **options)
 
     def _experiment(self, values: Any) -> Experiment:

@@ -149,6 +149,8 @@ def test_runaway_sizes_are_refused():
     for text in (f"p0 = exp >> log\n{doubling}p40", "trace(" * 500 + "id" + ", 0)" * 500):
         with pytest.raises(ModelError, match="more than 200,000 atoms or 150 levels"):
             parse(text)
+    with pytest.raises(ModelError, match="inputs and outputs in all"):
+        parse("id(20000)" + " >> id(20000)" * 100)
 
 
 def test_the_interactive_parser_guides_a_generator():

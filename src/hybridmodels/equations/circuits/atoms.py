@@ -63,6 +63,10 @@ class Atom:
         return len(self.args[1]) if self.kind == "route" else len(self.owns) or 1
 
     @property
+    def ends(self) -> int:
+        return self.inputs + self.outputs
+
+    @property
     def stores(self) -> bool:
         return self.kind in ("register", "network")
 

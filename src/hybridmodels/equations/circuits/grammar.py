@@ -57,7 +57,7 @@ range: "[" value "," value "]"
 form: "polynomial" "(" value ("," value)* ")"
 renaming: NAME "=" NAME
 
-{chr(10).join(f'{word.upper()}: "{word}"' for word in {*PLAIN, *FORMS} - {"name"})}
+{chr(10).join(f'{word.upper()}: "{word}"' for word in sorted({*PLAIN, *FORMS} - {"name"}))}
 LABEL: "name"
 THEN: ">>"
 BESIDE: "@"

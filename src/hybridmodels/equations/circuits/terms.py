@@ -14,6 +14,7 @@ from .atoms import Atom, identity
 MAX_ATOMS = 200_000
 MAX_WIRES = 20_000
 MAX_DEPTH = 150
+MAX_ENDS = 3_000_000
 _WIDTH = 88
 
 
@@ -32,12 +33,18 @@ class _Composite:
     owns: tuple[str, ...]
     size: int
     depth: int
+    ends: int  # of wires, at all of its atoms
 
     def _measure(self, parts: tuple[Term, ...]) -> None:
         size, depth = sum(part.size for part in parts), 1 + max(part.depth for part in parts)
         if size > MAX_ATOMS or depth > MAX_DEPTH:
             raise WiringError(
                 f"the circuit has more than {MAX_ATOMS:,} atoms or {MAX_DEPTH} levels",
+                "Write some of it as equations.",
+            )
+        if (ends := sum(part.ends for part in parts)) > MAX_ENDS:
+            raise WiringError(
+                f"the atoms have more than {MAX_ENDS:,} inputs and outputs in all",
                 "Write some of it as equations.",
             )
         owns = tuple(name for part in parts for name in part.owns)
@@ -48,7 +55,7 @@ class _Composite:
                 f"part.rename({twice[0]}='OTHER').",
                 max(i for i, part in enumerate(parts[1:]) if twice[0] in part.owns),
             )
-        vars(self).update(size=size, depth=depth, owns=owns)
+        vars(self).update(size=size, depth=depth, ends=ends, owns=owns)
 
     def _type(self, inputs: int, through: Iterable[int]) -> None:
         through = tuple(through)
