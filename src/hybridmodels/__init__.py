@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api.circuits import Circuit, circuit
     from .api.discovery import discover, explain
+    from .api.exchange import read_petab, read_sbml, write_sbml
     from .api.fitting import fit
     from .api.iteration import iterate
     from .api.planning import Design, design
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.circuits": ("Circuit", "circuit"),
     "api.discovery": ("discover", "explain"),
+    "api.exchange": ("read_petab", "read_sbml", "write_sbml"),
     "api.fitting": ("fit",),
     "api.iteration": ("iterate",),
     "api.planning": ("Design", "design"),

@@ -3,13 +3,26 @@
 import os
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from hybridmodels.dynamics import Model, Solver, read_model
+from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES
+
+from .exchange import read_petab, read_sbml
+
+
+def opened(subject: Any) -> Any:
+    """The path of an SBML file becomes a model, and that of a PEtab problem a `PetabProblem`."""
+    suffix = Path(subject).suffix.lower() if isinstance(subject, str | os.PathLike) else None
+    if suffix in PETAB_SUFFIXES:
+        return read_petab(subject)
+    return read_sbml(subject) if suffix in SBML_SUFFIXES else subject
 
 
 def as_model(model: Any) -> Model:
     """A `Model`, the path of a model file, or what has a model: a circuit, iteration or fit."""
+    model = opened(model)
     model = getattr(model, "model", model)
     if isinstance(model, str) and any(sign in model for sign in ("\n", "->", ">>", "' =")):
         raise ValueError("This looks like model text, not a path. Pass hm.Model.parse(text).")

@@ -16,7 +16,8 @@ from hybridmodels.fitting.search import STEPS, Found, search
 from hybridmodels.fitting.starts import named_start, scatter
 from hybridmodels.reporting.progress import progress_bar
 
-from .arguments import as_model, as_solver, check_count
+from .arguments import as_model, as_solver, check_count, opened
+from .exchange import PetabProblem
 from .result import Fit, Search
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
@@ -24,7 +25,7 @@ _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians 
 
 def fit(
     model: Any,
-    data: Any,
+    data: Any = None,
     *,
     starts: int | Sequence[Mapping[str, float]] | None = None,
     steps: int | None = None,
@@ -43,7 +44,8 @@ def fit(
 ) -> Fit:
     """Estimate a model's constants and predictors from data, by maximum likelihood.
 
-    - `model`, `data`: a `Model` or a model file; anything that `read_data` takes.
+    - `model`, `data`: a `Model` or a model file; anything that `read_data` takes. A PEtab
+      problem brings its own data.
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
       several agree on the best optimum; a Python model with a network gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
@@ -61,7 +63,10 @@ def fit(
     """
     check_fittable(calculus)
     solver = as_solver(model, solver, calculus, dt)
-    model, data = as_model(model), read_data(data)
+    petab = model if isinstance(model := opened(model), PetabProblem) else None
+    if data is None and petab is None:
+        raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")
+    model, data = as_model(model), read_data(petab.table_to_fit(data) if petab else data)
     check_count("steps", steps, 0)
     check_count("seed", seed, 0)
     check_count("bootstrap", bootstrap, 2)
@@ -78,6 +83,7 @@ def fit(
     problem = Problem.build(
         model, data, solver, penalty=penalty, seed=seed, single_bucket=batch_size is not None
     )
+    problem = replace(problem, start_priors=petab.start_priors) if petab else problem
     if loss is not None and problem.cells.below is not None:
         raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
     if not problem.searched.free.any() and steps != 0:
@@ -92,7 +98,8 @@ def fit(
             found = _train(problem, given, optimizer, steps, seed, options)
         else:
             limit = STEPS if steps is None else steps
-            found = search(problem, given, steps=limit, seed=seed, tune=tune, progress=tell)
+            searched = _with_stated_noise(problem) if petab and steps == 0 else problem
+            found = search(searched, given, steps=limit, seed=seed, tune=tune, progress=tell)
     result = _as_fit(problem, found)
     result = result.profile(progress=progress) if profile else result
     result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
@@ -106,6 +113,13 @@ def fit(
             f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
         ) from error
     return replace(result, held_out=held_out)
+
+
+def _with_stated_noise(problem: Problem) -> Problem:
+    """PEtab's nominal values include the deviations, which a fit would set to their best."""
+    free, shared = problem.space.free.copy(), problem.program.values.shared_vector()
+    free[[i for i in problem.unknowns.deviations if not np.isnan(shared[i])]] = False
+    return replace(problem, space=problem.space._replace(free=free))
 
 
 def is_large(problem: Problem) -> bool:

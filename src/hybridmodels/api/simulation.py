@@ -14,7 +14,8 @@ from hybridmodels.dynamics.paths import Paths
 from hybridmodels.dynamics.trajectories import needs_experiments, trajectories
 from hybridmodels.fitting.workers import run_all
 
-from .arguments import as_model, as_solver, check_count
+from .arguments import as_model, as_solver, check_count, opened
+from .exchange import PetabProblem
 from .result import Fit
 
 
@@ -66,6 +67,8 @@ def simulate(
     """
     solver = as_solver(model, solver, calculus, dt, system_size)
     solver, drawn = _stochastic(solver, paths, seed)
+    if isinstance(model := opened(model), PetabProblem) and data is None:
+        data = model.data
     if data is None and times is None:
         times = getattr(model, "times", None)  # of an iteration
     fitted = model if isinstance(model, Fit) else None

@@ -85,7 +85,8 @@ def verify(
 
 def guarantees(fit: Fit) -> Section:
     """The structural results that take no search, for the report."""
-    small = len(fit.model.states) <= MAX_STATES
+    system = fit.model.equations
+    small = len(fit.model.states) <= MAX_STATES and not (system and system.equilibration)
     found = prover_for(fit, fit.solver, thorough=False).structure() if small else []
     return in_brief(found, _calculus_text(fit.solver))
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from . import design, discovery, fit, sample, show, simulate, verify
+from . import convert, design, discovery, fit, sample, show, simulate, verify
 from .errors import guarded
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -22,6 +22,7 @@ for _command in (
     design.design,
     verify.verify,
     show.show,
+    convert.convert,
 ):
     app.command(no_args_is_help=True)(guarded(_command))
 

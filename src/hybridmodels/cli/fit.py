@@ -13,7 +13,7 @@ from .outputs import prepare_folder, print_json
 
 def fit(
     model: options.ModelFile,
-    data: options.DataFile,
+    data: options.OptionalData = None,
     out: options.Out = None,
     starts: Annotated[
         int | None,
@@ -48,8 +48,7 @@ def fit(
     debug: options.Debug = False,
 ) -> int:
     """Estimate a model's constants and unknown rates from a table."""
-    table = inputs.read_table(data, sheet, decimal, dates)
-    source = inputs.read_model_or_fit(model)
+    source, table = inputs.read_problem(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.fitting import fit
     from hybridmodels.fitting.marquardt import STEP_LIMIT

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES
 
 if TYPE_CHECKING:
     from hybridmodels import Dataset, Fit, Model, Solver
+    from hybridmodels.api.exchange import PetabProblem
 
 
 def read_table(
@@ -18,7 +21,22 @@ def read_table(
     return read_data(path, sheet=sheet, decimal=decimal, dates=dates, timeless=timeless)
 
 
-def read_model_or_fit(path: Path) -> "Model | Fit":
+def read_problem(
+    model: Path, data: Path | None, *settings: str | None
+) -> tuple["Model | Fit | PetabProblem", "Dataset"]:
+    """A model and its table, or a PEtab problem, which has its own."""
+    if data is None and model.suffix.lower() not in PETAB_SUFFIXES:
+        raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
+    table = data and read_table(data, *settings)  # pyright: ignore[reportArgumentType]
+    source = read_model_or_fit(model)
+    return source, table or source.data  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def read_model_or_fit(path: Path) -> "Model | Fit | PetabProblem":
+    if path.suffix.lower() in (*SBML_SUFFIXES, *PETAB_SUFFIXES):
+        from hybridmodels.api.arguments import opened
+
+        return opened(path)
     from hybridmodels.equations import read_system
 
     if is_saved_fit(path):
@@ -48,7 +66,7 @@ def is_saved_fit(path: Path) -> bool:
         return file.read(38)[30:] == b"fit.json"
 
 
-def solver_for(rtol: float | None, source: "Model | Fit | None" = None) -> "Solver | None":
+def solver_for(rtol: float | None, source: Any = None) -> "Solver | None":
     """A saved fit keeps its other settings, such as its calculus."""
     from hybridmodels.api.arguments import as_solver
 

@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 _TABLE = "Reading the table"
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
+ModelFile = Annotated[
+    Path,
+    Argument(metavar="MODEL", help="A model file, SBML, or a PEtab problem.", show_default=False),
+]
 ModelOrFit = Annotated[
     Path, Argument(metavar="MODEL_OR_FIT", help="A model file or a saved fit.", show_default=False)
 ]

@@ -13,7 +13,7 @@ from .outputs import prepare_folder, print_json
 
 def sample(
     model: options.ModelFile,
-    data: options.DataFile,
+    data: options.OptionalData = None,
     out: options.Out = None,
     draws: Annotated[int, Option(metavar="N", help="Draws to keep from each chain.")] = 1000,
     warmup: Annotated[int, Option(metavar="N", help="Draws that tune each chain first.")] = 500,
@@ -36,8 +36,7 @@ def sample(
     debug: options.Debug = False,
 ) -> int:
     """Draw from the posterior of a model's constants."""
-    table = inputs.read_table(data, sheet, decimal, dates)
-    source = inputs.read_model_or_fit(model)
+    source, table = inputs.read_problem(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.posterior import FILES
     from hybridmodels.api.sampling import sample

@@ -1,5 +1,6 @@
 """`hybridmodels show`."""
 
+from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES
 from hybridmodels.reporting import sections
 
 from . import inputs, options
@@ -11,7 +12,8 @@ def show(model: options.ModelOrFit, debug: options.Debug = False) -> None:
     from hybridmodels.reporting.equations import equations, unstated
 
     if not inputs.is_saved_fit(model):
-        system = read_system(model)
+        foreign = model.suffix.lower() in (*SBML_SUFFIXES, *PETAB_SUFFIXES)
+        system = inputs.read_model(model).equations if foreign else read_system(model)
         sections.show([part._replace(notes=unstated(system)) for part in equations(system)])
         return
     from hybridmodels.api.saving import load

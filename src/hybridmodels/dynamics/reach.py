@@ -52,9 +52,10 @@ def find_reach(model: Model, values: Values, columns: Sequence[str]) -> Reach:
 def _of_text(model: Model) -> Reach:
     system = model.equations
     assert system is not None
+    before = system.equilibration.expressions if system.equilibration else ()
     return Reach(
         (*system.states, *system.definitions, *system.learned),
-        frozenset(reached(system, [*system.rates.values(), *system.initial.values()])),
+        frozenset(reached(system, [*system.rates.values(), *system.initial.values(), *before])),
         cache(system.depends),
         frozenset(system.inputs).__contains__,
     )

@@ -13,6 +13,7 @@ class Status:
 
     RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, BAD_TIMES, RAISED = range(-1, 7)
     DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(7, 10)
+    NO_STEADY_STATE = 10
 
 
 class Outcome(NamedTuple):
@@ -49,6 +50,10 @@ _CAUSES = {
         "dt. Choose a dt that divides every time"
     ),
     Status.TOO_MANY_FIXED_STEPS: "it would take too many steps to get there. Raise dt",
+    Status.NO_STEADY_STATE: (
+        "the model reaches no steady state to start from. Look for a state that oscillates or "
+        "keeps growing under the conditions of 'equilibrate'"
+    ),
 }
 
 

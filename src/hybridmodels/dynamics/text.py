@@ -1,6 +1,7 @@
 """Turn a parsed system into the predictors and functions that a Python user would write."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,8 @@ from jax import Array
 from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, names, walk
 from hybridmodels.equations.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
+
+from .steady import steady_state
 
 GATES = "gate widths"
 """Among the predictors: the amount of each state at which a learned reaction slows to a stop."""
@@ -117,10 +120,24 @@ def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any
     return field
 
 
+def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solver: Any) -> Array:
+    """The states at time 0 of a model with an `equilibrate` line."""
+    plan, inputs = system.equilibration, solver.inputs(0.0)
+    assert plan is not None
+    before = replace(system, definitions=system.definitions | plan.changes)
+    field, start = vector_field(before, predictors), start_fn(before)(predictors, inputs)
+    wanted = evaluate(system, [plan.condition or Num(1)], predictors, 0.0, y0, inputs)[0] != 0
+    y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted)
+    after = [plan.resets.get(state, Name(state)) for state in system.states]
+    return jnp.where(wanted, jnp.stack(evaluate(system, after, predictors, 0.0, y, inputs)), y0)
+
+
 def simulate_fn(system: System) -> Callable[..., Array]:
     def simulate(predictors: Any, ts: Array, covariates: Any, y0: Array, solver: Any) -> Any:
         if not system.states:
             return np.zeros((len(ts), 0))
+        if system.equilibration:
+            y0 = _equilibrated(system, predictors, y0, ts[-1], solver)
         if solver.calculus == "sde":
             from .diffusion import stochastic_terms  # which builds on this module
 

@@ -8,7 +8,7 @@ from .errors import ModelError, did_you_mean
 from .printing import to_text
 from .reactions import sum_reactions
 from .syntax import parse_expression
-from .system import Constant, Dose, Learned, Reaction, System
+from .system import Constant, Dose, Equilibration, Learned, Reaction, System
 from .tree import (
     COMPARISONS,
     FUNCTIONS,
@@ -34,6 +34,7 @@ __all__ = [
     "Constant",
     "Distribution",
     "Dose",
+    "Equilibration",
     "Expr",
     "Learned",
     "ModelError",

@@ -54,11 +54,15 @@ def parse(text: str, source: str = "the model") -> System:
         order=draft.order,
         source=source,
         lines=draft.first,
+        equilibration=draft.equilibration,
     )
     # Inputs follow the system's own order, which its standard text reproduces.
     used = dict.fromkeys(name for expr in system.expressions() for name in names(expr))
     system = replace(system, inputs=tuple(name for name in used if name not in known))
     check(system, draft)
+    if draft.equilibration and (changes := draft.equilibration.changes):
+        line = draft.stated["earlier value", next(iter(changes))]
+        _in_dependency_order(needs | {n: names(e) for n, e in changes.items()}, lambda _: line)
     return replace(system, doses=tuple(_with_column(system, *entry) for entry in draft.doses))
 
 

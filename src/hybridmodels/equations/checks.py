@@ -34,6 +34,12 @@ def _check_targets(system: System, draft: Draft) -> None:
     targets = {
         "start": state,
         "diffusion": state,
+        "reset": state,
+        "earlier value": (
+            {*system.inputs, *system.definitions},
+            "an input or a definition",
+            "Only those can differ before time 0. A state starts from {0}(0) = ...",
+        ),
         "noise": (
             {"all", *system.states, *system.definitions},
             "a state or a definition",
@@ -104,6 +110,9 @@ def _check_dependencies(system: System, draft: Draft) -> None:
         cure = "For the start of that state, write {0}(0) on this line."
         forbid(draft.stated["start", state], expr, system.rates, "a start", cure)
     moving = {"t", *system.states}
+    for name, expr in system.equilibration.changes.items() if system.equilibration else ():
+        line = draft.stated["earlier value", name]
+        forbid(line, expr, moving, "a value before time 0", "Use numbers, constants or columns.")
     for line, dose in draft.doses:
         for time in dose.times:
             forbid(line, time, moving, "the time of a dose", "Use numbers, constants or columns.")

@@ -7,7 +7,7 @@ from typing import Any
 from .distributions import Distribution
 from .errors import Line
 from .reactions import mass_action
-from .system import Dose, Reaction
+from .system import Dose, Equilibration, Reaction
 from .tree import Call, Expr, Name, names
 
 MAX_STATES = 2_000
@@ -54,6 +54,7 @@ class Draft:
         self.doses: list[tuple[Line, Dose]] = []
         self.held: list[str] = []
         self.diffusions: dict[str, Expr] = {}
+        self.equilibration: Equilibration | None = None
 
     def line_of(self, name: str) -> Line:
         """The line that says what a name is."""
@@ -183,6 +184,15 @@ class Draft:
         self._once(line, "diffusion", state)
         self._use(line, [value])
         self.diffusions[state] = value
+
+    def equilibrate(self, line: Line, condition: Expr | None, changes: Any, resets: Any) -> None:
+        if self.equilibration:
+            raise line.error("the model is already equilibrated", "Join the two lines.")
+        for kind, settings in (("earlier value", changes), ("reset", resets)):
+            for name, _ in settings:
+                self._once(line, kind, name)
+        self.equilibration = Equilibration(condition, dict(changes), dict(resets))
+        self._use(line, self.equilibration.expressions)
 
     def close(self) -> None:
         """Fit each constant of mass action that no line has defined."""

@@ -32,6 +32,7 @@ _GRAMMAR = rf"""
           | _ADD sum _TO NAME [_AT sums]             -> add
           | _HOLD words                              -> hold
           | _DIFFUSION NAME "=" sum                  -> diffusion
+          | _EQUILIBRATE [_WHEN expression] [_WITH settings] [_THEN settings] -> equilibrate
 
 side: (species ("+" species)*)? | _NOTHING
 species: [COEFFICIENT "*"?] NAME
@@ -42,6 +43,7 @@ range: _IN "[" sum "," sum "]"
 distribution: NAME ["(" [sums] ")"]
 words: NAME ("," NAME)*
 sums: sum ("," sum)*
+settings: NAME "=" sum ("," NAME "=" sum)*
 
 ?expression: sum | sum COMPARE sum                   -> binary
 ?sum: product | sum SIGN product                     -> binary
@@ -59,6 +61,10 @@ _PRIOR.2: /prior(?=\s+\w)/
 _HOLD.2: /hold(?=\s+\w)/
 _DIFFUSION.2: /diffusion(?=\s+\w)/
 _ADD.2: /add\b(?=[^=:]*\bto\s|\s+[\w(])/
+_EQUILIBRATE.2: /equilibrate(?=$|\s+\w)/
+_WHEN: /when\b/
+_WITH: /with\b/
+_THEN: /then\b/
 _TO: /to\b/
 _AT: /at\b/
 _IN: /in\b/
@@ -180,6 +186,12 @@ class _Reader(Transformer):
 
     def diffusion(self, state: Token, value: Expr) -> tuple:
         return "diffusion", str(state), _tree(value)
+
+    def settings(self, *items: Any) -> tuple[tuple[str, Expr], ...]:
+        return tuple(zip(map(str, items[::2]), map(_tree, items[1::2])))
+
+    def equilibrate(self, condition: Expr | None, changes: Any, resets: Any) -> tuple:
+        return "equilibrate", condition and _tree(condition), changes or (), resets or ()
 
     def __default__(self, data: str, children: list, meta: Any) -> Any:
         if data.startswith("_"):  # Lark's own rules for repetition

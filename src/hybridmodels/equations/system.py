@@ -62,6 +62,22 @@ class Dose:
     column: str | None = None
 
 
+@dataclass(frozen=True)
+class Equilibration:
+    """Start from the steady state that is reached with `changes` to definitions and inputs.
+
+    `resets` then give some states other values. None of this happens where `condition` fails.
+    """
+
+    condition: Expr | None
+    changes: dict[str, Expr]
+    resets: dict[str, Expr]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*filter(None, [self.condition]), *self.changes.values(), *self.resets.values()]
+
+
 @dataclass(frozen=True, repr=False)
 class System:
     """A checked model. Treat its dictionaries as read-only.
@@ -90,6 +106,7 @@ class System:
     order: dict[str, int]
     source: str = field(default="the model", compare=False)
     lines: dict[str, Line] = field(default_factory=dict, compare=False)  # of each name's first use
+    equilibration: Equilibration | None = None
 
     def __hash__(self) -> int:
         return hash((frozenset(self.rates.items()), frozenset(self.definitions.items())))
@@ -122,6 +139,7 @@ class System:
             yield from distribution.args
         for dose in self.doses:
             yield from (dose.amount, *dose.times)
+        yield from self.equilibration.expressions if self.equilibration else ()
         yield from (Name(name) for function in self.learned.values() for name in function.inputs)
 
     def locate(self, name: str) -> str:

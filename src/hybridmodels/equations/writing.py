@@ -11,7 +11,7 @@ from .printing import number_text, to_text
 from .tree import Call, Expr
 
 if TYPE_CHECKING:
-    from .system import Constant, Learned, Reaction, System
+    from .system import Constant, Equilibration, Learned, Reaction, System
 
 
 def _coefficient(value: Fraction) -> str:
@@ -68,6 +68,14 @@ def learned_text(f: Learned) -> str:
     return f"learn {f.name}({', '.join(f.inputs)}){_range(f)}{form}"
 
 
+def equilibration_text(e: Equilibration, digits: int | None = None) -> str:
+    text = "equilibrate" + (f" when {to_text(e.condition, digits)}" if e.condition else "")
+    for word, group in (("with", e.changes), ("then", e.resets)):
+        if group:
+            text += f" {word} " + ", ".join(f"{n} = {to_text(x, digits)}" for n, x in group.items())
+    return text
+
+
 def _dynamics(system: System, digits: int | None) -> Iterator[str]:
     """Reactions and equations, in an order that keeps the order of the states."""
     reactions, written = iter(system.reactions), set()
@@ -90,6 +98,7 @@ def model_text(system: System, digits: int | None) -> str:
     lines = list(_dynamics(system, digits))
     lines += [f"{name} = {to_text(e, digits)}" for name, e in system.definitions.items()]
     lines += [f"{name}(0) = {to_text(e, digits)}" for name, e in system.initial.items()]
+    lines += [equilibration_text(system.equilibration, digits)] if system.equilibration else []
     lines += [f"diffusion {name} = {to_text(e, digits)}" for name, e in system.diffusion.items()]
     for dose in system.doses:
         times = f" at {_list(dose.times, digits)}" if dose.times else ""

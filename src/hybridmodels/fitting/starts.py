@@ -1,10 +1,11 @@
 """Spread starting values around what is known of each constant."""
 
 from collections.abc import Mapping
+from statistics import NormalDist
 
 import numpy as np
 
-from hybridmodels.equations import did_you_mean
+from hybridmodels.equations import Distribution, did_you_mean, fold
 
 from .problem import Problem
 
@@ -32,7 +33,24 @@ def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarra
         reach = np.where(unknowns.network, 0.2 / unknowns.gain, reach)
         low, high = np.maximum(start - reach, lower), np.minimum(start + reach, upper)
         by_differences = low + share * (high - low)
-    return np.where(space.free, np.where(space.log, by_factors, by_differences), start)
+        found = np.where(space.log, by_factors, by_differences)
+        for name, prior in problem.start_priors.items():
+            i = unknowns.index[name]
+            found[:, i] = np.clip(_quantile(prior, share[:, i]), lower[i], upper[i])
+    return np.where(space.free, found, start)
+
+
+def _quantile(prior: Distribution, share: np.ndarray) -> np.ndarray:
+    """Of a uniform, normal or Laplace distribution, or of one with `log` before its name."""
+    args = np.array([fold(arg) for arg in prior.args])
+    if prior.family.endswith("uniform"):
+        low, high = np.log(args) if prior.family == "loguniform" else args
+        found = low + share * (high - low)
+    elif prior.family.endswith("normal"):
+        found = np.array([NormalDist(*args).inv_cdf(p) for p in share])
+    else:
+        found = args[0] - args[1] * np.sign(share - 0.5) * np.log1p(-np.abs(2 * share - 1))
+    return np.exp(found) if prior.family.startswith("log") else found
 
 
 def named_start(problem: Problem, values: Mapping[str, float]) -> np.ndarray:

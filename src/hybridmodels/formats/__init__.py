@@ -1,1 +1,3 @@
 """Files that hold models and fits."""
+
+SBML_SUFFIXES, PETAB_SUFFIXES = (".xml", ".sbml"), (".yaml", ".yml")

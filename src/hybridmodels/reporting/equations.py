@@ -2,6 +2,7 @@
 
 from hybridmodels.data.dataset import listing
 from hybridmodels.equations import System, to_text
+from hybridmodels.equations.writing import equilibration_text
 
 from .sections import Section
 
@@ -12,6 +13,7 @@ def equations(system: System | None) -> list[Section]:
     lines = [system.odes(), *(f"{n} = {to_text(e)}" for n, e in system.definitions.items())]
     lines += [f"{n} is learned from {', '.join(f.inputs)}" for n, f in system.learned.items()]
     lines += [f"{state}(0) = {to_text(e)}" for state, e in system.initial.items()]
+    lines += [equilibration_text(system.equilibration)] if system.equilibration else []
     return [Section("Equations", code="\n".join(filter(None, lines)))]
 
 

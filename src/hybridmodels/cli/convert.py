@@ -1,0 +1,61 @@
+"""`hybridmodels convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import inputs, options
+from .errors import say
+
+
+def convert(
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A model, a saved fit, SBML, or a PEtab problem.")
+    ],
+    target: Annotated[
+        Path | None,
+        Argument(metavar="TARGET", help="SBML if it ends in .xml or .sbml, or else model text."),
+    ] = None,
+    table: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a PEtab problem's data to this CSV file.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A constant or an input, for SBML."),
+    ] = None,
+    debug: options.Debug = False,
+) -> None:
+    """Print SBML or a PEtab problem as model text, or write a model or a fit as SBML."""
+    import numpy as np
+
+    from hybridmodels.api.arguments import as_model
+    from hybridmodels.api.exchange import PetabProblem, write_sbml
+    from hybridmodels.formats import SBML_SUFFIXES
+    from hybridmodels.reporting.spreadsheet import write_csv
+
+    values, found = inputs.read_settings(settings, "--set"), inputs.read_model_or_fit(source)
+    to_sbml = target is not None and target.suffix.lower() in SBML_SUFFIXES
+    if values and not to_sbml:
+        raise ValueError("--set is for writing SBML. Give a TARGET that ends in .xml.")
+    if table and not isinstance(found, PetabProblem):
+        raise ValueError(f"--table is for PEtab problems, and {source} is none. Leave it out.")
+    if inputs.is_saved_fit(source) and not to_sbml:
+        raise ValueError("A saved fit converts to SBML only. Give a TARGET that ends in .xml.")
+    for path in filter(None, (target, table)):
+        if path.exists() and path.samefile(source):
+            raise ValueError(f"This would overwrite {source}. Choose another name.")
+    if target is None:
+        print(as_model(found), end="")
+    elif to_sbml:
+        write_sbml(found, target, values)
+    else:
+        target.write_text(str(as_model(found)), encoding="utf-8")
+    if table and isinstance(found, PetabProblem):
+        data = found.data
+        labels = np.repeat(data.names, np.diff(data.offsets)).tolist()
+        columns = {name: x.tolist() for name, x in ({"time": data.time} | data.columns).items()}
+        with table.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, {"experiment": labels} | columns)
+    if target or table:
+        say(f"Wrote {' and '.join(str(path) for path in (target, table) if path)}.")

@@ -1,0 +1,1 @@
+"""PEtab problems, as model text and a table."""

@@ -1,0 +1,161 @@
+"""Conditions: experiments, the columns that tell them apart, and pre-equilibration."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from hybridmodels.data import DataError
+from hybridmodels.equations import Equilibration, Expr, Name, Num
+
+from ..extra import unsupported
+from ..sbml.network import Network
+from ..sbml.operations import ONE, ZERO, call, own_name, times
+from .observables import Check, Sample
+from .tables import Row, Tables, as_number, is_identifier
+
+_LABELS = ("conditionId", "conditionName")
+
+
+class Protocol(NamedTuple):
+    """One experiment. Its steady state is measured at time 0, after equilibrating under itself."""
+
+    before: str | None
+    during: str
+    steady: bool = False
+
+
+def read_samples(tables: Tables) -> tuple[dict[str, Protocol], list[Sample]]:
+    protocols: dict[Protocol, int] = {}
+    samples = []
+    for row in tables.measurements:
+        columns = "preequilibrationConditionId", "simulationConditionId"
+        before, during = row.cells.get(columns[0]), row.identifier(columns[1])
+        for column, name in zip(columns, (before, during)):
+            if name is not None and name not in tables.conditions:
+                raise row.error(column, "The condition table has no such id. Add it there.")
+        if (time := row.number("time")) < 0:
+            raise row.error("time", "The model starts at time 0. Count time from there.")
+        if math.isinf(time) and before:
+            what = "a measurement at time inf after pre-equilibration"
+            raise unsupported(row.place, what, "Give a time by which it has settled.")
+        protocol = Protocol(during, during, True) if math.isinf(time) else Protocol(before, during)
+        index = protocols.setdefault(protocol, len(protocols))
+        samples.append(Sample(row, index, 0.0 if protocol.steady else time))
+    plain = len({p.before for p in protocols if not p.steady}) == 1
+
+    def label(p: Protocol) -> str:
+        if p.steady:
+            return f"{p.during} at steady state"
+        return p.during if plain or not p.before else f"{p.during} after {p.before}"
+
+    return {label(protocol): protocol for protocol in protocols}, samples
+
+
+def targets(tables: Tables) -> dict[str, Row]:
+    """What the conditions set, each with a row that does."""
+    found = {key: row for row in tables.conditions.values() for key in row.cells}
+    for key, row in found.items():
+        if not is_identifier(key):
+            raise DataError(f"{row.source}: the column {key!r} is no id of the model. Remove it.")
+    return {key: row for key, row in found.items() if key not in _LABELS}
+
+
+class Conditions:
+    """Writes the conditions into `network`, in terms of `columns`."""
+
+    def __init__(
+        self, tables: Tables, protocols: Sequence[Protocol], network: Network, check: Check
+    ) -> None:
+        self.tables, self.protocols, self.network, self.check = tables, protocols, network, check
+        self.columns: dict[str, list[float]] = {}
+        """A value for each experiment."""
+        self.changes: dict[str, Expr] = {}
+        self.resets: dict[str, Expr] = {}
+        states = set(network.states)
+        for key, row in targets(tables).items():
+            if own_name(key) in network.rules:
+                raise row.error(
+                    key, "But an assignment rule sets it. Remove the rule or the column."
+                )
+            (self._state if own_name(key) in states else self._constant)(key, row)
+
+    def equilibration(self) -> Equilibration | None:
+        wanted = [ONE if protocol.before else ZERO for protocol in self.protocols]
+        if ONE not in wanted:
+            return None
+        for event in self.network.events:
+            cure = "Write it as a piecewise term in time."
+            raise unsupported(event.place, "an event in a problem with steady states", cure)
+        flag = self._by_experiment("equilibrated", wanted)
+        return Equilibration(
+            None if flag == ONE else call(">", flag, ZERO), self.changes, self.resets
+        )
+
+    def _cell(self, condition: str, key: str) -> Expr | None:
+        row = self.tables.conditions[condition]
+        if key not in row.cells:
+            return None
+        if (value := as_number(row.cells[key])) is not None and math.isfinite(value):
+            return Num(value)
+        return self.check(Name(own_name(row.identifier(key))), row.place)
+
+    def _first(self, key: str, row: Row) -> list[Expr]:
+        """In the first stage of each experiment."""
+        return [
+            self._or_default(self._cell(p.before or p.during, key), key, row)
+            for p in self.protocols
+        ]
+
+    def _or_default(self, value: Expr | None, key: str, row: Row) -> Expr:
+        if (value := value or self.network.values[own_name(key)]) is None:
+            raise DataError(f"{row.source}: {key!r} has no value in the model. Fill its column.")
+        return value
+
+    def _state(self, key: str, row: Row) -> None:
+        name = own_name(key)
+        self.network.values[name] = self._by_experiment(f"{name}_0", self._first(key, row))
+        cells = [
+            self._cell(p.during, key) if p.before and not p.steady else None for p in self.protocols
+        ]
+        if any(cells):
+            self.resets[name] = self._by_experiment(
+                f"{name}_reset", [x or Name(name) for x in cells]
+            )
+
+    def _constant(self, key: str, row: Row) -> None:
+        name, network, first = own_name(key), self.network, self._first(key, row)
+        # An empty cell leaves a species as it was, and gives a parameter the model's value.
+        values = [
+            self._or_default(
+                self._cell(p.during, key) or (old if name in network.species else None), key, row
+            )
+            for p, old in zip(self.protocols, first)
+        ]
+        if first != values:
+            if name in network.compartments:
+                what = f"a compartment, {key!r}, that changes size after pre-equilibration"
+                raise unsupported(row.source, what, "Give it one size in both conditions.")
+            self.changes[name] = self._by_experiment(f"{name}_before", first)
+        if len(set(values)) > 1 and all(isinstance(value, Num) for value in values):
+            self.columns[name] = [value.value for value in values if isinstance(value, Num)]
+        else:
+            network.values[name] = self._by_experiment(name, values)
+
+    def _by_experiment(self, stem: str, values: Sequence[Expr]) -> Expr:
+        """A column of the numbers, plus each formula times a column that says where it applies."""
+        if len(set(values)) == 1:
+            return values[0]
+
+        def column(name: str, cells: list[float]) -> Expr:
+            self.columns[name := self.network.fresh(name)] = cells
+            return Name(name)
+
+        numbers = [value.value if isinstance(value, Num) else 0.0 for value in values]
+        formulas = [value for value in dict.fromkeys(values) if not isinstance(value, Num)]
+        terms = [column(stem + "_number" * bool(formulas), numbers)] if any(numbers) else []
+        for formula in formulas:
+            label = formula.name if isinstance(formula, Name) else "default"
+            chosen = column(f"{stem}_is_{label}", [float(value == formula) for value in values])
+            terms.append(times(chosen, formula))
+        return reduce(lambda a, b: call("+", a, b), terms)

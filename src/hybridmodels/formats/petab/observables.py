@@ -1,0 +1,163 @@
+"""The measured quantities of a problem, and the table that holds their values."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import DataError, Dataset
+from hybridmodels.data.dataset import read_only
+from hybridmodels.equations import Distribution, Expr, Name, Num, names, substitute
+
+from ..extra import unsupported
+from ..sbml.network import Network
+from ..sbml.operations import call, own_name
+from .formulas import read_formula
+from .tables import Row, Tables, as_number, is_identifier
+
+MAX_QUANTITIES, MAX_CELLS = 500, 25_000_000
+_KINDS = ("observable", "noise")
+
+Check = Callable[[Expr, str], Expr]
+"""Given an expression and its place, refuses the names in it that nothing defines."""
+
+
+class Sample(NamedTuple):
+    row: Row
+    experiment: int
+    time: float
+
+
+@dataclass
+class Quantity:
+    """An observable with one choice of overrides. Only numbers in its noise may differ by row."""
+
+    name: str
+    formula: Expr
+    noise: Distribution
+    samples: list[Sample]
+    columns: dict[str, list[float]] = field(default_factory=dict)
+    """The measurements, and the numbers of its noise, with an entry for each sample."""
+
+
+def read_quantities(
+    tables: Tables, samples: Sequence[Sample], network: Network, check: Check
+) -> list[Quantity]:
+    groups: dict[str, dict[tuple, list[Sample]]] = {name: {} for name in tables.observables}
+    for sample in samples:
+        row = sample.row
+        if (name := row.identifier("observableId")) not in groups:
+            raise row.error("observableId", "The observables table has no such id. Add it there.")
+        noise = tuple(None if isinstance(x, Num) else x for x in _overrides(row, "noise"))
+        groups[name].setdefault((_overrides(row, "observable"), noise), []).append(sample)
+    if (count := sum(map(len, groups.values()))) > MAX_QUANTITIES:
+        what = f"a problem with {count:,} combinations of an observable and its overrides"
+        raise unsupported(samples[0].row.source, what, f"The limit is {MAX_QUANTITIES}.")
+    for name, row in tables.observables.items():
+        if own_name(name) in network.taken:
+            raise row.error("observableId", "The model or a parameter has that id. Rename it.")
+        network.taken.add(own_name(name))
+    return [
+        _quantity(tables.observables[name], own, network, check, i if len(variants) > 1 else 0)
+        for name, variants in groups.items()
+        for i, own in enumerate(variants.values(), 1)
+    ]
+
+
+def _overrides(row: Row, kind: str) -> tuple[Expr, ...]:
+    column, found = f"{kind}Parameters", []
+    for part in map(str.strip, row.cells[column].split(";")) if column in row.cells else ():
+        if (value := as_number(part)) is None and not is_identifier(part):
+            raise row.error(column, "Give numbers or parameter ids, with ; between them.")
+        found.append(Name(own_name(part)) if value is None else Num(value))
+    return tuple(found)
+
+
+def _quantity(
+    observable: Row, samples: list[Sample], network: Network, check: Check, variant: int
+) -> Quantity:
+    identifier, first = observable.identifier("observableId"), samples[0].row
+    name = network.fresh(f"{identifier}_{variant}") if variant else own_name(identifier)
+    formulas = []
+    for column in ("observableFormula", "noiseFormula"):
+        if column not in observable.cells:
+            raise observable.error(column, "Give a formula.")
+        formulas.append(read_formula(observable.cells[column], observable.place))
+    columns = {name: [sample.row.number("measurement") for sample in samples]}
+    for sample, value in zip(samples, columns[name]):
+        if math.isinf(value):
+            raise sample.row.error("measurement", "Give a finite number.")
+    filled: dict[str, Expr] = {}
+    for kind in _KINDS:
+        pattern = re.compile(rf"{kind}Parameter[0-9]+_{identifier}")
+        used = {n for formula in formulas for n in names(formula) if pattern.fullmatch(n)}
+        keys = [f"{kind}Parameter{i + 1}_{identifier}" for i in range(len(used))]
+        if used != set(keys):
+            raise observable.error(
+                f"{kind}Formula", "Number its placeholders from 1, without gaps."
+            )
+        given = [_overrides(sample.row, kind) for sample in samples]
+        if len(given[0]) != len(keys):
+            cure = f"{identifier!r} has {len(keys)} such placeholders; give a value for each."
+            raise first.error(f"{kind}Parameters", cure)
+        for key, values in zip(keys, zip(*given)):
+            filled[key] = check(values[0], first.place)
+            if len(set(values)) > 1:
+                own = network.fresh(f"{name}_noise" + key[14:].partition("_")[0] * (len(keys) > 1))
+                filled[key], columns[own] = Name(own), [number.value for number in values]
+    formula = check(substitute(formulas[0], filled), observable.place)
+    spread = check(
+        substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
+    )
+    return Quantity(name, formula, _noise(observable, spread), samples, columns)
+
+
+def _noise(observable: Row, spread: Expr) -> Distribution:
+    family = observable.choice("noiseDistribution", "normal", "laplace")
+    scale = observable.choice("observableTransformation", "lin", "log", "log10")
+    if scale == "lin":
+        return Distribution(family, (spread,))
+    if family == "laplace":
+        what = f"laplace noise under the transformation {scale}"
+        raise unsupported(observable.place, what, "Use normal noise, or the transformation lin.")
+    spread = call("*", call("log", Num(10)), spread) if scale == "log10" else spread
+    return Distribution("lognormal", (spread,))
+
+
+def as_dataset(
+    quantities: Sequence[Quantity], experiments: Sequence[str], inputs: dict[str, list[float]]
+) -> Dataset:
+    """Measurements of one experiment and time share a row, and replicates get further ones."""
+    keys, first = [], {}
+    for quantity in quantities:
+        seen = Counter()
+        keys.append(own := [])
+        for row, experiment, time in quantity.samples:
+            seen[experiment, time] += 1
+            own.append(key := (experiment, time, seen[experiment, time]))
+            first.setdefault(key, row)
+    position = {key: i for i, key in enumerate(sorted(first))}
+    experiment, time, _ = np.array(list(position)).T
+    offsets = np.searchsorted(experiment, np.arange(len(experiments) + 1))
+    sources = dict.fromkeys(row.source for row in first.values())
+    if len(position) * (len(inputs) + sum(len(q.columns) for q in quantities)) > MAX_CELLS:
+        raise DataError(f"{', '.join(sources)}: as a table, this has over {MAX_CELLS:,} cells.")
+    columns = {}
+    for quantity, own in zip(quantities, keys):
+        for name, values in quantity.columns.items():
+            columns[name] = np.full(len(position), np.nan)
+            columns[name][[position[key] for key in own]] = values
+            if name != quantity.name:  # an input needs a value in every experiment, even if unread
+                empty = np.isnan(np.fmax.reduceat(columns[name], offsets[:-1]))
+                columns[name][offsets[:-1][empty]] = values[0]
+    columns |= {name: np.repeat(values, np.diff(offsets)) for name, values in inputs.items()}
+    lines = [first[key].line for key in position] if len(sources) == 1 else []
+    return Dataset(
+        tuple(experiments), read_only(offsets), read_only(time.copy()),
+        {name: read_only(values) for name, values in columns.items()},
+        source=", ".join(sources), lines=np.array(lines, np.int64),
+    )  # fmt: skip

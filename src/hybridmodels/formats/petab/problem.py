@@ -1,0 +1,133 @@
+"""A whole PEtab problem as model text and a table, which then fit like any other."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from hybridmodels.data import DataError, Dataset
+from hybridmodels.data.dataset import listing
+from hybridmodels.equations import (
+    Distribution,
+    Expr,
+    ModelError,
+    Num,
+    System,
+    did_you_mean,
+    names,
+    parse,
+    to_text,
+)
+from hybridmodels.equations.writing import constant_text, equilibration_text
+
+from ..extra import unsupported
+from ..sbml.lowering import Lowering
+from ..sbml.network import Network, read_network
+from ..sbml.operations import TIME, own_name
+from .conditions import Conditions, read_samples, targets
+from .observables import as_dataset, read_quantities
+from .parameters import Estimated, read_parameter
+from .tables import Tables, read_tables
+
+
+class Lowered(NamedTuple):
+    system: System
+    data: Dataset
+    estimated: dict[str, Estimated]
+
+
+def lower_problem(path: Path) -> Lowered:
+    tables = read_tables(path)
+    network = read_network(tables.model)
+    estimated = _add_parameters(tables, network)
+
+    def check(expr: Expr, place: str) -> Expr:
+        for name in names(expr):
+            if name not in network.taken and name != TIME.name:
+                raise ModelError(
+                    f"{place}: {name!r} is neither in the model nor in the parameter table. "
+                    f"{did_you_mean(name, network.taken)}Add it to one of them."
+                )
+        return expr
+
+    protocols, samples = read_samples(tables)
+    quantities = read_quantities(tables, samples, network, check)
+    conditions = Conditions(tables, list(protocols.values()), network, check)
+    plan = conditions.equilibration()
+    sbml = Lowering(network, {*estimated, *conditions.columns})
+    lines = [f"{q.name} = {to_text(q.formula)}" for q in quantities]
+    lines += [f"noise {q.name} = {_text(q.noise)}" for q in quantities]
+    if plan:
+        changes = {name: sbml.at_start(value) for name, value in plan.changes.items()}
+        resets = dict(sbml.stored(name, value) for name, value in plan.resets.items())
+        lines.append(equilibration_text(replace(plan, changes=changes, resets=resets)))
+    used = {name for q in quantities for x in (q.formula, *q.noise.args) for name in names(x)}
+    lines = [*sbml.lines(used), "", *lines, ""]
+
+    # Read once with the estimated parameters as inputs, to see which of them matter.
+    source = f"{path} (as model text)"
+    draft = parse("\n".join(lines), source)
+    if stray := [n for n in draft.inputs if n in map(own_name, tables.observables)]:
+        what = f"a formula that uses the observable {stray[0]!r}"
+        raise unsupported(str(path), what, "Write its formula out.")
+    for quantity in quantities:
+        if any(list(protocols.values())[s.experiment].steady for s in quantity.samples) and any(
+            TIME.name in draft.depends(x) for x in (quantity.formula, *quantity.noise.args)
+        ):
+            what = f"measuring {quantity.name!r}, which depends on time, at time inf"
+            raise unsupported(str(path), what, "Give a time by which it has settled.")
+    idle = [name for name in estimated if name not in draft.inputs]
+    estimated = {name: each for name, each in estimated.items() if name not in idle}
+    system = parse("\n".join([*lines, *_declarations(estimated), ""]), source)
+
+    inputs = {name: cells for name, cells in conditions.columns.items() if name in system.inputs}
+    notes = [f"Not estimated, as nothing that is simulated uses them: {listing(idle)}."] * bool(
+        idle
+    )
+    data = replace(as_dataset(quantities, list(protocols), inputs), notes=tuple(notes))
+    return Lowered(system, data, estimated)
+
+
+def _add_parameters(tables: Tables, network: Network) -> dict[str, Estimated]:
+    """Give the network the table's fixed values, and the names that only the tables define."""
+    estimated, conditioned, states = {}, targets(tables), set(network.states)
+    for key, row in tables.parameters.items():
+        name, found = own_name(key), read_parameter(row)
+        others = network.species, network.compartments, network.rules, network.reactions
+        if key in conditioned or any(name in group for group in others):
+            cure = "Only a parameter that no assignment rule or condition sets belongs here."
+            raise row.error("parameterId", cure)
+        if isinstance(found, Estimated) and name in states:
+            what = f"estimating {key!r}, which a rate rule or an event changes,"
+            raise unsupported(
+                row.place, what, "Start it from another parameter, and estimate that."
+            )
+        network.taken.add(name)
+        if isinstance(found, Estimated):
+            estimated[name] = found
+        else:
+            network.values[name] = Num(found)
+    formulas = " ".join(
+        row.cells.get(column, "")
+        for row in tables.observables.values()
+        for column in ("observableFormula", "noiseFormula")
+    )
+    for key, row in conditioned.items():
+        if (name := own_name(key)) not in network.values:
+            if name in network.taken or key not in re.findall(r"\w+", formulas):
+                raise DataError(
+                    f"{row.source}: the column {key!r} is no parameter, species or compartment. "
+                    f"{did_you_mean(name, network.values)}Correct or remove it."
+                )
+            network.values[network.fresh(key)] = None
+    return estimated
+
+
+def _text(distribution: Distribution) -> str:
+    return f"{distribution.family}({', '.join(map(to_text, distribution.args))})"
+
+
+def _declarations(estimated: dict[str, Estimated]) -> Iterator[str]:
+    yield from (constant_text(each.constant) for each in estimated.values())
+    yield from (f"prior {name} = {_text(e.prior)}" for name, e in estimated.items() if e.prior)

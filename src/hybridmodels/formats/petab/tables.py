@@ -1,0 +1,163 @@
+"""Read the files of a problem, and check them with the `petab` library.
+
+The library is given tables that are already read, so it opens no path or address. Its checks of
+formulas and models are left out, as they go through SymPy.
+"""
+
+import csv
+import io
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hybridmodels.data import DataError
+
+from ..extra import optional, read_text, unsupported
+
+_MAX_YAML = 100_000
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_KEYS = ("format_version", "parameter_file", "problems")
+_FILES = ("sbml", "measurement", "condition", "observable", "visualization")
+
+
+class Row(NamedTuple):
+    source: str
+    line: int
+    cells: dict[str, str]
+    """The filled ones."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}, line {self.line}"
+
+    def error(self, column: str, cure: str) -> DataError:
+        found = repr(self.cells[column][:60]) if column in self.cells else "empty"
+        return DataError(f"{self.place}: {column} is {found}. {cure}")
+
+    def number(self, column: str, default: float | None = None) -> float:
+        if column not in self.cells and default is not None:
+            return default
+        if (value := as_number(self.cells.get(column, ""))) is None:
+            raise self.error(column, "Give a number.")
+        return value
+
+    def identifier(self, column: str) -> str:
+        if not is_identifier(text := self.cells.get(column, "")):
+            raise self.error(column, "Give an id of letters, digits and _.")
+        return text
+
+    def choice(self, column: str, *choices: str) -> str:
+        """The first choice is the default."""
+        if (text := self.cells.get(column, choices[0])) not in choices:
+            raise self.error(column, f"That is not supported; choose from {', '.join(choices)}.")
+        return text
+
+
+class Tables(NamedTuple):
+    model: Path
+    parameters: dict[str, Row]
+    conditions: dict[str, Row]
+    observables: dict[str, Row]
+    measurements: list[Row]
+
+
+def as_number(text: str) -> float | None:
+    try:
+        return None if math.isnan(value := float(text)) else value
+    except ValueError:
+        return None
+
+
+def is_identifier(text: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(text))
+
+
+def read_tables(path: Path) -> Tables:
+    config = _read_yaml(path)
+    [problem] = config["problems"]
+
+    def files(given: Any) -> list[Path]:
+        listed = given if isinstance(given, list) else [given]
+        for name in listed:
+            if not isinstance(name, str) or re.match(r"\s*(\w[\w+.-]+:|[/\\]{2})", name):
+                cure = "Nothing is downloaded: save the file beside this one, and give its name."
+                raise unsupported(str(path), f"the remote path {name!r}", cure)
+        return [path.parent / name for name in listed]
+
+    models, *others = (files(problem[f"{kind}_files"]) for kind in _FILES[:4])
+    if len(models) != 1:
+        raise unsupported(str(path), f"a problem with {len(models)} models", "Give one SBML file.")
+    parameters, measurements, conditions, observables = (
+        [row for file in group for row in _read_rows(file, kind)]
+        for group, kind in zip(
+            [files(config["parameter_file"]), *others], ("parameter", *_FILES[1:])
+        )
+    )
+    if not measurements:
+        raise DataError(f"{path} has no measurements. List a filled table in measurement_files.")
+    return Tables(
+        models[0], _by_id(parameters, "parameterId"), _by_id(conditions, "conditionId"),
+        _by_id(observables, "observableId"), measurements,
+    )  # fmt: skip
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    yaml, text = optional("yaml"), read_text(path, _MAX_YAML)
+    try:
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
+            raise unsupported(str(path), "a YAML alias", "Write its value out.")
+        config = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DataError(f"{path} is not YAML that can be read: {error}") from None
+    if not isinstance(config, dict) or "format_version" not in config:
+        raise DataError(f"{path} is no PEtab problem: it has no format_version. Add that line.")
+    if (version := str(config["format_version"])) not in ("1", "1.0", "1.0.0"):
+        raise unsupported(str(path), f"PEtab format {version!r}", "Give the problem in format 1.")
+    library = optional("petab.v1.yaml")
+    try:
+        library.validate_yaml_syntax(config | {"format_version": 1})
+    except optional("jsonschema").ValidationError as error:
+        raise DataError(f"{path} is no valid PEtab problem: {error.message}.") from None
+    if len(config["problems"]) != 1:
+        what = f"a file with {len(config['problems'])} problems"
+        raise unsupported(str(path), what, "Give one, with one model.")
+    unknown = [key for key in config if key not in _KEYS]
+    unknown += [key for key in config["problems"][0] if key not in [f"{k}_files" for k in _FILES]]
+    if unknown:
+        raise unsupported(str(path), f"the entry {unknown[0]!r}", "Remove it.")
+    return config
+
+
+def _read_rows(path: Path, kind: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text := read_text(path), newline=""), delimiter="\t")
+    try:
+        header, rows = next(reader, []), []
+        if len(set(filter(None, header))) < len(list(filter(None, header))):
+            raise DataError(f"{path} has two columns of one name. Remove one of them.")
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise DataError(f"{path}, line {reader.line_num}: more cells than columns.")
+            pairs = zip(header, map(str.strip, cells))
+            if filled := {key: cell for key, cell in pairs if cell.lower() not in ("", "nan")}:
+                rows.append(Row(str(path), reader.line_num, filled))
+    except csv.Error as error:
+        raise DataError(f"{path}, line {reader.line_num}: {error}. Save it as TSV.") from None
+    library = optional("petab.v1")
+    try:
+        frame = optional("pandas").read_csv(io.StringIO(text), sep="\t", index_col=False)
+        frame = getattr(library, f"get_{kind}_df")(frame)
+        if kind != "observable":
+            getattr(library, f"check_{kind}_df")(frame)
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
+        cause = error.args[0] if error.args else repr(error)
+        raise DataError(f"{path} is no valid PEtab {kind} table: {cause}") from None
+    return rows
+
+
+def _by_id(rows: list[Row], column: str) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for row in rows:
+        if (other := found.setdefault(row.identifier(column), row)).cells != row.cells:
+            raise row.error(column, f"{other.place} has that id too. Keep one of the two.")
+    return found

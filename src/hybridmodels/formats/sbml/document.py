@@ -1,0 +1,149 @@
+"""Open an SBML file safely, and read its formulas."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from xml.parsers import expat
+
+from hybridmodels.equations import Expr, ModelError, Name, Num, names, substitute
+
+from ..extra import optional, read_text, unsupported
+from .operations import MAX_NODES, TIME, check_size, operation, own_name
+
+_MAX_DEPTH = 200
+_HARMLESS = ("layout", "render", "groups", "l3v2extendedmath")
+_OPERATORS = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power"}
+
+
+def read_document(path: Path) -> Any:
+    libsbml, text = optional("libsbml"), read_text(path)
+    _screen(text, path)
+    document = libsbml.readSBMLFromString(text.lstrip())
+    for error in map(document.getError, range(document.getNumErrors())):
+        if error.isError() or error.isFatal():
+            cause = " ".join(error.getMessage().split())
+            raise ModelError(f"{path}, line {error.getLine()}: this is not valid SBML. {cause}")
+    if document.getModel() is None:
+        raise ModelError(f"{path} holds no SBML model. Check that it is the right file.")
+    if document.getLevel() < 2:
+        raise unsupported(str(path), "SBML Level 1", "Convert the file to Level 2 or 3.")
+    for plugin in map(document.getPlugin, range(document.getNumPlugins())):
+        if (package := plugin.getPackageName()) not in _HARMLESS:
+            raise unsupported(str(path), f"the package {package!r}", "Flatten it to core SBML.")
+    return document
+
+
+def _screen(text: str, path: Path) -> None:
+    """Entities can fetch files or expand without limit, and libSBML's reader recurses."""
+    parser, children = expat.ParserCreate(), [0]
+
+    def refuse(cause: str, cure: str) -> ModelError:
+        return ModelError(f"{path}, line {parser.CurrentLineNumber}: {cause}. {cure}")
+
+    def doctype(*_: Any) -> None:
+        raise refuse("a DOCTYPE is not allowed", "SBML needs none; remove it and its entities.")
+
+    def enter(*_: Any) -> None:
+        children[-1] += 1
+        children.append(0)
+        if len(children) > _MAX_DEPTH:
+            raise refuse(f"elements nest deeper than {_MAX_DEPTH}", "Give parts of it names.")
+
+    def leave(tag: str) -> None:
+        count = children.pop()
+        if tag.rpartition(":")[2] == "math" and count > MAX_NODES:
+            raise refuse(f"the formula has more than {MAX_NODES:,} terms", "Split it.")
+        children[-1] += count
+
+    parser.StartDoctypeDeclHandler = doctype
+    parser.StartElementHandler, parser.EndElementHandler = enter, leave
+    try:
+        parser.Parse(text, True)
+    except expat.ExpatError as error:
+        raise ModelError(f"{path} is not XML: {error}. Check that it is an SBML file.") from None
+
+
+class Formulas:
+    """Reads the MathML of one model, with its function definitions written out."""
+
+    def __init__(self, model: Any, source: str) -> None:
+        self.libsbml, self.model, self.source = optional("libsbml"), model, source
+        self.functions: dict[str, tuple[list[str], Expr]] = {}
+
+    def place(self, element: Any) -> str:
+        return f"{self.source}, line {element.getLine()}"
+
+    def read(self, element: Any) -> Expr:
+        """The formula of a rule, a kinetic law or the like."""
+        if not element.isSetMath():
+            raise ModelError(
+                f"{self.place(element)}: the {element.getElementName()} has no formula. Give it "
+                "one, or remove it."
+            )
+        return self.tree(element.getMath(), self.place(element))
+
+    def tree(self, node: Any, place: str) -> Expr:
+        try:
+            return self._tree(node, place)
+        except RecursionError:
+            raise ModelError(
+                f"{place}: functions or conditions nest too deeply. Check that no function calls "
+                "itself."
+            ) from None
+
+    def _tree(self, root: Any, place: str) -> Expr:
+        """libSBML nests a sum of n terms n levels deep, so this keeps a stack of its own."""
+
+        def entry(node: Any) -> tuple[Any, Iterator[Any], list[Expr]]:
+            return node, map(node.getChild, range(node.getNumChildren())), []
+
+        stack = [entry(root)]
+        while True:
+            node, waiting, args = stack[-1]
+            if (child := next(waiting, None)) is not None:
+                stack.append(entry(child))
+                continue
+            stack.pop()
+            found = self._node(node, args, place)
+            if not stack:
+                return check_size(found, place)
+            stack[-1][2].append(found)
+
+    def _node(self, node: Any, args: list[Expr], place: str) -> Expr:
+        libsbml, kind = self.libsbml, node.getType()
+        if node.isNumber() or kind == libsbml.AST_NAME_AVOGADRO:
+            if math.isnan(value := node.getValue()):
+                raise unsupported(place, "'notanumber'", "Give a number.")
+            if kind == libsbml.AST_REAL_E:  # libSBML's own product of the two parts is inexact
+                value = float(f"{node.getMantissa():.17f}e{node.getExponent()}")
+            return Num(value)
+        if kind == libsbml.AST_NAME_TIME:
+            return TIME
+        if kind == libsbml.AST_NAME:
+            return Name(own_name(node.getName()))
+        if kind == libsbml.AST_FUNCTION:
+            return self._call(node.getName(), args, place)
+        # A csymbol carries whatever name its author chose.
+        special = {libsbml.AST_FUNCTION_DELAY: "delay", libsbml.AST_FUNCTION_RATE_OF: "rateOf"}
+        name = _OPERATORS[node.getCharacter()] if node.isOperator() else node.getName()
+        return operation(special.get(kind, name), args, place)
+
+    def _call(self, name: str, args: list[Expr], place: str) -> Expr:
+        if name not in self.functions:
+            function = self.model.getFunctionDefinition(name)
+            if function is None or function.getBody() is None:
+                raise ModelError(f"{place}: the function {name!r} is not defined. Define it.")
+            given = map(function.getArgument, range(function.getNumArguments()))
+            keys = [own_name(arg.getName()) for arg in given]
+            body = self._tree(function.getBody(), self.place(function))
+            if stray := [n for n in names(body) if n not in (*keys, TIME.name)]:
+                raise ModelError(
+                    f"{self.place(function)}: {name!r} uses {stray[0]!r}, which is not among its "
+                    "arguments. Pass it as one."
+                )
+            self.functions[name] = keys, body
+        keys, body = self.functions[name]
+        if len(keys) != len(args):
+            raise ModelError(f"{place}: {name!r} takes {len(keys)} arguments, not {len(args)}.")
+        return check_size(substitute(body, dict(zip(keys, args))), place)

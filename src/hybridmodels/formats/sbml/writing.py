@@ -1,0 +1,187 @@
+"""Write a model's equations as SBML Level 3 Version 2."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hybridmodels.equations import (
+    GAS_CONSTANT,
+    Expr,
+    ModelError,
+    Name,
+    Num,
+    System,
+    fold,
+    reduce_tree,
+)
+
+from ..extra import optional, unsupported
+from .operations import ONE, TIME, ZERO, call
+
+_ELEMENTS = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power", "neg": "minus"}
+_ELEMENTS |= {"<": "lt", "<=": "leq", ">": "gt", ">=": "geq", "log": "ln", "log10": "log"}
+_ELEMENTS |= {"sqrt": "root"}
+_TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">t</csymbol>'
+
+
+def sbml_text(system: System, values: Mapping[str, float]) -> str:
+    """`values` has a number for each fitted constant and each input."""
+    dosed = [dose.column for dose in system.doses if dose.column]
+    settled = ["equilibrate"] * bool(system.equilibration)
+    for what, found, cure in (
+        ("the learned function {!r}", [*system.learned], "Export a formula that explain finds."),
+        ("the diffusion of {!r}", [*system.diffusion], "Remove that line."),
+        ("the dose from the column {!r}", dosed, "Give its times with 'at'."),
+        ("{!r}", settled, "Remove that line, and state the starts."),
+    ):
+        if found:
+            raise unsupported(system.source, f"in SBML, {what.format(found[0])}", cure)
+    for name in (*system.constants, *system.inputs):
+        if not math.isfinite(values.get(name, math.nan)):
+            raise ModelError(
+                f"{system.source}: SBML needs one value for {name!r}. Give it with "
+                f"--set {name}=..., or in Python with values={{...}}."
+            )
+    return _Writer(system, values).write()
+
+
+class _Writer:
+    def __init__(self, system: System, values: Mapping[str, float]) -> None:
+        self.libsbml, self.system, self.values = optional("libsbml"), system, values
+        self.document = self.libsbml.SBMLDocument(3, 2)
+        self.model = self.document.createModel()
+        own = [*system.states, *system.definitions, *system.constants, *system.inputs]
+        self.ids = {name: name for name in own if name.isascii() and name.isidentifier()}
+        self.taken = set(self.ids)
+        for name in (name for name in own if name not in self.ids):
+            self.ids[name] = self.fresh(re.sub(r"[^A-Za-z0-9_]", "_", name.replace("'", "_dot")))
+
+    def fresh(self, identifier: str) -> str:
+        while identifier in self.taken:
+            identifier += "_"
+        self.taken.add(identifier)
+        return identifier
+
+    def write(self) -> str:
+        system, model = self.system, self.model
+        model.setId(self.fresh("model"))
+        compartment = model.createCompartment()
+        compartment.setId(self.fresh("volume"))
+        compartment.setSpatialDimensions(3)
+        compartment.setSize(1.0)
+        compartment.setConstant(True)
+        reacting = {s for r in system.reactions for s in r.reactants | r.products}
+        for state in system.states:
+            if state in reacting:
+                each = self.named(model.createSpecies(), state, constant=False)
+                each.setCompartment(compartment.getId())
+                each.setHasOnlySubstanceUnits(False)
+                each.setBoundaryCondition(False)
+                self.start(state, each.setInitialConcentration, system.initial.get(state, ZERO))
+            else:
+                each = self.named(model.createParameter(), state, constant=False)
+                self.start(state, each.setValue, system.initial.get(state, ZERO))
+                self.rule(model.createRateRule(), state, system.rates[state])
+        numbers = {name: Num(self.values[name]) for name in (*system.constants, *system.inputs)}
+        for name, expr in (numbers | system.definitions).items():
+            each = self.named(model.createParameter(), name, constant=isinstance(expr, Num))
+            if isinstance(expr, Num):
+                each.setValue(expr.value)
+            else:
+                self.rule(model.createAssignmentRule(), name, expr)
+        self.reactions(compartment.getId())
+        self.events()
+        return self.libsbml.writeSBMLToString(self.document)
+
+    def named(self, element: Any, name: str, constant: bool) -> Any:
+        element.setId(self.ids[name])
+        element.setConstant(constant)
+        if self.ids[name] != name:
+            element.setName(name)
+        return element
+
+    def start(self, state: str, set_number: Any, expr: Expr) -> None:
+        if isinstance(expr, Num):
+            set_number(expr.value)
+        else:
+            assignment = self.model.createInitialAssignment()
+            assignment.setSymbol(self.ids[state])
+            assignment.setMath(self.math(expr))
+
+    def rule(self, element: Any, name: str, expr: Expr) -> None:
+        element.setVariable(self.ids[name])
+        element.setMath(self.math(expr))
+
+    def reactions(self, volume: str) -> None:
+        self.ids[" volume"] = volume
+        for i, reaction in enumerate(self.system.reactions, 1):
+            element = self.model.createReaction()
+            element.setId(self.fresh(f"reaction_{i}"))
+            element.setReversible(reaction.reversible)
+            sides = reaction.reactants, reaction.products
+            for side, create in zip(sides, (element.createReactant, element.createProduct)):
+                for name, count in side.items():
+                    reference = create()
+                    reference.setSpecies(self.ids[name])
+                    reference.setStoichiometry(float(count))
+                    reference.setConstant(True)
+            for name in sorted(self.system.depends(reaction.rate) - {*sides[0], *sides[1]}):
+                if name in self.ids and self.model.getSpecies(self.ids[name]) is not None:
+                    element.createModifier().setSpecies(self.ids[name])
+            law = call("*", Name(" volume"), reaction.rate)
+            element.createKineticLaw().setMath(self.math(law))
+
+    def events(self) -> None:
+        """Doses at one time add, where events would overwrite each other: so they share one."""
+        known, due = dict(self.values), {}
+        for name, expr in self.system.definitions.items():
+            if (value := fold(expr, known)) is not None:
+                known[name] = value
+        for dose in self.system.doses:
+            for time in dose.times:
+                _, totals = due.setdefault(fold(time, known), (time, {}))
+                totals[dose.state] = call(
+                    "+", totals.get(dose.state, Name(dose.state)), dose.amount
+                )
+        for i, (time, totals) in enumerate(due.values(), 1):
+            event = self.model.createEvent()
+            event.setId(self.fresh(f"dose_{i}"))
+            event.setUseValuesFromTriggerTime(True)
+            trigger = event.createTrigger()
+            trigger.setInitialValue(False)
+            trigger.setPersistent(True)
+            trigger.setMath(self.math(call(">", TIME, time)))
+            for state, total in totals.items():
+                self.rule(event.createEventAssignment(), state, total)
+
+    def math(self, expr: Expr) -> Any:
+        """Through MathML, since libSBML's infix syntax has reserved words that are names here."""
+        space = '"http://www.w3.org/1998/Math/MathML"'
+        text = f"<math xmlns={space}>{reduce_tree(reduce_tree(expr, _plain), self.element)}</math>"
+        return self.libsbml.readMathMLFromString(text)
+
+    def element(self, node: Expr, args: list[str]) -> str:
+        if isinstance(node, Name):
+            return _TIME if node == TIME else f"<ci>{self.ids[node.name]}</ci>"
+        if isinstance(node, Num):
+            if math.isinf(node.value):
+                return "<infinity/>" if node.value > 0 else "<apply><minus/><infinity/></apply>"
+            return f"<cn>{node.value!r}</cn>"
+        if node.op == "if":
+            test, then, otherwise = args
+            pieces = f"<piece>{then}{test}</piece><otherwise>{otherwise}</otherwise>"
+            return f"<piecewise>{pieces}</piecewise>"
+        tag = f"<{_ELEMENTS.get(node.op, node.op)}/>"
+        return f"<apply>{tag}{''.join(args)}</apply>" if args else tag
+
+
+def _plain(node: Expr, args: list[Expr]) -> Expr:
+    """Without `arrhenius`, which MathML lacks."""
+    if isinstance(node, Name | Num):
+        return node
+    if node.op != "arrhenius":
+        return call(node.op, *args)
+    k_ref, energy, temperature, reference = args
+    gap = call("-", call("/", ONE, reference), call("/", ONE, temperature))
+    return call("*", k_ref, call("exp", call("*", call("/", energy, Num(GAS_CONSTANT)), gap)))
