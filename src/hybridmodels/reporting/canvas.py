@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from .sections import printable
 
@@ -72,6 +73,12 @@ def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
             list(entries.values()), names,
             loc="outside lower center", ncols=across, frameon=False, fontsize=9,
         )  # fmt: skip
+
+
+def band_entry(axes: list[Axes]) -> dict[str, Any]:
+    """For the legend, if `fill_between` drew in any of these panels."""
+    drawn = any(ax.collections for ax in axes)
+    return {"95% band": Patch(color=COLOURS[0], alpha=0.18, lw=0)} if drawn else {}
 
 
 def as_png(figure: Figure, dpi: int = 130) -> bytes:

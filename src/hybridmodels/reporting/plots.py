@@ -13,7 +13,7 @@ from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
 from hybridmodels.dynamics.batches import Samples
 
-from .canvas import COLOURS, GREY, MOST_PANELS, label, legend, panels, plain
+from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
 from .fitted import Fitted, Measured, dense_samples, measured, parts, unit_of, values_at
 
 Names = str | Iterable[str] | None
@@ -95,7 +95,7 @@ def trajectories(
         ax.set_title(plain(together[0]) if apart else "", fontsize=10)
         ax.set_ylabel(label(name, unit_of(fit, name)))
         _time_axis(ax, fit, own.time)
-    _legend(figure, cells, shades, "v")
+    _legend(figure, cells, shades, "v", band_entry(axes))
     return figure
 
 

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from hybridmodels.predictors import BoundedPredictor, learned_predictors
 
-from .canvas import COLOURS, GREY, MOST_PANELS, label, legend, panels, plain
+from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
 from .fitted import Fitted, dense_samples, unit_of, values_at
 
 Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] | None]
@@ -73,7 +73,7 @@ def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
         "within the data": Line2D([], [], color=GREY),
         "extrapolated": Line2D([], [], color=GREY, ls=":"),
     }
-    legend(figure, entries if visited else {})
+    legend(figure, (entries if visited else {}) | band_entry(axes))
     return figure
 
 
