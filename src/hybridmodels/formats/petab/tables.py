@@ -8,6 +8,7 @@ import csv
 import io
 import math
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -146,7 +147,8 @@ def _read_rows(path: Path, kind: str) -> list[Row]:
     library = optional("petab.v1")
     try:
         frame = optional("pandas").read_csv(io.StringIO(text), sep="\t", index_col=False)
-        frame = getattr(library, f"get_{kind}_df")(frame)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pandas
+            frame = getattr(library, f"get_{kind}_df")(frame)
         if kind != "observable":
             getattr(library, f"check_{kind}_df")(frame)
     except (AssertionError, KeyError, TypeError, ValueError) as error:

@@ -124,8 +124,9 @@ class Formulas:
             return Name(own_name(node.getName()))
         if kind == libsbml.AST_FUNCTION:
             return self._call(node.getName(), args, place)
-        # A csymbol carries whatever name its author chose.
+        # These can carry other names: a csymbol has whichever its author chose.
         special = {libsbml.AST_FUNCTION_DELAY: "delay", libsbml.AST_FUNCTION_RATE_OF: "rateOf"}
+        special |= {libsbml.AST_FUNCTION_ROOT: "root", libsbml.AST_FUNCTION_LOG: "log"}
         name = _OPERATORS[node.getCharacter()] if node.isOperator() else node.getName()
         return operation(special.get(kind, name), args, place)
 

@@ -1,0 +1,44 @@
+"""Five problems of the PEtab benchmark collection, against AMICI's log-likelihoods."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hybridmodels as hm
+
+PUBLISHED = {
+    "Boehm_JProteomeRes2014": -138.22200,
+    "Crauste_CellSystems2017": -190.96522,
+    "Bruno_JExpBot2016": 46.68818,
+    "Sneyd_PNAS2002": 319.79178,
+    "Brannmark_JBC2010": -141.88911,
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_nominal_values_give_the_published_log_likelihood(reference, name):
+    fit = hm.fit(reference / "petab" / name / f"{name}.yaml", steps=0)
+    assert fit.log_likelihood == pytest.approx(PUBLISHED[name], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["Boehm_JProteomeRes2014", "Bruno_JExpBot2016"])
+def test_random_starts_reach_the_published_optimum(reference, name, tmp_path):
+    folder = shutil.copytree(
+        reference / "petab" / name, tmp_path / name, copy_function=shutil.copyfile
+    )
+    table = pd.read_csv(file := folder / f"parameters_{name}.tsv", sep="\t")
+    table.loc[table.estimate == 1, "nominalValue"] = np.nan
+    table.to_csv(file, sep="\t", index=False)
+    fit = hm.fit(folder / f"{name}.yaml")
+    assert fit.converged and fit.log_likelihood == pytest.approx(PUBLISHED[name], abs=0.01)
+
+
+def test_a_published_model_survives_import_and_export(reference, runner, tmp_path):
+    [original] = (reference / "petab" / "Boehm_JProteomeRes2014").glob("*.xml")
+    model = hm.read_sbml(original)
+    hm.write_sbml(model, tmp_path / "out.xml")
+    times, selections = [0, 5, 60, 240], [f"[{state}]" for state in model.states]
+    found, expected = (runner(path, times, selections) for path in (tmp_path / "out.xml", original))
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-12)
