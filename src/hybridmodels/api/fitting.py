@@ -109,9 +109,9 @@ def fit(
         held_out = score(result, apart)
         held_out.point  # noqa: B018
     except SolveError as error:
-        raise SolveError(
-            f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
-        ) from error
+        note = f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
+        columns = problem.columns._replace(data=replace(data, notes=(*data.notes, note)))
+        return replace(result, problem=replace(result.problem, columns=columns))
     return replace(result, held_out=held_out)
 
 

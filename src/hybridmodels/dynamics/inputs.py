@@ -90,11 +90,6 @@ def dose_rows(columns: Columns, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The rows at which a column gives a dose, and its cells there."""
     data, cells = columns.data, columns.input(name)
     rows = np.flatnonzero(~np.isnan(cells))
-    if (early := data.time[rows] < 0).any():
-        raise DataError(
-            f"{data.where(rows[early.argmax()])}: this dose comes before time 0, where the model "
-            "starts. Count time from the first dose."
-        )
     first = data.offsets[:-1]
     lowest, highest = np.minimum.reduceat(cells, first), np.maximum.reduceat(cells, first)
     several_times = data.time[data.offsets[1:] - 1] > data.time[first]

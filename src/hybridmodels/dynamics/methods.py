@@ -34,6 +34,10 @@ def _combine(weights: Any, stages: list[Array]) -> Any:
 class Explicit(_AbstractOneStep):
     """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster."""
 
+    interpolation_cls: ClassVar[Callable[..., Any]] = staticmethod(
+        lambda probe, **ends: diffrax.LocalLinearInterpolation(**ends)
+    )
+
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
     ) -> Any:

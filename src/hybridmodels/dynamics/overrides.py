@@ -60,7 +60,7 @@ def _with_starts(model: Model, starts: dict[str, float]) -> Any:
 
 
 def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) -> Dataset:
-    """An input gets its value in every row; a dose, at the times that it had, or else at the first."""
+    """An input gets its value in every row; a dose at the times that it had, or else at once."""
     if not values:
         return data
     dosed, columns = {dose.column for dose in model.doses}, dict(data.columns)

@@ -56,7 +56,7 @@ def merge(ts: Array, schedule: Schedule) -> Stops:
     dose_times, kinds, cells = (schedule.doses or (np.zeros(0), np.zeros(0, int), np.zeros(0)))[:3]
     # What comes after the last sample is never reached. Not `minimum`: at a tie it would give the
     # time half of its derivative.
-    events = jnp.concatenate([jnp.maximum(knots, 0.0), dose_times])
+    events = jnp.concatenate([knots, dose_times])
     times = jnp.concatenate([ts, jnp.where(events > ts[-1], ts[-1], events)])
     order = jnp.argsort(lax.stop_gradient(times), stable=True)
     plain = len(ts) + len(knots)

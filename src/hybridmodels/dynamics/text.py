@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, names, walk
+from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, reduce_tree
 from hybridmodels.equations.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
 
@@ -33,13 +33,22 @@ def constants(system: System) -> dict[str, Any]:
 
 def _in_exponents(system: System) -> set[str]:
     """Energies and logarithms trade off against logarithms of other constants in straight lines."""
-    found: set[str] = set()
-    for node in (node for expr in system.expressions() for node in walk(expr)):
+    timed = {"t"}  # exp(-k * t) makes k a rate like any other
+    exponents: list[Expr] = []
+
+    def visit(node: Expr, args: list[bool]) -> bool:
         if isinstance(node, Call) and node.op in ("exp", "^", "arrhenius"):
-            reached = system.depends(node.args[0 if node.op == "exp" else 1])
-            if "t" not in reached:  # exp(-k * t) makes k a rate like any other
-                found |= reached
-    return found
+            position = 0 if node.op == "exp" else 1
+            if not args[position]:
+                exponents.append(node.args[position])
+        return node.name in timed if isinstance(node, Name) else any(args)
+
+    for name, expr in system.definitions.items():
+        if reduce_tree(expr, visit):
+            timed.add(name)
+    for expr in system.expressions():
+        reduce_tree(expr, visit)
+    return reached(system, exponents)
 
 
 def evaluate(
@@ -150,5 +159,8 @@ def simulate_fn(system: System) -> Callable[..., Array]:
 
 def reached(system: System, expressions: Iterable[Expr]) -> set[str]:
     """Every name on which these expressions depend."""
-    direct = {name for expr in expressions for name in names(expr)}
-    return set().union(*(system.depends(Name(name)) for name in direct))
+    leaves: set[Expr] = set()  # a part that they share is visited once
+    reduce_tree(
+        Call("+", tuple(expressions)), lambda node, args: None if args else leaves.add(node)
+    )
+    return set(system.depends(Call("+", tuple(leaves))))

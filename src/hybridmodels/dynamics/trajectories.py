@@ -81,8 +81,6 @@ def trajectories(
     """Each quantity at the samples; with `paths`, a row of those for each path."""
     values = split(model.predictors)
     columns, samples = read_columns(model, values, data), samples_at(data, times)
-    if model.states and (samples.time < 0).any():  # rows that only say what an input was before
-        samples = Samples(*(x[samples.time >= 0] for x in samples if x is not None))
     quantities = shown(columns)
     if paths is not None:
         _check_values(model, values, values.local_matrix(data.names), data)

@@ -11,7 +11,6 @@ import numpy as np
 
 from hybridmodels.predictors import BoundScaler, Frozen, MLPPredictor, Parameter, unfrozen
 
-
 GAIN = 256.0
 """The last layer of an `MLPPredictor` is fitted in units of this. It is then penalised least and
 does most of the work, on features that stay smooth: that halves the error between the data, and
@@ -93,7 +92,7 @@ def _is_trainable(node: Any) -> bool:
 
 
 def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, float]]:
-    """Names and leaves, and for a network's weights, which are arrays beside a matrix, their gain."""
+    """Names, leaves and gains. Only weights have a gain: the arrays that stand beside a matrix."""
     children, _ = jax.tree_util.tree_flatten_with_path(
         node, is_leaf=lambda x: _is_unit(x) or (isinstance(x, eqx.Module) and x is not node)
     )
@@ -105,7 +104,7 @@ def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, f
             name = jax.tree_util.keystr(path + keys, simple=True, separator=".") or "value"
             last = (node.weights[-1], node.biases[-1]) if isinstance(node, MLPPredictor) else ()
             gain = GAIN if any(child is array for array in last) else 1.0
-            yield name, child, gain * (has_matrix and eqx.is_array(child) and child.ndim > 0)
+            yield name, child, gain * (has_matrix and eqx.is_array(child) and np.ndim(child) > 0)
 
 
 def _host(array: Any) -> Any:

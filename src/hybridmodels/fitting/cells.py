@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.data import DataError
 from hybridmodels.dynamics.batches import Bucket, Plan, Samples, pack
 from hybridmodels.dynamics.columns import Columns
 from hybridmodels.dynamics.inputs import experiment_of_rows
@@ -47,11 +46,6 @@ def gather(
     data, each = columns.data, list(noise.values())
     table = np.stack(list(measured.values()), axis=1)
     rows = np.flatnonzero(~np.isnan(table).all(axis=1))
-    if columns.model.states and (early := data.time[rows] < 0).any():
-        raise DataError(
-            f"{data.where(rows[early.argmax()])}: this measurement comes before time 0, where the "
-            "model starts. Count time from the start of the run, or remove the row."
-        )
     table, count = table[rows], len(measured)
     spreads = list(dict.fromkeys(n.expression for n in each if n.expression is not None))
     # A quantity without such an expression points at itself, which is never read.

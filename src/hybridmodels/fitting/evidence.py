@@ -11,7 +11,7 @@ def first_penalty(problem: Problem) -> float:
 
 
 def better_penalty(problem: Problem, point: Point) -> float | None:
-    """MacKay's evidence, for the model linearised at an optimum. None if there is little to gain."""
+    """MacKay's evidence, for the model linearised at an optimum. None if little is gained."""
     size, now = problem.unknowns.shared_size, problem.penalty
     free = problem.searched.free[:size]
     weights = problem.unknowns.network[:size] & free

@@ -125,7 +125,13 @@ class _Model:
         unit = self.unit * (space.free & (room != 0))
         self.gradient = point.gradient * unit
         self.curvature = point.curvature.scaled(unit)
-        self.ridge = _RIDGE + 1e-13 * self.curvature.diagonal()
+        diagonal = self.curvature.diagonal()
+        self.ridge = _RIDGE + 1e-13 * diagonal
+        if (faint := (diagonal < _RIDGE) & (self.gradient != 0)).any():
+            # A constant that is fading away may go all the way to its bound.
+            needed = np.abs(self.gradient[faint] / room[faint]) + 1e-14
+            near = np.abs(room[faint]) < 30
+            self.ridge[faint] = np.where(near, np.minimum(needed, _RIDGE), _RIDGE)
         self.solve = self.curvature.plus_diagonal(self.ridge).inverse()
         self.newton = -self.solve(self.gradient)
         self.gain = -0.5 * float(self.gradient @ self.newton)

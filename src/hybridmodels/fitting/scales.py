@@ -21,7 +21,7 @@ Size = Any  # coefficients of the unknown logarithms, then a number; None for an
 
 
 class Scales:
-    """`sizes` has the typical magnitude of each constant, state, definition and learned function."""
+    """`sizes` has the typical size of each constant, state, definition and learned function."""
 
     def __init__(
         self, system: System, columns: Columns, measured: Mapping[str, np.ndarray]

@@ -144,6 +144,26 @@ class _Search:
         assert rough.point is not None
         return _joined(rough, self.finely(rough.point.x))
 
+    def finish_best(self, tune: bool) -> Descent[Point] | None:
+        """Of optima that fit equally well, such as mirror images, the user's start decides."""
+
+        def finished(point: Point) -> Descent[Point]:
+            self.used, rough = 0, next(d for d in self.descents if d.point is point)
+            return _joined(rough._replace(failed_solves=0), self.finish(point.x, tune))
+
+        best = next((found for found in map(finished, self.ranked()) if found.point), None)
+        own, space = self.descents[0].point, self.problem.searched
+        if best and best.point and own and not _learns(self.problem):
+            distance = np.abs(own.x - best.point.x) * space.free
+            if own.value < best.point.value + SAME and (distance > 0.2 * space.unit(own.x)).any():
+                other = finished(own)
+                if (
+                    other.point
+                    and other.point.value < best.point.value + 1e-6 + other.point.resolution
+                ):
+                    return other
+        return best
+
     def loosened(self, descent: Descent[Point], point: Point) -> Descent[Point]:
         """Go on under a weaker penalty, if the data call for one and that too converges."""
         kept = self.problem, self.best
@@ -236,7 +256,6 @@ def search(
     if isinstance(starts, int):
         more = scatter(problem, starts - 1, np.random.default_rng(seed)) if starts > 1 else ()
         starts = [unknowns.start, *more]
-    final, path = None, []
     try:
         if starts is not None and len(starts) == 1:
             run.descents.append(final := run.finish(starts[0], tune))
@@ -245,11 +264,7 @@ def search(
                 run.until_agreed(np.random.default_rng(seed))
             else:
                 run.coarsely(starts, own, len(starts))
-            for point in run.ranked():
-                final = run.finish(point.x, tune)
-                if final.point is not None:
-                    path = next(d.path for d in run.descents if d.point is point)[:-1]
-                    break
+            final = run.finish_best(tune)
     except KeyboardInterrupt:
         run.stop.set()
         if run.best is None:
@@ -260,9 +275,9 @@ def search(
         assert run.failure is not None
         tried = f"All {count} starts failed." if count > 1 else "The starting values do not work."
         raise SolveError(f"{tried} {run.failure.reason()}")
-    extra = 0 if any(final is d for d in run.descents) else final.failed_solves
+    failed_starts = sum(descent.point is None for descent in run.descents)
+    failed_solves = sum(d.failed_solves for d in run.descents if d is not final)
     return Found(
-        final.point, final.status, path + final.path, [(p.value, p.x) for p in run.ranked()], count,
-        sum(d.point is None for d in run.descents), extra + sum(d.failed_solves for d in run.descents),
-        run.problem.penalty,
+        final.point, final.status, final.path, [(p.value, p.x) for p in run.ranked()],
+        count, failed_starts, failed_solves + final.failed_solves, run.problem.penalty,
     )  # fmt: skip

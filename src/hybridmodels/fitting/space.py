@@ -25,10 +25,8 @@ class Space(NamedTuple):
         start: np.ndarray, lower: np.ndarray, upper: np.ndarray, log: np.ndarray | None = None
     ) -> "Space":
         """All free. By default, those that cannot be negative and have room move by factors."""
-        return Space(
-            lower, upper, np.ones(len(start), bool), spans_decades(lower, upper) if log is None else log,
-            np.abs(start),
-        )  # fmt: skip
+        log = spans_decades(lower, upper) if log is None else log
+        return Space(lower, upper, np.ones(len(start), bool), log, np.abs(start))
 
     def unit(self, x: np.ndarray) -> np.ndarray:
         linear = np.minimum(

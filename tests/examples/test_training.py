@@ -1,0 +1,73 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import hybridmodels as hm
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NUCLEATION = SimpleNamespace(
+    **runpy.run_path(EXAMPLES / "supersaturation_poly" / "train_supersaturation_poly.py")
+)
+CRYSTALS = SimpleNamespace(
+    **runpy.run_path(EXAMPLES / "crystallisation" / "train_crystallisation.py")
+)
+MODEL = NUCLEATION.make_model(NUCLEATION.make_rate())
+GRID = np.linspace(0.3, 1.5, 61)
+
+
+def run(example, *options):
+    app = typer.Typer()
+    app.command()(example.main)
+    return CliRunner().invoke(app, [*map(str, options)], catch_exceptions=False).stdout
+
+
+def recovered(law, seed):
+    model = MODEL.with_predictors({"J": NUCLEATION.make_rate(seed=seed)})
+    fit = hm.fit(model, NUCLEATION.make_data(seed=seed, law=law))
+    assert fit.converged
+    assert fit.metrics["mu0"]["rmse"] <= 0.0115
+    return np.abs(fit.predictors["J"]({"super_sat": GRID}) / law(GRID) - 1).max()
+
+
+def test_the_nucleation_rate_is_within_five_percent():
+    assert sum(recovered(NUCLEATION.true_rate, seed) < 0.05 for seed in range(10)) >= 9
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda s: 0.02 + 0.5 * s**2,
+        lambda s: 0.012 * np.exp(3 * s),
+        lambda s: 1.5 * s / (0.3 + s),
+        lambda s: 0.02 + 1.2 * s**3 / (0.5 + s**3),
+    ],
+    ids=["power", "exponential", "saturating", "sigmoid"],
+)
+def test_other_laws_are_within_ten_percent(law):
+    assert recovered(law, 0) < 0.1
+
+
+def test_the_nucleation_example_draws_its_plots(tmp_path):
+    assert "Bucket: 5 experiments of 40 samples" in run(NUCLEATION, "--out", tmp_path)
+    assert sorted(p.name for p in tmp_path.iterdir()) == ["parity.png", "recovered_rate.png"]
+
+
+@pytest.mark.parametrize("options", [[], ["--mlp", "--optax", "--supersaturations", "0.4,0.8,1.2"]])
+def test_a_short_nucleation_run(options):
+    assert "step limit" in run(NUCLEATION, "--steps", 5, "--no-plot", *options)
+
+
+def test_a_short_crystallisation_run():
+    printed = run(CRYSTALS, "--steps", 2, "--no-plot")
+    assert printed.count("step limit") >= 2 and "The hybrid model" in printed
+
+
+def test_crystallisation_on_measurements(reference):
+    data = reference / "data" / "crystallisation" / "data.csv"
+    assert hm.fit(CRYSTALS.mechanistic(), data).sum_of_squares == pytest.approx(44.794482, rel=1e-6)
+    assert hm.fit(CRYSTALS.hybrid(0), data).sum_of_squares <= 9.0

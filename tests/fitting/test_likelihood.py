@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from scipy import optimize, stats
+
+import hybridmodels as hm
+from hybridmodels.fitting.likelihood import misfit, slopes
+
+LAWS = {
+    "normal": lambda m, s: stats.norm(m, s),
+    "lognormal": lambda m, s: stats.lognorm(s, scale=m),
+    "laplace": lambda m, s: stats.laplace(m, s),
+    "poisson": lambda m, s: stats.poisson(m),
+    "negbinomial": lambda m, s: stats.nbinom(1 / s, 1 / (1 + s * m)),
+}
+
+
+def log_likelihood(family, y, mean, spread, below=False):
+    law = LAWS[family](mean, spread)
+    exact = law.logpmf(y) if family in ("poisson", "negbinomial") else law.logpdf(y)
+    return np.where(below, law.logcdf(y), exact)
+
+
+@pytest.mark.parametrize("family", LAWS)
+@given(st.integers(1, 12), st.floats(0.5, 12), st.floats(0.5, 3), st.booleans())
+def test_values_match_scipy_and_slopes_match_differences(family, y, mean, spread, below):
+    below = np.array([below and family not in ("poisson", "negbinomial")])
+
+    def value(m, s):
+        return misfit(family, np.array([float(y)]), np.array([m]), np.array([s]), below)[0]
+
+    rounding = 1.1e-3 if family == "laplace" else 1e-9
+    assert -value(mean, spread) == approx(
+        log_likelihood(family, y, mean, spread, below)[0], abs=rounding
+    )
+    found, h = slopes(family, *(np.array([float(v)]) for v in (y, mean, spread)), below), 1e-6
+    by_mean = (value(mean + h, spread) - value(mean - h, spread)) / (2 * h)
+    by_spread = (value(mean, spread + h) - value(mean, spread - h)) / (2 * h)
+    assert (found.by_mean[0], found.by_spread[0]) == approx((by_mean, by_spread), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "spread", "limit"),
+    [
+        ("normal", "s", 8),
+        ("normal", "s * A", 0),
+        ("lognormal", "s", 8),
+        ("laplace", "s", 0),
+        ("negbinomial", "s", 0),
+        ("poisson", "", 0),
+    ],
+)
+def test_a_fit_finds_the_maximum_that_scipy_finds(family, spread, limit):
+    t = np.linspace(0.2, 6, 40)
+
+    def parts(a, k, s=0.0):
+        mean = a * np.exp(-k * t)
+        return mean, s * mean if "A" in spread else s
+
+    s = 3.0 if spread == "s" and family in ("normal", "laplace") else 0.2
+    y = LAWS[family](*parts(100, 0.5, s)).rvs(random_state=np.random.default_rng(1)).astype(float)
+    below, y = y < limit if limit else np.zeros(40, bool), np.maximum(y, limit or -np.inf)
+    best = optimize.minimize(
+        lambda z: -log_likelihood(family, y, *parts(*np.exp(z)), below).sum(),
+        np.log([100, 0.5, s][: 2 + bool(spread)]),
+        method="Nelder-Mead",
+        options={"xatol": 1e-9, "fatol": 1e-11},
+    )
+    noise = f"{family}({spread})\nfit s" if spread else family
+    model = hm.Model.parse(f"A = a * exp(-k * t)\nfit a, k\nnoise A = {noise}")
+    fit = hm.fit(model, {"time": t, "A": [f"<{v}" if b else v for v, b in zip(y, below)]})
+    tolerance = 2e-3 if family == "laplace" else 2e-5
+    assert fit.converged
+    assert list(fit.parameters.values()) == approx(np.exp(best.x), rel=tolerance)
+    assert fit.log_likelihood == approx(-best.fun, abs=10 * tolerance)
+
+
+def test_each_column_gets_its_own_deviation_unless_it_has_few_values():
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 400)
+    a, b = 1 + rng.normal(0, 0.01, 400), 50 + rng.normal(0, 5, 400)
+    c = np.full(400, np.nan)
+    c[:2] = 700.0
+    model = hm.Model.parse("A = a\nB = b\nC = c\nfit a, b, c")
+    spreads = {
+        n: m["spread"] for n, m in hm.fit(model, {"t": t, "A": a, "B": b, "C": c}).metrics.items()
+    }
+    assert (spreads["A"], spreads["B"]) == approx((a.std(), b.std()), rel=0.01)
+    assert spreads["C"] / 700 == approx(spreads["B"] / np.sqrt(np.mean(b**2)))
+
+
+def test_stated_errors_weigh_their_rows():
+    model = hm.Model.parse("A = a\nfit a\nnoise A = normal(sd)")
+    data = {"time": [1, 1, 2], "A": [1.0, 2.0, 4.0], "sd": [1.0, 0.5, 2.0]}
+    assert hm.fit(model, data).parameters["a"] == approx((1 + 8 + 1) / 5.25)
+    with pytest.raises(hm.DataError, match="'sd' is empty"):
+        hm.fit(model, data | {"sd": [1.0, None, 2.0]})

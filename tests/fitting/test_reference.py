@@ -1,0 +1,48 @@
+"""Public kinetics data, against published fits and SciPy refits."""
+
+import json
+
+import pytest
+from pytest import approx
+
+import hybridmodels as hm
+
+BY_SQUARES = [
+    "crystallisation", "focus_a", "focus_b", "focus_c", "focus_d", "gasoil", "laccase_abts",
+    "methanol", "oil_shale", "pinene", "pinene_two_temperatures",
+]  # fmt: skip
+CERTIFIED = {  # NIST StRD
+    "nist_boxbod": {"b1": 2.1380940889e2, "b2": 5.4723748542e-1},
+    "nist_misra1a": {"b1": 2.3894212918e2, "b2": 5.5015643181e-4},
+}
+
+
+def fitted(reference, name, model="mechanism"):
+    folder = reference / "data" / name
+    fit = hm.fit(folder / f"{model}.model", folder / "data.csv")
+    assert fit.converged
+    return fit, json.loads((folder / "reference.json").read_text())["checked"]
+
+
+@pytest.mark.parametrize("name", BY_SQUARES)
+def test_the_sum_of_squares(reference, name):
+    fit, checked = fitted(reference, name)
+    assert fit.sum_of_squares == approx(checked["objective"], rel=1e-6)
+    assert any("k5 ended on its lower bound" in w for w in fit.warnings) == (name == "methanol")
+
+
+@pytest.mark.parametrize("name", CERTIFIED)
+def test_certified_constants(reference, name):
+    assert fitted(reference, name)[0].parameters == approx(CERTIFIED[name], rel=5e-7)
+
+
+@pytest.mark.parametrize("name", ["lynx_hare", "flu_1978"])
+def test_maximum_likelihood(reference, name):
+    fit, checked = fitted(reference, name)
+    expected = checked.get("negative_binomial_mle", checked)["parameters"]
+    assert {key: fit.parameters[key] for key in expected} == approx(expected, rel=1e-2)
+
+
+@pytest.mark.parametrize(("name", "most"), [("crystallisation", 9.0), ("laccase_abts", 9272.37)])
+def test_hybrids_beat_their_mechanisms(reference, name, most):
+    assert fitted(reference, name, "hybrid")[0].sum_of_squares < most
