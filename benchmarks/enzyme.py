@@ -42,13 +42,13 @@ def whole_process(model, data, starts):
     first, repeat = first_and_repeat(*command, *options)
     squares = json.loads(repeat.output)["sum_of_squares"]
     print(
-        f"Command line, {f'{starts} starts' if options else 'defaults'}: {first.seconds:.2f} s with "
-        f"an empty cache, {repeat.seconds:.2f} s on a repeat, sum of squares {squares:.6f}"
+        f"Command line, {f'{starts} starts' if options else 'defaults'}: {first.seconds:.2f} s "
+        f"with an empty cache, {repeat.seconds:.2f} s on a repeat, sum of squares {squares:.6f}"
     )
     for name in peer.FITTERS:
         theirs = min(process(sys.executable, peer.__file__, name, data, starts) for _ in range(2))
         print(
-            f"  {name}: {theirs.seconds:.2f} s, {float(theirs.output):.6f}; their time over ours is "
+            f"  {name}: {theirs.seconds:.2f} s, {float(theirs.output):.6f}; theirs over ours: "
             f"{theirs.seconds / first.seconds:.2f} and {theirs.seconds / repeat.seconds:.2f}"
         )
 

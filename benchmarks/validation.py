@@ -26,8 +26,9 @@ for model in sorted(DATA.glob("*/*.model"), key=lambda path: (path.parent, path.
         if fit.parameters.get(name)
     ]
     hybrid = model.stem == "hybrid"
+    comparable = not hybrid and checked["parameters"].keys() <= fit.parameters.keys()
     print(
         f"| {model.parent.name}{', hybrid' * hybrid} | {'' if hybrid else source['credit']} "
         f"| {expected:.8g} | {ours:.8g}{'' if fit.converged else ' ' + fit.status} "
-        f"| {'' if hybrid else f'{max(differences):.0e}'} |"
+        f"| {f'{max(differences):.0e}' if comparable else ''} |"
     )

@@ -121,3 +121,15 @@ def test_letter_case_matches_only_where_it_is_unique():
     assert fit.parameters["k"] == approx(0.5)
     with pytest.raises(hm.DataError, match="unclear"):
         hm.fit(hm.Model.parse("conc -> Conc : k * conc\nfit k"), data)
+
+
+@pytest.mark.parametrize(
+    ("on", "share"),
+    [
+        (lambda t: jnp.cos(2 * np.pi * t) < -0.9999, np.arccos(0.9999) / np.pi),
+        (lambda t: (t + 0.5) % 1 < 0.001, 0.001),
+    ],
+)
+def test_no_periodic_pulse_is_stepped_over(on, share):
+    ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.where(on(t), 1.0, 0.0), [200.0], [0.0])
+    assert float(ys[0, 0]) == approx(200 * share, rel=1e-5)

@@ -190,7 +190,7 @@ def _train(
             raise
     found = sorted((r for r in results if isinstance(r, Found)), key=lambda r: r.optima[0][0])
     if not found:
-        raise results[0]
+        raise SolveError(str(results[0]))
     return found[0]._replace(
         optima=[r.optima[0] for r in found], starts=len(results),
         failed_starts=len(results) - len(found), failed_solves=sum(r.failed_solves for r in found),

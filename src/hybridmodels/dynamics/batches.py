@@ -128,7 +128,7 @@ def pack(
     for name in inputs.keys() - constant.keys():
         users = [i for i, reached in enumerate(measuring) if name in reached]
         if users and name not in solving and all(i in spreads for i in users):
-            per_sample[name] = _stated_error(inputs[name], samples, wanted[:, users].any(axis=1))
+            per_sample[name] = _stated_error(inputs[name], samples, wanted[:, users].max(axis=1))
         elif users:
             per_sample[name] = at_samples(inputs[name], samples, offsets)
     per_sample = dict(sorted(per_sample.items()))

@@ -102,8 +102,8 @@ def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> D
         total = jnp.zeros_like(y)
         for i, dose in enumerate(model.doses):
             own = inputs | {dose.column: cell} if dose.column else inputs
-            seen = _only_if(kind == i, (predictors, t, y))
-            [amount] = model.evaluate([dose.amount], *seen, own)
+            p, now, state = _only_if(kind == i, (predictors, t, y))
+            [amount] = model.evaluate([dose.amount], p, now, state, own)
             target = np.array([state == dose.state for state in model.states])
             total += jnp.where((kind == i) & target, amount, 0.0)
         return total

@@ -122,7 +122,7 @@ class Rosenbrock(_AbstractOneStep):
         jacobian = jax.vmap(slope, out_axes=1)(identity)
         inverse = _inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
 
-        def stage(ks: Array, row: tuple[Array, ...]) -> tuple[Array, None]:
+        def stage(ks: Array, row: Any) -> tuple[Array, None]:
             i, a, c, node, d = row
             f = terms.vf(t0 + node * h, y0 + a @ ks, args)
             right = _GAMMA * (h * (f + d * h * drift) + c @ ks)

@@ -153,11 +153,12 @@ class Solver:
             jax.ShapeDtypeStruct(s, float) for s in ((), (y0.size,), (len(schedule.varying),))
         ]
         traced = jax.make_jaxpr(slope)(*shapes)
-        gaps = find_switches(traced)
+        gaps, timed = find_switches(traced), find_switches(traced, timed=True)
         flow = Flow(
             at_stop(lambda *args: jaxpr_as_fun(traced)(*args)[0]),
             gaps and at_stop(gaps),
             schedule.doses and jump,
+            timed and at_stop(timed),
         )
         go = partial(
             integrate, flow, stops.times, y0.ravel(),

@@ -23,6 +23,7 @@ class Flow(NamedTuple):
     field: Callable[[Array, Array, Array], Array]  # (t, y, stop) -> dy/dt
     gaps: Callable[[Array, Array, Array], Array] | None  # changes sign where the field switches
     jump: Callable[[Array, Array, Array], Array] | None  # what is added to the state at a stop
+    timed: Callable[[Array, Array, Array], Array] | None = None  # the gaps that follow time alone
 
 
 class _Carry(NamedTuple):
@@ -74,6 +75,17 @@ def _cross(flow: Flow, now: _Carry, t1: Array, y1: Array) -> tuple[Array, Array,
     return crossed.any(), first, change * late.sum() / jnp.maximum(chosen.sum(), 1)
 
 
+def _bend(timed: Callable[..., Array], t: Array, h: Array, y: Array, stop: Array) -> Array:
+    """Above 1 if a gap is so far from straight that it could change sign twice within the step.
+
+    The error of the states does not show a pulse, such as `sin(t) > 0.99`, that no stage has met.
+    """
+    start, speed = jax.jvp(lambda t: timed(t, y, stop), (t,), (jnp.ones(()),))
+    end = timed(t + h, y, stop)
+    bend = 2 * jnp.abs(end - start - h * speed) / jnp.maximum(jnp.abs(start), jnp.abs(end))
+    return lax.stop_gradient(jnp.where(jnp.isfinite(bend), bend, 0.0).max())
+
+
 def integrate(
     flow: Flow,
     stops: Array,
@@ -96,7 +108,7 @@ def integrate(
     size, rate = lax.stop_gradient((jnp.abs(y0), jnp.abs(flow.field(zero, y0, count))))
     timescale = jnp.min(jnp.where((size > 0) & (rate > 0), size / rate, end), initial=jnp.inf)
     timescale = jnp.clip(timescale, 1e-12 * end, end)
-    term = diffrax.ODETerm(lambda t, y, stop: flow.field(t, y, stop))
+    term = diffrax.ODETerm(lambda *arguments: flow.field(*arguments))
     exponent = -1 / method.order(term)
 
     def advance(now: _Carry) -> _Carry:
@@ -120,6 +132,12 @@ def integrate(
             # Close in on a switch, then cross it in a step too short for its error to matter.
             crossed, share, shift = _cross(flow, now, t1, y1)
             hair = 1e-13 * t + 1e-3 * rtol * timescale
+            if flow.timed is not None:
+                bend = jnp.where(h > 2 * hair, _bend(flow.timed, t, h, old, now.stop), 0.0)
+                accept &= bend <= 1
+                dt = jnp.minimum(
+                    dt, jnp.where(bend > 0, 0.7 * h / jnp.sqrt(jnp.minimum(bend, 25)), dt)
+                )
             met = crossed & finite
             accept = jnp.where(met, h <= 2 * hair, accept)
             closer = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - hair / 2, hair)
@@ -155,7 +173,7 @@ def integrate(
 
     ordered = (stops[0] >= 0) & (stops[1:] >= stops[:-1]).all() & jnp.isfinite(end)
     status = jnp.where(ordered, jnp.where(skip, Status.SOLVED, Status.RUNNING), Status.BAD_TIMES)
-    first = 0.02 * timescale
+    first = (1e-6 if flow.timed else 0.02) * timescale
     start = _Carry(
         zero, y0, y0, first, zero + jnp.inf, size, count, count, count, status.astype(jnp.int32),
         method.init(term, zero, first, y0, count), jnp.zeros((len(stops), len(y0))),

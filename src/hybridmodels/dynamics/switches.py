@@ -11,20 +11,21 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "sign")
 _STILL, _TIME, _MORE = range(3)  # what a value depends on
 
 
-def find_switches(field: Any) -> Callable[..., Array] | None:
+def find_switches(field: Any, timed: bool = False) -> Callable[..., Array] | None:
     """Return a function of the field's arguments whose entries change sign at its switches.
 
     `field` is the closed jaxpr of `(t, y, *inputs) -> dy/dt`. Every comparison that involves an
     argument counts. So does `abs` of time alone, or `abs(t - 50) < 0.1` could be stepped over.
+    With `timed`, only those that depend on time alone.
     """
-    return _search(field, [_TIME] + [_MORE] * (len(field.jaxpr.invars) - 1))
+    return _search(field, [_TIME] + [_MORE] * (len(field.jaxpr.invars) - 1), timed)
 
 
 def _difference(left: Array, right: Any = 0.0) -> Array:
     return jnp.ravel(left - right)
 
 
-def _search(closed: Any, arguments: Sequence[int]) -> Callable[..., Array] | None:
+def _search(closed: Any, arguments: Sequence[int], timed: bool) -> Callable[..., Array] | None:
     jaxpr, found = closed.jaxpr, []
     depends = dict(zip(jaxpr.invars, arguments))
     for equation in jaxpr.eqns:
@@ -34,13 +35,16 @@ def _search(closed: Any, arguments: Sequence[int]) -> Callable[..., Array] | Non
         if level == _STILL:
             continue
         depends |= dict.fromkeys(equation.outvars, level)
-        if name in _COMPARISONS or (name == "abs" and level == _TIME):
+        counted = (*_COMPARISONS, "abs") if level == _TIME else () if timed else _COMPARISONS
+        if name in counted:
             if jnp.issubdtype(inputs[0].aval.dtype, jnp.floating):
                 found.append((inputs, _difference))
         elif name == "jit":
-            found.append((inputs, _search(equation.params["jaxpr"], levels)))
+            found.append((inputs, _search(equation.params["jaxpr"], levels, timed)))
         elif name == "cond":
-            found += [(inputs[1:], _search(b, levels[1:])) for b in equation.params["branches"]]
+            found += [
+                (inputs[1:], _search(b, levels[1:], timed)) for b in equation.params["branches"]
+            ]
     found = [(inputs, gap) for inputs, gap in found if gap is not None]
     if not found:
         return None

@@ -156,11 +156,8 @@ class _Search:
         if best and best.point and own and not _learns(self.problem):
             distance = np.abs(own.x - best.point.x) * space.free
             if own.value < best.point.value + SAME and (distance > 0.2 * space.unit(own.x)).any():
-                other = finished(own)
-                if (
-                    other.point
-                    and other.point.value < best.point.value + 1e-6 + other.point.resolution
-                ):
+                other, tie = finished(own), best.point.value + 1e-6 + best.point.resolution
+                if other.point and other.point.value < tie:
                     return other
         return best
 

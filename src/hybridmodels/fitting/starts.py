@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from hybridmodels.data.dataset import listing
 from hybridmodels.equations import Distribution, did_you_mean, fold
 
 from .problem import Problem
@@ -60,8 +61,8 @@ def named_start(problem: Problem, values: Mapping[str, float]) -> np.ndarray:
         places = [i for key, i in index.items() if name in (key, key.partition("[")[0])]
         if not places:
             raise ValueError(
-                f"A start sets {name!r}, which is not a fitted constant. {did_you_mean(name, index)}"
-                f"The constants are {', '.join(list(index)[:12])}."
+                f"A start sets {name!r}, which is not a fitted constant. "
+                f"{did_you_mean(name, index)}The constants are {listing(list(index))}."
             )
         if not space.lower[places[0]] <= value <= space.upper[places[0]]:
             raise ValueError(f"The start {name} = {value} lies outside its bounds. Move it inside.")

@@ -51,7 +51,7 @@ class _State(NamedTuple):
 
 def _advance(
     traced: Traced, optimiser: Any, loss: Callable[..., Any] | None,
-    state: _State, frame: _Frame, arrays: Arrays, batches: Array | None, count: Array,
+    state: _State, frame: _Frame, arrays: Arrays, batches: Any, count: Array,
 ) -> _State:  # fmt: skip
     def step(i: Array, now: _State) -> _State:
         own, share = arrays, 1.0
@@ -122,10 +122,8 @@ def train(
 
     method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
     z, arrays = np.zeros(len(start)), jax.device_put(arrays_of(problem))
-    numbers = np.array([np.inf, np.inf, 0, Status.SOLVED])
-    state = _State(
-        z, z, *numbers[:2], jax.tree.map(np.asarray, jax.jit(method.init)(z)), *numbers[2:]
-    )
+    inf, zero, solved = np.array([np.inf, 0, Status.SOLVED])
+    state = _State(z, z, inf, inf, jax.tree.map(np.asarray, jax.jit(method.init)(z)), zero, solved)
     advance, rng = compiled(first.prediction.effort.stiff), np.random.default_rng(seed)
     experiments = len(arrays.blocks[0].experiments)
     batches = (

@@ -179,7 +179,7 @@ def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]
 
 
 @eqx.filter_jit
-def _predict(predictor: BoundedPredictor, values: list[Array]) -> Any:
+def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
     """Compiled whole: outside a fit, JAX would compile each operation by itself."""
     predictor = unfrozen(predictor)
 
