@@ -67,7 +67,7 @@ class Findings:
 
 
 class Naming:
-    """Names for a formula's constants. Signs go into the expressions, so coefficients are positive."""
+    """Names for a formula's constants. The signs of coefficients go into the expressions."""
 
     def __init__(self, formula: Formula, space: Space, taken: Iterable[str]) -> None:
         used, count = {*taken, *space.names}, len(formula.terms)
@@ -149,13 +149,13 @@ def shortlist(trials: Sequence[Trial], space: Space, admit: Callable[[Trial], bo
     low, high = np.array([(x.low, x.high) for x in space.variables]).reshape(-1, 2).T
     probes = np.random.default_rng(0).uniform(low, high, (20, len(low))).T
     kept: list[tuple[Trial, np.ndarray]] = []
+    proper = next((trial.length for trial in trials if not _at_bound(trial)), math.inf)
     for trial in trials:
         behind = trial.length - kept[0][0].length if kept else 0.0
         if len(kept) >= (MOST_SHOWN if behind < TIE else SHOWN):
             break
-        values, lower, upper = coordinates_of(tunable(trial.formula.terms))
-        if not trial.formula.terms or np.any((values < lower + 1e-6) | (values > upper - 1e-6)):
-            continue  # at a bound it has turned into some other form
+        if not trial.formula.terms or (_at_bound(trial) and proper < trial.length + 10):
+            continue
         if behind > _FAR and any(trial.complexity > other.complexity for other, _ in kept):
             continue
         field = trial.formula.at(probes, space.outputs)
@@ -169,6 +169,12 @@ def shortlist(trials: Sequence[Trial], space: Space, admit: Callable[[Trial], bo
     return [trial for trial, _ in kept]
 
 
+def _at_bound(trial: Trial) -> bool:
+    """There a factor has turned into some simpler one."""
+    values, lower, upper = coordinates_of(tunable(trial.formula.terms))
+    return bool(np.any((values < lower + 1e-6) | (values > upper - 1e-6)))
+
+
 def _pads(trial: Trial, other: Trial, ties: bool) -> bool:
     """Whether it is the other with more terms, or with more factors that gain next to nothing."""
 
@@ -179,9 +185,8 @@ def _pads(trial: Trial, other: Trial, ties: bool) -> bool:
             for place in (np.flatnonzero(term.direction) if ties else [term.direction])
         ]
 
-    idle = trial.misfit > other.misfit - 3 and len(trial.formula.constants) > len(
-        other.formula.constants
-    )
+    larger = len(trial.covariance) > len(other.covariance)
+    idle = larger and trial.misfit > other.misfit - 3
     own = parts(trial.formula.terms)
     return all(
         any(
@@ -197,7 +202,7 @@ def _alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class Description(NamedTuple):
-    """A fit in words: `model` is its whole text, and `others` are constants beside the formula's."""
+    """A fit in words. `model` is its whole text, and `others` are the model's own constants."""
 
     naming: Naming
     expressions: dict[str, Expr]
@@ -242,9 +247,11 @@ def conclude(
     )
     if chosen and share < 0.6:
         warnings.append(
-            "Neighbouring residuals agree, so the errors drift or no candidate is quite right. Each "
-            f"measurement was counted as {share:.2g} of an independent one, in ranks and intervals."
+            "Neighbouring residuals agree, so the errors drift or no candidate is quite right. "
+            f"In ranks and intervals, each measurement counts as {share:.2g} of an independent one."
         )
+    if not trials:
+        warnings.append("No formula could be solved over these data. They may be very stiff.")
     if worthy and not chosen:
         warnings.append("Formulas fit these data, but none of them meets the conditions.")
     tied = [trial for trial in chosen if trial.length < chosen[0].length + TIE]
@@ -273,12 +280,8 @@ def with_numbers(expr: Expr, constants: Mapping[str, Estimate]) -> Expr:
             return Num(constants[node.name].value)
         if isinstance(node, Call) and node.op == "neg" and isinstance(args[0], Num):
             return Num(-args[0].value)
-        if (
-            isinstance(node, Call)
-            and node.op == "-"
-            and isinstance(args[1], Num)
-            and args[1].value < 0
-        ):
+        subtracts = isinstance(node, Call) and node.op == "-"
+        if subtracts and isinstance(args[1], Num) and args[1].value < 0:
             return Call("+", (args[0], Num(-args[1].value)))
         return Call(node.op, tuple(args)) if isinstance(node, Call) else node
 

@@ -117,6 +117,10 @@ def _signed(unit: float, *steps: float) -> Axis:
     return Axis(grid, -5 * grid.max(), 5 * grid.max(), unit)
 
 
+def _location(x: Variable) -> Axis:
+    return Axis(np.linspace(x.low, x.high, 5), x.low - 2 * x.span, x.high + 2 * x.span, x.span)
+
+
 def _hill(x: Variable) -> dict[str, Any]:
     return {"K": _level(x, 6), "n": _exponent(0.6, 1.5, 3, 6)}
 
@@ -200,7 +204,7 @@ EMPIRICAL = (
         "1 / (1 + exp(a * (x - m)))", 3.0, _any,
         lambda x: {
             "a": _signed(1 / x.span, 3, 7, 16),
-            "m": Axis(np.linspace(x.low, x.high, 5), x.low - 2 * x.span, x.high + 2 * x.span, x.span),
+            "m": _location(x),
         },
         partners=0,
     ),

@@ -52,8 +52,8 @@ def read_back(
         or sum(n for _, n in counts) > MAX_RATES
     ):
         raise ModelError(
-            f"Formulas can be found for 1 to {MAX_RATES} learned rates that the simulation uses, each "
-            f"of at most {MAX_STATES} inputs. Freeze the others, or give them fewer inputs."
+            f"Formulas can be found for 1 to {MAX_RATES} learned rates that the simulation uses, "
+            f"each of at most {MAX_STATES} inputs. Freeze the others, or give them fewer inputs."
         )
     task = Rates(problem, model, visits, forms)
 
@@ -112,7 +112,7 @@ def _against_network(
     if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + 3:
         return []
     return [
-        "No formula fits about as well as the learned model: the best has a sum of squares of "
-        f"{best.sum_of_squares:.4g} against {sum_of_squares(problem, learned):.4g}. Take those below as "
-        "approximations, or add a form of your own."
+        "No formula fits about as well as the learned model: the first has a sum of squares of "
+        f"{best.sum_of_squares:.4g} against {sum_of_squares(problem, learned):.4g}. Take the "
+        "candidates as approximations, or add a form of your own."
     ]

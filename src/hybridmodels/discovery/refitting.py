@@ -162,7 +162,8 @@ def fit_formula(
         fitted, residuals = coordinates.formula(z[:count]), data.value - prediction.values
         before, trial = trial, Trial(
             fitted, misfit, cost + space.cost(fitted.terms), covariance,
-            residuals / deviation, float(residuals @ residuals), Fitted(starts, prediction, deviation),
+            residuals / deviation, float(residuals @ residuals),
+            Fitted(starts, prediction, deviation),
         )  # fmt: skip
         if before is not None and trial.misfit > before.misfit - 0.1:
             return min(before, trial, key=lambda each: each.misfit)

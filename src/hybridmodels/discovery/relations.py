@@ -27,7 +27,7 @@ def _evaluate(program: Program, constants: Array, points: Array) -> tuple[Array,
 
 
 class Relation:
-    """The task of explaining `values` by a formula in `points`, which has a row for each variable."""
+    """The task of explaining `values` by a formula. `points` has a row for each variable."""
 
     stages = 1
 

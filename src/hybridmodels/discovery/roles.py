@@ -30,7 +30,8 @@ def assign_roles(data: Dataset, inputs: Iterable[str], order: int, reactions: bo
             raise DataError(data.unreadable[name])
         if name != "t" and name not in data.columns:
             raise DataError(
-                f"{data.source} has no column {name!r}. Choose inputs from {listing(list(data.columns))}."
+                f"{data.source} has no column {name!r}. "
+                f"Choose inputs from {listing([*data.columns, 't'])}."
             )
     warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
     warnings += [f"Values of {name!r} below a limit were left out." for name in data.below]
@@ -72,6 +73,6 @@ def _check(data: Dataset, roles: Roles, most: int) -> None:
     ):
         if count > limit:
             raise DataError(
-                f"{data.source} has {counted(count, noun)}, and this search takes at most {limit:,}. "
-                "Leave some out, or write down what is known and let `explain` find the rest."
+                f"{data.source} has {counted(count, noun)}, and the search takes {limit:,} at "
+                "most. Leave some out, or give a model of what is known."
             )

@@ -101,6 +101,8 @@ class Search:
             for formula in suggestions:
                 self._refit(formula, None)
             self._round(None)
+            if not self.trials:
+                self._refit(Formula(), None)
             self._improve(0.7 if self.task.stages > 1 else 1.0)
         if self.task.stages > 1:
             self.in_pieces = self.ranked()

@@ -20,7 +20,7 @@ from .space import Space
 from .terms import Formula
 from .traces import Traces
 
-_MOST_POINTS, _MOST_PIECES = 200, 48
+_MOST_POINTS, _MOST_PIECES, _MOST_EFFECTS = 200, 48, 2e7  # in one linearisation
 _COARSE = 20  # samples to a swing
 
 
@@ -68,9 +68,8 @@ def _swings(traces: Traces, path: np.ndarray) -> np.ndarray:
     squares = np.bincount(data.column, (data.value - path[data.stop, data.column]) ** 2)
     noise = np.sqrt(squares / np.bincount(data.column)) + FLOOR * data.scale
     travel = [np.abs(np.diff(path[run], axis=0)).sum(0) for run in traces.runs]
-    return (
-        np.median(travel / np.hypot([path[run].std(0) for run in traces.runs], noise), 1) / 32**0.5
-    )
+    spread = np.hypot([path[run].std(0) for run in traces.runs], noise)
+    return np.median(travel / spread, axis=1) / 32**0.5  # which a sine travels in one period
 
 
 class Trajectories:
@@ -83,7 +82,7 @@ class Trajectories:
     def __init__(self, picture: Picture, space: Space) -> None:
         self.picture, self.space, self.traces = picture, space, picture.traces
         counts = np.minimum(np.round(picture.swings), np.diff(self.traces.offsets) // 5)
-        counts = np.maximum(np.array(counts) * min(1, _MOST_PIECES / max(sum(counts), 1)), 1)
+        counts = np.maximum(counts, 1)
         self._cuts = [self._cut(counts)]
         while counts.max() >= 2:
             counts = np.maximum(counts // 2, 1)
@@ -121,15 +120,9 @@ class Trajectories:
         """Whether a fit of whole runs stays near the data, or at least as near as one in pieces."""
         data = self.traces.data
         spread = np.array([np.std(data.value[data.column == c]) for c in range(len(data.scale))])
+        spread = (spread + FLOOR * data.scale)[data.column]
         first, second = (
-            np.mean(
-                (
-                    trial.residuals
-                    * trial.state.deviation
-                    / (spread + FLOOR * data.scale)[data.column]
-                )
-                ** 2
-            )
+            np.mean((trial.residuals * trial.state.deviation / spread) ** 2)
             for trial in (whole, in_pieces)
         )
         return bool(first < max(0.05, 4 * second))
@@ -195,7 +188,9 @@ class Trajectories:
         cuts = self._cuts[stage] if trial else self.traces.offsets[:-1]
         pieces = list(map(slice, cuts, [*cuts[1:], len(reference.path)]))
         pieces = pieces[:: -(-len(pieces) // _MOST_PIECES)]
-        share = min(1, max(_MOST_POINTS, 8 * len(pieces)) / sum(p.stop - p.start for p in pieces))
+        lengths = [piece.stop - piece.start for piece in pieces]
+        room = _MOST_EFFECTS / (max(lengths) * reference.path.shape[1] * self.space.outputs)
+        share = min(1, max(min(_MOST_POINTS, room), 8 * len(pieces)) / sum(lengths))
         chosen = [_spread(piece, share) for piece in pieces]
         blocks = [self._respond(reference, *pair) for pair in zip(pieces, chosen)]
         stops = np.concatenate(chosen)
@@ -257,7 +252,8 @@ class Trajectories:
         generator = np.zeros((len(steps), 2 * size, 2 * size))
         generator[:, :size, :size] = steps * (jacobian[:-1] + jacobian[1:]) / 2
         generator[:, :size, size:] = np.eye(size)
-        exponential = np.clip(np.nan_to_num(expm(generator)), -1e3, 1e3)
+        exponential = expm(np.nan_to_num(generator).clip(-1e6, 1e6))
+        exponential = np.nan_to_num(exponential).clip(-1e3, 1e3)
         carry, push = exponential[:, :size, :size], steps * exponential[:, :size, -outputs:]
         # A change at a point falls off linearly towards its neighbours.
         middles = (time[:-1] + time[1:]) / 2

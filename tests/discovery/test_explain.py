@@ -1,0 +1,112 @@
+"""Learned rates read back. The data come from closed forms."""
+
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import sympy
+from typer.testing import CliRunner
+
+import hybridmodels as hm
+from hybridmodels.cli import app
+from hybridmodels.equations import fold, parse_expression
+
+LONG = 3000  # seconds, so that a busy machine changes nothing
+TIMES = np.linspace(0, 8, 40)
+
+
+def bounded(outputs, **options):
+    return hm.BoundedPredictor(
+        hm.MLPPredictor(1, outputs, 8, depth=1, key=0), ("s",), (-0.2, 2.0),
+        hm.BoundScaler((0.01, 2.0), "log"), **options,
+    )  # fmt: skip
+
+
+def test_a_python_predictor_with_two_outputs():
+    def simulate(predictors, ts, covariates, y0, solver):
+        rates = predictors["rates"]({"s": covariates["s"]})
+        return jnp.outer(ts, jnp.stack([rates["J"], rates["G"]]))
+
+    rng = np.random.default_rng(0)
+    data = [
+        hm.Experiment(
+            TIMES,
+            {
+                "n": rng.normal((0.02 + 0.15 * s**4) * TIMES, 0.01),
+                "size": rng.normal(0.5 * s / (0.4 + s) * TIMES, 0.01),
+            },
+            {"s": s},
+        )
+        for s in (0.3, 0.6, 0.9, 1.2, 1.5)
+    ]
+    model = hm.Model({"rates": bounded(2, output_keys=("J", "G"))}, simulate, ("n", "size"))
+    found = hm.explain(model, data, budget=LONG)
+    k1, k2, k3, half, s = sympy.symbols("k1:4 K_s s")
+    expected = {"rates.J": k1 + k2 * s**4, "rates.G": k3 * s / (half + s)}
+    assert found.best.sympy(numbers=False) == expected
+    values = [constant.value for constant in found.best.constants.values()]
+    assert values == pytest.approx([0.02, 0.15, 0.5, 0.4], rel=0.05)
+    assert found.best.model is None and found.to_dict()["adequate"]
+
+
+def test_it_says_so_when_no_formula_fits_as_the_network_does():
+    rng, levels = np.random.default_rng(0), np.linspace(0.1, 2, 16)
+    rates = 1 + 0.3 * np.sin(9 * levels) * np.sin(2.3 * levels)
+    data = [
+        hm.Experiment(TIMES, {"y": rng.normal(rate * TIMES, 0.01)}, {"s": s})
+        for s, rate in zip(levels, rates)
+    ]
+    found = hm.explain(hm.Model.parse("y = r * t\nlearn r(s)"), data, budget=LONG, steps=12)
+    assert found.to_dict()["adequate"] is False
+    assert "No formula fits about as well" in str(found)
+
+
+def test_names_that_sympy_owns_survive_a_saved_fit_and_both_commands(tmp_path):
+    """Fault 5: S -> I at the rate lambda * E * S / N, with N = 4."""
+    text = "S -> I : lambda * S\nI -> : gamma * I\nS(0) = 1\nlearn lambda(E)\nfit gamma"
+    rng, data = np.random.default_rng(0), []
+    for e in (0.5, 2, 3, 4, 6):
+        s = np.exp(-e / 4 * TIMES)
+        i = e / (e - 1) * (np.exp(-0.25 * TIMES) - s)
+        data.append(
+            hm.Experiment(TIMES, {"S": rng.normal(s, 0.003), "I": rng.normal(i, 0.003)}, {"E": e})
+        )
+    fit = hm.fit(hm.Model.parse(text), data)
+    fit.save(saved := tmp_path / "saved.hmfit")
+    command = ["explain", str(saved), "--json", "--budget", str(LONG)]
+    best = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)[
+        "candidates"
+    ][0]
+    assert best["expressions"] == {"lambda": "k * E"}
+    assert fold(parse_expression(best["formulas"]["lambda"]), {"E": 2}) == pytest.approx(
+        0.5, rel=0.01
+    )
+    assert best["latex"]["lambda"].startswith(r"\lambda = 0.2")
+    again = hm.fit(hm.Model.parse(best["model"]), data, starts=1).to_dict()["parameters"]
+    for name in ("k", "gamma"):
+        assert best["constants"][name]["value"] == pytest.approx(0.25, rel=0.01)
+        assert best["constants"][name]["se"] == pytest.approx(again[name]["se"], rel=0.1)
+
+    rates = hm.discover(data, fit, budget=LONG).best.sympy()
+    point = dict(zip(map(sympy.Symbol, "ESI"), (2, 1, 1)))
+    assert [float(rates[x].subs(point)) for x in "SI"] == pytest.approx([-0.5, 0.25], rel=0.02)
+
+
+def test_laccase_saturates_and_fits_as_the_mechanism_does(reference):
+    folder = reference / "data" / "laccase_abts"
+    mechanism = json.loads((folder / "reference.json").read_text())["checked"]
+    best = hm.explain(folder / "hybrid.model", folder / "data.csv", budget=LONG).best
+    k, half, abts = sympy.symbols("k K_abts abts")
+    assert best.sympy(numbers=False) == {"turnover": k * abts / (half + abts)}
+    assert best.sum_of_squares == pytest.approx(mechanism["objective"], rel=1e-4)
+
+
+def test_refusals():
+    model, data = hm.Model.parse("x' = -k * x\nfit k"), {"time": TIMES, "x": TIMES}
+    with pytest.raises(ValueError, match="learns no function"):
+        hm.explain(model, data)
+    with pytest.raises(ValueError, match="a model and its data"):
+        hm.explain(model)
+    with pytest.raises(ValueError, match="as text"):
+        hm.explain(hm.Model({"r": bounded(1)}, lambda *args: None, "x"), data, accept=bool)

@@ -1,0 +1,52 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from hybridmodels.discovery.program import TooLong, lower, run
+from hybridmodels.equations import Call, Name, Num, fold, parse_expression
+
+leaves = st.sampled_from([Name("x"), Name("y"), Num(2), Num(0.5), Num(-3), Call("pi")])
+trees = st.recursive(
+    leaves,
+    lambda inner: st.one_of(
+        st.builds(
+            Call, st.sampled_from(["+", "-", "*", "/", "^", "min", "max"]), st.tuples(inner, inner)
+        ),
+        st.builds(
+            Call, st.sampled_from(["neg", "exp", "log", "sqrt", "tanh", "abs"]), st.tuples(inner)
+        ),
+    ),
+    max_leaves=8,
+)
+
+
+def program(*texts):
+    return lower([parse_expression(text) for text in texts], ["x", "y"], 64)
+
+
+@given(trees, st.floats(0.1, 3), st.floats(-3, 3))
+def test_a_program_computes_what_its_tree_does(tree, x, y):
+    expected = fold(tree, {"x": x, "y": y})
+    assume(abs(expected) < 1e6)
+    found = run(lower([tree], ["x", "y"], 64), np.array([x, y]))
+    assert found[0] == pytest.approx(expected, rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
+def test_slopes_match_closed_forms_and_are_finite_at_zero(differentiate):
+    code = program("x^y", "arrhenius(2, 1000 * y, 300 + x, 300)")._replace(length=None)
+    slopes = jax.jit(differentiate(lambda point: run(code, point)))
+    assert slopes(np.array([4.0, 0.5]))[0] == pytest.approx([0.25, 2 * np.log(4)])
+    at_zero = np.array([[0, 0], [2 * 500 / 8.314462618 / 300**2, 0]])
+    assert np.asarray(slopes(np.array([0.0, 0.5]))) == pytest.approx(at_zero)
+
+
+def test_what_is_repeated_is_computed_once():
+    assert program("x * y / (1 + x)", "-(x * y / (1 + x))").length == 4
+
+
+def test_a_program_that_does_not_fit_is_refused():
+    with pytest.raises(TooLong):
+        program("x" + " * y + x" * 40)
