@@ -135,9 +135,7 @@ def integrate(
             if flow.timed is not None:
                 bend = jnp.where(h > 2 * hair, _bend(flow.timed, t, h, old, now.stop), 0.0)
                 accept &= bend <= 1
-                dt = jnp.minimum(
-                    dt, jnp.where(bend > 0, 0.7 * h / jnp.sqrt(jnp.minimum(bend, 25)), dt)
-                )
+                dt = jnp.minimum(dt, hair + 0.7 * (h + hair) / jnp.sqrt(jnp.minimum(bend, 25)))
             met = crossed & finite
             accept = jnp.where(met, h <= 2 * hair, accept)
             closer = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - hair / 2, hair)

@@ -13,6 +13,7 @@ from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, redu
 from hybridmodels.equations.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
 
+from .grouped import grouped_field
 from .steady import steady_state
 
 GATES = "gate widths"
@@ -111,7 +112,11 @@ def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any
     gated = [r for r in system.reactions if is_gated(system, r)]
     if not gated:
         rates = [system.rates[state] for state in system.states]
-        return lambda t, y, inputs: jnp.stack(evaluate(system, rates, predictors, t, y, inputs))
+
+        def values(wanted: Sequence[Expr], t: Any, y: Any, inputs: Any) -> list[Array]:
+            return evaluate(system, wanted, predictors, t, y, inputs)
+
+        return grouped_field(system, values) or (lambda *state: jnp.stack(values(rates, *state)))
     reacting = {name for r in system.reactions for name in r.reactants | r.products}
     plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
     laws = [reaction.rate for reaction in system.reactions]
