@@ -3,7 +3,7 @@
 from fractions import Fraction
 from itertools import combinations
 
-from .linear import combination
+from .linear import is_a_combination
 from .polynomials import Atom, Monomial, Poly, TooLarge, constant, quotient, variable
 from .regions import INF, Region
 
@@ -152,7 +152,7 @@ def _combines(poly: Poly, known: list[_Known], region: Region, strict: bool) -> 
         monomials |= dict.fromkeys(fresh)
     columns += [(Poly({m: Fraction(s)}), positive) for m in monomials for s, positive in signed(m)]
     if not strict:
-        return combination([column for column, _ in columns], poly) is not None
+        return is_a_combination([column for column, _ in columns], poly)
     # Some multiple of the polynomial must hold one unit of what is strictly positive.
     marked = [{**column, "unit": Fraction(1)} if sure else column for column, sure in columns]
-    return combination([*marked, -poly], {"unit": Fraction(1)}) is not None
+    return is_a_combination([*marked, -poly], {"unit": Fraction(1)})

@@ -1,13 +1,17 @@
 """Null spaces and linear programs in exact arithmetic, on sparse rows of integers."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from math import gcd, lcm
 from typing import Any
 
+import numpy as np
+
 _Row = dict[int, int]
 _RIGHT = -1  # the column of the right-hand side
-_MOST_WORK = 1_500_000  # entries that a linear program may update
+_SMALL = 40  # columns, up to which exact arithmetic is as quick
+_MOST_WORK = 500_000  # entries that a linear program may update
 
 
 def whole(row: Mapping[Any, Fraction]) -> dict[Any, int]:
@@ -105,6 +109,29 @@ def combination(
         for key, c in columns[j].items():
             total[key] = total.get(key, 0) + weight * c
     return None if any(total.values()) or any(w < 0 for w in found.values()) else found
+
+
+def is_a_combination(
+    columns: Sequence[Mapping[Any, Fraction]], target: Mapping[Any, Fraction]
+) -> bool:
+    """A large problem is first solved in floats, which says what columns to try exactly."""
+    sizes = (abs(c) for column in (*columns, target) for c in column.values())
+    if len(columns) > _SMALL and all(1e-8 < size < 1e8 for size in sizes):
+        from scipy.optimize import nnls
+
+        keys = dict.fromkeys(key for column in (*columns, target) for key in column)
+        place = {key: i for i, key in enumerate(keys)}
+        matrix = np.zeros((len(keys), len(columns) + 1))
+        for j, column in enumerate((*columns, target)):
+            matrix[[place[key] for key in column], j] = [float(c) for c in column.values()]
+        matrix /= np.abs(matrix).max(0).clip(1e-300)
+        with suppress(RuntimeError):  # it did not converge
+            weights, miss = nnls(matrix[:, :-1], matrix[:, -1])
+            if miss > 1e-7:
+                return False
+            if combination([c for c, w in zip(columns, weights) if w > 0], target) is not None:
+                return True
+    return combination(columns, target) is not None
 
 
 def _pivot(rows: list[_Row], basis: list[int | None], i: int, column: int) -> int:

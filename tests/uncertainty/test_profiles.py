@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, stats
+
+import hybridmodels as hm
+
+
+@pytest.mark.parametrize("bounds", ["[1e-4, 50]", "[2, 1e6]", "[0, inf]"])
+def test_an_open_end_stays_open(fit, bounds):
+    text = f"A = exp(-k * t)\nfit k in {bounds}\nnoise A = normal(0.02)"
+    found = fit(text, time=[1, 2, 3], A=[0.02, 0, 0])
+    for each in (found, found.profile()):  # the default interval must not close it either
+        k = each.to_dict()["parameters"]["k"]
+        assert k["value"] == approx(3.9128, abs=1e-4)
+        assert k["ci95"] == [approx(2.8294, abs=1e-4), None]
+    assert "2.829 to open" in str(found)
+
+
+def test_a_rising_profile_ends_on_its_bound(fit):
+    text = "y = c\nfit c in [0.9, 2]\nnoise y = normal(0.1)"
+    found = fit(text, time=[1], y=[1.0]).profile()
+    assert found.profiles["c"].ci95 == approx((0.9, 1.196), abs=1e-3)
+
+
+def test_a_straight_line_gives_the_t_interval(line):
+    fit, x, best, variance = line
+    se = np.sqrt(variance * np.linalg.inv(x.T @ x).diagonal())
+    profiles = fit.profile().profiles
+    assert list(profiles) == ["a", "b"]
+    for profile, value, error in zip(profiles.values(), best, se):
+        assert profile.ci95 == approx(stats.t.interval(0.95, 8, value, error), rel=1e-4)
+
+
+def test_a_skewed_profile_matches_the_exact_one(fit):
+    time = np.array([1.0, 2, 3, 5, 7, 10])
+    y = np.array([100.0, 155, 150, 190, 215, 220])
+
+    def squares(k):
+        shape = 1 - np.exp(-k * time)
+        return y @ y - (shape @ y) ** 2 / (shape @ shape)
+
+    best = optimize.minimize_scalar(squares, bounds=(0.1, 2))
+    level = best.fun * (1 + stats.f.ppf(0.95, 1, 4) / 4)
+    ends = [optimize.brentq(lambda k: squares(k) - level, best.x, far) for far in (0.01, 5)]
+    found = fit("y = a * (1 - exp(-k * t))\nfit a, k", time=time, y=y).profile("k")
+    assert found.uncertainty.parameters["k"].ci95 == approx(ends, rel=1e-3)
+
+
+def test_a_flat_valley_is_followed_to_the_end(fit):
+    time = np.arange(1.0, 9)
+    text = "A = exp(-k * t)\nfit k1 = 1, k2 = 1\nk = k1 * k2"
+    found = fit(text, time=time, A=np.exp(-0.5 * time) + 0.01 * (-1) ** time).profile()
+    assert [profile.ci95[1] for profile in found.profiles.values()] == [None, None]
+    assert not any(profile.ci95[0] for profile in found.profiles.values())
+    assert found.uncertainty.derived["k"].identifiable
+
+
+def test_profiles_and_resamples_compile_nothing_and_are_saved(line, tmp_path):
+    fit = line[0]
+    before = set(fit.model.compiled)
+    found = fit.profile("a").bootstrap(20)
+    assert set(fit.model.compiled) == before
+    assert [e.method for e in found.uncertainty.parameters.values()][:2] == ["profile", "bootstrap"]
+    found.write(tmp_path)
+    assert (tmp_path / "profiles.png").exists()
+    loaded = hm.load(tmp_path / "fit.hmfit")
+    for name in "ab":
+        assert loaded.uncertainty.parameters[name].ci95 == found.uncertainty.parameters[name].ci95
+
+
+def test_an_unknown_name_is_refused(line):
+    with pytest.raises(ValueError, match="Choose from a, b"):
+        line[0].profile("c")
+
+
+def test_the_band_of_a_line_is_the_textbook_one(line):
+    fit, x, best, variance = line
+    rows = np.array([[1, 30], [1, 4.5], [1, 0]])
+    se = np.sqrt(variance * np.einsum("ij,jk,ik->i", rows, np.linalg.inv(x.T @ x), rows))
+    band = fit.band("y", times=rows[:, 1])
+    assert np.array(band[1:]) == approx(np.array(stats.t.interval(0.95, 8, rows @ best, se)))
