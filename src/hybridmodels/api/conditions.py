@@ -18,6 +18,8 @@ from hybridmodels.proofs.setting import Given
 from .result import Fit
 from .verification import as_texts, prover_for
 
+_PATIENCE = 5  # failures, after which candidates get only the quick proofs
+
 
 def check_claims(claims: object, model: Model) -> None:
     """Refuse a claim that cannot be read before anything is fitted."""
@@ -55,8 +57,11 @@ def for_a_table(
 def _proving(
     claims: Sequence[Claim], table: Dataset, solver: Solver, accept: Accept | None
 ) -> Accept:
+    patience = _PATIENCE
+
     def meets(system: System) -> bool:
         """The text of a candidate has its fitted values as starts, but not those by experiment."""
+        nonlocal patience
         if accept is not None and not accept(system):
             return False
         shared = [c for c in system.constants.values() if not c.per_experiment]
@@ -64,8 +69,10 @@ def _proving(
         model = Model.from_equations(system)
         columns = read_columns(model, split(model.predictors), table)
         given = with_inputs(Given(solver.calculus, solver.dt, constants=values), system, columns)
-        prover = Prover(system, given)
+        prover = Prover(system, given, thorough=patience > 0)
         known = {"t", *prover.setting.names}
-        return all(known.issuperset(c.names) and prover.judge(c).proved for c in claims)
+        met = all(known.issuperset(c.names) and prover.judge(c).proved for c in claims)
+        patience -= not met
+        return met
 
     return meets

@@ -1,5 +1,6 @@
 """What is known to hold for all time, and the ways to add a fact to it."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -152,12 +153,11 @@ class Knowledge:
         follows = show(fact, self.region, self.effort)
         yield Proof("follows") if follows else self._by_invariants(fact, others, False)
         proof = self._by_invariants(fact, others, True)
-        if proof is None and show(fact, self.everything(), THOROUGH):
-            proof = Proof("follows")
-        if proof is None and fact in self.induction.keep([fact, *others], self.region, THOROUGH):
-            proof = Proof("invariant")
-        yield proof
-        yield self._by_tube(fact, window) if fact.relation != "==" else None
+        yield proof or (self._by_tube(fact, window) if fact.relation != "==" else None)
+        if show(fact, self.everything(), THOROUGH):
+            yield Proof("follows")
+        kept = self.induction.keep([fact, *others], self.region, THOROUGH)
+        yield Proof("invariant") if fact in kept else None
 
     def _by_invariants(
         self, fact: Fact, others: Sequence[Fact], leaky: bool,
@@ -193,7 +193,7 @@ class Knowledge:
         rough = next(self.search.runs(), None) if self._is_finite and timed else None
         if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
             return None
-        run = solve(setting, rough.values, points=min(12, max(2, 12_000 // len(rough.times))))
+        run = solve(setting, rough.values, points=min(12, max(2, 4000 // len(rough.times))))
         if setting.calculus == "ode" and [float(t or 0) for t in times] != [
             t for t, _ in run.doses
         ]:
@@ -234,7 +234,7 @@ class Knowledge:
         if not self.field.timed and self.setting.varying.isdisjoint(variables(*self.field.rates)):
             reduced = Reduced(self.field, self.laws, self.space, box)
             try:
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                     trap = reduced.trap(box, self._centre[reduced.free]) if reduced.free else box
             except ValueError:  # a singular or undefined Jacobian
                 trap = None

@@ -23,7 +23,7 @@ MAX_STATES = 200
 
 
 class Prover:
-    """Unless `thorough`, it tries only the quick proofs and looks for no witness after time 0."""
+    """Unless `thorough`, it tries only the quick proofs and solves nothing."""
 
     def __init__(
         self, system: System, given: Given, paths: Paths | None = None, thorough: bool = True
@@ -110,13 +110,11 @@ class Prover:
             for fact, comparison in zip(facts, comparisons):
                 if fact not in proofs and (proof := next(attempts[fact])):
                     proofs[fact] = proof
-                if fact in proofs or not self.setting.faithful or turn == 2:
+                if fact in proofs or not (self.setting.faithful and self.thorough) or turn == 2:
                     continue
                 timely = _during(fact, window)
                 moment = None if turn else search.at_start(timely)
-                if moment is None and self.thorough:
-                    moment = search.later(timely, None if turn else 1)
-                if moment:
+                if moment := moment or search.later(timely, None if turn else 1):
                     return self._refuted(text, comparison, moment)
         if len(proofs) < len(attempts):
             return Verdict(text, UNKNOWN, why_open(facts, known))

@@ -1,0 +1,237 @@
+"""Random models, each with a true and a false claim, for the study in `proof_study.py`.
+
+Every model is written twice: as text, and as a NumPy function that SciPy solves. The truth of a
+claim comes from how the model was built or from that solution, never from hybridmodels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.integrate import odeint
+
+END = 3000.0
+
+
+class Claim(NamedTuple):
+    """`margin(states)` is negative in each row where the claim fails."""
+
+    text: str
+    true: bool
+    sort: str
+    margin: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass
+class Case:
+    family: str
+    names: list[str]
+    lines: list[str]
+    start: np.ndarray
+    rates: Callable[[np.ndarray, dict[str, float]], np.ndarray]
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of fitted constants
+    doses: list[tuple[float, int, float]] = field(default_factory=list)  # time, state, amount
+    dt: float | None = None
+    masses: np.ndarray | None = None  # if they are conserved
+    changes: np.ndarray | None = None  # of a mass-action network
+
+    @property
+    def text(self) -> str:
+        starts = [f"{name}(0) = {x}" for name, x in zip(self.names, self.start)]
+        fitted = [f"fit {name} in [{lo}, {hi}]" for name, (lo, hi) in self.ranges.items()]
+        doses = [f"add {amount} to {self.names[i]} at {time}" for time, i, amount in self.doses]
+        return "\n".join([*self.lines, *starts, *fitted, *doses])
+
+    def solve(self, values: dict[str, float], end: float = END) -> np.ndarray:
+        """A row for each of many times. The last is at `end`, before any dose then."""
+        rows = [self.start]
+        if self.dt:
+            for _ in range(min(round(end / self.dt), 20_000)):
+                rows.append(rows[-1] + self.dt * self.rates(rows[-1], values))
+            return np.array(rows)
+        now, y = 0.0, self.start
+        for time, i, amount in [*sorted(d for d in self.doses if d[0] < end), (end, 0, 0.0)]:
+            if time > now:
+                times = np.append(0, np.geomspace(1e-7, 1, 2500)) * (time - now)
+                y = odeint(
+                    lambda y, t: self.rates(y, values),
+                    y,
+                    times,
+                    rtol=1e-11,
+                    atol=1e-14,
+                    mxstep=9000,
+                )
+                rows, now, y = [*rows, *y], time, y[-1]
+            y = y + amount * np.eye(len(y))[i]
+        return np.array(rows)
+
+    @cached_property
+    def solutions(self) -> list[np.ndarray]:
+        """One, or with fitted constants six, from corners and the inside of their ranges."""
+        rng, found = np.random.default_rng(0), []
+        for i in range(6 if self.ranges else 1):
+            pick = rng.choice if i % 2 else lambda ends: rng.uniform(*ends)
+            found.append(self.solve({name: pick(ends) for name, ends in self.ranges.items()}))
+        return found
+
+
+def _number(rng, lo, hi):
+    return float(f"{np.exp(rng.uniform(np.log(lo), np.log(hi))):.2g}")
+
+
+def _balanced(rng, masses):
+    """Reactants and products of equal mass."""
+    while True:
+        left, right = (
+            np.bincount(rng.integers(len(masses), size=rng.integers(1, 3)), minlength=len(masses))
+            for _ in range(2)
+        )
+        if left @ masses == right @ masses and (left != right).any():
+            return left, right
+
+
+def network(rng, family, size=None, count=None):
+    size = size or int(rng.integers(3, 7))
+    names, masses = [f"X{i}" for i in range(size)], np.append([1, 2], rng.integers(1, 4, size - 2))
+    pairs = [_balanced(rng, masses) for _ in range(count or rng.integers(2, 7))]
+    if family == "open network":
+        none, unit = np.zeros(size, int), np.eye(size, dtype=int)
+        pairs += [(none, unit[rng.integers(size)]), *((row, none) for row in unit)]
+    left, right = map(np.array, zip(*pairs))
+    k = np.array([_number(rng, 0.1, 3) for _ in pairs])
+    half = np.array([_number(rng, 0.2, 3) for _ in pairs])
+    lines, ranges, saturating = [], {}, family == "saturating network"
+    for j, (a, b) in enumerate(pairs):
+        sides = (" + ".join(f"{n} {name}" for name, n in zip(names, side) if n) for side in (a, b))
+        terms = [f"{name}^{n}" for name, n in zip(names, a) if n]
+        if saturating:
+            terms = [f"{term} / ({half[j]} + {term})" for term in terms]
+        if family == "network with ranges":
+            ranges[f"k{j}"] = k[j], 2 * k[j]
+        lines.append(
+            " -> ".join(sides) + " : " + " * ".join([f"k{j}" if ranges else f"{k[j]}", *terms])
+        )
+
+    lines += [f"{name}' = 0" for name, used in zip(names, (left + right).any(0)) if not used]
+
+    def rates(y, values):
+        terms = y**left
+        terms = np.where(left, terms / (half[:, None] + terms), 1) if saturating else terms
+        return ((list(values.values()) if values else k) * terms.prod(1)) @ (right - left)
+
+    start = np.array([_number(rng, 0.2, 2) * (rng.random() < 0.8) for _ in names])
+    case = Case(family, names, lines, start, rates, ranges)
+    case.masses = None if family == "open network" else masses
+    case.changes = None if saturating else right - left
+    if family == "discrete network":
+        case.dt, case.changes = float(rng.choice([0.01, 0.02, 0.05])), None
+    return case
+
+
+def compartments(rng, family):
+    ka, ke, out, back = (_number(rng, 0.1, 2) for _ in range(4))
+    lines = [f"gut -> blood : {ka} * gut", f"blood -> : {ke} * blood"]
+    lines.append(f"blood <-> tissue : {out} * blood - {back} * tissue")
+    matrix = np.array([[-ka, 0, 0], [ka, -ke - out, back], [0, out, -back]])
+    doses = [(_number(rng, 0.5, 30), int(rng.integers(2)), _number(rng, 1, 20)) for _ in range(3)]
+    names = ["gut", "blood", "tissue"]
+    return Case(family, names, lines, np.array([1.0, 0, 0]), lambda y, _: matrix @ y, doses=doses)
+
+
+def equations(rng, family):
+    a, b, c, d = (_number(rng, 0.3, 2) for _ in range(4))
+    text, rates = [
+        (
+            f"x' = {a} * x * (1 - x / {b} - {c} * y)\ny' = {d} * y * (1 - y - {a} * x)",
+            lambda x, y: (a * x * (1 - x / b - c * y), d * y * (1 - y - a * x)),
+        ),
+        (
+            f"x' = y\ny' = -{a} * x - {b} * y - {c} * x^3",
+            lambda x, y: (y, -a * x - b * y - c * x**3),
+        ),
+        (
+            f"x' = {a} / (1 + y^2) - {b} * x\ny' = {c} / (1 + x^2) - {d} * y",
+            lambda x, y: (a / (1 + y**2) - b * x, c / (1 + x**2) - d * y),
+        ),
+        (
+            f"x' = {a} * tanh(y) - {b} * x\ny' = {c} * exp(-x) - {d} * y",
+            lambda x, y: (a * np.tanh(y) - b * x, c * np.exp(-x) - d * y),
+        ),
+        (
+            f"x' = y\ny' = -{a} * sin(x) - {b} * y",
+            lambda x, y: (y, -a * np.sin(x) - b * y),
+        ),
+    ][rng.integers(5)]
+    start = np.array([_number(rng, 0.1, 2), _number(rng, 0.1, 2)])
+    return Case(family, ["x", "y"], [text], start, lambda y, _: np.array(rates(*y)))
+
+
+FAMILIES = {
+    "closed network": network,
+    "open network": network,
+    "saturating network": network,
+    "network with ranges": network,
+    "discrete network": network,
+    "doses": compartments,
+    "equations": equations,
+}
+
+
+def _sum(case, weights):
+    return " + ".join(f"{w} * {name}" for name, w in zip(case.names, weights) if w)
+
+
+def _on_mass(rng, case, true):
+    """The total mass is conserved, so no part of it exceeds the whole."""
+    masses, total = case.masses, round(float(case.masses @ case.start), 9)
+    if true and not case.dt and rng.random() < 0.6:
+        part = masses * (np.arange(len(masses)) != rng.integers(len(masses)))
+        return Claim(f"{_sum(case, part)} <= {total}", True, "mass", lambda y: total - y @ part)
+    total = total if true else round(total + 10.0 ** -rng.integers(1, 5), 9)
+    return Claim(
+        f"{_sum(case, masses)} == {total}", true, "mass", lambda y: -abs(y @ masses - total)
+    )
+
+
+def _on_the_course(rng, case, true):
+    """A limit on a state, a sum or a product, 2% to 100% of its swing beyond or short of its peak."""
+    for _ in range(20):
+        i, j = rng.choice(len(case.names), 2, replace=False)
+        a, b = case.names[i], case.names[j]
+        text, value = [
+            (a, lambda y, i=i: y[..., i]),
+            (f"{a} + {b}", lambda y, i=i, j=j: y[..., i] + y[..., j]),
+            (f"{a} - {b}", lambda y, i=i, j=j: y[..., i] - y[..., j]),
+            (f"{a} * {b}", lambda y, i=i, j=j: y[..., i] * y[..., j]),
+        ][rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])]
+        sign = 1 if rng.random() < 0.7 else -1
+        course = sign * value(np.concatenate(case.solutions))
+        if (swing := np.ptp(course)) > 0.01:
+            gap = swing * np.exp(rng.uniform(np.log(0.02), 0))
+            limit = float(f"{course.max() + (gap if true else -gap / 2):.6g}")
+            claim = f"{text} {'<=' if sign > 0 else '>='} {sign * limit}"
+            return Claim(claim, true, "course", lambda y, v=value, s=sign, m=limit: m - s * v(y))
+    return None
+
+
+def draw(seed):
+    """A model and its two claims."""
+    rng = np.random.default_rng(seed)
+    family = list(FAMILIES)[seed % len(FAMILIES)]
+    while True:
+        case = FAMILIES[family](rng, family)
+        with np.errstate(all="ignore"):
+            rows = case.solutions[0]
+        # A solution must have all but settled for its peak to be the peak for all time.
+        speed = np.abs(case.rates(rows[-1], {n: hi for n, (_, hi) in case.ranges.items()})).max()
+        if not (speed < 1e-6 or (case.ranges and np.isfinite(speed))):
+            continue
+        claims = []
+        for true in (True, False):
+            # Six solutions show that a limit can be broken, but not that it never is.
+            by_mass = case.masses is not None and (rng.random() < 0.3 or (true and case.ranges))
+            claims.append((_on_mass if by_mass else _on_the_course)(rng, case, true))
+        if all(claims):
+            return case, claims
