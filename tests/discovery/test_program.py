@@ -49,4 +49,4 @@ def test_what_is_repeated_is_computed_once():
 
 def test_a_program_that_does_not_fit_is_refused():
     with pytest.raises(TooLong):
-        program("x" + " * y + x" * 40)
+        program("x" + " + y" * 70)

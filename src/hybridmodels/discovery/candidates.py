@@ -188,7 +188,8 @@ def _pads(trial: Trial, other: Trial, ties: bool) -> bool:
     larger = len(trial.covariance) > len(other.covariance)
     idle = larger and trial.misfit > other.misfit - 3
     own = parts(trial.formula.terms)
-    return all(
+    # The same terms with fewer constants say something new: that some are shared.
+    return (ties or len(trial.covariance) >= len(other.covariance)) and all(
         any(
             part[:2] == mine[:2] and (part[2] == mine[2] or (idle and part[2] < mine[2]))
             for mine in own

@@ -9,7 +9,7 @@ import numpy as np
 
 from .forms import Form, Variable
 from .space import Space
-from .terms import Direction, Powers, monomials
+from .terms import Direction, Powers, Term, monomials, opposite
 
 _MOST_PRODUCTS = 3
 
@@ -38,6 +38,13 @@ class ReactionSpace(Space):
 
     def allows(self, direction: Direction, places: Iterable[int]) -> bool:
         return True
+
+    def cost(self, terms: Iterable[Term]) -> float:
+        """The two ways of a reversible reaction nearly always have the same denominator."""
+        terms = tuple(terms)
+        laws = {term.direction: term.factors for term in terms if term.factors}
+        unlike = sum(laws.get(opposite(way), law) != law for way, law in laws.items())
+        return super().cost(terms) + 2.0 * unlike
 
     def direction_cost(self, direction: Direction, powers: Powers) -> float:
         """Each product costs a choice of species, and each departure from mass action more."""

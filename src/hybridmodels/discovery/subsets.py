@@ -23,7 +23,7 @@ def best_subsets(
     marks = np.random.default_rng(0).integers(2**56, size=len(columns))  # their sum names a set
     while True:
         usable = (room > 1e-10) & (signed | (pull > 0))
-        left = np.maximum(squares[:, None] - pull**2 / room, 0)
+        left = np.maximum(squares[:, None] - pull**2 / np.maximum(room, 1e-10), 0)
         scores = np.where(usable, misfit(left) + spent[:, None] + costs, np.inf).ravel()
         best = np.argpartition(scores, min(4 * width, len(scores) - 1))[: 4 * width]
         best = best[np.argsort(scores[best])]
