@@ -100,7 +100,8 @@ def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any
             )
             for form, own in slots.items()
         ]
-        return (jnp.concatenate([*rates, np.zeros(1)])[index] * weights).sum(axis=0)
+        padded = jnp.concatenate([*rates, np.zeros(1)])
+        return sum((padded[i] * w for i, w in zip(index, weights)), jnp.zeros_like(y))
 
     return field
 
