@@ -14,6 +14,8 @@ from .inputs import Input, dose_rows, experiment_of_rows, pieces, read_input
 from .kelvin import check_temperatures
 from .reach import inputs_of
 
+_SLACK = 2000  # samples of padding that are never worth another bucket
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -66,10 +68,12 @@ def _spread(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nda
 def _group(lengths: np.ndarray) -> list[np.ndarray]:
     """Each bucket costs a compilation and padding costs no solver steps, so split reluctantly."""
     waiting, groups = np.flatnonzero(lengths), []
+    if lengths.max() * len(waiting) <= _SLACK:
+        return [waiting]
     waiting = waiting[np.argsort(-lengths[waiting], kind="stable")]
     while len(waiting):
         padded = lengths[waiting[0]] * np.arange(1, len(waiting) + 1)
-        count = np.flatnonzero(padded <= 2 * np.cumsum(lengths[waiting]) + 2000)[-1] + 1
+        count = np.flatnonzero(padded <= 2 * np.cumsum(lengths[waiting]) + _SLACK)[-1] + 1
         groups.append(np.sort(waiting[:count]))
         waiting = waiting[count:]
     return groups
@@ -134,19 +138,22 @@ def pack(
     per_sample = dict(sorted(per_sample.items()))
 
     new = np.ones(len(samples.time), bool)
-    new[1:] = (np.diff(samples.time) != 0) | (np.diff(samples.experiment) != 0)
-    stop = np.cumsum(new) - 1
+    new[1:] = samples.time[1:] != samples.time[:-1]
+    new[offsets[offsets < len(new)]] = True
+    stop, distinct = new.cumsum() - 1, new.all()
     stop_offsets = np.searchsorted(samples.experiment[new], np.arange(len(data) + 1))
     doses = [dose_rows(columns, dose.column) for dose in model.doses if dose.column]
 
     def side_by_side(named: dict[str, np.ndarray], index: np.ndarray) -> np.ndarray | None:
-        return np.stack([x[index] for x in named.values()], axis=-1) if named else None
+        return np.array([*named.values()]).T[index] if named else None
 
     def bucket(chosen: np.ndarray) -> Bucket:
         index, real = _spread(offsets, chosen)
         batch = Batch(
-            samples.time[new][_spread(stop_offsets, chosen)[0]],
-            None if new.all() else (stop[index] - stop[index[:, :1]]).astype(np.int32),
+            samples.time[index]
+            if distinct
+            else samples.time[new][_spread(stop_offsets, chosen)[0]],
+            None if distinct else (stop[index] - stop[index[:, :1]]).astype(np.int32),
             wanted[index] & real[..., None],
             side_by_side(constant, chosen),
             side_by_side(per_sample, index),

@@ -10,7 +10,7 @@ from .columns import Columns
 
 
 def experiment_of_rows(data: Dataset) -> np.ndarray:
-    return np.repeat(np.arange(len(data)), np.diff(data.offsets))
+    return np.arange(len(data)).repeat(data.offsets[1:] - data.offsets[:-1])
 
 
 class Input(NamedTuple):
@@ -27,7 +27,7 @@ class Input(NamedTuple):
         """One value for each experiment, if the input never changes within one."""
         values, first = self.cells[self.rows], self.offsets[:-1]
         late = self.held and (self.data.time[self.rows[first]] > 0).any()
-        if late or (values != np.repeat(values[first], np.diff(self.offsets))).any():
+        if late or (values != values[first].repeat(self.offsets[1:] - first)).any():
             return None
         return values[first]
 

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from hybridmodels.garbage import uncollected
 
 from . import cache
 from .batches import Batch, Bucket, Plan
@@ -81,26 +84,25 @@ class Program:
 
         Derivatives are by the shared values, then by the experiment's own row of `local`.
         """
-        outputs, steps, settings = [], 0, np.array(effort[:2], float)
+        outputs, steps = [], 0
         for i, bucket in enumerate(self.buckets):
             compiled, arrays = self._bound(i, derivatives, effort.stiff)
+            # One array in and one out: for a small model, each costs as much as a solve.
+            own = local[bucket.experiments].ravel() if local.size else ()
             try:
-                found = compiled(shared, local[bucket.experiments], settings, *arrays)
-                table, outcomes = np.asarray(found[0]), np.asarray(found[1])
+                found = np.asarray(compiled(np.concatenate([effort[:2], shared, own]), *arrays))
             except (jax.errors.JaxRuntimeError, ValueError) as error:
                 if "callback" not in str(error).lower():  # not a check in the user's own solve
                     raise
                 return Solved([], effort.stiff, steps, (-1, Outcome(Status.RAISED, np.nan, 0)))
-            worst, _, most = outcomes.max(axis=0)
+            worst, most, first, *outcome = found[:6].tolist()
             if worst == Status.STIFF:
                 return self(shared, local, effort._replace(stiff=True), derivatives)
             steps = max(steps, int(most))
             if worst != Status.SOLVED:
-                j = int(np.argmax(outcomes[:, 0] > Status.STIFF))
-                return Solved(
-                    [], effort.stiff, steps, (bucket.experiments[j], Outcome(*outcomes[j]))
-                )
-            outputs.append(table)
+                failure = bucket.experiments[int(first)], Outcome(*outcome)
+                return Solved([], effort.stiff, steps, failure)
+            outputs.append(found[6:].reshape(*bucket.real.shape, len(self.plan.outputs), -1))
         return Solved(outputs, effort.stiff, steps)
 
     def _bound(
@@ -109,8 +111,8 @@ class Program:
         if (i, derivatives, stiff) not in self._ready:
             bucket, values = self.buckets[i], self.values
             arrays, structure = jax.tree.flatten((values.fixed, bucket.batch))
-            local = np.zeros((len(bucket.experiments), len(values.local)))
-            args = [values.shared_vector(), local, np.zeros(2), *arrays]
+            count = sum(entry.value.size for entry in values.shared)
+            args = [np.zeros(2 + count + len(bucket.experiments) * len(values.local)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
             settings = (values.skeleton, self.plan, self.solver, structure, derivatives, stiff)
             key = (self.model.identity, *settings, shapes)
@@ -121,12 +123,15 @@ class Program:
             self._ready[i, derivatives, stiff] = compiled, arrays
         return self._ready[i, derivatives, stiff]
 
+    @uncollected()
     def _compile(
         self, args: list[Any], structure: Any, derivatives: bool, stiff: bool, settings: str
     ) -> Callable[..., Any]:
         def program(reverse: bool) -> Callable[..., Any]:
-            def run(shared: Array, locals_: Array, effort: Array, *arrays: Array) -> Any:
+            def run(numbers: Array, *arrays: Array) -> Array:
                 fixed, batches = structure.unflatten(arrays)
+                shape = len(batches.ts), len(self.values.local)
+                effort, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
 
                 def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
                     def outputs(x: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -145,7 +150,11 @@ class Program:
                     return jnp.concatenate([table[..., None], jacobian], axis=-1), outcome
 
                 # On a CPU a loop beats vmap: each solve takes only its own steps, in one kernel.
-                return lax.map(one, (locals_, batches))
+                tables, outcomes = lax.map(one, (locals_.reshape(shape), batches))
+                worst, _, most = outcomes.max(axis=0)
+                first = jnp.argmax(outcomes[:, 0] > Status.STIFF)
+                summary = jnp.array([worst, most, first, *outcomes[first]])
+                return jnp.concatenate([summary, tables.ravel()])
 
             return run
 

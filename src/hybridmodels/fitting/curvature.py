@@ -40,7 +40,7 @@ class Curvature(NamedTuple):
     def plus_diagonal(self, extra: np.ndarray) -> "Curvature":
         if self.local is None:
             shared = self.shared.copy()
-            shared.flat[:: len(shared) + 1] += extra
+            shared.ravel()[:: len(shared) + 1] += extra
             return Curvature(shared)
         shared, local = self._split(extra)
         blocks = self.local + local[..., None] * np.eye(local.shape[1])

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from .curvature import Curvature
+from .curvature import LARGE, Curvature
 from .space import Space
 
 CONVERGED = "converged"
@@ -17,6 +17,8 @@ INTERRUPTED = "interrupted"
 
 _RIDGE = 1e-3  # a gain that lies over 30 steps away along a flat direction does not count
 _NEGLIGIBLE = 1e-4  # a gain that moves no constant by over 1.5% of its standard error
+_CLOSE = 0.1  # under this gain, steps are short enough for gradients to show the curvature
+_ANGLE = 0.01  # the least cosine between a step and the change of gradient that it teaches
 
 
 class Local(Protocol):
@@ -69,7 +71,7 @@ def minimise(
         space = space._replace(scale=np.where(space.scale > 0, space.scale, sensed))
     path, failures, patience = [(now.value, now.x)], 0, 25
     model = _Model(now, space)
-    left = steps
+    left, missing = steps, None
 
     def attempt(point: P, model: _Model, step: np.ndarray) -> P | None:
         nonlocal left, failures
@@ -85,6 +87,10 @@ def minimise(
         promised, length = model.promise(step), math.sqrt(step @ step)
         trial = attempt(now, model, step) if promised > 0 else None
         share = -1.0 if trial is None else _gain(now, trial) / promised
+        if trial is not None and share < 0.25 and promised < _CLOSE:
+            missing = model.missed(step, trial.gradient, space.log, missing)
+        elif missing is not None and share > 1.3:
+            missing = missing / 4
         if trial is not None and share < 0.25 and left and promised > _NEGLIGIBLE:
             # In a curved valley a long step ends up on the wall. Try to come down from there.
             there = _Model(trial, space)
@@ -100,6 +106,8 @@ def minimise(
         if trial is not None and share > 1e-4:
             now, model = trial, _Model(trial, space)
             path.append((now.value, now.x))
+        if missing is not None:
+            model.add(missing)
     if model.gain < max(tolerance, _NEGLIGIBLE, 10 * now.resolution):
         return Descent(now, CONVERGED, path, failures)
     return Descent(now, STALLED if radius < 1e-9 or patience < 0 else STEP_LIMIT, path, failures)
@@ -123,11 +131,11 @@ class _Model:
         self.down, self.up = space.reach(point.x, self.unit)
         room = np.where(point.gradient > 0, self.down, self.up)
         unit = self.unit * (space.free & (room != 0))
-        self.gradient = point.gradient * unit
-        self.curvature = point.curvature.scaled(unit)
+        self.gradient, self.moving = point.gradient * unit, unit != 0
+        self.curvature = self.plain = point.curvature.scaled(unit)
         diagonal = self.curvature.diagonal()
         self.ridge = _RIDGE + 1e-13 * diagonal
-        if (faint := (diagonal < _RIDGE) & (self.gradient != 0)).any():
+        if np.count_nonzero(faint := (diagonal < _RIDGE) & (self.gradient != 0)):
             # A constant that is fading away may go all the way to its bound.
             needed = np.abs(self.gradient[faint] / room[faint]) + 1e-14
             near = np.abs(room[faint]) < 30
@@ -135,6 +143,29 @@ class _Model:
         self.solve = self.curvature.plus_diagonal(self.ridge).inverse()
         self.newton = -self.solve(self.gradient)
         self.gain = -0.5 * float(self.gradient @ self.newton)
+
+    def missed(
+        self, step: np.ndarray, gradient: np.ndarray, log: np.ndarray, known: np.ndarray | None
+    ) -> np.ndarray | None:
+        """`known`, plus the curvature that the gradient after a poor step shows to be missing.
+
+        Gauss-Newton leaves out what the residuals add. Where that is all the curvature there is,
+        steps overshoot, and the small radius that follows makes every other constant creep.
+        """
+        if self.plain.local is not None or len(step) >= LARGE:
+            return None
+        after = gradient * self.unit * np.exp(step * log)
+        excess = (after - self.gradient - self.curvature.times(step)) * self.moving
+        if step @ excess <= _ANGLE * math.sqrt((step @ step) * (excess @ excess)):
+            return known
+        return np.outer(excess, excess) / (step @ excess) + (0 if known is None else known)
+
+    def add(self, missing: np.ndarray) -> None:
+        """This changes the steps, but not `gain`, by which convergence is judged."""
+        self.curvature = Curvature(self.plain.shared + missing * np.outer(self.moving, self.moving))
+        ridge = self.ridge + 1e-13 * missing.diagonal()
+        self.solve = self.curvature.plus_diagonal(ridge).inverse()
+        self.newton = -self.solve(self.gradient)
 
     def promise(self, step: np.ndarray) -> float:
         return -float(step @ (self.gradient + 0.5 * self.curvature.times(step)))

@@ -219,6 +219,9 @@ class _Search:
             size, most, agreeing = (2, 8, 2) if large else (4, 12, 3)
             same = 1.0 if _learns(problem) else SAME
         self.coarsely([problem.unknowns.start, *self.promising(size - 1, rng)], 1, None)
+        # Over ranges of many decades, a poor optimum can draw far more starts than the best.
+        while problem.start_priors and len(self.descents) < most - 3 * size:
+            self.coarsely(self.promising(size, rng), 0, None)
         while len(self.descents) < most:
             values = [point.value for point in self.ranked()]
             if sum(value < values[0] + same for value in values) >= agreeing:

@@ -37,8 +37,8 @@ class Space(NamedTuple):
     def reach(self, x: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The steps that end on the lower and on the upper bounds."""
         down, up = (self.lower - x) / unit, (self.upper - x) / unit
-        for steps in (down, up):
-            np.log1p(np.maximum(steps, -1 + 1e-16), out=steps, where=self.log)
+        np.log1p(np.maximum(down, -1 + 1e-16), out=down, where=self.log)
+        np.log1p(up, out=up, where=self.log)
         return down, up
 
     def move(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from hybridmodels.dynamics.values import Entry, Values
 
 from .space import Space, spans_decades
+
+_WARPS = {"linear": -1, None: 0, "log": 1}
 
 
 class Unknowns:
@@ -30,16 +33,19 @@ class Unknowns:
         """How many of the shared values the model itself reads."""
         self.shared_size = sum(sizes)
 
-        def spread_out(read: Any) -> np.ndarray:
-            shared = np.repeat([read(entry) for entry in self.entries], sizes)
-            return np.concatenate([shared, [read(e) for e in values.local] * len(experiments)])
-
-        first = dict(zip((entry.name for entry in self.entries), np.cumsum([0, *sizes])))
+        first = dict(zip((entry.name for entry in self.entries), accumulate(sizes, initial=0)))
         self.deviations = np.array([first[name] for name in deviations], int)
-        self.network = spread_out(lambda entry: entry.network) > 0
-        self.gain = spread_out(lambda entry: entry.gain)
-        lower, upper = spread_out(lambda e: e.bounds[0]), spread_out(lambda e: e.bounds[1])
-        warp = spread_out(lambda entry: {"linear": -1, None: 0, "log": 1}[entry.warp])
+
+        def settings(entries: Sequence[Entry]) -> list[tuple[float, ...]]:
+            return [
+                (*e.bounds, _WARPS[e.warp], e.network, e.gain, guesses.get(e.name, np.nan))
+                for e in entries
+            ]
+
+        table = np.array(settings(self.entries) + settings(values.local) * len(experiments))
+        repeats = sizes + [1] * (len(table) - len(sizes))
+        lower, upper, warp, network, self.gain, guess = table.reshape(-1, 6).T.repeat(repeats, 1)
+        self.network = network > 0
         log = np.where(warp == 0, spans_decades(lower, upper), warp > 0)
 
         local = values.local_matrix(experiments)
@@ -49,7 +55,6 @@ class Unknowns:
         start = np.concatenate([values.shared_vector(), np.ones(len(extra)), local.ravel()])
         self.guessed = np.isnan(start)
         """Which have no start of the user's."""
-        guess = spread_out(lambda entry: guesses.get(entry.name, np.nan))
         self.sized = ~np.isnan(guess)
         """For which the data suggest a size."""
         if self.guessed.any():

@@ -99,7 +99,7 @@ def assess(
 
 
 def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[str, Profile]:
-    """Profile the wide intervals where that is cheap, and keep the profiles that contradict them."""
+    """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
     problem, places = covariance.problem, findings.constants(covariance.problem)
     wide = {
         name: i
@@ -179,8 +179,10 @@ def _about_rivals(
     optima: Sequence[tuple[float, np.ndarray]],
 ) -> list[str]:
     """Intervals are local, and cannot see an optimum elsewhere that fits as well."""
+    if len(optima) < 2 or covariance.problem.unknowns.network.any():
+        return []
     places, limit = findings.constants(covariance.problem), threshold(covariance) / 2
-    for value, x in optima[1:] if not covariance.problem.unknowns.network.any() else ():
+    for value, x in optima[1:]:
         if value > optima[0][0] + limit:
             break
         apart = [
