@@ -196,7 +196,7 @@ def _on_mass(rng, case, true):
 
 
 def _on_the_course(rng, case, true):
-    """A limit on a state, a sum or a product, 2% to 100% of its swing beyond or short of its peak."""
+    """A limit that is 2% to 100% of the swing beyond the peak, or half as much short of it."""
     for _ in range(20):
         i, j = rng.choice(len(case.names), 2, replace=False)
         a, b = case.names[i], case.names[j]

@@ -137,12 +137,14 @@ def _integrate(
 ) -> Iterator[Any]:
     from scipy.integrate import LSODA
 
-    if not np.isfinite(rate := slope([t, *y])).all() or not np.isfinite(y).all():
+    early, late = np.nextafter(t, stop), np.nextafter(stop, t)  # the rates may jump at either end
+    if not np.isfinite(rate := slope([early, *y])).all() or not np.isfinite(y).all():
         return
     atol: Any = sizes * (1e-14 if careful else 1e-12)
     first = min(1e-6 * np.fmin.reduce(sizes / np.abs(rate), initial=1.0), (stop - t) / 1000)
     solver = LSODA(
-        lambda t, y: slope([t, *y]), t, y, stop, first_step=min(max(first, 1e-14 * t), stop - t),
+        lambda t, y: slope([min(max(t, early), late), *y]), t, y, stop,
+        first_step=min(max(first, 1e-14 * t), stop - t),
         rtol=1e-11 if careful else 1e-8, atol=atol,
         max_step=stop / 300 if careful else INF,
     )  # fmt: skip
