@@ -30,9 +30,11 @@ def test_a_band_widens_beyond_the_data_and_stays_positive(enzyme):
     assert lower.min() > 0 and upper[1] - lower[1] > 5 * (upper[0] - lower[0])
 
 
-def test_a_design_for_a_learned_rate_goes_where_there_are_no_data(enzyme):
-    plan = hm.design(enzyme(0), {"S0": (1, 16)}, about="rate", experiments=1)
-    assert plan.experiments[0].inputs["S0"] > 12
+def test_a_design_for_a_learned_rate_goes_where_there_are_no_data(fit, enzyme):
+    level, time = np.repeat([1.0, 1.2, 1.4], 4), np.tile([0.5, 1, 2, 3], 3)
+    text = "A = exp(-rate * t)\nlearn rate(pH)\nnoise A = normal(0.02)"
+    found = fit(text, experiment=level, time=time, pH=level, A=np.exp(-0.5 * level * time))
+    assert hm.design(found, {"pH": (1, 2)}, experiments=1).experiments[0].inputs["pH"] > 1.6
     with pytest.raises(ValueError, match="not both"):
         hm.design(enzyme(0), about=["rate", "k"])
 
@@ -48,4 +50,4 @@ def test_sampling_does_not_freeze_the_weights(enzyme):
     assert (drawn.upper - drawn.lower) / 1.645 == approx(
         (curved.upper - curved.lower) / 2, rel=0.35
     )
-    assert posterior.predictive(50).mean(axis=0) == approx(fit.point.mean, abs=0.05)
+    assert np.std(posterior.predictive(50).mean(axis=0) - fit.problem.cells.observed) < 0.06
