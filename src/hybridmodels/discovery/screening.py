@@ -169,7 +169,12 @@ class Screen:
             if 2 <= len(chosen) <= 3:
                 stems = tuple(terms[i]._replace(factors=()) for i in chosen)
                 library = libraries.multiples(stems, fit.coefficients[chosen])
-                self._offer(fit, library, [_open(fit, chosen)], 2)
+                opening, reversible = _open(fit, chosen), len({s.direction for s in stems}) > 1
+                self._offer(fit, library, [opening], 2)
+                # The grid moves both ways at once, and so fits too badly to be judged by.
+                for scores, place in self._scores(fit, library, [opening] * reversible):
+                    for i in scores.argsort()[:5].tolist():
+                        self._try((*opening.rest, *library.runs[i].terms(place(i))))
 
     def _scores(
         self, fit: Solution, library: Library, openings: Sequence[_Opening]
