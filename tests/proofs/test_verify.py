@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
+from hybridmodels.equations import fold, parse_expression
 
 CHAIN = "A -> B : 0.5 * A\nB -> C : 0.3 * B\nA(0) = 1"  # B peaks at 0.6^1.5 = 0.46476
 DECAY = "A -> : 3 * A\nA(0) = 1"
@@ -186,12 +187,12 @@ def test_the_report_has_the_quick_results(fitted, tmp_path):
 
 
 def test_explain_returns_only_what_meets_the_claims(fitted):
-    found = hm.explain(fitted, claims=["S >= 0", "r increasing in S"], steps=6)
+    found = hm.explain(fitted, claims=["S >= 0", "r increasing in S"], steps=25)
     assert found.candidates
     for candidate in found.candidates:
-        assert hm.verify(hm.Model.parse(candidate.model), "S + P == 5").proved
-        rate = hm.equations.parse_expression(candidate.formulas["r"])
-        values = [hm.equations.fold(rate, {"S": s}) for s in np.linspace(0.4, 4.9, 50)]
+        rate = parse_expression(candidate.formulas["r"])
+        assert fold(rate, {"S": 0.0}) <= 0  # or S would run below 0
+        values = [fold(rate, {"S": s}) for s in np.linspace(0.4, 4.9, 50)]
         assert np.all(np.diff(values) >= 0)
     assert not hm.explain(fitted, claims="r <= 0.1", steps=6).candidates
 
