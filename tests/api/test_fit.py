@@ -282,3 +282,11 @@ def test_a_held_out_run_that_cannot_be_solved_does_not_lose_the_fit():
     fit = hm.fit(model, data, holdout="y")
     assert (fit.parameters["k"], fit.held_out) == (approx(0.5), None)
     assert any("cannot predict what was held out" in warning for warning in fit.warnings)
+
+
+def test_a_relation_needs_no_times_and_may_divide_by_a_blank():
+    x = np.array([0, 0.1, 0.3, 1, 3, 10, 30])
+    model = hm.Model.parse("y = V / (1 + (K / x)^n)\nfit V, K, n")
+    fit = hm.fit(model, {"x": x, "y": 2 * x**2 / (1.5**2 + x**2)})
+    assert fit.parameters == approx({"V": 2, "K": 1.5, "n": 2})
+    assert fit.warnings == []

@@ -133,3 +133,26 @@ def test_letter_case_matches_only_where_it_is_unique():
 def test_no_periodic_pulse_is_stepped_over(on, share):
     ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.where(on(t), 1.0, 0.0), [200.0], [0.0])
     assert float(ys[0, 0]) == approx(200 * share, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(-((t - 50) / 0.1)^2)", 0.1 * np.sqrt(np.pi)),
+        ("max(0, 1 - 100 * (t - 50)^2)", 0.4 / 3),
+        ("tanh(100 * (t - 50)) - tanh(100 * (t - 50.2))", 0.4),
+    ],
+)
+def test_no_smooth_pulse_is_stepped_over(pulse, area):
+    found = hm.simulate(hm.Model.parse(f"A' = {pulse}"), times=[100])
+    assert found["A"] == approx([area], rel=1e-5)
+
+
+def test_a_state_that_all_but_vanishes_and_grows_back():
+    found = hm.simulate(hm.Model.parse("x' = if(t < 40, -1, 1) * x\nx(0) = 1"), times=[40, 80])
+    assert found["x"] / [np.exp(-40), 1] == approx(1, rel=1e-3)
+
+
+def test_a_state_that_is_rounding_noise_does_not_stop_the_solve():
+    text = "A' = sin(t)\nB' = (A + 0.1) * 3 - 3 * A - 0.3 - 5 * B\nB(0) = 1"
+    assert hm.simulate(hm.Model.parse(text), times=[200])["B"] == approx([0], abs=1e-11)

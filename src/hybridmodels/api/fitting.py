@@ -1,6 +1,8 @@
 """`hm.fit`."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +16,7 @@ from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.problem import PENALTY, Problem
 from hybridmodels.fitting.search import STEPS, Found, search
 from hybridmodels.fitting.starts import named_start, scatter
+from hybridmodels.fitting.workers import running
 from hybridmodels.reporting.progress import progress_bar
 
 from .arguments import as_model, as_solver, check_count, opened
@@ -40,6 +43,8 @@ def fit(
     loss: Callable[[Any, Any], Any] | None = None,
     profile: bool = False,
     bootstrap: int | None = None,
+    scheduler: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Estimate a model's constants and predictors from data, by maximum likelihood.
@@ -57,6 +62,8 @@ def fit(
       very large networks, and with `batch_size` (experiments in each step) or `loss` (a function
       of one predicted and one observed value, whose mean is minimised).
     - `profile`, `bootstrap`: also call `Fit.profile`, or `Fit.bootstrap` with so many resamples.
+    - `scheduler`: the address of a Dask scheduler, or a client, to run on its cluster.
+    - `checkpoint`: a folder that keeps finished work, from which the same call resumes.
     - `progress`: show a progress bar; by default, if standard error is a terminal.
 
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
@@ -66,7 +73,8 @@ def fit(
     petab = model if isinstance(model := opened(model), PetabProblem) else None
     if data is None and petab is None:
         raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")
-    model, data = as_model(model), read_data(petab.table_to_fit(data) if petab else data)
+    model = as_model(model)
+    data = read_data(petab.table_to_fit(data) if petab else data, timeless=model.timeless)
     check_count("steps", steps, 0)
     check_count("seed", seed, 0)
     check_count("bootstrap", bootstrap, 2)
@@ -92,7 +100,7 @@ def fit(
             "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
         )
     given = [named_start(problem, x) for x in starts] if isinstance(starts, Sequence) else starts
-    with progress_bar(progress) as tell:
+    with running(scheduler, checkpoint), progress_bar(progress) as tell:
         if steps != 0 and (optimizer or batch_size or loss or is_large(problem)):
             options = {"batch_size": batch_size, "loss": loss, "progress": tell}
             found = _train(problem, given, optimizer, steps, seed, options)
@@ -101,8 +109,9 @@ def fit(
             searched = _with_stated_noise(problem) if petab and steps == 0 else problem
             found = search(searched, given, steps=limit, seed=seed, tune=tune, progress=tell)
     result = _as_fit(problem, found)
-    result = result.profile(progress=progress) if profile else result
-    result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
+    with running(scheduler, checkpoint) if profile or bootstrap else nullcontext():
+        result = result.profile(progress=progress) if profile else result
+        result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
     if apart is None:
         return result
     try:
@@ -118,7 +127,7 @@ def fit(
 def _with_stated_noise(problem: Problem) -> Problem:
     """PEtab's nominal values include the deviations, which a fit would set to their best."""
     free, shared = problem.space.free.copy(), problem.program.values.shared_vector()
-    free[[i for i in problem.unknowns.deviations if not np.isnan(shared[i])]] = False
+    free[np.intersect1d(problem.unknowns.deviations, np.flatnonzero(~np.isnan(shared)))] = False
     return replace(problem, space=problem.space._replace(free=free))
 
 

@@ -79,7 +79,7 @@ def simulate(
         if times.ndim > 1 or not times.size or not np.all(np.isfinite(times) & (times >= least)):
             raise ValueError("times must be a list of finite numbers, 0 or more, such as 0, 1, 2.")
     if data is not None:
-        table = read_data(data)
+        table = read_data(data, timeless=model.timeless)
     elif fitted and (times is None or needs_experiments(model, fitted.problem.columns, inputs)):
         table = fitted.data
     elif times is None:

@@ -27,8 +27,10 @@ def read_problem(
     """A model and its table, or a PEtab problem, which has its own."""
     if data is None and model.suffix.lower() not in PETAB_SUFFIXES:
         raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
-    table = data and read_table(data, *settings)  # pyright: ignore[reportArgumentType]
+    table = data and read_table(data, *settings, timeless=True)  # pyright: ignore
     source = read_model_or_fit(model)
+    if data and table and not table.time.any() and not getattr(source, "timeless", False):
+        table = read_table(data, *settings)  # pyright: ignore[reportArgumentType]
     return source, table or source.data  # pyright: ignore[reportAttributeAccessIssue]
 
 

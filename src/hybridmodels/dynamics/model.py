@@ -136,6 +136,10 @@ class Model:
         return evaluate_all(expressions, lookup)
 
     @property
+    def timeless(self) -> bool:
+        return self.equations is not None and self.equations.timeless
+
+    @property
     def constant_names(self) -> tuple[str, ...]:
         """What noise models and doses can refer to: the top level of the predictors."""
         return tuple(_by_name(self.predictors))

@@ -13,7 +13,7 @@ class Status:
 
     RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, BAD_TIMES, RAISED = range(-1, 7)
     DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(7, 10)
-    NO_STEADY_STATE = 10
+    NO_STEADY_STATE, ROUNDING = 10, 11
 
 
 class Outcome(NamedTuple):
@@ -39,6 +39,10 @@ _CAUSES = {
     Status.BAD_TIMES: (
         "the times of samples and doses must be finite and not negative, and those of samples in "
         "increasing order"
+    ),
+    Status.ROUNDING: (
+        "a state never grew beyond the rounding error of its rate. Use units in which the states "
+        "are larger, or give hm.Solver an atol"
     ),
     Status.RAISED: "a check inside simulate_fn raised an error, such as diffeqsolve's step limit",
     Status.DIVERGED: (

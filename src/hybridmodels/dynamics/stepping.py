@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hybridmodels.dynamics.status import Outcome, Status
+from .accuracy import Gauge
+from .status import Outcome, Status
 
 
 class Flow(NamedTuple):
@@ -23,7 +24,7 @@ class Flow(NamedTuple):
     field: Callable[[Array, Array, Array], Array]  # (t, y, stop) -> dy/dt
     gaps: Callable[[Array, Array, Array], Array] | None  # changes sign where the field switches
     jump: Callable[[Array, Array, Array], Array] | None  # what is added to the state at a stop
-    timed: Callable[[Array, Array, Array], Array] | None = None  # the gaps that follow time alone
+    timed: Callable[[Array, Array, Array], Array] | None = None  # what steps must resolve in time
 
 
 class _Carry(NamedTuple):
@@ -32,23 +33,13 @@ class _Carry(NamedTuple):
     undosed: Array  # y before any of the doses at time t
     dt: Array  # what the error allows
     reach: Array  # a shorter step, while closing in on a switch
-    peak: Array
+    gauge: Gauge
     stop: Array
     steps: Array
     strain: Array  # steps that were limited by stability
     status: Array
     solver_state: Any
     ys: Any
-
-
-def _allowance(y0: Array, y1: Array, peak: Array, onset: Array) -> Array:
-    """The size against which each state's error is judged, in that state's own units.
-
-    It is the state itself, down to a small share of its peak so far. A state that grows from
-    nothing has no size yet, and is judged by where its present rate would take it.
-    """
-    size = jnp.maximum(jnp.maximum(jnp.abs(y0), jnp.abs(y1)), 1e-4 * peak)
-    return jnp.maximum(size, 1e-3 * onset * (jnp.abs(y1) - peak)) + 1e-290
 
 
 def _cross(flow: Flow, now: _Carry, t1: Array, y1: Array) -> tuple[Array, Array, Array]:
@@ -78,7 +69,8 @@ def _cross(flow: Flow, now: _Carry, t1: Array, y1: Array) -> tuple[Array, Array,
 def _bend(timed: Callable[..., Array], t: Array, h: Array, y: Array, stop: Array) -> Array:
     """Above 1 if a gap is so far from straight that it could change sign twice within the step.
 
-    The error of the states does not show a pulse, such as `sin(t) > 0.99`, that no stage has met.
+    The error of the states does not show a pulse, such as `sin(t) > 0.99` or a narrow bell
+    curve, that no stage has met.
     """
     start, speed = jax.jvp(lambda t: timed(t, y, stop), (t,), (jnp.ones(()),))
     end = timed(t + h, y, stop)
@@ -120,22 +112,25 @@ def integrate(
             term, now.t, t1, now.y, now.stop, now.solver_state, True
         )
         t, h, old, new, error = lax.stop_gradient((now.t, t1 - now.t, now.y, y1, error))
-        allowed = atol + rtol * _allowance(old, new, now.peak, timescale / (h + 1e-290))
+        effort = now.steps - now.stop
+        excess, allowed, gauge = now.gauge.judge(
+            old, new, error, t=t, h=h, timescale=timescale, rtol=rtol, atol=atol,
+            crawling=(effort > 500) & (h < 1e-5 * (end - t)),
+        )  # fmt: skip
         finite = jnp.isfinite(new + error).all() & (result == diffrax.RESULTS.successful)
-        excess = jnp.where(finite, jnp.max(jnp.abs(error) / allowed), jnp.inf)
+        excess = jnp.where(finite, excess, jnp.inf)
         accept = excess <= 1
         dt = h * jnp.clip(0.9 * excess**exponent, 0.2, 10.0)
         dt = jnp.where(accept & (h < 0.99 * now.dt), jnp.maximum(dt, now.dt), dt)
 
-        reach = now.reach
+        reach, hair = now.reach, 1e-13 * t + 1e-3 * rtol * timescale
+        if flow.timed is not None:
+            bend = jnp.where(h > 2 * hair, _bend(flow.timed, t, h, old, now.stop), 0.0)
+            accept &= bend <= 1
+            dt = jnp.minimum(dt, hair + 0.7 * (h + hair) / jnp.sqrt(jnp.minimum(bend, 25)))
         if flow.gaps is not None:
             # Close in on a switch, then cross it in a step too short for its error to matter.
             crossed, share, shift = _cross(flow, now, t1, y1)
-            hair = 1e-13 * t + 1e-3 * rtol * timescale
-            if flow.timed is not None:
-                bend = jnp.where(h > 2 * hair, _bend(flow.timed, t, h, old, now.stop), 0.0)
-                accept &= bend <= 1
-                dt = jnp.minimum(dt, hair + 0.7 * (h + hair) / jnp.sqrt(jnp.minimum(bend, 25)))
             met = crossed & finite
             accept = jnp.where(met, h <= 2 * hair, accept)
             closer = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - hair / 2, hair)
@@ -155,26 +150,28 @@ def integrate(
             undosed = jnp.where(accept & (h > 0), y1, undosed)
             y1 = jnp.where(arrived, y1 + flow.jump(t1, undosed, now.stop), y1)
         stuck = ~accept & (dt <= 1e-14 * t + 1e-30 * timescale)
-        status = jnp.where(now.steps - now.stop >= max_steps, Status.TOO_MANY_STEPS, Status.RUNNING)
+        status = jnp.where(effort >= max_steps, Status.TOO_MANY_STEPS, Status.RUNNING)
         status = jnp.where(strain >= 15, Status.STIFF, status)
         status = jnp.where(stuck, jnp.where(finite, Status.BLEW_UP, Status.NOT_FINITE), status)
         status = jnp.where(arrived & (target >= end), Status.SOLVED, status)
         t1, y1, peak, solver_state = jax.tree.map(
             lambda taken, kept: jnp.where(accept, taken, kept),
-            (t1, y1, jnp.maximum(now.peak, jnp.abs(new)), solver_state),
-            (now.t, now.y, now.peak, now.solver_state),
+            (t1, y1, jnp.maximum(gauge.peak, jnp.abs(new)), solver_state),
+            (now.t, now.y, gauge.peak, now.solver_state),
         )
         stop, steps, status = now.stop + arrived, now.steps + 1, status.astype(jnp.int32)
+        gauge = gauge._replace(peak=peak)
         return _Carry(
-            t1, y1, undosed, dt, reach, peak, stop, steps, strain, status, solver_state, ys
+            t1, y1, undosed, dt, reach, gauge, stop, steps, strain, status, solver_state, ys
         )
 
     ordered = (stops[0] >= 0) & (stops[1:] >= stops[:-1]).all() & jnp.isfinite(end)
     status = jnp.where(ordered, jnp.where(skip, Status.SOLVED, Status.RUNNING), Status.BAD_TIMES)
     first = (1e-6 if flow.timed else 0.02) * timescale
     start = _Carry(
-        zero, y0, y0, first, zero + jnp.inf, size, count, count, count, status.astype(jnp.int32),
-        method.init(term, zero, first, y0, count), jnp.zeros((len(stops), len(y0))),
+        zero, y0, y0, first, zero + jnp.inf, Gauge.at(size), count, count, count,
+        status.astype(jnp.int32), method.init(term, zero, first, y0, count),
+        jnp.zeros((len(stops), len(y0))),
     )  # fmt: skip
 
     def running(now: _Carry) -> Array:
@@ -189,4 +186,6 @@ def integrate(
     # Stops that repeat the last time, such as padding, cost no steps.
     final = last.ys[jnp.maximum(last.stop - 1, 0)]
     ys = jnp.where((jnp.arange(len(stops)) < last.stop)[:, None], last.ys, final)
-    return ys, Outcome(last.status, lax.stop_gradient(last.t), last.steps)
+    unsound = (last.status == Status.SOLVED) & ~last.gauge.sound(end, rtol)
+    status = jnp.where(unsound, Status.ROUNDING, last.status)
+    return ys, Outcome(status, lax.stop_gradient(last.t), last.steps)

@@ -9,6 +9,12 @@ from jax.extend.core import Literal, jaxpr_as_fun
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "sign")
 _STILL, _TIME, _MORE = range(3)  # what a value depends on
+_STEEP = ("exp", "tanh", "logistic", "erf")
+_COUNTED = {
+    (False, _TIME): (*_COMPARISONS, "abs"),
+    (False, _MORE): _COMPARISONS,
+    (True, _TIME): (*_COMPARISONS, "abs", "min", "max"),
+}
 
 
 def find_switches(field: Any, timed: bool = False) -> Callable[..., Array] | None:
@@ -16,7 +22,8 @@ def find_switches(field: Any, timed: bool = False) -> Callable[..., Array] | Non
 
     `field` is the closed jaxpr of `(t, y, *inputs) -> dy/dt`. Every comparison that involves an
     argument counts. So does `abs` of time alone, or `abs(t - 50) < 0.1` could be stepped over.
-    With `timed`, only those that depend on time alone.
+    With `timed`, only those that depend on time alone, and with them whatever else can shape a
+    pulse out of time: `min`, `max`, and the arguments of bell curves and smooth steps.
     """
     return _search(field, [_TIME] + [_MORE] * (len(field.jaxpr.invars) - 1), timed)
 
@@ -35,8 +42,9 @@ def _search(closed: Any, arguments: Sequence[int], timed: bool) -> Callable[...,
         if level == _STILL:
             continue
         depends |= dict.fromkeys(equation.outvars, level)
-        counted = (*_COMPARISONS, "abs") if level == _TIME else () if timed else _COMPARISONS
-        if name in counted:
+        if timed and level == _TIME and name in _STEEP:
+            found.append((inputs, lambda x: jnp.hypot(jnp.ravel(x), 1.0)))
+        elif name in _COUNTED.get((timed, level), ()):
             if jnp.issubdtype(inputs[0].aval.dtype, jnp.floating):
                 found.append((inputs, _difference))
         elif name == "jit":

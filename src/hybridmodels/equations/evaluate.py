@@ -7,6 +7,7 @@ therefore compare only inside `custom_jvp` functions.
 import math
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import jax
@@ -166,7 +167,23 @@ class _Evaluation:
         args = []
         for arg in node.args:
             args.append((yield arg, scope))
+        if node.op in ("/", "exp") and self._can_be_infinite(node.args[-1]):
+            args[-1] = _still_at_infinity(args[-1])
         return _apply(node.op, *args)
+
+    def _can_be_infinite(self, expr: Expr) -> bool:
+        """Looks no further than formulas as people write them, so that it stays linear."""
+        return any(
+            node.op in ("/", "exp", "log", "log10")
+            if isinstance(node, Call)
+            else isinstance(node, Name) and node.name in self.definitions
+            for node in islice(walk(expr), 30)
+        )
+
+
+def _still_at_infinity(x: _Value) -> _Value:
+    """`1 / (1 + K / S)` and `exp(-K / S)` are 0 at S = 0, where the chain rule gives inf * 0."""
+    return x if isinstance(x, float) else jnp.where(lax.is_finite(x), x, lax.stop_gradient(x))
 
 
 def _has_if(expr: Expr) -> bool:

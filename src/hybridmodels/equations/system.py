@@ -142,6 +142,11 @@ class System:
         yield from self.equilibration.expressions if self.equilibration else ()
         yield from (Name(name) for function in self.learned.values() for name in function.inputs)
 
+    @property
+    def timeless(self) -> bool:
+        """Whether it is an algebraic relation, whose table needs no times."""
+        return not self.states and all("t" not in names(expr) for expr in self.expressions())
+
     def locate(self, name: str) -> str:
         """Where a name first appears, such as "m.model, line 3"."""
         return str(self.lines.get(name, self.source))

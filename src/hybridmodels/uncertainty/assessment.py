@@ -182,13 +182,16 @@ def _about_rivals(
     if len(optima) < 2 or covariance.problem.unknowns.network.any():
         return []
     places, limit = findings.constants(covariance.problem), threshold(covariance) / 2
+    # The other starts were followed only roughly.
+    blur = 0.05 * covariance.problem.space.unit(optima[0][1])
     for value, x in optima[1:]:
         if value > optima[0][0] + limit:
             break
         apart = [
             f"{name} = {x[places[name]]:.4g}"
             for name, e in parameters.items()
-            if e.se and abs(x[places[name]] - e.value) > 3 * e.se
+            if e.se and abs(x[places[name]] - e.value) > max(3 * e.se, blur[places[name]])
+            if places[name] not in covariance.problem.unknowns.deviations
             if not (e.ci95[0] or -np.inf) <= x[places[name]] <= (e.ci95[1] or np.inf)
         ]
         if apart:
