@@ -8,7 +8,7 @@ from hybridmodels.reporting.sections import show
 
 from . import inputs, options
 from .errors import FAILED, say
-from .outputs import prepare_folder, print_json
+from .outputs import prepare_folder, print_json, resumable
 
 
 def fit(
@@ -37,6 +37,7 @@ def fit(
         Literal["residuals", "experiments"], Option(help="What --bootstrap resamples.")
     ] = "residuals",
     seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
     rtol: options.Rtol = None,
     calculus: options.Calculus = None,
     dt: options.Dt = None,
@@ -51,7 +52,7 @@ def fit(
     source, table = inputs.read_problem(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.fitting import fit
-    from hybridmodels.fitting.marquardt import STEP_LIMIT
+    from hybridmodels.fitting.marquardt import INTERRUPTED, STEP_LIMIT
 
     if out:
         from hybridmodels.api.reports import FILES
@@ -62,22 +63,25 @@ def fit(
         for given in holdout or ()
         for n in ([given] if given in table.names else given.split(","))
     ]
-    result = fit(
-        source, table,
-        starts=starts, steps=steps, seed=seed, holdout=apart,
-        solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
-    )  # fmt: skip
-    try:
-        result = result.profile() if profile else result
-        result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
-        if json:
-            print_json(result.to_dict())
-        else:
-            show(result.sections())
-    finally:  # a closed pipe must not lose the fit
-        if out:
-            result.write(out, plots=not no_plot)
-            say(f"Wrote the fit and its report to {out}.")
+    with resumable(scheduler, out) as checkpoint:
+        result = fit(
+            source, table,
+            starts=starts, steps=steps, seed=seed, holdout=apart,
+            solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
+        )  # fmt: skip
+        try:
+            result = result.profile() if profile else result
+            result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
+            if json:
+                print_json(result.to_dict())
+            else:
+                show(result.sections())
+        finally:  # a closed pipe must not lose the fit
+            if out:
+                result.write(out, plots=not no_plot)
+                say(f"Wrote the fit and its report to {out}.")
+    if checkpoint and result.status != INTERRUPTED:
+        checkpoint.discard()
     if result.converged or (steps is not None and result.status == STEP_LIMIT):
         return 0
     say(f"Error: the fit has not converged: {result.status}. These are the best values so far.")

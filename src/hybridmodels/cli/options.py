@@ -21,6 +21,9 @@ OptionalData = Annotated[Path | None, Argument(metavar="DATA", help="A CSV, TSV 
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the results into this folder.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 NoPlot = Annotated[bool, Option("--no-plot", help="Leave the plots out of --out.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

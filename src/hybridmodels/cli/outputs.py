@@ -3,8 +3,11 @@
 import json
 import tempfile
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+
+PATIENCE = 5.0  # seconds; work that is done sooner is not worth a checkpoint
 
 
 def print_json(result: Any) -> None:
@@ -12,6 +15,13 @@ def print_json(result: Any) -> None:
     from hybridmodels.formats.archive import strict
 
     print(json.dumps(strict(result), indent=2, allow_nan=False))
+
+
+def resumable(scheduler: str | None, out: Path | None) -> AbstractContextManager[Any]:
+    """Work on the cluster, if there is one, and keep in `--out` what a long run has finished."""
+    from hybridmodels.fitting.workers import running
+
+    return running(scheduler, out and out / "checkpoint", PATIENCE)
 
 
 def prepare_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from .evidence import better_penalty, first_penalty
 from .marquardt import CONVERGED, INTERRUPTED, Descent, minimise
 from .problem import Failure, Point, Problem
 from .starts import scatter
-from .workers import run_all, serial_algebra
+from .workers import run_all, serial_algebra, share_out
 
 STEPS = 500
 _COARSE = 1e-5  # the solver's tolerance while starts are compared
@@ -97,6 +98,20 @@ def _joined(first: Descent[Point], second: Descent[Point]) -> Descent[Point]:
     return second._replace(path=first.path[:-1] + second.path, failed_solves=failures)
 
 
+def _coarse(
+    problem: Problem,
+    steps: int,
+    item: tuple[np.ndarray, Effort],
+    watch: Callable[[Point | Failure], None] = lambda point: None,
+) -> Descent[Point]:
+    found = descend(problem, *item, steps=steps, tolerance=0.01, watch=watch)
+    if found.point is None:
+        return found
+    # Jacobians are large, and there may be thousands of starts.
+    prediction = found.point.prediction._replace(mean=np.zeros((0, 1)), spread=None)
+    return found._replace(point=found.point._replace(prediction=prediction, curvature=None))
+
+
 @dataclass
 class _Search:
     problem: Problem
@@ -108,6 +123,7 @@ class _Search:
     stop: Event = field(default_factory=Event)
     evaluations: int = 0
     used: int = 0
+    first: tuple[np.ndarray, Effort] | None = None
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -116,6 +132,14 @@ class _Search:
             self.failure = self.failure or point
         elif self.best is None or point.value < self.best.value:
             self.best = point
+
+    def catch_up(self) -> None:
+        """Starts that ran on a cluster or in an earlier run were not watched."""
+        if not (ranked := self.ranked()):
+            if self.first and self.failure is None and self.descents:
+                self.watch(self.problem.evaluate(*self.first))
+        elif self.best is None or ranked[0].value < self.best.value:
+            self.watch(self.problem.evaluate(ranked[0].x, ranked[0].prediction.effort))
 
     def finely(
         self, start: np.ndarray, effort: Effort | None = None, share: float = 1.0
@@ -182,19 +206,10 @@ class _Search:
 
     def coarsely(self, starts: Sequence[np.ndarray], own: int, total: int | None) -> None:
         """The first `own` of the starts are the user's."""
-
-        def job(i: int) -> Descent[Point]:
-            found = descend(
-                self.problem, starts[i], self.effort(i < own),
-                steps=min(self.steps, 150), tolerance=0.01, watch=self.watch,
-            )  # fmt: skip
-            if found.point is None:
-                return found
-            # Jacobians are large, and there may be thousands of starts.
-            prediction = found.point.prediction._replace(mean=np.zeros((0, 1)), spread=None)
-            return found._replace(point=found.point._replace(prediction=prediction, curvature=None))
-
-        for found in run_all(job, range(len(starts))):
+        job = partial(_coarse, self.problem, min(self.steps, 150))
+        items = [(start, self.effort(i < own)) for i, start in enumerate(starts)]
+        self.first = self.first or items[0]
+        for found in share_out(job, items, watch=self.watch):
             self.descents.append(found)
             self.progress("starts", len(self.descents), total)
 
@@ -266,12 +281,16 @@ def search(
                 run.coarsely(starts, own, len(starts))
             final = run.finish_best(tune)
     except KeyboardInterrupt:
-        run.stop.set()
+        try:
+            run.catch_up()
+        finally:
+            run.stop.set()
         if run.best is None:
             raise
         final = Descent(run.best, INTERRUPTED, [(run.best.value, run.best.x)], 0)
     count = max(len(run.descents), 1)
     if final is None or final.point is None:
+        run.catch_up()
         assert run.failure is not None
         tried = f"All {count} starts failed." if count > 1 else "The starting values do not work."
         raise SolveError(f"{tried} {run.failure.reason()}")

@@ -1,16 +1,19 @@
-"""Run independent jobs on all cores. Compiled programs release the GIL, so threads suffice."""
+"""Run independent jobs on a cluster, or on threads: compiled programs release the GIL."""
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+_PLACE: ContextVar[tuple[Any, Any] | None] = ContextVar("client and checkpoint", default=None)
 
 
 def cores() -> int:
@@ -28,6 +31,64 @@ def run_all(job: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         yield from pool.map(job, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def share_out(job: Callable[..., B], items: Iterable[Any], **local: Any) -> Iterator[B]:
+    """As `run_all`, but on the cluster and with the checkpoint that `running` has set.
+
+    `job` is a `partial` of a module's function, whose arguments and item determine the result.
+    `local` arguments, such as a progress callback, are passed only within this process.
+    """
+    place, here = _PLACE.get(), partial(job, **local)
+    return run_all(here, items) if place is None else _placed(job, here, items, *place)
+
+
+def _placed(job: Any, here: Any, items: Iterable[Any], client: Any, kept: Any) -> Iterator[Any]:
+    from .checkpoints import Ledger
+
+    numbered, ledger = dict(enumerate(items)), kept and Ledger(kept, job)
+    done = ledger.read(numbered) if ledger else {}
+    waiting = {i: item for i, item in numbered.items() if i not in done}
+
+    def noted(i: int, result: Any) -> tuple[int, Any]:
+        if ledger:
+            ledger.write(numbered[i], result)
+        return i, result
+
+    def finished() -> Generator[tuple[int, Any]]:
+        if client is None:
+            yield from run_all(lambda i: noted(i, here(waiting[i])), waiting)
+        else:
+            from .cluster import finishing
+
+            yield from (noted(*pair) for pair in finishing(client, job, waiting))
+
+    with closing(finished()) as results:
+        for i in numbered:
+            while i not in done:
+                done.update([next(results)])
+            yield done.pop(i)
+
+
+def running(scheduler: Any, checkpoint: Any, patience: float = 0.0) -> AbstractContextManager[Any]:
+    """Say where `share_out` works and keeps results. Gives the `Checkpoint`, if there is one."""
+    if scheduler is None and checkpoint is None:
+        return nullcontext()
+    return _running(scheduler, checkpoint, patience)
+
+
+@contextmanager
+def _running(scheduler: Any, checkpoint: Any, patience: float) -> Iterator[Any]:
+    from .checkpoints import Checkpoint
+
+    with ExitStack() as stack:
+        if scheduler is not None:
+            from .cluster import connected
+
+            scheduler = stack.enter_context(connected(scheduler))
+        kept = None if checkpoint is None else Checkpoint(checkpoint, patience)
+        stack.callback(_PLACE.reset, _PLACE.set((scheduler, kept)))
+        yield kept
 
 
 _LOCK, _LIMITS = threading.Lock(), []
