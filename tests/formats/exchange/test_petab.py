@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,7 +79,8 @@ def test_conditions_overrides_and_noise_models(petab, tmp_path):
 
 def test_pre_equilibration_resets_and_steady_states(petab, tmp_path):
     path = petab(
-        conditions="conditionId|k2|B\nrest|0.2|3\nkept|0.6|-\nwashed|0.6|0",
+        {"parameters": {"k1": 1, "k2": 1, "unread": 0}},
+        conditions="conditionId|k2|B|unread\nrest|0.2|3|1\nkept|0.6|-|2\nwashed|0.6|0|3",
         measurements=f"""{MEASUREMENTS}|preequilibrationConditionId
             a|kept|0|0.7|rest
             a|kept|1|0.7|rest
@@ -132,8 +134,6 @@ def test_sampling_follows_the_priors_on_their_own_scales(petab):
 
 
 def test_starts_follow_the_initialization_priors(petab):
-    from dataclasses import replace
-
     observables = f"{OBSERVABLES}\na|A + p + q|1"
     given = hm.read_petab(
         petab(parameters=PRIORS.replace("objective", "initialization"), observables=observables)

@@ -58,12 +58,13 @@ def lower_problem(path: Path) -> Lowered:
     sbml = Lowering(network, {*estimated, *conditions.columns})
     lines = [f"{q.name} = {to_text(q.formula)}" for q in quantities]
     lines += [f"noise {q.name} = {_text(q.noise)}" for q in quantities]
+    used = {name for q in quantities for x in (q.formula, *q.noise.args) for name in names(x)}
+    lines = [*sbml.lines(used), "", *lines]
     if plan:
-        changes = {name: sbml.at_start(value) for name, value in plan.changes.items()}
+        words = set(re.findall(r"\w+", " ".join(lines)))  # a condition may set what nothing reads
+        changes = {name: sbml.at_start(x) for name, x in plan.changes.items() if name in words}
         resets = dict(sbml.stored(name, value) for name, value in plan.resets.items())
         lines.append(equilibration_text(replace(plan, changes=changes, resets=resets)))
-    used = {name for q in quantities for x in (q.formula, *q.noise.args) for name in names(x)}
-    lines = [*sbml.lines(used), "", *lines, ""]
 
     # Read once with the estimated parameters as inputs, to see which of them matter.
     source = f"{path} (as model text)"
@@ -79,7 +80,7 @@ def lower_problem(path: Path) -> Lowered:
             raise unsupported(str(path), what, "Give a time by which it has settled.")
     idle = [name for name in estimated if name not in draft.inputs]
     estimated = {name: each for name, each in estimated.items() if name not in idle}
-    system = parse("\n".join([*lines, *_declarations(estimated), ""]), source)
+    system = parse("\n".join([*lines, "", *_declarations(estimated), ""]), source)
 
     inputs = {name: cells for name, cells in conditions.columns.items() if name in system.inputs}
     notes = [f"Not estimated, as nothing that is simulated uses them: {listing(idle)}."] * bool(
