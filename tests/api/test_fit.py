@@ -290,3 +290,10 @@ def test_a_relation_needs_no_times_and_may_divide_by_a_blank():
     fit = hm.fit(model, {"x": x, "y": 2 * x**2 / (1.5**2 + x**2)})
     assert fit.parameters == approx({"V": 2, "K": 1.5, "n": 2})
     assert fit.warnings == []
+
+
+def test_a_learned_oscillator_is_not_flattened():
+    t = np.linspace(0.2, 10, 50)
+    data = {"time": t, "x": np.cos(t) + np.random.default_rng(0).normal(0, 0.01, 50)}
+    fit = hm.fit(hm.Model.parse("x'' = r\nlearn r(x) in [-inf, inf]\nx(0) = 1"), data)
+    assert np.asarray(fit.predictors["r"]({"x": [-0.5, 0.5]})) == approx([0.5, -0.5], abs=0.03)

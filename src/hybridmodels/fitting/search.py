@@ -14,6 +14,7 @@ from hybridmodels.dynamics.program import Effort
 
 from .curvature import LARGE
 from .evidence import better_penalty, first_penalty
+from .horizon import beginnings, explains_little
 from .marquardt import CONVERGED, INTERRUPTED, Descent, minimise
 from .problem import Failure, Point, Problem
 from .starts import scatter
@@ -101,10 +102,15 @@ def _joined(first: Descent[Point], second: Descent[Point]) -> Descent[Point]:
 def _coarse(
     problem: Problem,
     steps: int,
+    gradual: bool,
     item: tuple[np.ndarray, Effort],
     watch: Callable[[Point | Failure], None] = lambda point: None,
 ) -> Descent[Point]:
-    found = descend(problem, *item, steps=steps, tolerance=0.01, watch=watch)
+    start, effort = item
+    for part in beginnings(problem) if gradual else ():
+        early = descend(part, start, effort, steps=min(steps, 40), tolerance=0.1).point
+        start = start if early is None else early.x
+    found = descend(problem, start, effort, steps=steps, tolerance=0.01, watch=watch)
     if found.point is None:
         return found
     # Jacobians are large, and there may be thousands of starts.
@@ -204,9 +210,11 @@ class _Search:
         limit = full.max_steps if own_start else min(full.max_steps, 5000)
         return Effort(max(full.rtol, _COARSE), limit)
 
-    def coarsely(self, starts: Sequence[np.ndarray], own: int, total: int | None) -> None:
+    def coarsely(
+        self, starts: Sequence[np.ndarray], own: int, total: int | None, gradual: bool = False
+    ) -> None:
         """The first `own` of the starts are the user's."""
-        job = partial(_coarse, self.problem, min(self.steps, 150))
+        job = partial(_coarse, self.problem, min(self.steps, 150), gradual)
         items = [(start, self.effort(i < own)) for i, start in enumerate(starts)]
         self.first = self.first or items[0]
         for found in share_out(job, items, watch=self.watch):
@@ -234,14 +242,19 @@ class _Search:
             size, most, agreeing = (2, 8, 2) if large else (4, 12, 3)
             same = 1.0 if _learns(problem) else SAME
         self.coarsely([problem.unknowns.start, *self.promising(size - 1, rng)], 1, None)
-        # Over ranges of many decades, a poor optimum can draw far more starts than the best.
-        while problem.start_priors and len(self.descents) < most - 3 * size:
-            self.coarsely(self.promising(size, rng), 0, None)
         while len(self.descents) < most:
             values = [point.value for point in self.ranked()]
-            if sum(value < values[0] + same for value in values) >= agreeing:
-                return
+            # Over ranges of many decades, a poor optimum can draw far more starts than the best.
+            early = problem.start_priors and len(self.descents) < most - 3 * size
+            needed = max(len(self.descents) // 2, size) + 1 if early else agreeing
+            if sum(value < values[0] + same for value in values) >= needed:
+                break
             self.coarsely(self.promising(size, rng), 0, None)
+        if problem.model.states and (ranked := self.ranked()):
+            best = problem.evaluate(ranked[0].x, ranked[0].prediction.effort)
+            if isinstance(best, Point) and explains_little(problem, best):
+                starts = [problem.unknowns.start, *scatter(problem, size - 1, rng)]
+                self.coarsely(starts, 1, None, gradual=True)
 
     def ranked(self) -> list[Point]:
         return sorted((d.point for d in self.descents if d.point), key=lambda point: point.value)
