@@ -93,7 +93,7 @@ def runner():
 
 @pytest.fixture
 def petab(sbml, tmp_path):
-    """A -> B at the rate k1 and back at k2. Tables are text with `|` between cells; `-` is empty."""
+    """A -> B at the rate k1 and back at k2. Tables have `|` between cells; `-` is empty."""
 
     def write(model=None, **tables):
         reactions = [({"A": 1}, {"B": 1}, "c * k1 * A"), ({"B": 1}, {"A": 1}, "c * k2 * B")]

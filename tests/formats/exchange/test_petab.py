@@ -179,7 +179,8 @@ def test_arithmetic_is_read_as_in_the_model_language(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["__import__('os')", "a.b", "a[0]", "2 a", "a // b", "f(a)(b)", "(" * 500 + ")" * 500, "()"],
+    "text",
+    ["__import__('os')", "a.b", "a[0]", "2 a", "a // b", "f(a)(b)", "(" * 500 + ")" * 500, "()"],
     ids=range(8),
 )  # fmt: skip
 def test_what_is_no_formula_is_refused(text):
@@ -212,7 +213,8 @@ SETTLING = f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|{{}}|1|c0"
         ({"observables": f"{OBSERVABLES}\na|A|noiseParameter1_a"}, "give a value for each"),
         ({"observables": f"{OBSERVABLES}|noiseDistribution\na|A|1|cauchy"}, "'cauchy'"),
         (
-            {"observables": f"{OBSERVABLES}|noiseDistribution|observableTransformation\na|A|1|laplace|log"},
+            {"observables": f"{OBSERVABLES}|noiseDistribution|observableTransformation\n"
+                            "a|A|1|laplace|log"},
             "laplace noise under the transformation log",
         ),
         ({"conditions": "conditionId|k9\nc0|1"}, "column 'k9' is no parameter"),

@@ -1,0 +1,137 @@
+"""Time to the published optimum of PEtab problems, from random starts, against pyPESTO.
+
+    python benchmarks/petab_speed.py FOLDER --peer PEER_PYTHON [--seconds 30] [NAME ...]
+
+PEER_PYTHON has pypesto, fides and amici. Each tool runs in a new process on one core, with nothing
+cached. It builds the model, and then descends from random starts for the given time. The time to
+the optimum is all that came before, plus that time divided by the starts that ended within 0.1 of
+the published log-likelihood. Times are processor time, with that of compilers.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PUBLISHED = {
+    "Boehm_JProteomeRes2014": -138.22200,
+    "Bruno_JExpBot2016": 46.68818,
+    "Sneyd_PNAS2002": 319.79178,
+    "Crauste_CellSystems2017": -190.96522,
+    "Brannmark_JBC2010": -141.88911,
+}
+
+
+def clock():
+    return sum(os.times()[:4])
+
+
+def ours(path):
+    """Each tool gives a function for one descent, and one for a gradient at the nominal values."""
+    from dataclasses import replace
+
+    import numpy as np
+
+    import hybridmodels as hm
+    from hybridmodels.dynamics.program import Effort
+    from hybridmodels.fitting.problem import Problem
+    from hybridmodels.fitting.search import descend
+    from hybridmodels.fitting.starts import scatter
+
+    petab, rng = hm.read_petab(path), np.random.default_rng(0)
+    nominal = Problem.build(petab.model, petab.data)
+    blank = {
+        name: hm.Parameter(None, each.bounds, warp=each.warp)
+        for name, each in petab.model.predictors.items()
+    }
+    problem = Problem.build(petab.model.with_predictors(blank), petab.data)
+    problem = replace(problem, start_priors=petab.start_priors)
+    effort = nominal.evaluate(nominal.unknowns.start).prediction.effort
+    nominal.evaluate(nominal.unknowns.start, effort._replace(stiff=True))  # random starts need it
+
+    def run():  # with the settings that `fit` has for its starts
+        [start] = scatter(problem, 1, rng)
+        found = descend(problem, start, Effort(1e-5, 5000), steps=150, tolerance=1e-3)
+        return found.point.log_likelihood if found.point else -np.inf
+
+    return run, lambda: nominal.evaluate(nominal.unknowns.start, effort)
+
+
+def peer(path):
+    import logging
+
+    import numpy as np
+    import pypesto.optimize as optimize
+    import pypesto.petab
+
+    np.random.seed(0)
+    importer = pypesto.petab.PetabImporter.from_yaml(str(path))
+    problem = importer.create_problem(verbose=False)
+    optimizer = optimize.FidesOptimizer(verbose=logging.ERROR)
+    nominal = importer.petab_problem.x_nominal_free_scaled
+
+    def run():
+        result = optimize.minimize(problem, optimizer, n_starts=1, progress_bar=False)
+        return -result.optimize_result.fval[0]
+
+    return run, lambda: problem.objective(np.array(nominal), sensi_orders=(0, 1))
+
+
+def measure(tool, path, seconds):
+    run, gradient = tool(path)
+    setup, values = clock(), []
+    while clock() < setup + seconds:
+        values.append(float(run()))
+    spent, count = clock(), 0
+    while clock() < spent + 1:
+        gradient()
+        count += 1
+    hits = sum(value > PUBLISHED[path.stem] - 0.1 for value in values)
+    return {
+        "setup_s": round(setup, 1),
+        "search_s": round(spent - setup, 1),
+        "starts": len(values),
+        "hits": hits,
+        "best": round(max(values), 2),
+        "to_optimum_s": round(setup + (spent - setup) / hits, 1) if hits else None,
+        "gradient_ms": round(1000 * (clock() - spent) / count, 2),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=list(PUBLISHED))
+    parser.add_argument("--peer")
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--only", choices=("ours", "peer"))
+    parser.add_argument("--core", type=int, default=0)
+    parser.add_argument("--inside", choices=("ours", "peer"), help=argparse.SUPPRESS)
+    args = parser.parse_intermixed_args()
+    folder = args.folder.resolve()
+    if args.inside:
+        path = folder / args.names[0] / f"{args.names[0]}.yaml"
+        print(json.dumps(measure({"ours": ours, "peer": peer}[args.inside], path, args.seconds)))
+        return
+    os.sched_setaffinity(0, {args.core})
+    for name in args.names:
+        for tool, python in (("ours", sys.executable), ("peer", args.peer)):
+            if python is None or args.only not in (None, tool):
+                continue
+            with tempfile.TemporaryDirectory() as empty:
+                tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
+                done = subprocess.run(
+                    [python, Path(__file__).resolve(), folder, name, "--inside", tool,
+                     "--seconds", str(args.seconds)],
+                    cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools},
+                    capture_output=True, text=True,
+                )  # fmt: skip
+            found = done.stderr[-2000:] if done.returncode else done.stdout.splitlines()[-1]
+            print(name, tool, found, flush=True)
+
+
+if __name__ == "__main__":
+    main()
