@@ -34,7 +34,8 @@ ARRHENIUS = """A -> B : arrhenius(k1, E1, T, 325) * A
 # The starting values in each model are the truth.
 CASES = {
     "two steps, 16 values, two estimated deviations": (
-        "A -> B : k1 * A\nB -> C : k2 * B\nA(0) = A0\nfit k1 = 0.7, k2 = 0.2, A0 = 1\nhalf = log(2) / k1",
+        "A -> B : k1 * A\nB -> C : k2 * B\nA(0) = A0\n"
+        "fit k1 = 0.7, k2 = 0.2, A0 = 1\nhalf = log(2) / k1",
         table([0.25, 0.5, 1, 2, 3, 5, 8, 12]),
         {"A": normal(0.03), "B": normal(0.015)},
     ),
@@ -85,22 +86,22 @@ def bootstrap():
     print(f"{case}\n  bootstrap: {coverage(case, 200, lambda fit: fit.bootstrap(100))}")
 
 
-def bands(count=100):
-    laws = {
-        "S / (2 + S)": lambda s: s / (2 + s),
-        "2 * S / (1 + S + S^2 / 4)": lambda s: 2 * s / (1 + s + s**2 / 4),
-    }
+def band(text, law, count=100):
     rows, rng = table(np.linspace(1, 12, 12), S0=[2, 5, 10]), np.random.default_rng(0)
     model = hm.Model.parse("S -> P : rate\nS(0) = S0\nlearn rate(S)")
-    for text, law in laws.items():
-        truth = hm.Model.parse(f"S -> P : {text}\nS(0) = S0")
-        measure = simulator(truth, rows, {"S": normal(0.05)})
-        grid = np.linspace(hm.simulate(truth, rows)["S"].min(), 10, 52)[1:-1]
-        found = [hm.fit(model, measure(rng)).band("rate", {"S": grid}) for _ in range(count)]
-        value, lower, upper = np.moveaxis(found, 1, 0)
-        covered = np.mean((lower <= law(grid)) & (law(grid) <= upper))
-        ratio = np.median(upper - lower) / 2 / np.sqrt(np.mean((value - law(grid)) ** 2))
-        print(f"rate = {text}: covered {covered:.1%}; median half-width {ratio:.2f} x RMS error")
+    truth = hm.Model.parse(f"S -> P : {text}\nS(0) = S0")
+    measure = simulator(truth, rows, {"S": normal(0.05)})
+    grid = np.linspace(hm.simulate(truth, rows)["S"].min(), 10, 52)[1:-1]
+    found = [hm.fit(model, measure(rng)).band("rate", {"S": grid}) for _ in range(count)]
+    value, lower, upper = np.moveaxis(found, 1, 0)
+    covered = np.mean((lower <= law(grid)) & (law(grid) <= upper))
+    ratio = np.median(upper - lower) / 2 / np.sqrt(np.mean((value - law(grid)) ** 2))
+    print(f"rate = {text}: covered {covered:.1%}; median half-width {ratio:.2f} x RMS error")
+
+
+def bands():
+    band("S / (2 + S)", lambda s: s / (2 + s))
+    band("2 * S / (1 + S + S^2 / 4)", lambda s: 2 * s / (1 + s + s**2 / 4))
 
 
 def design(count=40):
