@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -109,9 +108,9 @@ def fit(
             searched = _with_stated_noise(problem) if petab and steps == 0 else problem
             found = search(searched, given, steps=limit, seed=seed, tune=tune, progress=tell)
     result = _as_fit(problem, found)
-    with running(scheduler, checkpoint) if profile or bootstrap else nullcontext():
-        result = result.profile(progress=progress) if profile else result
-        result = result.bootstrap(bootstrap, seed=seed, progress=progress) if bootstrap else result
+    where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
+    result = result.profile(**where) if profile else result
+    result = result.bootstrap(bootstrap, seed=seed, **where) if bootstrap else result
     if apart is None:
         return result
     try:

@@ -15,6 +15,7 @@ from hybridmodels.dynamics.text import GATES
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.marquardt import CONVERGED
 from hybridmodels.fitting.problem import Failure, Point, Problem
+from hybridmodels.fitting.workers import running
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
@@ -168,12 +169,18 @@ class Fit:
         return simulate(self, data, **options)
 
     def profile(
-        self, names: str | Iterable[str] | None = None, *, progress: bool | None = None
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        scheduler: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress: bool | None = None,
     ) -> "Fit":
         """This fit with profile-likelihood intervals, for all constants or those named."""
         from .intervals import with_profiles
 
-        return with_profiles(self, names, progress)
+        with running(scheduler, checkpoint):
+            return with_profiles(self, names, progress)
 
     def bootstrap(
         self,
@@ -181,12 +188,15 @@ class Fit:
         by: str = "residuals",
         *,
         seed: int = 0,
+        scheduler: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> "Fit":
         """This fit with intervals from `count` resamples of its "residuals" or "experiments"."""
         from .intervals import with_bootstrap
 
-        return with_bootstrap(self, count, by, seed, progress)
+        with running(scheduler, checkpoint):
+            return with_bootstrap(self, count, by, seed, progress)
 
     def band(
         self,

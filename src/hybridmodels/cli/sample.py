@@ -8,7 +8,7 @@ from hybridmodels.reporting.sections import show
 
 from . import inputs, options
 from .errors import FAILED, say
-from .outputs import prepare_folder, print_json
+from .outputs import prepare_folder, print_json, resumable
 
 
 def sample(
@@ -25,6 +25,7 @@ def sample(
         float, Option(metavar="X", help="Raise it towards 1 for fewer divergences.")
     ] = 0.8,
     seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
     rtol: options.Rtol = None,
     calculus: options.Calculus = None,
     dt: options.Dt = None,
@@ -43,11 +44,12 @@ def sample(
 
     if out:
         prepare_folder(out, FILES, [model, data])
-    result = sample(
-        source, table,
-        draws=draws, warmup=warmup, chains=chains, starts=starts, target_accept=target_accept,
-        seed=seed, solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
-    )  # fmt: skip
+    with resumable(scheduler, out) as checkpoint:
+        result = sample(
+            source, table,
+            draws=draws, warmup=warmup, chains=chains, starts=starts, target_accept=target_accept,
+            seed=seed, solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
+        )  # fmt: skip
     try:
         if json:
             print_json(result.to_dict())
@@ -57,6 +59,8 @@ def sample(
         if out:
             result.write(out, plots=not no_plot)
             say(f"Wrote the draws and their report to {out}.")
+    if checkpoint:
+        checkpoint.discard()
     if result.converged:
         return 0
     say("Error: the chains disagree, so these figures cannot be trusted. See the warnings.")

@@ -124,7 +124,7 @@ def _digest(value: Any) -> str:
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    """Equal in every process for equal values. An object's address merely prevents a match."""
+    """Equal in every process for equal values."""
     if isinstance(value, Problem):
         value = (
             _computation(value.program), str(value.model), value.noise, value.unknowns.index,
@@ -146,8 +146,10 @@ def _parts(value: Any) -> Iterator[bytes]:
         yield f"{array.dtype}{array.shape}".encode() + array.tobytes()
     elif isinstance(value, FunctionType) and "<" not in value.__qualname__:
         yield f"{value.__module__}.{value.__qualname__}".encode()
-    else:
+    elif isinstance(value, str) or " at 0x" not in repr(value):
         yield repr(value).encode()
+    else:
+        raise TypeError(f"{value!r} cannot be recognised in another process")
 
 
 @lru_cache(maxsize=1)

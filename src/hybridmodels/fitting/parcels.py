@@ -5,6 +5,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import fields
+from functools import cache
+from pickle import PicklingError
+from types import MethodType
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -15,6 +18,7 @@ from hybridmodels.dynamics import Model
 from hybridmodels.dynamics.program import Program
 
 _MOST = 16  # of each kind that a worker keeps
+_CACHED = type(cache(len))
 _LOCK = threading.RLock()
 _KEPT: dict[str, OrderedDict[str, Any]] = {k: OrderedDict() for k in ("job", "program", "model")}
 _TOKENS: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
@@ -27,6 +31,8 @@ class _Packer(cloudpickle.Pickler):
             return _model, (token, _arguments(obj) | {"compiled": {}})
         if isinstance(obj, Program):
             return _program, (_TOKENS.setdefault(obj, uuid4().hex), _arguments(obj))
+        if isinstance(obj, _CACHED) and isinstance(obj.__wrapped__, MethodType):
+            return cache, (obj.__wrapped__,)  # pickle would look it up by name
         return super().reducer_override(obj)
 
 
@@ -34,7 +40,7 @@ def pack(value: Any) -> bytes:
     file = io.BytesIO()
     try:
         _Packer(file).dump(value)
-    except TypeError as error:
+    except (TypeError, PicklingError) as error:
         raise ValueError(
             f"The model cannot be sent to the cluster: {error}. See that its functions use no "
             "open file, lock or connection."

@@ -1,6 +1,7 @@
 """Refit resampled data. Only arrays change, so nothing is compiled."""
 
 from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from hybridmodels.fitting.likelihood import SCALE_FAMILIES, draw
 from hybridmodels.fitting.marquardt import CONVERGED
 from hybridmodels.fitting.problem import Point, Problem
 from hybridmodels.fitting.search import Progress, descend, threads_for
-from hybridmodels.fitting.workers import run_all
+from hybridmodels.fitting.workers import share_out
 
 from .covariance import Covariance, noise_is_estimated, of_noise, student
 from .intervals import Estimate
@@ -39,7 +40,7 @@ def check_resampling(problem: Problem, by: str) -> None:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
     if by == "experiments" and len(np.unique(problem.cells.experiment)) < _FEWEST_EXPERIMENTS:
         raise ValueError(
-            f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals instead."
+            f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals."
         )
 
 
@@ -51,20 +52,9 @@ def bootstrap(
     progress: Progress = lambda what, done, total: None,
 ) -> Bootstrap:
     problem, best = covariance.problem, covariance.point
-    resample = _with_residuals if by == "residuals" else _with_experiments
-    places = findings.constants(problem)
-
-    def named(x: np.ndarray) -> dict[str, float]:
-        return {name: float(x[i]) for name, i in places.items()} | findings.derived(problem, x)
-
-    def refit(number: int) -> dict[str, float] | None:
-        other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
-        found = descend(other, best.x, best.prediction.effort, tolerance=1e-5)
-        return named(found.point.x) if found.point and found.status == CONVERGED else None
-
-    results = []
+    places, results = findings.constants(problem), []
     with threads_for(problem):
-        for result in run_all(refit, range(count)):
+        for result in share_out(partial(_refit, covariance, places, by, seed), range(count)):
             results.append(result)
             progress("resamples", len(results), count)
     kept = [result for result in results if result is not None]
@@ -79,7 +69,7 @@ def bootstrap(
     skipped = {
         name for name, noise in zip(places, of_noise(problem, best)[[*places.values()]]) if noise
     }
-    fitted = named(best.x)
+    fitted = _named(problem, places, best.x)
     if by == "experiments":
         dof = len(np.unique(problem.cells.experiment)) - 1
         stretch = (1 + 1 / dof) ** 0.5
@@ -96,6 +86,21 @@ def bootstrap(
             se = stretch * float(drawn.std(ddof=1))
             estimates[name] = Estimate(fitted[name], se, (*ends.tolist(),), True, "bootstrap")
     return Bootstrap(by, values, estimates, count - len(kept))
+
+
+def _named(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
+    return {name: float(x[i]) for name, i in places.items()} | findings.derived(problem, x)
+
+
+def _refit(
+    covariance: Covariance, places: dict[str, int], by: str, seed: int, number: int
+) -> dict[str, float] | None:
+    problem, best = covariance.problem, covariance.point
+    resample = _with_residuals if by == "residuals" else _with_experiments
+    other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
+    found = descend(other, best.x, best.prediction.effort, tolerance=1e-5)
+    converged = found.status == CONVERGED
+    return _named(problem, places, found.point.x) if found.point and converged else None
 
 
 def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.fitting.problem import Point
 from hybridmodels.fitting.search import Progress, descend, threads_for
-from hybridmodels.fitting.workers import run_all
+from hybridmodels.fitting.workers import share_out
 
 from .covariance import Covariance
 
@@ -60,20 +61,24 @@ def profiles(
     problem, limit = covariance.problem, threshold(covariance)
     best = problem.score(covariance.point.x, covariance.point.prediction)
     assert isinstance(best, Point)
-    walks = [_Walk(covariance, best, i, sign) for i in places.values() for sign in (-1, 1)]
-    ends = []
+    job, sides = partial(_side, covariance, best, limit**0.5), []
     with threads_for(problem):
-        for end in run_all(lambda walk: walk.to(limit**0.5), walks):
-            ends.append(end)
-            progress("profiles", len(ends) // 2, len(places))
+        for side in share_out(job, [(i, sign) for i in places.values() for sign in (-1, 1)]):
+            sides.append(side)
+            progress("profiles", len(sides) // 2, len(places))
     found = {}
     for j, (name, i) in enumerate(places.items()):
-        down, up = walks[2 * j : 2 * j + 2]
-        values, rise = np.array(sorted([(best.x[i], 0.0), *down.seen, *up.seen])).T
-        found[name] = Profile(
-            values, rise, limit, (ends[2 * j], ends[2 * j + 1]), down.failed or up.failed
-        )
+        ends, (down, up), failed = zip(*sides[2 * j : 2 * j + 2])
+        values, rise = np.array(sorted([(best.x[i], 0.0), *down, *up])).T
+        found[name] = Profile(values, rise, limit, ends, any(failed))
     return found
+
+
+def _side(
+    covariance: Covariance, best: Point, goal: float, which: tuple[int, int]
+) -> tuple[float | None, list[tuple[float, float]], bool]:
+    walk = _Walk(covariance, best, *which)
+    return walk.to(goal), walk.seen, walk.failed
 
 
 class _Walk:

@@ -1,0 +1,234 @@
+"""A cluster and a checkpoint change where the work is done, and never its result."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from typer.testing import CliRunner
+
+import hybridmodels as hm
+from hybridmodels.cli import app, outputs
+from hybridmodels.fitting import checkpoints, search
+from hybridmodels.fitting.problem import Problem
+from hybridmodels.fitting.workers import running
+
+TEXT = "A -> B : k * A\nA(0) = a\nfit k = 0.3\nfit a = 5\n"
+TIMES = np.arange(1.0, 9.0)
+VALUES = 8 * np.exp(-0.5 * TIMES) + 0.02 * np.cos(5 * TIMES)
+MODEL, DATA = hm.Model.parse(TEXT), hm.read_data([hm.Experiment(TIMES, {"A": VALUES})])
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+            # Even without a dashboard Dask serves health checks, by default on a fixed port.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):  # fmt: skip
+        for pid in (os.getpid(), *client.run(os.getpid).values()):
+            sockets = psutil.Process(pid).net_connections()
+            assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+        yield client
+
+
+@pytest.fixture
+def descents(monkeypatch):
+    """Grows by one for each start that is computed in this process."""
+    seen, descend = [], search.descend
+
+    def counted(*args, **options):
+        if options.get("tolerance") == 0.01:
+            seen.append(args[1])
+        return descend(*args, **options)
+
+    monkeypatch.setattr(search, "descend", counted)
+    return seen
+
+
+def python_model(power=1.0, trace=lambda: None):
+    def simulate_fn(predictors, ts, covariates, y0, solver):
+        trace()
+        return 8 * jnp.exp(-predictors["k"]() * ts**power)
+
+    return hm.Model({"k": hm.Parameter(0.3, (0, None))}, simulate_fn, ("A",))
+
+
+def optima(found):
+    return [(value, x.tolist()) for value, x in found.optima]
+
+
+def same(one, other):
+    return (one.x == other.x).all() and optima(one.search) == optima(other.search)
+
+
+def test_a_multistart_equals_the_local_one(client, descents):
+    there = hm.fit(MODEL, DATA, starts=8, scheduler=client.scheduler.address)
+    assert not descents
+    assert same(there, hm.fit(MODEL, DATA, starts=8)) and len(descents) == 8
+    assert there.to_dict()["parameters"]["k"]["value"] == pytest.approx(0.5, rel=0.01)
+
+
+def test_each_worker_compiles_a_python_model_once(client, tmp_path):
+    home = os.getpid()
+
+    def trace():
+        if os.getpid() != home:
+            with (tmp_path / str(os.getpid())).open("a") as file:
+                file.write("x")
+
+    model = python_model(trace=trace)
+    for seed in (0, 1):
+        there = hm.fit(model, DATA, starts=12, seed=seed, scheduler=client)
+        assert same(there, hm.fit(model, DATA, starts=12, seed=seed))
+    assert {file.read_text() for file in tmp_path.iterdir()} == {"x"}
+
+
+def test_profiles_and_resamples_equal_the_local_ones(client, tmp_path, monkeypatch):
+    def intervals(**where):
+        fit = hm.fit(MODEL, DATA, starts=1, profile=True, bootstrap=20, **where)
+        profiles = [profile.to_dict() for profile in fit.profiles.values()]
+        return profiles, fit.resampled.values["k"].tolist()
+
+    local = intervals()
+    for module in ("profiles", "bootstrap"):  # from here on, nothing is refitted in this process
+        monkeypatch.setattr(f"hybridmodels.uncertainty.{module}.descend", None)
+    assert intervals(scheduler=client, checkpoint=tmp_path) == local
+    assert intervals(checkpoint=tmp_path) == local
+
+
+def test_chains_equal_the_local_ones(client, tmp_path, monkeypatch):
+    def draws(**where):
+        return hm.sample(model, DATA, starts=1, chains=2, draws=20, warmup=100, **where).x
+
+    model = python_model()
+    local = draws()
+    monkeypatch.setattr("hybridmodels.uncertainty.chains._COMPILING", None)  # no chain runs here
+    assert (draws(scheduler=client, checkpoint=tmp_path) == local).all()
+    assert (draws(checkpoint=tmp_path) == local).all()
+
+
+def test_failed_starts_say_why(client):
+    def simulate_fn(predictors, ts, covariates, y0, solver):
+        return jnp.log(-predictors["k"]() * ts)
+
+    model = replace(python_model(), simulate_fn=simulate_fn)
+    with pytest.raises(hm.SolveError, match=r"All 3 starts failed.*nan"):
+        hm.fit(model, DATA, starts=3, scheduler=client)
+
+
+def test_a_model_that_cannot_travel_is_refused(client):
+    lock = threading.Lock()
+    with pytest.raises(ValueError, match="cannot be sent to the cluster"):
+        hm.fit(python_model(trace=lambda: lock), DATA, starts=2, scheduler=client)
+
+
+def test_an_interrupted_run_resumes(client, tmp_path, descents):
+    problem = Problem.build(MODEL, DATA)
+
+    def interrupt(what, done, total):
+        if done == 5:
+            raise KeyboardInterrupt
+
+    with running(client, tmp_path):
+        assert search.search(problem, 40, progress=interrupt).status == "interrupted"
+    resumed = hm.fit(MODEL, DATA, starts=40, checkpoint=tmp_path)
+    assert 0 < len(descents) <= 35
+    assert same(resumed, hm.fit(MODEL, DATA, starts=40))
+
+
+def test_a_lost_worker_loses_no_result(client):
+    problem, before = Problem.build(MODEL, DATA), client.run(os.getpid)
+
+    def end_a_worker(what, done, total):
+        if (what, done) == ("starts", 2):
+            busy = client.processing()
+            os.kill(before[max(before, key=lambda worker: len(busy[worker]))], 9)
+
+    with running(client, None):
+        there = search.search(problem, 100, progress=end_a_worker)
+    assert set(before) - set(client.nthreads())
+    assert optima(there) == optima(search.search(problem, 100)) and there.starts == 100
+
+
+def test_only_the_same_work_is_resumed(tmp_path, descents):
+    def computed(model=None, data=DATA, **options):
+        descents.clear()
+        hm.fit(model or python_model(), data, starts=3, checkpoint=tmp_path, **options)
+        return len(descents)
+
+    assert [computed(), computed()] == [3, 0]
+    assert computed(python_model(power=1.01)) == 3
+    assert computed(data=[hm.Experiment(TIMES, {"A": VALUES + 1e-9})]) == 3
+    assert computed(data=[hm.Experiment(TIMES + 1e-9, {"A": VALUES})]) == 3
+    assert computed(replace(python_model(), noise=0.1)) == 3
+    assert computed(steps=20) == 3
+    assert computed(seed=1) == 2  # the first start is the model's own
+
+
+def test_a_damaged_line_is_computed_again(tmp_path, descents):
+    first = hm.fit(MODEL, DATA, starts=4, checkpoint=tmp_path)
+    (file,) = tmp_path.iterdir()
+    assert all(json.loads(line.partition(" ")[2]) for line in file.read_text().split("\n")[1:])
+    file.write_bytes(file.read_bytes()[:-20])
+    for _ in range(2):
+        assert same(first, hm.fit(MODEL, DATA, starts=4, checkpoint=tmp_path))
+        assert len(descents) == 5
+
+
+@pytest.fixture
+def command(tmp_path):
+    (tmp_path / "m.model").write_text(TEXT)
+    (tmp_path / "d.csv").write_text("time,A\n" + "".join(map("{},{}\n".format, TIMES, VALUES)))
+    start = ["fit", tmp_path / "m.model", tmp_path / "d.csv", "--json", "--starts", 6]
+    return lambda *args: CliRunner().invoke(app, list(map(str, [*start, *args])))
+
+
+def test_the_command_resumes_from_out(client, command, tmp_path, monkeypatch, descents):
+    monkeypatch.setattr(outputs, "PATIENCE", 0.0)
+    out, write = tmp_path / "out", checkpoints.Ledger.write
+
+    def write_and_interrupt(*args):
+        write(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Ledger, "write", write_and_interrupt)
+        assert command("--out", out, "--scheduler", client.scheduler.address).exit_code == 1
+    resumed = command("--out", out, "--no-plot")
+    assert len(descents) == 5 and not (out / "checkpoint").exists()
+    assert json.loads(resumed.stdout) == json.loads(command().stdout)
+
+
+def test_a_scheduler_that_does_not_answer(command, monkeypatch):
+    monkeypatch.setattr("hybridmodels.fitting.cluster._TIMEOUT", 0.3)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        result = command("--scheduler", f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+    assert result.exit_code == 2 and "No Dask scheduler answers at" in result.stderr
+    assert "must be an address" in command("--scheduler", "").stderr
+
+
+def test_the_extra_is_named_when_it_is_missing(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "hybridmodels.fitting.cluster", raising=False)
+    result = command("--scheduler", "")
+    assert result.exit_code == 2 and "hybridmodels[cluster]" in result.stderr
+
+
+def test_threads_import_none_of_this():
+    code = "import sys, hybridmodels.api.fitting; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"distributed", "hybridmodels.fitting.checkpoints"} & set(modules)
