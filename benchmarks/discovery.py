@@ -12,6 +12,7 @@ import resource
 import runpy
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -76,29 +77,33 @@ def example(name):
 
 def recovered(name, found, expected, truth):
     """For each seed, whether the first candidate has the expected form, and its worst error."""
-    errors = []
+    errors, found = [], list(found)
     for result in found:
         best = result.to_dict()["candidates"][0]
         if list(best["expressions"].values()) == [expected]:
             errors.append(max(abs(best["constants"][k]["value"] / v - 1) for k, v in truth.items()))
     worst = f"{max(errors):.2%}" if errors else "unknown"
-    print(f"# {name}: {expected} first on {len(errors)} of {len(SEEDS)}; worst error {worst}")
+    print(
+        f"# {name}: {expected} first on {len(errors)} of {len(found)}; worst error {worst}",
+        flush=True,
+    )
 
 
-def run_formulas():
+def run_formulas(budget):
+    explain, discover = (partial(search, budget=budget) for search in (hm.explain, hm.discover))
     nucleation, oscillator = example("read_back_nucleation"), example("damped_oscillator")
     model = hm.Model.parse(nucleation["MODEL"])
-    found = (hm.explain(model, nucleation["measure"](seed), seed=seed) for seed in SEEDS)
+    found = (explain(model, nucleation["measure"](seed), seed=seed) for seed in SEEDS)
     recovered("nucleation", found, "k1 + k2 * (S - 1)^4", {"k1": 0.02, "k2": 0.15})
-    found = (hm.discover(oscillator["measure"](seed), order=2) for seed in SEEDS)
+    found = (discover(oscillator["measure"](seed), order=2) for seed in SEEDS)
     recovered("oscillator", found, "-k1 * x - k2 * x'", {"k1": 4.0, "k2": 0.3})
     recovered(
-        "soil", (hm.discover(cases.soil(seed)) for seed in SEEDS),
+        "soil", (discover(cases.soil(seed)) for seed in range(3)),
         "-k * C * Q10^((T - 15) / 10) * M^n_M / (K_M^n_M + M^n_M)",
         {"k": 0.4, "Q10": 2.0, "n_M": 0.7, "K_M": 0.3 ** (1 / 0.7)},
     )  # fmt: skip
     folder = Path(os.environ["HYBRIDMODELS_REFERENCE"]) / "data" / "laccase_abts"
-    print(hm.explain(folder / "hybrid.model", folder / "data.csv"))
+    print(explain(folder / "hybrid.model", folder / "data.csv"))
 
 
 def main(
@@ -117,7 +122,9 @@ def main(
         text=True,
     )
     for name in suites:
-        run_formulas() if name == "formulas" else run_suite(name, only, python, general, budget)
+        run_formulas(budget) if name == "formulas" else run_suite(
+            name, only, python, general, budget
+        )
     if python:
         python.communicate()
     else:

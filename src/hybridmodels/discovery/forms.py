@@ -131,7 +131,8 @@ def _energy(x: Variable, zero: float = 0.0) -> dict[str, Any]:
 
 
 def _barrier(ratio: float, scale: float = 1.0) -> dict[str, Any]:
-    return {"B": _positive(*(scale * np.log(ratio) ** 2 * np.array([0.02, 10])), 10)}
+    unit = scale * np.log(ratio) ** 2
+    return {"B": _positive(0.02 * unit, 10 * unit, 10)}
 
 
 def _amounts(*variables: Variable) -> bool:

@@ -24,7 +24,7 @@ from .forms import CRYSTALLINE, EMPIRICAL, KINETIC, MECHANICAL, Variable, own_fo
 from .program import TooLong, lower
 from .ranking import FLOOR, Trial, marginal, series_of
 from .refitting import Coordinates, placeholders, with_placeholders
-from .regression import Response
+from .regression import Response, compressed
 from .space import Space
 from .standins import Setting, StandIn, Visits, replace_learned, warped
 from .terms import Formula
@@ -295,20 +295,12 @@ class Rates:
         for e in np.unique(experiments) if jacobian.shape[1] > size else ():
             rows = experiments == e
             whole[rows] = _without(whole[rows], jacobian[rows, size:])
-        triangle = np.linalg.qr(_without(whole[:, count:], whole[:, :count]), "r")
-        rows = min(len(triangle), probed.shape[1])
-        operators = np.zeros((rows, *self._own.shape))
-        operators[:, self._own] = triangle[:rows, :-1]
-        rest, hidden = float(np.sum(triangle[rows:, -1] ** 2)), len(whole) - rows
+        both, rest, hidden = compressed(_without(whole[:, count:], whole[:, :count]))
+        operators = np.zeros((len(both), *self._own.shape))
+        operators[:, self._own] = both[:, :-1]
         floor = np.median(FLOOR * self.problem.cells.size / point.spread) ** 2
         return Response(
-            self.points,
-            values,
-            operators.transpose(1, 0, 2),
-            triangle[:rows, -1],
-            rest,
-            hidden,
-            floor,
+            self.points, values, operators.swapaxes(0, 1), both[:, -1], rest, hidden, floor
         )
 
     def _probe(self, trial: Trial) -> np.ndarray | None:

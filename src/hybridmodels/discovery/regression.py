@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import get_lapack_funcs
 
 from hybridmodels.fitting.curvature import Curvature
 
@@ -24,6 +24,8 @@ from .terms import (
 
 PER_CONSTANT = 3.5  # nats; a refit replaces this guess by what the data say
 _STEP = 1e-6
+# These matrices are so small that NumPy's wrappers would take longer than the work.
+_GEQRF, _ORGQR, _TRTRS, _TRTRI = cast(Any, get_lapack_funcs(("geqrf", "orgqr", "trtrs", "trtri")))
 
 
 class Response(NamedTuple):
@@ -54,16 +56,34 @@ class Solution(NamedTuple):
     residuals: np.ndarray
     owners: list[Factor]  # of the columns that follow the terms'
 
+    def inverse(self) -> np.ndarray:
+        return _TRTRI(self.triangle)[0]
+
 
 def finite(values: np.ndarray) -> np.ndarray:
     """Rows with anything that is not a number become zero, which nothing will choose."""
     return np.where(np.isfinite(np.square(values).sum(-1, keepdims=True)), values, 0.0)
 
 
+def compressed(whole: np.ndarray, nuisance: int = 0) -> tuple[np.ndarray, float, int]:
+    """A regression whose last column is the target, in no more rows than it has other columns.
+
+    The first `nuisance` columns are projected out. What no column can reach comes back as a sum of
+    squares and a number of rows.
+    """
+    triangle = np.asarray(np.linalg.qr(whole, "r"))
+    count = min(len(triangle), whole.shape[1] - 1)
+    return (
+        triangle[nuisance:count, nuisance:],
+        float(np.sum(triangle[count:, -1] ** 2)),
+        len(whole) - count,
+    )
+
+
 def _factorise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The QR factors of a matrix given by its columns. NumPy's wrapper takes longer than this."""
-    packed, scales, *_ = lapack.dgeqrf(columns.T)
-    return lapack.dorgqr(packed, scales)[0].T, np.triu(packed[: len(columns)])
+    """The QR factors of a matrix given by its columns."""
+    packed, scales, *_ = _GEQRF(columns.T)
+    return _ORGQR(packed, scales)[0].T, np.triu(packed[: len(columns)])
 
 
 class Regression:
@@ -91,12 +111,9 @@ class Regression:
             # Only as many rows matter as there are points.
             others = np.vstack(self._columns(self.kept, tunable(kept))[:2])
             whole = np.column_stack([others.T, response.operators[outputs[0]], target])
-            triangle = np.linalg.qr(whole, "r")[len(others) :, len(others) :]
-            count = min(len(triangle), self.points.shape[1])
-            rest += float(np.sum(triangle[count:, -1] ** 2))
-            hidden += len(target) - len(others) - count
-            target = triangle[:count, -1]
-            self._directed, self._plain = {group[0]: triangle[:count, :-1].copy()}, {}
+            both, more, rows = compressed(whole, len(others))
+            target, rest, hidden = both[:, -1], rest + more, hidden + rows
+            self._directed, self._plain = {group[0]: both[:, :-1].copy()}, {}
         self.target = target
         # Rows that no formula can change only say how large the noise is. A few do for that.
         witnesses = min(hidden, 50)
@@ -171,7 +188,7 @@ class Regression:
         if not np.all(np.diag(triangle) ** 2 > 1e-18 * np.square(columns).sum(1)):
             return None
         projection = basis @ self.target
-        coefficients = lapack.dtrtrs(triangle, projection)[0]
+        coefficients = _TRTRS(triangle, projection)[0]
         residuals = self.target - projection @ basis
         if owners:
             weights = np.zeros((len(owners), len(places)))

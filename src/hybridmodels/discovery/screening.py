@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from .library import Libraries, Library, Run
 from .regression import Solution
@@ -35,7 +34,7 @@ def _open(fit: Solution, taken: Sequence[int]) -> _Opening:
         return _Opening(rest, np.empty((0, len(fit.basis))))
     left = tunable(rest)
     gone = [*taken, *(j for j, f in enumerate(fit.owners, len(fit.terms)) if f not in left)]
-    lost = lapack.dtrtri(fit.triangle)[0][gone]
+    lost = fit.inverse()[gone]
     lost /= np.linalg.norm(lost, axis=1)[:, None]
     return _Opening(rest, lost if len(gone) == 1 else np.linalg.qr(lost.T)[0].T)
 

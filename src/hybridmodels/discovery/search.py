@@ -286,7 +286,7 @@ def _tied(trial: Trial) -> Iterator[Formula]:
         parts = dict(enumerate(zip(terms, coefficients)))
         for shares in merges:
             first = next(iter(shares))
-            direction = sum(n * np.array(parts.pop(i)[0].direction) for i, n in shares.items())
+            direction = np.dot([*shares.values()], [parts.pop(i)[0].direction for i in shares])
             sign = np.sign(direction[np.flatnonzero(direction)[0]]) if direction.any() else 1
             term = terms[first]._replace(direction=tuple((sign * direction).tolist()))
             parts[first] = term, float(sign * coefficients[first])

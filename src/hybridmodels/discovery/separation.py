@@ -54,7 +54,7 @@ def separations(
             scaled = doubt / np.outer(size, size) + 1e-9 * np.eye(len(gap))
             distance = float(np.sqrt(np.abs(gap / size @ np.linalg.solve(scaled, gap / size))))
             if i not in best or distance > best[i].distance:
-                when, which = np.divmod(np.argmax(np.abs(gap) / size), len(quantities))
+                when, which = divmod(int(np.argmax(np.abs(gap) / size)), len(quantities))
                 settings = {x.name: float(v) for x, v in zip(variables, option) if x.span > 0}
                 time = None if times is None else float(times[when])
                 best[i] = Separation((0, i), settings, quantities[which], time, distance)

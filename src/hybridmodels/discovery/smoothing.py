@@ -76,7 +76,7 @@ def _smooth_column(
     if not splines:
         return curves, 0.0, 0.0
     strengths = np.median([spline.unit for _, spline in splines]) * np.geomspace(1e-4, 1e11, 46)
-    squares, freedom = sum(spline.assess(strengths) for _, spline in splines)
+    squares, freedom = np.sum([spline.assess(strengths) for _, spline in splines], axis=0)
     followed = np.minimum(freedom / sum(spline.count for _, spline in splines), 1 - 1e-9)
     errors = squares / (1 - followed) ** 2 * np.exp(0.4 * followed)  # the last guards against luck
     best = np.argmin(np.where(followed >= least, errors, np.inf))

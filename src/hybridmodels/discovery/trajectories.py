@@ -13,7 +13,7 @@ from .forms import Variable
 from .program import Program, TooLong
 from .ranking import FLOOR, Trial, series_of
 from .refitting import Pieces, Prediction, fit_formula, with_placeholders
-from .regression import Response
+from .regression import Response, compressed
 from .separation import Forecast
 from .smoothing import smooth
 from .space import Space
@@ -46,7 +46,7 @@ class Picture:
             curves, deviation = smooth(traces, 0.97)
             self.deviation = np.minimum(deviation, 0.05 * traces.data.scale[traces.data.column])
             self.swings = _swings(traces, curves[0])
-        self.path, self.values = np.hstack(curves[:order]), curves[order]
+        self.path, self.values = np.hstack(list(curves[:order])), curves[order]
         self.states = tuple(name + "'" * n for n in range(order) for name in traces.measured)
         self.scale = np.sqrt(np.mean(self.path**2, axis=0)) + 1e-300
         data = traces.data
@@ -164,7 +164,7 @@ class Trajectories:
         def predict(
             constants: np.ndarray, starts: np.ndarray, noise: np.ndarray
         ) -> Prediction | None:
-            rtol = min(np.mean(noise / scale) / 300, 3e-5)
+            rtol = min(float(np.mean(noise / scale)) / 300, 3e-5)
             solved = flow.solve(
                 program, constants, self._courses[stage], starts, picture.scale, rtol
             )
@@ -200,7 +200,7 @@ class Trajectories:
         for block, *_ in blocks:
             operators[:, row : row + block.shape[1], point : point + block.shape[2]] = block
             row, point = row + block.shape[1], point + block.shape[2]
-        rest, hidden = (sum(block[i] for block in blocks) for i in (2, 3))
+        rest, hidden = sum(block[2] for block in blocks), sum(block[3] for block in blocks)
         data = self.traces.data
         floor = (
             np.median(FLOOR * data.scale[data.column] / reference.deviation) ** 2 if trial else 0.1
@@ -273,15 +273,14 @@ class Trajectories:
         whole = np.column_stack(
             [effects[stop - piece.start, column] * scale[column, None], residuals]
         )
-        triangle = np.linalg.qr(np.nan_to_num(whole / deviation[:, None], posinf=0, neginf=0), "r")
-        count = min(len(triangle), whole.shape[1] - 1)
-        rest, both = float(np.sum(triangle[count:, -1] ** 2)), triangle[size:count, size:]
+        whole = np.nan_to_num(whole / deviation[:, None], posinf=0, neginf=0)
+        both, rest, hidden = compressed(whole, size)
         if reference.doubt is not None and len(both):
             spread = both[:, :-1] * reference.doubt[points].T.ravel()
             root = np.linalg.qr(np.vstack([np.eye(len(both)), spread.T]), "r")
-            both = solve_triangular(root, both, trans="T")
+            both = solve_triangular(root, both, trans=1)
         operators = both[:, :-1].reshape(len(both), outputs, len(points)).transpose(1, 0, 2)
-        return operators, both[:, -1], rest, len(whole) - count
+        return operators, both[:, -1], rest, hidden
 
 
 def _spread(piece: slice, share: float) -> np.ndarray:
