@@ -56,7 +56,9 @@ def solve_paths(
         solved = replace(program, buckets=[own])(shared, local, program.effort)
         if solved.failure is not None:
             raise SolveError(solved.why(data.names))
-        found = solved.outputs[0][:, : paths.number - first, ..., 0].transpose(3, 1, 0, 2)
+        # The program takes no account of the axis over paths when it shapes its flat result.
+        found = solved.outputs[0].reshape(len(bucket.experiments), width, -1, len(quantities))
+        found = found[:, : paths.number - first].transpose(3, 1, 0, 2)
         table[:, first : first + width, bucket.samples[bucket.real]] = found[..., bucket.real]
 
     blocks = [(bucket, first) for bucket in buckets for first in range(0, paths.number, width)]
