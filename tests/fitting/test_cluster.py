@@ -81,6 +81,12 @@ def test_a_multistart_equals_the_local_one(client, descents):
     assert there.to_dict()["parameters"]["k"]["value"] == pytest.approx(0.5, rel=0.01)
 
 
+def test_a_network_travels(client, tmp_path):
+    model = hm.Model.parse("A -> B : r * A\nA(0) = 8\nlearn r(A)\n")
+    there = hm.fit(model, DATA, starts=2, steps=5, scheduler=client, checkpoint=tmp_path)
+    assert same(there, hm.fit(model, DATA, starts=2, steps=5))
+
+
 def test_each_worker_compiles_a_python_model_once(client, tmp_path):
     home = os.getpid()
 

@@ -13,6 +13,7 @@ from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 import cloudpickle
+import jax
 
 from hybridmodels.dynamics import Model
 from hybridmodels.dynamics.program import Program
@@ -33,6 +34,8 @@ class _Packer(cloudpickle.Pickler):
             return _program, (_TOKENS.setdefault(obj, uuid4().hex), _arguments(obj))
         if isinstance(obj, _CACHED) and isinstance(obj.__wrapped__, MethodType):
             return cache, (obj.__wrapped__,)  # pickle would look it up by name
+        if type(obj).__name__ == "_Missing" and type(obj).__module__.startswith("equinox."):
+            return _sentinel, (type(obj),)
         return super().reducer_override(obj)
 
 
@@ -68,6 +71,11 @@ def _first(kind: str, token: str, make: Callable[[], Any]) -> Any:
         if len(kept) > _MOST:
             kept.popitem(last=False)
         return value
+
+
+def _sentinel(kind: type) -> Any:
+    """Equinox marks absent fields with one object, to which any copy unflattens."""
+    return jax.tree.structure(kind()).unflatten(())
 
 
 def _model(token: str, arguments: dict[str, Any]) -> Model:
