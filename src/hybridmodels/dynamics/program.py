@@ -23,6 +23,8 @@ from .status import Outcome, Status, describe
 from .values import Values
 
 _COMPILING = threading.Lock()
+# The older emitters compile a quarter sooner and run as fast. Later versions have no such option.
+_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
 class Effort(NamedTuple):
@@ -169,4 +171,4 @@ class Program:
             if "custom_vjp" not in str(error):  # as in the user's own call of diffeqsolve
                 raise
             lowered = jax.jit(program(reverse=True)).lower(*args)
-        return lowered.compile()
+        return lowered.compile(_OPTIONS)
