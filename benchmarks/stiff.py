@@ -80,8 +80,8 @@ def compare(name, reactions, y0, times):
             break
     print(
         f"{name}: {1e3 * seconds:.2f} ms, error {reached:.0e}, {steps} steps, compiled in "
-        f"{compiling:.1f} s. CVODES at {rtol:.0e}: {1e3 * theirs:.1f} ms, error {error(*found):.0e}. "
-        f"We are {theirs / seconds:.1f}x faster"
+        f"{compiling:.1f} s. CVODES at {rtol:.0e}: {1e3 * theirs:.1f} ms, "
+        f"error {error(*found):.0e}. We are {theirs / seconds:.1f}x faster"
     )
 
 

@@ -153,7 +153,7 @@ def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], T
         if i < len(root.shared) and not noise[i] and problem.space.free[i]
     }
     rates = dict(learned_predictors(fit.model.predictors))
-    names = [about] if isinstance(about, str) else list(dict.fromkeys(about or ()))
+    names: list[str] = [about] if isinstance(about, str) else list(dict.fromkeys(about or ()))
     if not names:
         absorbed = intervals(covariance).absorbed
         names = [name for name in constants if name not in absorbed] or list(rates)

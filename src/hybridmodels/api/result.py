@@ -247,7 +247,7 @@ class Fit:
         return summary(solved, self.to_dict(), most)
 
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
-        """A Matplotlib figure: "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
+        """A figure of "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
 
         The first three take `experiments` and `quantities`, to show only those.
         """

@@ -51,7 +51,7 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
     shown, note = _first(draws, _MOST_PAIRS)
     count, stride = len(shown), 1 + divergent.size // 3000
     figure, axes = panels(count**2, note, across=count)
-    figure.set_size_inches(*[max(4.0, 1.9 * count)] * 2)
+    figure.set_size_inches(side := max(4.0, 1.9 * count), side)
     for place, ax in enumerate(axes):
         row, column = divmod(place, count)
         (across, x), (up, y) = shown[column], shown[row]

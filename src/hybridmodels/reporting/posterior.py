@@ -36,7 +36,8 @@ def _marginals(title: str, entries: Mapping[str, Mapping[str, Any]], most: int) 
         if seen[family] <= most:
             rows.append([
                 name, number(e["mean"], 5), number(e["sd"], 3),
-                f"{number(e['q05'], 4)} to {number(e['q95'], 4)}", number(e["rhat"] and round(e["rhat"], 3)),
+                f"{number(e['q05'], 4)} to {number(e['q95'], 4)}",
+                "" if e["rhat"] is None else f"{e['rhat']:.3f}",
                 *(number(e[key] and round(e[key])) for key in ("ess_bulk", "ess_tail")),
             ])  # fmt: skip
     notes = ["--json, --out and to_dict() list the rest."] * (len(rows) < len(entries))

@@ -85,7 +85,7 @@ def _unbounded(
 
 
 def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
-    """A value for each point, or a row if the rate has several outputs; inside the rate's bounds."""
+    """A value for each point, or a row if there are several outputs; inside the rate's bounds."""
     value, rows = rate_errors(covariance, name, inputs)
     half = covariance.quantile() * np.linalg.norm(rows, axis=-1)
     return _band(covariance.problem, name, np.stack([value, value - half, value + half]))

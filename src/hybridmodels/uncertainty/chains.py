@@ -1,9 +1,9 @@
 """Run BlackJAX's NUTS with window adaptation, a chain to a core."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from threading import Event
+from threading import Event, Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -16,15 +16,18 @@ from blackjax.mcmc import hmc, nuts
 from jax import Array, lax
 
 from hybridmodels.dynamics import SolveError, cache
-from hybridmodels.fitting.problem import Failure
+from hybridmodels.fitting.problem import Failure, Problem
 from hybridmodels.fitting.search import Progress
-from hybridmodels.fitting.workers import run_all
+from hybridmodels.fitting.workers import share_out
 
 from .density import Density, Frame
+from .modes import Box, Mode
+from .priors import Prior, with_default
 
 DEPTH = 10
 _CHUNK = 100  # draws in one compiled call; between calls come progress and Ctrl-C
 _TRUST = 30.0  # how many draws the curvature at the mode is worth in adapting the metric
+_COMPILING = Lock()
 
 
 class Chains(NamedTuple):
@@ -64,10 +67,10 @@ def _advance(
         (chain, sizes, metric), table = carry
         number = first + i
         warming, (slow, window_ends) = number < warmup, jnp.asarray(schedule)[number]
+        step_size: Any = jnp.where(warming, jnp.exp(sizes.log_step_size), final_size(sizes))
         chain, info = kernel(
             jax.random.fold_in(key, number), chain, lambda z: density(z, frame)[0],
-            jnp.where(warming, jnp.exp(sizes.log_step_size), final_size(sizes)),
-            metric.inverse_mass_matrix, DEPTH,
+            step_size, metric.inverse_mass_matrix, DEPTH,
         )  # fmt: skip
         sizes = either(warming, adapt_size(sizes, info.acceptance_rate), sizes)
         metric = either(warming & (slow > 0), adapt_metric(metric, chain.position), metric)
@@ -105,8 +108,34 @@ def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[...
     return known[key]
 
 
+def compile_ahead(problem: Problem, priors: Sequence[Prior], warmup: int) -> None:
+    """Compile the sampler that most problems need, while another core searches for the mode."""
+    if not problem.unknowns.network.any():
+        start = problem.unknowns.start
+        priors = [with_default(prior, problem, start, {}) for prior in priors]
+        density = Density(problem, priors, Box.of(problem.space, start))
+        _compiled(density, density.blank_frame(), warmup)
+
+
+def _chain(
+    density: Density, frame: Frame, warmup: int, draws: int, target: float, seed: int, number: int,
+    watch: Callable[[int, int], None] = lambda number, done: None,
+) -> np.ndarray:  # fmt: skip
+    frame, tables = jax.device_put(frame), []
+    with _COMPILING:
+        advance, state = _compiled(density, frame, warmup)
+    key = np.random.SeedSequence([seed, number]).generate_state(2)
+    for done in range(0, warmup + draws, _CHUNK):
+        count = min(_CHUNK, warmup + draws - done)
+        state, table = advance(state, frame, key, *np.array([done, count]), np.float64(target))
+        tables.append(np.asarray(table)[:count])
+        watch(number, done + count)
+    return np.concatenate(tables)[warmup:]
+
+
 def run_chains(
     density: Density,
+    mode: Mode,
     chains: int,
     warmup: int,
     draws: int,
@@ -114,23 +143,20 @@ def run_chains(
     seed: int,
     progress: Progress,
 ) -> Chains:
-    frame, total = jax.device_put(density.frame()), warmup + draws
-    advance, blank = _compiled(density, frame, warmup)
-    stop, done = Event(), np.zeros(chains, int)
+    job = partial(_chain, density, density.frame(mode), warmup, draws, target, seed)
+    stop, done, total, tables = Event(), np.zeros(chains, int), warmup + draws, []
 
-    def chain(number: int) -> np.ndarray:
-        key = np.random.SeedSequence([seed, number]).generate_state(2)
-        state, tables = blank, []
-        while done[number] < total and not stop.is_set():
-            count = np.int64(min(_CHUNK, total - done[number]))
-            state, table = advance(state, frame, key, done[number], count, np.float64(target))
-            tables.append(np.asarray(table)[:count])
-            done[number] += count
-            progress("draws", int(done.sum()), chains * total)
-        return np.concatenate(tables)[warmup:]
+    def watch(number: int, count: int) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt  # ends a worker's chain
+        done[number] = count
+        progress("draws", int(done.sum()), chains * total)
 
     try:
-        table = np.stack(list(run_all(chain, range(chains))))
+        for number, table in enumerate(share_out(job, range(chains), watch=watch)):
+            tables.append(table)
+            watch(number, total)
+        table = np.stack(tables)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "callback" not in str(error).lower():
             raise
@@ -141,20 +167,19 @@ def run_chains(
     finally:
         stop.set()
     found = Chains(table[..., :-2], table[..., -2] > 0, table[..., -1].astype(int))
-    if not density.stiff and _meets_stiffness(density, found):
+    if not density.stiff and _meets_stiffness(density.problem, mode, found):
         return run_chains(
-            replace(density, stiff=True), chains, warmup, draws, target, seed, progress
+            replace(density, stiff=True), mode, chains, warmup, draws, target, seed, progress
         )
     return found
 
 
-def _meets_stiffness(density: Density, chains: Chains) -> bool:
-    """Whether divergences may be the explicit method running out of steps, which cuts off a tail."""
-    problem = density.problem
+def _meets_stiffness(problem: Problem, mode: Mode, chains: Chains) -> bool:
+    """Whether divergences may be the explicit method running out of steps in a tail."""
     if not chains.divergent.any() or problem.program.solver.method != "auto":
         return False
     x = chains.x.reshape(-1, chains.x.shape[-1])
-    x = np.where(problem.unknowns.network, density.mode.point.x, x)
+    x = np.where(problem.unknowns.network, mode.point.x, x)
     extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
     found = (problem.predict(x[i]) for i in extremes)
     return any(not isinstance(each, Failure) and each.effort.stiff for each in found)

@@ -11,6 +11,11 @@ from hybridmodels.fitting.curvature import Curvature
 from hybridmodels.fitting.problem import Failure, Point, Problem
 
 _LEAST_PRECISION = 1e-3  # of a weight, where the fit had no penalty
+DOUBT = 1000.0
+"""Errors take the penalty on weights to be so many times weaker than the fit did.
+
+The penalty smooths a rate, and errors under the same penalty leave out much of that bias.
+"""
 
 
 class Root(NamedTuple):
@@ -119,12 +124,11 @@ class Covariance(NamedTuple):
         used -= float(prior[:size] @ (root.shared**2 * ~root.flat[0, :size]).sum(axis=1))
         used = max(round(used - of_noise(problem, point).sum(), 6), 0.0)
         estimated = noise_is_estimated(problem)[problem.cells.quantity]
-        if not estimated.any():
-            return Covariance(problem, point, information, root, used, np.inf, np.ones(count))
-        dof = count - used
+        dof = count - used if estimated.any() else np.inf
         inflation = np.where(estimated, count / max(dof, 0.5), 1.0)
-        information = scored(problem.cells.weight / inflation).curvature
-        root = _root(problem, information, prior)
+        if estimated.any():
+            information = scored(problem.cells.weight / inflation).curvature
+        root = _root(problem, information, prior / DOUBT)
         return Covariance(problem, point, information, root, used, dof, inflation)
 
     def quantile(self) -> float:
@@ -132,7 +136,7 @@ class Covariance(NamedTuple):
         return student(self.dof)
 
     def loosened(self) -> tuple[Root, Root]:
-        """Roots under the prior on the weights, and under one up to 1,000 times as wide."""
+        """Roots under the prior on the weights, and under a far wider one."""
         problem, prior = self.problem, precision(self.problem)
         rounding = 1e-11 * self.information.diagonal() * problem.unknowns.network
         firm, loose = (
@@ -166,7 +170,7 @@ def of_noise(problem: Problem, point: Point) -> np.ndarray:
     unknowns, (mean, spread) = problem.unknowns, point.prediction[:2]
     found = np.zeros(len(unknowns), bool)
     if spread is not None:
-        only = spread[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0)
+        only = np.asarray(spread[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
         shared, local = unknowns.split(found)
         shared[:], local[:] = only[: len(shared)], only[len(shared) :]
     found[unknowns.deviations] = True

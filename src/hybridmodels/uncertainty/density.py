@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.fitting.likelihood import slopes
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.traced import Arrays, Block, Traced, arrays_of
 
 from .covariance import Root
 from .modes import Box, Mode
-from .priors import Prior, traced_log_prior
+from .priors import Prior, arguments, traced_log_prior
 
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
@@ -50,7 +51,7 @@ class _Sensed(Traced):
 
     def outputs(self, x: Array, arrays: Arrays, block: Block) -> tuple[Array, Array]:
         linear: Any = block.batch
-        unknowns, network = self.problem.unknowns, self.problem.unknowns.network
+        network = self.problem.unknowns.network
         held = jnp.where(network, linear.mode, x) if network.any() else x
         if self.reverse:
             table, status = super().outputs(held, arrays, block._replace(batch=linear.batch))
@@ -67,13 +68,16 @@ class _Sensed(Traced):
     ) -> tuple[Array, Array]:
         unknowns = self.problem.unknowns
         shared, local = unknowns.split(x)
-        moving = np.setdiff1d(np.flatnonzero(~unknowns.network[: len(shared)]), unknowns.deviations)
-        local, still = local[experiments], lax.stop_gradient(shared)
-        read = jnp.hstack([jnp.tile(shared[moving], (len(local), 1)), local])
+        moving = ~unknowns.network[: len(shared)]
+        moving[unknowns.deviations[unknowns.deviations < len(shared)]] = False
+        # Products in place of indices: a scatter would keep XLA from fusing the sampler's loops.
+        pick, still = np.eye(len(shared))[moving], lax.stop_gradient(shared) * ~moving
+        local = local[experiments] if local.size else jnp.zeros((len(experiments), 0))
+        read = jnp.hstack([jnp.tile((pick * shared).sum(axis=1), (len(local), 1)), local])
 
         def solve(values: Array, own: Any) -> tuple[Array, tuple[Array, Array]]:
             found = self.problem.program.experiment(
-                still.at[moving].set(values[: len(moving)]), values[len(moving) :],
+                still + (pick.T * values[: len(pick)]).sum(axis=1), values[len(pick) :],
                 arrays.fixed, own, arrays.effort, stiff=self.stiff, reverse=False,
             )  # fmt: skip
             return found[0], found
@@ -100,8 +104,7 @@ class Density:
     problem: Problem
     priors: Sequence[Prior]
     box: Box
-    mode: Mode
-    stiff: bool
+    stiff: bool = False
     reverse: bool = False
 
     @property
@@ -120,22 +123,37 @@ class Density:
         )
         return self.traced.key, priors, self.box.kinds.tobytes()
 
-    def frame(self) -> Frame:
-        problem, point = self.problem, self.mode.point
-        steps = min(problem.program.solver.max_steps, 20_000 + 20 * point.prediction.steps)
+    def blank_frame(self) -> Frame:
+        """Has the shapes of any other, unless there are networks."""
+        problem, x = self.problem, self.problem.unknowns.start
+        size, (experiments, count) = (
+            problem.unknowns.shared_size,
+            problem.unknowns.split(x)[1].shape,
+        )
+        root = Root(
+            np.eye(size), np.zeros((experiments, count, size)),
+            np.zeros((experiments, count, count)), np.zeros((experiments, size + count), bool),
+        )  # fmt: skip
         arrays = arrays_of(problem)
-        blocks = [
-            block._replace(batch=_Linear(block.batch, by_weights, point.x))
-            for block, by_weights in zip(arrays.blocks, _by_weights(problem, point))
-        ]
-        arrays = arrays._replace(blocks=blocks, effort=np.array([self._tolerance(), steps]))
+        blocks = [block._replace(batch=_Linear(block.batch, None, x)) for block in arrays.blocks]
         return Frame(
-            self.mode.x, self.mode.root(problem), self.box.edge, self.box.width,
-            np.array([prior.args for prior in self.priors], float).reshape(-1, 2),
-            problem.anchor, np.array(problem.penalty), arrays,
+            x, root, self.box.edge, self.box.width, arguments(self.priors, len(x)), problem.anchor,
+            np.array(problem.penalty, float), arrays._replace(blocks=blocks),
         )  # fmt: skip
 
-    def __call__(self, z: Array, frame: Frame) -> tuple[Array, Array]:
+    def frame(self, mode: Mode) -> Frame:
+        problem, point, blank = self.problem, mode.point, self.blank_frame()
+        steps = min(problem.program.solver.max_steps, 20_000 + 20 * point.prediction.steps)
+        blocks = [
+            block._replace(batch=_Linear(block.batch.batch, by_weights, point.x))  # pyright: ignore[reportAttributeAccessIssue]
+            for block, by_weights in zip(blank.arrays.blocks, _by_weights(problem, point))
+        ]
+        arrays = blank.arrays._replace(
+            blocks=blocks, effort=np.array([_tolerance(problem, point), steps])
+        )
+        return blank._replace(centre=mode.x, root=mode.root(problem), arrays=arrays)
+
+    def __call__(self, z: Any, frame: Frame) -> tuple[Array, Array]:
         """The log-density, which is minus infinity where the solve fails; and the unknowns."""
         box = Box(frame.edge, frame.width, self.box.kinds)
         x, log_slope = box.place(frame.centre + frame.root.times(z, jnp), jnp)
@@ -145,25 +163,23 @@ class Density:
         total -= self.traced.misfit(x, frame.arrays)[0]
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), x
 
-    def _tolerance(self) -> float:
-        """The loosest that moves all predictions together by under 0.03 standard deviations."""
-        problem, point = self.problem, self.mode.point
-        fine, spread = point.prediction, point.spread
-        logs = np.zeros(len(spread), bool)
-        for family, own in problem.cells.families:
-            logs[own] = family == "lognormal"
-            if family in ("poisson", "negbinomial"):
-                spread = spread.copy()
-                spread[own] = np.sqrt(np.abs(point.mean[own]) + 1e-6)
-        spread = np.where(logs, spread * point.mean, spread)
-        for rtol in (rtol for rtol in _TOLERANCES if rtol > fine.effort.rtol):
+
+def _tolerance(problem: Problem, point: Point) -> float:
+    """The loosest that moves all predictions together by under 0.03 standard deviations."""
+    fine, cells, weight = point.prediction, problem.cells, np.empty(len(point.mean))
+    for family, own in cells.families:
+        mean = point.mean[own]
+        weight[own] = slopes(family, mean, mean, point.spread[own], None, True).mean_weight
+    for rtol in (rtol for rtol in _TOLERANCES if rtol > fine.effort.rtol):
+        # A spread is never taken to be under ten times the tolerance.
+        if fine.spread is None or (40 * rtol * cells.size <= point.spread).all():
             rough = problem.predict(point.x, fine.effort._replace(rtol=rtol))
-            # A spread is never taken to be under ten times the tolerance, and must keep clear of it.
-            clear = fine.spread is None or (40 * rtol * problem.cells.size <= point.spread).all()
-            if clear and not isinstance(rough, Failure):
-                if np.linalg.norm((rough.mean[:, 0] - point.mean) / spread) < 0.03:
-                    return rtol
-        return fine.effort.rtol
+            if (
+                not isinstance(rough, Failure)
+                and weight @ (rough.mean[:, 0] - point.mean) ** 2 < 1e-3
+            ):
+                return rtol
+    return fine.effort.rtol
 
 
 def _by_weights(problem: Problem, point: Point) -> list[Any]:
@@ -173,9 +189,8 @@ def _by_weights(problem: Problem, point: Point) -> list[Any]:
     solved = problem.program(*problem.unknowns.split(point.x), point.prediction.effort, True)
     found = []
     for bucket, table in zip(problem.program.buckets, solved.outputs):
+        unit = np.where(_relative(problem), table[..., 0], 1)[..., None]
         with np.errstate(all="ignore"):
-            slopes = (
-                table[..., 1 + weights] / np.where(_relative(problem), table[..., 0], 1)[..., None]
-            )
-        found.append(np.where(bucket.batch.wanted[..., None] & np.isfinite(slopes), slopes, 0.0))
+            change = table[..., 1 + weights] / unit
+        found.append(np.where(bucket.batch.wanted[..., None] & np.isfinite(change), change, 0.0))
     return found

@@ -61,7 +61,7 @@ def choose(
             best = max(fine, key=lambda i: fine[i][0])
             gain, times = fine[best]
             left = _left(blocks[best][times])[:size]
-            root = root @ np.linalg.qr(left.T, mode="r").T
+            root = root @ np.linalg.qr(left.T).R.T
             found.append(Choice(best, times, gain, root))
     return found
 

@@ -19,6 +19,7 @@ from .priors import Prior, log_priors
 
 _LINE, _EXP, _SOFTPLUS, _SIGMOID = range(4)
 _MOST = 6  # optima of the likelihood to follow up
+_HOPELESS = 15.0  # how far one may lie below the best, in log-posterior, and still be followed
 
 
 class Box(NamedTuple):
@@ -30,7 +31,7 @@ class Box(NamedTuple):
 
     @staticmethod
     def of(space: Space, x: np.ndarray) -> "Box":
-        """Softplus keeps straight the ridges of constants that trade off linearly, like energies."""
+        """Softplus keeps the ridge straight where a constant trades off linearly, as Ea does."""
         low, high = np.isfinite(space.lower), np.isfinite(space.upper)
         kinds = np.select(
             [low & high, low & space.log, low | high], [_SIGMOID, _EXP, _SOFTPLUS], _LINE
@@ -103,7 +104,7 @@ def within_priors(problem: Problem, priors: Sequence[Prior]) -> Problem:
 
 
 def find_modes(
-    problem: Problem, priors: Sequence[Prior], starts: Sequence[np.ndarray]
+    problem: Problem, priors: Sequence[Prior], optima: Sequence[tuple[float, np.ndarray]]
 ) -> tuple[Box, list[tuple[float, Mode]]]:
     """From the likelihood's optima, best first. Each mode comes with its share of the mass."""
     cells, space, deviations = problem.cells, problem.space, problem.unknowns.deviations
@@ -112,7 +113,7 @@ def find_modes(
         floor = 10 * problem.program.solver.rtol * (cells.size / cells.factor)[cells.deviation == j]
         lower[i], free[i] = max(lower[i], floor.mean()), False
     problem = replace(problem, space=space._replace(lower=lower, free=free))
-    box, endless = Box.of(problem.space, starts[0]), np.full(len(lower), np.inf)
+    box, endless = Box.of(problem.space, optima[0][1]), np.full(len(lower), np.inf)
     steps = Space(-endless, endless, endless > 0, endless < 0, np.full(len(lower), 1 / 0.3))
     tolerance, failures = 0.1 if problem.unknowns.network.any() else 1e-4, []
 
@@ -146,8 +147,16 @@ def find_modes(
     def is_new(u: np.ndarray) -> bool:
         return all((u - m.x) @ m.curvature.times(u - m.x) > 9 for m in modes)
 
+    with np.errstate(all="ignore"):
+        starts = [(value + cost(u).sum(), u) for value, x in optima for u in [box.inverse(x)]]
+        best, own = box.inverse(optima[0][1]), box.inverse(problem.unknowns.start)
+        own[deviations] = best[deviations]
+        starts = [u for value, u in starts if not value > starts[0][0] + _HOPELESS]
+        if cost(own).sum() < cost(best).sum() - 5:  # a prior at odds with the data may have a mode
+            starts.insert(1, own)
     with threads_for(problem):
-        for u in map(box.inverse, starts):
+        # Networks have many optima that mean the same.
+        for u in starts[:1] if problem.unknowns.network.any() else starts:
             if len(tried) < _MOST and all(np.abs(u - other).max() > 0.1 for other in tried):
                 tried.append(u)
                 mode = minimise(evaluate, u, steps, tolerance=tolerance).point

@@ -21,11 +21,14 @@ _LOG_DENSITIES = {
     "normal": lambda x, mean, sd, xp: -0.5 * ((x - mean) / sd) ** 2,
     "lognormal": lambda x, mean, sd, xp: -0.5 * ((xp.log(x) - mean) / sd) ** 2 - xp.log(x),
     "uniform": lambda x, lower, upper, xp: 0 * x,
+    "loguniform": lambda x, least, most, xp: -xp.log(x),
+    "laplace": lambda x, mean, scale, xp: -xp.abs(x - mean) / scale,
+    "loglaplace": lambda x, mean, scale, xp: -xp.abs(xp.log(x) - mean) / scale - xp.log(x),
     "exponential": lambda x, rate, _, xp: -rate * x,
     "gamma": lambda x, shape, rate, xp: (shape - 1) * xp.log(x) - rate * x,
     "beta": lambda x, a, b, xp: (a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x),
 }
-_SUPPORTS = {"normal": (-math.inf, math.inf), "beta": (0.0, 1.0)}
+_SUPPORTS = {"normal": (-math.inf, math.inf), "laplace": (-math.inf, math.inf), "beta": (0.0, 1.0)}
 
 
 class Prior(NamedTuple):
@@ -37,7 +40,7 @@ class Prior(NamedTuple):
     upper: float
     stated: Distribution | None
     linked: bool
-    """Whether the stated arguments use fitted constants. A default then stands in for the search."""
+    """Whether the stated arguments use fitted constants. A default stands in to find modes."""
     family: str = ""
     args: tuple[float, float] = (0.0, 0.0)
 
@@ -72,7 +75,7 @@ def stated_priors(problem: Problem) -> list[Prior]:
             else:
                 prior = prior._replace(family=stated.family, args=(args[0], args[-1]))
             low, high = _SUPPORTS.get(stated.family, (0.0, math.inf))
-            low, high = prior.args if stated.family == "uniform" else (low, high)
+            low, high = prior.args if stated.family.endswith("uniform") else (low, high)
             prior = prior._replace(lower=max(prior.lower, low), upper=min(prior.upper, high))
             if not prior.lower < prior.upper:
                 raise ModelError(
@@ -126,14 +129,22 @@ def log_priors(priors: Sequence[Prior], x: np.ndarray) -> np.ndarray:
     return found
 
 
+def arguments(priors: Sequence[Prior], size: int) -> np.ndarray:
+    """A column for each unknown."""
+    found = np.zeros((size, 2))
+    for prior in priors:
+        found[list(prior.places)] = prior.args
+    return found.T
+
+
 def traced_log_prior(problem: Problem, priors: Sequence[Prior], args: Array, x: Array) -> Any:
     """The sum, in JAX. `args` replaces those in `priors`, so that they are not compiled in."""
-    total, numbered = 0.0, [(j, p) for j, p in enumerate(priors) if not p.linked]
-    for family in dict.fromkeys(prior.family for _, prior in numbered):
-        rows, own = np.array(
-            [(j, i) for j, p in numbered if p.family == family for i in p.places]
-        ).T
-        total += _LOG_DENSITIES[family](x[own], args[rows, 0], args[rows, 1], jnp).sum()
+    total = 0.0
+    for family in dict.fromkeys(prior.family for prior in priors if not prior.linked):
+        own = np.zeros(len(x), bool)
+        own[[i for p in priors if p.family == family and not p.linked for i in p.places]] = True
+        each = _LOG_DENSITIES[family](*(jnp.where(own, v, 0.5) for v in (x, *args)), jnp)
+        total += jnp.where(own, each, 0.0).sum()
     for prior in (prior for prior in priors if prior.linked):
         assert prior.stated is not None
         values, (shared, local) = problem.program.values, problem.unknowns.split(x)

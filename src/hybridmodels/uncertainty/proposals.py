@@ -126,7 +126,7 @@ class Bench(NamedTuple):
         return Bench(covariance, model, template, order >= len(old.time), times, columns, fixed)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
-        """`(times, quantities, coordinates)`: how many deviations each error moves a measurement."""
+        """`(times, quantities, coordinates)`: how far errors move measurements, in deviations."""
         covariance, fitted = self.covariance, self.covariance.problem
         inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
