@@ -26,7 +26,7 @@ def _terms(system: System) -> dict[Expr, dict[int, float]]:
         waiting = [(system.rates[state], 1.0)]
         while waiting:
             expr, factor = waiting.pop()
-            op, args = (expr.op, expr.args) if isinstance(expr, Call) else ("", ())
+            op, args = (expr.op, [*expr.args]) if isinstance(expr, Call) else ("", [])
             if op in ("+", "-", "neg"):
                 waiting += [(arg, factor) for arg in args[:-1]]
                 waiting.append((args[-1], factor if op == "+" else -factor))

@@ -104,7 +104,7 @@ def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, f
             name = jax.tree_util.keystr(path + keys, simple=True, separator=".") or "value"
             last = (node.weights[-1], node.biases[-1]) if isinstance(node, MLPPredictor) else ()
             gain = GAIN if any(child is array for array in last) else 1.0
-            yield name, child, gain * (has_matrix and eqx.is_array(child) and np.ndim(child) > 0)
+            yield name, child, gain * (has_matrix and getattr(child, "ndim", 0) > 0)
 
 
 def _host(array: Any) -> Any:
