@@ -10,6 +10,8 @@ from .regression import PER_CONSTANT, Regression, finite
 from .space import MAX_DEGREE, MAX_FACTORS, REUSE, shifted
 from .terms import Direction, Factor, Family, Term, Terms, opposite, structure_of
 
+_STORED_BYTES = 400_000_000
+
 
 class Run(NamedTuple):
     """Columns that differ only in their place on a grid, of which one will be chosen."""
@@ -91,7 +93,7 @@ class Libraries:
         if term not in self._made:
             stems = [term._replace(direction=()), *self.shifts(term, range(len(term.powers)))]
             stems += [term._replace(factors=(f,)) for f in term.factors if len(term.factors) > 1]
-            self._made[term] = Library(*self._spread(stems, lambda t: self.space.cost([t]), True))
+            self._store(term, Library(*self._spread(stems, lambda t: self.space.cost([t]), True)))
         return self._made[term]
 
     def shifts(self, term: Term, places: Any) -> list[Term]:
@@ -113,8 +115,14 @@ class Libraries:
             columns, runs = [], []
             if len(stems[0].factors) < MAX_FACTORS:
                 self._add_grids(columns, runs, stems, self.space.families, weights)
-            self._made[key] = Library(columns, runs)
+            self._store(key, Library(columns, runs))
         return self._made[key]
+
+    def _store(self, key: Any, library: Library) -> None:
+        """The oldest libraries make room."""
+        while sum(each.columns.nbytes for each in self._made.values()) > _STORED_BYTES:
+            del self._made[next(iter(self._made))]
+        self._made[key] = library
 
     def _spread(
         self, stems: Any, price: Callable[[Term], float], tuned: bool = False
