@@ -62,7 +62,7 @@ def sections(findings: Findings, sides: Mapping[str, str]) -> list[Section]:
         squares = number(each.sum_of_squares, 5)
         found.append(Section(f"{title}, sum of squares {squares}", code="\n".join(lines)))
     if not found:
-        found.append(Section("Nothing found", notes=["No formula does better than noise alone."]))
+        found.append(Section("Nothing found", notes=["No allowed formula beats noise alone."]))
     if (squares := findings.learned_sum_of_squares) is not None:
         found.append(Section("The learned model", notes=[f"Sum of squares {number(squares, 5)}."]))
     return [
