@@ -13,6 +13,7 @@ from peers import enzyme as peer
 from timing import first_and_repeat, process, steady
 
 import hybridmodels as hm
+from hybridmodels.fitting.search import search
 
 exact = peer.with_odeint(peer.TRUTH, rtol=1e-10)
 measured = exact + np.random.default_rng(0).normal(0, 0.05, len(exact))
@@ -28,12 +29,14 @@ def one_start(data):
     )
     ours, fit = steady(lambda: hm.fit(model, data, starts=1, solver=solver), 50)
     print(f"One start, compiled: {1e3 * ours:.2f} ms, sum of squares {fit.sum_of_squares:.6f}")
+    # The peers' set-up is not timed either.
+    bare, _ = steady(lambda: search(fit.problem, 1), 50)
+    print(f"  without binding the table to the model: {1e3 * bare:.2f} ms")
     for name, make in peer.FITTERS.items():
         fitter = make(measured)
         seconds, (squares, _) = steady(lambda fitter=fitter: fitter(peer.START))
-        print(
-            f"  {name}: {1e3 * seconds:.0f} ms, {squares:.6f}; we are {seconds / ours:.1f}x faster"
-        )
+        ratios = f"{seconds / ours:.1f}x and {seconds / bare:.1f}x"
+        print(f"  {name}: {1e3 * seconds:.0f} ms, {squares:.6f}; we are {ratios} faster")
 
 
 def whole_process(model, data, starts):
