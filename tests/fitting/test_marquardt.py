@@ -8,7 +8,13 @@ from scipy.optimize import lsq_linear
 
 from hybridmodels.fitting.curvature import Curvature
 from hybridmodels.fitting.marquardt import CONVERGED, STALLED, minimise
-from hybridmodels.fitting.space import Space
+from hybridmodels.fitting.space import Space, spans_decades
+
+
+def around(start, lower, upper):
+    return Space(
+        lower, upper, np.ones(len(start), bool), spans_decades(lower, upper), np.abs(start)
+    )
 
 
 def squares(x, residuals, jacobian):
@@ -28,7 +34,7 @@ def test_bounded_linear_problems_match_scipy(seed):
     lower, upper = rng.choice([0, -0.3, -np.inf], 5), rng.choice([0.6, np.inf], 5)
     start = np.full(5, 0.5)
     found = minimise(
-        lambda x: squares(x, matrix @ x - target, matrix), start, Space.around(start, lower, upper)
+        lambda x: squares(x, matrix @ x - target, matrix), start, around(start, lower, upper)
     )
     assert found.status == CONVERGED
     expected = lsq_linear(matrix, target, (lower, upper), method="bvls").x
@@ -41,9 +47,7 @@ def test_a_curved_valley():
         return squares(x, residuals, np.array([[-200 * x[0], 100], [-1, 0]]))
 
     start = np.array([-1.2, 1.0])
-    found = minimise(
-        rosenbrock, start, Space.around(start, np.full(2, -np.inf), np.full(2, np.inf))
-    )
+    found = minimise(rosenbrock, start, around(start, np.full(2, -np.inf), np.full(2, np.inf)))
     assert found.point.x == approx([1, 1], abs=1e-5)
 
 
@@ -52,7 +56,7 @@ def test_a_wall_of_failures_is_not_convergence():
         return None if x[0] > 1 else squares(x, x - 3, np.eye(1))
 
     start = np.array([0.5])
-    found = minimise(walled, start, Space.around(start, np.zeros(1), np.full(1, np.inf)))
+    found = minimise(walled, start, around(start, np.zeros(1), np.full(1, np.inf)))
     assert (found.status, found.failed_solves > 0) == (STALLED, True)
 
 

@@ -1,18 +1,12 @@
 """`hybridmodels explain` and `hybridmodels discover`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-from hybridmodels.reporting.sections import show
-
 from . import inputs, options
-from .errors import say
-from .outputs import prepare_folder, print_json
-
-if TYPE_CHECKING:
-    from hybridmodels.api.formulas import Discovery
+from .outputs import deliver, prepare_folder
 
 Forms = Annotated[
     list[str] | None,
@@ -50,7 +44,7 @@ def explain(
     result = explain(
         source, table, forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed
     )
-    _report(result, json, out, no_plot)
+    deliver(result, "the candidates", json, out, no_plot)
 
 
 def discover(
@@ -100,7 +94,7 @@ def discover(
         forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
         seed=seed,
     )  # fmt: skip
-    _report(result, json, out, no_plot)
+    deliver(result, "the candidates", json, out, no_plot)
 
 
 def _prepare(out: Path | None, read: list[Path | None]) -> None:
@@ -108,15 +102,3 @@ def _prepare(out: Path | None, read: list[Path | None]) -> None:
         from hybridmodels.api.formulas import FILES
 
         prepare_folder(out, FILES, read)
-
-
-def _report(result: "Discovery", json: bool, out: Path | None, no_plot: bool) -> None:
-    try:
-        if json:
-            print_json(result.to_dict())
-        else:
-            show(result.sections())
-    finally:  # a closed pipe must not lose the result
-        if out:
-            result.write(out, plots=not no_plot)
-            say(f"Wrote the candidates to {out}.")

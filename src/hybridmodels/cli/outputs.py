@@ -7,6 +7,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from hybridmodels.reporting.sections import show
+
+from .errors import say
+
 PATIENCE = 5.0  # seconds; work that is done sooner is not worth a checkpoint
 
 
@@ -15,6 +19,19 @@ def print_json(result: Any) -> None:
     from hybridmodels.formats.archive import strict
 
     print(json.dumps(strict(result), indent=2, allow_nan=False))
+
+
+def deliver(result: Any, what: str, as_json: bool, out: Path | None, no_plot: bool) -> None:
+    """Print a result, and write it to `--out` even if printing fails, as on a closed pipe."""
+    try:
+        if as_json:
+            print_json(result.to_dict())
+        else:
+            show(result.sections())
+    finally:
+        if out:
+            result.write(out, plots=not no_plot)
+            say(f"Wrote {what} to {out}.")
 
 
 def resumable(scheduler: str | None, out: Path | None) -> AbstractContextManager[Any]:

@@ -4,11 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from hybridmodels.reporting.sections import show
-
 from . import inputs, options
 from .errors import FAILED, say
-from .outputs import prepare_folder, print_json, resumable
+from .outputs import deliver, prepare_folder, resumable
 
 
 def sample(
@@ -50,15 +48,7 @@ def sample(
             draws=draws, warmup=warmup, chains=chains, starts=starts, target_accept=target_accept,
             seed=seed, solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
         )  # fmt: skip
-    try:
-        if json:
-            print_json(result.to_dict())
-        else:
-            show(result.sections())
-    finally:  # a closed pipe must not lose the draws
-        if out:
-            result.write(out, plots=not no_plot)
-            say(f"Wrote the draws and their report to {out}.")
+    deliver(result, "the draws and their report", json, out, no_plot)
     if checkpoint:
         checkpoint.discard()
     if result.converged:

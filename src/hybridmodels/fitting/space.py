@@ -20,14 +20,6 @@ class Space(NamedTuple):
     scale: np.ndarray
     """Its typical size; 0 where nothing tells."""
 
-    @staticmethod
-    def around(
-        start: np.ndarray, lower: np.ndarray, upper: np.ndarray, log: np.ndarray | None = None
-    ) -> "Space":
-        """All free. By default, those that cannot be negative and have room move by factors."""
-        log = spans_decades(lower, upper) if log is None else log
-        return Space(lower, upper, np.ones(len(start), bool), log, np.abs(start))
-
     def unit(self, x: np.ndarray) -> np.ndarray:
         linear = np.minimum(
             0.3 * np.maximum(np.abs(x), self.scale), 0.2 * (self.upper - self.lower)
