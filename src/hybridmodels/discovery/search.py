@@ -93,10 +93,15 @@ class Search:
         self.trials: dict[Any, Trial] = {}
         self.in_pieces: list[Trial] = []
         self._attempts: Counter[Any] = Counter()
+        self._screens = True
 
     @np.errstate(all="ignore")
-    def run(self, suggestions: Iterable[Formula] = ()) -> list[Trial]:
-        """Fits of the last stage, best first. `suggestions` compete with what is found."""
+    def run(self, suggestions: Iterable[Formula] = (), *, screen: bool = True) -> list[Trial]:
+        """Fits of the last stage, best first. `suggestions` compete with what is found.
+
+        Without `screen` nothing else is looked for: the best of them are only polished and pruned.
+        """
+        self._screens = screen
         with self.budget.until_interrupted():
             for formula in suggestions:
                 self._refit(formula, None)
@@ -193,6 +198,19 @@ class Search:
             self.trials[key] = min(old, trial, key=lambda each: each.length)
 
     def _round(self, leader: Trial | None) -> None:
+        if self._screens:
+            self._screen(leader)
+        for trial in self.ranked()[: 0 if leader else 4]:
+            self._keep(self.fit(trial.formula, trial, self.ranked()[0].length))
+        for trial in self.ranked()[:3]:
+            for formula in _pruned(trial):
+                self._refit(formula, trial, trial.length - 3)
+        if len(self.space.groups()) > 1 and self.space.ties:
+            for trial in self.ranked()[:6]:
+                for formula in _tied(trial):
+                    self._refit(formula, trial, trial.length - 3)
+
+    def _screen(self, leader: Trial | None) -> None:
         response = self.task.linearise(leader, self.stage)._replace(share=self.share)
         grids = [finite(family.at(response.points, family.grid)) for family in self.space.families]
         groups = self.space.groups()
@@ -221,15 +239,6 @@ class Search:
                 # Far behind, only simpler formulas are of interest.
                 if not best or hope < best.length + 25 or len(terms) < len(current[i]):
                     refit([*current[:i], terms, *current[i + 1 :]], hope)
-        for trial in self.ranked()[: 0 if leader else 4]:
-            self._keep(self.fit(trial.formula, trial, self.ranked()[0].length))
-        for trial in self.ranked()[:3]:
-            for formula in _pruned(trial):
-                self._refit(formula, trial, trial.length - 3)
-        if len(groups) > 1:
-            for trial in self.ranked()[:6]:
-                for formula in _tied(trial) if self.space.ties else ():
-                    self._refit(formula, trial, trial.length - 3)
 
 
 def _finalists(found: list[tuple[float, Terms]]) -> list[tuple[float, Terms]]:
