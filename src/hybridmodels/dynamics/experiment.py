@@ -19,6 +19,7 @@ from .model import Model
 from .schedule import Doses, Schedule
 from .solver import Run, Solver
 from .status import Status
+from .steady import Rest
 
 
 def run_experiment(
@@ -41,12 +42,27 @@ def run_experiment(
 
         tables, outcomes = jax.vmap(path)(batch.paths)
         return tables, outcomes[jnp.argmax(outcomes[:, 0])]
-    constant: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
-    constant |= {name: batch.constant[i] for i, name in enumerate(plan.constant)}
+    ys, outcome, _ = solve_experiment(
+        model, plan, solver, predictors, batch, effort, stiff=stiff, reverse=reverse
+    )
+    return measure(model, plan, predictors, batch, ys, reverse=reverse), outcome
+
+
+def _constant_inputs(plan: Plan, batch: Batch) -> dict[str, Any]:
+    unread: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
+    return unread | {name: batch.constant[i] for i, name in enumerate(plan.constant)}
+
+
+def solve_experiment(
+    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, effort: Array,
+    *, stiff: bool | None, reverse: bool, rest: Rest | None = None,
+) -> tuple[Array, Array, Rest | None]:  # fmt: skip
+    """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
+    constant = _constant_inputs(plan, batch)
     schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)
     if model.doses:
         schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
-    run = Run(schedule, effort[0], effort[1], stiff, reverse)
+    run = Run(schedule, effort[0], effort[1], stiff, reverse, rest=rest)
     ys = model.simulate(predictors, batch.ts, constant, replace(solver, run=run))
 
     outcome = jnp.array([Status.SOLVED, 0, 0], float)
@@ -54,6 +70,14 @@ def run_experiment(
         other = jnp.array(other, float)
         first_failure = jnp.where(outcome[0] == Status.SOLVED, other, outcome)
         outcome = first_failure.at[2].set(jnp.maximum(other[2], outcome[2]))
+    return ys, outcome, run.rest
+
+
+def measure(
+    model: Model, plan: Plan, predictors: Any, batch: Batch, ys: Array, *, reverse: bool
+) -> Array:
+    """The outputs at each sample, from the states at `batch.ts`."""
+    constant = _constant_inputs(plan, batch)
 
     def at_sample(t: Array, y: Array, own: Array, wanted: Array) -> Array:
         inputs = constant | {name: own[i] for i, name in enumerate(plan.per_sample)}
@@ -69,8 +93,8 @@ def run_experiment(
     ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])
     if all(_is_state(model, output) for output in plan.outputs):
         index = [model.states.index(o.name) for o in plan.outputs if isinstance(o, Name)]
-        return (ys if index == list(range(ys.shape[1])) else ys[:, np.array(index)]), outcome
-    return jax.vmap(at_sample)(ts, ys, batch.per_sample, batch.wanted), outcome
+        return ys if index == list(range(ys.shape[1])) else ys[:, np.array(index)]
+    return jax.vmap(at_sample)(ts, ys, batch.per_sample, batch.wanted)
 
 
 def _stack(values: Sequence[Array]) -> Array:

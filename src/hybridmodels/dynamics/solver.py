@@ -32,6 +32,7 @@ class Run:
     reverse: bool = False
     trace: Any = field(default_factory=get_opaque_trace_state)
     outcomes: list[Outcome] = field(default_factory=list)
+    rest: Any = None  # the last steady state, as a `steady.Rest`
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,9 +17,18 @@ from .status import Outcome, Status
 _STRETCHES = 10.0 ** np.arange(2, 13)
 
 
+class Rest(NamedTuple):
+    """The steady state that was found last, for the next experiment that needs the same."""
+
+    key: Array  # all that it depends on; NaN until there is one
+    span: Array  # of the longest experiment that may take it
+    y: Any
+
+
 def steady_state(
-    solver: Solver, field: Callable[[Array, Array], Array], y0: Array, span: Array, wanted: Any
-) -> Array:
+    solver: Solver, field: Callable[[Array, Array], Array], y0: Array,
+    span: Array, wanted: Any, key: Array,
+) -> Array:  # fmt: skip
     """Solve over ever longer stretches, until one of them changes nothing.
 
     Newton's method would be quicker, but conserved sums make its matrix singular, and it can end
@@ -31,6 +40,8 @@ def steady_state(
             "the line and state the starts."
         )
     outer = solver.run or Run(Schedule({}), solver.rtol, solver.max_steps)
+    known = outer.rest or Rest(key + jnp.nan, span, y0)
+    span, same = known.span, (key == known.key).all()
     unit = lax.stop_gradient(jnp.where(span > 0, span, 1.0))
 
     def stretch(t: Array, y: Array, peak: Array, report: Array, length: Array) -> Any:
@@ -49,9 +60,11 @@ def steady_state(
         running = carry[3][0] == Status.RUNNING
         return lax.cond(running, stretch, lambda *same: same[:4], *carry, length), None
 
-    report = jnp.array([jnp.where(wanted, Status.RUNNING, Status.SOLVED), 0], float)
+    report = jnp.array([jnp.where(wanted & ~same, Status.RUNNING, Status.SOLVED), 0], float)
     first = jnp.zeros(()), y0, lax.stop_gradient(jnp.abs(y0)), report
     (_, y, _, (status, steps)), _ = lax.scan(step, first, unit * _STRETCHES)
     solved = status == Status.SOLVED
     outer.outcomes.append(Outcome(jnp.where(solved, status, Status.NO_STEADY_STATE), 0.0, steps))
-    return jnp.where(solved, y, jnp.nan)
+    y = jnp.where(same, known.y, jnp.where(solved, y, jnp.nan))
+    outer.rest = Rest(jnp.where(wanted, key, known.key), span, jnp.where(wanted, y, known.y))
+    return y

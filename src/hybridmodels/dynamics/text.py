@@ -134,6 +134,15 @@ def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any
     return field
 
 
+def equilibration_reads(system: System) -> list[str]:
+    """The inputs and constants that can give two experiments different steady states."""
+    assert system.equilibration is not None
+    before = replace(system, definitions=system.definitions | system.equilibration.changes)
+    read = reached(before, [*system.rates.values(), *system.initial.values()])
+    own = (*system.constants, *system.inputs)
+    return [name for name in own if name in read and name not in before.definitions]
+
+
 def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solver: Any) -> Array:
     """The states at time 0 of a model with an `equilibrate` line."""
     plan, inputs = system.equilibration, solver.inputs(0.0)
@@ -141,7 +150,9 @@ def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solve
     before = replace(system, definitions=system.definitions | plan.changes)
     field, start = vector_field(before, predictors), start_fn(before)(predictors, inputs)
     wanted = evaluate(system, [plan.condition or Num(1)], predictors, 0.0, y0, inputs)[0] != 0
-    y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted)
+    read = [Num(0.0), *map(Name, equilibration_reads(system))]  # never empty, so it can be NaN
+    key = jnp.array(evaluate(system, read, predictors, 0.0, None, inputs), float)
+    y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted, key)
     after = [plan.resets.get(state, Name(state)) for state in system.states]
     return jnp.where(wanted, jnp.stack(evaluate(system, after, predictors, 0.0, y, inputs)), y0)
 

@@ -1,0 +1,93 @@
+"""Run the experiments of a text model in two stages, solving and measuring, where that saves work.
+
+Constants that only measuring reads, such as gains and deviations, then cost the solver no
+derivatives, and experiments in a row that start from one steady state find it once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .batches import Batch, Plan
+from .experiment import measure, solve_experiment
+from .model import Model
+from .reach import find_reach
+from .solver import Solver
+from .steady import Rest
+from .text import equilibration_reads
+from .values import Values
+
+
+def _solving(model: Model, values: Values) -> np.ndarray:
+    """Which of the shared and local values the states can depend on."""
+    assert model.equations is not None
+    idle = model.equations.constants.keys() - find_reach(model, values, ()).solving
+    sizes = [entry.value.size for entry in values.shared] + [1] * len(values.local)
+    entries = (*values.shared, *values.local)
+    return np.repeat(np.array([entry.name not in idle for entry in entries], bool), sizes)
+
+
+def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) -> bool:
+    if model.equations is None or not model.states or batches.paths is not None:
+        return False
+    if model.equations.equilibration:
+        return True
+    solving = _solving(model, values)
+    return derivatives and bool(solving.sum() < 0.9 * len(solving))
+
+
+def run_in_stages(
+    model: Model, values: Values, plan: Plan, solver: Solver,
+    shared: Array, locals_: Array, fixed: Any, batches: Batch, effort: Array,
+    *, stiff: bool, derivatives: bool,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The tables of `Solved.outputs`, and the outcomes."""
+    assert model.equations is not None
+    solving = _solving(model, values)
+    directions = np.eye(len(solving) * derivatives, len(solving))
+    through_solver = np.flatnonzero(solving & derivatives)
+
+    def predictors(x: Array) -> Any:
+        return values.skeleton.build(x[: len(shared)], x[len(shared) :], fixed)
+
+    def one(carry: Any, own: tuple[Array, Batch]) -> tuple[Any, tuple[Array, Array]]:
+        (rest, rest_slopes), x, batch = carry, jnp.concatenate([shared, own[0]]), own[1]
+
+        def solve(x: Array, y: Array | None) -> tuple[Any, Any]:
+            ys, outcome, new = solve_experiment(
+                model, plan, solver, predictors(x), batch, effort,
+                stiff=stiff, reverse=False, rest=rest and rest._replace(y=y),
+            )  # fmt: skip
+            return (ys, new and new.y), (outcome, new)
+
+        def outputs(x: Array, ys: Array) -> tuple[Array, None]:
+            return measure(model, plan, predictors(x), batch, ys, reverse=False), None
+
+        (ys, _), (slopes, rest_slopes), (outcome, new) = _push(
+            solve, (x, rest and rest.y), (directions[through_solver], rest_slopes)
+        )
+        slopes = jnp.zeros((len(directions), *ys.shape)).at[through_solver].set(slopes)
+        table, jacobian, _ = _push(outputs, (x, ys), (directions, slopes))
+        both = jnp.moveaxis(jnp.concatenate([table[None], jacobian]), 0, -1)
+        return (new, rest_slopes), (both, outcome)
+
+    first = None, None
+    if model.equations.equilibration:
+        unknown = jnp.full(len(equilibration_reads(model.equations)) + 1, jnp.nan)
+        y = jnp.zeros(len(model.states))
+        first = Rest(unknown, batches.ts.max(), y), jnp.zeros((len(through_solver), len(y)))
+    return lax.scan(one, first, (locals_, batches))[1]
+
+
+def _push(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[Any, ...]) -> Any:
+    """What `f` returns first, its derivatives in each of the directions, and what it adds."""
+    if not len(directions[0]):
+        found, extra = f(*at)
+        return found, jax.tree.map(lambda x: jnp.zeros((0, *x.shape)), found), extra
+    return jax.vmap(lambda *d: jax.jvp(f, at, d, has_aux=True), out_axes=(None, 0, None))(
+        *directions
+    )
