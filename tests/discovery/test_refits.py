@@ -1,13 +1,19 @@
 """Which formulas a search refits, and when it stops."""
 
+import itertools
+import time
+
 import numpy as np
 import pytest
 
+import hybridmodels as hm
+from hybridmodels.discovery.budget import Budget
 from hybridmodels.discovery.forms import KINETIC, Variable
 from hybridmodels.discovery.relations import Relation
-from hybridmodels.discovery.search import Budget, Search
+from hybridmodels.discovery.search import Search
 from hybridmodels.discovery.space import Space
-from hybridmodels.discovery.terms import Formula, Term
+from hybridmodels.discovery.terms import Factor, Family, Formula, Term
+from hybridmodels.proofs.clock import OutOfTime, check_time, time_limit
 
 X = np.linspace(0.5, 4, 30)
 VARIABLES = [Variable("x", 0.5, 4.0)]
@@ -22,10 +28,45 @@ def powers(*exponents):
     return Formula(tuple(Term((1,), (n,)) for n in exponents), (1.0,) * len(exponents))
 
 
-def test_without_the_screen_suggestions_are_only_polished_and_pruned():
-    task = relation(2 * X**2)
-    task.linearise = None
-    best, *others = Search(task, Budget()).run([powers(1), powers(0, 2, 3)], screen=False)
+def proposing(*proposed):
+    return lambda response, regression, group: [(0.0, terms) for terms in proposed]
+
+
+def test_a_proposal_may_bring_a_family_of_its_own():
+    task, family = relation(3 * X / (0.5 + X), forms=()), Family(99, KINETIC[0], (0,), VARIABLES)
+    propose = proposing((Term((1,), (1,), (Factor(family, (0.0,)),)),))
+    best = Search(task, Budget(), propose=propose).run()[0].formula
+    assert best.terms[0].factors[0].family is family
+    assert best.constants == pytest.approx([3, 0.5], rel=0.02)
+
+
+def test_without_the_screen_proposals_are_only_polished_and_pruned():
+    propose = proposing(powers(1).terms, powers(0, 2, 3).terms)
+    best, *others = Search(relation(2 * X**2), Budget(), propose=propose, screen=False).run()
     assert best.formula.terms == powers(2).terms
     assert best.formula.coefficients[0] == pytest.approx(2, rel=1e-3)
     assert {t.powers[0] for other in others for t in other.formula.terms} <= {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_conditions_cannot_carry_a_search_past_its_budget(monkeypatch, endless):
+    """Only the conditions move this clock: by 1 s for each candidate, or without end."""
+    clock = [time.monotonic()]
+    began = clock[0]
+
+    def accept(system):
+        for _ in itertools.count() if endless else range(1):
+            check_time()
+            clock[0] += 1
+        return False
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    table = {"x": X, "y": 3 * X / (0.5 + X) + 0.05 * np.cos(X**5)}
+    found = hm.discover(table, order=0, budget=5, accept=accept)
+    assert 5 <= clock[0] - began <= 8 and not found.candidates
+    assert any("no time to check the conditions" in warning for warning in found.warnings)
+
+
+def test_a_proof_stops_at_its_time_limit():
+    with time_limit(0), pytest.raises(OutOfTime):
+        hm.verify(hm.Model.parse("A -> B : 0.5 * A\nA(0) = 1"), "B <= 1")

@@ -18,6 +18,8 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app, outputs
+from hybridmodels.discovery import flow, rates, relations, trajectories
+from hybridmodels.discovery.budget import Budget
 from hybridmodels.fitting import checkpoints, search
 from hybridmodels.fitting.problem import Problem
 from hybridmodels.fitting.workers import running
@@ -155,6 +157,86 @@ def test_an_interrupted_run_resumes(client, tmp_path, descents):
     assert same(resumed, hm.fit(MODEL, DATA, starts=40))
 
 
+LONG = 3000  # seconds, so that a busy machine changes nothing
+STEPS = np.linspace(0, 12, 40)
+SWINGS = [hm.Experiment(STEPS, {"x": np.cos(2 * STEPS) + 0.01 * np.cos(STEPS**3)})]
+LEARNS = hm.Model.parse("A -> B : r\nA(0) = 8\nlearn r(A)\n")
+SEARCHES = {
+    "reactions": lambda **more: hm.discover(DATA, reactions=True, **more),
+    "stages": lambda **more: hm.discover(SWINGS, order=2, **more),
+    "relation": lambda **more: hm.discover(DATA, order=0, forms="exp(-t/K)", **more),
+    "explain": lambda **more: hm.explain(hm.fit(LEARNS, DATA, starts=1, steps=20), steps=9, **more),
+}
+
+
+@pytest.fixture
+def refits(monkeypatch):
+    """Grows by one for each formula that is refitted in this process."""
+    seen = []
+    for task in (rates.Rates, relations.Relation, trajectories.Trajectories):
+
+        def counted(self, formula, *args, refit=task.refit):
+            seen.append(formula)
+            return refit(self, formula, *args)
+
+        monkeypatch.setattr(task, "refit", counted)
+    return seen
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_a_search_equals_the_local_one(kind, client, tmp_path, refits):
+    there = SEARCHES[kind](budget=LONG, scheduler=client, checkpoint=tmp_path).to_dict()
+    assert SEARCHES[kind](budget=LONG, checkpoint=tmp_path).to_dict() == there
+    assert there["candidates"] and not refits
+    assert SEARCHES[kind](budget=LONG).to_dict() == there and refits
+
+
+def test_a_search_does_not_depend_on_the_threads(monkeypatch):
+    def found(cores):
+        monkeypatch.setattr("hybridmodels.fitting.workers.cores", lambda: cores)
+        return SEARCHES["stages"](budget=LONG, steps=20).to_dict()
+
+    assert found(1) == found(3)
+
+
+def test_each_worker_compiles_once_for_a_search(client):
+    def compiled():
+        return flow._solve._cache_size()
+
+    before = client.run(compiled)
+    hm.discover(
+        [hm.Experiment(TIMES, {"A": VALUES, "B": 8 - VALUES, "C": VALUES**2})],
+        budget=LONG, steps=30, scheduler=client,
+    )  # fmt: skip
+    assert max(count - before[worker] for worker, count in client.run(compiled).items()) == 1
+
+
+def test_only_the_same_refits_are_resumed(tmp_path, refits):
+    def computed(times=TIMES, values=VALUES):
+        refits.clear()
+        hm.discover([hm.Experiment(times, {"A": values})], budget=LONG, checkpoint=tmp_path)
+        return len(refits)
+
+    assert computed() and not computed()
+    assert computed(values=VALUES + 1e-9 * TIMES) and computed(times=TIMES * (1 + 1e-9))
+
+
+def test_a_search_outlives_a_worker(client, monkeypatch):
+    local, count = SEARCHES["stages"](budget=LONG).to_dict(), Budget.count
+    before = client.run(os.getpid)
+
+    def end_a_worker(budget):
+        count(budget)
+        if budget.done == 2:
+            busy = client.processing()
+            os.kill(before[max(before, key=lambda worker: len(busy[worker]))], 9)
+
+    monkeypatch.setattr(Budget, "count", end_a_worker)
+    assert SEARCHES["stages"](budget=LONG, scheduler=client).to_dict() == local
+    assert set(before) - set(client.nthreads())
+    client.wait_for_workers(2)
+
+
 def test_a_lost_worker_loses_no_result(client):
     problem, before = Problem.build(MODEL, DATA), client.run(os.getpid)
 
@@ -216,6 +298,25 @@ def test_the_command_resumes_from_out(client, command, tmp_path, monkeypatch, de
     resumed = command("--out", out, "--no-plot")
     assert len(descents) == 5 and not (out / "checkpoint").exists()
     assert json.loads(resumed.stdout) == json.loads(command().stdout)
+
+
+def test_a_search_resumes_from_out(client, command, tmp_path, monkeypatch, refits):
+    def discover(*args):
+        refits.clear()
+        start = ["discover", tmp_path / "d.csv", "--json", "--no-plot", "--budget", LONG]
+        return json.loads(CliRunner().invoke(app, list(map(str, [*start, *args]))).stdout)
+
+    monkeypatch.setattr(outputs, "PATIENCE", 0.0)
+    whole, count, out = discover(), len(refits), tmp_path / "out"
+    cut = discover("--out", out, "--steps", 4, "--scheduler", client.scheduler.address)
+    assert "limit of 4 formulas" in cut["warnings"][0] and not refits
+    assert discover("--out", out) == whole and 0 < len(refits) <= count - 4
+    assert not (out / "checkpoint").exists()
+
+
+def test_a_checkpoint_builds_only_our_own_records():
+    with pytest.raises(ValueError, match="unknown 'os:terminal_size'"):
+        checkpoints._decode({"os:terminal_size": [1, 2]})
 
 
 def test_a_scheduler_that_does_not_answer(command, monkeypatch):

@@ -1,17 +1,18 @@
 """`hm.explain` and `hm.discover`."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from hybridmodels.data import read_data
+from hybridmodels.discovery.budget import SECONDS, Budget
 from hybridmodels.discovery.candidates import Accept, Candidate
 from hybridmodels.discovery.reading import check_learns, read_back
 from hybridmodels.discovery.roles import assign_roles
-from hybridmodels.discovery.search import SECONDS, Budget
 from hybridmodels.discovery.systems import find_equations, find_relation
 from hybridmodels.equations import Expr, System, substitute
-from hybridmodels.fitting.workers import serial_algebra
+from hybridmodels.fitting.workers import running, serial_algebra
 from hybridmodels.reporting.progress import progress_bar
 
 from .arguments import as_model, check_count
@@ -31,6 +32,8 @@ def explain(
     budget: float | None = None,
     steps: int | None = None,
     seed: int = 0,
+    scheduler: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     accept: Accept | None = None,
 ) -> Discovery:
@@ -42,6 +45,7 @@ def explain(
     - `claims`: as for `verify`. Only candidates that are proved to meet them all are returned.
     - `budget`: seconds after which the search returns what it has; 45 by default.
     - `steps`: the most formulas to refit. Unlike time, it cuts every run at the same place.
+    - `scheduler`, `checkpoint`: as in `fit`, for the refits.
     - `accept`: keeps only candidates for whose parsed model it returns True.
 
     Ctrl-C returns the best so far.
@@ -56,9 +60,11 @@ def explain(
         model = as_model(model)
         check_learns(model, accept)
         check_claims(claims, model)
-        fitted = fit(model, data, seed=seed, progress=progress)
+        fitted = fit(
+            model, data, seed=seed, scheduler=scheduler, checkpoint=checkpoint, progress=progress
+        )
     accept = for_a_fit(claims, fitted, accept)
-    with progress_bar(progress) as tell, serial_algebra():
+    with running(scheduler, checkpoint), progress_bar(progress) as tell, serial_algebra():
         findings = read_back(fitted.problem, fitted.x, forms, limits.started(tell), accept)
     return Discovery(findings, "formulas")
 
@@ -76,6 +82,8 @@ def discover(
     budget: float | None = None,
     steps: int | None = None,
     seed: int = 0,
+    scheduler: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     accept: Accept | None = None,
 ) -> Discovery:
@@ -99,14 +107,14 @@ def discover(
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
         found = explain(
             model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
-            claims=claims, accept=accept,
+            claims=claims, scheduler=scheduler, checkpoint=checkpoint, accept=accept,
         )  # fmt: skip
         return _as_equations(found, as_model(model).equations)
     limits, table = _limits(budget, steps), read_data(data, timeless=order == 0)
     roles = assign_roles(table, inputs, order, reactions)
     speeds = [name + "'" for name in roles.measured if order == 2]
     accept = for_a_table(claims, table, [*roles.measured, *speeds, *roles.inputs], accept)
-    with progress_bar(progress) as tell, serial_algebra():
+    with running(scheduler, checkpoint), progress_bar(progress) as tell, serial_algebra():
         limits = limits.started(tell)
         if order == 0:
             findings = find_relation(table, roles, forms, limits, accept)

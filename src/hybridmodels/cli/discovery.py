@@ -1,12 +1,12 @@
 """`hybridmodels explain` and `hybridmodels discover`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from . import inputs, options
-from .outputs import deliver, prepare_folder
+from .outputs import deliver, prepare_folder, resumable
 
 Forms = Annotated[
     list[str] | None,
@@ -27,6 +27,7 @@ def explain(
     steps: Steps = None,
     out: options.Out = None,
     seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
     sheet: options.Sheet = None,
@@ -41,10 +42,12 @@ def explain(
 
     from hybridmodels.api.discovery import explain
 
-    result = explain(
-        source, table, forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed
-    )
-    deliver(result, "the candidates", json, out, no_plot)
+    with resumable(scheduler, out) as checkpoint:
+        result = explain(
+            source, table,
+            forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed,
+        )  # fmt: skip
+    _deliver(result, checkpoint, json, out, no_plot)
 
 
 def discover(
@@ -74,6 +77,7 @@ def discover(
     steps: Steps = None,
     out: options.Out = None,
     seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
     sheet: options.Sheet = None,
@@ -88,13 +92,21 @@ def discover(
 
     from hybridmodels.api.discovery import discover
 
-    result = discover(
-        table, known, reactions=reactions, order=order,
-        inputs=[name.strip() for names in given or () for name in names.split(",")],
-        forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
-        seed=seed,
-    )  # fmt: skip
+    with resumable(scheduler, out) as checkpoint:
+        result = discover(
+            table, known, reactions=reactions, order=order,
+            inputs=[name.strip() for names in given or () for name in names.split(",")],
+            forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
+            seed=seed,
+        )  # fmt: skip
+    _deliver(result, checkpoint, json, out, no_plot)
+
+
+def _deliver(result: Any, checkpoint: Any, json: bool, out: Path | None, no_plot: bool) -> None:
+    """A search that was cut short keeps its refits, for the next run to go on from."""
     deliver(result, "the candidates", json, out, no_plot)
+    if checkpoint and not result.findings.cut_short:
+        checkpoint.discard()
 
 
 def _prepare(out: Path | None, read: list[Path | None]) -> None:

@@ -4,11 +4,9 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from hybridmodels.reporting.sections import show
-
 from . import inputs, options
 from .errors import FAILED, say
-from .outputs import prepare_folder, print_json, resumable
+from .outputs import deliver, prepare_folder, resumable, write_out
 
 
 def fit(
@@ -72,14 +70,10 @@ def fit(
         try:
             result = result.profile() if profile else result
             result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
-            if json:
-                print_json(result.to_dict())
-            else:
-                show(result.sections())
-        finally:  # a closed pipe must not lose the fit
-            if out:
-                result.write(out, plots=not no_plot)
-                say(f"Wrote the fit and its report to {out}.")
+        except BaseException:
+            write_out(result, "the fit, without those intervals,", out, no_plot)
+            raise
+    deliver(result, "the fit and its report", json, out, no_plot)
     if checkpoint and result.status != INTERRUPTED:
         checkpoint.discard()
     if result.converged or (steps is not None and result.status == STEP_LIMIT):

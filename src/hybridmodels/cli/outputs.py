@@ -29,9 +29,13 @@ def deliver(result: Any, what: str, as_json: bool, out: Path | None, no_plot: bo
         else:
             show(result.sections())
     finally:
-        if out:
-            result.write(out, plots=not no_plot)
-            say(f"Wrote {what} to {out}.")
+        write_out(result, what, out, no_plot)
+
+
+def write_out(result: Any, what: str, out: Path | None, no_plot: bool) -> None:
+    if out:
+        result.write(out, plots=not no_plot)
+        say(f"Wrote {what} to {out}.")
 
 
 def resumable(scheduler: str | None, out: Path | None) -> AbstractContextManager[Any]:

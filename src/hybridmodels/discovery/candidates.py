@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridmodels.data.dataset import counted
 from hybridmodels.equations import (
     Call,
     Constant,
@@ -18,6 +19,7 @@ from hybridmodels.equations import (
     parse,
     reduce_tree,
 )
+from hybridmodels.proofs.clock import check_time
 from hybridmodels.uncertainty.intervals import Estimate
 
 from .ranking import TIE, Trial
@@ -64,6 +66,7 @@ class Findings:
     separations: tuple[Separation, ...] = ()
     learned_sum_of_squares: float | None = None
     adequate: bool | None = None  # whether a formula fits about as well as the learned functions
+    cut_short: bool = False
 
 
 class Naming:
@@ -220,6 +223,7 @@ def gate(
 
     def admit(trial: Trial) -> bool:
         if accept is not None and trial.formula not in verdicts:
+            check_time()
             verdicts[trial.formula] = accept(parse(describe(trial).model or ""))
         return verdicts.get(trial.formula, True)
 
@@ -238,14 +242,12 @@ def conclude(
     warnings, share = list(warnings), search.share
     if cause := search.budget.cut_by:
         warnings.append(f"The search was {cause}. Left to run, it may find something better.")
-    baseline = None if null is None else search.fit(null, None, math.inf)
+    baseline = None if null is None else search.fit(null)
     worthy = [t for t in trials if baseline is None or t.length < baseline.length - TIE]
     chosen = shortlist(worthy, search.space, search.admit)
     # Fits that were given up early are finished before anyone reads their constants.
-    chosen = sorted(
-        (search.finish(t) if t.length > chosen[0].length + 10 else t for t in chosen),
-        key=lambda t: t.length,
-    )
+    close = [trial for trial in chosen if trial.length <= chosen[0].length + 10]
+    chosen = sorted([*close, *search.finish(chosen[len(close) :])], key=lambda t: t.length)
     if chosen and share < 0.6:
         warnings.append(
             "Neighbouring residuals agree, so the errors drift or no candidate is quite right. "
@@ -253,7 +255,12 @@ def conclude(
         )
     if not trials:
         warnings.append("No formula could be solved over these data. They may be very stiff.")
-    if worthy and not chosen:
+    if late := len(search.unjudged):
+        warnings.append(
+            f"The budget left no time to check the conditions on {counted(late, 'formula')}, "
+            "which cannot be listed. Raise it to check them."
+        )
+    elif worthy and not chosen:
         warnings.append("Formulas fit these data, but none of them meets the conditions.")
     tied = [trial for trial in chosen if trial.length < chosen[0].length + TIE]
     candidates = []
@@ -270,7 +277,7 @@ def conclude(
             )
         )  # fmt: skip
     tried = np.array([(trial.complexity, trial.misfit) for trial in trials]).reshape(-1, 2)
-    return Findings(tuple(candidates), tried, tuple(warnings)), tied
+    return Findings(tuple(candidates), tried, tuple(warnings), cut_short=bool(cause or late)), tied
 
 
 def with_numbers(expr: Expr, constants: Mapping[str, Estimate]) -> Expr:

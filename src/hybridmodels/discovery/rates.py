@@ -138,6 +138,7 @@ class Rates:
         self._stand_in(fitted, model, visits)
         cells = self.problem.cells
         self.series = series_of(cells.experiment, cells.quantity, self.problem.data.time[cells.row])
+        self.fingerprint = self.problem, self.space, self.points, self._own, self._learned
 
     def _stand_in(self, fitted: Problem, model: Model, visits: Mapping[str, Visits]) -> None:
         settings = self._settings(Formula())

@@ -1,7 +1,7 @@
 """Reaction networks: terms that move matter in whole-number proportions, and only forwards."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import product
 
@@ -28,13 +28,12 @@ class ReactionSpace(Space):
             for p in monomials(len(variables), 2)
             if np.all(np.less_equal(p, 2 * np.array(amounts)))
         ]
-        self._changes = cache(lambda orders: list(dict.fromkeys(_changes(orders))))
 
     def groups(self) -> list[list[Direction]]:
         return [self.axes]
 
     def directions(self, powers: Powers, group: Sequence[Direction]) -> Sequence[Direction]:
-        return self._changes(powers[: self.outputs]) if sum(powers) <= 3 else []
+        return _changes(powers[: self.outputs]) if sum(powers) <= 3 else []
 
     def allows(self, direction: Direction, places: Iterable[int]) -> bool:
         return True
@@ -67,11 +66,14 @@ def _direction_cost(direction: Direction, orders: Powers) -> float:
     )
 
 
-def _changes(orders: Powers) -> Iterator[Direction]:
+@cache
+def _changes(orders: Powers) -> list[Direction]:
     """Every small stoichiometry that consumes only species which are in the rate."""
     most = _MOST_PRODUCTS if len(orders) <= 5 else 2
+    found = []
     for taken in product(*(range(3 if order else 1) for order in orders)):
         for made in monomials(len(orders), most) if sum(taken) <= 3 else ():
             change = tuple(b - a for a, b in zip(taken, made))
             if math.gcd(*change) == 1 and not any(a and b for a, b in zip(taken, made)):
-                yield change
+                found.append(change)
+    return list(dict.fromkeys(found))

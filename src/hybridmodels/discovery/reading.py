@@ -10,11 +10,12 @@ from hybridmodels.equations import ModelError, System
 from hybridmodels.fitting.findings import sum_of_squares
 from hybridmodels.fitting.problem import Failure, Point, Problem
 
+from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate
 from .ranking import FLOOR, Trial, independent_share, marginal
 from .rates import Rates, whitened
 from .roles import MAX_STATES
-from .search import Budget, Search
+from .search import Search
 from .separation import at_point, separations
 from .standins import replace_learned, visits_of
 

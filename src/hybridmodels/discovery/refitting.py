@@ -69,14 +69,13 @@ class Prediction(NamedTuple):
     """Values at the measurements, with their slopes in the constants and in their piece's start."""
 
     values: np.ndarray
-    by_constants: np.ndarray
-    by_start: np.ndarray
+    by_constants: Any
+    by_start: Any
     path: Any = None
 
 
 class Fitted(NamedTuple):
-    starts: np.ndarray
-    prediction: Prediction
+    prediction: Prediction  # without its slopes, which are most of its size
     deviation: np.ndarray
 
 
@@ -149,13 +148,13 @@ def fit_formula(
         )
         if not np.isfinite(curvature.diagonal().sum() + sizes.sum()):
             return None
-        return counts @ np.log(sizes) / 2, gradient, curvature, (z, starts, prediction)
+        return counts @ np.log(sizes) / 2, gradient, curvature, (z, prediction)
 
     trial = None
     for steps in (3, 8, 20, 40):
         if (found := descend(objective, z, lower, upper, steps, 0.02)) is None:
             break
-        z, starts, prediction = found
+        z, prediction = found
         misfit, deviation = estimate_noise(data, prediction.values)
         gradient, curvature = linearised(z, prediction, 1 / deviation)
         cost, covariance = coordinates.price(z[:count], curvature)
@@ -163,7 +162,7 @@ def fit_formula(
         before, trial = trial, Trial(
             fitted, misfit, cost + space.cost(fitted.terms), covariance,
             residuals / deviation, float(residuals @ residuals),
-            Fitted(starts, prediction, deviation),
+            Fitted(prediction._replace(by_constants=None, by_start=None), deviation),
         )  # fmt: skip
         if before is not None and trial.misfit > before.misfit - 0.1:
             return min(before, trial, key=lambda each: each.misfit)

@@ -36,6 +36,7 @@ class Relation:
     ) -> None:
         self.space, self.points, self.series = space, points, series
         self.data = measurements(np.arange(len(values)), np.zeros(len(values), int), values, 1)
+        self.fingerprint = points, values, space
 
     def _deviation(self, trial: Trial | None) -> np.ndarray:
         return trial.state.deviation if trial else np.abs(self.data.value) + self.data.scale

@@ -57,9 +57,9 @@ class Screen:
         self._polished: list[Solution] = []
         self._order = itertools.count()
 
-    def search(self, known: Terms) -> list[tuple[float, Terms]]:
-        """Formulas with their scores, best first. `known` is a good place to start."""
-        for terms in ((), known, *self._plain_sums()):
+    def search(self, *known: Terms) -> list[tuple[float, Terms]]:
+        """Formulas with their scores, best first. `known` are good places to start."""
+        for terms in ((), *known, *self._plain_sums()):
             self._try(terms)
         for size in range(self.space.most_terms + 1):
             if self.stop():

@@ -1,113 +1,64 @@
 """The search: linearise about the best fit so far, screen, refit the finalists, and repeat."""
 
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting.marquardt import INTERRUPTED
-from hybridmodels.fitting.search import Progress
+from hybridmodels.proofs.clock import OutOfTime
 
+from .budget import Budget
+from .jobs import Job, Refits, Task
 from .library import Libraries
 from .ranking import Trial, independent_share, tempered
 from .regression import Regression, Response, finite, with_coefficients
 from .screening import Screen
-from .space import Space
 from .terms import Direction, Formula, Term, Terms, structure_of, tunable
 
-SECONDS = 45.0
 ROUNDS, FINALISTS, CARRIED = 5, 14, 12
+_Scored = list[tuple[float, Terms]]
 
 
-class Task(Protocol):
-    """What is to be explained. Stages lead from an easy form of the fit to the real one."""
+class _Wish(NamedTuple):
+    """A structure gets a second chance if it now promises a length `hope` that it missed."""
 
-    space: Space
-    stages: int
-    series: np.ndarray  # for each residual, the run of measurements that it is in
-
-    def linearise(self, trial: Trial | None, stage: int) -> Response: ...
-
-    def refit(
-        self, formula: Formula, near: Trial | None, stage: int, rival: float
-    ) -> Trial | None: ...
-
-
-@dataclass
-class Budget:
-    """Its seconds are the only way in which the speed of the machine can change a result."""
-
-    seconds: float = SECONDS
-    fits: int | None = None
-    progress: Progress = lambda what, done, total: None
-    began: float = field(default_factory=time.monotonic)
-    done: int = 0
-    cut_by: str | None = None
-
-    def __post_init__(self) -> None:
-        if not self.seconds > 0:
-            raise ValueError(
-                f"The budget must be a positive number of seconds, not {self.seconds}."
-            )
-
-    def started(self, progress: Progress) -> "Budget":
-        return Budget(self.seconds, self.fits, progress)
-
-    def count(self) -> None:
-        self.done += 1
-        self.progress("formulas", self.done, self.fits)
-
-    def spent(self, share: float = 1.0) -> bool:
-        if self.cut_by != INTERRUPTED:
-            if self.fits is not None and self.done >= share * self.fits:
-                self.cut_by = f"stopped at its limit of {self.fits} formulas"
-            elif time.monotonic() - self.began > share * self.seconds:
-                self.cut_by = f"stopped at its budget of {self.seconds:g} s"
-            else:
-                return False
-        return True
-
-    @contextmanager
-    def until_interrupted(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyboardInterrupt:
-            if self.cut_by == INTERRUPTED or not self.done:
-                raise
-            self.cut_by = INTERRUPTED
+    formula: Formula
+    near: Trial | None = None
+    hope: float = -math.inf
 
 
 class Search:
-    """`admit` says which fits may lead the search, and be returned."""
+    """`admit` says which fits may lead the search, and be returned.
+
+    Formulas come from `propose`, if there is one, and unless `screen` is off from the screen.
+    Refits go out in batches that do not depend on the number of workers, and are taken in order.
+    """
 
     def __init__(
-        self, task: Task, budget: Budget, admit: Callable[[Trial], bool] = lambda trial: True
+        self,
+        task: Task,
+        budget: Budget,
+        admit: Callable[[Trial], bool] = lambda trial: True,
+        propose: Callable[[Response, Regression, Sequence[Direction]], _Scored] | None = None,
+        screen: bool = True,
     ) -> None:
-        self.task, self.space, self.budget, self.admit = task, task.space, budget, admit
+        self.task, self.space, self.budget, self._admit = task, task.space, budget, admit
         self.stage, self.share, self._base = 0, 1.0, 0.0
         self.trials: dict[Any, Trial] = {}
         self.in_pieces: list[Trial] = []
+        self.unjudged: set[Formula] = set()
         self._attempts: Counter[Any] = Counter()
-        self._screens = True
+        self._refits, self._propose, self._screens = Refits(task), propose, screen
 
     @np.errstate(all="ignore")
-    def run(self, suggestions: Iterable[Formula] = (), *, screen: bool = True) -> list[Trial]:
-        """Fits of the last stage, best first. `suggestions` compete with what is found.
-
-        Without `screen` nothing else is looked for: the best of them are only polished and pruned.
-        """
-        self._screens = screen
+    def run(self) -> list[Trial]:
+        """Fits of the last stage, best first."""
         with self.budget.until_interrupted():
-            for formula in suggestions:
-                self._refit(formula, None)
             self._round(None)
             if not self.trials:
-                self._refit(Formula(), None)
+                self._try([_Wish(Formula())])
             self._improve(0.7 if self.task.stages > 1 else 1.0)
         if self.task.stages > 1:
             self.in_pieces = self.ranked()
@@ -117,6 +68,15 @@ class Search:
         with self.budget.until_interrupted():
             self._temper()
         return self.ranked()
+
+    def admit(self, trial: Trial) -> bool:
+        """A fit whose proofs run out of time is not admitted."""
+        try:
+            with self.budget.proving():
+                return trial.formula not in self.unjudged and self._admit(trial)
+        except OutOfTime:
+            self.unjudged.add(trial.formula)
+            return False
 
     def ranked(self) -> list[Trial]:
         return sorted(self.trials.values(), key=lambda trial: trial.length)
@@ -144,18 +104,19 @@ class Search:
         if self.share < 0.7 and not self.budget.spent():
             self._round(self.leader)
 
-    def fit(self, formula: Formula, near: Trial | None, rival: float) -> Trial | None:
-        """A fit that can be compared with the others. It may stop short if `rival` is far ahead."""
-        trial = self.task.refit(formula, near, self.stage, rival if self.share > 0.7 else math.inf)
-        return (
-            tempered(trial, self.share, self._base)
-            if trial and math.isfinite(trial.length)
-            else None
-        )
+    def fit(self, formula: Formula) -> Trial | None:
+        """A fit that can be compared with the others."""
+        return next(self._fits([Job(formula, None, self.stage, math.inf)]))
 
-    def finish(self, trial: Trial) -> Trial:
-        again = None if self.budget.spent() else self.fit(trial.formula, trial, math.inf)
-        return again if again and again.length < trial.length and self.admit(again) else trial
+    def finish(self, trials: Sequence[Trial]) -> list[Trial]:
+        """The same fits, with none given up early, as far as the budget allows."""
+        fits = self._fits([Job(t.formula, t, self.stage, math.inf) for t in trials])
+        finished = []
+        for trial in trials:
+            again = None if self.budget.spent() else next(fits)
+            better = again and again.length < trial.length and self.admit(again)
+            finished.append(again if again and better else trial)
+        return finished
 
     def fall_back(self) -> list[Trial]:
         """Return to the fits of the first stage."""
@@ -171,48 +132,66 @@ class Search:
                 carried.append(trial)
         self.trials, self.stage = {}, self.task.stages - 1
         self._attempts.clear()
-        for trial in carried:
-            if self.trials and self.budget.spent():
-                break
-            for stage in range(1, self.stage):
-                trial = self.task.refit(trial.formula, trial, stage, trial.length + 100) or trial
-            self._refit(trial.formula, trial)
+        through = tuple(range(1, self.stage))
+        # The first goes ahead, so that the others have a rival.
+        for batch in (carried[:1], carried[1:]):
+            self._attempts.update(structure_of(t.formula.terms) for t in batch)
+            self._keep([self._job(t.formula, t)._replace(through=through) for t in batch])
 
-    def _refit(self, formula: Formula, near: Trial | None, hope: float = -math.inf) -> None:
-        """A structure gets a second chance if it now promises a length `hope` that it missed."""
-        key = structure_of(formula.terms)
-        old = self.trials.get(key)
-        if self._attempts[key] >= 3 or (old is not None and hope > old.length - 5):
-            return
-        if self.trials and self.budget.spent():
-            return
-        self._attempts[key] += 1
+    def _job(self, formula: Formula, near: Trial | None) -> Job:
         rival = min((trial.length for trial in self.trials.values()), default=math.inf)
         # Guesses from the smoothed data get a few steps each. Only the best are worth more.
-        self._keep(self.fit(formula, near, rival if near else -math.inf))
+        rival = rival if near else -math.inf
+        return Job(formula, near, self.stage, rival if self.share > 0.7 else math.inf)
 
-    def _keep(self, trial: Trial | None) -> None:
-        self.budget.count()
-        if trial is not None:
-            old = self.trials.setdefault(key := structure_of(trial.formula.terms), trial)
-            self.trials[key] = min(old, trial, key=lambda each: each.length)
+    def _fits(self, jobs: Sequence[Job]) -> Iterator[Trial | None]:
+        for trial in self._refits(jobs):
+            usable = trial and math.isfinite(trial.length)
+            yield tempered(trial, self.share, self._base) if trial and usable else None
+
+    def _keep(self, jobs: Sequence[Job], at_least: int = 0) -> None:
+        """Once there is a fit to return, the budget drops what is left of the batch."""
+        fits = self._fits(jobs)
+        for done in range(len(jobs)):
+            if done >= at_least and self.trials and self.budget.spent():
+                break
+            if trial := next(fits):
+                old = self.trials.setdefault(key := structure_of(trial.formula.terms), trial)
+                self.trials[key] = min(old, trial, key=lambda each: each.length)
+            self.budget.count()
+
+    def _try(self, wishes: Iterable[_Wish]) -> None:
+        """A structure that comes twice waits for the outcome of its first fit."""
+        jobs, later = {}, []
+        for wish in wishes:
+            old = self.trials.get(key := structure_of(wish.formula.terms))
+            if key in jobs:
+                later.append(wish)
+            elif self._attempts[key] < 3 and (old is None or wish.hope <= old.length - 5):
+                jobs[key] = self._job(wish.formula, wish.near)
+        self._attempts.update(jobs.keys())
+        self._keep(list(jobs.values()))
+        if later:
+            self._try(later)
 
     def _round(self, leader: Trial | None) -> None:
-        if self._screens:
-            self._screen(leader)
-        for trial in self.ranked()[: 0 if leader else 4]:
-            self._keep(self.fit(trial.formula, trial, self.ranked()[0].length))
-        for trial in self.ranked()[:3]:
-            for formula in _pruned(trial):
-                self._refit(formula, trial, trial.length - 3)
+        self._look(leader)
+        if not leader:
+            best = self.ranked()[:4]
+            self._keep([self._job(t.formula, t) for t in best[:1]], at_least=1)
+            self._keep([self._job(t.formula, t) for t in best[1:]])
+        self._simplify(_pruned, 3)
         if len(self.space.groups()) > 1 and self.space.ties:
-            for trial in self.ranked()[:6]:
-                for formula in _tied(trial):
-                    self._refit(formula, trial, trial.length - 3)
+            self._simplify(_tied, 6)
 
-    def _screen(self, leader: Trial | None) -> None:
+    def _simplify(self, simpler: Callable[[Trial], Iterable[Formula]], count: int) -> None:
+        best = self.ranked()[:count]
+        self._try([_Wish(formula, t, t.length - 3) for t in best for formula in simpler(t)])
+
+    def _look(self, leader: Trial | None) -> None:
         response = self.task.linearise(leader, self.stage)._replace(share=self.share)
-        grids = [finite(family.at(response.points, family.grid)) for family in self.space.families]
+        families = self.space.families if self._screens else []
+        grids = [finite(family.at(response.points, family.grid)) for family in families]
         groups = self.space.groups()
         held = _by_group(leader.formula.terms if leader else (), groups)
         shortlists = []
@@ -221,27 +200,33 @@ class Search:
                 return
             kept = [term for j, terms in enumerate(held) if j != i for term in terms]
             regression = Regression(self.space, response, group, kept)
-            found = Screen(Libraries(regression, group, grids), self.budget.spent).search(held[i])
+            found = self._propose(response, regression, group) if self._propose else []
+            if self._screens:
+                screen = Screen(Libraries(regression, group, grids), self.budget.spent)
+                found = screen.search(held[i], *(terms for _, terms in found[:FINALISTS]))
+            found = found or [(0.0, held[i])]
             now = regression.solve(held[i]) if leader else None
             offset = leader.length - regression.score(now) if leader and now else -math.inf
             shortlists.append([(score + offset, terms) for score, terms in _finalists(found)])
 
-        def refit(chosen: Sequence[Terms], hope: float) -> None:
+        def wish(chosen: Sequence[Terms], hope: float) -> _Wish:
             terms = tuple(term for terms in chosen for term in terms)
-            self._refit(with_coefficients(response, terms), leader, hope)
+            return _Wish(with_coefficients(response, terms), leader, hope)
 
         current = [shortlist[0][1] for shortlist in shortlists]
-        refit(current, min(shortlist[0][0] for shortlist in shortlists))
+        self._try([wish(current, min(shortlist[0][0] for shortlist in shortlists))])
         for i, shortlist in enumerate(shortlists):
             if best := self.leader:
                 current = _by_group(best.formula.terms, groups)
-            for hope, terms in shortlist:
+            self._try(
+                wish([*current[:i], terms, *current[i + 1 :]], hope)
+                for hope, terms in shortlist
                 # Far behind, only simpler formulas are of interest.
-                if not best or hope < best.length + 25 or len(terms) < len(current[i]):
-                    refit([*current[:i], terms, *current[i + 1 :]], hope)
+                if not best or hope < best.length + 25 or len(terms) < len(current[i])
+            )
 
 
-def _finalists(found: list[tuple[float, Terms]]) -> list[tuple[float, Terms]]:
+def _finalists(found: _Scored) -> _Scored:
     """The best few, and the best of each smaller size, in case the screen is too trusting."""
     best, size = found[0][0], len(found[0][1])
     chosen = [i for i, (score, _) in enumerate(found[:FINALISTS]) if i < 4 or score < best + 10]

@@ -43,6 +43,11 @@ class Space:
         self.monomials = list(dict.fromkeys(self._monomials(3)))
         self.monomial_cost = cache(self._monomial_cost)
 
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        """What a fit depends on. The families do not count: a formula brings its own."""
+        return type(self).__name__, self.variables, self.outputs, self.uses, self.per_term
+
     def _monomials(self, degree: int) -> Iterator[Powers]:
         count = len(self.variables)
         yield from monomials(count, degree)

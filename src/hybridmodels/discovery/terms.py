@@ -92,6 +92,12 @@ class Family:
         )
         self.cost = form.cost + len(places) * math.log(len(variables)) * (form.variables is None)
 
+    @property
+    def fingerprint(self) -> Any:
+        """What a fit depends on, by which a checkpoint knows the family."""
+        bounds, prices = (self.lower, self.upper, self.units), (self.cost, self.form.odd)
+        return self.index, self.expr, self.slots, self.places, self.constants, bounds, prices
+
     def fits(self, powers: Powers) -> bool:
         """Whether it may multiply this monomial."""
         return not (self.form.alone and any(powers[place] for place in self.places))

@@ -81,6 +81,7 @@ class Trajectories:
 
     def __init__(self, picture: Picture, space: Space) -> None:
         self.picture, self.space, self.traces = picture, space, picture.traces
+        self.fingerprint = self.traces, picture.order, space
         counts = np.minimum(np.round(picture.swings), np.diff(self.traces.offsets) // 5)
         counts = np.maximum(counts, 1)
         self._cuts = [self._cut(counts)]

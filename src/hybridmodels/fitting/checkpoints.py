@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -19,12 +20,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from hybridmodels.dynamics.program import Effort, Program
+from hybridmodels.dynamics.program import Program
 
-from .marquardt import Descent
-from .problem import Point, Prediction, Problem
-
-_RECORDS = {kind.__name__: kind for kind in (Descent, Point, Prediction, Effort)}
+from .problem import Problem
 
 
 class Checkpoint:
@@ -64,17 +62,27 @@ class Ledger:
         self.checkpoint.used.add(file := self.checkpoint.folder / f"{name}.jsonl")
         return file
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Where in the file each result of an earlier run is. A damaged one is computed again."""
+        places, place = {}, 0
+        if any(self.checkpoint.folder.glob("*.jsonl")) and self.file.exists():
+            with self.file.open("rb") as file:
+                for line in file:
+                    checksum, _, content = line.strip().partition(b" ")
+                    if checksum == _checksum(content):
+                        places[json.loads(content)[0]] = place + len(checksum)
+                    place += len(line)
+        return places
+
     def read(self, items: Mapping[int, Any]) -> dict[int, Any]:
-        if not (any(self.checkpoint.folder.glob("*.jsonl")) and self.file.exists()):
-            return {}
-        kept = {}
-        for line in self.file.read_bytes().splitlines():
-            checksum, _, content = line.partition(b" ")
-            if checksum == _checksum(content):  # a line that was cut off is computed again
-                key, result = json.loads(content)
-                kept[key] = result
-        keys = {i: _digest(item) for i, item in items.items()}
-        return {i: _decode(kept[key]) for i, key in keys.items() if key in kept}
+        found = {}
+        for i, item in items.items() if self._places else ():
+            if place := self._places.get(_digest(item)):
+                with self.file.open("rb") as file:
+                    file.seek(place)
+                    found[i] = _decode(json.loads(file.readline())[1])
+        return found
 
     def write(self, item: Any, result: Any) -> None:
         if time.monotonic() < self.checkpoint.due:
@@ -97,7 +105,7 @@ def _encode(value: Any) -> Any:
     if isinstance(value, dict):
         return {"dict": _encode(list(value.items()))}
     if isinstance(value, tuple):
-        return {type(value).__name__: _encode(list(value))}
+        return {f"{type(value).__module__}:{type(value).__name__}": _encode(list(value))}
     if isinstance(value, list):
         return list(map(_encode, value))
     return value.item() if isinstance(value, np.generic) else value
@@ -111,9 +119,14 @@ def _decode(value: Any) -> Any:
     ((kind, parts),) = value.items()
     if kind == "array":
         return np.frombuffer(base64.b64decode(parts[0]), "<f8").reshape(parts[1]).copy()
-    if kind in _RECORDS:
-        return _RECORDS[kind](*_decode(parts))
-    return {"dict": dict, "tuple": tuple}[kind](_decode(parts))
+    if kind in ("dict", "builtins:tuple"):
+        return (dict if kind == "dict" else tuple)(_decode(parts))
+    # A file can name only the package's own named tuples, which run no code.
+    module, _, name = kind.partition(":")
+    record = getattr(sys.modules.get(module), name, None)
+    if not (module.startswith("hybridmodels.") and record and hasattr(record, "_make")):
+        raise ValueError(f"The checkpoint holds an unknown {kind!r}. Delete it, and run again.")
+    return record._make(_decode(parts))
 
 
 def _digest(value: Any) -> str:
@@ -124,7 +137,8 @@ def _digest(value: Any) -> str:
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    """Equal in every process for equal values."""
+    """Equal in every process for equal values. An object may give its own `fingerprint`."""
+    value = getattr(value, "fingerprint", value)
     if isinstance(value, Problem):
         value = (
             _computation(value.program), str(value.model), value.noise, value.unknowns.index,

@@ -31,7 +31,7 @@ def connected(scheduler: Any) -> Iterator[distributed.Client]:
     if isinstance(scheduler, distributed.Client):
         if scheduler.status != "running":
             raise ValueError(f"The Dask client is {scheduler.status}. Connect a new one.")
-        yield scheduler
+        yield _staffed(scheduler)
         return
     # Given no address, Dask would start a cluster of its own.
     if not (isinstance(scheduler, str) and scheduler.strip()):
@@ -47,30 +47,24 @@ def connected(scheduler: Any) -> Iterator[distributed.Client]:
             "address that it printed, such as tcp://HOST:8786."
         ) from error
     try:
-        yield client
+        yield _staffed(client)
     finally:
         client.close()
 
 
-def finishing(
-    client: distributed.Client, job: Callable[[Any], Any], items: Mapping[int, Any]
-) -> Iterator[tuple[int, Any]]:
-    """The key and the result of each item, as they finish."""
-    from .parcels import pack
-
-    content, token, futures = pack(job), uuid4().hex, {}
-    try:
+def _staffed(client: distributed.Client) -> distributed.Client:
+    """Wait before any time budget runs. A task, unlike a wait, makes an adaptive cluster grow."""
+    with _explained():
         if not client.nthreads():
             warnings.warn("The cluster has no workers yet. Waiting for one.", stacklevel=1)
-        # Scattered data would be lost with their worker. The scheduler can repeat a task.
-        parcel = client.submit(bytes, content, key=f"parcel-{token}")
-        tasks = client.map(
-            _work, list(map(pack, items.values())), key=[f"job-{token}-{i}" for i in items],
-            parcel=parcel, token=token, release=version("hybridmodels"),
-        )  # fmt: skip
-        futures = dict(zip(tasks, items))
-        for future in distributed.as_completed(futures, loop=client.loop):
-            yield futures[future], future.result()  # pyright: ignore[reportAttributeAccessIssue]
+            client.submit(int, pure=False).result()
+    return client
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except distributed.KilledWorker as error:
         raise ClusterError(
             "Several workers in turn ended while they held the same job. Give them more memory "
@@ -80,9 +74,37 @@ def finishing(
         raise ClusterError(
             "The scheduler was lost, or cancelled the work. Restart it, and run again."
         ) from error
-    finally:
-        for future in futures:
-            future.release()  # which drops those that have not started
+
+
+class Parcel:
+    """A job that is sent to the cluster once, for any number of batches."""
+
+    def __init__(self, client: distributed.Client, job: Callable[[Any], Any]) -> None:
+        from .parcels import pack
+
+        self.client, self.token = client, uuid4().hex
+        self.release = version("hybridmodels")
+        with _explained():
+            # Scattered data would be lost with their worker. The scheduler can repeat a task.
+            self.content = client.submit(bytes, pack(job), key=f"parcel-{self.token}")
+
+    def finishing(self, items: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
+        """The key and the result of each item, as they finish."""
+        from .parcels import pack
+
+        batch, futures = uuid4().hex, {}
+        try:
+            with _explained():
+                tasks = self.client.map(
+                    _work, list(map(pack, items.values())), key=[f"job-{batch}-{i}" for i in items],
+                    parcel=self.content, token=self.token, release=self.release,
+                )  # fmt: skip
+                futures = dict(zip(tasks, items))
+                for future in distributed.as_completed(futures, loop=self.client.loop):
+                    yield futures[future], future.result()  # pyright: ignore[reportAttributeAccessIssue]
+        finally:
+            for future in futures:
+                future.release()  # which drops those that have not started
 
 
 def _work(item: bytes, parcel: bytes, token: str, release: str) -> Any:

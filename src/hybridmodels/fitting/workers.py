@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 A = TypeVar("A")
 B = TypeVar("B")
 
-_PLACE: ContextVar[tuple[Any, Any] | None] = ContextVar("client and checkpoint", default=None)
+_PLACE: ContextVar["_Place | None"] = ContextVar("place", default=None)
 
 
 def cores() -> int:
@@ -40,34 +40,47 @@ def share_out(job: Callable[..., B], items: Iterable[Any], **local: Any) -> Iter
     `local` arguments, such as a progress callback, are passed only within this process.
     """
     place, here = _PLACE.get(), partial(job, **local)
-    return run_all(here, items) if place is None else _placed(job, here, items, *place)
+    return run_all(here, items) if place is None else place.run(job, here, items)
 
 
-def _placed(job: Any, here: Any, items: Iterable[Any], client: Any, kept: Any) -> Iterator[Any]:
-    from .checkpoints import Ledger
+class _Place:
+    """A client or a checkpoint, or both. Batches of the same job share their parcel and ledger."""
 
-    numbered, ledger = dict(enumerate(items)), kept and Ledger(kept, job)
-    done = ledger.read(numbered) if ledger else {}
-    waiting = {i: item for i, item in numbered.items() if i not in done}
+    def __init__(self, client: Any, checkpoint: Any) -> None:
+        self.client, self.checkpoint = client, checkpoint
+        self.job: Any = None
+        self.ledger: Any = None
+        self.parcel: Any = None
 
-    def noted(i: int, result: Any) -> tuple[int, Any]:
-        if ledger:
-            ledger.write(numbered[i], result)
-        return i, result
+    def run(self, job: Any, here: Any, items: Iterable[Any]) -> Iterator[Any]:
+        from .checkpoints import Ledger
 
-    def finished() -> Generator[tuple[int, Any]]:
-        if client is None:
-            yield from run_all(lambda i: noted(i, here(waiting[i])), waiting)
-        else:
-            from .cluster import finishing
+        if job is not self.job:
+            self.job, self.parcel = job, None
+            self.ledger = self.checkpoint and Ledger(self.checkpoint, job)
+        numbered, ledger = dict(enumerate(items)), self.ledger
+        done = ledger.read(numbered) if ledger else {}
+        waiting = {i: item for i, item in numbered.items() if i not in done}
 
-            yield from (noted(*pair) for pair in finishing(client, job, waiting))
+        def noted(i: int, result: Any) -> tuple[int, Any]:
+            if ledger:
+                ledger.write(numbered[i], result)
+            return i, result
 
-    with closing(finished()) as results:
-        for i in numbered:
-            while i not in done:
-                done.update([next(results)])
-            yield done.pop(i)
+        def finished() -> Generator[tuple[int, Any]]:
+            if self.client is None:
+                yield from run_all(lambda i: noted(i, here(waiting[i])), waiting)
+            else:
+                from .cluster import Parcel
+
+                self.parcel = self.parcel or Parcel(self.client, job)
+                yield from (noted(*pair) for pair in self.parcel.finishing(waiting))
+
+        with closing(finished()) as results:
+            for i in numbered:
+                while i not in done:
+                    done.update([next(results)])
+                yield done.pop(i)
 
 
 def running(scheduler: Any, checkpoint: Any, patience: float = 0.0) -> AbstractContextManager[Any]:
@@ -87,7 +100,7 @@ def _running(scheduler: Any, checkpoint: Any, patience: float) -> Iterator[Any]:
 
             scheduler = stack.enter_context(connected(scheduler))
         kept = None if checkpoint is None else Checkpoint(checkpoint, patience)
-        stack.callback(_PLACE.reset, _PLACE.set((scheduler, kept)))
+        stack.callback(_PLACE.reset, _PLACE.set(_Place(scheduler, kept)))
         yield kept
 
 

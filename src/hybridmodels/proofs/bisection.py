@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridmodels.equations import Expr
 
+from .clock import check_time
 from .enclosures import enclose_all
 from .intervals import Interval, point
 from .regions import Region
@@ -91,6 +92,7 @@ class _Boxes:
             spent += self.cost * (1 + len(self.lo) // 50)
             if spent > effort:
                 return
+            check_time()
             yield turn
 
 

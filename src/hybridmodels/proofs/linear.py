@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .clock import check_time
+
 _Row = dict[int, int]
 _RIGHT = -1  # the column of the right-hand side
 _SMALL = 40  # columns, up to which exact arithmetic is as quick
@@ -147,6 +149,7 @@ def _pivot(rows: list[_Row], basis: list[int | None], i: int, column: int) -> in
 def _descend(rows: list[_Row], basis: list[int | None], objective: _Row, until_zero: bool) -> None:
     work = stalled = 0
     while work < _MOST_WORK and (_RIGHT in objective or not until_zero):
+        check_time()
         gains = [(c, j) for j, c in objective.items() if c < 0 and j != _RIGHT]
         if not gains:
             return

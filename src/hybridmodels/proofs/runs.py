@@ -10,6 +10,7 @@ import numpy as np
 from hybridmodels.equations import COMPARISONS, Call, Expr
 
 from .claims import exact_range
+from .clock import check_time
 from .regions import INF, Range, Region
 from .setting import Setting
 from .signs import show
@@ -108,6 +109,7 @@ def solve(
                     else _integrate(slope, times[-1], rows[-1], stop, sizes, bool(rough), points)
                 )
                 for time, row in steps:
+                    check_time()
                     if not np.abs(row).max() < 1e100:
                         break
                     times.append(time)

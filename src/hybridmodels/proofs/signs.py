@@ -6,6 +6,7 @@ from hybridmodels.equations import Call, Expr
 
 from .bisection import bisect
 from .certificates import certify
+from .clock import check_time
 from .regions import Fact, Region
 from .trees import gap, neg, nodes, sub, swap
 
@@ -15,6 +16,7 @@ QUICK, THOROUGH = 2000, 20_000  # efforts of a bisection; 0 is for none, and no 
 
 def show(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str | None:
     """The method that proves the fact throughout the region, if one does."""
+    check_time()
     if region.empty:
         return ALGEBRA
     if fact.relation == "==":

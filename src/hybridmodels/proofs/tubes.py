@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .clock import check_time
 from .intervals import Interval, hull, point, select
 from .regions import Region
 from .runs import Run
@@ -55,6 +56,7 @@ def enclose_run(field: Field, space: Region, run: Run) -> Tube:
     radii = np.tile(abs(first - point(y[0])).hi + 1e-200, (count + 1, 1))
     best: Any = None
     for _ in range(4):
+        check_time()
         reach = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
         box = centre + Interval(-reach, reach)
         a = field.jacobian(space, box, when)[..., :-1]
