@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from hybridmodels.garbage import uncollected
 
-from . import cache
+from . import cache, devices
 from .batches import Batch, Bucket, Plan
 from .calculi import check_times
 from .experiment import run_experiment
 from .model import Model
 from .solver import Solver
+from .stages import run_in_stages, stages_pay
 from .status import Outcome, Status, describe
 from .values import Values
 
@@ -33,6 +34,10 @@ class Effort(NamedTuple):
     rtol: float
     max_steps: int
     stiff: bool = False
+
+
+Call = tuple[np.ndarray, np.ndarray, Effort]
+"""The shared values, a row of local ones for each experiment, and the effort."""
 
 
 class Solved(NamedTuple):
@@ -86,49 +91,82 @@ class Program:
 
         Derivatives are by the shared values, then by the experiment's own row of `local`.
         """
-        outputs, steps = [], 0
-        for i, bucket in enumerate(self.buckets):
-            compiled, arrays = self._bound(i, derivatives, effort.stiff)
-            # One array in and one out: for a small model, each costs as much as a solve.
-            own = local[bucket.experiments].ravel() if local.size else ()
-            try:
-                found = np.asarray(compiled(np.concatenate([effort[:2], shared, own]), *arrays))
-            except (jax.errors.JaxRuntimeError, ValueError) as error:
-                if "callback" not in str(error).lower():  # not a check in the user's own solve
-                    raise
-                return Solved([], effort.stiff, steps, (-1, Outcome(Status.RAISED, np.nan, 0)))
-            worst, most, first, *outcome = found[:6].tolist()
-            if worst == Status.STIFF:
-                return self(shared, local, effort._replace(stiff=True), derivatives)
-            steps = max(steps, int(most))
-            if worst != Status.SOLVED:
-                failure = bucket.experiments[int(first)], Outcome(*outcome)
-                return Solved([], effort.stiff, steps, failure)
-            outputs.append(found[6:].reshape(*bucket.real.shape, len(self.plan.outputs), -1))
-        return Solved(outputs, effort.stiff, steps)
+        return self.together([(shared, local, effort)], derivatives, 1)[0]
+
+    def together(self, calls: Sequence[Call], derivatives: bool, width: int) -> list[Solved]:
+        """As a call for each of up to `width` starts, which a device may run side by side."""
+        found: dict[int, Solved] = {}
+        for stiff in (False, True):
+            going = {
+                j: Solved([], stiff, 0)
+                for j, call in enumerate(calls)
+                if j not in found and (stiff or not call[2].stiff)
+            }
+            for i, bucket in enumerate(self.buckets):
+                if not going:
+                    break
+                results = self._run(i, [calls[j] for j in going], derivatives, stiff, width)
+                for j, result in zip(list(going), results):
+                    worst, most, first, *outcome = result[:6].tolist()
+                    before = going.pop(j)
+                    steps = max(before.steps, int(most))
+                    if worst == Status.SOLVED:
+                        table = result[6:].reshape(*bucket.real.shape, len(self.plan.outputs), -1)
+                        going[j] = Solved([*before.outputs, table], stiff, steps)
+                    elif worst != Status.STIFF:
+                        where = bucket.experiments[int(first)] if first >= 0 else -1
+                        found[j] = Solved([], stiff, steps, (where, Outcome(*outcome)))
+            found |= going
+            if len(found) == len(calls):
+                break
+        return [found[j] for j in range(len(calls))]
+
+    def _run(
+        self, i: int, calls: Sequence[Call], derivatives: bool, stiff: bool, width: int
+    ) -> list[np.ndarray]:
+        """One array in and one out: for a small model, each costs as much as a solve."""
+        compiled, arrays = self._bound(i, derivatives, stiff, width)
+        own = self.buckets[i].experiments
+        rows = [
+            np.concatenate([effort[:2], shared, local[own].ravel() if local.size else ()])
+            for shared, local, effort in calls
+        ]
+        try:
+            return devices.launch(compiled, devices.lanes(width), rows, arrays)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "callback" not in str(error).lower():  # not a check in the user's own solve
+                raise
+        if len(calls) == 1:
+            return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
+        return [self._run(i, [call], derivatives, stiff, 1)[0] for call in calls]
 
     def _bound(
-        self, i: int, derivatives: bool, stiff: bool
+        self, i: int, derivatives: bool, stiff: bool, width: int
     ) -> tuple[Callable[..., Any], list[Any]]:
-        if (i, derivatives, stiff) not in self._ready:
-            bucket, values = self.buckets[i], self.values
+        if (kind := (i, derivatives, stiff, width)) not in self._ready:
+            bucket, values, lanes = self.buckets[i], self.values, devices.lanes(width)
             arrays, structure = jax.tree.flatten((values.fixed, bucket.batch))
             count = sum(entry.value.size for entry in values.shared)
-            args = [np.zeros(2 + count + len(bucket.experiments) * len(values.local)), *arrays]
+            row = np.zeros(2 + count + len(bucket.experiments) * len(values.local))
+            args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
             settings = (values.skeleton, self.plan, self.solver, structure, derivatives, stiff)
+            settings += (devices.side_by_side(),)
             key = (self.model.identity, *settings, shapes)
             with _COMPILING:
                 if (compiled := self.model.compiled.get(key)) is None:
-                    compiled = self._compile(args, structure, derivatives, stiff, repr(settings))
+                    compiled = self._compile(
+                        args, structure, derivatives, stiff, lanes, repr(settings)
+                    )
                     self.model.compiled[key] = compiled
-            self._ready[i, derivatives, stiff] = compiled, arrays
-        return self._ready[i, derivatives, stiff]
+            self._ready[kind] = compiled, devices.placed(arrays, width)
+        return self._ready[kind]
 
     @uncollected()
     def _compile(
-        self, args: list[Any], structure: Any, derivatives: bool, stiff: bool, settings: str
-    ) -> Callable[..., Any]:
+        self, args: list[Any], structure: Any, derivatives: bool, stiff: bool, lanes: int,
+        settings: str,
+    ) -> Callable[..., Any]:  # fmt: skip
         def program(reverse: bool) -> Callable[..., Any]:
             def run(numbers: Array, *arrays: Array) -> Array:
                 fixed, batches = structure.unflatten(arrays)
@@ -151,14 +189,21 @@ class Program:
                     jacobian, (table, outcome) = differentiate(outputs, has_aux=True)(x)
                     return jnp.concatenate([table[..., None], jacobian], axis=-1), outcome
 
-                # On a CPU a loop beats vmap: each solve takes only its own steps, in one kernel.
-                tables, outcomes = lax.map(one, (locals_.reshape(shape), batches))
+                if not reverse and stages_pay(self.model, self.values, batches, derivatives):
+                    tables, outcomes = run_in_stages(
+                        self.model, self.values, self.plan, self.solver,
+                        shared, locals_.reshape(shape), fixed, batches, effort,
+                        stiff=stiff, derivatives=derivatives,
+                    )  # fmt: skip
+                else:
+                    own = locals_.reshape(shape), batches
+                    tables, outcomes = devices.over_experiments(one, own)
                 worst, _, most = outcomes.max(axis=0)
                 first = jnp.argmax(outcomes[:, 0] > Status.STIFF)
                 summary = jnp.array([worst, most, first, *outcomes[first]])
                 return jnp.concatenate([summary, tables.ravel()])
 
-            return run
+            return devices.with_lanes(run, lanes)
 
         cache.folder()
         run, system = program(reverse=False), self.model.equations

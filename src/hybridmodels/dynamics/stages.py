@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from .batches import Batch, Plan
+from .devices import over_experiments
+from .devices import side_by_side
 from .experiment import measure, solve_experiment
 from .model import Model
 from .reach import find_reach
@@ -33,6 +35,8 @@ def _solving(model: Model, values: Values) -> np.ndarray:
 
 def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) -> bool:
     if model.equations is None or not model.states or batches.paths is not None:
+        return False
+    if side_by_side():  # stages take the experiments in turn
         return False
     if model.equations.equilibration:
         return True
@@ -75,11 +79,11 @@ def run_in_stages(
         both = jnp.moveaxis(jnp.concatenate([table[None], jacobian]), 0, -1)
         return (new, rest_slopes), (both, outcome)
 
-    first = None, None
-    if model.equations.equilibration:
-        unknown = jnp.full(len(equilibration_reads(model.equations)) + 1, jnp.nan)
-        y = jnp.zeros(len(model.states))
-        first = Rest(unknown, batches.ts.max(), y), jnp.zeros((len(through_solver), len(y)))
+    if not model.equations.equilibration:
+        return over_experiments(lambda own: one((None, None), own)[1], (locals_, batches))
+    unknown = jnp.full(len(equilibration_reads(model.equations)) + 1, jnp.nan)
+    y = jnp.zeros(len(model.states))
+    first = Rest(unknown, batches.ts.max(), y), jnp.zeros((len(through_solver), len(y)))
     return lax.scan(one, first, (locals_, batches))[1]
 
 

@@ -13,6 +13,8 @@ from hybridmodels.equations import Name
 from .likelihood import SCALE_FAMILIES
 from .noise import Noise, size
 
+_PART = 16_384  # cells whose intermediate arrays stay in the processor's cache
+
 
 class Cells(NamedTuple):
     """One entry for each measured value. Those of an experiment stand together."""
@@ -34,6 +36,25 @@ class Cells(NamedTuple):
     mean_at: list[np.ndarray]
     """For each bucket, the places of its cells in the flattened outputs."""
     spread_at: list[np.ndarray] | None
+
+
+def in_parts(cells: Cells) -> list[tuple[slice, Cells]]:
+    """Runs of cells to work through one at a time, each with its place among all."""
+    if len(cells.observed) <= _PART:
+        return [(slice(None), cells)]
+
+    def within(index: Any, own: slice) -> Any:
+        if isinstance(index, slice):
+            return index
+        return index[slice(*np.searchsorted(index, [own.start, own.stop]))] - own.start
+
+    found = []
+    for first in range(0, len(cells.observed), _PART):
+        own = slice(first, first + _PART)
+        arrays = {name: x[own] for name, x in cells._asdict().items() if isinstance(x, np.ndarray)}
+        families = tuple((family, within(index, own)) for family, index in cells.families)
+        found.append((own, cells._replace(**arrays, families=families)))
+    return found
 
 
 def gather(

@@ -12,6 +12,7 @@ class Curvature(NamedTuple):
     """Over the shared values, then the local ones experiment by experiment.
 
     Keeping the blocks apart makes time and memory linear in the number of experiments.
+    Without local values, `diagonal`, `scaled` and `plus_diagonal` also take a stack of matrices.
     """
 
     shared: np.ndarray
@@ -24,12 +25,12 @@ class Curvature(NamedTuple):
 
     def diagonal(self) -> np.ndarray:
         if self.local is None:
-            return self.shared.diagonal()
+            return self.shared.diagonal(0, -2, -1)
         return np.append(self.shared.diagonal(), self.local.diagonal(axis1=1, axis2=2))
 
     def scaled(self, unit: np.ndarray) -> "Curvature":
         if self.local is None or self.cross is None:
-            return Curvature(self.shared * unit * unit[:, None])
+            return Curvature(self.shared * unit[..., None, :] * unit[..., None])
         shared, local = self._split(unit)
         return Curvature(
             self.shared * shared * shared[:, None],
@@ -40,7 +41,7 @@ class Curvature(NamedTuple):
     def plus_diagonal(self, extra: np.ndarray) -> "Curvature":
         if self.local is None:
             shared = self.shared.copy()
-            shared.ravel()[:: len(shared) + 1] += extra
+            shared.reshape(*shared.shape[:-2], -1)[..., :: shared.shape[-1] + 1] += extra
             return Curvature(shared)
         shared, local = self._split(extra)
         blocks = self.local + local[..., None] * np.eye(local.shape[1])

@@ -83,7 +83,7 @@ def slopes(
 
 def _count_slopes(family: str, y: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> Slopes:
     if family == "poisson":
-        return Slopes(1 - y / mean, np.zeros_like(y), 1 / mean, np.zeros_like(y))
+        return Slopes(1 - y / mean, np.zeros_like(mean), 1 / mean, np.zeros_like(mean))
     a, digamma = np.maximum(spread, _LEAST_DISPERSION), _special(np).digamma
     r, variance = 1 / a, mean + a * mean * mean
     exact = r * r * (digamma(y + r) - digamma(r) - np.log1p(mean / r) + (mean - y) / (r + mean))

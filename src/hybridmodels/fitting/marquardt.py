@@ -1,8 +1,9 @@
 """Levenberg-Marquardt in a box, as a trust-region method."""
 
 import math
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -50,19 +51,44 @@ class Descent(NamedTuple, Generic[P]):
 
 
 def minimise(
-    evaluate: Callable[[np.ndarray], P | None],
-    start: np.ndarray,
+    evaluate: Callable[[np.ndarray], P | None], start: np.ndarray, space: Space, **settings: Any
+) -> Descent[P]:
+    """Descend until a Newton step promises less than `tolerance`: a test of the gradient.
+
+    `evaluate` returns None where it fails, which rejects that step. Each call is one of `steps`.
+    The first step is about as long as `radius`.
+    """
+    return minimise_together(lambda asked: [evaluate(asked[0])], [start], space, **settings)[0]
+
+
+def minimise_together(
+    evaluate: Callable[[Mapping[int, np.ndarray]], Sequence[P | None]],
+    starts: Sequence[np.ndarray],
     space: Space,
     *,
     steps: int = 500,
     tolerance: float = 1e-13,
     radius: float = 1.5,
-) -> Descent[P]:
-    """Descend until a Newton step promises less than `tolerance`: a test of the gradient.
+) -> list[Descent[P]]:
+    """Independent descents in lock-step. `evaluate` gets the next place of each that goes on."""
+    runs = [_descent(start, space, steps, tolerance, radius) for start in starts]
+    asked, found = {i: next(run) for i, run in enumerate(runs)}, {}
+    while asked:
+        points = evaluate(asked)
+        for i, reply in zip(list(asked), zip(points, _Model.at_each(points, space))):
+            try:
+                asked[i] = runs[i].send(reply)
+            except StopIteration as end:
+                found[i] = end.value
+                del asked[i]
+    return [found[i] for i in range(len(starts))]
 
-    `evaluate` returns None where it fails, which rejects that step. Each call is one of `steps`.
-    """
-    now = evaluate(start)
+
+def _descent(
+    start: np.ndarray, space: Space, steps: int, tolerance: float, radius: float
+) -> Generator[np.ndarray, tuple[Any, "_Model | None"], Descent[Any]]:
+    """Yields places. It is sent each one's point, and its model if that has been made already."""
+    now, model = yield start
     if now is None:
         return Descent(None, FAILED, [], 1)
     if not space.scale.all():  # a start of 0 has no size, so ask how far the data let it move
@@ -70,14 +96,14 @@ def minimise(
         sensed = 10 / np.sqrt(np.where(bend > 0, bend, 100.0))
         space = space._replace(scale=np.where(space.scale > 0, space.scale, sensed))
     path, failures, patience = [(now.value, now.x)], 0, 25
-    model = _Model(now, space)
+    model = model or _Model.at(now, space)
     left, missing = steps, None
 
-    def attempt(point: P, model: _Model, step: np.ndarray) -> P | None:
+    def attempt(point: Local, model: _Model, step: np.ndarray) -> Generator[np.ndarray, Any, Any]:
         nonlocal left, failures
-        trial = evaluate(space.move(point.x, model.unit, step, (model.down, model.up)))
-        left, failures = left - 1, failures + (trial is None)
-        return trial
+        reply = yield space.move(point.x, model.unit, step, (model.down, model.up))
+        left, failures = left - 1, failures + (reply[0] is None)
+        return reply
 
     while left > 0:
         patience -= model.gain < _NEGLIGIBLE
@@ -85,7 +111,7 @@ def minimise(
             break
         step = model.step(radius)
         promised, length = model.promise(step), math.sqrt(step @ step)
-        trial = attempt(now, model, step) if promised > 0 else None
+        trial, there = (yield from attempt(now, model, step)) if promised > 0 else (None, None)
         share = -1.0 if trial is None else _gain(now, trial) / promised
         if trial is not None and share < 0.25 and promised < _CLOSE:
             missing = model.missed(step, trial.gradient, space.log, missing)
@@ -93,18 +119,18 @@ def minimise(
             missing = missing / 4
         if trial is not None and share < 0.25 and left and promised > _NEGLIGIBLE:
             # In a curved valley a long step ends up on the wall. Try to come down from there.
-            there = _Model(trial, space)
+            there = there or _Model.at(trial, space)
             back = there.step(0.25 * length)
             if trial.value - there.promise(back) < now.value - 0.25 * promised:
-                lower = attempt(trial, there, back)
+                lower, below = yield from attempt(trial, there, back)
                 if lower is not None and lower.value < trial.value:
-                    trial, share = lower, _gain(now, lower) / promised
+                    trial, there, share = lower, below, _gain(now, lower) / promised
         if share < 0.25:
             radius = min(radius, length or radius) * (0.5 if share > 0 else 0.25)
         elif share > 0.6:
             radius = min(max(radius, 2 * length), 10.0)
         if trial is not None and share > 1e-4:
-            now, model = trial, _Model(trial, space)
+            now, model = trial, there or _Model.at(trial, space)
             path.append((now.value, now.x))
         if missing is not None:
             model.add(missing)
@@ -123,26 +149,59 @@ def _gain(old: Local, new: Local) -> float:
     return gain
 
 
+def _in_steps(x: np.ndarray, gradient: np.ndarray, curvature: Curvature, space: Space) -> Any:
+    """The arrays of a `_Model`, for one point or for a stack."""
+    unit = space.unit(x)
+    down, up = space.reach(x, unit)
+    room = np.where(gradient > 0, down, up)
+    moving = unit * (space.free & (room != 0))
+    gradient, curvature = gradient * moving, curvature.scaled(moving)
+    diagonal = curvature.diagonal()
+    ridge = _RIDGE + 1e-13 * diagonal
+    if np.count_nonzero(faint := (diagonal < _RIDGE) & (gradient != 0)):
+        # A constant that is fading away may go all the way to its bound.
+        needed = np.abs(gradient[faint] / room[faint]) + 1e-14
+        near = np.abs(room[faint]) < 30
+        ridge[faint] = np.where(near, np.minimum(needed, _RIDGE), _RIDGE)
+    return unit, down, up, moving != 0, gradient, ridge, curvature
+
+
+@dataclass
 class _Model:
     """The quadratic model at one point, in steps of `Space`."""
 
-    def __init__(self, point: Local, space: Space) -> None:
-        self.unit = space.unit(point.x)
-        self.down, self.up = space.reach(point.x, self.unit)
-        room = np.where(point.gradient > 0, self.down, self.up)
-        unit = self.unit * (space.free & (room != 0))
-        self.gradient, self.moving = point.gradient * unit, unit != 0
-        self.curvature = self.plain = point.curvature.scaled(unit)
-        diagonal = self.curvature.diagonal()
-        self.ridge = _RIDGE + 1e-13 * diagonal
-        if np.count_nonzero(faint := (diagonal < _RIDGE) & (self.gradient != 0)):
-            # A constant that is fading away may go all the way to its bound.
-            needed = np.abs(self.gradient[faint] / room[faint]) + 1e-14
-            near = np.abs(room[faint]) < 30
-            self.ridge[faint] = np.where(near, np.minimum(needed, _RIDGE), _RIDGE)
-        self.solve = self.curvature.plus_diagonal(self.ridge).inverse()
-        self.newton = -self.solve(self.gradient)
+    unit: np.ndarray
+    down: np.ndarray
+    up: np.ndarray
+    moving: np.ndarray
+    gradient: np.ndarray
+    ridge: np.ndarray
+    plain: Curvature
+    solve: Callable[[np.ndarray], np.ndarray]
+
+    def __post_init__(self) -> None:
+        self.curvature, self.newton = self.plain, -self.solve(self.gradient)
         self.gain = -0.5 * float(self.gradient @ self.newton)
+
+    @staticmethod
+    def at(point: Local, space: Space) -> "_Model":
+        *arrays, curvature = _in_steps(point.x, point.gradient, point.curvature, space)
+        return _Model(*arrays, curvature, curvature.plus_diagonal(arrays[-1]).inverse())  # pyright: ignore[reportCallIssue]
+
+    @staticmethod
+    def at_each(points: Sequence[Local | None], space: Space) -> list["_Model | None"]:
+        """Many small models cost hardly more than one. Others are left until they are needed."""
+        good = [point for point in points if point is not None]
+        small = len(good) > 1 and len(good[0].x) < LARGE and good[0].curvature.local is None
+        if not (small and space.scale.all()):
+            return [None] * len(points)
+        stacks = zip(*((point.x, point.gradient, point.curvature.shared) for point in good))
+        x, gradient, shared = map(np.array, stacks)
+        *arrays, curvature = _in_steps(x, gradient, Curvature(shared), space)
+        inverses = np.linalg.inv(curvature.plus_diagonal(arrays[-1]).shared)
+        solves = (inverse.__matmul__ for inverse in inverses)
+        models = map(_Model, *arrays, map(Curvature, curvature.shared), solves)
+        return [None if point is None else next(models) for point in points]
 
     def missed(
         self, step: np.ndarray, gradient: np.ndarray, log: np.ndarray, known: np.ndarray | None

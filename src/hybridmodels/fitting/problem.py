@@ -1,7 +1,7 @@
 """A model bound to data: the objective, its gradient and its curvature at any values."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,18 +12,19 @@ from hybridmodels.data import Dataset
 from hybridmodels.dynamics import Model, Solver
 from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.dynamics.columns import Columns, cells, read_columns, require_measurements
-from hybridmodels.dynamics.program import Effort, Program
+from hybridmodels.dynamics.program import Effort, Program, Solved
 from hybridmodels.dynamics.values import refill, split
 from hybridmodels.equations import Distribution
 
 from .cells import Cells, gather
 from .curvature import Curvature
 from .learned import with_learned
-from .likelihood import Slopes, misfit, slopes
+from .likelihood import misfit
 from .noise import Noise, assign_noise, check_cells
 from .scales import Scales
+from .scoring import Score, Scorer
 from .space import Space
-from .spreads import Spreads, each_family
+from .spreads import each_family
 from .unknowns import Unknowns
 
 PENALTY = 1.0
@@ -137,23 +138,44 @@ class Problem:
         prediction = self.predict(x, effort, derivatives)
         return prediction if isinstance(prediction, Failure) else self.score(x, prediction)
 
+    def evaluate_together(
+        self, xs: Sequence[np.ndarray], efforts: Sequence[Effort], width: int
+    ) -> list[Point | Failure]:
+        """`evaluate` for up to `width` starts, whose efforts have one tolerance."""
+        calls = [(*self.unknowns.split(x), effort) for x, effort in zip(xs, efforts)]
+        solved = self.program.together(calls, True, width)
+        found: list[Any] = [self._prediction(*pair) for pair in zip(solved, efforts)]
+        if not (good := [i for i, each in enumerate(found) if isinstance(each, Prediction)]):
+            return found
+        x, means = np.array([xs[i] for i in good]), np.array([found[i].mean for i in good])
+        given = np.array([found[i].spread for i in good]) if self.cells.spread_at else None
+        with np.errstate(all="ignore"):
+            *fields, curvatures, sensitivities = self._scorer(x, means, given, efforts[0].rtol)
+            curvatures = map(Curvature, *(part for part in curvatures if part is not None))
+            for i, score in zip(good, map(Score, *fields, curvatures, sensitivities)):
+                found[i] = self._point(score, found[i])
+        return found
+
     def predict(
         self, x: np.ndarray, effort: Effort | None = None, derivatives: bool = True
     ) -> Prediction | Failure:
         effort = effort or self.program.effort
-        solved = self.program(*self.unknowns.split(x), effort, derivatives)
+        return self._prediction(self.program(*self.unknowns.split(x), effort, derivatives), effort)
+
+    def _prediction(self, solved: Solved, effort: Effort) -> Prediction | Failure:
         if solved.failure is not None:
             return Failure(lambda: solved.why(self.data.names))
+        tables = [table.reshape(-1, table.shape[-1]) for table in solved.outputs]
 
         def take(places: list[np.ndarray]) -> np.ndarray:
-            parts = [
-                t.reshape(-1, t.shape[-1]).take(at, 0) for t, at in zip(solved.outputs, places)
-            ]
+            parts = [table.take(at, 0) for table, at in zip(tables, places)]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         spread = self.cells.spread_at and take(self.cells.spread_at)
-        effort = effort._replace(stiff=solved.stiff)
-        return Prediction(take(self.cells.mean_at), spread, effort, solved.steps)  # pyright: ignore[reportArgumentType]
+        whole = len(tables) == 1 and len(tables[0]) == len(self.cells.observed)
+        mean = tables[0] if whole else take(self.cells.mean_at)
+        effort = Effort(effort.rtol, effort.max_steps, solved.stiff)
+        return Prediction(mean, spread, effort, solved.steps)  # pyright: ignore[reportArgumentType]
 
     @np.errstate(all="ignore")
     def score(
@@ -163,23 +185,20 @@ class Problem:
 
         With `expected`, the curvature is Fisher's information under every noise model.
         """
-        cells, mean = self.cells, prediction.mean[:, 0]
-        given = None if prediction.spread is None else prediction.spread[:, 0]
-        x, spread = self._spreads.settle(x, mean, given, prediction.effort.rtol)
-        slope = Slopes(*each_family(slopes, cells, mean, spread, expected))
-        terms = each_family(misfit, cells, mean, spread)
-        log_likelihood = -float(cells.weight @ terms)
-        value, gradient, curvature = -log_likelihood, None, None
-        if prediction.mean.shape[1] > self.unknowns.model_size + len(self.unknowns.local_entries):
-            gradient, curvature = self._derivatives(prediction, slope, spread)
+        mean, spread, effort, _ = prediction
+        return self._point(self._scorer(x, mean, spread, effort.rtol, expected), prediction)
+
+    def _point(self, score: Score, prediction: Prediction) -> Point | Failure:
+        x, value, spread, gradient, curvature, sensitivity = score
+        value, log_likelihood = float(value), -float(value)
         if self._stiffness is not None:
             shift = (x - self.anchor) * self._stiffness
             value += 0.5 * float(shift @ (x - self.anchor))
             if curvature is not None:
                 gradient, curvature = gradient + shift, curvature.plus_diagonal(self._stiffness)
         if not math.isfinite(value if curvature is None else value + curvature.diagonal().sum()):
-            return Failure(lambda: self._not_finite(prediction, terms))
-        resolution = prediction.effort.rtol**2 * float(slope.mean_weight @ (mean * mean))
+            return Failure(lambda: self._not_finite(prediction, spread))
+        resolution = prediction.effort.rtol**2 * float(sensitivity)
         return Point(x, value, log_likelihood, spread, prediction, gradient, curvature, resolution)
 
     @cached_property
@@ -187,45 +206,12 @@ class Problem:
         return self.penalty * self.unknowns.network if self.unknowns.network.any() else None
 
     @cached_property
-    def _spreads(self) -> Spreads:
-        return Spreads(self.cells, self.unknowns.deviations, self.space)
+    def _scorer(self) -> Scorer:
+        return Scorer(self.cells, self.unknowns, self.space)
 
-    def _derivatives(
-        self, prediction: Prediction, slope: Slopes, spread: np.ndarray
-    ) -> tuple[np.ndarray, Curvature]:
-        cells, unknowns = self.cells, self.unknowns
-        size, index, count = unknowns.model_size, unknowns.deviations, len(unknowns.local_entries)
-        parts = [(prediction.mean, cells.weight, slope.by_mean, slope.mean_weight)]
-        if prediction.spread is not None:
-            weight = cells.weight * (
-                (spread == prediction.spread[:, 0]) & (cells.deviation == len(index))
-            )
-            parts.append((prediction.spread, weight, slope.by_spread, slope.spread_weight))
-        gradient, shared = np.zeros(len(unknowns)), np.zeros((unknowns.shared_size,) * 2)
-        blocks = np.zeros((len(unknowns.experiments), count, size + count))
-        for table, weight, pull, bend in parts:
-            jacobian, pull = table[:, 1:], weight * pull
-            scaled = jacobian * np.sqrt(weight * bend)[:, None]
-            gradient[:size] += pull @ jacobian[:, :size]
-            shared[:size, :size] += scaled[:, :size].T @ scaled[:, :size]
-            for j in range(count):
-                starts, own = self._segments
-                terms = pull * jacobian[:, size + j]
-                unknowns.split(gradient)[1][own, j] += np.add.reduceat(terms, starts)
-                blocks[own, j] += np.add.reduceat(scaled * scaled[:, size + j, None], starts)
-        gradient[index], shared[index, index] = self._spreads.derivatives(slope)
-        if not count:
-            return gradient, Curvature(shared)
-        cross = np.pad(blocks[..., :size], ((0, 0), (0, 0), (0, unknowns.shared_size - size)))
-        return gradient, Curvature(shared, cross, blocks[..., size:])
-
-    @cached_property
-    def _segments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where the cells of each experiment start, and which experiment that is."""
-        starts = np.flatnonzero(np.diff(self.cells.experiment, prepend=-1))
-        return starts, self.cells.experiment[starts]
-
-    def _not_finite(self, prediction: Prediction, terms: np.ndarray) -> str:
+    @np.errstate(all="ignore")
+    def _not_finite(self, prediction: Prediction, spread: np.ndarray) -> str:
+        terms = each_family(misfit, self.cells, prediction.mean[:, 0], spread)
         broken = ~np.isfinite(terms + prediction.mean.sum(axis=1))
         i = int(broken.argmax() if broken.any() else np.abs(prediction.mean).max(axis=1).argmax())
         if (unsolved := ~np.isfinite(prediction.mean[:, 0])).any():

@@ -1,30 +1,36 @@
 """Find the best optimum: descents from several starts, then a finer one from the best."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
+from hybridmodels.dynamics import SolveError, devices
 from hybridmodels.dynamics.program import Effort
 
 from .curvature import LARGE
 from .evidence import better_penalty, first_penalty
 from .horizon import beginnings, explains_little
-from .marquardt import CONVERGED, INTERRUPTED, Descent, minimise
+from .marquardt import CONVERGED, INTERRUPTED, Descent, minimise_together
 from .problem import Failure, Point, Problem
 from .starts import scatter
 from .workers import run_all, serial_algebra, share_out
 
 STEPS = 500
-_COARSE = 1e-5  # the solver's tolerance while starts are compared
+COARSE = 1e-5  # the solver's tolerance while starts are compared
+_ROUGH = 0.01  # and the gain under which their descents end
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
 _ROUND, _MOST, _AGREEING = 8, 64, 4
+_GROUP, _GROUP_NUMBERS = 50, 20_000_000  # the most starts in lock-step, and numbers in their tables
+_LIGHT = 20_000  # updates of a state or a derivative; so few take no longer than Python's share
 
+Start = tuple[np.ndarray, Effort]
 Progress = Callable[[str, int, int | None], None]
 """Told what is being counted, how far that has come, and the total where there is one."""
 
@@ -51,31 +57,38 @@ def descend(
     watch: Callable[[Point | Failure], None] = lambda point: None,
 ) -> Descent[Point]:
     """One Levenberg-Marquardt descent. `watch` sees every evaluation."""
-    effort = effort or problem.program.effort
+    item = start, effort or problem.program.effort
+    return _descend_together(problem, [item], 1, steps, tolerance, watch)[0]
 
-    def evaluate(x: np.ndarray) -> Point | None:
-        nonlocal effort
-        assert effort is not None
-        point = problem.evaluate(x, effort)
+
+def _descend_together(
+    problem: Problem, items: Sequence[Start], width: int, steps: int, tolerance: float,
+    watch: Callable[[Point | Failure], None],
+) -> list[Descent[Point]]:  # fmt: skip
+    starts, efforts = map(list, zip(*items))
+
+    def noted(i: int, point: Point | Failure) -> Point | None:
         watch(point)
         if isinstance(point, Failure):
             return None
         # A step into a region that is vastly harder to solve is not worth finishing.
-        limit = min(problem.program.solver.max_steps, 2000 + 20 * point.prediction.steps)
-        effort = point.prediction.effort._replace(max_steps=limit)
+        (rtol, _, stiff), taken = point.prediction.effort, point.prediction.steps
+        efforts[i] = Effort(rtol, min(problem.program.solver.max_steps, 2000 + 20 * taken), stiff)
         return point
+
+    def evaluate(asked: Mapping[int, np.ndarray]) -> list[Point | None]:
+        if width == 1:
+            return [noted(0, problem.evaluate(asked[0], efforts[0]))]
+        points = problem.evaluate_together([*asked.values()], [efforts[i] for i in asked], width)
+        return list(map(noted, asked, points))
 
     # Weights have no digits that anyone reads, and creep on long after the fit has settled.
     least, radius = (0.1, 0.03) if _learns(problem) else (1e-13, 1.5)
     with threads_for(problem):
-        return minimise(
-            evaluate,
-            start,
-            problem.searched,
-            steps=steps,
-            tolerance=max(tolerance, least),
-            radius=radius,
-        )
+        return minimise_together(
+            evaluate, starts, problem.searched,
+            steps=steps, tolerance=max(tolerance, least), radius=radius,
+        )  # fmt: skip
 
 
 def _learns(problem: Problem) -> bool:
@@ -103,17 +116,47 @@ def _coarse(
     problem: Problem,
     steps: int,
     gradual: bool,
-    item: tuple[np.ndarray, Effort],
+    item: Start,
     watch: Callable[[Point | Failure], None] = lambda point: None,
 ) -> Descent[Point]:
     start, effort = item
     for part in beginnings(problem) if gradual else ():
         early = descend(part, start, effort, steps=min(steps, 40), tolerance=0.1).point
         start = start if early is None else early.x
-    found = descend(problem, start, effort, steps=steps, tolerance=0.01, watch=watch)
+    return _slim(descend(problem, start, effort, steps=steps, tolerance=_ROUGH, watch=watch))
+
+
+def _coarse_together(
+    problem: Problem,
+    steps: int,
+    width: int,
+    items: Sequence[Start],
+    watch: Callable[[Point | Failure], None] = lambda point: None,
+) -> list[Descent[Point]]:
+    return list(map(_slim, _descend_together(problem, items, width, steps, _ROUGH, watch)))
+
+
+def _width(problem: Problem, items: Sequence[Start]) -> int:
+    """How many starts go in lock-step. Workers have no say in it, so they change no result."""
+    derivatives = 1 + problem.unknowns.model_size + len(problem.unknowns.local_entries)
+    numbers = len(problem.cells.observed) * derivatives
+    if not devices.side_by_side():
+        # Lock-step saves Python's time alone, and leaves fewer jobs to share among the cores.
+        if len(items) <= _GROUP or numbers > _LIGHT or _learns(problem):
+            return 1
+        if isinstance(first := problem.predict(*items[0]), Failure):
+            return 1
+        updates = len(problem.data) * first.steps * len(problem.model.states) * derivatives
+        if updates * (10 if first.effort.stiff else 1) > _LIGHT:
+            return 1
+    most = min(_GROUP, max(_GROUP_NUMBERS // (numbers + derivatives**2), 1))
+    return math.ceil(len(items) / math.ceil(len(items) / most))
+
+
+def _slim(found: Descent[Point]) -> Descent[Point]:
+    """Jacobians are large, and there may be thousands of starts."""
     if found.point is None:
         return found
-    # Jacobians are large, and there may be thousands of starts.
     prediction = found.point.prediction._replace(mean=np.zeros((0, 1)), spread=None)
     return found._replace(point=found.point._replace(prediction=prediction, curvature=None))
 
@@ -129,7 +172,7 @@ class _Search:
     stop: Event = field(default_factory=Event)
     evaluations: int = 0
     used: int = 0
-    first: tuple[np.ndarray, Effort] | None = None
+    first: Start | None = None
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -208,16 +251,22 @@ class _Search:
     def effort(self, own_start: bool) -> Effort:
         full = self.problem.program.effort
         limit = full.max_steps if own_start else min(full.max_steps, 5000)
-        return Effort(max(full.rtol, _COARSE), limit)
+        return Effort(max(full.rtol, COARSE), limit)
 
     def coarsely(
         self, starts: Sequence[np.ndarray], own: int, total: int | None, gradual: bool = False
     ) -> None:
         """The first `own` of the starts are the user's."""
-        job = partial(_coarse, self.problem, min(self.steps, 150), gradual)
+        problem, steps = self.problem, min(self.steps, 150)
         items = [(start, self.effort(i < own)) for i, start in enumerate(starts)]
         self.first = self.first or items[0]
-        for found in share_out(job, items, watch=self.watch):
+        if gradual or (width := _width(problem, items)) == 1:
+            results = share_out(partial(_coarse, problem, steps, gradual), items, watch=self.watch)
+        else:
+            groups = [items[i : i + width] for i in range(0, len(items), width)]
+            job = partial(_coarse_together, problem, steps, width)
+            results = chain.from_iterable(share_out(job, groups, watch=self.watch))
+        for found in results:
             self.descents.append(found)
             self.progress("starts", len(self.descents), total)
 

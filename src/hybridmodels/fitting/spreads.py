@@ -21,8 +21,9 @@ def each_family(
     found = None
     for family, own in cells.families:
         below = None if cells.below is None else cells.below[own]
-        part = np.array(function(family, cells.observed[own], mean[own], spread[own], below, *more))
-        found = np.empty((*part.shape[:-1], len(mean))) if found is None else found
+        own_values = cells.observed[own], mean[..., own], spread[..., own]
+        part = np.array(function(family, *own_values, below, *more))
+        found = np.empty((*part.shape[:-1], mean.shape[-1])) if found is None else found
         found[..., own] = part
     return found
 
@@ -33,26 +34,38 @@ def _squares(family: str, observed: np.ndarray, mean: np.ndarray, spread: Any, b
 
 
 class Spreads:
-    """`index` says where the deviations are among the unknowns."""
+    """`index` says where the deviations are among the unknowns. A first axis runs over starts."""
 
-    def __init__(self, cells: Cells, index: np.ndarray, space: Space) -> None:
-        self.cells, self.index = cells, index
-        self.counts = self._sums(cells.weight)
-        self.sizes = self._sums(cells.weight * cells.size / cells.factor) / (self.counts + 1e-300)
+    def __init__(
+        self, cells: Cells, parts: list[tuple[slice, Cells]], index: np.ndarray, space: Space
+    ) -> None:
+        self.cells, self.parts, self.index = cells, parts, index
+        self.counts = self._sums(cells, cells.weight)
+        sizes = self._sums(cells, cells.weight * cells.size / cells.factor)
+        self.sizes = sizes / (self.counts + 1e-300)
         self.free = space.free[index] & (self.counts > 0)
         self.bounds = space.lower[index], space.upper[index]
         self.closed_form = cells.below is None and all(f != "laplace" for f, _ in cells.families)
-        self.weights = cells.weight * cells.factor, cells.weight * cells.factor**2
 
-    def _sums(self, terms: np.ndarray) -> np.ndarray:
-        return np.bincount(self.cells.deviation, terms, len(self.index))[: len(self.index)]
+    def _sums(self, cells: Cells, terms: np.ndarray) -> np.ndarray:
+        """Over the cells of each deviation."""
+        bins = len(self.index) + 1
+        if terms.ndim == 1:
+            return np.bincount(cells.deviation, terms, bins)[:-1]
+        places = cells.deviation + bins * np.arange(len(terms))[:, None]
+        return np.bincount(places.ravel(), terms.ravel(), bins * len(terms)).reshape(-1, bins)[
+            :, :-1
+        ]
 
-    def _spread(self, sigma: np.ndarray, given: np.ndarray | None) -> np.ndarray:
-        cells = self.cells
-        if not len(sigma):
-            return cells.factor if given is None else given
-        spread = sigma.take(cells.deviation, mode="clip") * cells.factor
-        return spread if given is None else np.where(cells.deviation < len(sigma), spread, given)
+    def _spread(self, cells: Cells, sigma: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+        if not len(self.index):
+            shape = (*sigma.shape[:-1], len(cells.factor))
+            return np.broadcast_to(cells.factor, shape) if given is None else given
+        spread = sigma.take(cells.deviation, -1, mode="clip")
+        spread *= cells.factor
+        if given is None:
+            return spread
+        return np.where(cells.deviation < len(self.index), spread, given)
 
     def settle(
         self, x: np.ndarray, mean: np.ndarray, given: np.ndarray | None, rtol: float
@@ -61,30 +74,32 @@ class Spreads:
 
         Each deviation is rescaled by its residuals: once, or with censored cells by EM iterations.
         """
-        cells, (lower, upper) = self.cells, self.bounds
+        lower, upper = self.bounds
         if given is not None:
-            floor = FLOOR * rtol * cells.size
+            floor = FLOOR * rtol * self.cells.size
             given = np.where(given < -floor, np.nan, np.maximum(given, floor))
         lower = np.maximum(lower, FLOOR * rtol * self.sizes)
-        sigma = np.where(self.free, self.sizes, x[self.index])
-        for _ in range(500 if len(sigma) else 0):
-            spread = self._spread(sigma, given)
-            if self.closed_form:
-                squares = each_family(_squares, cells, mean, spread)
-            else:
-                squares = np.maximum(1 - spread * each_family(slopes, cells, mean, spread)[1], 0)
-            best = sigma * np.sqrt(self._sums(cells.weight * squares) / self.counts)
-            sigma, last = (
-                np.where(self.free, np.minimum(np.maximum(best, lower), upper), sigma),
-                sigma,
-            )
+        sigma = np.where(self.free, self.sizes, x.take(self.index, -1))
+        for _ in range(500 if len(self.index) else 0):
+            total = 0.0
+            for own, cells in self.parts:
+                spread = self._spread(cells, sigma, None if given is None else given[..., own])
+                if self.closed_form:
+                    squares = each_family(_squares, cells, mean[..., own], spread)
+                else:
+                    stretch = each_family(slopes, cells, mean[..., own], spread)[1]
+                    squares = np.maximum(1 - spread * stretch, 0)
+                total += self._sums(cells, cells.weight * squares)
+            best = np.minimum(np.maximum(sigma * np.sqrt(total / self.counts), lower), upper)
+            sigma, last = np.where(self.free, best, sigma), sigma
             if self.closed_form or not (np.abs(sigma / last - 1) > 1e-11).any():
                 break
         x = x.copy()
-        x[self.index] = sigma
-        return x, self._spread(sigma, given)
+        x.T[self.index] = sigma.T
+        return x, self._spread(self.cells, sigma, given)
 
-    def derivatives(self, slope: Slopes) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the curvature along each deviation."""
-        first, second = self.weights
-        return self._sums(first * slope.by_spread), self._sums(second * slope.spread_weight)
+    def derivatives(self, cells: Cells, slope: Slopes) -> tuple[np.ndarray, np.ndarray]:
+        """What these cells add to the gradient and to the curvature along each deviation."""
+        weight = cells.weight * cells.factor
+        pull, bend = weight * slope.by_spread, weight * cells.factor * slope.spread_weight
+        return self._sums(cells, pull), self._sums(cells, bend)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.dynamics.batches import Batch
+from hybridmodels.dynamics.devices import over_experiments
 from hybridmodels.dynamics.status import Status
 
 from .likelihood import misfit, residual
@@ -89,7 +90,7 @@ class Traced:
                 stiff=self.stiff, reverse=self.reverse,
             )  # fmt: skip
 
-        table, outcomes = lax.map(one, (local[block.experiments], block.batch))
+        table, outcomes = over_experiments(one, (local[block.experiments], block.batch))
         return jnp.where(block.batch.wanted, table, 1.0), lax.stop_gradient(outcomes[:, 0].max())
 
     def misfit(self, x: Array, arrays: Arrays, settle: bool = False) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from hybridmodels.dynamics.status import Status
 
 from .marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT
 from .problem import Failure, Point, Problem
-from .search import Found, Progress
+from .search import COARSE, Found, Progress
 from .traced import Arrays, Traced, arrays_of
 
 STEPS = 2000
@@ -121,7 +121,10 @@ def train(
         )
 
     method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
-    z, arrays = np.zeros(len(start)), jax.device_put(arrays_of(problem))
+    z, arrays = np.zeros(len(start)), arrays_of(problem)
+    if optimiser is None and problem.unknowns.network.any():  # Adam's last steps are far coarser
+        arrays.effort[0] = max(arrays.effort[0], COARSE)
+    arrays = jax.device_put(arrays)
     inf, zero, solved = np.array([np.inf, 0, Status.SOLVED])
     state = _State(z, z, inf, inf, jax.tree.map(np.asarray, jax.jit(method.init)(z)), zero, solved)
     advance, rng = compiled(first.prediction.effort.stiff), np.random.default_rng(seed)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.dynamics.devices import over_experiments
 from hybridmodels.fitting.likelihood import slopes
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.traced import Arrays, Block, Traced, arrays_of
@@ -82,7 +83,7 @@ class _Sensed(Traced):
             )  # fmt: skip
             return found[0], found
 
-        jacobian, (table, outcomes) = lax.map(
+        jacobian, (table, outcomes) = over_experiments(
             lambda pair: jax.jacfwd(solve, has_aux=True)(*pair), (lax.stop_gradient(read), batch)
         )
         nothing = (read - lax.stop_gradient(read))[:, None, None]  # but for its derivative

@@ -1,0 +1,103 @@
+"""Compare predictions with the data: the misfit, its gradient and its Gauss-Newton curvature.
+
+Every array may have a first axis over starts, which then share the cost of calling NumPy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .cells import Cells, in_parts
+from .curvature import Curvature
+from .likelihood import Slopes, misfit, slopes
+from .space import Space
+from .spreads import Spreads, each_family
+from .unknowns import Unknowns
+
+
+class Score(NamedTuple):
+    x: np.ndarray
+    """With the free deviations at their best values."""
+    misfit: Any
+    spread: np.ndarray
+    gradient: Any  # None, like the curvature, for predictions without derivatives
+    curvature: Any
+    sensitivity: Any
+    """Twice the misfit that a relative shift of 1 in every prediction would add."""
+
+
+class Scorer:
+    def __init__(self, cells: Cells, unknowns: Unknowns, space: Space) -> None:
+        self.unknowns, self.parts = unknowns, in_parts(cells)
+        self.spreads = Spreads(cells, self.parts, unknowns.deviations, space)
+
+    def __call__(
+        self, x: np.ndarray, means: np.ndarray, given: np.ndarray | None, rtol: float,
+        expected: bool = False,
+    ) -> Score:  # fmt: skip
+        """`means` and the `given` spreads are as in a `Prediction`."""
+        unknowns, lead = self.unknowns, x.shape[:-1]
+        size, index, count = unknowns.model_size, unknowns.deviations, len(unknowns.local_entries)
+        stated = None if given is None else given[..., 0]
+        x, spreads = self.spreads.settle(x, means[..., 0], stated, rtol)
+        total = sensitivity = pull = bend = 0.0
+        sums = _Sums(unknowns, lead) if means.shape[-1] > size + count else None
+        for own, cells in self.parts:
+            table, spread = means[..., own, :], spreads[..., own]
+            mean = np.ascontiguousarray(table[..., 0])
+            slope = Slopes(*each_family(slopes, cells, mean, spread, expected))
+            total += each_family(misfit, cells, mean, spread) @ cells.weight
+            sensitivity += np.vecdot(slope.mean_weight, mean * mean)
+            if sums is None:
+                continue
+            sums.add(cells, table, cells.weight * slope.by_mean, cells.weight * slope.mean_weight)
+            if given is not None:
+                table = given[..., own, :]
+                weight = cells.weight * (
+                    (spread == table[..., 0]) & (cells.deviation == len(index))
+                )
+                sums.add(cells, table, weight * slope.by_spread, weight * slope.spread_weight)
+            first, second = self.spreads.derivatives(cells, slope)
+            pull, bend = pull + first, bend + second
+        if sums is None:
+            return Score(x, total, spreads, None, None, sensitivity)
+        sums.gradient.T[index], sums.shared.T[index, index] = pull.T, bend.T  # pyright: ignore[reportAttributeAccessIssue]
+        return Score(x, total, spreads, *sums.result(), sensitivity)
+
+
+class _Sums:
+    """The gradient and the curvature, as they grow."""
+
+    def __init__(self, unknowns: Unknowns, lead: tuple[int, ...]) -> None:
+        self.size, self.count = unknowns.model_size, len(unknowns.local_entries)
+        self.gradient = np.zeros((*lead, unknowns.shared_size))
+        self.shared = np.zeros((*lead, unknowns.shared_size, unknowns.shared_size))
+        if self.count:
+            self.local = np.zeros((*lead, len(unknowns.experiments), self.count))
+            self.blocks = np.zeros((*self.local.shape, self.size + self.count))
+
+    def add(self, cells: Cells, table: np.ndarray, pull: np.ndarray, bend: np.ndarray) -> None:
+        size, jacobian = self.size, table[..., 1:].mT
+        # NumPy is slow over short rows, so a narrow table is turned round.
+        order = "C" if jacobian.shape[-2] < 16 else "K"
+        scaled = np.multiply(jacobian, np.sqrt(bend)[..., None, :], order=order)
+        self.gradient[..., :size] += (jacobian[..., :size, :] @ pull[..., None])[..., 0]
+        self.shared[..., :size, :size] += scaled[..., :size, :] @ scaled[..., :size, :].mT
+        if not self.count:
+            return
+        starts = np.flatnonzero(np.diff(cells.experiment, prepend=-1))
+        own = cells.experiment[starts]
+        pulls = jacobian[..., size:, :] * pull[..., None, :]
+        self.local[..., own, :] += np.add.reduceat(pulls, starts, -1).mT
+        for j in range(self.count):
+            products = scaled * scaled[..., size + j, None, :]
+            self.blocks[..., own, j, :] += np.add.reduceat(products, starts, -1).mT
+
+    def result(self) -> tuple[np.ndarray, Curvature]:
+        if not self.count:
+            return self.gradient, Curvature(self.shared)
+        cross = np.zeros((*self.local.shape, self.gradient.shape[-1]))
+        cross[..., : self.size] = self.blocks[..., : self.size]
+        local = self.local.reshape(*self.gradient.shape[:-1], -1)
+        curvature = Curvature(self.shared, cross, self.blocks[..., self.size :])
+        return np.concatenate([self.gradient, local], -1), curvature
