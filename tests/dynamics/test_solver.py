@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm, expm_frechet
 
 import hybridmodels as hm
 from hybridmodels.dynamics.methods import Explicit, _inverse
@@ -156,3 +157,15 @@ def test_a_state_that_all_but_vanishes_and_grows_back():
 def test_a_state_that_is_rounding_noise_does_not_stop_the_solve():
     text = "A' = sin(t)\nB' = (A + 0.1) * 3 - 3 * A - 0.3 - 5 * B\nB(0) = 1"
     assert hm.simulate(hm.Model.parse(text), times=[200])["B"] == approx([0], abs=1e-11)
+
+
+def test_a_stiff_system_of_forty_states_matches_its_matrix_exponential():
+    rates = np.geomspace(0.1, 1e5, 40)
+    matrix, y0 = np.diag(-rates) + np.diag(rates[:-1], -1), np.ones(40)
+
+    def end(k):
+        return hm.Solver("stiff").solve(lambda t, y, args: k * (matrix @ y), [2.0], y0)[0]
+
+    found, slope = jax.jit(lambda k: jax.jvp(end, (k,), (1.0,)))(1.0)
+    np.testing.assert_allclose(found, expm(2 * matrix) @ y0, 1e-6)
+    np.testing.assert_allclose(slope, expm_frechet(2 * matrix, 2 * matrix)[1] @ y0, 1e-5, 1e-9)

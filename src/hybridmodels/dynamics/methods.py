@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+_SMALL = 24  # states; for more, a library's product is worth its call
+
 
 class _AbstractOneStep(diffrax.AbstractAdaptiveSolver):
     """A fifth-order method that carries nothing from one step to the next."""
@@ -90,9 +92,11 @@ _DRIFT = np.array([_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.80464528
 def _inverse(matrix: Array) -> Array:
     """Gauss-Jordan with partial pivoting.
 
-    A call to LAPACK would stop XLA from turning the whole solve into one kernel.
+    LAPACK stops XLA from turning the whole solve into one kernel, and pays only for many states.
     """
     n = len(matrix)
+    if n >= 36:
+        return jnp.linalg.inv(matrix)
     index = np.arange(n)
 
     def eliminate(j: Array, both: Array) -> Array:
@@ -103,6 +107,13 @@ def _inverse(matrix: Array) -> Array:
         return jnp.where((index == j)[:, None], row, both - both[:, j, None] * row)
 
     return lax.fori_loop(0, n, eliminate, jnp.concatenate([matrix, np.eye(n)], axis=1))[:, n:]
+
+
+def _mix(weights: Any, rows: Array) -> Array:
+    """`weights @ rows`. With derivatives that is a product of matrices, which leaves the kernel."""
+    if weights.size > _SMALL**2:
+        return weights @ rows
+    return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
 
 class Rosenbrock(_AbstractOneStep):
@@ -124,15 +135,17 @@ class Rosenbrock(_AbstractOneStep):
 
         def stage(ks: Array, row: Any) -> tuple[Array, None]:
             i, a, c, node, d = row
-            f = terms.vf(t0 + node * h, y0 + a @ ks, args)
-            right = _GAMMA * (h * (f + d * h * drift) + c @ ks)
+            f = terms.vf(t0 + node * h, y0 + _mix(a, ks), args)
+            right = _GAMMA * (h * (f + d * h * drift) + _mix(c, ks))
             # One round of refinement makes up for the explicit inverse. It also carries the
             # exact derivative, without differentiating the inverse or forming dJ.
             k = inverse @ lax.stop_gradient(right)
-            k = k + inverse @ (right - k + _GAMMA * h * slope(k))
+            # Stored first, or XLA works out every rate again for each row of the inverse.
+            ks = lax.dynamic_update_index_in_dim(ks, right - k + _GAMMA * h * slope(k), i, 0)
+            k = k + _mix(inverse, lax.dynamic_index_in_dim(ks, i, keepdims=False))
             return lax.dynamic_update_index_in_dim(ks, k, i, 0), None
 
         rows = (np.arange(8), _A, _C, _NODES, _DRIFT)
         ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
-        y1 = y0 + _A[-1] @ ks + ks[-1]
+        y1 = y0 + _mix(_A[-1], ks) + ks[-1]
         return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
