@@ -1,7 +1,7 @@
 """Decide what each column of a table means to a model."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Columns(NamedTuple):
     names: frozenset[str]
     """All the names that the model knows."""
     model: Model
+    inputs: dict[str, Any]
+    """Those that `read_input` has read so far."""
 
     def find(self, name: str) -> str | None:
         return match(name, [*self.data.columns, *self.data.unreadable], self.names)
@@ -81,7 +83,7 @@ def read_columns(model: Model, values: Values, data: Dataset) -> Columns:
                 "model. To use the column as an input, remove the constant's own line or "
                 "predictor; otherwise rename or remove the column."
             )
-    return Columns(data, reach, found, names, model)
+    return Columns(data, reach, found, names, model, {})
 
 
 def require_measurements(columns: Columns) -> None:

@@ -62,6 +62,8 @@ class Input(NamedTuple):
 
 
 def read_input(columns: Columns, name: str) -> Input:
+    if name in columns.inputs:
+        return columns.inputs[name]
     data, cells = columns.data, columns.input(name)
     rows = np.flatnonzero(~np.isnan(cells))
     offsets = np.searchsorted(rows, data.offsets)
@@ -71,7 +73,8 @@ def read_input(columns: Columns, name: str) -> Input:
             f"{data.where(data.offsets[i])}: the input {name!r} has no value in experiment "
             f"{data.names[i]!r}. Fill it in at least one of that experiment's rows."
         )
-    return Input(name, data, cells, rows, offsets, name in columns.model.hold)
+    columns.inputs[name] = Input(name, data, cells, rows, offsets, name in columns.model.hold)
+    return columns.inputs[name]
 
 
 def pieces(inputs: list[Input], experiment: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,9 @@
 """Find out which inputs and constants a model reads, and which quantities it gives."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from threading import Event
 from typing import Any, NamedTuple
 
 import jax
@@ -65,9 +66,10 @@ def _of_text(model: Model) -> Reach:
 class _Stub(Solver):
     """Passes dependencies on, and solves nothing."""
 
+    called: Event = field(default_factory=Event, kw_only=True)
+
     def solve(self, f: Any, ts: Any, y0: Any, diffusion: Any = None) -> Array:
-        assert self.run is not None
-        self.run.outcomes.append(None)  # pyright: ignore[reportArgumentType]
+        self.called.set()
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         terms = [term(ts[0], y0, self.inputs(0.0)) for term in (f, diffusion) if term]
         y = y0 + sum(jnp.asarray(term, float).sum() for term in terms)
@@ -104,13 +106,13 @@ def _trace(model: Model, values: Values, offered: list[str]) -> Reach:
         for name in in_noise & set(model.constant_names)
         if isinstance(predictors, dict) and isinstance(predictors[name], Parameter)
     ]
-    count, solves = len(model.states), []
+    count, called = len(model.states), Event()
 
     def trace(ts: Array, y: Array, once: Any, changing: Any, constants: Any) -> Any:
         own = (
             predictors | {n: Parameter(v) for n, v in constants.items()} if watched else predictors
         )
-        solver = _Stub(run=Run(Schedule(changing), 0.0, 0, outcomes=solves))
+        solver = _Stub(run=Run(Schedule(changing), 0.0, 0), called=called)
         ys = model.simulate(own, ts, once, solver)
         observed = model.observe(own, ts[0], y, dict(changing)) if model.observe else {}
         if not isinstance(observed, Mapping) or any(jnp.size(v) != 1 for v in observed.values()):
@@ -132,7 +134,7 @@ def _trace(model: Model, values: Values, offered: list[str]) -> Reach:
     def labelled(used: Iterable[bool]) -> frozenset[str]:
         return frozenset(name for name, flag in zip(labels, used) if flag)
 
-    if model.doses and not solves:
+    if model.doses and not called.is_set():
         raise ValueError("The model has doses, but only solver.solve can give them. Solve with it.")
     solving = used_by(0)
     observing = {name: labelled(used_by(i + 1)) for i, name in enumerate(order)}
