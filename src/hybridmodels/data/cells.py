@@ -2,10 +2,11 @@
 
 import math
 import re
+from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class NumberReader:
         if isinstance(cells, np.ndarray):
             numbers = Numbers(cells, unit=column.unit)
         else:
-            numbers = self._read_text(column, self._mark(_joined(cells)))
+            numbers = self._read_text(column)
         infinite = np.isinf(numbers.values)
         if infinite.any():
             problem = "is not finite. Write a number, or leave the cell empty."
@@ -116,9 +117,10 @@ class NumberReader:
             return "."
         return None
 
-    def _read_text(self, column: Column, mark: str | None) -> Numbers:
-        cells = column.cells
-        numbers = Numbers(np.array([_plain(cell, mark) for cell in cells]))
+    def _read_text(self, column: Column) -> Numbers:
+        cells: Any = column.cells
+        mark = self._mark(text := _joined(cells))
+        numbers = Numbers(_plain(cells, text, mark))
         rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
         counts = Counter(str(cells[row]) for row in rows)
         skipped = {cell: count for cell, count in counts.items() if is_blank(cell)}
@@ -172,20 +174,31 @@ class NumberReader:
         return _Reading(unit=unit, problem=f"may be {values[0]:g} or {values[1]:g}. {cure}")
 
 
-def _plain(cell: Cell, mark: str | None) -> float:
-    """The quick way to read an ordinary number; NaN for a cell that needs a closer look."""
-    if not isinstance(cell, str):
-        return cell
-    if not cell or "_" in cell or (mark != "." and "." in cell):
-        return math.nan
+def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
+    """The quick way to read ordinary numbers; NaN for cells that need a closer look."""
+    if "_" in text or (mark != "." and "." in text):  # which `float` would take
+        cells = [
+            "" if isinstance(c, str) and ("_" in c or (mark != "." and "." in c)) else c
+            for c in cells
+        ]
+    if mark == ",":
+        cells = [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+    if "\n\n" in text:  # empty cells, for each of which an exception would cost ten numbers
+        cells = [math.nan if c == "" else c for c in cells]
+    values, numbers = array("d"), map(float, cells)
+    while len(values) < len(cells):
+        try:
+            values.extend(numbers)
+        except ValueError:
+            values.append(math.nan)
+    return np.array(values)
+
+
+def _joined(cells: list[Any]) -> str:
     try:
-        return float(cell.replace(",", ".") if mark == "," else cell)
-    except ValueError:
-        return math.nan
-
-
-def _joined(cells: list[Cell]) -> str:
-    return "\n".join([cell for cell in cells if isinstance(cell, str)])
+        return "\n".join(cells)
+    except TypeError:  # a workbook or an array has numbers among its text
+        return "\n".join([cell for cell in cells if isinstance(cell, str)])
 
 
 def _proven_marks(text: str) -> set[str]:

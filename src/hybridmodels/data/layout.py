@@ -156,19 +156,21 @@ class _Grid:
         cells, lines = self.cells, self.lines
         for part in parts:
             for line, row in part:
-                if len(row) < width:
-                    self.short.append(len(lines))
-                    row = [*row, *[""] * (width - len(row))]
-                elif len(row) > width:
-                    if any(map(as_text, row[width:])):
-                        self.beyond[len(lines)] = row[width:]
-                    else:
-                        self.padded.append(len(lines))
-                    row = row[:width]
-                cells += row
+                cells += row if len(row) == width else self._fitted(row)
                 lines.append(line)
                 if len(lines) > most:
                     check_size(table.source, len(lines), width)
+
+    def _fitted(self, row: Sequence[Cell]) -> Sequence[Cell]:
+        width, index = self.width, len(self.lines)
+        if len(row) < width:
+            self.short.append(index)
+            return [*row, *[""] * (width - len(row))]
+        if any(map(as_text, row[width:])):
+            self.beyond[index] = row[width:]
+        else:
+            self.padded.append(index)
+        return row[:width]
 
     def column(self, position: int) -> list[Cell]:
         return self.cells[position :: self.width]

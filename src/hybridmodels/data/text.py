@@ -1,6 +1,7 @@
 """Tables in text files."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -23,7 +24,6 @@ from .table import (
 # Commas come late, since they also occur inside the cells of the other kinds of file.
 _SEPARATORS = "\t;,| "
 _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
-_LINE = re.compile(r"(?!\Z)[^\r\n]*\r?\n?")
 _WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
 
 
@@ -83,7 +83,8 @@ def _check_lines(source: str, data: bytes) -> int:
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in _LINE.finditer(text))
+    # StringIO would take four bytes for each character.
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 
 _NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
@@ -94,11 +95,11 @@ def _split(source: str, text: str, separator: str) -> Iterator[Row]:
     line = 1
     try:
         for row in reader:
-            if reader.line_num > line and _swallows_rows(row, separator):
+            if (last := reader.line_num) > line and _swallows_rows(row, separator):
                 raise csv.Error("a quotation mark is not closed")
             if row:
                 yield line, row
-            line = reader.line_num + 1
+            line = last + 1
     except csv.Error as error:
         raise DataError(
             f"{source}, line {line}: {error}. Check the line's quotation marks, or save the table "
