@@ -97,13 +97,17 @@ def _best_times(
 
 
 def _log_volume(block: np.ndarray) -> np.ndarray:
+    small = block if block.shape[-2] < block.shape[-1] else block.mT
+    products = small @ small.mT
+    if products.max(initial=0.0) < 1e8:  # beyond that, squaring would round small gains away
+        return np.linalg.slogdet(products + np.eye(products.shape[-1])).logabsdet
     return np.log1p(np.linalg.svd(block, compute_uv=False) ** 2).sum(axis=-1)
 
 
 def _in_volume(block: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """What each time tells about everything, less what it would tell if the target were known."""
-    basis = np.linalg.qr(rows.T)[0]
-    return _log_volume(block) - _log_volume(block - block @ basis @ basis.T)
+    others = np.linalg.qr(rows.T, "complete")[0][:, len(rows) :]
+    return _log_volume(block) - _log_volume(block @ others)
 
 
 def _in_variance(block: np.ndarray, rows: np.ndarray) -> np.ndarray:
