@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 import hybridmodels as hm
 
@@ -27,7 +26,7 @@ MODEL = hm.Model(
 
 def measurements():
     time = np.linspace(0, 4, 41)
-    return pd.DataFrame({"time": time, "u": np.random.default_rng(0).normal(np.exp(-K * time), SD)})
+    return {"time": time, "u": np.random.default_rng(0).normal(np.exp(-K * time), SD)}
 
 
 def main():

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import hybridmodels as hm
 
@@ -22,7 +21,7 @@ def main():
     mean, size = hm.simulate(model, times=days, set=TRUTH)["ill"], 1 / TRUTH["dispersion"]
     counts = np.random.default_rng(0).negative_binomial(size, size / (size + mean))
 
-    posterior = hm.sample(model, pd.DataFrame({"time": days, "ill": counts}), draws=options.steps)
+    posterior = hm.sample(model, {"time": days, "ill": counts}, draws=options.steps)
     print(posterior, end="\n\n")
     print("True values:", ", ".join(f"{name} = {value:g}" for name, value in TRUTH.items()))
     print(f"P(R0 > 2.5) = {np.mean(posterior['R0'] > 2.5):.3f}")

@@ -25,11 +25,13 @@ def main(
     steps: Annotated[int | None, typer.Option(min=1, help="The most formulas to refit.")] = None,
     seed: int = 0,
     no_plot: Annotated[bool, typer.Option("--no-plot")] = False,
+    out: Annotated[Path, typer.Option(help="For the results.")] = Path(__file__).parent / "figures",
 ):
     found = hm.discover(measure(seed), order=2, steps=steps)
     print(found)
     if not no_plot:
-        found.write(Path(__file__).parent / "figures")
+        found.write(out)
+        print(f"Wrote {out}")
 
 
 if __name__ == "__main__":

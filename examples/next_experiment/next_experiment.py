@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import hybridmodels as hm
 
@@ -18,8 +17,8 @@ TRUTH = {"v": 1.0, "Ea": 5.5e4, "K": 2.0}
 
 def run(name, inputs, times, rng):
     """Stands for the lab."""
-    rows = pd.DataFrame({"experiment": name, "time": times, **inputs})
-    return rows.assign(P=rng.normal(hm.simulate(MODEL, rows, set=TRUTH)["P"], 0.05))
+    exact = hm.simulate(MODEL, times=times, set=TRUTH | inputs)["P"]
+    return hm.Experiment(times, {"P": rng.normal(exact, 0.05)}, inputs, name=name)
 
 
 def main():
@@ -36,7 +35,7 @@ def main():
 
     for i, proposal in enumerate(plan.experiments, 1):
         runs.append(run(f"planned {i}", proposal.inputs, proposal.times, rng))
-    fit = hm.fit(MODEL, pd.concat(runs), steps=options.steps, profile=True)
+    fit = hm.fit(MODEL, runs, steps=options.steps, profile=True)
     print(fit)
     if not options.no_plot:
         fit.write(options.out)

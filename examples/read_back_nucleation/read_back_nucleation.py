@@ -37,6 +37,7 @@ def main(
     ] = None,
     seed: int = 0,
     no_plot: Annotated[bool, typer.Option("--no-plot")] = False,
+    out: Annotated[Path, typer.Option(help="For the results.")] = Path(__file__).parent / "figures",
 ):
     fit = hm.fit(hm.Model.parse(MODEL), measure(seed), steps=steps, seed=seed)
     found = hm.explain(fit, steps=steps)
@@ -44,7 +45,8 @@ def main(
     if found.best:
         print(f"\nIn LaTeX: {found.best.latex()['J']}\n\nThe whole model:\n{found.best.model}")
     if not no_plot:
-        found.write(Path(__file__).parent / "figures")
+        found.write(out)
+        print(f"Wrote {out}")
 
 
 if __name__ == "__main__":

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 from .garbage import uncollected
 
 if TYPE_CHECKING:
-    from .api.circuits import Circuit, circuit
+    from .api.circuits import circuit
     from .api.discovery import discover, explain
     from .api.exchange import read_petab, read_sbml, write_sbml
     from .api.fitting import fit
     from .api.iteration import iterate
-    from .api.planning import Design, design
-    from .api.posterior import Posterior
+    from .api.planning import design
     from .api.result import Fit
     from .api.sampling import sample
     from .api.saving import load
     from .api.simulation import simulate
-    from .api.verification import Verification, verify
+    from .api.verification import verify
     from .data import DataError, Dataset, Experiment, read_data
     from .dynamics import Model, SolveError, Solver, read_model
     from .dynamics.methods import Rosenbrock
@@ -35,18 +34,17 @@ if TYPE_CHECKING:
 
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
-    "api.circuits": ("Circuit", "circuit"),
+    "api.circuits": ("circuit",),
     "api.discovery": ("discover", "explain"),
     "api.exchange": ("read_petab", "read_sbml", "write_sbml"),
     "api.fitting": ("fit",),
     "api.iteration": ("iterate",),
-    "api.planning": ("Design", "design"),
-    "api.posterior": ("Posterior",),
+    "api.planning": ("design",),
     "api.result": ("Fit",),
     "api.sampling": ("sample",),
     "api.saving": ("load",),
     "api.simulation": ("simulate",),
-    "api.verification": ("Verification", "verify"),
+    "api.verification": ("verify",),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),
     "dynamics": ("Model", "SolveError", "Solver", "read_model"),
     "dynamics.methods": ("Rosenbrock",),

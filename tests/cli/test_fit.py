@@ -213,3 +213,40 @@ def test_a_repeated_fit_imports_only_what_it_needs():
         code, _, packages = imported_by("fit", "m.model", "d.csv", "--no-plot", "--out", "out")
     assert code == 0
     assert packages.isdisjoint({"matplotlib", "diffrax", "optax", "sympy", "pandas", "openpyxl"})
+
+
+def test_a_saved_fit_brings_its_table_and_leaves_no_stale_plot(run, tmp_path):
+    assert run("fit", "m.model", "d.csv", "--out", "first", "--no-plot").exit_code == 0
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "learned.png").write_bytes(b"of another model")
+    result = run("fit", "first/fit.hmfit", "--profile", "--json", "--out", "out", "--no-plot")
+    assert strict_json(result.stdout)["parameters"]["k"]["method"] == "profile"
+    assert not list((tmp_path / "out").glob("*.png"))
+
+
+def test_a_relation_needs_no_times_and_its_table_is_read_once(run, tmp_path, monkeypatch):
+    (tmp_path / "line.model").write_text("y = k * x\nfit k = 1")
+    (tmp_path / "line.csv").write_text("x,y\n1,2.1\n1,1.9\n3,6.1\n3,5.9\n4,8\n")
+    assert run("fit", "line.model", "line.csv", "--out", "out", "--no-plot").exit_code == 0
+    found = strict_json(run("simulate", "out/fit.hmfit", "line.csv", "--json").stdout)
+    assert found["y"] == pytest.approx([2, 2, 6, 6, 8])
+
+    (tmp_path / "start.csv").write_text("time,A\n0,10.1\n0,9.9\n")
+    read, read_data = [], hm.read_data
+    monkeypatch.setattr(
+        "hybridmodels.data.read_data", lambda *a, **k: read.append(a) or read_data(*a, **k)
+    )
+    assert run("fit", "m.model", "start.csv", "--steps", 0).exit_code == 0 and len(read) == 1
+    assert "no time column" in run("fit", "m.model", "line.csv").stderr
+
+
+def test_an_interrupted_fit_is_not_profiled(run, monkeypatch):
+    from hybridmodels.api import fitting
+
+    whole = fitting.search
+    monkeypatch.setattr(
+        fitting, "search", lambda *a, **k: whole(*a, **k)._replace(status="interrupted")
+    )
+    result = run("fit", "m.model", "d.csv", "--profile", "--json")
+    assert result.exit_code == 1 and "profiles" not in strict_json(result.stdout)
+    assert not hm.fit("m.model", "d.csv", profile=True).profiles

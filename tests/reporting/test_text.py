@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hybridmodels.reporting.page import page
+from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text, show
 from hybridmodels.reporting.spreadsheet import write_csv
 
@@ -21,7 +22,7 @@ def everywhere(text):
 def tags(html):
     found, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: found.append((tag, [*dict(attributes)]))
-    parser.feed(html)
+    parser.feed(html.decode())
     return found
 
 
@@ -54,3 +55,9 @@ def test_a_terminal_shows_markup_as_it_stands(capsys, monkeypatch):
 def test_empty_columns_and_sections_are_left_out():
     table = Section("T", ("name", "se", "value"), [("alpha", "", "1"), ("b", "", "2")])
     assert as_text([Section("Empty"), table]) == "T\n  name   value\n  alpha  1\n  b      2"
+
+
+def test_a_design_may_gain_more_than_a_float_can_hold():
+    proposal = {"inputs": {}, "times": [1.0], "gain": 1000.0, "expected_se": {}}
+    plan = {"experiments": [proposal], "se": {}, "measure": [], "about": [], "like": "a"}
+    assert "by 1.97e+434." in plan_sections(plan | {"warnings": []})[0].notes[1]

@@ -7,27 +7,35 @@ from pathlib import Path
 from typing import Any
 
 from hybridmodels.dynamics import Model, Solver, read_model
-from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES
+from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES, is_saved_fit
 
 from .exchange import read_petab, read_sbml
 
 
 def opened(subject: Any) -> Any:
-    """The path of an SBML file becomes a model, and that of a PEtab problem a `PetabProblem`."""
-    suffix = Path(subject).suffix.lower() if isinstance(subject, str | os.PathLike) else None
+    """A path becomes the model, fit or PEtab problem in that file. Anything else stays."""
+    if not isinstance(subject, str | os.PathLike):
+        return subject
+    if isinstance(subject, str) and any(sign in subject for sign in ("\n", "->", ">>", "' =")):
+        raise ValueError("This looks like model text, not a path. Pass hm.Model.parse(text).")
+    suffix = Path(subject).suffix.lower()
     if suffix in PETAB_SUFFIXES:
         return read_petab(subject)
-    return read_sbml(subject) if suffix in SBML_SUFFIXES else subject
+    if suffix in SBML_SUFFIXES:
+        return read_sbml(subject)
+    if is_saved_fit(Path(subject)):
+        from .saving import load
+
+        return load(subject)
+    return read_model(subject)
 
 
 def as_model(model: Any) -> Model:
-    """A `Model`, the path of a model file, or what has a model: a circuit, iteration or fit."""
+    """A `Model`, a path, or what has a model: a circuit, an iteration, a fit or a candidate."""
     model = opened(model)
     model = getattr(model, "model", model)
-    if isinstance(model, str) and any(sign in model for sign in ("\n", "->", ">>", "' =")):
-        raise ValueError("This looks like model text, not a path. Pass hm.Model.parse(text).")
-    if isinstance(model, str | os.PathLike):
-        return read_model(model)
+    if isinstance(model, str):
+        return Model.parse(model, "the candidate")
     if not isinstance(model, Model):
         raise ValueError(
             f"The model is a {type(model).__name__}. Pass an hm.Model, or the path of a model file."

@@ -12,10 +12,11 @@ from hybridmodels.discovery.reading import check_learns, read_back
 from hybridmodels.discovery.roles import assign_roles
 from hybridmodels.discovery.systems import find_equations, find_relation
 from hybridmodels.equations import Expr, System, substitute
+from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.workers import running, serial_algebra
 from hybridmodels.reporting.progress import progress_bar
 
-from .arguments import as_model, check_count
+from .arguments import as_model, check_count, opened
 from .conditions import check_claims, for_a_fit, for_a_table
 from .fitting import fit
 from .formulas import Discovery
@@ -51,18 +52,19 @@ def explain(
     Ctrl-C returns the best so far.
     """
     limits, claims = _limits(budget, steps), as_texts(claims)
-    if isinstance(model, Fit) and data is None:
+    if isinstance(model := opened(model), Fit) and data is None:
         fitted = model
         check_learns(fitted.model, accept)
     elif data is None:
         raise ValueError("explain needs a fit, or a model and its data.")
     else:
-        model = as_model(model)
-        check_learns(model, accept)
-        check_claims(claims, model)
+        check_learns(as_model(model), accept)
+        check_claims(claims, as_model(model))
         fitted = fit(
             model, data, seed=seed, scheduler=scheduler, checkpoint=checkpoint, progress=progress
         )
+        if fitted.status == INTERRUPTED:
+            raise KeyboardInterrupt
     accept = for_a_fit(claims, fitted, accept)
     with running(scheduler, checkpoint), progress_bar(progress) as tell, serial_algebra():
         findings = read_back(fitted.problem, fitted.x, forms, limits.started(tell), accept)
@@ -102,7 +104,7 @@ def discover(
         raise ValueError(f"There is no method {method!r}. Use 'search'.")
     if order not in (0, 1, 2) or (reactions and order != 1):
         raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
-    if model is not None:
+    if (model := opened(model)) is not None:
         if reactions or order != 1 or inputs:
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
         found = explain(

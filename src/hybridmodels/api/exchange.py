@@ -72,8 +72,7 @@ def write_sbml(
 
     from .arguments import as_model
 
-    text = getattr(model, "model", None)
-    model = Model.parse(text, "the candidate") if isinstance(text, str) else as_model(model)
+    model = as_model(model)
     system = model.equations
     if system is None:
         raise ValueError("A Python model has no equations to write as SBML. Write it as text.")

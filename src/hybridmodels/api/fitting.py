@@ -48,8 +48,8 @@ def fit(
 ) -> Fit:
     """Estimate a model's constants and predictors from data, by maximum likelihood.
 
-    - `model`, `data`: a `Model` or a model file; anything that `read_data` takes. A PEtab
-      problem brings its own data.
+    - `model`, `data`: a `Model` or a model file; anything that `read_data` takes. A fit
+      or a PEtab problem brings its own data.
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
       several agree on the best optimum; a Python model with a network gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
@@ -68,8 +68,9 @@ def fit(
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
     check_fittable(calculus)
-    solver = as_solver(model, solver, calculus, dt)
-    petab = model if isinstance(model := opened(model), PetabProblem) else None
+    solver = as_solver(model := opened(model), solver, calculus, dt)
+    petab = model if isinstance(model, PetabProblem) else None
+    data = model.data if data is None and isinstance(model, Fit) else data
     if data is None and petab is None:
         raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")
     model = as_model(model)
@@ -109,8 +110,9 @@ def fit(
             found = search(searched, given, steps=limit, seed=seed, tune=tune, progress=tell)
     result = _as_fit(problem, found)
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
-    result = result.profile(**where) if profile else result
-    result = result.bootstrap(bootstrap, seed=seed, **where) if bootstrap else result
+    if result.status != INTERRUPTED:
+        result = result.profile(**where) if profile else result
+        result = result.bootstrap(bootstrap, seed=seed, **where) if bootstrap else result
     if apart is None:
         return result
     try:

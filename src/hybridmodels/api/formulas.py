@@ -134,6 +134,7 @@ class Discovery:
                 (folder / name).write_text(each.model, encoding="utf-8")
             else:  # one from an earlier run would pass for part of this list
                 (folder / name).unlink(missing_ok=True)
+        (folder / FILES[1]).unlink(missing_ok=True)
         if plots:
             self.plot(folder / FILES[1])
 

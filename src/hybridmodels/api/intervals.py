@@ -66,7 +66,8 @@ def with_bootstrap(fit: Fit, count: int, by: str, seed: int, progress: bool | No
 def band(fit: Fit, name: str, inputs: Mapping[str, Any] | None, data: Any, times: Any) -> Band:
     if inputs is not None:
         return rate_band(_covariance(fit), name, inputs)
-    table, problem = fit.data if data is None else read_data(data), fit.problem
+    problem = fit.problem
+    table = fit.data if data is None else read_data(data, timeless=problem.model.timeless)
     columns = read_columns(problem.model, problem.program.values, table)
     if name not in columns.reach.quantities:
         raise ValueError(

@@ -1,6 +1,5 @@
 """`hm.design`."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from hybridmodels.uncertainty.design import Target, choose
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.proposals import Bench, read_range, sampling_times, settings
 
-from .arguments import check_count
+from .arguments import check_count, opened
 from .result import Fit
 
 _SAMPLES, _MOST_EXPERIMENTS, _GRID = 12, 50, 60
@@ -81,11 +80,7 @@ def design(
     - `experiments`, `samples`: how many to propose, and how many sampling times each may have.
     - `like`: the experiment whose other inputs and doses are kept; by default the largest.
     """
-    if isinstance(fit, str | os.PathLike):
-        from .saving import load
-
-        fit = load(fit)
-    if not isinstance(fit, Fit):
+    if not isinstance(fit := opened(fit), Fit):
         raise ValueError("A design starts from a fit. Pass what hm.fit returns, or a saved fit.")
     check_count("experiments", experiments, 1)
     check_count("samples", samples, 1)

@@ -1,10 +1,9 @@
 """What `hm.sample` returns."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +13,17 @@ from hybridmodels.dynamics import SolveError
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.problem import Failure, Problem
 from hybridmodels.formats.archive import write_atomically
-from hybridmodels.reporting.page import page
+from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
-from hybridmodels.reporting.spreadsheet import write_csv
+from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.uncertainty.assessment import named
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
 from hybridmodels.uncertainty.bootstrap import simulated
 from hybridmodels.uncertainty.diagnostics import Marginal, marginal
 from hybridmodels.uncertainty.priors import Prior
+
+from .folders import write_report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -209,9 +210,7 @@ class Posterior:
         """Write the draws as CSV, a row for each."""
         chain, draw = np.indices(self.divergent.shape)
         columns = {".chain": chain, ".draw": draw, ".divergent": 1 * self.divergent} | self.draws
-        write_atomically(
-            Path(path), _csv({name: x.ravel().tolist() for name, x in columns.items()})
-        )
+        write_atomically(path, as_csv({name: x.ravel().tolist() for name, x in columns.items()}))
 
     def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
         """Write what `--out` does: the draws, their summary, the plots and report.html."""
@@ -219,21 +218,14 @@ class Posterior:
         folder.mkdir(parents=True, exist_ok=True)
         self.save(folder / "draws.csv")
         columns = {"name": self.summary} | dict(zip(Marginal._fields, zip(*self.summary.values())))
-        files, pictures = {"summary.csv": _csv(columns)}, {}
-        for kind in (kind for kind in PLOTS if plots and (self.draws or kind == "predictive")):
-            from hybridmodels.reporting.canvas import as_png
-
-            files[f"{kind}.png"] = pictures[PLOTS[kind]] = as_png(self.plot(kind))
-        system = self.problem.model.equations
-        sections = [
-            *self.sections(2000),
-            Section("The model as written", code=system.text if system else ""),
-        ]
-        report = page(f"Posterior from {Path(self.problem.data.source).name}", sections, pictures)
-        files["report.html"] = report.encode(errors="backslashreplace")
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-        return [folder / name for name in ("draws.csv", *files)]
+        kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]
+        written = write_report(
+            folder, {"summary.csv": as_csv(columns)},
+            f"Posterior from {Path(self.problem.data.source).name}",
+            [*self.sections(2000), as_written(self.problem.model.equations)],
+            PLOTS, {kind: partial(self.plot, kind) for kind in kinds},
+        )  # fmt: skip
+        return [folder / "draws.csv", *written]
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         return posterior_sections(self.problem.data.source, self.to_dict(), most)
@@ -243,9 +235,3 @@ class Posterior:
 
     def __repr__(self) -> str:
         return f"<Posterior: {self.x.shape[0]} chains of {self.x.shape[1]} draws>"
-
-
-def _csv(columns: Mapping[str, Any]) -> bytes:
-    text = io.StringIO()
-    write_csv(text, columns)
-    return text.getvalue().encode()

@@ -1,22 +1,19 @@
 """`fit.plot` and `fit.write`."""
 
-import io
 import os
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridmodels.formats.archive import write_atomically
-from hybridmodels.reporting.equations import equations
+from hybridmodels.reporting.equations import as_written, equations
 from hybridmodels.reporting.fitted import measured
-from hybridmodels.reporting.page import page
 from hybridmodels.reporting.sections import Section
-from hybridmodels.reporting.spreadsheet import write_csv
+from hybridmodels.reporting.spreadsheet import as_csv
 
+from .folders import write_report
 from .result import Fit
 from .verification import guarantees
 
@@ -66,54 +63,26 @@ def write(fit: Fit, folder: str | os.PathLike[str], plots: bool = True) -> list[
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     fit.save(folder / "fit.hmfit")
-    written = [folder / "fit.hmfit"]
-
-    def put(name: str, content: bytes) -> None:
-        write_atomically(folder / name, content)
-        written.append(folder / name)
-
-    put("parameters.csv", _csv(_parameters(fit.to_dict())))
-    put("predictions.csv", _csv(_predictions(fit)))
-    pictures, failures = _pictures(fit) if plots else ({}, [])
-    for kind, png in pictures.items():
-        put(f"{kind}.png", png)
-    put("report.html", _report(fit, pictures, failures).encode(errors="backslashreplace"))
-    for failure in failures:
-        warnings.warn(failure, stacklevel=3)
-    return written
-
-
-def _pictures(fit: Fit) -> tuple[dict[str, bytes], list[str]]:
-    from hybridmodels.reporting.canvas import as_png
-
-    pictures, failures = {}, []
-    for kind, draw in _drawers(fit).items():
-        try:
-            pictures[kind] = as_png(draw(fit))
-        except Exception as error:  # the other results are worth more than any one plot
-            failures.append(f"The plot {kind!r} could not be drawn: {error}")
-    return pictures, failures
-
-
-def _report(fit: Fit, pictures: Mapping[str, bytes], failures: list[str]) -> str:
+    tables = {
+        "parameters.csv": as_csv(_parameters(fit.to_dict())),
+        "predictions.csv": as_csv(_predictions(fit)),
+    }
     system = fit.model.equations
-    outcome, *sections = fit.sections(most=2000)
-    sections.sort(key=lambda section: not section.warning)
-    sections += [
-        *equations(system),
-        guarantees(fit),
-        Section("The model as written", code=system.text if system else ""),
-    ]
-    sections.append(Section("Missing plots", notes=failures, warning=True))
-    title = f"Fit of {Path(system.source).name if system else 'a Python model'} to "
-    titled = {PLOTS[kind]: png for kind, png in pictures.items()}
-    return page(title + Path(fit.data.source).name, [outcome, *sections], titled)
+    source = Path(system.source).name if system else "a Python model"
+    title = f"Fit of {source} to {Path(fit.data.source).name}"
+    drawers = {kind: partial(draw, fit) for kind, draw in _drawers(fit).items()} if plots else {}
+    written = write_report(folder, tables, title, _sections(fit), PLOTS, drawers)
+    return [folder / "fit.hmfit", *written]
 
 
-def _csv(columns: Mapping[str, Any]) -> bytes:
-    text = io.StringIO()
-    write_csv(text, columns)
-    return text.getvalue().encode()
+def _sections(fit: Fit) -> Iterator[Section]:
+    """Warnings come early, where they are seen."""
+    outcome, *others = fit.sections(most=2000)
+    yield outcome
+    yield from sorted(others, key=lambda section: not section.warning)
+    yield from equations(fit.model.equations)
+    yield guarantees(fit)
+    yield as_written(fit.model.equations)
 
 
 def _parameters(result: Mapping[str, Any]) -> dict[str, Any]:

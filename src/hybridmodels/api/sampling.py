@@ -55,12 +55,12 @@ def sample(
     Check `converged` and `warnings` before you use the result.
     """
     check_fittable(calculus)
-    solver = as_solver(model, solver, calculus, dt)
-    model = opened(model)
+    solver = as_solver(model := opened(model), solver, calculus, dt)
     start_priors = getattr(model, "start_priors", {})
     if data is None and (data := getattr(model, "data", None)) is None:
         raise ValueError("There are no data to sample from. Pass a table, or a fit as the model.")
-    model, data = as_model(model), read_data(data)
+    model = as_model(model)
+    data = read_data(data, timeless=model.timeless)
     for name, count, least in (
         ("draws", draws, _FEWEST), ("warmup", warmup, _FEWEST), ("chains", chains, 1),
         ("seed", seed, 0), ("starts", starts, 1),

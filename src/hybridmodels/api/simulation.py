@@ -65,9 +65,9 @@ def simulate(
     `calculus`, `dt`, `system_size` and `seed` are those of `Solver`, and a fit remembers its own.
     Under `"sde"` there are `paths` paths of each experiment, one after the other.
     """
-    solver = as_solver(model, solver, calculus, dt, system_size)
+    solver = as_solver(model := opened(model), solver, calculus, dt, system_size)
     solver, drawn = _stochastic(solver, paths, seed)
-    if isinstance(model := opened(model), PetabProblem) and data is None:
+    if isinstance(model, PetabProblem) and data is None:
         data = model.data
     if data is None and times is None:
         times = getattr(model, "times", None)  # of an iteration

@@ -20,7 +20,7 @@ from hybridmodels.proofs.setting import Given
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.verdicts import in_brief, verdicts
 
-from .arguments import as_model, as_solver
+from .arguments import as_model, as_solver, opened
 from .result import Fit
 
 _PATHS, _PATH_STEPS = 100, 2000  # in the search for a stochastic witness
@@ -77,7 +77,7 @@ def verify(
 
     Each verdict is `proved`, `refuted` with a witness, or `unknown`.
     """
-    solver = as_solver(model, None, calculus, dt, system_size)
+    solver = as_solver(model := opened(model), None, calculus, dt, system_size)
     prover = prover_for(model, solver, as_texts(assume))
     asked = [prover.read(text) for text in as_texts(claims)]
     return Verification(tuple(map(prover.judge, asked) if asked else prover.structure()), solver)

@@ -31,16 +31,16 @@ def convert(
 
     from hybridmodels.api.arguments import as_model
     from hybridmodels.api.exchange import PetabProblem, write_sbml
-    from hybridmodels.formats import SBML_SUFFIXES
+    from hybridmodels.formats import SBML_SUFFIXES, is_saved_fit
     from hybridmodels.reporting.spreadsheet import write_csv
 
-    values, found = inputs.read_settings(settings, "--set"), inputs.read_model_or_fit(source)
+    values, (found, _) = inputs.read_settings(settings, "--set"), inputs.read_model(source)
     to_sbml = target is not None and target.suffix.lower() in SBML_SUFFIXES
     if values and not to_sbml:
         raise ValueError("--set is for writing SBML. Give a TARGET that ends in .xml.")
     if table and not isinstance(found, PetabProblem):
         raise ValueError(f"--table is for PEtab problems, and {source} is none. Leave it out.")
-    if inputs.is_saved_fit(source) and not to_sbml:
+    if is_saved_fit(source) and not to_sbml:
         raise ValueError("A saved fit converts to SBML only. Give a TARGET that ends in .xml.")
     for path in filter(None, (target, table)):
         if path.exists() and path.samefile(source):

@@ -1,14 +1,14 @@
 """`hybridmodels design`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from hybridmodels.reporting.sections import show
+from hybridmodels.formats import is_saved_fit
 
 from . import inputs, options
-from .outputs import print_json
+from .outputs import print_result
 
 
 def design(
@@ -36,8 +36,9 @@ def design(
     debug: options.Debug = False,
 ) -> None:
     """Rank the next experiments and sampling times by what they would add to a fit."""
-    ranges = _read_ranges(vary or [])
-    if not inputs.is_saved_fit(fit):
+    cure = "Give a range as T=300:350, or values as T=300,325."
+    ranges = inputs.read_settings(vary, "--vary", _range_or_values, cure)
+    if not is_saved_fit(fit):
         raise ValueError(
             f"{fit} is not a saved fit. Run 'hybridmodels fit MODEL DATA --out DIR', and pass "
             "DIR/fit.hmfit."
@@ -46,26 +47,11 @@ def design(
     from hybridmodels.api.planning import design
 
     result = design(
-        fit, ranges, about=[name for given in about or () for name in given.split(",")],
+        fit, ranges, about=inputs.read_names(about),
         experiments=experiments, samples=samples, like=like, seed=seed,
     )  # fmt: skip
-    if json:
-        print_json(result.to_dict())
-    else:
-        show(result.sections())
+    print_result(result, json)
 
 
-def _read_ranges(texts: list[str]) -> dict[str, Any]:
-    found = {}
-    for text in texts:
-        name, _, values = (part.strip() for part in text.rpartition("="))
-        if name in found:
-            raise ValueError(f"--vary gives {name!r} twice. Keep one.")
-        try:
-            numbers = map(float, (values if name else "").split(":" if ":" in values else ","))
-            found[name] = tuple(numbers) if ":" in values else list(numbers)
-        except ValueError:
-            raise ValueError(
-                f"--vary is {text!r}. Give a range as T=300:350, or values as T=300,325."
-            ) from None
-    return found
+def _range_or_values(text: str) -> tuple[float, ...] | list[float]:
+    return tuple(map(float, text.split(":"))) if ":" in text else list(map(float, text.split(",")))

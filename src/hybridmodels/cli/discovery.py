@@ -36,8 +36,7 @@ def explain(
     debug: options.Debug = False,
 ) -> None:
     """Read a model's learned rates back as formulas."""
-    table = data and inputs.read_table(data, sheet, decimal, dates)
-    source = inputs.read_model_or_fit(model)
+    source, table = inputs.read_model(model, data, sheet, decimal, dates)
     _prepare(out, [model, data])
 
     from hybridmodels.api.discovery import explain
@@ -86,8 +85,10 @@ def discover(
     debug: options.Debug = False,
 ) -> None:  # fmt: skip
     """Find the equations or the reactions behind a table."""
-    table = inputs.read_table(data, sheet, decimal, dates, timeless=order == 0)
-    known = model and inputs.read_model(model)
+    if model:
+        known, table = inputs.read_model(model, data, sheet, decimal, dates)
+    else:
+        known, table = None, inputs.read_table(data, sheet, decimal, dates, timeless=order == 0)
     _prepare(out, [model, data])
 
     from hybridmodels.api.discovery import discover
@@ -95,7 +96,7 @@ def discover(
     with resumable(scheduler, out) as checkpoint:
         result = discover(
             table, known, reactions=reactions, order=order,
-            inputs=[name.strip() for names in given or () for name in names.split(",")],
+            inputs=inputs.read_names(given),
             forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
             seed=seed,
         )  # fmt: skip

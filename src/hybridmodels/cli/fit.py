@@ -56,11 +56,7 @@ def fit(
         from hybridmodels.api.reports import FILES
 
         prepare_folder(out, FILES, [model, data])
-    apart = [
-        n
-        for given in holdout or ()
-        for n in ([given] if given in table.names else given.split(","))
-    ]
+    apart = inputs.read_names(holdout, table.names)
     with resumable(scheduler, out) as checkpoint:
         result = fit(
             source, table,
@@ -68,8 +64,9 @@ def fit(
             solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
         )  # fmt: skip
         try:
-            result = result.profile() if profile else result
-            result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
+            if result.status != INTERRUPTED:
+                result = result.profile() if profile else result
+                result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
         except BaseException:
             write_out(result, "the fit, without those intervals,", out, no_plot)
             raise

@@ -1,14 +1,14 @@
 """Read what a command is given. Mistakes in a model or a table are found before JAX is imported."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES
+from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES, is_saved_fit
 
 if TYPE_CHECKING:
-    from hybridmodels import Dataset, Fit, Model, Solver
-    from hybridmodels.api.exchange import PetabProblem
+    from hybridmodels import Dataset, Solver
 
 
 def read_table(
@@ -21,51 +21,43 @@ def read_table(
     return read_data(path, sheet=sheet, decimal=decimal, dates=dates, timeless=timeless)
 
 
-def read_problem(
-    model: Path, data: Path | None, *settings: str | None
-) -> tuple["Model | Fit | PetabProblem", "Dataset"]:
-    """A model and its table, or a PEtab problem, which has its own."""
-    if data is None and model.suffix.lower() not in PETAB_SUFFIXES:
-        raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
-    table = data and read_table(data, *settings, timeless=True)  # pyright: ignore
-    source = read_model_or_fit(model)
-    if data and table and not table.time.any() and not getattr(source, "timeless", False):
-        table = read_table(data, *settings)  # pyright: ignore[reportArgumentType]
-    return source, table or source.data  # pyright: ignore[reportAttributeAccessIssue]
+def read_source(path: Path) -> Any:
+    """What a model file holds: a `System` if it is text, which takes no JAX."""
+    from hybridmodels.equations import read_system
 
-
-def read_model_or_fit(path: Path) -> "Model | Fit | PetabProblem":
-    if path.suffix.lower() in (*SBML_SUFFIXES, *PETAB_SUFFIXES):
+    if path.suffix.lower() in (*SBML_SUFFIXES, *PETAB_SUFFIXES) or is_saved_fit(path):
         from hybridmodels.api.arguments import opened
 
         return opened(path)
-    from hybridmodels.equations import read_system
-
-    if is_saved_fit(path):
-        from hybridmodels.api.saving import load
-
-        return load(path)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise ValueError(f"{path} is not a model. Give the model first, and the table after it.")
-    system = read_system(path)
-
-    from hybridmodels.dynamics import Model
-
-    return Model.from_equations(system)
+    return read_system(path)
 
 
-def read_model(path: Path) -> "Model":
-    """A saved fit stands for its model, with the fitted values as starts."""
-    found = read_model_or_fit(path)
-    return getattr(found, "model", found)  # pyright: ignore[reportReturnType]
+def read_model(
+    path: Path, data: Path | None = None,
+    sheet: str | None = None, decimal: str | None = None, dates: str | None = None,
+) -> tuple[Any, "Dataset | None"]:  # fmt: skip
+    """A model, a fit or a PEtab problem; and the table, which the model says how to read."""
+    from hybridmodels.equations import System
+
+    source = read_source(path)
+    table = data and read_table(
+        data, sheet, decimal, dates, timeless=getattr(source, "model", source).timeless
+    )
+    if isinstance(source, System):
+        from hybridmodels.dynamics import Model
+
+        source = Model.from_equations(source)
+    return source, table
 
 
-def is_saved_fit(path: Path) -> bool:
-    """By its suffix, or by the name of its first member."""
-    if path.suffix.lower() == ".hmfit" or not path.is_file():
-        return path.suffix.lower() == ".hmfit"
-    with path.open("rb") as file:
-        return file.read(38)[30:] == b"fit.json"
+def read_problem(model: Path, data: Path | None, *settings: str | None) -> tuple[Any, "Dataset"]:
+    """A saved fit and a PEtab problem have a table of their own."""
+    if not (data or model.suffix.lower() in PETAB_SUFFIXES or is_saved_fit(model)):
+        raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
+    source, table = read_model(model, data, *settings)
+    return source, table or source.data
 
 
 def solver_for(rtol: float | None, source: Any = None) -> "Solver | None":
@@ -85,17 +77,26 @@ def read_numbers(text: str, option: str) -> list[float]:
         ) from None
 
 
-def read_settings(settings: list[str] | None, option: str) -> dict[str, float]:
+def read_names(texts: list[str] | None, known: Iterable[str] = ()) -> list[str]:
+    """A repeated option, or `a,b`. A `known` name may have a comma in it."""
+    parts = ([text] if text in known else map(str.strip, text.split(",")) for text in texts or ())
+    return [name for names in parts for name in names]
+
+
+def read_settings(
+    texts: list[str] | None,
+    option: str,
+    read: Callable[[str], Any] = float,
+    cure: str = "Write NAME=VALUE, as in k=0.5; one for each --set.",
+) -> dict[str, Any]:
     """Several `NAME=VALUE`."""
     found = {}
-    for setting in settings or ():
-        name, _, value = (part.strip() for part in setting.rpartition("="))
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
         if name in found:
             raise ValueError(f"{option} gives {name!r} twice. Keep one.")
         try:
-            found[name] = float(value if name else "")
+            found[name] = read(value if name else "")
         except ValueError:
-            raise ValueError(
-                f"{option} is {setting!r}. Write NAME=VALUE, as in k=0.5; one for each {option}."
-            ) from None
+            raise ValueError(f"{option} is {text!r}. {cure}") from None
     return found

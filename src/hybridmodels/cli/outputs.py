@@ -21,13 +21,17 @@ def print_json(result: Any) -> None:
     print(json.dumps(strict(result), indent=2, allow_nan=False))
 
 
+def print_result(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(result.sections())
+
+
 def deliver(result: Any, what: str, as_json: bool, out: Path | None, no_plot: bool) -> None:
     """Print a result, and write it to `--out` even if printing fails, as on a closed pipe."""
     try:
-        if as_json:
-            print_json(result.to_dict())
-        else:
-            show(result.sections())
+        print_result(result, as_json)
     finally:
         write_out(result, what, out, no_plot)
 

@@ -39,8 +39,7 @@ def simulate(
     """Solve a saved fit, or a model at its starting values, and print CSV."""
     at = None if times is None else inputs.read_numbers(times, "--times")
     values = inputs.read_settings(settings, "--set")
-    table = data and inputs.read_table(data, sheet, decimal, dates)
-    source = inputs.read_model_or_fit(model)
+    source, table = inputs.read_model(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.simulation import simulate
     from hybridmodels.reporting.spreadsheet import write_csv

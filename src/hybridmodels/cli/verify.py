@@ -4,10 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from hybridmodels.reporting.sections import show
-
 from . import inputs, options
-from .outputs import print_json
+from .outputs import print_result
 
 
 def verify(
@@ -26,14 +24,11 @@ def verify(
     debug: options.Debug = False,
 ) -> None:
     """Prove or refute claims; without any, conservation, positivity, bounds and stability."""
-    source = inputs.read_model_or_fit(model)
+    source, _ = inputs.read_model(model)
 
     from hybridmodels.api.verification import verify
 
     result = verify(
         source, claims, assume=assume, calculus=calculus, dt=dt, system_size=system_size
     )
-    if json:
-        print_json(result.to_dict())
-    else:
-        show(result.sections())
+    print_result(result, json)

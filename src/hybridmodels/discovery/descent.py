@@ -13,7 +13,9 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray, Curvature, Any] | No
 """Gives the value, the gradient, the curvature and anything else; or None where it fails."""
 
 
-class _Point(NamedTuple):
+class Step(NamedTuple):
+    """What the optimiser needs to know of a point."""
+
     x: np.ndarray
     value: float
     gradient: np.ndarray
@@ -38,9 +40,9 @@ def descend(
 ) -> Any:
     """What else the objective gave at the best point, or None if it fails at the start."""
 
-    def evaluate(shift: np.ndarray) -> _Point | None:
+    def evaluate(shift: np.ndarray) -> Step | None:
         found = objective(np.clip(start + shift, lower, upper))
-        return found and _Point(shift, *found)
+        return found and Step(shift, *found)
 
     start = np.clip(start, lower, upper)
     box = box_around(start, lower, upper)

@@ -18,7 +18,7 @@ from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.space import Space as Box
 from hybridmodels.predictors import Parameter, freeze
 
-from .descent import box_around
+from .descent import Step, box_around
 from .flow import padded
 from .forms import CRYSTALLINE, EMPIRICAL, KINETIC, MECHANICAL, Variable, own_forms, waves_in_time
 from .program import TooLong, lower
@@ -46,17 +46,6 @@ class Refit(NamedTuple):
 
     point: Point
     covariance: np.ndarray
-
-
-class _Moved(NamedTuple):
-    """A point of the problem, seen from the coordinates of one formula."""
-
-    x: np.ndarray
-    value: float
-    gradient: np.ndarray
-    curvature: Curvature
-    resolution: float
-    point: Point
 
 
 def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -221,7 +210,7 @@ class Rates:
         count, base = len(coordinates.start), near.state.point.x if near else problem.unknowns.start
         shared = problem.unknowns.shared_size
 
-        def evaluate(v: np.ndarray) -> _Moved | None:
+        def evaluate(v: np.ndarray) -> Step | None:
             constants, slope = coordinates.constants(coordinates.start + v[:count])
             x = np.zeros(len(base))
             x[self._slots[:, :count]], x[self._others] = constants, v[count:]
@@ -235,7 +224,7 @@ class Rates:
                 chain.T @ whole @ chain, None if cross is None else cross @ chain, local
             )
             gradient = np.append(point.gradient[:shared] @ chain, point.gradient[shared:])
-            return _Moved(v, point.value, gradient, curvature, point.resolution, point)
+            return Step(v, point.value, gradient, curvature, point, point.resolution)
 
         own = box_around(coordinates.start, coordinates.lower, coordinates.upper)
         box = Box(*(np.append(a, b[self._others]) for a, b in zip(own, problem.searched)))
@@ -246,7 +235,7 @@ class Rates:
             found = minimise(evaluate, found.x, box, steps=60, tolerance=0.005).point
         return found and self._trial(coordinates, found, box)
 
-    def _trial(self, coordinates: Coordinates, found: _Moved, box: Box) -> Trial | None:
+    def _trial(self, coordinates: Coordinates, found: Step, box: Box) -> Trial | None:
         count = len(coordinates.start)
         z = coordinates.start + found.x[:count]
         formula = coordinates.formula(z)
@@ -266,8 +255,8 @@ class Rates:
         )
         return Trial(
             formula, found.value, cost + self.space.cost(formula.terms), covariance,
-            whitened(self.problem, found.point)[0], sum_of_squares(self.problem, found.point),
-            Refit(found.point, whole[count:, count:]),
+            whitened(self.problem, found.extra)[0], sum_of_squares(self.problem, found.extra),
+            Refit(found.extra, whole[count:, count:]),
         )  # fmt: skip
 
     def linearise(self, trial: Trial | None, stage: int) -> Response:

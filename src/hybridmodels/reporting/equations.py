@@ -17,6 +17,10 @@ def equations(system: System | None) -> list[Section]:
     return [Section("Equations", code="\n".join(filter(None, lines)))]
 
 
+def as_written(system: System | None) -> Section:
+    return Section("The model as written", code=system.text if system else "")
+
+
 def unstated(system: System | None) -> list[str]:
     zero = [state for state in system.states if state not in system.initial] if system else []
     return [f"With no start stated, these start at 0: {listing(zero, 20)}."] if zero else []

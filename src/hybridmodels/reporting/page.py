@@ -28,14 +28,14 @@ img { max-width: 100% }
 </style>"""
 
 
-def page(title: str, sections: Iterable[Section], pictures: Mapping[str, bytes]) -> str:
+def page(title: str, sections: Iterable[Section], pictures: Mapping[str, bytes]) -> bytes:
     """`pictures` are PNG files by their titles."""
     parts = [_HEAD, _tag("title", title), _tag("h1", title), *map(_section, filter(None, sections))]
     for name, png in pictures.items():
         source = f"data:image/png;base64,{b64encode(png).decode()}"
         image = f'<img alt="{escape(name)}" src="{source}">'
         parts.append(f"<section>{_tag('h2', name)}{image}</section>")
-    return "\n".join([*parts, "</html>\n"])
+    return "\n".join([*parts, "</html>\n"]).encode(errors="backslashreplace")
 
 
 def _tag(name: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from .sections import Section, number
@@ -20,11 +21,13 @@ def plan_sections(result: Mapping[str, Any]) -> list[Section]:
         for rank, each in enumerate(experiments, 1)
     ]
     shrunk = "volume of the constants' confidence region" if result["se"] else "width of the band"
+    gain = sum(each["gain"] for each in experiments)
+    factor = Decimal(gain).exp() if gain > 700 else math.exp(gain)  # which would overflow
     notes = [
         f"Measure {', '.join(result['measure'])} at each time. All else is as in experiment "
         f"{result['like']!r}.",
         f"Each gain, in nats, comes on top of those above it. Together they divide the {shrunk} "
-        f"by {number(math.exp(sum(each['gain'] for each in experiments)), 3)}.",
+        f"by {number(factor, 3)}.",
     ]
     stages = [result["se"], *(each["expected_se"] for each in experiments)]
     return [

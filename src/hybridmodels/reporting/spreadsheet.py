@@ -1,6 +1,7 @@
 """Write CSV in which users' text stays text."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,11 @@ def write_csv(file: TextIO, columns: Mapping[str, Iterable[Any]]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
     writer.writerows(zip(*(map(_cell, column) for column in columns.values())))
+
+
+def as_csv(columns: Mapping[str, Iterable[Any]]) -> bytes:
+    write_csv(text := io.StringIO(), columns)
+    return text.getvalue().encode()
 
 
 def _cell(value: Any) -> Any:
