@@ -8,6 +8,8 @@ from .cells import Numbers
 from .dataset import DataError, listing, quoted
 from .table import Cell, Column, Table, as_text, check_size, split_header
 
+NAME_COLUMNS = ("name", "variable", "species")
+
 
 @dataclass
 class Contents:

@@ -11,13 +11,11 @@ import numpy as np
 from .cells import NumberReader
 from .dataset import DataError, Dataset, counted, listing, quoted, read_only
 from .experiment import Experiment, from_experiments, from_frame, from_mapping
-from .long import Contents, number_labels, widen
+from .long import NAME_COLUMNS, Contents, number_labels, widen
 from .table import Column, Table, check_bytes, no_header, time_position
 from .text import read_text
 from .times import ORDERS, read_times
 from .workbook import read_workbook
-
-_LONG_NAMES = ("name", "variable", "species")
 
 
 def read_data(
@@ -45,7 +43,7 @@ def read_data(
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source), sheet, timeless)
+        table = _read_file(Path(source), sheet, timeless, decimal)
     elif isinstance(source, Mapping):
         table = from_mapping(list(source.items()), "the data")
     elif isinstance(source, Experiment | Sequence):
@@ -60,7 +58,7 @@ def read_data(
     return _interpret(table, decimal, dates, timeless)
 
 
-def _read_file(path: Path, sheet: str | int | None, timeless: bool) -> Table:
+def _read_file(path: Path, sheet: str | int | None, timeless: bool, decimal: str | None) -> Table:
     suffix = path.suffix.lower()
     try:
         status = path.stat()
@@ -73,7 +71,7 @@ def _read_file(path: Path, sheet: str | int | None, timeless: bool) -> Table:
             raise DataError(f"{path}: {suffix} files cannot be read. Save it as .xlsx or CSV.")
         if sheet is not None:
             raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
-        return read_text(path, timeless)
+        return read_text(path, timeless, decimal)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
 
@@ -129,9 +127,9 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
 def _take_long(table: Table) -> tuple[Column, Column, Column | None] | None:
     """The columns of names, values and units, if the table is long."""
     present = {column.name.lower() for column in table.columns}
-    if "value" not in present or not present.intersection(_LONG_NAMES):
+    if "value" not in present or not present.intersection(NAME_COLUMNS):
         return None
-    names, values = table.take(table.find(*_LONG_NAMES)), table.take(table.find("value"))
+    names, values = table.take(table.find(*NAME_COLUMNS)), table.take(table.find("value"))
     assert names and values
     return names, values, table.take(table.find("unit", "units"))
 

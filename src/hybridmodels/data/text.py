@@ -11,6 +11,7 @@ import numpy as np
 
 from .dataset import DataError
 from .layout import HEAD_ROWS, SURE, Row, build_table, find_header
+from .plain import plain_table
 from .table import (
     MAX_FILE_BYTES,
     MAX_LINE_BYTES,
@@ -27,7 +28,7 @@ _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
 
 
-def read_text(path: Path, timeless: bool) -> Table:
+def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
     source = str(path)
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
@@ -64,6 +65,8 @@ def read_text(path: Path, timeless: bool) -> Table:
     if best is None:
         raise no_header(source, first_row, timeless)
     check_size(source, lines - HEAD_ROWS, len(best[1].cells))
+    if best[3] == "," and decimal != ",":
+        return plain_table(source, text, _lines(text), *best[:2]) or build_table(source, *best)
     return build_table(source, *best)
 
 
