@@ -144,7 +144,8 @@ def integrate(
             strain += accept & (pushed > moved) & (end - t > 1000 * h)
 
         arrived = accept & arrives
-        ys = now.ys.at[now.stop].set(y1)  # rewritten until the step that arrives
+        # Going backwards, a row that is written twice would count twice in the gradient.
+        ys = now.ys.at[now.stop].set(y1, **{"pred": arrived} if reverse else {})
         undosed = now.undosed
         if flow.jump is not None:
             undosed = jnp.where(accept & (h > 0), y1, undosed)
