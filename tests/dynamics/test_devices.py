@@ -8,7 +8,6 @@ import hybridmodels as hm
 from hybridmodels.dynamics import devices
 from hybridmodels.fitting.problem import Problem
 from hybridmodels.fitting.search import search
-from hybridmodels.fitting.traced import Traced, arrays_of
 
 MODEL = """
 A' = -k * speed * A + burst * A^2
@@ -71,12 +70,3 @@ def test_every_start_ends_in_the_same_place(both):
     assert other.point.x[0] == pytest.approx(0.7, 0.02) and len(other.optima) == 5
     for (_, x), (_, y) in zip(one.optima, other.optima, strict=True):
         np.testing.assert_allclose(x, y, 1e-6)
-
-
-def test_reverse_gradients_are_equal(both):
-    def gradient(problem):
-        x, traced = problem.unknowns.start, Traced(problem, reverse=True)
-        return jax.jit(jax.grad(lambda x, a: traced.misfit(x, a)[0]))(x, arrays_of(problem))
-
-    model = hm.Model.parse("A' = -k * speed * A\nA(0) = 2\nfit k = 0.4")
-    np.testing.assert_allclose(*both(gradient, model=model), 1e-9)

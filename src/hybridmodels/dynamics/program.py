@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from .status import Outcome, Status, describe
 from .values import Values
 
 _COMPILING = threading.Lock()
+_WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
 # The older emitters compile a quarter sooner and run as fast. Later versions have no such option.
 _OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
@@ -38,6 +40,15 @@ class Effort(NamedTuple):
 
 Call = tuple[np.ndarray, np.ndarray, Effort]
 """The shared values, a row of local ones for each experiment, and the effort."""
+
+
+Mode = Literal["forward", "reverse"]
+
+
+class _Kind(NamedTuple):
+    mode: Mode | None  # of the derivatives
+    stiff: bool
+    width: int  # the most starts in one call
 
 
 class Solved(NamedTuple):
@@ -105,7 +116,8 @@ class Program:
             for i, bucket in enumerate(self.buckets):
                 if not going:
                     break
-                results = self._run(i, [calls[j] for j in going], derivatives, stiff, width)
+                mode = self._modes[i] if derivatives else None
+                results = self._run(i, [calls[j] for j in going], _Kind(mode, stiff, width))
                 for j, result in zip(list(going), results):
                     worst, most, first, *outcome = result[:6].tolist()
                     before = going.pop(j)
@@ -121,52 +133,58 @@ class Program:
                 break
         return [found[j] for j in range(len(calls))]
 
-    def _run(
-        self, i: int, calls: Sequence[Call], derivatives: bool, stiff: bool, width: int
-    ) -> list[np.ndarray]:
+    @cached_property
+    def _modes(self) -> list[Mode]:
+        """For each bucket. Forwards, each weight takes a pass; backwards, each output does."""
+        weights = sum(entry.value.size for entry in self.values.shared if entry.network)
+        outputs = (bucket.batch.wanted[0].size for bucket in self.buckets)
+        return ["reverse" if weights > max(_WEIGHTS, 4 * n) else "forward" for n in outputs]
+
+    def _run(self, i: int, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
         """One array in and one out: for a small model, each costs as much as a solve."""
-        compiled, arrays = self._bound(i, derivatives, stiff, width)
-        own = self.buckets[i].experiments
+        (compiled, arrays), own = self._bound(i, kind), self.buckets[i].experiments
         rows = [
             np.concatenate([effort[:2], shared, local[own].ravel() if local.size else ()])
             for shared, local, effort in calls
         ]
         try:
-            return devices.launch(compiled, devices.lanes(width), rows, arrays)
+            found = devices.launch(compiled, devices.lanes(kind.width), rows, arrays)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "callback" not in str(error).lower():  # not a check in the user's own solve
                 raise
-        if len(calls) == 1:
-            return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
-        return [self._run(i, [call], derivatives, stiff, 1)[0] for call in calls]
+            if len(calls) == 1:
+                return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
+            return [self._run(i, [call], kind._replace(width=1))[0] for call in calls]
+        for j, result in enumerate(found if kind.mode == "reverse" else ()):
+            # Backwards, even a NaN in a step that was rejected spoils the derivatives.
+            if result[0] == Status.SOLVED and not np.isfinite(result).all():
+                [found[j]] = self._run(i, [calls[j]], _Kind("forward", kind.stiff, 1))
+        return found
 
-    def _bound(
-        self, i: int, derivatives: bool, stiff: bool, width: int
-    ) -> tuple[Callable[..., Any], list[Any]]:
-        if (kind := (i, derivatives, stiff, width)) not in self._ready:
-            bucket, values, lanes = self.buckets[i], self.values, devices.lanes(width)
+    def _bound(self, i: int, kind: _Kind) -> tuple[Callable[..., Any], list[Any]]:
+        if (i, kind) not in self._ready:
+            bucket, values, lanes = self.buckets[i], self.values, devices.lanes(kind.width)
             arrays, structure = jax.tree.flatten((values.fixed, bucket.batch))
             count = sum(entry.value.size for entry in values.shared)
             row = np.zeros(2 + count + len(bucket.experiments) * len(values.local))
             args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
-            settings = (values.skeleton, self.plan, self.solver, structure, derivatives, stiff)
+            settings = (values.skeleton, self.plan, self.solver, structure, kind.mode, kind.stiff)
             settings += (devices.side_by_side(),)
             key = (self.model.identity, *settings, shapes)
             with _COMPILING:
                 if (compiled := self.model.compiled.get(key)) is None:
-                    compiled = self._compile(
-                        args, structure, derivatives, stiff, lanes, repr(settings)
-                    )
+                    compiled = self._compile(args, structure, kind, repr(settings))
                     self.model.compiled[key] = compiled
-            self._ready[kind] = compiled, devices.placed(arrays, width)
-        return self._ready[kind]
+            self._ready[i, kind] = compiled, devices.placed(arrays, kind.width)
+        return self._ready[i, kind]
 
     @uncollected()
     def _compile(
-        self, args: list[Any], structure: Any, derivatives: bool, stiff: bool, lanes: int,
-        settings: str,
-    ) -> Callable[..., Any]:  # fmt: skip
+        self, args: list[Any], structure: Any, kind: _Kind, settings: str
+    ) -> Callable[..., Any]:
+        derivatives, stiff = kind.mode is not None, kind.stiff
+
         def program(reverse: bool) -> Callable[..., Any]:
             def run(numbers: Array, *arrays: Array) -> Array:
                 fixed, batches = structure.unflatten(arrays)
@@ -203,17 +221,20 @@ class Program:
                 summary = jnp.array([worst, most, first, *outcomes[first]])
                 return jnp.concatenate([summary, tables.ravel()])
 
-            return devices.with_lanes(run, lanes)
+            return devices.with_lanes(run, devices.lanes(kind.width))
 
         cache.folder()
-        run, system = program(reverse=False), self.model.equations
+        reverse, system = kind.mode == "reverse", self.model.equations
+        run = program(reverse)
         # Objects that print as an address could change between processes without our seeing it.
         if system and " at 0x" not in settings and isinstance(self.solver.method, str):
-            run = cache.traced_once(run, args, repr((system.to_text(), self.model.doses, settings)))
+            description = repr((system.to_text(), self.model.doses, settings))
+            run = run if reverse else cache.traced_once(run, args, description)
         try:
             lowered = jax.jit(run).lower(*args)
-        except TypeError as error:
-            if "custom_vjp" not in str(error):  # as in the user's own call of diffeqsolve
+        except (TypeError, ValueError) as error:
+            # The user's own loop may allow only one mode, as a plain call of diffeqsolve does.
+            if ("Reverse-mode" if reverse else "custom_vjp") not in str(error):
                 raise
-            lowered = jax.jit(program(reverse=True)).lower(*args)
+            lowered = jax.jit(program(not reverse)).lower(*args)
         return lowered.compile(_OPTIONS)

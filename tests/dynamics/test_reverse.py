@@ -1,0 +1,59 @@
+"""Derivatives taken backwards through the solver, against closed forms."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hybridmodels as hm
+from hybridmodels.dynamics import devices
+from hybridmodels.fitting.problem import Problem
+from hybridmodels.fitting.traced import Traced, arrays_of
+
+TIMES = np.array([1.0, 3.0, 6.0])  # many steps apart
+
+
+@pytest.mark.parametrize(("stiff", "side_by_side"), [(False, True), (True, False)])
+def test_the_gradient_that_optax_gets_is_exact(stiff, side_by_side, monkeypatch):
+    monkeypatch.setattr(devices, "side_by_side", lambda: side_by_side)
+    t, a, measured = np.tile(TIMES, 2), np.repeat([2.0, 5.0], 3), np.linspace(1, 0.1, 6)
+    model = hm.Model.parse("A' = -k * A\nA(0) = a\nfit k = 0.4\nnoise A = normal(0.1)")
+    problem = Problem.build(model, hm.read_data({"experiment": a, "t": t, "a": a, "A": measured}))
+    traced, mean = Traced(problem, stiff, reverse=True), a * np.exp(-0.4 * t)
+    gradient = jax.jit(jax.grad(lambda x: traced.misfit(x, arrays_of(problem))[0]))
+    np.testing.assert_allclose(
+        gradient(np.array([0.4])), (measured - mean) @ (t * mean) / 0.01, 1e-6
+    )
+
+
+class Sum(eqx.Module):
+    """600 weights, of which only the sum matters."""
+
+    weights: np.ndarray = eqx.field(default_factory=lambda: np.full((20, 30), 0.4 / 600))
+
+
+def by_solver(k, ts, solver):
+    return solver.solve(lambda t, y, args: -k * y, ts, [1.0])
+
+
+def by_own_loop(k, ts, solver):
+    """Which reverse mode cannot cross."""
+    y = jax.lax.while_loop(lambda y: y[0] == 1, lambda y: y * jnp.exp(-k * ts), jnp.ones(3))
+    return y[:, None]
+
+
+def with_an_unused_nan(k, ts, solver):
+    return jnp.where(k > 0, jnp.exp(-k * ts), jnp.sqrt(-k))[:, None]
+
+
+@pytest.mark.parametrize("solve", [by_solver, by_own_loop, with_an_unused_nan])
+def test_the_jacobian_by_many_weights_is_exact(solve):
+    def simulate_fn(predictors, ts, covariates, y0, solver):
+        return solve(predictors["k"].weights.sum(), ts, solver)
+
+    model = hm.Model({"k": Sum()}, simulate_fn, ("A",))
+    problem = Problem.build(model, hm.read_data({"time": TIMES, "A": np.ones(3)}))
+    assert problem.program._modes == ["reverse"]
+    table, exact = problem.predict(problem.unknowns.start).mean, np.exp(-0.4 * TIMES)
+    np.testing.assert_allclose(table, np.column_stack([exact, *[-TIMES * exact] * 600]), 1e-6)
