@@ -8,6 +8,7 @@ from typing import Any
 from hybridmodels.data import read_data
 from hybridmodels.discovery.budget import SECONDS, Budget
 from hybridmodels.discovery.candidates import Accept, Candidate
+from hybridmodels.discovery.methods import Method
 from hybridmodels.discovery.reading import check_learns, read_back
 from hybridmodels.discovery.roles import assign_roles
 from hybridmodels.discovery.systems import find_equations, find_relation
@@ -81,6 +82,7 @@ def discover(
     forms: Iterable[str] = (),
     claims: str | Iterable[str] = (),
     method: str = "search",
+    weights: str | os.PathLike[str] | None = None,
     budget: float | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -97,16 +99,19 @@ def discover(
       function of the others.
     - `inputs`: columns that drive the system, and `"t"` if time does. A column with one value in
       each experiment is an input anyway.
+    - `method`: where candidates come from: "search", the learned "proposer", or "both".
+    - `weights`: a file from `hybridmodels train`, in place of the proposer's own.
 
     The other arguments are those of `explain`.
     """
-    if method != "search":
-        raise ValueError(f"There is no method {method!r}. Use 'search'.")
+    how = Method(method, weights, seed)
     if order not in (0, 1, 2) or (reactions and order != 1):
         raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
     if (model := opened(model)) is not None:
         if reactions or order != 1 or inputs:
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
+        if method == "proposer" or weights:
+            raise ValueError("The proposer writes whole equations. With a model, use the search.")
         found = explain(
             model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
             claims=claims, scheduler=scheduler, checkpoint=checkpoint, accept=accept,
@@ -119,9 +124,9 @@ def discover(
     with running(scheduler, checkpoint), progress_bar(progress) as tell, serial_algebra():
         limits = limits.started(tell)
         if order == 0:
-            findings = find_relation(table, roles, forms, limits, accept)
+            findings = find_relation(table, roles, forms, limits, how, accept)
         else:
-            findings = find_equations(table, roles, order, reactions, forms, limits, accept)
+            findings = find_equations(table, roles, order, reactions, forms, limits, how, accept)
     return Discovery(findings, "equations", derivatives=order > 0)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from . import convert, design, discovery, fit, sample, show, simulate, verify
+from . import convert, design, discovery, fit, sample, show, simulate, train, verify
 from .errors import guarded
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -23,6 +23,7 @@ for _command in (
     verify.verify,
     show.show,
     convert.convert,
+    train.train,
 ):
     app.command(no_args_is_help=True)(guarded(_command))
 

@@ -69,7 +69,12 @@ def discover(
         list[str] | None,
         Option("--input", metavar="NAME", help="A column that drives the system, or t."),
     ] = None,
-    method: Annotated[str, Option(metavar="NAME", help="How to find candidates.")] = "search",
+    method: Annotated[
+        str, Option(metavar="search|proposer|both", help="Where the candidates come from.")
+    ] = "search",
+    weights: Annotated[
+        Path | None, Option(metavar="FILE", help="The proposer's, from hybridmodels train.")
+    ] = None,
     forms: Forms = None,
     claims: options.Claims = None,
     budget: Budget = None,
@@ -98,7 +103,7 @@ def discover(
             table, known, reactions=reactions, order=order,
             inputs=inputs.read_names(given),
             forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
-            seed=seed,
+            weights=weights, seed=seed,
         )  # fmt: skip
     _deliver(result, checkpoint, json, out, no_plot)
 

@@ -57,32 +57,38 @@ def program_of(rates: Sequence[Expr], variables: Sequence[str], formula: Formula
     return lower(rates, [*variables, *placeholders(MAX_CONSTANTS)], _INSTRUCTIONS)
 
 
-@jax.jit
-def _solve(
+def follow(
     program: Program, constants: Array, course: Any, starts: Array, rtol: Any, atol: Any, limit: Any
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
+    """The states at the stops, and the solver's status. `starts` counts at the fresh stops."""
     clock, inputs, slopes, fresh = course
 
-    def path(constants: Array, shift: Array) -> Any:
-        def field(t: Array, y: Array, stop: Array) -> Array:
-            now = inputs[stop] + slopes[stop] * (t - clock[stop])
-            return run(program, jnp.concatenate([y, now, constants]))
+    def field(t: Array, y: Array, stop: Array) -> Array:
+        now = inputs[stop] + slopes[stop] * (t - clock[stop])
+        return run(program, jnp.concatenate([y, now, constants]))
 
-        def jump(t: Array, y: Array, stop: Array) -> Array:
-            return jnp.where(fresh[stop], starts[stop] + shift - y, 0.0)
+    def jump(t: Array, y: Array, stop: Array) -> Array:
+        return jnp.where(fresh[stop], starts[stop] - y, 0.0)
 
-        ys, outcome = integrate(
-            Flow(field, None, jump), clock, starts[0] + shift, Explicit(),
-            rtol=rtol, atol=atol, max_steps=limit, reverse=False,
-        )  # fmt: skip
-        ys = jnp.where(fresh[:, None], starts + shift, ys)
-        return ys, (ys, outcome.status)
+    ys, outcome = integrate(
+        Flow(field, None, jump), clock, starts[0], Explicit(),
+        rtol=rtol, atol=atol, max_steps=limit, reverse=False,
+    )  # fmt: skip
+    return jnp.where(fresh[:, None], starts, ys), outcome.status
+
+
+@jax.jit
+def _solve(
+    program: Program, constants: Array, course: Any, starts: Array, *settings: Any
+) -> tuple[Array, Array, Array]:
+    def path(both: Array) -> Any:
+        constants, shift = both[:MAX_CONSTANTS], both[MAX_CONSTANTS:]
+        ys, status = follow(program, constants, course, starts + shift, *settings)
+        return ys, (ys, status)
 
     both = jnp.concatenate([constants, jnp.zeros(starts.shape[1])])
-    slopes_, (ys, status) = jax.jacfwd(
-        lambda both: path(both[:MAX_CONSTANTS], both[MAX_CONSTANTS:]), has_aux=True
-    )(both)
-    return ys, slopes_, status
+    slopes, (ys, status) = jax.jacfwd(path, has_aux=True)(both)
+    return ys, slopes, status
 
 
 def solve(

@@ -1,6 +1,6 @@
 """A first picture of the trajectories, before there is any model of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -18,7 +18,7 @@ class Smooth(NamedTuple):
 
 
 class _Spline:
-    """Penalised splines through one column of one run, for every strength of the penalty."""
+    """Penalised splines through a run's values, or each row of them, for every penalty."""
 
     def __init__(self, time: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
         self.distinct = np.unique(time)
@@ -36,22 +36,21 @@ class _Spline:
         both = gram + self.unit * penalty
         seen, self.modes = eigh(gram, both + 1e-13 * np.diag(np.diag(both)))
         self.seen = np.clip(seen, 1e-14, 1.0)
-        self.pull = self.modes.T @ (design.T @ (values * weights))
-        self.count = len(values)
-        self.rest = np.sum(
-            (design @ (self.modes @ (self.pull / self.seen)) - values * weights) ** 2
-        )
+        self.pull = (values * weights) @ design @ self.modes
+        self.count = len(time)
+        fitted = (self.pull / self.seen) @ self.modes.T @ design.T
+        self.rest = np.sum((fitted - values * weights) ** 2, axis=-1, keepdims=True)
 
     def _kept(self, strength: np.ndarray) -> np.ndarray:
         return self.seen / (self.seen + strength * self.unit**-1 * (1 - self.seen))
 
-    def assess(self, strengths: np.ndarray) -> np.ndarray:
+    def assess(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sum of squares and the degrees of freedom, at each strength."""
         kept = self._kept(strengths[:, None])
-        return np.array([self.rest + (1 - kept) ** 2 @ (self.pull**2 / self.seen), kept.sum(1)])
+        return self.rest + (self.pull**2 / self.seen) @ (1 - kept.T) ** 2, kept.sum(1)
 
     def at(self, time: np.ndarray, strength: np.ndarray) -> np.ndarray:
-        coefficients = self.modes @ (self._kept(strength) * self.pull / self.seen)
+        coefficients = self.modes @ (self._kept(strength[..., None]) * self.pull / self.seen).T
         curve = BSpline(self.knots, coefficients, self.degree)
         return np.array([curve(np.clip(time, *self.distinct[[0, -1]]), n) for n in range(3)])
 
@@ -59,10 +58,7 @@ class _Spline:
 def _smooth_column(
     traces: Traces, column: int, values: np.ndarray, deviation: np.ndarray, least: float
 ) -> tuple[np.ndarray, float, float]:
-    """The curves, the share of the noise that they follow, and how badly they would predict.
-
-    All runs share one strength, chosen by generalised cross-validation.
-    """
+    """The curves, the share of the noise that they follow, and how badly they would predict."""
     span, stops = np.ptp(traces.time), traces.data.stop[traces.data.column == column]
     weights = np.exp(np.log(deviation).mean()) / deviation
     curves, splines = np.zeros((3, len(traces.time))), []
@@ -75,14 +71,31 @@ def _smooth_column(
             curves[0, run] = (values[rows] if len(time) else values).mean()
     if not splines:
         return curves, 0.0, 0.0
-    strengths = np.median([spline.unit for _, spline in splines]) * np.geomspace(1e-4, 1e11, 46)
-    squares, freedom = np.sum([spline.assess(strengths) for _, spline in splines], axis=0)
-    followed = np.minimum(freedom / sum(spline.count for _, spline in splines), 1 - 1e-9)
-    errors = squares / (1 - followed) ** 2 * np.exp(0.4 * followed)  # the last guards against luck
-    best = np.argmin(np.where(followed >= least, errors, np.inf))
+    strength, followed, error = _choose([spline for _, spline in splines], least)
     for run, spline in splines:
-        curves[:, run] = spline.at(traces.time[run] / span, strengths[best])
-    return curves / span ** np.arange(3)[:, None], min(followed[best], 0.99), errors[best]
+        curves[:, run] = spline.at(traces.time[run] / span, strength)
+    return curves / span ** np.arange(3)[:, None], followed, error
+
+
+def _choose(splines: list[_Spline], least: float) -> tuple[Any, Any, Any]:
+    """One strength for all runs, by generalised cross-validation; its share; and its error."""
+    strengths = np.median([spline.unit for spline in splines]) * np.geomspace(1e-4, 1e11, 46)
+    squares, freedom = (np.sum(x, 0) for x in zip(*(each.assess(strengths) for each in splines)))
+    followed = np.minimum(freedom / sum(spline.count for spline in splines), 1 - 1e-9)
+    errors = squares / (1 - followed) ** 2 * np.exp(0.4 * followed)  # the last guards against luck
+    errors = np.where(followed >= least, errors, np.inf)
+    best = errors.argmin(-1)
+    return strengths[best], np.minimum(followed[best], 0.99), errors.min(-1)
+
+
+def smooth_rows(time: np.ndarray, runs: list[slice], rows: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Many columns with the same times, equally weighted: (3, rows, stops), and their noise."""
+    span = np.ptp(time)
+    splines = [_Spline(time[run] / span, rows[:, run], np.ones(len(time[run]))) for run in runs]
+    strength, followed, _ = _choose(splines, 0.0)
+    curves = np.hstack([each.at(time[run] / span, strength) for run, each in zip(runs, splines)])
+    curves = curves.transpose(0, 2, 1) / span ** np.arange(3)[:, None, None]
+    return curves, np.sqrt(np.mean((curves[0] - rows) ** 2, axis=1) / (1 - followed))
 
 
 def _best_curves(

@@ -13,13 +13,14 @@ from hybridmodels.dynamics import cache
 from hybridmodels.equations import Call, Constant, Expr, Name, Num, Reaction, to_text
 from hybridmodels.equations.writing import constant_text, reaction_text
 
+from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate, unused
 from .forms import EMPIRICAL, KINETIC, MECHANICAL, WAVES, Variable, own_forms, waves_in_time
+from .methods import Method
 from .ranking import Trial, noise_like
 from .reactions import ReactionSpace
 from .relations import Relation
 from .roles import Roles
-from .search import Budget, Search
 from .separation import at_point, separations
 from .space import Space
 from .terms import Formula, Term
@@ -39,6 +40,7 @@ def find_equations(
     reactions: bool,
     forms: Iterable[str],
     budget: Budget,
+    method: Method,
     accept: Accept | None = None,
 ) -> Findings:
     """Differential equations of first or second order, or the reactions behind them."""
@@ -56,7 +58,7 @@ def find_equations(
         )
     task = Trajectories(picture, space)
     describe = partial(_describe_system, task, set(data.columns))
-    search = Search(task, budget, gate(accept, describe))
+    search = method.search(task, budget, gate(accept, describe))
     trials, warnings = search.run(), list(roles.warnings)
     if search.in_pieces and not (trials and task.follows(trials[0], search.in_pieces[0])):
         trials, warnings = search.fall_back(), [*warnings, _PIECES]
@@ -118,7 +120,12 @@ def _reaction(term: Term, rate: Expr, species: Sequence[str]) -> Reaction:
 
 
 def find_relation(
-    data: Dataset, roles: Roles, forms: Iterable[str], budget: Budget, accept: Accept | None = None
+    data: Dataset,
+    roles: Roles,
+    forms: Iterable[str],
+    budget: Budget,
+    method: Method,
+    accept: Accept | None = None,
 ) -> Findings:
     """A formula for the one measured column, in terms of the inputs."""
     if not roles.measured or not roles.inputs:
@@ -144,7 +151,7 @@ def find_relation(
         lines = [f"{target} = {to_text(naming.sums[0])}", *map(constant_text, naming.constants)]
         return Description(naming, {target: naming.sums[0]}, "\n".join(lines) + "\n")
 
-    search = Search(task, budget, gate(accept, describe))
+    search = method.search(task, budget, gate(accept, describe))
     level = Formula((Term((1,), (0,) * len(variables)),), (float(values.mean()),))
     findings, tied = conclude(search, search.run(), describe, roles.warnings, null=level)
     if not tied:

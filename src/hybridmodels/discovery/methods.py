@@ -1,0 +1,45 @@
+"""Where the candidates of `discover` come from: the search, the learned proposer, or both."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from os import PathLike
+
+from .budget import Budget
+from .proposer.network import WEIGHTS
+from .proposer.proposals import SAMPLES, Proposals, Sampling
+from .proposer.words import VARIABLES
+from .ranking import Trial
+from .relations import Relation
+from .search import Search
+from .trajectories import Trajectories
+
+METHODS = ("search", "proposer", "both")
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str = "search"
+    weights: str | PathLike[str] | None = None
+    seed: int = 0
+    samples: int = SAMPLES
+
+    def __post_init__(self) -> None:
+        if self.name not in METHODS:
+            raise ValueError(f"There is no method {self.name!r}. Use search, proposer or both.")
+        if self.weights is not None and self.name == "search":
+            raise ValueError("The search has no weights. Use the method proposer or both.")
+
+    def search(
+        self, task: Trajectories | Relation, budget: Budget, admit: Callable[[Trial], bool]
+    ) -> Search:
+        """With more variables than the proposer reads, `both` is the search alone."""
+        count = len(task.space.variables)
+        if self.name == "proposer" and count > len(VARIABLES):
+            raise ValueError(
+                f"The proposer reads {len(VARIABLES)} variables at most, and these data have "
+                f"{count}: {', '.join(task.space.names)}. Use the method search."
+            )
+        if self.name == "search" or count > len(VARIABLES):
+            return Search(task, budget, admit)
+        sampling = Sampling(self.weights or WEIGHTS, self.seed, self.samples)
+        return Search(task, budget, admit, Proposals(task, sampling), self.name == "both")

@@ -1,0 +1,1 @@
+"""A small transformer that reads trajectories and proposes circuits, and its training."""

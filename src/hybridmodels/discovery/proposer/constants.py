@@ -1,0 +1,73 @@
+"""First values for a sketch's constants, from the engine's regression, with nothing solved."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..regression import Regression, Solution, finite
+from ..space import Space
+from ..terms import Factor, Family, Term, Terms, retuned, tunable
+from .sketches import MOST_TERMS, Shape, Sketch, form_of, shape_at
+
+_GRID = 80  # rows of a factor's grid that are tried
+_MOST_INNER = 8
+
+
+class Translator:
+    """From sketches to the terms of a space. Factors that the space has are the space's own."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._families: dict[Shape, Family | None] = {
+            Shape(family.form.text, family.places): family
+            for family in space.families
+            if family.form.variables is None
+        }
+
+    def _family(self, shape: Shape) -> Family | None:
+        if shape not in self._families:
+            form, variables = form_of(shape.text), self.space.variables
+            chosen = [variables[place] for place in shape.places]
+            suits = form and all(x.span > 0 for x in chosen) and form.suits(*chosen)
+            index = len(self.space.families) + len(self._families)
+            made = Family(index, form, shape.places, variables) if form and suits else None
+            self._families[shape] = made
+        return self._families[shape]
+
+    def terms(self, sketch: Sketch, output: int, order: Sequence[int]) -> Terms | None:
+        """`order` has the variable behind each of the sketch's.
+
+        None if there is too much to fit, or a factor does not suit the values that were seen.
+        """
+        terms, back = [], np.argsort(order).tolist()
+        for powers, shapes in sketch:
+            factors = []
+            for text, places in shapes:
+                if not (family := self._family(shape_at(text, [order[p] for p in places]))):
+                    return None
+                factors.append(Factor(family, tuple(np.mean(family.grid, 0).tolist())))
+            terms.append(Term(self.space.axes[output], tuple(powers[p] for p in back), (*factors,)))
+        inner = sum(len(factor.coordinates) for factor in tunable(terms))
+        return tuple(terms) if len(terms) <= MOST_TERMS and inner <= _MOST_INNER else None
+
+
+def fitted(regression: Regression, terms: Terms) -> Solution | None:
+    """Each factor in turn takes the best place on its grid, and then all are tuned together."""
+    for factor in tunable(terms):
+        terms = retuned(terms, [factor], _best_on_grid(regression, terms, factor))
+    return regression.tune(terms)
+
+
+def _best_on_grid(regression: Regression, terms: Terms, factor: Factor) -> np.ndarray:
+    grid, points = factor.family.grid, regression.points
+    grid = grid[np.linspace(0, len(grid) - 1, min(len(grid), _GRID)).astype(int)]
+    table, columns = factor.family.at(points, grid), []
+    for term in terms:
+        rest = term._replace(factors=tuple(f for f in term.factors if f != factor))
+        values = rest.at(points) * table ** (len(term.factors) - len(rest.factors))
+        columns.append(finite(values) @ regression.operator(term.direction).T)
+    design = np.stack(columns, 1)
+    design = np.nan_to_num(design / (np.linalg.norm(design, axis=-1, keepdims=True) + 1e-150))
+    pull = design @ regression.target
+    gram = design @ design.transpose(0, 2, 1) + 1e-10 * np.eye(len(terms))
+    return grid[np.argmax(np.sum(pull * np.linalg.solve(gram, pull[..., None])[..., 0], 1))]

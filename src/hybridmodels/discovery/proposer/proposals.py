@@ -1,0 +1,106 @@
+"""The proposer's part in `discover`: sample circuits once, and fit them in each round."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from typing import NamedTuple
+
+import numpy as np
+
+from ..regression import PER_CONSTANT, Regression, Response, finite
+from ..relations import Relation
+from ..space import Space
+from ..subsets import best_subsets
+from ..terms import Direction, Term, Terms
+from ..trajectories import Trajectories
+from .constants import Translator, fitted
+from .embedding import View, embed, own_first, view_of
+from .network import WEIGHTS, load
+from .sampling import write
+from .sketches import sketch_of
+
+SAMPLES, TEMPERATURE = 32, 1.2
+_STEMS = 4  # circuits of each species whose terms may be the rates of reactions
+
+Scored = list[tuple[float, Terms]]
+
+
+class Sampling(NamedTuple):
+    """The first of the `samples` for each equation takes the likeliest word at every step."""
+
+    weights: str | PathLike[str] = WEIGHTS
+    seed: int = 0
+    samples: int = SAMPLES
+
+
+def _observed(task: Trajectories | Relation) -> tuple[View, np.ndarray, np.ndarray, np.ndarray]:
+    """The view, the variables and the rates at its stops, and the noise of each equation."""
+    if isinstance(task, Relation):
+        view = view_of(np.empty(0), [slice(0, len(task.data.value))], 0)
+        return view, task.points[:, view.stops], task.data.value[None, view.stops], np.zeros(1)
+    picture = task.picture
+    view = view_of(task.traces.time, task.traces.runs, picture.order)
+    noise = picture.noise / (np.abs(picture.path).max(0)[: len(picture.noise)] + 1e-300)
+    return view, task.points(picture.path)[:, view.stops], picture.values[view.stops].T, noise
+
+
+class Proposals:
+    """What the network proposes for each equation of a task."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, task: Trajectories | Relation, sampling: Sampling) -> None:
+        self.space = task.space
+        view, points, rates, noise = _observed(task)
+        orders = [own_first(i, len(rates), view.order, len(points)) for i in range(len(rates))]
+        tokens = embed(view, points[np.array(orders)], rates, noise)
+        network, rng = load(sampling.weights), np.random.default_rng(sampling.seed)
+        temperatures = [0.0, *[TEMPERATURE] * (sampling.samples - 1)]
+        translator, self._terms = Translator(self.space), []
+        for i, order in enumerate(orders):  # one by one, so that all systems share one program
+            (circuits,) = write(network, tokens[i, None], len(points), temperatures, rng).circuits
+            sketches = dict.fromkeys(map(sketch_of, circuits))
+            self._terms.append([t for s in sketches if (t := translator.terms(s, i, order))])
+
+    def __call__(
+        self, response: Response, regression: Regression, group: Sequence[Direction]
+    ) -> Scored:
+        """The proposals for a group of directions, fitted in this round's regression."""
+        if self.space.signed:
+            return _ranked(regression, self._terms[self.space.axes.index(group[0])])
+        stems: dict[object, Term] = {}
+        best = [
+            _ranked(Regression(self.space, response, [axis]), own)[:_STEMS]
+            for axis, own in zip(self.space.axes, self._terms)
+        ]
+        for _, terms in filter(None, itertools.chain(*itertools.zip_longest(*best))):
+            stems = {term.shape: term for term in terms} | stems
+        networks = map(regression.tune, _networks(self.space, regression, group, stems.values()))
+        scored = [(regression.score(fit), fit.terms) for fit in networks if fit]
+        return sorted((pair for pair in scored if pair[0] < math.inf), key=lambda pair: pair[0])
+
+
+def _ranked(regression: Regression, proposed: Iterable[Terms]) -> Scored:
+    fits = filter(None, (fitted(regression, terms) for terms in proposed))
+    scored = [
+        (float(regression.misfit(f.squares)) + regression.cost(f.terms), f.terms) for f in fits
+    ]
+    return sorted((pair for pair in scored if pair[0] < math.inf), key=lambda pair: pair[0])
+
+
+def _networks(
+    space: Space, regression: Regression, group: Sequence[Direction], stems: Iterable[Term]
+) -> Iterator[Terms]:
+    """Circuits are written species by species. Their terms get a stoichiometry here."""
+    terms, columns = [], []
+    for stem in stems:
+        if min(stem.powers) >= 0 and (directions := space.directions(stem.powers, group)):
+            terms += [stem._replace(direction=direction) for direction in directions]
+            columns += list(regression.spread(finite(stem.at(regression.points)), directions))
+    if not terms:
+        return
+    columns = np.array(columns) / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
+    costs = np.array([space.cost([t]) + PER_CONSTANT * (1 + regression.inner([t])) for t in terms])
+    subsets = best_subsets(columns, regression.target, costs, regression.misfit, False, 40)
+    for rows in itertools.islice(subsets, space.most_terms):
+        yield from (tuple(terms[i] for i in row) for row in rows[:4])

@@ -1,0 +1,167 @@
+"""The words in which circuits are proposed, and which of them may come next.
+
+A proposal is a circuit of type `0 -> 1`: one right-hand side. It reads the variables with `var`,
+which also closes the loop once it feeds their register.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from lark import Token, UnexpectedInput
+
+from hybridmodels.equations import Call, Expr, Name, Num
+from hybridmodels.equations.circuits import Atom, parser
+from hybridmodels.equations.circuits.atoms import OPERATIONS
+
+VARIABLES = ("x0", "x1", "x2", "x3", "x4", "x5")
+CONSTANT = Name("c")  # each one that is written is a constant of its own
+LENGTH, _BRACKETS = 56, 3
+
+_SOURCES: dict[Expr, str] = {
+    **{Name(name): f"var({name})" for name in (*VARIABLES, "c")},
+    **{Num(n): f"const({n})" for n in (1, 2)},
+}
+_ATOMS = ("add", "subtract", "multiply", "divide", "power", "negate")
+_ATOMS += ("exp", "log", "sqrt", "sin", "cos", "tanh", "abs")
+WORDS = (
+    "",
+    *_SOURCES.values(),
+    *(f"@ {source}" for source in _SOURCES.values()),
+    *("@ (", ")", ">> scale(c)"),
+    *(f">> {atom}" for atom in _ATOMS),
+)
+END = 0
+Words = tuple[int, ...]
+"""Places in `WORDS`, without the end."""
+
+_PLACE = {word: place for place, word in enumerate(WORDS)}
+_VALUE = {joint + text: expr for expr, text in _SOURCES.items() for joint in ("", "@ ")}
+_ATOM_OF = {OPERATIONS[atom][0]: atom for atom in _ATOMS}
+
+
+def words_of(expr: Expr) -> Words:
+    """The circuit that computes `expr`. Names that are not `VARIABLES` are constants."""
+
+    def write(node: Expr) -> list[str]:
+        if not isinstance(node, Call):
+            return [_SOURCES[node] if isinstance(node, Num) else _SOURCES.get(node, "var(c)")]
+        first, *others = map(write, node.args)
+        if node.op == "*" and first == ["var(c)"]:
+            return [*others[0], ">> scale(c)"]
+        for other in others:
+            first += [f"@ {other[0]}"] if len(other) == 1 else ["@ (", *other, ")"]
+        return [*first, f">> {_ATOM_OF[node.op]}"]
+
+    return tuple(_PLACE[word] for word in write(expr))
+
+
+def expression_of(words: Words) -> Expr:
+    """What the circuit computes. The wires form a stack, which is far quicker than parsing."""
+    wires: list[Expr] = []
+    for word in map(WORDS.__getitem__, words):
+        if word in _VALUE:
+            wires.append(_VALUE[word])
+        elif word == ">> scale(c)":
+            wires[-1] = Call("*", (CONSTANT, wires[-1]))
+        elif word.startswith(">>"):
+            op, inputs = OPERATIONS[word[3:]]
+            wires[-inputs:] = [Call(op, tuple(wires[-inputs:]))]
+    return wires[0]
+
+
+def circuit_text(words: Words, order: int = 0) -> str:
+    """With constants `c1`, `c2`, ..., and the registers of an equation of that order for `x0`."""
+    numbers = count(1)
+    text = " ".join(WORDS[word] for word in words).replace("( ", "(").replace(" )", ")")
+    text = re.sub(r"\(c\)", lambda _: f"(c{next(numbers)})", text)
+    return text + "".join(f" >> register({name})" for name in reversed(VARIABLES[:order]))
+
+
+def trimmed(row: Iterable[int]) -> Words:
+    return tuple(word for word in row if word != END)
+
+
+class Rules(NamedTuple):
+    """Every state that a circuit can be in while it is written. 0 is the start, 1 the end."""
+
+    after: Any  # (states, words): the next state, or -1
+    needs: Any  # (states, words): the fewest words that finish the circuit this way
+    reads: Any  # (words,): how many variables there must be
+
+    def allowed(self, state: Any, position: Any, variables: Any) -> Any:
+        """Which words may stand at `position`, so that the circuit can still end in time."""
+        in_time = self.needs[state] <= (LENGTH - position)[..., None]
+        return in_time & (self.reads <= variables[..., None])
+
+
+@cache
+def rules() -> Rules:
+    """What Lark's interactive parser and the wire types accept, asked once for each state."""
+    start = parser().parse_interactive()
+    states: list[Any] = [(start, (0,)), None]
+    known: dict[Any, int] = {}
+    after = []
+    for state in states:
+        row = [1] + [-1] * (len(WORDS) - 1)
+        for place, word in enumerate(WORDS if state else ()):
+            wires = _wires_after(state[1], word)
+            parsed = None if wires is None else _parsed_after(state[0], word)
+            if parsed is None or not word:
+                row[place] = -1 if parsed is None else 1
+                continue
+            # Once the parser has looked past an atom, it no longer matters which one that was.
+            key = tuple((_parsed_after(parsed, "@") or parsed).parser_state.state_stack), wires
+            row[place] = known.setdefault(key, len(states))
+            if row[place] == len(states):
+                states.append((parsed, wires))
+        after.append(row)
+    table, left = np.array(after, np.int32), np.full(len(states) + 1, 2 * LENGTH, np.int32)
+    left[1] = 0
+    for _ in range(LENGTH):
+        left[:-1] = np.minimum(left[:-1], 1 + left[table].min(1))
+    reads = [next((i + 1 for i, x in enumerate(VARIABLES) if x in word), 0) for word in WORDS]
+    return Rules(table, np.where(table == 1, 0, left[table]) + 1, np.array(reads, np.int32))
+
+
+def _wires_after(wires: tuple[int, ...], word: str) -> tuple[int, ...] | None:
+    """The outputs so far in each open bracket, or None if the word's type does not fit."""
+    *outer, now = wires
+    if word.startswith(">>"):
+        atom = Atom(word[3:].removesuffix("(c)"))
+        return (*outer, atom.outputs) if atom.inputs == now else None
+    if word in ("", ")"):
+        return None if now != 1 else (*outer[:-1], sum(outer[-1:]) + 1)
+    if now == 2:  # no atom here takes a third wire
+        return None
+    if word == "@ (":
+        return (*wires, 0) if len(outer) < _BRACKETS else None
+    return (*outer, now + 1)
+
+
+def _parsed_after(state: Any, word: str) -> Any:
+    state = state.copy(deepcopy_values=False)
+    try:
+        for token in _tokens(word, state):
+            state.feed_token(token)
+    except UnexpectedInput:
+        return None
+    return state
+
+
+def _tokens(word: str, state: Any) -> Iterator[Token]:
+    """As Lark's lexer does, this takes the terminal that the parser can use where several match."""
+    for text in re.findall(r"\w+|>>|\S", word):
+        names = _terminals(text)
+        yield Token(next((name for name in names if name in state.choices()), names[0]), text)
+    if not word:
+        yield Token("$END", "")
+
+
+@cache
+def _terminals(text: str) -> Sequence[str]:
+    fixed_first = sorted(parser().terminals, key=lambda terminal: terminal.pattern.type != "str")
+    return [each.name for each in fixed_first if re.fullmatch(each.pattern.to_regexp(), text)]
