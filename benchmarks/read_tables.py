@@ -1,4 +1,4 @@
-"""Time and peak memory of `read_data`, each case in a process of its own."""
+"""Processor time and peak memory of `read_data`, each case in a process of its own."""
 
 import resource
 import subprocess
@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 
 from hybridmodels.data import Experiment, read_data
 
@@ -25,13 +26,22 @@ def write(path, rows):
                 file.write(f"run{run},{step / 2},{first},{b:.6f},{c:.6f}\n")
 
 
+def as_workbook(path):
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for line in path.read_text().splitlines():
+        sheet.append([float(cell) if cell[0].isdigit() else cell for cell in line.split(",")])
+    book.save(path.with_suffix(".xlsx"))
+    return path.with_suffix(".xlsx")
+
+
 def measure(source, rows):
     if source == "arrays":
         values = np.random.default_rng(0).random((EXPERIMENTS, 3, rows // EXPERIMENTS))
         source = [Experiment(np.arange(v.shape[1]), dict(zip("ABC", v))) for v in values]
-    start = time.perf_counter()
+    start = time.process_time()
     data = read_data(source)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     assert (len(data.time), len(data), len(data.columns)) == (rows, EXPERIMENTS, 3)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # kilobytes on Linux
     print(f"{data.source.split('/')[-1]}, {rows:,} rows: {seconds:.2f} s, {megabytes:.0f} MB")
@@ -44,5 +54,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             for rows in (100_000, 1_000_000):
                 write(path := Path(folder, "runs.csv"), rows)
-                for source in (path, "arrays"):
+                path.with_suffix(".tsv").write_text(path.read_text().replace(",", "\t"))
+                workbook = [as_workbook(path)] if rows <= 100_000 else []
+                for source in ("arrays", path, path.with_suffix(".tsv"), *workbook):
                     subprocess.run([sys.executable, __file__, source, str(rows)], check=True)

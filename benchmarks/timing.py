@@ -11,6 +11,12 @@ class Process(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    processor: float  # seconds
+
+
+def one_core():
+    """For this process and its children, whose processor time is then also their duration."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
 def process(*command, cache=None):
@@ -26,7 +32,7 @@ def process(*command, cache=None):
         seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"{command} failed")
-    return Process(seconds, usage.ru_maxrss / 1024, output)
+    return Process(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
 
 
 def first_and_repeat(*command, times=3):
