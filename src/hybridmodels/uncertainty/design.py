@@ -77,9 +77,9 @@ def _best_times(
 ) -> tuple[float, list[int]]:
     """Start from even spacing, and move one sample at a time to its best place."""
     rows = np.pad(target.rows, ((0, 0), (0, block.shape[-1] - target.rows.shape[1])))
-    both = np.vstack([rows, block.reshape(-1, block.shape[-1])])
-    if len(both) < both.shape[1]:  # most weights of a network play no part
-        basis = np.linalg.qr(both.T)[0]
+    flat = block.reshape(-1, block.shape[-1])
+    if passes or len(rows) + len(flat) < flat.shape[1]:
+        basis = _span(rows, flat)  # deviations and most weights of a network play no part
         rows, block = rows @ basis, block @ basis
     target = target._replace(rows=rows)
     times = np.linspace(len(block) - 1, 0, samples, endpoint=False).round().astype(int).tolist()
@@ -94,6 +94,13 @@ def _best_times(
         if times == before:
             break
     return target.spread(np.eye(rows.shape[1])) - target.spread(_left(block[times])), sorted(times)
+
+
+def _span(*parts: np.ndarray) -> np.ndarray:
+    """Orthonormal columns for all that these rows hold beyond rounding error."""
+    both = np.vstack([part / (np.linalg.norm(part) or 1.0) for part in parts])
+    _, lengths, basis = np.linalg.svd(np.linalg.qr(both, mode="r"), full_matrices=False)
+    return basis[lengths > 1e-14].T
 
 
 def _log_volume(block: np.ndarray) -> np.ndarray:
