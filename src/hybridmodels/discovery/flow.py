@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hybridmodels.dynamics.cache import kept
 from hybridmodels.dynamics.methods import Explicit
 from hybridmodels.dynamics.status import Status
 from hybridmodels.dynamics.stepping import Flow, integrate
@@ -77,7 +78,7 @@ def follow(
     return jnp.where(fresh[:, None], starts, ys), outcome.status
 
 
-@jax.jit
+@kept
 def _solve(
     program: Program, constants: Array, course: Any, starts: Array, *settings: Any
 ) -> tuple[Array, Array, Array]:

@@ -52,7 +52,7 @@ def _prune(path: Path) -> None:
 def _code_version() -> str:
     root = Path(__file__).parents[1]
     parts = ("predictors", "equations", "dynamics", "discovery")
-    stamps = [(p.name, p.stat().st_mtime_ns) for part in parts for p in (root / part).glob("*.py")]
+    stamps = [(p.name, p.stat().st_mtime_ns) for part in parts for p in (root / part).rglob("*.py")]
     return repr((sorted(stamps), jax.__version__, jax.default_backend()))
 
 
@@ -75,3 +75,16 @@ def traced_once(function: Callable[..., Any], args: Sequence[Any], description: 
             temporary.write(hashlib.sha256(content).digest() + content)
         os.replace(temporary.name, file)
     return exported.call
+
+
+def kept(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for a function of this package, with its trace kept between processes too."""
+
+    @jax.jit
+    def run(*args: Any) -> Any:
+        leaves, tree = jax.tree.flatten(args)
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        name = f"{function.__module__}.{function.__name__} {tree}"
+        return traced_once(lambda *flat: function(*tree.unflatten(flat)), shapes, name)(*leaves)
+
+    return run

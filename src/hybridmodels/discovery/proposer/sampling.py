@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hybridmodels.dynamics.cache import kept
+
 from .network import Proposer
 from .words import END, LENGTH, WORDS, Rules, Words, rules, trimmed
 
@@ -25,7 +27,7 @@ class Written(NamedTuple):
         return [list(map(trimmed, rows)) for rows in self.words.tolist()]
 
 
-@jax.jit
+@kept
 def _write(
     network: Proposer, table: Rules, tokens: Array, variables: Array, given: Array, noise: Array
 ) -> Any:
