@@ -70,8 +70,13 @@ def write_sbml(
     """
     from hybridmodels.formats.sbml.writing import sbml_text
 
-    from .arguments import as_model
+    from .arguments import as_model, as_solver, opened
 
+    if as_solver(model := opened(model), None).calculus == "discrete":
+        raise ValueError(
+            "SBML describes differential equations, and this has the calculus 'discrete'. "
+            "Fit it under the calculus 'ode', and write that."
+        )
     model = as_model(model)
     system = model.equations
     if system is None:

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from hybridmodels.equations import ModelError
+from hybridmodels.garbage import uncollected
 
 MAX_BYTES = 50_000_000
 
 
 def optional(module: str) -> Any:
     try:
-        return import_module(module)
+        with uncollected():  # petab loads SymPy, SciPy's statistics and Matplotlib
+            return import_module(module)
     except ModuleNotFoundError as error:
         raise ValueError(
             f"SBML and PEtab need the package {error.name!r}, which is not installed. "

@@ -32,6 +32,7 @@ def run(*arguments):
 
 def test_conditions_overrides_and_noise_models(petab, tmp_path):
     path = petab(
+        {"parameters": {"k1": 0.8, "k2": 0.6, "idle": 1}},
         parameters=f"""{PARAMETERS}
             k1|log10|0.01|100|0.8|1
             fast|log|0.01|100|2|1
@@ -107,6 +108,17 @@ def test_pre_equilibration_resets_and_steady_states(petab, tmp_path):
     assert hm.load(tmp_path / "fit.hmfit").model.equations == fit.model.equations
 
 
+def test_a_species_that_nothing_changes_keeps_its_start_from_the_first_condition(petab):
+    species = {"A": ("c", 1), "B": ("c", 0), "E": ("c", 0, "boundary"), "F": ("c", 0, "boundary")}
+    path = petab(
+        {"species": species, "starts": {"E": "10 * k2"}},
+        conditions="conditionId|k2|F\nrest|0.2|k2\nc0|0.6|-",
+        observables=f"{OBSERVABLES}\na|E + F|1",
+        measurements=f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|1|1|rest\na|c0|1|1|-",
+    )
+    np.testing.assert_allclose(hm.fit(path, steps=0).point.mean, [2.2, 6])
+
+
 PRIORS = f"""{PARAMETERS}|objectivePriorType|objectivePriorParameters
     k1|log10|0.01|100|0.8|1|parameterScaleNormal|-0.5;0.2
     k2|log10|0.1|10|0.6|1|-|-
@@ -154,7 +166,7 @@ def test_starts_follow_the_initialization_priors(petab):
     ("text", "value"),
     [
         ("-2^2 + 2^3^2 + 2**-1", 508.5),
-        ("log(exp(2)) + ln(1) + log10(100) + log2(8) + log(3, 9) + pow(2, 3)", 17),
+        ("log(exp(2)) + ln(1) + log10(100) + log2(8) + log(9, 3) + pow(2, 3)", 17),
         ("piecewise(1, lambda > 2 && !(E == 1), 5, lambda < 1 || true, 7)", 1),
         ("lambda * E + time + t + 007 + 1e1", 3 * 2 + 4 + 5 + 17),
     ],
@@ -176,6 +188,18 @@ def test_formulas(text, value):
 )
 def test_arithmetic_is_read_as_in_the_model_language(text):
     assert to_text(read_formula(text, "here")) == to_text(parse_expression(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["log(x, 2)", "x || y > 3 && x < 0", "x || (y > 3 && x < 0)", "0 && x || y", "4 > x > y",
+     "!x + 1", "-x^2 / y * 2", "piecewise(1, x == y || !(x < y), 2)"],
+)  # fmt: skip
+def test_formulas_have_the_values_that_the_petab_library_gives(text):
+    from petab.v1.math import sympify_petab
+
+    expected = sympify_petab(text.replace("x", "(3)").replace("y", "(2)"))
+    assert fold(read_formula(text, "here"), {"x": 3, "y": 2}) == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize(
@@ -230,6 +254,12 @@ SETTLING = f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|{{}}|1|c0"
             {"measurements": SETTLING.format(1), "model": {"events": [("time > 1", {"A": "1"})]}},
             "an event in a problem with steady states",
         ),
+        (
+            {"measurements": SETTLING.format(1).replace("a|c0", "a|c1"),
+             "conditions": "conditionId|k2\nc0|1\nc1|2", "model": {"starts": {"c": "2 * k2"}}},
+            "'c', that changes size after pre-equilibration",
+        ),
+        ({"parameters": f"{PARAMETERS}\nK2|lin|1|2|1|0"}, "no such global parameter.*k2"),
         ({"parameters": f"{PARAMETERS}\nk1|log2|1|2|1|1"}, "no valid PEtab parameter table"),
         ({"parameters": f"{PARAMETERS}\nk1|lin|1|2|5|1"}, "outside the bounds"),
     ],

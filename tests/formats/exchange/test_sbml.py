@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import hybridmodels as hm
 from hybridmodels.equations import Name, fold, parse, parse_expression
 from hybridmodels.formats.sbml.document import Formulas
-from hybridmodels.formats.sbml.lowering import read_sbml_system
+from hybridmodels.formats.sbml.lowering import Lowering, read_sbml_system
+from hybridmodels.formats.sbml.network import read_network
 
 TIMES = [0, 0.5, 1.3, 2.2, 4.1]
 DECAY = {"A": ("c", 1)}, {"k": 1}, [({"A": 1}, {}, "k * A")]
@@ -57,6 +58,40 @@ def test_level_2_with_samples_at_the_times_of_events(sbml):
 def test_an_event_at_time_0_changes_the_start(sbml):
     system = read_sbml_system(sbml(*DECAY, events=[("time >= 0", {"A": "A + 2 * k"})]))
     assert fold(system.initial["A"], system.fixed) == 3 and not system.doses
+
+
+def in_turn(model):
+    for event in model.getListOfEvents():
+        event.setUseValuesFromTriggerTime(False)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "edit", "met", "apart"),
+    [
+        ("5", "7", None, 7, 7),
+        ("A + 1", "A + 2", None, 3, 4),
+        ("A + 1", "A + 2", in_turn, 4, 4),
+        ("5", "2 * A", in_turn, 5, 10),
+    ],
+)
+def test_events_whose_times_may_meet_overwrite_each_other(sbml, first, second, edit, met, apart):
+    """Where they meet, SBML allows either order, but no mixture of the two."""
+    events = [("time > 1", {"A": first}), ("time > T", {"A": second})]
+    path = sbml({"A": ("c", 1)}, {"T": 9}, events=events, edit=edit)
+    model = hm.Model.parse("\n".join(Lowering(read_network(path), given={"T"}).lines()))
+    for time, expected in ((1, met), (2, apart)):
+        assert hm.simulate(model, times=[3], set={"T": time})["A"] == pytest.approx(expected)
+
+
+def test_events_that_would_have_to_see_each_other_are_refused(sbml):
+    events = [("time > 1", {"A": "k"}), ("time > 1", {"k": "A"})]
+    with pytest.raises(hm.ModelError, match="useValuesFromTriggerTime"):
+        hm.read_sbml(sbml(*DECAY, events=events, edit=in_turn))
+
+
+def test_an_instant_before_time_0_never_comes(sbml):
+    system = read_sbml_system(sbml(*DECAY, events=[("time == -1", {"A": "9"})]))
+    assert fold(system.initial["A"], system.fixed) == 1 and not system.doses
 
 
 def test_a_conversion_factor_scales_the_rate(sbml):
@@ -200,6 +235,12 @@ def test_a_fit_is_exported_with_its_values(tmp_path, runner):
     times = np.arange(1.0, 5)
     hm.write_sbml(hm.fit(model, {"time": times, "A": np.exp(-0.3 * times)}), tmp_path / "fit.xml")
     assert runner(tmp_path / "fit.xml", [0, 2], ["[A]"])[1] == pytest.approx(np.exp(-0.6), 1e-6)
+
+
+def test_a_recurrence_is_not_exported_as_a_differential_equation(tmp_path):
+    model, data = hm.Model.parse("A' = -k * A\nA(0) = 1\nfit k = 1"), {"time": [1, 2], "A": [1, 2]}
+    with pytest.raises(ValueError, match="discrete"):
+        hm.write_sbml(hm.fit(model, data, steps=0, calculus="discrete", dt=0.5), tmp_path / "a.xml")
 
 
 @pytest.mark.parametrize(

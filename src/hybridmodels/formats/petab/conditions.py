@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 
 from hybridmodels.data import DataError
@@ -26,8 +27,7 @@ class Protocol(NamedTuple):
 
 
 def read_samples(tables: Tables) -> tuple[dict[str, Protocol], list[Sample]]:
-    protocols: dict[Protocol, int] = {}
-    samples = []
+    found: list[tuple[Row, Protocol, float]] = []
     for row in tables.measurements:
         columns = "preequilibrationConditionId", "simulationConditionId"
         before, during = row.cells.get(columns[0]), row.identifier(columns[1])
@@ -40,8 +40,13 @@ def read_samples(tables: Tables) -> tuple[dict[str, Protocol], list[Sample]]:
             what = "a measurement at time inf after pre-equilibration"
             raise unsupported(row.place, what, "Give a time by which it has settled.")
         protocol = Protocol(during, during, True) if math.isinf(time) else Protocol(before, during)
-        index = protocols.setdefault(protocol, len(protocols))
-        samples.append(Sample(row, index, 0.0 if protocol.steady else time))
+        found.append((row, protocol, 0.0 if protocol.steady else time))
+    # Experiments in a row that start from one steady state share the work of finding it.
+    groups: dict[tuple[str | None, bool], dict[Protocol, None]] = {}
+    for _, protocol, _ in found:
+        groups.setdefault((protocol.before, protocol.steady), {})[protocol] = None
+    protocols = {protocol: i for i, protocol in enumerate(chain(*groups.values()))}
+    samples = [Sample(row, protocols[protocol], time) for row, protocol, time in found]
     plain = len({p.before for p in protocols if not p.steady}) == 1
 
     def label(p: Protocol) -> str:
@@ -72,6 +77,14 @@ class Conditions:
         """A value for each experiment."""
         self.changes: dict[str, Expr] = {}
         self.resets: dict[str, Expr] = {}
+        if any(p.before not in (None, p.during) for p in protocols):
+            # Even a species that nothing changes keeps what the first condition made of it.
+            given = {own_name(key) for key in targets(tables)}
+            network.kept |= {
+                name
+                for name in network.species.keys() - network.rules.keys()
+                if name in given or not isinstance(network.values[name], Num)
+            }
         states = set(network.states)
         for key, row in targets(tables).items():
             if own_name(key) in network.rules:
@@ -125,17 +138,8 @@ class Conditions:
 
     def _constant(self, key: str, row: Row) -> None:
         name, network, first = own_name(key), self.network, self._first(key, row)
-        # An empty cell leaves a species as it was, and gives a parameter the model's value.
-        values = [
-            self._or_default(
-                self._cell(p.during, key) or (old if name in network.species else None), key, row
-            )
-            for p, old in zip(self.protocols, first)
-        ]
+        values = [self._or_default(self._cell(p.during, key), key, row) for p in self.protocols]
         if first != values:
-            if name in network.compartments:
-                what = f"a compartment, {key!r}, that changes size after pre-equilibration"
-                raise unsupported(row.source, what, "Give it one size in both conditions.")
             self.changes[name] = self._by_experiment(f"{name}_before", first)
         if len(set(values)) > 1 and all(isinstance(value, Num) for value in values):
             self.columns[name] = [value.value for value in values if isinstance(value, Num)]

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from itertools import pairwise
+from collections.abc import Iterable
 
 from hybridmodels.equations import Expr, ModelError, Name, Num
 from hybridmodels.equations.syntax import MAX_LINE, NUMBER
@@ -12,22 +12,29 @@ from ..sbml.operations import TIME, check_size, operation, own_name
 _TOKEN = re.compile(
     rf"(?P<number>{NUMBER})|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|&&|\|\||[<>=!]=|\*\*|[-+*/^<>!(), ]"
 )
-_SPELLINGS = {"^": "**", "&&": " and ", "||": " or ", "!": "~"}
+# && and || bind equally here, so both become `and`, and an ellipsis marks the second.
+_SPELLINGS = {"^": "**", "&&": " and ", "||": " and ... and ", "!": "~"}
 _OPERATORS = {
     **{ast.Add: "plus", ast.Sub: "minus", ast.Mult: "times", ast.Div: "divide", ast.Pow: "power"},
-    **{ast.UAdd: "plus", ast.USub: "minus", ast.Invert: "not", ast.And: "and", ast.Or: "or"},
+    **{ast.UAdd: "plus", ast.USub: "minus", ast.Invert: "not"},
     **{ast.Lt: "lt", ast.LtE: "leq", ast.Gt: "gt", ast.GtE: "geq", ast.Eq: "eq", ast.NotEq: "neq"},
 }
 _WORDS = {"time": TIME, "true": Num(1), "false": Num(0)}
 
 
 def read_formula(text: str, place: str) -> Expr:
-    """Python's grammar has the same precedence, once no name can be one of its keywords."""
+    """By way of Python's grammar, once no name can be one of its keywords."""
 
     def spell(token: re.Match[str]) -> str:
         if token["number"]:
             return f" {float(token[0])!r} "
         return f" _{token[0]} " if token["name"] else _SPELLINGS.get(token[0], token[0])
+
+    def from_left(first: ast.expr, rest: Iterable[tuple[str, ast.expr]]) -> Expr:
+        found = tree(first)
+        for name, node in rest:
+            found = check_size(operation(name, [found, tree(node)], place), place)
+        return found
 
     def tree(node: ast.expr) -> Expr:
         match node:
@@ -36,18 +43,19 @@ def read_formula(text: str, place: str) -> Expr:
             case ast.Name(id=word) if word[0] == "_":
                 return _WORDS.get(word[1:]) or Name(own_name(word[1:]))
             case ast.Compare(left=left, ops=ops, comparators=rest):
-                pairs = zip(ops, pairwise(map(tree, [left, *rest])))
-                return operation(
-                    "and", [operation(_OPERATORS[type(o)], x, place) for o, x in pairs], place
-                )
+                return from_left(left, zip((_OPERATORS[type(op)] for op in ops), rest))
+            case ast.BoolOp(values=[left, *rest]):
+                marks = [getattr(x, "value", None) is ... for x in (left, *rest)]
+                joins = zip(("or" if mark else "and" for mark in marks), rest, marks[1:])
+                return from_left(left, ((name, x) for name, x, mark in joins if not mark))
+            case ast.Call(func=ast.Name(id="_log"), args=[_, *_] as args, keywords=[]):
+                name, args = "ln" if len(args) == 1 else "log", args[::-1]  # MathML's base is first
             case ast.UnaryOp(op=op, operand=operand):
                 name, args = _OPERATORS[type(op)], [operand]
             case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
                 name, args = _OPERATORS[type(op)], [left, right]
-            case ast.BoolOp(op=op, values=args):
-                name = _OPERATORS[type(op)]
             case ast.Call(func=ast.Name(id=word), args=args, keywords=[]):
-                name = "ln" if (word, len(args)) == ("_log", 1) else word[1:]
+                name = word[1:]
             case _:
                 raise SyntaxError
         return operation("power" if name == "pow" else name, [*map(tree, args)], place)

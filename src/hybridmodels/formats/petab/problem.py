@@ -1,7 +1,7 @@
 """A whole PEtab problem as model text and a table, which then fit like any other."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from hybridmodels.equations import (
     Distribution,
     Expr,
     ModelError,
+    Name,
     Num,
     System,
     did_you_mean,
@@ -28,7 +29,7 @@ from ..sbml.operations import TIME, own_name
 from .conditions import Conditions, read_samples, targets
 from .observables import as_dataset, read_quantities
 from .parameters import Estimated, read_parameter
-from .tables import Tables, read_tables
+from .tables import Row, Tables, read_tables
 
 
 class Lowered(NamedTuple):
@@ -72,6 +73,10 @@ def lower_problem(path: Path) -> Lowered:
     if stray := [n for n in draft.inputs if n in map(own_name, tables.observables)]:
         what = f"a formula that uses the observable {stray[0]!r}"
         raise unsupported(str(path), what, "Write its formula out.")
+    for name in network.compartments:
+        if plan and draft.depends(Name(name)) & {*plan.changes, *plan.resets}:
+            what = f"a compartment, {name!r}, that changes size after pre-equilibration"
+            raise unsupported(str(path), what, "Give it one size in both conditions.")
     for quantity in quantities:
         if any(list(protocols.values())[s.experiment].steady for s in quantity.samples) and any(
             TIME.name in draft.depends(x) for x in (quantity.formula, *quantity.noise.args)
@@ -93,8 +98,17 @@ def lower_problem(path: Path) -> Lowered:
 def _add_parameters(tables: Tables, network: Network) -> dict[str, Estimated]:
     """Give the network the table's fixed values, and the names that only the tables define."""
     estimated, conditioned, states = {}, targets(tables), set(network.states)
+    formulas = _words(tables.observables.values(), "observableFormula", "noiseFormula")
+    mentioned = formulas | _words(tables.conditions.values(), *conditioned)
+    mentioned |= _words(tables.measurements, "observableParameters", "noiseParameters")
     for key, row in tables.parameters.items():
         name, found = own_name(key), read_parameter(row)
+        if name not in network.taken and key not in mentioned and key not in conditioned:
+            raise row.error(
+                "parameterId",
+                "The model has no such global parameter, and no other table uses it. "
+                f"{did_you_mean(name, network.values)}Correct the id, or remove the row.",
+            )
         others = network.species, network.compartments, network.rules, network.reactions
         if key in conditioned or any(name in group for group in others):
             cure = "Only a parameter that no assignment rule or condition sets belongs here."
@@ -109,20 +123,19 @@ def _add_parameters(tables: Tables, network: Network) -> dict[str, Estimated]:
             estimated[name] = found
         else:
             network.values[name] = Num(found)
-    formulas = " ".join(
-        row.cells.get(column, "")
-        for row in tables.observables.values()
-        for column in ("observableFormula", "noiseFormula")
-    )
     for key, row in conditioned.items():
         if (name := own_name(key)) not in network.values:
-            if name in network.taken or key not in re.findall(r"\w+", formulas):
+            if name in network.taken or key not in formulas:
                 raise DataError(
                     f"{row.source}: the column {key!r} is no parameter, species or compartment. "
                     f"{did_you_mean(name, network.values)}Correct or remove it."
                 )
             network.values[network.fresh(key)] = None
     return estimated
+
+
+def _words(rows: Iterable[Row], *columns: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(row.cells.get(c, "") for row in rows for c in columns)))
 
 
 def _text(distribution: Distribution) -> str:

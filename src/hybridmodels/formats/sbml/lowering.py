@@ -6,14 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from hybridmodels.equations import (
-    Call,
     Expr,
     ModelError,
     Name,
-    Num,
     Reaction,
     System,
-    fold,
     names,
     parse,
     substitute,
@@ -21,12 +18,9 @@ from hybridmodels.equations import (
 )
 from hybridmodels.equations.writing import reaction_text
 
-from ..extra import unsupported
-from .network import Event, Network, read_network
-from .operations import ONE, TIME, ZERO, call, check_size, over, times
-
-# A sample at the time of a dose is taken before it, but one at `time >= T` follows the event.
-_JUST_BEFORE = call("-", ONE, Num(1e-12))
+from .events import Events
+from .network import Network, read_network
+from .operations import ONE, TIME, ZERO, check_size, over, times
 
 
 def read_sbml_system(path: Path) -> System:
@@ -115,7 +109,7 @@ class Lowering:
         for name in self.states:
             state, value = self.stored(name, Name(name))
             starts[state] = self.at_start(value)
-        doses = list(self._doses(starts, constants))
+        doses = list(Events(self, constants).doses(starts))
         yield ""
         yield from (f"{state}(0) = {to_text(value)}" for state, value in starts.items())
         yield from doses
@@ -140,42 +134,3 @@ class Lowering:
             rate = times(factor, over(law, size))
             line = reaction_text(replace(reaction, reactants=left, products=right, rate=rate))
             yield line if law == Name(name) else f"{line}  # {name}"
-
-    def _doses(self, starts: dict[str, Expr], constants: dict[str, Expr]) -> Iterator[str]:
-        """An event that fires at time 0 changes `starts` instead."""
-
-        @cache
-        def number(expr: Expr) -> float | None:
-            known = {n: number(constants[n]) for n in names(expr) if n in constants}
-            return fold(expr, {n: x for n, x in known.items() if x is not None})
-
-        seen = set()
-        for event in self.network.events:
-            if moving := [name for name in names(event.time) if self.moves(name)]:
-                what = f"an event whose time depends on the changing {moving[0]!r}"
-                raise unsupported(event.place, what, "Give its time by constants.")
-            when = number(event.time)
-            for name, value in event.assignments.items():
-                if (key := (name, event.time if when is None else when)) in seen:
-                    what = f"a second event that sets {name!r} at the same time"
-                    raise unsupported(event.place, what, "Join the two in one event.")
-                seen.add(key)
-                yield from self._dose(event, when, *self.stored(name, value), starts)
-
-    def _dose(
-        self, event: Event, when: float | None, state: str, value: Expr, starts: dict[str, Expr]
-    ) -> Iterator[str]:
-        time, amount = event.time, call("-", value, Name(state))
-        if isinstance(value, Call) and value.op == "+" and Name(state) in value.args:
-            amount = value.args[value.args[0] == Name(state)]
-        ahead = call(">" if event.inclusive else ">=", time, ZERO)
-        if when is None:
-            if event.at_start:
-                starts[state] = call("if", ahead, starts[state], self.at_start(value))
-            time, amount = call("max", time, ZERO), call("if", ahead, amount, ZERO)
-        elif when < 0 or (when == 0 and event.inclusive):
-            if event.at_start:
-                starts[state] = self.at_start(value)
-            return
-        time = call("*", time, _JUST_BEFORE) if event.inclusive else time
-        yield f"add {to_text(amount)} to {state} at {to_text(time)}"

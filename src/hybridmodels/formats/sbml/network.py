@@ -29,6 +29,10 @@ class Event(NamedTuple):
     at_start: bool
     """Whether it fires if its trigger already holds at time 0."""
     assignments: dict[str, Expr]
+    lasting: bool
+    """Whether its trigger still holds after that time."""
+    in_turn: bool
+    """Whether it sees what the events before it have set at the same time."""
 
 
 @dataclass
@@ -44,6 +48,8 @@ class Network:
     """With rates in amounts for each unit of time."""
     events: list[Event] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)
+    kept: set[str] = field(default_factory=set)
+    """What must be a state although nothing changes it."""
 
     def fresh(self, name: str) -> str:
         """Reserve a name that nothing else has."""
@@ -57,7 +63,7 @@ class Network:
     def states(self) -> list[str]:
         """What changes by itself, and so has a start in place of a value."""
         changed = {s for r in self.reactions.values() for s in r.reactants | r.products}
-        changed.update(self.rates, *(event.assignments for event in self.events))
+        changed.update(self.rates, self.kept, *(event.assignments for event in self.events))
         return [name for name in self.values if name in changed]
 
 
@@ -221,5 +227,6 @@ class _Reader:
             assignments[name] = self.formula(assignment)
         at_start = self.model.getLevel() > 2 and not each.getTrigger().getInitialValue()
         return Event(
-            place, sides[1 - clock], test.getName() not in ("gt", "lt"), at_start, assignments
-        )
+            place, sides[1 - clock], test.getName() not in ("gt", "lt"), at_start, assignments,
+            lasting=test.getName() != "eq", in_turn=not each.getUseValuesFromTriggerTime(),
+        )  # fmt: skip

@@ -123,6 +123,8 @@ _CHAINS["eq"] = _equal
 
 def operation(name: str, args: Sequence[Expr], place: str) -> Expr:
     """The operation with this name in MathML."""
+    if name in ("and", "or", "xor", "implies"):  # any number but 0 is true, and true is 1
+        args = [choose(arg, ONE, ZERO) for arg in args]
     if name in _CONSTANTS and not args:
         return _CONSTANTS[name]
     if name in _UNARY and len(args) == 1:

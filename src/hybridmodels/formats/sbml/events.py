@@ -1,0 +1,107 @@
+"""Timed events as doses: `x = value` becomes `add value - x to x`."""
+
+from collections.abc import Iterator
+from functools import cache, reduce
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from hybridmodels.equations import Call, Expr, Name, Num, fold, names, to_text
+
+from ..extra import unsupported
+from .network import Event
+from .operations import ONE, ZERO, call, check_size
+
+if TYPE_CHECKING:
+    from .lowering import Lowering
+
+# A sample at the time of a dose is taken before it, but one at `time >= T` follows the event.
+_JUST_BEFORE = call("-", ONE, Num(1e-12))
+
+
+def _increase(state: str, value: Expr) -> Expr:
+    if isinstance(value, Call) and value.op == "+" and Name(state) in value.args:
+        return value.args[value.args[0] == Name(state)]
+    return call("-", value, Name(state))
+
+
+class Events:
+    def __init__(self, sbml: "Lowering", constants: dict[str, Expr]) -> None:
+        self.sbml, self.constants, self.events = sbml, constants, sbml.network.events
+        self.number, self.reads = cache(self._number), cache(self._reads)
+
+    def _number(self, expr: Expr) -> float | None:
+        known = {n: self.number(self.constants[n]) for n in names(expr) if n in self.constants}
+        return fold(expr, {n: x for n, x in known.items() if x is not None})
+
+    def _reads(self, expr: Expr) -> set[str]:
+        rules = self.sbml.rules
+        return set(names(expr)).union(*(self.reads(rules[n]) for n in names(expr) if n in rules))
+
+    def doses(self, starts: dict[str, Expr]) -> Iterator[str]:
+        """An event that fires at time 0 changes `starts` instead."""
+        for event in self.events:
+            if moving := [name for name in names(event.time) if self.sbml.moves(name)]:
+                what = f"an event whose time depends on the changing {moving[0]!r}"
+                raise unsupported(event.place, what, "Give its time by constants.")
+        gaps = self._gaps()
+        for i, event in enumerate(self.events):
+            for name, value in event.assignments.items():
+                state, value = self.sbml.stored(name, value)
+                amount = _increase(state, value)
+                if own := gaps.get((i, name)):
+                    apart = call(">", reduce(lambda a, b: call("min", a, b), own), ZERO)
+                    amount = check_size(call("if", apart, amount, ZERO), event.place)
+                yield from self._dose(event, state, value, amount, starts)
+
+    def _gaps(self) -> dict[tuple[int, str], list[Expr]]:
+        """For an event and its target, the times to the events that would overwrite it.
+
+        Doses at one time add, where events overwrite each other. Conditions and fitted values
+        can bring two events together, so that is not always known here.
+        """
+        gaps: dict[tuple[int, str], list[Expr]] = {}
+        times = [self.number(event.time) for event in self.events]
+        for (i, a), (j, b) in combinations(enumerate(self.events), 2):
+            if times[i] != times[j] and None not in (times[i], times[j]):
+                continue
+            shared = [name for name in a.assignments if name in b.assignments]
+            if shared and (a.time == b.time or None not in (times[i], times[j])):
+                what = f"a second event that sets {shared[0]!r} at the same time"
+                raise unsupported(b.place, what, "Join the two in one event.")
+            if a.inclusive != b.inclusive:
+                continue
+            # SBML leaves their order open, so one that would see the other's work goes first.
+            first = j if self._sees(b, a) else i
+            if self._sees(a, b) and self._sees(b, a):
+                if self._only_adds(a, b) and self._only_adds(b, a):
+                    continue
+                what = "a pair of events that may meet, and that each read what the other sets,"
+                raise unsupported(b.place, what, "Set useValuesFromTriggerTime to true.")
+            for name in shared:
+                gaps.setdefault((first, name), []).append(call("abs", call("-", a.time, b.time)))
+        return gaps
+
+    def _sees(self, event: Event, other: Event) -> bool:
+        read = set().union(*map(self.reads, event.assignments.values()))
+        return event.in_turn and not read.isdisjoint(other.assignments)
+
+    def _only_adds(self, event: Event, other: Event) -> bool:
+        amounts = (_increase(*pair) for pair in event.assignments.items())
+        return all(self.reads(amount).isdisjoint(other.assignments) for amount in amounts)
+
+    def _dose(
+        self, event: Event, state: str, value: Expr, amount: Expr, starts: dict[str, Expr]
+    ) -> Iterator[str]:
+        time, when, fired = event.time, self.number(event.time), self.sbml.at_start(value)
+        ahead = call(">" if event.inclusive else ">=", time, ZERO)
+        if when is None:
+            if event.at_start:
+                waits = ahead if event.lasting else call(">", call("abs", time), ZERO)
+                starts[state] = call("if", waits, starts[state], fired)
+            time, amount = call("max", time, ZERO), call("if", ahead, amount, ZERO)
+        elif when < 0 or (when == 0 and event.inclusive):
+            if event.at_start and (event.lasting or when == 0):
+                starts[state] = fired
+            return
+        time = call("*", time, _JUST_BEFORE) if event.inclusive else time
+        yield f"add {to_text(amount)} to {state} at {to_text(time)}"
