@@ -3,6 +3,7 @@ import pytest
 
 import hybridmodels as hm
 from hybridmodels.equations import parse
+from hybridmodels.fitting.problem import Problem
 
 MODEL = """
 x' = feed - k * x
@@ -20,6 +21,25 @@ def test_a_run_starts_from_the_steady_state_or_fails():
     assert found["y"][0] == pytest.approx(3, rel=1e-6)
     with pytest.raises(hm.SolveError, match="no steady state"):
         hm.simulate(model, times=[0, 1], set=values | {"k": 0})
+
+
+def test_experiments_share_a_steady_state_only_where_it_is_the_same():
+    """x settles at before * own / k, and then decays; the gain never reaches the solver."""
+    model = hm.Model.parse(
+        "x' = feed * own - k * x\nfeed = 0\nseen = gain * x\nnoise seen = normal(1)\n"
+        "equilibrate when rested > 0 with feed = before\n"
+        "fit k = 2, gain = 3, own = 1 per experiment"
+    )
+    before, rested = np.array([4, 4, 4, 4, 6, 6, 6.0]), np.array([1, 1, 0, 1, 1, 1, 1])
+    own, time = np.array([1, 1, 1, 1, 1, 5, 5.0]), np.arange(1, 8) / 4
+    table = {"time": time, "before": before, "rested": rested, "seen": time}
+    problem = Problem.build(model, hm.read_data(table | {"experiment": list("abcdefg")}))
+    x = problem.unknowns.start.copy()
+    problem.unknowns.split(x)[1][:, 0] = own
+    seen = 3 * rested * before * own / 2 * np.exp(-2 * time)
+    by = {"k": -seen * (1 / 2 + time), "gain": seen / 3}
+    expected = [seen, *(by[entry.name] for entry in problem.program.values.shared), seen / own]
+    np.testing.assert_allclose(problem.predict(x).mean.T, expected, rtol=1e-5)
 
 
 def test_the_statement_prints_as_it_was_written():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_SMALL = 24  # states; for more, a library's product is worth its call
+_SMALL = 16  # states; for more, a library's product is worth its call
 
 
 class _AbstractOneStep(diffrax.AbstractAdaptiveSolver):
@@ -111,7 +111,7 @@ def _inverse(matrix: Array) -> Array:
 
 def _mix(weights: Any, rows: Array) -> Array:
     """`weights @ rows`. With derivatives that is a product of matrices, which leaves the kernel."""
-    if weights.size > _SMALL**2:
+    if rows.shape[-1] > _SMALL:
         return weights @ rows
     return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
