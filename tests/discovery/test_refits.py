@@ -5,14 +5,17 @@ import time
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import hybridmodels as hm
+from hybridmodels.cli import app
 from hybridmodels.discovery.budget import Budget
-from hybridmodels.discovery.forms import KINETIC, Variable
+from hybridmodels.discovery.forms import CRYSTALLINE, KINETIC, Variable
 from hybridmodels.discovery.relations import Relation
 from hybridmodels.discovery.search import Search
 from hybridmodels.discovery.space import Space
 from hybridmodels.discovery.terms import Factor, Family, Formula, Term
+from hybridmodels.equations import Name, to_text
 from hybridmodels.proofs.clock import OutOfTime, check_time, time_limit
 
 X = np.linspace(0.5, 4, 30)
@@ -51,8 +54,7 @@ def test_without_the_screen_proposals_are_only_polished_and_pruned():
 @pytest.mark.parametrize("endless", [False, True])
 def test_conditions_cannot_carry_a_search_past_its_budget(monkeypatch, endless):
     """Only the conditions move this clock: by 1 s for each candidate, or without end."""
-    clock = [time.monotonic()]
-    began = clock[0]
+    clock = [0.0]
 
     def accept(system):
         for _ in itertools.count() if endless else range(1):
@@ -63,8 +65,30 @@ def test_conditions_cannot_carry_a_search_past_its_budget(monkeypatch, endless):
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     table = {"x": X, "y": 3 * X / (0.5 + X) + 0.05 * np.cos(X**5)}
     found = hm.discover(table, order=0, budget=5, accept=accept)
-    assert 5 <= clock[0] - began <= 8 and not found.candidates
+    assert clock[0] == 5 + 2 and not found.candidates
     assert any("no time to check the conditions" in warning for warning in found.warnings)
+
+
+def test_an_interrupted_search_prints_its_best_and_exits_1(monkeypatch, tmp_path):
+    count = Budget.count
+
+    def interrupt(budget):
+        count(budget)
+        if budget.done == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Budget, "count", interrupt)
+    (tmp_path / "d.csv").write_text("x,y\n" + "".join(f"{x},{2 * x}\n" for x in X))
+    result = CliRunner().invoke(app, ["discover", str(tmp_path / "d.csv"), "--order", "0"])
+    assert result.exit_code == 1 and "y = 2 * x" in result.stdout
+
+
+def test_powers_of_one_base_are_written_as_one():
+    ratio = [Variable("S", 1.2, 2.0)]
+    forms = {form.text: form for form in CRYSTALLINE}
+    factors = (Factor(Family(0, forms[text], (0,), ratio), ()) for text in ("(x - 1)^3", "x - 1"))
+    formula = Formula((Term((1,), (0,), tuple(factors)),), (1.0,))
+    assert to_text(formula.products(["S"], [Name("k")])[0]) == "k * (S - 1)^4"
 
 
 def test_a_proof_stops_at_its_time_limit():

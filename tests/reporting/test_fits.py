@@ -8,6 +8,7 @@ import pytest
 
 import hybridmodels as hm
 from hybridmodels.reporting.canvas import as_png
+from hybridmodels.reporting.rates import learned
 
 MODEL = """
 A -> B : k * A
@@ -100,6 +101,25 @@ def test_inputs_without_a_course_in_time_are_plotted_at_their_rows():
     model = hm.Model.parse("y = a * x\nfit a = 2")
     fit = hm.fit(model, {"time": [0, 0, 1], "x": [1, 2, 3], "y": [2.1, 3.9, 6]}, steps=0)
     assert list(fit.plot().axes[0].lines[0].get_ydata()) == [2, 4, 6]
+
+
+def test_a_relation_is_plotted_along_its_input():
+    model = hm.Model.parse("y = a * x + z\nfit a = 2")
+    table = {"x [mM]": [3, 1, 2], "y": [6, 2.1, 3.9], "z": [0, 0, 0]}
+    fit = hm.fit(model, table, steps=0)
+    (ax,), (misses,) = fit.plot().axes, fit.plot("residuals").axes
+    assert ax.get_xlabel() == misses.get_xlabel() == "x [mM]" and "Time" not in str(fit)
+    assert ax.lines[0].get_xydata().tolist() == [[1, 2], [2, 4], [3, 6]]
+    (ax,) = hm.fit(model, table | {"z": [0, 1, 0]}, steps=0).plot().axes
+    assert ax.lines[0].get_linestyle() == "None"
+
+
+def test_a_wide_band_does_not_flatten_a_learned_rate():
+    model = hm.Model.parse("A -> : r\nA(0) = 1\nlearn r(A)")
+    fit = hm.fit(model, {"time": [1, 2, 3], "A": [0.6, 0.4, 0.2]}, steps=0)
+    ends = np.full((200, 1), 1e-40), np.full((200, 1), 1e40)
+    (ax,) = learned(fit, lambda name, inputs: ends).axes
+    assert ax.get_yscale() == "log" and 1e-6 < ax.get_ylim()[0] < ax.get_ylim()[1] < 1e5
 
 
 def test_a_learned_rate_is_marked_where_the_data_went():

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from . import inputs, options
+from .errors import FAILED
 from .outputs import deliver, prepare_folder, resumable
 
 Forms = Annotated[
@@ -34,7 +35,7 @@ def explain(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     debug: options.Debug = False,
-) -> None:
+) -> int:
     """Read a model's learned rates back as formulas."""
     source, table = inputs.read_model(model, data, sheet, decimal, dates)
     _prepare(out, [model, data])
@@ -46,7 +47,7 @@ def explain(
             source, table,
             forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed,
         )  # fmt: skip
-    _deliver(result, checkpoint, json, out, no_plot)
+    return _deliver(result, checkpoint, json, out, no_plot)
 
 
 def discover(
@@ -88,7 +89,7 @@ def discover(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     debug: options.Debug = False,
-) -> None:  # fmt: skip
+) -> int:  # fmt: skip
     """Find the equations or the reactions behind a table."""
     if model:
         known, table = inputs.read_model(model, data, sheet, decimal, dates)
@@ -105,14 +106,17 @@ def discover(
             forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
             weights=weights, seed=seed,
         )  # fmt: skip
-    _deliver(result, checkpoint, json, out, no_plot)
+    return _deliver(result, checkpoint, json, out, no_plot)
 
 
-def _deliver(result: Any, checkpoint: Any, json: bool, out: Path | None, no_plot: bool) -> None:
+def _deliver(result: Any, checkpoint: Any, json: bool, out: Path | None, no_plot: bool) -> int:
     """A search that was cut short keeps its refits, for the next run to go on from."""
+    from hybridmodels.fitting.marquardt import INTERRUPTED
+
     deliver(result, "the candidates", json, out, no_plot)
-    if checkpoint and not result.findings.cut_short:
+    if checkpoint and not result.findings.cut_by:
         checkpoint.discard()
+    return FAILED if result.findings.cut_by == INTERRUPTED else 0
 
 
 def _prepare(out: Path | None, read: list[Path | None]) -> None:

@@ -32,7 +32,7 @@ class Budget:
             )
 
     def started(self, progress: Progress) -> "Budget":
-        return Budget(self.seconds, self.fits, progress)
+        return Budget(self.seconds, self.fits, progress, time.monotonic())
 
     def count(self) -> None:
         self.done += 1

@@ -66,7 +66,7 @@ class Findings:
     separations: tuple[Separation, ...] = ()
     learned_sum_of_squares: float | None = None
     adequate: bool | None = None  # whether a formula fits about as well as the learned functions
-    cut_short: bool = False
+    cut_by: str | None = None  # what ended the search early
 
 
 class Naming:
@@ -256,6 +256,7 @@ def conclude(
     if not trials:
         warnings.append("No formula could be solved over these data. They may be very stiff.")
     if late := len(search.unjudged):
+        cause = cause or "proofs that ran out of time"
         warnings.append(
             f"The budget left no time to check the conditions on {counted(late, 'formula')}, "
             "which cannot be listed. Raise it to check them."
@@ -276,8 +277,9 @@ def conclude(
                 trial.complexity, i < len(tied) > 1, trial.sum_of_squares, reactions,
             )
         )  # fmt: skip
-    tried = np.array([(trial.complexity, trial.misfit) for trial in trials]).reshape(-1, 2)
-    return Findings(tuple(candidates), tried, tuple(warnings), cut_short=bool(cause or late)), tied
+    finished = [t for t in chosen if not any(t is trial for trial in trials)]
+    tried = np.array([(t.complexity, t.misfit) for t in (*trials, *finished)]).reshape(-1, 2)
+    return Findings(tuple(candidates), tried, tuple(warnings), cut_by=cause), tied
 
 
 def with_numbers(expr: Expr, constants: Mapping[str, Estimate]) -> Expr:

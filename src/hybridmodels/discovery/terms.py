@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -233,7 +234,7 @@ class Formula(NamedTuple):
         def product(term: Term, coefficient: Expr) -> Expr:
             powers = sorted(zip(term.powers, variables), key=lambda pair: pair[0] < 0)
             factors = [_raised(Name(name), power) for power, name in powers if power]
-            factors += sorted(map(factor, term.factors), key=_is_quotient)
+            factors += sorted(_joined(map(factor, term.factors)), key=_is_quotient)
             return reduce(_times, factors, coefficient)
 
         return [product(term, coefficient) for term, coefficient in zip(self.terms, constants)]
@@ -252,6 +253,20 @@ def _raised(base: Expr, power: int) -> Expr:
     if power < 0:
         return Call("/", (Num(1), _raised(base, -power)))
     return base if power == 1 else Call("^", (base, Num(power)))
+
+
+def _joined(factors: Iterable[Expr]) -> list[Expr]:
+    """`(S - 1)^3 * (S - 1)` as `(S - 1)^4`."""
+    powers: Counter[Expr] = Counter()
+    for f in factors:
+        base, power = f.args if isinstance(f, Call) and f.op == "^" else (f, None)
+        whole = isinstance(power, Num) and power.value in range(2, 9)
+        powers[base if whole else f] += int(power.value) if whole else 1  # pyright: ignore
+    return [
+        part
+        for base, n in powers.items()
+        for part in ([base] * n if _is_quotient(base) else [_raised(base, n)])
+    ]
 
 
 def _is_quotient(expr: Expr) -> bool:

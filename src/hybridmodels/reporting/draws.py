@@ -12,6 +12,7 @@ from hybridmodels.fitting.problem import Problem
 from hybridmodels.uncertainty.profiles import Profile
 
 from .canvas import COLOURS, GREY, MOST_PANELS, colours, label, legend, panels, plain
+from .fitted import abscissa, abscissa_label, places, unit_of
 
 _MOST_TRACES, _MOST_PAIRS = 10, 6
 
@@ -85,17 +86,17 @@ def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
     ends = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
     below = np.zeros(len(cells.row), bool) if cells.below is None else cells.below
+    time, across = places(problem, abscissa(problem)), abscissa_label(problem)
     for ax, (experiment, q) in zip(axes, layout):
-        own = (cells.experiment == experiment) & (cells.quantity == q)
-        time = data.time[cells.row]
+        own = np.flatnonzero((cells.experiment == experiment) & (cells.quantity == q))
+        own = own[np.argsort(time[own], kind="stable")]
         for low, high in ((0, 4), (1, 3)):
             ax.fill_between(time[own], ends[low, own], ends[high, own], color=COLOURS[0], alpha=0.2)
         ax.plot(time[own], ends[2, own], color=COLOURS[0], lw=1.2)
-        for marker, keep in (("ko", own & ~below), ("kv", own & below)):
+        for marker, keep in (("ko", own[~below[own]]), ("kv", own[below[own]])):
             ax.plot(time[keep], cells.observed[keep], marker, ms=3.5)
         ax.set_title(plain(data.names[experiment]) * (len(data) > 1), fontsize=10)
-        unit = data.units.get(problem.columns.measured[names[q]])
-        ax.set(xlabel=label("time", data.units.get("time")), ylabel=label(names[q], unit))
+        ax.set(xlabel=across, ylabel=label(names[q], unit_of(problem, names[q])))
     entries = {
         "measured": Line2D([], [], color="k", marker="o", ms=3.5, ls=""),
         "50% of simulated": Patch(color=COLOURS[0], alpha=0.36),

@@ -50,12 +50,33 @@ class Measured(NamedTuple):
         return Measured(*(column[keep] for column in self))
 
 
-def measured(fit: Fitted) -> Measured:
+def varying_inputs(problem: Problem) -> list[str]:
+    """Of a relation without times, the most varied first. Its plots are drawn along that one."""
+    system = problem.model.equations
+    if system is None or not system.timeless or problem.data.time.any():
+        return []
+    values = {name: problem.columns.input(name)[problem.cells.row] for name in system.inputs}
+    levels = {name: len(np.unique(x)) for name, x in values.items() if np.isfinite(x).all()}
+    return sorted((name for name in levels if levels[name] > 1), key=lambda name: -levels[name])
+
+
+def abscissa(problem: Problem) -> str:
+    return next(iter(varying_inputs(problem)), "t")
+
+
+def places(problem: Problem, along: str) -> np.ndarray:
+    """Of each cell, along the time `t` or along an input."""
+    return (problem.data.time if along == "t" else problem.columns.input(along))[problem.cells.row]
+
+
+def measured(fit: Fitted, along: str = "t") -> Measured:
+    """The input `along` takes the place of `time`."""
+
     def of(part: Fitted) -> Measured:
         problem, point, cells = part.problem, part.point, part.problem.cells
         return Measured(
             np.array(problem.data.names, object)[cells.experiment],
-            problem.data.time[cells.row],
+            places(problem, along),
             np.array(list(problem.noise), object)[cells.quantity],
             cells.observed,
             np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
@@ -68,10 +89,17 @@ def measured(fit: Fitted) -> Measured:
     return Measured(*map(np.concatenate, zip(*map(of, parts(fit)))))
 
 
-def unit_of(fit: Fitted, name: str) -> str | None:
+def unit_of(problem: Problem, name: str) -> str | None:
     """From the header of the column that measures or gives `name`."""
-    units, columns = fit.problem.data.units, fit.problem.columns
-    return units.get("time" if name in ("t", "time") else columns.find(name) or name)
+    column = "time" if name in ("t", "time") else problem.columns.find(name) or name
+    return problem.data.units.get(column)
+
+
+def abscissa_label(problem: Problem) -> str:
+    from .canvas import label  # imports Matplotlib
+
+    name = abscissa(problem)
+    return label("time" if name == "t" else name, unit_of(problem, name))
 
 
 def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> Samples:

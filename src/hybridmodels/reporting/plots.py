@@ -1,6 +1,7 @@
 """Plots of a fit against its data, and of the way there."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,18 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.dynamics.batches import Samples
 
 from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
-from .fitted import Fitted, Measured, dense_samples, measured, parts, unit_of, values_at
+from .fitted import (
+    Fitted,
+    Measured,
+    abscissa,
+    abscissa_label,
+    dense_samples,
+    measured,
+    parts,
+    unit_of,
+    values_at,
+    varying_inputs,
+)
 
 Names = str | Iterable[str] | None
 Bands = Callable[[Any, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
@@ -26,7 +38,7 @@ def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> 
     figure, axes = panels(len(names), note)
     shades = _shades(cells)
     for ax, name in zip(axes, names):
-        own, unit = cells.where(cells.quantity == name), unit_of(fit, name)
+        own, unit = cells.where(cells.quantity == name), unit_of(fit.problem, name)
         _points(ax, own, own.observed, own.predicted, shades, "<")
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
@@ -57,7 +69,7 @@ def residuals(fit: Fitted, experiments: Names = None, quantities: Names = None) 
         ax.set_ylabel(
             "log(measured / predicted)"
             if _is_logarithmic(fit, name)
-            else label("measured - predicted", unit_of(fit, name))
+            else label("measured - predicted", unit_of(fit.problem, name))
         )
         _time_axis(ax, fit, own.time)
     _legend(figure, cells, shades, "v", more)
@@ -78,13 +90,15 @@ def trajectories(
     shades, curves = _shades(cells), _curves(fit, cells, names, bands)
     layout = [(n, [run]) for n in names for run in runs] if apart else [(n, runs) for n in names]
     figure, axes = panels(len(layout), note)
+    scattered = len(varying_inputs(fit.problem)) > 1  # then no one curve joins the predictions
     for ax, (name, together) in zip(axes, layout):
         own = _only(cells.where(cells.quantity == name), "experiment", together)
         for run in _distinct(own.experiment):
             time, mean, *band = curves[run, name]
             held_out = bool(own.held_out[own.experiment == run][0])
             colour = shades.get(run, COLOURS[held_out])
-            ax.plot(time, mean, color=colour, lw=1.4, ls="--" if held_out else "-")
+            style = "_" if scattered else "--" if held_out else "-"
+            ax.plot(time, mean, style, color=colour, lw=1.4, ms=12)
             if band:
                 ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
         _points(ax, own, own.time, own.observed, shades, "v")
@@ -93,7 +107,7 @@ def trajectories(
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
         ax.set_title(plain(together[0]) if apart else "", fontsize=10)
-        ax.set_ylabel(label(name, unit_of(fit, name)))
+        ax.set_ylabel(label(name, unit_of(fit.problem, name)))
         _time_axis(ax, fit, own.time)
     _legend(figure, cells, shades, "v", band_entry(axes))
     return figure
@@ -131,7 +145,7 @@ def _only(cells: Measured, column: str, names: Iterable[str]) -> Measured:
 
 def _select(fit: Fitted, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
     """The cells to show, their quantities, and a title if some had to be left out."""
-    cells = measured(fit)
+    cells = measured(fit, abscissa(fit.problem))
     for column, given in (("experiment", experiments), ("quantity", quantities)):
         if given is not None:
             names = [given] if isinstance(given, str) else list(map(str, given))
@@ -182,12 +196,13 @@ def _curves(
         quantities = [name for name in names if name in part.problem.noise]
         if not chosen:
             continue
-        samples = dense_samples(part, chosen)
-        try:
-            tables = [values_at(part, quantities, samples)]
-        except DataError:  # an input differs between replicates, so it has no course in time
+        samples, tables = dense_samples(part, chosen), []
+        with suppress(DataError):  # an input that differs between replicates has no course in time
+            tables += [] if varying_inputs(fit.problem) else [values_at(part, quantities, samples)]
+        if not tables:
             for run, name in ((runs[i], name) for i in chosen for name in quantities):
                 own = cells.where((cells.experiment == run) & (cells.quantity == name))
+                own = own.where(np.argsort(own.time, kind="stable"))
                 found[run, name] = [own.time, own.predicted]
             continue
         tables += (bands and bands(part, quantities, samples)) or ()
@@ -250,7 +265,7 @@ def _legend(
 
 def _time_axis(ax: Axes, fit: Fitted, times: np.ndarray) -> None:
     """Logarithmic where most samples would otherwise crowd at the start."""
-    ax.set_xlabel(label("time", unit_of(fit, "time")))
+    ax.set_xlabel(abscissa_label(fit.problem))
     later = np.unique(times[times > 0])
     if len(later) > 4 and np.median(later) < 0.02 * later[-1] and times.min() >= 0:
         first, last = np.floor(np.log10(later[[0, -1]]))

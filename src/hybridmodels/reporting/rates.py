@@ -67,7 +67,7 @@ def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
     for ax, (rate, i, output, key) in zip(axes, layout):
         _draw(ax, rate, i, key, bands)
-        ax.set(xlabel=label(key, unit_of(fit, key)), ylabel=plain(output))
+        ax.set(xlabel=label(key, unit_of(fit.problem, key)), ylabel=plain(output))
     entries = {
         "range of the data": Patch(color=GREY, alpha=0.12, lw=0),
         "within the data": Line2D([], [], color=GREY),
@@ -108,7 +108,7 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
     others = [name for name in rate.predictor.input_keys if name != key]
     held = {name: rate.typical(name, 1)[0] for name in others[1:]}
     levels = rate.typical(others[0], _SLICES) if others else np.zeros(1)
-    lines, heights = {}, []
+    lines, heights, top = {}, [], -np.inf
     for j, (level, colour) in enumerate(zip(levels, COLOURS)):
         fixed = held | dict.fromkeys(others[:1], level)
         inputs = {key: grid} | {name: np.full(_POINTS, value) for name, value in fixed.items()}
@@ -126,6 +126,7 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
         if band := bands and bands(rate.name, inputs):
             limits = band[0][:, output], band[1][:, output]
             ax.fill_between(grid, *limits, color=colour, alpha=0.18, lw=0)
+            top = np.fmax.reduce(limits[1], initial=top)
         if others:
             lines[f"{plain(others[0], 20)} = {level:.4g}"] = line
         heights.append(np.asarray(line.get_ydata()))
@@ -136,7 +137,10 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
     ax.set_title("\n".join(notes).strip(), fontsize=9)
     if log:
         ax.set_xscale("log")
-    if 0 < 100 * np.min(heights) < np.max(heights):
+    least, most = np.min(heights), np.max(heights)
+    if least > 0 and (most > 100 * least or top > 10 * most):  # a wide band would flatten the curve
         ax.set_yscale("log")
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, least / 1e3), min(top, most * 1e3))
     if lines:
         ax.legend(list(lines.values()), list(lines), fontsize=8, frameon=False)

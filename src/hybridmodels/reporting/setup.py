@@ -20,7 +20,9 @@ def setup(solved: Sequence[Solved], most: int) -> list[Section]:
     problem = solved[0][0]
     data, unit = problem.data, problem.data.units.get("time")
     time = f"Time is in {unit}" if unit else "Time has no stated unit"
-    notes = [f"{counted(len(data), 'experiment')}. {time}; origin: {data.time_origin}."]
+    notes = [f"{counted(len(data), 'experiment')}."]
+    if not problem.model.timeless or data.time.any():
+        notes[0] += f" {time}; origin: {data.time_origin}."
     if (solver := problem.program.solver).calculus == "discrete":
         notes.append(f"Discrete calculus: forward differences of step {number(solver.dt)}.")
     return [

@@ -42,7 +42,7 @@ def verdicts(found: Sequence[Verdict], calculus: str) -> list[Section]:
         Section(_TITLES[kind], notes=_notes(list(own)))
         for kind, own in groupby(found, lambda verdict: verdict.kind)
     ]
-    return [*sections, Section("What was proved about", notes=[calculus, *_assumed(found)])]
+    return [*sections, Section("Scope", notes=[calculus, *_assumed(found)])]
 
 
 def in_brief(found: Sequence[Verdict], calculus: str) -> Section:
