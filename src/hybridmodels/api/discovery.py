@@ -9,6 +9,7 @@ from hybridmodels.data import read_data
 from hybridmodels.discovery.budget import SECONDS, Budget
 from hybridmodels.discovery.candidates import Accept, Candidate
 from hybridmodels.discovery.methods import Method
+from hybridmodels.discovery.proposer.proposals import Sampling
 from hybridmodels.discovery.reading import check_learns, read_back
 from hybridmodels.discovery.roles import assign_roles
 from hybridmodels.discovery.systems import find_equations, find_relation
@@ -104,7 +105,7 @@ def discover(
 
     The other arguments are those of `explain`.
     """
-    how = Method(method, weights, seed)
+    how = Method(method, Sampling(weights, seed))
     if order not in (0, 1, 2) or (reactions and order != 1):
         raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
     if (model := opened(model)) is not None:

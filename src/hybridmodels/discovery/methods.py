@@ -1,12 +1,10 @@
 """Where the candidates of `discover` come from: the search, the learned proposer, or both."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, field
 
 from .budget import Budget
-from .proposer.network import WEIGHTS
-from .proposer.proposals import SAMPLES, Proposals, Sampling
+from .proposer.proposals import Proposals, Sampling
 from .proposer.words import VARIABLES
 from .ranking import Trial
 from .relations import Relation
@@ -19,14 +17,12 @@ METHODS = ("search", "proposer", "both")
 @dataclass(frozen=True)
 class Method:
     name: str = "search"
-    weights: str | PathLike[str] | None = None
-    seed: int = 0
-    samples: int = SAMPLES
+    sampling: Sampling = field(default_factory=Sampling)
 
     def __post_init__(self) -> None:
         if self.name not in METHODS:
             raise ValueError(f"There is no method {self.name!r}. Use search, proposer or both.")
-        if self.weights is not None and self.name == "search":
+        if self.sampling.weights is not None and self.name == "search":
             raise ValueError("The search has no weights. Use the method proposer or both.")
 
     def search(
@@ -41,5 +37,4 @@ class Method:
             )
         if self.name == "search" or count > len(VARIABLES):
             return Search(task, budget, admit)
-        sampling = Sampling(self.weights or WEIGHTS, self.seed, self.samples)
-        return Search(task, budget, admit, Proposals(task, sampling), self.name == "both")
+        return Search(task, budget, admit, Proposals(task, self.sampling), self.name == "both")

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..regression import PER_CONSTANT, Regression, Response, finite
 from ..relations import Relation
-from ..space import Space
 from ..subsets import best_subsets
-from ..terms import Direction, Term, Terms
+from ..terms import Direction, Term, Terms, structure_of
 from ..trajectories import Trajectories
 from .constants import Translator, fitted
 from .embedding import View, embed, own_first, view_of
@@ -20,18 +19,22 @@ from .network import WEIGHTS, load
 from .sampling import write
 from .sketches import sketch_of
 
-SAMPLES, TEMPERATURE = 32, 1.2
+TEMPERATURE = 1.2
 _STEMS = 4  # circuits of each species whose terms may be the rates of reactions
 
 Scored = list[tuple[float, Terms]]
 
 
 class Sampling(NamedTuple):
-    """The first of the `samples` for each equation takes the likeliest word at every step."""
+    """The first of the `samples` for each equation takes the likeliest word at every step.
 
-    weights: str | PathLike[str] = WEIGHTS
+    If `mixed`, sums of terms from several samples compete with the samples themselves.
+    """
+
+    weights: str | PathLike[str] | None = None
     seed: int = 0
-    samples: int = SAMPLES
+    samples: int = 32
+    mixed: bool = True
 
 
 def _observed(task: Trajectories | Relation) -> tuple[View, np.ndarray, np.ndarray, np.ndarray]:
@@ -50,11 +53,11 @@ class Proposals:
 
     @np.errstate(all="ignore")
     def __init__(self, task: Trajectories | Relation, sampling: Sampling) -> None:
-        self.space = task.space
+        self.space, self._mixed = task.space, sampling.mixed
         view, points, rates, noise = _observed(task)
         orders = [own_first(i, len(rates), view.order, len(points)) for i in range(len(rates))]
         tokens = embed(view, points[np.array(orders)], rates, noise)
-        network, rng = load(sampling.weights), np.random.default_rng(sampling.seed)
+        network, rng = load(sampling.weights or WEIGHTS), np.random.default_rng(sampling.seed)
         temperatures = [0.0, *[TEMPERATURE] * (sampling.samples - 1)]
         translator, self._terms = Translator(self.space), []
         for i, order in enumerate(orders):  # one by one, so that all systems share one program
@@ -66,41 +69,53 @@ class Proposals:
         self, response: Response, regression: Regression, group: Sequence[Direction]
     ) -> Scored:
         """The proposals for a group of directions, fitted in this round's regression."""
-        if self.space.signed:
-            return _ranked(regression, self._terms[self.space.axes.index(group[0])])
+        space, whole = self.space, []
+        if space.signed:
+            whole = _ranked(regression, self._terms[space.axes.index(group[0])])
+            sources = whole
+        else:
+            best = [
+                _ranked(Regression(space, response, [axis]), own)[:_STEMS]
+                for axis, own in zip(space.axes, self._terms)
+            ]
+            sources = filter(None, itertools.chain(*itertools.zip_longest(*best)))
         stems: dict[object, Term] = {}
-        best = [
-            _ranked(Regression(self.space, response, [axis]), own)[:_STEMS]
-            for axis, own in zip(self.space.axes, self._terms)
-        ]
-        for _, terms in filter(None, itertools.chain(*itertools.zip_longest(*best))):
+        for _, terms in sources if self._mixed or not space.signed else ():
             stems = {term.shape: term for term in terms} | stems
-        networks = map(regression.tune, _networks(self.space, regression, group, stems.values()))
-        scored = [(regression.score(fit), fit.terms) for fit in networks if fit]
-        return sorted((pair for pair in scored if pair[0] < math.inf), key=lambda pair: pair[0])
+        fits = filter(None, map(regression.tune, _mixtures(regression, group, stems.values())))
+        return _best_first([*whole, *((regression.score(fit), fit.terms) for fit in fits)])
+
+
+def _best_first(scored: Scored) -> Scored:
+    """Each structure once."""
+    unique: dict[object, tuple[float, Terms]] = {}
+    for pair in sorted((p for p in scored if p[0] < math.inf), key=lambda pair: pair[0]):
+        unique.setdefault(structure_of(pair[1]), pair)
+    return list(unique.values())
 
 
 def _ranked(regression: Regression, proposed: Iterable[Terms]) -> Scored:
+    """Signs do not count here: a species' own equation has losses as well as gains."""
     fits = filter(None, (fitted(regression, terms) for terms in proposed))
-    scored = [
-        (float(regression.misfit(f.squares)) + regression.cost(f.terms), f.terms) for f in fits
-    ]
-    return sorted((pair for pair in scored if pair[0] < math.inf), key=lambda pair: pair[0])
+    return _best_first(
+        [(float(regression.misfit(f.squares)) + regression.cost(f.terms), f.terms) for f in fits]
+    )
 
 
-def _networks(
-    space: Space, regression: Regression, group: Sequence[Direction], stems: Iterable[Term]
+def _mixtures(
+    regression: Regression, group: Sequence[Direction], stems: Iterable[Term]
 ) -> Iterator[Terms]:
-    """Circuits are written species by species. Their terms get a stoichiometry here."""
-    terms, columns = [], []
+    """The best sums of terms from several circuits. Reactions get their stoichiometry here."""
+    space, terms, columns = regression.space, [], []
     for stem in stems:
-        if min(stem.powers) >= 0 and (directions := space.directions(stem.powers, group)):
+        possible = space.signed or min(stem.powers) >= 0
+        if possible and (directions := space.directions(stem.powers, group)):
             terms += [stem._replace(direction=direction) for direction in directions]
             columns += list(regression.spread(finite(stem.at(regression.points)), directions))
     if not terms:
         return
     columns = np.array(columns) / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
     costs = np.array([space.cost([t]) + PER_CONSTANT * (1 + regression.inner([t])) for t in terms])
-    subsets = best_subsets(columns, regression.target, costs, regression.misfit, False, 40)
+    subsets = best_subsets(columns, regression.target, costs, regression.misfit, space.signed, 40)
     for rows in itertools.islice(subsets, space.most_terms):
-        yield from (tuple(terms[i] for i in row) for row in rows[:4])
+        yield from (tuple(terms[i] for i in row) for row in rows[:3])
