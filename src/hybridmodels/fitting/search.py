@@ -147,7 +147,8 @@ def _width(problem: Problem, items: Sequence[Start]) -> int:
         if isinstance(first := problem.predict(*items[0]), Failure):
             return 1
         updates = len(problem.data) * first.steps * len(problem.model.states) * derivatives
-        if updates * (10 if first.effort.stiff else 1) > _LIGHT:
+        uncounted = not (first.steps or problem.model.equations)  # the user's own solver
+        if uncounted or updates * (10 if first.effort.stiff else 1) > _LIGHT:
             return 1
     most = min(_GROUP, max(_GROUP_NUMBERS // (numbers + derivatives**2), 1))
     return math.ceil(len(items) / math.ceil(len(items) / most))
@@ -158,7 +159,9 @@ def _slim(found: Descent[Point]) -> Descent[Point]:
     if found.point is None:
         return found
     prediction = found.point.prediction._replace(mean=np.zeros((0, 1)), spread=None)
-    return found._replace(point=found.point._replace(prediction=prediction, curvature=None))
+    spread = found.point.spread.copy()  # a view would keep its whole group's
+    point = found.point._replace(prediction=prediction, curvature=None, spread=spread)
+    return found._replace(point=point)
 
 
 @dataclass
