@@ -34,9 +34,9 @@ SUITES = {
 }
 
 
-def ours(case, reactions, budget):
+def ours(case, reactions, budget, method):
     began, cpu = time.perf_counter(), time.process_time()
-    found = hm.discover(case.table, reactions=reactions, budget=budget)
+    found = hm.discover(case.table, reactions=reactions, budget=budget, **method)
     times = {"wall": time.perf_counter() - began, "cpu": time.process_time() - cpu}
     return [candidate.equations for candidate in found.candidates], times
 
@@ -49,13 +49,13 @@ def theirs(case, python):
     return answer.pop("candidates"), answer
 
 
-def run_suite(name, only, peer, general, budget):
+def run_suite(name, only, peer, general, budget, method):
     make, numbers = SUITES[name]
     rows = []
     for number in only or numbers:
         case = make(number)
         reactions = case.reactions and not general
-        candidates, times = theirs(case, peer) if peer else ours(case, reactions, budget)
+        candidates, times = theirs(case, peer) if peer else ours(case, reactions, budget, method)
         rows.append(cases.score(case, candidates) | times)
         print(
             json.dumps({"case": f"{name} {number}", **rows[-1], "first": candidates[:1]}),
@@ -68,7 +68,9 @@ def run_suite(name, only, peer, general, budget):
     print(f"# {name}, of {len(rows)}: " + ", ".join(f"{n} {key}" for key, n in counts.items()))
     for clock in ("wall", "cpu"):
         seconds = [row[clock] for row in rows]
-        print(f"# {clock}: median {np.median(seconds):.1f} s, most {max(seconds):.1f} s")
+        print(
+            f"# {clock}: median {np.median(seconds):.1f} s, most {max(seconds):.1f} s, all {sum(seconds):.0f} s"
+        )
 
 
 def example(name):
@@ -114,6 +116,7 @@ def main(
     budget: Annotated[
         float | None, typer.Option(help="Seconds; raise it on a busy machine.")
     ] = None,
+    method: Annotated[str | None, typer.Option(help="search, proposer or both.")] = None,
 ):
     python = peer and subprocess.Popen(
         [peer, HERE / "discovery_pysindy.py"],
@@ -123,7 +126,7 @@ def main(
     )
     for name in suites:
         run_formulas(budget) if name == "formulas" else run_suite(
-            name, only, python, general, budget
+            name, only, python, general, budget, {"method": method} if method else {}
         )
     if python:
         python.communicate()

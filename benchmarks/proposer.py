@@ -2,7 +2,7 @@
 
 python benchmarks/proposer.py                        # the weights in the package
 python benchmarks/proposer.py RUN/untrained.npz RUN/curriculum.npz --samples 1 --samples 32
-python benchmarks/proposer.py --method search --samples 32
+python benchmarks/proposer.py --method search --samples 32     # or both, or truth
 """
 
 import time
@@ -15,12 +15,32 @@ import typer
 
 import hybridmodels as hm
 from hybridmodels.api.formulas import Discovery
+from hybridmodels.discovery.budget import Budget
 from hybridmodels.discovery.methods import Method
+from hybridmodels.discovery.proposer.constants import Translator, fitted
 from hybridmodels.discovery.proposer.proposals import Sampling
 from hybridmodels.discovery.roles import Roles
-from hybridmodels.discovery.budget import Budget
+from hybridmodels.discovery.search import Search
 from hybridmodels.discovery.systems import find_equations, find_relation
 from hybridmodels.fitting.workers import serial_algebra
+
+
+class Truth:
+    """In the place of a method, it proposes the true structure: the ceiling for any method."""
+
+    def __init__(self, task):
+        self.sketches = [proposer_tasks.structure(task, text) for text in task["structure"]]
+
+    def search(self, task, budget, admit):
+        translator, order = Translator(task.space), range(len(task.space.variables))
+
+        def propose(response, regression, group):
+            i = group[0].index(1)
+            terms = translator.terms(self.sketches[i], i, order)
+            fit = terms and fitted(regression, terms)
+            return [(regression.score(fit), fit.terms)] if fit else []
+
+        return Search(task, budget, admit, propose, screen=False)
 
 
 def answer(task, method):
@@ -54,8 +74,8 @@ def main(
             chosen = [task for task in everything if task["tier"] == name]
             for count in samples or (1, 32):
                 began = time.process_time()
-                how = Method(method, Sampling(file, 0, count, mixed))
-                answers = [answer(task, how) for task in chosen]
+                how = method != "truth" and Method(method, Sampling(file, 0, count, mixed))
+                answers = [answer(task, how or Truth(task)) for task in chosen]
                 seconds = (time.process_time() - began) / len(chosen)
                 scores = list(map(proposer_tasks.score, chosen, answers))
                 correct, exact = np.mean(scores, 0)
