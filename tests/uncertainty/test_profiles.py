@@ -4,6 +4,7 @@ from pytest import approx
 from scipy import optimize, stats
 
 import hybridmodels as hm
+from hybridmodels.uncertainty.profiles import profiles
 
 
 @pytest.mark.parametrize("bounds", ["[1e-4, 50]", "[2, 1e6]", "[0, inf]"])
@@ -21,6 +22,11 @@ def test_a_rising_profile_ends_on_its_bound(fit):
     text = "y = c\nfit c in [0.9, 2]\nnoise y = normal(0.1)"
     found = fit(text, time=[1], y=[1.0]).profile()
     assert found.profiles["c"].ci95 == approx((0.9, 1.196), abs=1e-3)
+
+
+def test_a_profile_that_uses_up_its_budget_fails_and_claims_no_end(line):
+    [profile] = profiles(line[0].covariance, {"a": 0}, budget=1).values()
+    assert profile.failed and profile.ci95 == (None, None)
 
 
 def test_a_straight_line_gives_the_t_interval(line):

@@ -13,11 +13,12 @@ from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
 from .covariance import Covariance, of_noise
 from .intervals import Estimate, intervals
-from .profiles import Profile, profiles, threshold
+from .profiles import Profile, profiles, threshold, work
 
 _MOST_CORRELATED = 50  # beyond this many constants, those of single experiments are left out
 _WIDE = 0.45  # an interval that reaches this share of the value to each side is checked
-_WORK = 500_000  # what such checks may cost, in solver steps times derivatives
+_WORK = 500_000  # what one evaluation for each such check may cost, as `profiles.work` counts it
+_EVALUATIONS = 100  # times that in all; a profile that needs more than its share is dropped
 
 
 class Uncertainty(NamedTuple):
@@ -108,9 +109,7 @@ def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[
         if e.se and covariance.quantile() * e.se > _WIDE * e.value
     }
     prediction = covariance.point.prediction
-    solving = prediction.steps * len(problem.data) * len(problem.model.states)
-    work = (5000 + solving * prediction.mean.shape[1] + prediction.mean.size) * len(wide)
-    if not wide or work > _WORK or problem.unknowns.network.any():
+    if not wide or work(problem, prediction) * len(wide) > _WORK or problem.unknowns.network.any():
         return {}
 
     def differs(estimate: Estimate, profile: Profile) -> bool:
@@ -119,7 +118,8 @@ def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[
         old, new = (np.abs(np.array(x.ci95) - estimate.value) for x in (estimate, profile))
         return bool(((old > 1.4 * new) | (new > 1.4 * old)).any())
 
-    return {n: p for n, p in profiles(covariance, wide).items() if differs(parameters[n], p)}
+    found = profiles(covariance, wide, budget=_EVALUATIONS * _WORK / len(wide))
+    return {n: p for n, p in found.items() if differs(parameters[n], p)}
 
 
 def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, dict[str, float]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting.problem import Point
+from hybridmodels.fitting.problem import Failure, Point, Prediction, Problem
 from hybridmodels.fitting.search import Progress, descend, threads_for
 from hybridmodels.fitting.workers import share_out
 
@@ -53,15 +53,23 @@ def threshold(covariance: Covariance) -> float:
     return count * math.log1p(square / max(covariance.dof, 0.5))
 
 
+def work(problem: Problem, prediction: Prediction) -> int:
+    """The cost of one evaluation, in solver steps times states times derivatives."""
+    solving = prediction.steps * len(problem.data) * len(problem.model.states)
+    return 5000 + solving * prediction.mean.shape[1] + prediction.mean.size
+
+
 def profiles(
     covariance: Covariance,
     places: Mapping[str, int],
     progress: Progress = lambda what, done, total: None,
+    budget: float = math.inf,
 ) -> dict[str, Profile]:
+    """A profile fails once either side has done half the `budget` of `work`."""
     problem, limit = covariance.problem, threshold(covariance)
     best = problem.score(covariance.point.x, covariance.point.prediction)
     assert isinstance(best, Point)
-    job, sides = partial(_side, covariance, best, limit**0.5), []
+    job, sides = partial(_side, covariance, best, limit**0.5, budget / 2), []
     with threads_for(problem):
         for side in share_out(job, [(i, sign) for i in places.values() for sign in (-1, 1)]):
             sides.append(side)
@@ -75,16 +83,25 @@ def profiles(
 
 
 def _side(
-    covariance: Covariance, best: Point, goal: float, which: tuple[int, int]
+    covariance: Covariance, best: Point, goal: float, budget: float, which: tuple[int, int]
 ) -> tuple[float | None, list[tuple[float, float]], bool]:
-    walk = _Walk(covariance, best, *which)
-    return walk.to(goal), walk.seen, walk.failed
+    walk = _Walk(covariance, best, *which, budget)
+    try:
+        return walk.to(goal), walk.seen, walk.failed
+    except _Spent:
+        return None, walk.seen, True
+
+
+class _Spent(Exception):
+    """A walk has used up its budget."""
 
 
 class _Walk:
     """One side of one profile."""
 
-    def __init__(self, covariance: Covariance, best: Point, i: int, sign: int) -> None:
+    def __init__(
+        self, covariance: Covariance, best: Point, i: int, sign: int, budget: float
+    ) -> None:
         space = covariance.problem.space
         se = np.linalg.norm(covariance.root.of_unknowns(np.array([i]))[0])
         free, scale = space.free.copy(), np.where(space.scale > 0, space.scale, 1.0)
@@ -95,7 +112,14 @@ class _Walk:
         self.room = abs(self.space.reach(best.x, self.unit)[sign > 0][i])
         self.first = float(self.unit[i] / se)
         self.seen: list[tuple[float, float]] = []
-        self.failed = False
+        self.failed, self.budget = False, budget
+
+    def spend(self, point: Point | Failure) -> None:
+        """A solve that fails has usually run to its limit of 2,000 steps or more."""
+        failed = self.best.prediction._replace(steps=2000)
+        self.budget -= work(self.problem, point.prediction if isinstance(point, Point) else failed)
+        if self.budget < 0:
+            raise _Spent
 
     def value(self, distance: float) -> float:
         step = np.zeros(len(self.unit))
@@ -122,8 +146,11 @@ class _Walk:
         for start in (self.space.move(x, self.space.unit(x), step), x.copy()):
             start[self.i] = self.value(distance)
             effort = near.point.prediction.effort
-            if point := descend(self.problem, start, effort, steps=100, tolerance=1e-5).point:
-                return self.stop(distance, point)
+            found = descend(
+                self.problem, start, effort, steps=100, tolerance=1e-5, watch=self.spend
+            )
+            if found.point:
+                return self.stop(distance, found.point)
         return None
 
     def record(self, stop: _Stop) -> None:
