@@ -102,7 +102,7 @@ class Rules(NamedTuple):
 def rules() -> Rules:
     """What Lark's interactive parser and the wire types accept, asked once for each state."""
     start = parser().parse_interactive()
-    states: list[Any] = [(start, (0,)), None]
+    states: list[Any] = [(start, _Wires()), None]
     known: dict[Any, int] = {}
     after = []
     for state in states:
@@ -127,19 +127,27 @@ def rules() -> Rules:
     return Rules(table, np.where(table == 1, 0, left[table]) + 1, np.array(reads, np.int32))
 
 
-def _wires_after(wires: tuple[int, ...], word: str) -> tuple[int, ...] | None:
-    """The outputs so far in each open bracket, or None if the word's type does not fit."""
-    *outer, now = wires
+class _Wires(NamedTuple):
+    """How many brackets are open, each beside one wire, and the outputs so far in the last."""
+
+    brackets: int = 0
+    outputs: int = 0
+    number: bool = False  # whether its one output is a plain number
+
+
+def _wires_after(wires: _Wires, word: str) -> _Wires | None:
+    """None if the word's type does not fit. Numbers alone are never computed with: log(-2)."""
+    brackets, outputs, number = wires
     if word.startswith(">>"):
         atom = Atom(word[3:].removesuffix("(c)"))
-        return (*outer, atom.outputs) if atom.inputs == now else None
+        return _Wires(brackets, atom.outputs) if atom.inputs == outputs and not number else None
     if word in ("", ")"):
-        return None if now != 1 else (*outer[:-1], sum(outer[-1:]) + 1)
-    if now == 2:  # no atom here takes a third wire
+        return _Wires(brackets - 1, 2) if outputs == 1 and not (number and word) else None
+    if outputs == 2 or (number and "const" in word):  # no atom here takes a third wire
         return None
     if word == "@ (":
-        return (*wires, 0) if len(outer) < _BRACKETS else None
-    return (*outer, now + 1)
+        return _Wires(brackets + 1) if brackets < _BRACKETS else None
+    return _Wires(brackets, outputs + 1, word.startswith("const"))
 
 
 def _parsed_after(state: Any, word: str) -> Any:
