@@ -70,3 +70,17 @@ def test_every_start_ends_in_the_same_place(both):
     assert other.point.x[0] == pytest.approx(0.7, 0.02) and len(other.optima) == 5
     for (_, x), (_, y) in zip(one.optima, other.optima, strict=True):
         np.testing.assert_allclose(x, y, 1e-6)
+
+
+def test_a_bucket_that_takes_several_calls_gives_the_same(model, monkeypatch):
+    def predicted(data):
+        problem = Problem.build(model, data)
+        return problem.predict(problem.unknowns.start * [1, 1, 0.5, 1, 1.5])
+
+    whole = predicted(table())
+    monkeypatch.setattr(devices, "per_call", lambda experiments, numbers: 2)
+    sliced = predicted(table())
+    np.testing.assert_allclose(sliced.mean[:, 0], exact(0.4, [1, 2, 3]), 1e-6)
+    np.testing.assert_allclose(sliced.mean, whole.mean, 1e-12)
+    assert sliced.steps == whole.steps
+    assert "experiment 'c'" in predicted(table(burst=(0.0, 0.0, 9.0))).reason()

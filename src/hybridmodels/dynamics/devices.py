@@ -1,11 +1,14 @@
 """How independent solves share a device: in turn on a CPU, and side by side on any other."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+
+_NUMBERS = 1_300_000
 
 
 def side_by_side() -> bool:
@@ -18,6 +21,16 @@ def over_experiments(function: Callable[[Any], Any], experiments: Any) -> Any:
     if side_by_side():
         return jax.vmap(function)(experiments)
     return lax.map(function, experiments)
+
+
+def per_call(experiments: int, numbers: int) -> int:
+    """How many of these experiments, each giving so many numbers, one call of a program takes.
+
+    On a CPU the system hands out a larger result afresh at each call, page by page.
+    """
+    if side_by_side() or experiments * numbers < 3 * _NUMBERS:
+        return experiments
+    return math.ceil(experiments / math.ceil(experiments * numbers / _NUMBERS))
 
 
 def lanes(starts: int) -> int:

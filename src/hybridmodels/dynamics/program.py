@@ -43,6 +43,7 @@ Call = tuple[np.ndarray, np.ndarray, Effort]
 
 
 Mode = Literal["forward", "reverse"]
+_Slice = tuple[int, int, int]  # a bucket, its first experiment that is solved, and how many are
 
 
 class _Kind(NamedTuple):
@@ -117,7 +118,7 @@ class Program:
                 if not going:
                     break
                 mode = self._modes[i] if derivatives else None
-                results = self._run(i, [calls[j] for j in going], _Kind(mode, stiff, width))
+                results = self._in_slices(i, [calls[j] for j in going], _Kind(mode, stiff, width))
                 for j, result in zip(list(going), results):
                     worst, most, first, *outcome = result[:6].tolist()
                     before = going.pop(j)
@@ -140,9 +141,30 @@ class Program:
         outputs = (bucket.batch.wanted[0].size for bucket in self.buckets)
         return ["reverse" if weights > max(_WEIGHTS, 4 * n) else "forward" for n in outputs]
 
-    def _run(self, i: int, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
+    def _in_slices(self, i: int, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
+        """A long bucket takes several calls. The last overlaps, so that all have one shape."""
+        batch, (shared, local, _) = self.buckets[i].batch, calls[0]
+        total, each = len(batch.wanted), batch.wanted[0].size
+        each *= 1 if batch.paths is None else batch.paths.shape[1]
+        each *= 1 + (len(shared) + local.shape[1] if kind.mode else 0)
+        if (count := devices.per_call(total, each)) == total:
+            return self._run((i, 0, total), calls, kind)
+        if len(calls) > 1:
+            return [self._in_slices(i, [call], kind)[0] for call in calls]
+        whole, steps = np.empty(6 + total * each), 0.0
+        for first in [*range(0, total - count, count), total - count]:
+            [result] = self._run((i, first, count), calls, kind)
+            worst, most, failed, *outcome = result[:6]
+            steps = max(steps, most)
+            whole[:6] = worst, steps, failed + first * (failed >= 0), *outcome
+            if worst != Status.SOLVED:
+                break
+            whole[6:].reshape(total, -1)[first : first + count] = result[6:].reshape(count, -1)
+        return [whole]
+
+    def _run(self, part: _Slice, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
         """One array in and one out: for a small model, each costs as much as a solve."""
-        (compiled, arrays), own = self._bound(i, kind), self.buckets[i].experiments
+        compiled, arrays, own = self._bound(part, kind)
         rows = [
             np.concatenate([effort[:2], shared, local[own].ravel() if local.size else ()])
             for shared, local, effort in calls
@@ -154,19 +176,21 @@ class Program:
                 raise
             if len(calls) == 1:
                 return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
-            return [self._run(i, [call], kind._replace(width=1))[0] for call in calls]
+            return [self._run(part, [call], kind._replace(width=1))[0] for call in calls]
         for j, result in enumerate(found if kind.mode == "reverse" else ()):
             # Backwards, even a NaN in a step that was rejected spoils the derivatives.
             if result[0] == Status.SOLVED and not np.isfinite(result).all():
-                [found[j]] = self._run(i, [calls[j]], _Kind("forward", kind.stiff, 1))
+                [found[j]] = self._run(part, [calls[j]], _Kind("forward", kind.stiff, 1))
         return found
 
-    def _bound(self, i: int, kind: _Kind) -> tuple[Callable[..., Any], list[Any]]:
-        if (i, kind) not in self._ready:
-            bucket, values, lanes = self.buckets[i], self.values, devices.lanes(kind.width)
-            arrays, structure = jax.tree.flatten((values.fixed, bucket.batch))
+    def _bound(self, part: _Slice, kind: _Kind) -> tuple[Callable[..., Any], list[Any], np.ndarray]:
+        if (part, kind) not in self._ready:
+            (i, first, size), values, lanes = part, self.values, devices.lanes(kind.width)
+            whole = self.buckets[i].experiments, self.buckets[i].batch
+            own, batch = jax.tree.map(lambda x: x[first : first + size], whole)
+            arrays, structure = jax.tree.flatten((values.fixed, batch))
             count = sum(entry.value.size for entry in values.shared)
-            row = np.zeros(2 + count + len(bucket.experiments) * len(values.local))
+            row = np.zeros(2 + count + size * len(values.local))
             args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
             settings = (values.skeleton, self.plan, self.solver, structure, kind.mode, kind.stiff)
@@ -176,8 +200,8 @@ class Program:
                 if (compiled := self.model.compiled.get(key)) is None:
                     compiled = self._compile(args, structure, kind, repr(settings))
                     self.model.compiled[key] = compiled
-            self._ready[i, kind] = compiled, devices.placed(arrays, kind.width)
-        return self._ready[i, kind]
+            self._ready[part, kind] = compiled, devices.placed(arrays, kind.width), own
+        return self._ready[part, kind]
 
     @uncollected()
     def _compile(
