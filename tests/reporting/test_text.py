@@ -2,6 +2,7 @@ import csv
 import io
 from html.parser import HTMLParser
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -61,3 +62,9 @@ def test_a_design_may_gain_more_than_a_float_can_hold():
     proposal = {"inputs": {}, "times": [1.0], "gain": 1000.0, "expected_se": {}}
     plan = {"experiments": [proposal], "se": {}, "measure": [], "about": [], "like": "a"}
     assert "by 1.97e+434." in plan_sections(plan | {"warnings": []})[0].notes[1]
+
+
+def test_arrays_are_written_as_their_lists_would_be():
+    columns = {"x": np.array([0.1, np.nan]), "y": np.array([1 / 3, 2]), "z": np.array(["=1", "a"])}
+    write_csv(file := io.StringIO(), {name: np.tile(x, 5001) for name, x in columns.items()})
+    assert file.getvalue() == "x,y,z\n" + "0.1,0.3333333333333333,'=1\n,2.0,a\n" * 5001

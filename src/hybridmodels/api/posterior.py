@@ -217,7 +217,8 @@ class Posterior:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self.save(folder / "draws.csv")
-        columns = {"name": self.summary} | dict(zip(Marginal._fields, zip(*self.summary.values())))
+        columns = {"name": [*self.summary]}
+        columns |= dict(zip(Marginal._fields, zip(*self.summary.values())))
         kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]
         written = write_report(
             folder, {"summary.csv": as_csv(columns)},

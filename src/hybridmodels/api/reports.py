@@ -98,4 +98,4 @@ def _parameters(result: Mapping[str, Any]) -> dict[str, Any]:
 def _predictions(fit: Fit) -> dict[str, Any]:
     cells = measured(fit)  # pyright: ignore[reportArgumentType]
     cells = cells._replace(residual=np.where(cells.below_limit, np.nan, cells.residual))
-    return {name: column.tolist() for name, column in cells._asdict().items() if name != "spread"}
+    return {name: column for name, column in cells._asdict().items() if name != "spread"}

@@ -5,23 +5,36 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TextIO
 
 from .sections import printable
 
 _FORMULA = re.compile(r"\s*(?![+-][\d.]+$)[=+\-@]")
+_BLOCK = 10_000  # rows that are Python objects at one time
 
 
-def write_csv(file: TextIO, columns: Mapping[str, Iterable[Any]]) -> None:
+def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
     """Numbers keep all their digits. None and NaN leave the cell empty."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
-    writer.writerows(zip(*(map(_cell, column) for column in columns.values())))
+    for first in range(0, len(next(iter(columns.values()), ())), _BLOCK):
+        parts = (_cells(column[first : first + _BLOCK]) for column in columns.values())
+        writer.writerows(zip(*parts))
 
 
-def as_csv(columns: Mapping[str, Iterable[Any]]) -> bytes:
-    write_csv(text := io.StringIO(), columns)
-    return text.getvalue().encode()
+def as_csv(columns: Mapping[str, Any]) -> bytes:
+    write_csv(text := io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), columns)
+    return text.detach().getvalue()
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    """An array of numbers needs no look at each cell, and one of names few."""
+    if not hasattr(column, "dtype"):
+        return map(_cell, column)
+    if column.dtype.kind in "OU":
+        return map(lru_cache(typed=True)(_cell), column.tolist())
+    return column.tolist() if (column == column).all() else map(_cell, column.tolist())
 
 
 def _cell(value: Any) -> Any:
