@@ -32,7 +32,7 @@ SIZES = {
     "20,000 weights": Size(weights=20_000),
 }
 WIDE = ["small", "1,000 experiments", "100 species"]
-LONG = 20  # seconds
+LONG = 10  # seconds
 
 # The command line, the same in Python, and the sizes. FIT is saved at the true values.
 JOBS = {
