@@ -203,6 +203,7 @@ class _Model:
         models = map(_Model, *arrays, map(Curvature, curvature.shared), solves)
         return [None if point is None else next(models) for point in points]
 
+    @np.errstate(over="ignore")  # a gradient that large teaches nothing
     def missed(
         self, step: np.ndarray, gradient: np.ndarray, log: np.ndarray, known: np.ndarray | None
     ) -> np.ndarray | None:

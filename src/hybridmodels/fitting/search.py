@@ -293,11 +293,13 @@ class _Search:
         if large or _learns(problem):
             size, most, agreeing = (2, 8, 2) if large else (4, 12, 3)
             same = 1.0 if _learns(problem) else SAME
+        # Over ranges of many decades, a poor optimum can draw far more starts than the best.
+        wary = most - 3 * size if problem.start_priors else 0
+        most *= 4 if wary > 0 else 1
         self.coarsely([problem.unknowns.start, *self.promising(size - 1, rng)], 1, None)
         while len(self.descents) < most:
             values = [point.value for point in self.ranked()]
-            # Over ranges of many decades, a poor optimum can draw far more starts than the best.
-            early = problem.start_priors and len(self.descents) < most - 3 * size
+            early = len(self.descents) < wary
             needed = max(len(self.descents) // 2, size) + 1 if early else agreeing
             if sum(value < values[0] + same for value in values) >= needed:
                 break
