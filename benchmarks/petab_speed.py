@@ -6,11 +6,16 @@ PEER_PYTHON has pypesto, fides and amici. Each tool runs in a new process on one
 cached. It builds the model, and then descends from random starts for the given time. The time to
 the optimum is all that came before, plus that time divided by the starts that ended within 0.1 of
 the published log-likelihood. Times are processor time, with that of compilers.
+
+`--only command` times the whole of `hybridmodels fit PROBLEM.yaml` instead. The peer's time for as
+many starts is among its `first_starts_end_s`.
 """
 
 import argparse
+import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,7 +34,7 @@ def clock():
     return sum(os.times()[:4])
 
 
-def ours(path):
+def ours(path, seed):
     """Each tool gives a function for one descent, and one for a gradient at the nominal values."""
     from dataclasses import replace
 
@@ -39,35 +44,31 @@ def ours(path):
     from hybridmodels.dynamics.program import Effort
     from hybridmodels.fitting.problem import Problem
     from hybridmodels.fitting.search import descend
-    from hybridmodels.fitting.starts import scatter
+    from hybridmodels.fitting.starts import named_start, scatter
 
-    petab, rng = hm.read_petab(path), np.random.default_rng(0)
-    nominal = Problem.build(petab.model, petab.data)
-    blank = {
-        name: hm.Parameter(None, each.bounds, warp=each.warp)
-        for name, each in petab.model.predictors.items()
-    }
-    problem = Problem.build(petab.model.with_predictors(blank), petab.data)
-    problem = replace(problem, start_priors=petab.start_priors)
-    effort = nominal.evaluate(nominal.unknowns.start).prediction.effort
-    nominal.evaluate(nominal.unknowns.start, effort._replace(stiff=True))  # random starts need it
+    given, blank = hm.read_petab(path), hm.read_petab(without_nominal_values(path))
+    rng = np.random.default_rng(seed)
+    problem = replace(Problem.build(blank.model, blank.data), start_priors=blank.start_priors)
+    nominal = named_start(problem, {name: float(p()) for name, p in given.model.predictors.items()})
+    effort = problem.evaluate(nominal).prediction.effort
+    problem.evaluate(nominal, effort._replace(stiff=True))  # random starts need it
 
     def run():  # with the settings that `fit` has for its starts
         [start] = scatter(problem, 1, rng)
-        found = descend(problem, start, Effort(1e-5, 5000), steps=150, tolerance=1e-3)
+        found = descend(problem, start, Effort(1e-5, 5000), steps=150, tolerance=0.01)
         return found.point.log_likelihood if found.point else -np.inf
 
-    return run, lambda: nominal.evaluate(nominal.unknowns.start, effort)
+    return run, lambda: problem.evaluate(nominal, effort)
 
 
-def peer(path):
+def peer(path, seed):
     import logging
 
     import numpy as np
     import pypesto.optimize as optimize
     import pypesto.petab
 
-    np.random.seed(0)
+    np.random.seed(seed)
     importer = pypesto.petab.PetabImporter.from_yaml(str(path))
     problem = importer.create_problem(verbose=False)
     optimizer = optimize.FidesOptimizer(verbose=logging.ERROR)
@@ -80,11 +81,12 @@ def peer(path):
     return run, lambda: problem.objective(np.array(nominal), sensi_orders=(0, 1))
 
 
-def measure(tool, path, seconds):
-    run, gradient = tool(path)
-    setup, values = clock(), []
+def measure(tool, path, seconds, seed):
+    run, gradient = tool(path, seed)
+    setup, values, ends = clock(), [], []
     while clock() < setup + seconds:
         values.append(float(run()))
+        ends.append(round(clock(), 1))
     spent, count = clock(), 0
     while clock() < spent + 1:
         gradient()
@@ -95,10 +97,35 @@ def measure(tool, path, seconds):
         "search_s": round(spent - setup, 1),
         "starts": len(values),
         "hits": hits,
-        "best": round(max(values), 2),
+        "best": [round(value, 2) for value in sorted(values, reverse=True)[:3]],
         "to_optimum_s": round(setup + (spent - setup) / hits, 1) if hits else None,
+        "first_starts_end_s": ends[7:64:8],  # `fit` adds its starts in rounds of 8
         "gradient_ms": round(1000 * (clock() - spent) / count, 2),
     }
+
+
+def without_nominal_values(path):
+    """A copy of the problem. Those values are the published optimum, and would guide the search."""
+    folder = shutil.copytree(path.parent, Path(path.stem), copy_function=shutil.copyfile)
+    folder.chmod(0o700)
+    with (table := folder / f"parameters_{path.stem}.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    with table.open("w") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter="\t")
+        writer.writeheader()
+        writer.writerows(
+            row | {"nominalValue": ""} if row["estimate"] == "1" else row for row in rows
+        )
+    return folder / path.name
+
+
+def whole_command(path, seed):
+    command = [sys.executable, "-m", "hybridmodels", "fit", without_nominal_values(path)]
+    command += ["--json", "--seed", str(seed)]
+    before = clock()
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+    keys = ("status", "starts", "log_likelihood")
+    return {"whole_s": round(clock() - before, 1)} | {key: found[key] for key in keys}
 
 
 def main():
@@ -107,25 +134,30 @@ def main():
     parser.add_argument("names", nargs="*", default=list(PUBLISHED))
     parser.add_argument("--peer")
     parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--only", choices=("ours", "peer"))
+    parser.add_argument("--only", choices=("ours", "command", "peer"))
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--core", type=int, default=0)
-    parser.add_argument("--inside", choices=("ours", "peer"), help=argparse.SUPPRESS)
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
     args = parser.parse_intermixed_args()
     folder = args.folder.resolve()
     if args.inside:
         path = folder / args.names[0] / f"{args.names[0]}.yaml"
-        print(json.dumps(measure({"ours": ours, "peer": peer}[args.inside], path, args.seconds)))
+        tool = {"ours": ours, "peer": peer}.get(args.inside)
+        seed = args.seed
+        found = measure(tool, path, args.seconds, seed) if tool else whole_command(path, seed)
+        print(json.dumps(found))
         return
     os.sched_setaffinity(0, {args.core})
     for name in args.names:
-        for tool, python in (("ours", sys.executable), ("peer", args.peer)):
+        for tool in ("ours", "command", "peer"):
+            python = args.peer if tool == "peer" else sys.executable
             if python is None or args.only not in (None, tool):
                 continue
             with tempfile.TemporaryDirectory() as empty:
                 tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
                 done = subprocess.run(
                     [python, Path(__file__).resolve(), folder, name, "--inside", tool,
-                     "--seconds", str(args.seconds)],
+                     "--seconds", str(args.seconds), "--seed", str(args.seed)],
                     cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools},
                     capture_output=True, text=True,
                 )  # fmt: skip
