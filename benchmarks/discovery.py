@@ -68,9 +68,8 @@ def run_suite(name, only, peer, general, budget, method):
     print(f"# {name}, of {len(rows)}: " + ", ".join(f"{n} {key}" for key, n in counts.items()))
     for clock in ("wall", "cpu"):
         seconds = [row[clock] for row in rows]
-        print(
-            f"# {clock}: median {np.median(seconds):.1f} s, most {max(seconds):.1f} s, all {sum(seconds):.0f} s"
-        )
+        middle, most, total = np.median(seconds), max(seconds), sum(seconds)
+        print(f"# {clock}: median {middle:.1f} s, most {most:.1f} s, all {total:.0f} s")
 
 
 def example(name):

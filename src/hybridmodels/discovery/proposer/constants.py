@@ -1,5 +1,6 @@
 """First values for a sketch's constants, from the engine's regression, with nothing solved."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..space import Space
 from ..terms import Factor, Family, Term, Terms, retuned, tunable
 from .sketches import MOST_TERMS, Shape, Sketch, form_of, shape_at
 
-_GRID = 80  # rows of a factor's grid that are tried
+_GRID = 150  # points of the factors' joint grid that are tried
 _MOST_INNER = 8
 
 
@@ -52,20 +53,26 @@ class Translator:
 
 
 def fitted(regression: Regression, terms: Terms) -> Solution | None:
-    """Each factor in turn takes the best place on its grid, and then all are tuned together."""
-    for factor in tunable(terms):
-        terms = retuned(terms, [factor], _best_on_grid(regression, terms, factor))
+    """The factors take the best places on their grids, together and one by one, and are tuned."""
+    if factors := tunable(terms):
+        terms = retuned(terms, factors, _best_on_grid(regression, terms, factors))
+    for factor in tunable(terms) if len(factors) > 1 else ():
+        terms = retuned(terms, [factor], _best_on_grid(regression, terms, [factor]))
     return regression.tune(terms)
 
 
-def _best_on_grid(regression: Regression, terms: Terms, factor: Factor) -> np.ndarray:
-    grid, points = factor.family.grid, regression.points
-    grid = grid[np.linspace(0, len(grid) - 1, min(len(grid), _GRID)).astype(int)]
-    table, columns = factor.family.at(points, grid), []
+def _best_on_grid(regression: Regression, terms: Terms, factors: Sequence[Factor]) -> np.ndarray:
+    points, sizes = regression.points, [len(factor.family.grid) for factor in factors]
+    count = math.prod(sizes)
+    rows = np.unravel_index(np.random.default_rng(0).choice(count, min(count, _GRID), False), sizes)
+    grids = [factor.family.grid[own] for factor, own in zip(factors, rows)]
+    tables = {factor: factor.family.at(points, grid) for factor, grid in zip(factors, grids)}
+    grid, columns = np.hstack(grids), []
     for term in terms:
-        rest = term._replace(factors=tuple(f for f in term.factors if f != factor))
-        values = rest.at(points) * table ** (len(term.factors) - len(rest.factors))
-        columns.append(finite(values) @ regression.operator(term.direction).T)
+        fixed = term._replace(factors=tuple(f for f in term.factors if f not in tables))
+        values = math.prod((tables[f] for f in term.factors if f in tables), start=fixed.at(points))
+        column = finite(np.asarray(values)) @ regression.operator(term.direction).T
+        columns.append(np.broadcast_to(column, (len(grid), column.shape[-1])))
     design = np.stack(columns, 1)
     design = np.nan_to_num(design / (np.linalg.norm(design, axis=-1, keepdims=True) + 1e-150))
     pull = design @ regression.target
