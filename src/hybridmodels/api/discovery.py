@@ -108,11 +108,12 @@ def discover(
     how = Method(method, Sampling(weights, seed))
     if order not in (0, 1, 2) or (reactions and order != 1):
         raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
-    if (model := opened(model)) is not None:
+    if model is not None:
         if reactions or order != 1 or inputs:
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
         if method == "proposer" or weights:
             raise ValueError("The proposer writes whole equations. With a model, use the search.")
+        model = opened(model)
         found = explain(
             model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
             claims=claims, scheduler=scheduler, checkpoint=checkpoint, accept=accept,
