@@ -1,6 +1,7 @@
 """How time and memory grow with the size of a problem. Each case is a process of its own.
 
-The first fit includes compilation; the later ones do not. All include standard errors.
+The first fit includes compilation; the quickest of three more does not.
+All include standard errors.
 """
 
 import json
@@ -25,7 +26,7 @@ def run(size):
     import hybridmodels as hm
 
     model, data, seconds = hm.Model.parse(model_text(size)), hm.read_data(table(size)), []
-    while len(seconds) < 2 or sum(seconds[1:]) < 1:
+    for _ in range(4):
         start = time.process_time()
         result = hm.fit(model, data, starts=1).to_dict()
         seconds.append(time.process_time() - start)

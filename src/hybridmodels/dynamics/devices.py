@@ -28,14 +28,14 @@ def per_call(experiments: int, numbers: int) -> int:
 
     On a CPU the system hands out a larger result afresh at each call, page by page.
     """
-    if side_by_side() or experiments * numbers < 3 * _NUMBERS:
+    if experiments * numbers < 3 * _NUMBERS or side_by_side():
         return experiments
     return math.ceil(experiments / math.ceil(experiments * numbers / _NUMBERS))
 
 
 def lanes(starts: int) -> int:
     """How many of these starts one call of a program takes."""
-    return starts if side_by_side() else 1
+    return starts if starts > 1 and side_by_side() else 1
 
 
 def with_lanes(program: Callable[..., Any], count: int) -> Callable[..., Any]:
@@ -43,11 +43,6 @@ def with_lanes(program: Callable[..., Any], count: int) -> Callable[..., Any]:
     if count == 1:
         return program
     return lambda rows, *arrays: jax.vmap(lambda row: program(row, *arrays))(rows)
-
-
-def placed(arrays: list[Any], starts: int) -> list[Any]:
-    """On the device, once for all calls. On a CPU that costs more than one descent gains."""
-    return jax.device_put(arrays) if starts > 1 or side_by_side() else arrays
 
 
 def launch(

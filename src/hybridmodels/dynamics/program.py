@@ -117,8 +117,8 @@ class Program:
             for i, bucket in enumerate(self.buckets):
                 if not going:
                     break
-                mode = self._modes[i] if derivatives else None
-                results = self._in_slices(i, [calls[j] for j in going], _Kind(mode, stiff, width))
+                kind = _Kind(self._modes[i] if derivatives else None, stiff, width)
+                results = self._in_slices(i, [calls[j] for j in going], kind)
                 for j, result in zip(list(going), results):
                     worst, most, first, *outcome = result[:6].tolist()
                     before = going.pop(j)
@@ -200,7 +200,7 @@ class Program:
                 if (compiled := self.model.compiled.get(key)) is None:
                     compiled = self._compile(args, structure, kind, repr(settings))
                     self.model.compiled[key] = compiled
-            self._ready[part, kind] = compiled, devices.placed(arrays, kind.width), own
+            self._ready[part, kind] = compiled, jax.device_put(arrays), own
         return self._ready[part, kind]
 
     @uncollected()

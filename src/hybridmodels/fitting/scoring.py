@@ -29,6 +29,7 @@ class Score(NamedTuple):
 class Scorer:
     def __init__(self, cells: Cells, unknowns: Unknowns, space: Space) -> None:
         self.unknowns, self.parts = unknowns, in_parts(cells)
+        self.diagonal = unknowns.deviations * (unknowns.shared_size + 1)
         self.spreads = Spreads(cells, self.parts, unknowns.deviations, space)
 
     def __call__(
@@ -61,7 +62,8 @@ class Scorer:
             pull, bend = pull + first, bend + second
         if sums is None:
             return Score(x, total, spreads, None, None, sensitivity)
-        sums.gradient.T[index], sums.shared.T[index, index] = pull.T, bend.T  # pyright: ignore[reportAttributeAccessIssue]
+        sums.gradient.T[index] = pull.T  # pyright: ignore[reportAttributeAccessIssue]
+        sums.shared.reshape(*lead, -1).T[self.diagonal] = bend.T  # pyright: ignore[reportAttributeAccessIssue]
         return Score(x, total, spreads, *sums.result(), sensitivity)
 
 

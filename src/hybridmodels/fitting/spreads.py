@@ -40,8 +40,10 @@ class Spreads:
         self, cells: Cells, parts: list[tuple[slice, Cells]], index: np.ndarray, space: Space
     ) -> None:
         self.cells, self.parts, self.index = cells, parts, index
-        self.counts = self._sums(cells, cells.weight)
-        sizes = self._sums(cells, cells.weight * cells.size / cells.factor)
+        self.counts = sizes = np.zeros(len(index))
+        for _, part in parts:
+            self.counts = self.counts + self._sums(part, part.weight)
+            sizes = sizes + self._sums(part, part.weight * part.size / part.factor)
         self.sizes = sizes / (self.counts + 1e-300)
         self.free = space.free[index] & (self.counts > 0)
         self.bounds = space.lower[index], space.upper[index]
@@ -79,24 +81,42 @@ class Spreads:
             floor = FLOOR * rtol * self.cells.size
             given = np.where(given < -floor, np.nan, np.maximum(given, floor))
         lower = np.maximum(lower, FLOOR * rtol * self.sizes)
-        sigma = np.where(self.free, self.sizes, x.take(self.index, -1))
-        for _ in range(500 if len(self.index) else 0):
-            total = 0.0
-            for own, cells in self.parts:
-                spread = self._spread(cells, sigma, None if given is None else given[..., own])
-                if self.closed_form:
-                    squares = each_family(_squares, cells, mean[..., own], spread)
-                else:
-                    stretch = each_family(slopes, cells, mean[..., own], spread)[1]
-                    squares = np.maximum(1 - spread * stretch, 0)
-                total += self._sums(cells, cells.weight * squares)
-            best = np.minimum(np.maximum(sigma * np.sqrt(total / self.counts), lower), upper)
-            sigma, last = np.where(self.free, best, sigma), sigma
-            if self.closed_form or not (np.abs(sigma / last - 1) > 1e-11).any():
-                break
+        held = x.take(self.index, -1)
+
+        def bounded(squares: np.ndarray) -> np.ndarray:
+            best = np.minimum(np.maximum(np.sqrt(squares / self.counts), lower), upper)
+            return np.where(self.free, best, held)
+
+        if not len(self.index):
+            sigma = held
+        elif self.closed_form:
+            sigma = bounded(self._squares(mean))
+        else:
+            sigma = np.where(self.free, self.sizes, held)
+            for _ in range(500):
+                sigma, last = bounded(sigma**2 * self._expected(mean, sigma, given)), sigma
+                if not (np.abs(sigma / last - 1) > 1e-11).any():
+                    break
         x = x.copy()
         x.T[self.index] = sigma.T
         return x, self._spread(self.cells, sigma, given)
+
+    def _squares(self, mean: np.ndarray) -> Any:
+        """Of the residuals, summed for each deviation."""
+        total = 0.0
+        for own, cells in self.parts:
+            squares = each_family(_squares, cells, mean[..., own], cells.factor)
+            total += self._sums(cells, cells.weight * squares)
+        return total
+
+    def _expected(self, mean: np.ndarray, sigma: np.ndarray, given: np.ndarray | None) -> Any:
+        """What takes their place under other noise, in units of `sigma`."""
+        total = 0.0
+        for own, cells in self.parts:
+            spread = self._spread(cells, sigma, None if given is None else given[..., own])
+            stretch = each_family(slopes, cells, mean[..., own], spread)[1]
+            total += self._sums(cells, cells.weight * np.maximum(1 - spread * stretch, 0))
+        return total
 
     def derivatives(self, cells: Cells, slope: Slopes) -> tuple[np.ndarray, np.ndarray]:
         """What these cells add to the gradient and to the curvature along each deviation."""
