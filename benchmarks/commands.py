@@ -140,12 +140,13 @@ def row(job, name, root):
     (line, _, names), folder = JOBS[job], Path(root, name)
     prepare(SIZES[name], folder, "FIT" in line)
     command = [*COMMAND, *(files(folder).get(word, word) for word in line.split())]
+    exits = (0, 1) if job == "sample" else (0,)  # so few draws may be reported as unconverged
     with tempfile.TemporaryDirectory() as cache:
         python = process(sys.executable, __file__, "--python", job, name, folder, cache=cache)
         seconds = json.loads(python.output)
         repeated = len(seconds) > 1 and not SIZES[name].weights  # a Python model has no command
-        repeat = repeated and process(*command, cache=cache)
-    first = repeated and name == names[0] and process(*command)
+        repeat = repeated and process(*command, cache=cache, exits=exits)
+    first = repeated and name == names[0] and process(*command, exits=exits)
     seconds = [*seconds, None][:2] + [run and run.processor for run in (first, repeat)]
     shown = ["" if not x else f"{x:.2g}" if x < 9.5 else f"{x:.0f}" for x in seconds]
     memory = max(run.megabytes for run in (python, first, repeat) if run)

@@ -45,6 +45,12 @@ def measure(source, rows):
     assert (len(data.time), len(data), len(data.columns)) == (rows, EXPERIMENTS, 3)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # kilobytes on Linux
     print(f"{data.source.split('/')[-1]}, {rows:,} rows: {seconds:.2f} s, {megabytes:.0f} MB")
+    if data.source.endswith(".csv"):
+        import pandas
+
+        start = time.process_time()
+        pandas.read_csv(source, dtype={"A": str})
+        print(f"  pandas, which leaves limits as text: {time.process_time() - start:.2f} s")
 
 
 if __name__ == "__main__":

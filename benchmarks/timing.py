@@ -19,7 +19,7 @@ def one_core():
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
-def process(*command, cache=None):
+def process(*command, cache=None, exits=(0,)):
     """Run a whole process. Its compilation cache is the folder `cache`, or else an empty one."""
     with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | {"XDG_CACHE_HOME": cache or empty}
@@ -30,7 +30,7 @@ def process(*command, cache=None):
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
-    if status:
+    if os.waitstatus_to_exitcode(status) not in exits:
         raise SystemExit(f"{command} failed")
     return Process(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
 
