@@ -7,7 +7,7 @@ from pytest import approx
 from scipy.optimize import lsq_linear
 
 from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.marquardt import CONVERGED, STALLED, minimise
+from hybridmodels.fitting.marquardt import CONVERGED, STALLED, _Model, minimise
 from hybridmodels.fitting.space import Space, spans_decades
 
 
@@ -81,3 +81,11 @@ def test_blocks_act_as_the_whole_matrix(seed, shared, local):
     )
     assert blocks.times(x) == approx(whole @ x)
     assert blocks.inverse()(x) == approx(np.linalg.solve(whole, x))
+
+
+def test_a_vast_missing_curvature_leaves_a_damped_step_in_other_directions():
+    x, wall = np.ones(3), np.array([2.0**50, 2.0**50, 0])
+    point = SimpleNamespace(x=x, gradient=-9 * x, curvature=Curvature(np.eye(3)))
+    model = _Model.at(point, around(x, 0 * x, np.inf * x))
+    model.add(np.outer(wall, wall))
+    assert model.step(1.0) == approx([0, 0, 1], abs=0.01)

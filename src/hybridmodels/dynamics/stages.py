@@ -13,8 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from .batches import Batch, Plan
-from .devices import over_experiments
-from .devices import side_by_side
+from .devices import over_experiments, side_by_side
 from .experiment import measure, solve_experiment
 from .model import Model
 from .reach import find_reach

@@ -222,9 +222,9 @@ class _Model:
 
     def add(self, missing: np.ndarray) -> None:
         """This changes the steps, but not `gain`, by which convergence is judged."""
+        missing = missing + np.diag(1e-13 * missing.diagonal())  # or it can swamp the ridge
         self.curvature = Curvature(self.plain.shared + missing * np.outer(self.moving, self.moving))
-        ridge = self.ridge + 1e-13 * missing.diagonal()
-        self.solve = self.curvature.plus_diagonal(ridge).inverse()
+        self.solve = self.curvature.plus_diagonal(self.ridge).inverse()
         self.newton = -self.solve(self.gradient)
 
     def promise(self, step: np.ndarray) -> float:
