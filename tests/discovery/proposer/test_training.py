@@ -1,0 +1,55 @@
+"""A tiny run of all three phases."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from hybridmodels.cli import app
+from hybridmodels.discovery.proposer import network, training
+
+TINY = training.Recipe((3, 1, 1), width=32, layers=1, batch=8, seed=5)
+
+
+def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_WIDTHS", training._WIDTHS[-1:])  # fewer programs to compile
+
+    def command(folder, *more):
+        return CliRunner().invoke(app, [*TINY.command.split()[1:], "--out", str(folder), *more])
+
+    def stop(phase, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    assert command(tmp_path / "whole").exit_code == 0
+    with pytest.raises(KeyboardInterrupt):
+        training.train(tmp_path / "parts", TINY, stop)
+    other = command(tmp_path / "parts", "--seed", "6")
+    assert other.exit_code == 2 and TINY.command in other.output
+    assert "self-play.npz" in command(tmp_path / "parts").output
+
+    before = None
+    for name in ("untrained", *training.PHASES):
+        whole, parts = (
+            np.concatenate([w.ravel() for w in jax.tree.leaves(network.load(file))])
+            for file in (tmp_path / run / f"{name}.npz" for run in ("whole", "parts"))
+        )
+        assert np.array_equal(whole, parts) and not np.array_equal(whole, before)
+        before = whole
+    log = list(map(json.loads, (tmp_path / "parts" / "log.jsonl").read_text().splitlines()))
+    assert [row["phase"] for row in log] == ["curriculum"] * 3 + ["reward-ranked", "self-play"]
+    assert log[2]["nats"] < 0.8 * log[1]["nats"]
+
+
+def test_the_weights_in_the_package_are_small_and_come_from_the_default_command():
+    assert network.WEIGHTS.stat().st_size < 10_000_000
+    with np.load(network.WEIGHTS, allow_pickle=False) as file:
+        assert str(file["origin"]) == training.Recipe().command
+
+
+@pytest.mark.parametrize("change", [{"width": 100}, {"batch": 12}, {"rounds": (5, 0, 1)}])
+def test_an_impossible_recipe_is_refused(change):
+    with pytest.raises(ValueError, match=r"multiple|needs a round"):
+        training.Recipe(**change)
