@@ -10,7 +10,7 @@ from hybridmodels.equations import Distribution, did_you_mean, fold
 
 from .problem import Problem
 
-_DECADE = np.log(10)
+_FEW = 20
 
 
 def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -22,7 +22,9 @@ def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarra
     local = unknowns.split(np.arange(len(start)))[1]
     share[:, local] = share[:, local[:1]]  # experiments move together, or some would always be off
 
-    decades = np.where(guessed, np.where(unknowns.sized, 2.0, 4.0), 1.0)
+    # Among very many constants some would always be far off, and every start stiff and hopeless.
+    narrowing = min(1.0, _FEW / max(np.count_nonzero(guessed[: unknowns.shared_size]), 1))
+    decades = np.where(guessed, np.where(unknowns.sized, 2.0 * narrowing, 4.0), 1.0)
     with np.errstate(all="ignore"):
         centre = np.where(start > 0, start, np.where(space.scale > 0, space.scale, 1.0))
         ranged = guessed & np.isfinite(upper) & (lower > 0)
