@@ -22,11 +22,10 @@ def train(
 ) -> None:
     """Train the proposer of `discover` anew. By default as for the weights that come with it."""
     from hybridmodels.discovery.proposer import training
-    from hybridmodels.fitting.workers import serial_algebra
     from hybridmodels.reporting.progress import progress_bar
 
     given = {"rounds": rounds, "width": width, "layers": layers, "batch": batch, "seed": seed}
     recipe = training.Recipe(**{name: value for name, value in given.items() if value is not None})
-    with progress_bar(None) as tell, serial_algebra():
+    with progress_bar(None) as tell:
         weights = training.train(out, recipe, tell)
     print(f"Use the weights with: hybridmodels discover DATA --method both --weights {weights}")

@@ -13,6 +13,7 @@ import optax
 
 from hybridmodels.dynamics import cache
 from hybridmodels.fitting.search import Progress
+from hybridmodels.fitting.workers import serial_algebra
 
 from . import lessons
 from .lessons import Lessons, joined
@@ -167,7 +168,8 @@ def train(folder: Path, recipe: Recipe, progress: Progress) -> Path:
     while state.done < total:
         phase = recipe.phase(state.done)
         progress(PHASES[phase], state.done, total)
-        state, report = _round(state, recipe)
+        with serial_algebra():  # the number of threads would change the rounding
+            state, report = _round(state, recipe)
         if recipe.phase(state.done) > phase:
             save(state.network, folder / f"{PHASES[phase]}.npz", recipe.command)
         # Written aside and then moved, so that a stop at any moment leaves a whole state.
