@@ -82,7 +82,7 @@ def discover(
     inputs: Iterable[str] = (),
     forms: Iterable[str] = (),
     claims: str | Iterable[str] = (),
-    method: str = "search",
+    method: str = "both",
     weights: str | os.PathLike[str] | None = None,
     budget: float | None = None,
     steps: int | None = None,

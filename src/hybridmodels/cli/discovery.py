@@ -72,7 +72,7 @@ def discover(
     ] = None,
     method: Annotated[
         str, Option(metavar="search|proposer|both", help="Where the candidates come from.")
-    ] = "search",
+    ] = "both",
     weights: Annotated[
         Path | None, Option(metavar="FILE", help="The proposer's, from hybridmodels train.")
     ] = None,

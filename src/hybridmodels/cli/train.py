@@ -28,4 +28,4 @@ def train(
     recipe = training.Recipe(**{name: value for name, value in given.items() if value is not None})
     with progress_bar(None) as tell:
         weights = training.train(out, recipe, tell)
-    print(f"Use the weights with: hybridmodels discover DATA --method both --weights {weights}")
+    print(f"Use the weights with: hybridmodels discover DATA --weights {weights}")

@@ -16,7 +16,7 @@ METHODS = ("search", "proposer", "both")
 
 @dataclass(frozen=True)
 class Method:
-    name: str = "search"
+    name: str
     sampling: Sampling = field(default_factory=Sampling)
 
     def __post_init__(self) -> None:
