@@ -12,25 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from generated import Size, check_fit, model_text, network_model, write_table
+from generated import SIZES, check_fit, model_text, network_model, write_table
 from timing import one_core, process
 
-SIZES = {
-    "small": Size(),
-    "100 experiments": Size(experiments=100),
-    "1,000 experiments": Size(experiments=1000),
-    "100 local constants": Size(experiments=100, local=True),
-    "1,000 local constants": Size(experiments=1000, local=True),
-    "a million rows": Size(experiments=1000, rows=1000),
-    "30 species": Size(species=30),
-    "100 species": Size(species=100),
-    "100 species, stiff": Size(species=100, stiff=True),
-    "a learned rate": Size(learned=True),
-    "a learned rate, 100 experiments": Size(experiments=100, learned=True),
-    "100 weights": Size(weights=100),
-    "1,000 weights": Size(weights=1000),
-    "20,000 weights": Size(weights=20_000),
-}
 WIDE = ["small", "1,000 experiments", "100 species"]
 LONG = 10  # seconds
 

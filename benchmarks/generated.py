@@ -28,6 +28,25 @@ class Size(NamedTuple):
         return np.random.default_rng(2).uniform(0.5, 2, self.species).round(2)
 
 
+SIZES = {
+    "small": Size(),
+    "100 experiments": Size(experiments=100),
+    "1,000 experiments": Size(experiments=1000),
+    "100 local constants": Size(experiments=100, local=True),
+    "1,000 local constants": Size(experiments=1000, local=True),
+    "100,000 rows": Size(experiments=100, rows=1000),
+    "a million rows": Size(experiments=1000, rows=1000),
+    "30 species": Size(species=30),
+    "100 species": Size(species=100),
+    "100 species, stiff": Size(species=100, stiff=True),
+    "a learned rate": Size(learned=True),
+    "a learned rate, 100 experiments": Size(experiments=100, learned=True),
+    "100 weights": Size(weights=100),
+    "1,000 weights": Size(weights=1000),
+    "20,000 weights": Size(weights=20_000),
+}
+
+
 def model_text(size, known=False):
     """No constant has a starting value, unless all are `known`."""
     lines, fitted = [], []

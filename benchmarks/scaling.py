@@ -8,18 +8,18 @@ import json
 import sys
 import time
 
-from generated import Size, check_fit, model_text, table
+from generated import SIZES, check_fit, model_text, table
 from timing import one_core, process
 
-CASES = {
-    "10 experiments": Size(),
-    "100 experiments": Size(experiments=100),
-    "1,000 experiments": Size(experiments=1000),
-    "100 local constants": Size(experiments=100, local=True),
-    "1,000 local constants": Size(experiments=1000, local=True),
-    "100,000 rows": Size(experiments=100, rows=1000),
-    "1,000,000 rows": Size(experiments=1000, rows=1000),
-}
+CASES = [
+    "small",
+    "100 experiments",
+    "1,000 experiments",
+    "100 local constants",
+    "1,000 local constants",
+    "100,000 rows",
+    "a million rows",
+]
 
 
 def run(size):
@@ -35,7 +35,7 @@ def run(size):
 
 
 if len(sys.argv) > 1:
-    run(CASES[sys.argv[1]])
+    run(SIZES[sys.argv[1]])
 else:
     one_core()
     for name in CASES:

@@ -17,6 +17,7 @@ MOST_RUNS, _MOST_POINTS = 8, 160
 _PATCHES, _PATCH, _CURVES = 8, 6, 23
 TOKENS, FEATURES = 1 + _PATCHES + _CURVES, 48
 _BEAM, _DEPTH = 6, 5
+_CORNER = 2.0  # half-waves in a run, beyond which a cosine counts for less
 _WIDTH = len(VARIABLES)
 
 # Each is a function of a variable over its size, and of the variable itself. Beside it stands the
@@ -66,13 +67,10 @@ def view_of(time: np.ndarray, runs: Sequence[slice], order: int) -> View:
         waves = np.cos(np.pi * k * along) if order == 1 else np.sin(np.pi * (k + 1) * along)
         taper = 1.0 if order == 1 else np.sin(np.pi * along) ** 0.5
         blocks.append(block := np.zeros((len(k), len(stops))))
-        damping = (1 + (k / _CORNER[order]) ** 2) ** (order / 2)
+        damping = (1 + (k / _CORNER) ** 2) ** (order / 2)
         block[:, first : first + len(own)] = waves * taper * steps / steps.sum() / damping
         first += len(own)
     return View(stops, np.vstack(blocks), order, len(runs))
-
-
-_CORNER = {1: 2.0, 2: 2.0}
 
 
 def _spread(count: int, most: int) -> np.ndarray:

@@ -181,7 +181,7 @@ def _numbered(expr: Expr) -> Expr:
             return Call(node.op, tuple(args))
         return Name(f"c{next(numbers)}") if node == CONSTANT else node
 
-    return visit(expr, []) if not isinstance(expr, Call) else reduce_tree(expr, visit)
+    return reduce_tree(expr, visit)
 
 
 @lru_cache(100_000)
