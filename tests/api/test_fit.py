@@ -58,7 +58,9 @@ def test_refitting_data_of_the_same_shape_compiles_nothing():
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         fit = hm.fit(DECAY.with_predictors({"k": hm.Parameter(3.0, (0, None))}), runs(1, 0.7))
-        assert not events
+        # One trace of the user's functions shows that they have not changed.
+        assert events == ["/jax/core/compile/jaxpr_trace_duration"]
+        events.clear()
         jax.jit(lambda x: x + 1)(1.0)
         assert events  # the listener does hear compilations
     finally:

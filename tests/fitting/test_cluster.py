@@ -101,7 +101,8 @@ def test_each_worker_compiles_a_python_model_once(client, tmp_path):
     for seed in (0, 1):
         there = hm.fit(model, DATA, starts=12, seed=seed, scheduler=client)
         assert same(there, hm.fit(model, DATA, starts=12, seed=seed))
-    assert {file.read_text() for file in tmp_path.iterdir()} == {"x"}
+    # One trace shows that the worker has the same code, and the other is compiled.
+    assert {file.read_text() for file in tmp_path.iterdir()} == {"xx"}
 
 
 def test_profiles_and_resamples_equal_the_local_ones(client, tmp_path, monkeypatch):

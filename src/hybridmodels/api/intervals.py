@@ -68,7 +68,8 @@ def band(fit: Fit, name: str, inputs: Mapping[str, Any] | None, data: Any, times
         return rate_band(_covariance(fit), name, inputs)
     problem = fit.problem
     table = fit.data if data is None else read_data(data, timeless=problem.model.timeless)
-    columns = read_columns(problem.model, problem.program.values, table)
+    problem.program.check_unchanged()
+    columns = read_columns(problem.model, problem.program.values, table, fit.solver)
     if name not in columns.reach.quantities:
         raise ValueError(
             f"The model gives no {name!r}. {did_you_mean(name, columns.reach.quantities)}"

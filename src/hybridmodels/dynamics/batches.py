@@ -12,7 +12,7 @@ from hybridmodels.equations import Expr
 from .columns import Columns
 from .inputs import Input, dose_rows, experiment_of_rows, pieces, read_input
 from .kelvin import check_temperatures
-from .reach import inputs_of
+from .reach import Code, inputs_of
 
 _SLACK = 2000  # samples of padding that are never worth another bucket
 
@@ -26,6 +26,7 @@ class Plan:
     varying: tuple[str, ...]
     per_sample: tuple[str, ...]
     unread: tuple[str, ...]
+    code: Code | None
 
 
 class Samples(NamedTuple):
@@ -165,7 +166,7 @@ def pack(
     lengths = np.diff(offsets)
     plan = Plan(
         tuple(outputs), tuple(constant), tuple(each.name for each in varying), tuple(per_sample),
-        reach.offered,
+        reach.offered, reach.code,
     )  # fmt: skip
     return plan, [bucket(g) for g in ([np.flatnonzero(lengths)] if single else _group(lengths))]
 

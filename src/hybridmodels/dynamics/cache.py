@@ -3,17 +3,43 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
+from jax._src import compilation_cache
 from platformdirs import user_cache_path
 
 SIZE_LIMIT = 500_000_000  # bytes
+_LIBRARIES = ("jax", "jaxlib", "diffrax", "equinox", "lineax", "optimistix", "numpy")
+_CHECKSUM = hashlib.sha256().digest_size
+
+
+class _Store:
+    """Files that begin with their checksum. A damaged one counts as missing, and is replaced.
+
+    It has the interface of JAX's own store, which never replaces a truncated file.
+    """
+
+    def __init__(self, path: Path, suffix: str) -> None:
+        self._path, self._suffix = path, suffix
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            stored = (self._path / f"{key}{self._suffix}").read_bytes()
+        except OSError:
+            return None
+        content = stored[_CHECKSUM:]
+        return content if stored[:_CHECKSUM] == hashlib.sha256(content).digest() else None
+
+    def put(self, key: str, value: bytes) -> None:
+        with contextlib.suppress(OSError):
+            (self._path / f"{key}{self._suffix}").write_bytes(
+                hashlib.sha256(value).digest() + value
+            )
 
 
 @cache
@@ -34,6 +60,8 @@ def folder() -> Path | None:
         jax.config.update("jax_compilation_cache_dir", str(path))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
         compilation_cache.reset_cache()
+        # JAX has no public way to choose its store. Were this name to change, it would use its own.
+        compilation_cache._cache = _Store(path, ".executable")  # pyright: ignore[reportAttributeAccessIssue]
     return path
 
 
@@ -50,10 +78,12 @@ def _prune(path: Path) -> None:
 
 @cache
 def _code_version() -> str:
-    root = Path(__file__).parents[1]
-    parts = ("predictors", "equations", "dynamics", "discovery")
-    stamps = [(p.name, p.stat().st_mtime_ns) for part in parts for p in (root / part).rglob("*.py")]
-    return repr((sorted(stamps), jax.__version__, jax.default_backend()))
+    """By content: installers and copies can give different files one time of modification."""
+    root, source = Path(__file__).parents[1], hashlib.sha256()
+    for part in ("predictors", "equations", "dynamics", "discovery"):
+        for file in sorted((root / part).rglob("*.py")):
+            source.update(file.read_bytes())
+    return repr((source.hexdigest(), [*map(version, _LIBRARIES)], jax.default_backend()))
 
 
 def traced_once(function: Callable[..., Any], args: Sequence[Any], description: str) -> Any:
@@ -62,18 +92,15 @@ def traced_once(function: Callable[..., Any], args: Sequence[Any], description: 
     if path is None:
         return function
     shapes = [(arg.shape, str(arg.dtype)) for arg in args]
-    digest = hashlib.sha256(repr((description, shapes, _code_version())).encode()).hexdigest()
-    file = path / f"{digest}.export"
-    with contextlib.suppress(OSError):
-        checksum, content = (stored := file.read_bytes())[:32], stored[32:]
-        if checksum == hashlib.sha256(content).digest():
-            return jax.export.deserialize(bytearray(content)).call
+    settings = sorted(jax.config.values.items())
+    key = hashlib.sha256(
+        repr((description, shapes, _code_version(), settings)).encode()
+    ).hexdigest()
+    store = _Store(path, ".export")
+    if (content := store.get(key)) is not None:
+        return jax.export.deserialize(bytearray(content)).call
     exported = jax.export.export(jax.jit(function))(*args)
-    content = exported.serialize()
-    with contextlib.suppress(OSError):
-        with tempfile.NamedTemporaryFile(dir=path, delete=False) as temporary:
-            temporary.write(hashlib.sha256(content).digest() + content)
-        os.replace(temporary.name, file)
+    store.put(key, bytes(exported.serialize()))
     return exported.call
 
 

@@ -11,6 +11,7 @@ from hybridmodels.equations import did_you_mean
 
 from .model import Model
 from .reach import Reach, find_reach, match
+from .solver import Solver
 from .values import Values
 
 
@@ -60,9 +61,12 @@ def cells(data: Dataset, column: str) -> np.ndarray:
     return data.columns[column]
 
 
-def read_columns(model: Model, values: Values, data: Dataset) -> Columns:
+def read_columns(
+    model: Model, values: Values, data: Dataset, solver: Solver | None = None
+) -> Columns:
+    """`solver` is what the model will be solved with, whose settings users' functions may read."""
     present = [*data.columns, *data.unreadable]
-    reach = find_reach(model, values, present)
+    reach = find_reach(model, values, present, solver)
     system = model.equations
     constants = [*system.constants, *system.fixed] if system else []
     inputs = system.inputs if system else filter(reach.is_input, reach.solving)

@@ -84,9 +84,12 @@ class Model:
 
     @property
     def identity(self) -> Any:
-        """What a compiled program depends on, beside the structure of the predictors."""
-        noise = tuple(self.noise.items())
-        return self.simulate_fn, self.states, self.y0, self.observe, self.doses, noise
+        """What a compiled program depends on, beside the structure of the predictors.
+
+        The functions of a text model never change. Users' own are known by their `reach.Code`.
+        """
+        functions = (self.simulate_fn, self.y0, self.observe) if self.equations else ()
+        return *functions, self.states, self.doses, tuple(self.noise.items())
 
     def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
         """Call the user's functions for one experiment, and check what they return."""

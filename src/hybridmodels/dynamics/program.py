@@ -18,10 +18,12 @@ from . import cache, devices
 from .batches import Batch, Bucket, Plan
 from .calculi import check_times
 from .experiment import run_experiment
+from .fingerprint import tracing_as
 from .model import Model
+from .reach import has_changed
 from .solver import Solver
 from .stages import run_in_stages, stages_pay
-from .status import Outcome, Status, describe
+from .status import Outcome, SolveError, Status, describe
 from .values import Values
 
 _COMPILING = threading.Lock()
@@ -85,16 +87,30 @@ class Program:
     def effort(self) -> Effort:
         return Effort(self.solver.rtol, self.solver.max_steps)
 
+    def check_unchanged(self) -> None:
+        """An old fit must not be mixed with what users' code computes now."""
+        if has_changed(self.model, self.values, self.plan.unread, self.plan.code):
+            raise SolveError(
+                "The model's code, or a variable that it reads, has changed since this result was "
+                "made. Change it back, or fit again. On a cluster, restart the workers after "
+                "editing a module that they import."
+            )
+
+    def _tracing(self) -> Any:
+        """A context in which JAX reuses no trace of another version of users' code."""
+        return tracing_as(self.plan.code.digest if self.plan.code else "")
+
     def experiment(
         self, shared: Array, local: Array, fixed: Any, batch: Batch, effort: Array,
         *, stiff: bool | None, reverse: bool,
     ) -> tuple[Array, Array]:  # fmt: skip
         """One experiment of a batch, in JAX: its outputs, and its `Outcome` as an array."""
         predictors = self.values.skeleton.build(shared, local, fixed)
-        return run_experiment(
-            self.model, self.plan, self.solver, predictors, batch, effort,
-            stiff=stiff, reverse=reverse,
-        )  # fmt: skip
+        with self._tracing():
+            return run_experiment(
+                self.model, self.plan, self.solver, predictors, batch, effort,
+                stiff=stiff, reverse=reverse,
+            )  # fmt: skip
 
     def __call__(
         self, shared: np.ndarray, local: np.ndarray, effort: Effort, derivatives: bool = False
@@ -198,7 +214,9 @@ class Program:
             key = (self.model.identity, *settings, shapes)
             with _COMPILING:
                 if (compiled := self.model.compiled.get(key)) is None:
-                    compiled = self._compile(args, structure, kind, repr(settings))
+                    self.check_unchanged()
+                    with self._tracing():
+                        compiled = self._compile(args, structure, kind, repr(settings))
                     self.model.compiled[key] = compiled
             self._ready[part, kind] = compiled, jax.device_put(arrays), own
         return self._ready[part, kind]

@@ -80,7 +80,7 @@ def trajectories(
 ) -> tuple[Samples, dict[str, np.ndarray]]:
     """Each quantity at the samples; with `paths`, a row of those for each path."""
     values = split(model.predictors)
-    columns, samples = read_columns(model, values, data), samples_at(data, times)
+    columns, samples = read_columns(model, values, data, solver), samples_at(data, times)
     quantities = shown(columns)
     if paths is not None:
         _check_values(model, values, values.local_matrix(data.names), data)

@@ -79,9 +79,12 @@ def _sentinel(kind: type) -> Any:
 
 
 def _model(token: str, arguments: dict[str, Any]) -> Model:
-    """Programs are found by the identity of the model's functions, which each copy would change."""
+    """A text model's programs are found by the identity of its functions, which each copy would
+    change. Users' functions are taken as sent, with the present values of the globals they read.
+    """
     first = _first("model", token, lambda: arguments)
-    shared = {name: first[name] for name in ("simulate_fn", "y0", "observe", "compiled")}
+    functions = ("simulate_fn", "y0", "observe") if arguments["equations"] else ()
+    shared = {name: first[name] for name in (*functions, "compiled")}
     model = object.__new__(Model)  # it was checked where it was built
     vars(model).update(arguments | shared)
     return model

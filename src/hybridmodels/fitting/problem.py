@@ -92,7 +92,7 @@ class Problem:
     ) -> "Problem":
         check_fittable(solver and solver.calculus)
         values = split(model.predictors)
-        columns = read_columns(model, values, data)
+        columns = read_columns(model, values, data, solver)
         require_measurements(columns)
         measured = {name: cells(data, column) for name, column in columns.measured.items()}
         measured = {name: x for name, x in measured.items() if not np.isnan(x).all()}

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from hybridmodels.dynamics import SolveError, cache
+from hybridmodels.dynamics import SolveError, cache, fingerprint
 from hybridmodels.dynamics.status import Status
 
 from .marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT
@@ -87,6 +87,19 @@ def _advance(
     return lax.fori_loop(0, count, step, state)
 
 
+def _version(optimiser: Any, loss: Callable[..., Any] | None, size: int) -> str:
+    """A digest of the user's optimiser and loss, which may read variables that have changed."""
+
+    def run(z: Array, predicted: Array, observed: Array) -> Any:
+        update = optimiser and optax.with_extra_args_support(optimiser).update(
+            z, optimiser.init(z), z, value=predicted, grad=z, value_fn=jnp.sum
+        )
+        return update, loss and loss(predicted, observed)
+
+    numbers = np.zeros(size), np.zeros(()), np.zeros(())
+    return fingerprint.digest(fingerprint.trace(run, *numbers, afresh=True))
+
+
 def train(
     problem: Problem,
     start: np.ndarray,
@@ -115,10 +128,14 @@ def train(
 
     def compiled(stiff: bool) -> Callable[..., _State]:
         traced = Traced(problem, stiff, reverse=True)
-        key = ("training", traced.key, optimiser or steps, loss)
-        return problem.model.compiled.setdefault(
-            key, jax.jit(partial(_advance, traced, method, loss))
-        )
+        version = _version(optimiser, loss, len(start))
+
+        def advance(*args: Any) -> _State:
+            with fingerprint.tracing_as(version):
+                return _advance(traced, method, loss, *args)
+
+        key = ("training", traced.key, optimiser or steps, version)
+        return problem.model.compiled.setdefault(key, jax.jit(advance))
 
     method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
     z, arrays = np.zeros(len(start)), arrays_of(problem)

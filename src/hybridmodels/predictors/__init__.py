@@ -3,6 +3,7 @@
 from .bounded import BoundedPredictor, BoundScaler, learned_predictors
 from .frozen import Frozen, freeze, unfrozen
 from .networks import MLPPredictor, NeuralNPolynomial
+from .origin import has_users_code
 from .parameter import Parameter
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "NeuralNPolynomial",
     "Parameter",
     "freeze",
+    "has_users_code",
     "learned_predictors",
     "unfrozen",
 ]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .frozen import unfrozen
+from .origin import has_users_code
 from .parameter import Parameter
 from .ranges import as_pairs, check_warp
 
@@ -165,7 +166,8 @@ class BoundedPredictor(eqx.Module):
                 f"Call it with a dict that has {', '.join(map(repr, self.input_keys))}."
             )
         values = [inputs[key] for key in self.input_keys]
-        return _predict(self, [x if isinstance(x, Array) else np.asarray(x, float) for x in values])
+        predict = _predict if has_users_code(self.inner) else _predict_compiled
+        return predict(self, [x if isinstance(x, Array) else np.asarray(x, float) for x in values])
 
 
 def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]]:
@@ -178,9 +180,7 @@ def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]
             yield jax.tree_util.keystr(path, simple=True, separator=".") or "rate", node
 
 
-@eqx.filter_jit
 def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
-    """Compiled whole: outside a fit, JAX would compile each operation by itself."""
     predictor = unfrozen(predictor)
 
     def one(x: Array) -> Array:
@@ -195,3 +195,8 @@ def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
     if predictor.output_keys:
         return {key: y[..., i] for i, key in enumerate(predictor.output_keys)}
     return y[..., 0] if y.shape[-1] == 1 else y
+
+
+# Outside a fit, JAX would compile each operation by itself. Users' own modules are left to that,
+# since a compiled function would not see them change.
+_predict_compiled = eqx.filter_jit(_predict)

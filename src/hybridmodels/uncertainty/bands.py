@@ -14,7 +14,12 @@ from hybridmodels.dynamics.trajectories import solve_at
 from hybridmodels.dynamics.values import Skeleton, split
 from hybridmodels.equations import did_you_mean
 from hybridmodels.fitting.problem import Problem
-from hybridmodels.predictors import BoundedPredictor, BoundScaler, learned_predictors
+from hybridmodels.predictors import (
+    BoundedPredictor,
+    BoundScaler,
+    has_users_code,
+    learned_predictors,
+)
 
 from .covariance import Covariance
 
@@ -58,7 +63,11 @@ def _linearised(
     """A learned rate before its output is bounded, `(points, outputs)`, and its Jacobian."""
     values, (shared, local) = problem.program.values, problem.unknowns.split(x)
     arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
-    jacobian, value = _unbounded(values.skeleton, name, shared, local[0], values.fixed, arrays)
+    problem.program.check_unchanged()
+    # A compiled function would be reused for a later fit, after users' code has changed.
+    own = has_users_code(problem.model.predictors)
+    unbounded = _unbounded if own else _unbounded_compiled
+    jacobian, value = unbounded(values.skeleton, name, shared, local[0], values.fixed, arrays)
     return np.asarray(value), np.asarray(jacobian)
 
 
@@ -70,7 +79,6 @@ def rate_errors(
     return value, jacobian @ covariance.root.shared[: jacobian.shape[-1]]
 
 
-@eqx.filter_jit
 def _unbounded(
     skeleton: Skeleton, name: str, shared: Any, local: Any, fixed: Any, inputs: Any
 ) -> Any:
@@ -82,6 +90,9 @@ def _unbounded(
         return found, found
 
     return jax.jacfwd(at, has_aux=True)(shared)
+
+
+_unbounded_compiled = eqx.filter_jit(_unbounded)
 
 
 def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
