@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+from jax.tree_util import GetAttrKey, SequenceKey
 
-from hybridmodels.predictors import BoundScaler, Frozen, MLPPredictor, Parameter, unfrozen
+from hybridmodels.predictors import MLPPredictor, Parameter, unfrozen
+from hybridmodels.predictors.weights import is_unit, network_weights
 
 GAIN = 256.0
 """The last layer of an `MLPPredictor` is fitted in units of this. It is then penalised least and
@@ -83,28 +85,22 @@ class Values(NamedTuple):
         return matrix
 
 
-def _is_unit(node: Any) -> bool:
-    return isinstance(node, Parameter | Frozen | BoundScaler)
-
-
 def _is_trainable(node: Any) -> bool:
     return isinstance(node, Parameter) or eqx.is_inexact_array(node)
 
 
-def _leaves(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, float]]:
-    """Names, leaves and gains. Only weights have a gain: the arrays that stand beside a matrix."""
-    children, _ = jax.tree_util.tree_flatten_with_path(
-        node, is_leaf=lambda x: _is_unit(x) or (isinstance(x, eqx.Module) and x is not node)
-    )
-    has_matrix = any(eqx.is_inexact_array(x) and x.ndim > 1 for _, x in children)
-    for keys, child in children:
-        if isinstance(child, eqx.Module) and not _is_unit(child):
-            yield from _leaves(child, path + keys)
-        else:
-            name = jax.tree_util.keystr(path + keys, simple=True, separator=".") or "value"
-            last = (node.weights[-1], node.biases[-1]) if isinstance(node, MLPPredictor) else ()
-            gain = GAIN if any(child is array for array in last) else 1.0
-            yield name, child, gain * (has_matrix and getattr(child, "ndim", 0) > 0)
+def _leaves(predictors: Any) -> Iterator[tuple[str, Any, float]]:
+    """Names, leaves and gains. Only the weights of networks have a gain above 0."""
+    weights, last_layers = network_weights(predictors), set()
+    for path, node in jax.tree.leaves_with_path(
+        predictors, lambda x: is_unit(x) or isinstance(x, MLPPredictor)
+    ):
+        if isinstance(node, MLPPredictor):
+            last = SequenceKey(len(node.weights) - 1)
+            last_layers |= {(*path, GetAttrKey(part), last) for part in ("weights", "biases")}
+    for path, node in jax.tree.leaves_with_path(predictors, is_unit):
+        name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
+        yield name, node, (GAIN if path in last_layers else 1.0) * (path in weights)
 
 
 def _host(array: Any) -> Any:
@@ -130,9 +126,9 @@ def split(predictors: Any) -> Values:
             network, gain = gain > 0, gain or 1.0
             shared.append(Entry(name, np.asarray(_host(node) / gain), network=network, gain=gain))
             slots.append(_Slot("shared", node.shape, gain=gain))
-        elif _is_unit(node) or eqx.is_array(node):
+        elif is_unit(node) or eqx.is_array(node):
             part = unfrozen(node)
-            if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=_is_unit)):
+            if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=is_unit)):
                 raise ValueError(
                     f"{name!r} has a value for each experiment and cannot be frozen. "
                     "Put those values in a column of the data."
@@ -143,7 +139,7 @@ def split(predictors: Any) -> Values:
             slots.append(_Slot("fixed", (structure, statics)))
         else:
             slots.append(_Slot("static", node))
-    skeleton = Skeleton(jax.tree.structure(predictors, is_leaf=_is_unit), tuple(slots))
+    skeleton = Skeleton(jax.tree.structure(predictors, is_leaf=is_unit), tuple(slots))
     return Values(skeleton, tuple(shared), tuple(local), fixed)
 
 
@@ -166,4 +162,4 @@ def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequen
         value = (gain * shared[used - prod(shape) : used]).reshape(shape)
         return jax.tree.map(lambda _: value, node)
 
-    return jax.tree.map(fill, predictors, is_leaf=_is_unit)
+    return jax.tree.map(fill, predictors, is_leaf=is_unit)
