@@ -1,7 +1,12 @@
-"""What `--out` and `write` do with plots."""
+"""What `--out` and `write` do: replace the results in a folder, all of them or none."""
 
+import errno
+import os
+import shutil
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +15,94 @@ from hybridmodels.reporting.page import page
 from hybridmodels.reporting.sections import Section
 
 
-def write_report(
-    folder: Path,
-    tables: Mapping[str, bytes],
-    title: str,
-    sections: Iterable[Section],
-    plots: Mapping[str, str],
-    drawers: Mapping[str, Callable[[], Any]],
+def write_folder(
+    folder: str | os.PathLike[str],
+    names: Sequence[str],
+    save: Callable[[Path], None],
+    others: Callable[[], Mapping[str, bytes]],
 ) -> list[Path]:
-    """Write the tables, a file for each of the `drawers`, and a report with it all.
+    """Write the result itself with `save`, under the first of `names`, and the `others` by name.
 
-    `plots` has the title of every kind of plot. One that is left over from an earlier run would
-    pass for a part of this one, and is deleted.
+    `names` are all that such a result can have. One that is left from an earlier run would pass for
+    a part of this one, and is deleted. After a failure the folder is as it was, and the result is
+    saved elsewhere.
     """
-    written, pictures, failures = [], {}, []
+    folder = Path(folder)
+    try:
+        contents = others()
+        with _staging(folder) as staging:
+            save(staging / names[0])
+            for name, content in contents.items():
+                write_atomically(staging / name, content)
+            _exchange(staging, folder, names)
+    except BaseException as error:
+        with suppress(Exception):  # the first error is the one to report
+            save(rescued := Path(tempfile.mkdtemp(prefix="hybridmodels-"), names[0]))
+            error.add_note(f"The result could not be written to {folder}, and is in {rescued}.")
+        raise
+    return [folder / name for name in (names[0], *contents)]
 
-    def put(name: str, content: bytes) -> None:
-        write_atomically(folder / name, content)
-        written.append(folder / name)
 
-    for name, content in tables.items():
-        put(name, content)
-    for kind in plots:
-        (folder / f"{kind}.png").unlink(missing_ok=True)
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder on the same file system, from which files move without being copied."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as staging:
+        try:
+            yield Path(staging)
+        except OSError as error:
+            if error.filename and Path(error.filename).parent == Path(staging):
+                error.filename = str(folder / Path(error.filename).name)
+            raise
+
+
+def _exchange(staging: Path, folder: Path, names: Sequence[str]) -> None:
+    """Every old file leaves before a new one arrives, so not even a kill can mix the two.
+
+    The folder itself stays, since it may hold other files or be someone's working directory.
+    """
+    for place in (folder / name for name in names):
+        if place.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(place))
+    old = Path(tempfile.mkdtemp(".old", ".", folder))
+    moves = [(folder / name, old / name) for name in names if os.path.lexists(folder / name)]
+    moves += [(staging / name, folder / name) for name in names if (staging / name).exists()]
+    begun = []
+    try:
+        for move in moves:
+            begun.append(move)  # first, since Ctrl-C can come just after the move
+            os.replace(*move)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                os.rename(target, source)
+        old.rmdir()
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def draw_plots(drawers: Mapping[str, Callable[[], Any]]) -> tuple[dict[str, bytes], list[str]]:
+    """A PNG of each kind, and what failed. The other results are worth more than any one plot."""
+    pictures, failures = {}, []
     for kind, draw in drawers.items():
         from hybridmodels.reporting.canvas import as_png  # imports Matplotlib
 
         try:
-            pictures[plots[kind]] = as_png(draw())
-        except Exception as error:  # the other results are worth more than any one plot
+            pictures[kind] = as_png(draw())
+        except Exception as error:
             failures.append(f"The plot {kind!r} could not be drawn: {error}")
-        else:
-            put(f"{kind}.png", pictures[plots[kind]])
+            warnings.warn(failures[-1], stacklevel=2)
+    return pictures, failures
+
+
+def report_files(
+    title: str,
+    sections: Iterable[Section],
+    titles: Mapping[str, str],
+    drawers: Mapping[str, Callable[[], Any]],
+) -> dict[str, bytes]:
+    """A file for each of the `drawers`, and a report that shows them under their `titles`."""
+    pictures, failures = draw_plots(drawers)
     missing = Section("Missing plots", notes=failures, warning=True)
-    put("report.html", page(title, [*sections, missing], pictures))
-    for failure in failures:
-        warnings.warn(failure, stacklevel=4)
-    return written
+    report = page(title, [*sections, missing], {titles[kind]: x for kind, x in pictures.items()})
+    return {f"{kind}.png": x for kind, x in pictures.items()} | {"report.html": report}

@@ -4,15 +4,16 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from hybridmodels.discovery import candidates as plain
 from hybridmodels.equations import Expr, Name, to_text
-from hybridmodels.formats.archive import strict
+from hybridmodels.formats.archive import strict, write_atomically
 from hybridmodels.reporting.candidates import lines_of, plot_front, sections
 from hybridmodels.reporting.sections import Section, as_text
+
+from .folders import draw_plots, write_folder
 
 _MODELS = [f"candidate_{rank + 1}.model" for rank in range(plain.MOST_SHOWN)]
 FILES = ("candidates.json", "complexity.png", *_MODELS)
@@ -126,17 +127,18 @@ class Discovery:
 
     def write(self, folder: str | os.PathLike[str], plots: bool = True) -> None:
         """`candidates.json`, a model file for each candidate, and `complexity.png`."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / FILES[0]).write_text(json.dumps(strict(self.to_dict()), indent=2))
-        for name, each in zip_longest(_MODELS, self.candidates):
-            if each and each.model:
-                (folder / name).write_text(each.model, encoding="utf-8")
-            else:  # one from an earlier run would pass for part of this list
-                (folder / name).unlink(missing_ok=True)
-        (folder / FILES[1]).unlink(missing_ok=True)
-        if plots:
-            self.plot(folder / FILES[1])
+
+        def save(path: Path) -> None:
+            write_atomically(path, json.dumps(strict(self.to_dict()), indent=2).encode())
+
+        def others() -> dict[str, bytes]:
+            models = {
+                name: c.model.encode() for name, c in zip(_MODELS, self.candidates) if c.model
+            }
+            pictures, _ = draw_plots({FILES[1]: self.plot} if plots else {})
+            return models | pictures
+
+        write_folder(folder, FILES, save, others)
 
     def sections(self) -> list[Section]:
         return sections(self.findings, self._sides)

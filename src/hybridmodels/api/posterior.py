@@ -23,7 +23,7 @@ from hybridmodels.uncertainty.bootstrap import simulated
 from hybridmodels.uncertainty.diagnostics import Marginal, marginal
 from hybridmodels.uncertainty.priors import Prior
 
-from .folders import write_report
+from .folders import report_files, write_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -214,19 +214,17 @@ class Posterior:
 
     def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
         """Write what `--out` does: the draws, their summary, the plots and report.html."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        self.save(folder / "draws.csv")
+        return write_folder(folder, FILES, self.save, partial(self._files, plots))
+
+    def _files(self, plots: bool) -> dict[str, bytes]:
         columns = {"name": [*self.summary]}
         columns |= dict(zip(Marginal._fields, zip(*self.summary.values())))
         kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]
-        written = write_report(
-            folder, {"summary.csv": as_csv(columns)},
+        return {"summary.csv": as_csv(columns)} | report_files(
             f"Posterior from {Path(self.problem.data.source).name}",
             [*self.sections(2000), as_written(self.problem.model.equations)],
             PLOTS, {kind: partial(self.plot, kind) for kind in kinds},
         )  # fmt: skip
-        return [folder / "draws.csv", *written]
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         return posterior_sections(self.problem.data.source, self.to_dict(), most)

@@ -13,7 +13,7 @@ from hybridmodels.reporting.fitted import measured
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import as_csv
 
-from .folders import write_report
+from .folders import report_files, write_folder
 from .result import Fit
 from .verification import guarantees
 
@@ -59,10 +59,10 @@ def plot(fit: Fit, kind: str, **options: Any) -> "Figure":
 
 
 def write(fit: Fit, folder: str | os.PathLike[str], plots: bool = True) -> list[Path]:
-    """The fit goes first, so that nothing that fails afterwards can lose it."""
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    fit.save(folder / "fit.hmfit")
+    return write_folder(folder, FILES, fit.save, partial(_files, fit, plots))
+
+
+def _files(fit: Fit, plots: bool) -> dict[str, bytes]:
     tables = {
         "parameters.csv": as_csv(_parameters(fit.to_dict())),
         "predictions.csv": as_csv(_predictions(fit)),
@@ -71,8 +71,7 @@ def write(fit: Fit, folder: str | os.PathLike[str], plots: bool = True) -> list[
     source = Path(system.source).name if system else "a Python model"
     title = f"Fit of {source} to {Path(fit.data.source).name}"
     drawers = {kind: partial(draw, fit) for kind, draw in _drawers(fit).items()} if plots else {}
-    written = write_report(folder, tables, title, _sections(fit), PLOTS, drawers)
-    return [folder / "fit.hmfit", *written]
+    return tables | report_files(title, _sections(fit), PLOTS, drawers)
 
 
 def _sections(fit: Fit) -> Iterator[Section]:

@@ -34,18 +34,22 @@ def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
             BrokenPipeError,
         ):  # Typer ends quietly when a reader such as head leaves
             raise
-        except KeyboardInterrupt:
-            say("Interrupted.")
+        except KeyboardInterrupt as error:
+            say(_with_notes("Interrupted.", error))
             code = FAILED
         except Exception as error:
             if options["debug"]:
                 traceback.print_exc()
-            say(f"Error: {describe(error)}")
+            say(_with_notes(f"Error: {describe(error)}", error))
             code = BAD_INPUT if isinstance(error, ValueError | OSError) else FAILED
         if code:
             raise typer.Exit(code)
 
     return run
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    return "\n".join([message, *getattr(error, "__notes__", ())])
 
 
 def describe(error: Exception) -> str:

@@ -141,7 +141,9 @@ def save(network: Proposer, path: Path, origin: str) -> None:
     """Plain arrays in half precision. `origin` is the command that made them."""
     leaves = {f"w{i}": np.asarray(w, np.float16) for i, w in enumerate(jax.tree.leaves(network))}
     size = network.slots.shape[1], len(network.decoder)
-    np.savez(path, size=size, vocabulary=WORDS, origin=origin, allow_pickle=False, **leaves)
+    aside = path.with_suffix(".next.npz")  # so that a failure leaves the old file whole
+    np.savez(aside, size=size, vocabulary=WORDS, origin=origin, allow_pickle=False, **leaves)
+    aside.replace(path)
 
 
 def load(path: str | PathLike[str] = WEIGHTS) -> Proposer:
