@@ -1,4 +1,6 @@
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from scipy import optimize, stats
 
 import hybridmodels as hm
 from hybridmodels.fitting.likelihood import misfit, slopes
+from hybridmodels.fitting.traced import Traced, arrays_of
 
 LAWS = {
     "normal": lambda m, s: stats.norm(m, s),
@@ -77,17 +80,17 @@ def test_a_fit_finds_the_maximum_that_scipy_finds(family, spread, limit):
     assert fit.log_likelihood == approx(-best.fun, abs=10 * tolerance)
 
 
-def test_each_column_gets_its_own_deviation_unless_it_has_few_values():
+def test_each_column_gets_its_own_deviation():
     rng, t = np.random.default_rng(0), np.linspace(0, 1, 400)
     a, b = 1 + rng.normal(0, 0.01, 400), 50 + rng.normal(0, 5, 400)
     c = np.full(400, np.nan)
-    c[:2] = 700.0
+    c[:3] = 699.0, 700.0, 704.0
     model = hm.Model.parse("A = a\nB = b\nC = c\nfit a, b, c")
     spreads = {
         n: m["spread"] for n, m in hm.fit(model, {"t": t, "A": a, "B": b, "C": c}).metrics.items()
     }
     assert (spreads["A"], spreads["B"]) == approx((a.std(), b.std()), rel=0.01)
-    assert spreads["C"] / 700 == approx(spreads["B"] / np.sqrt(np.mean(b**2)))
+    assert spreads["C"] == approx(c[:3].std())
 
 
 def test_stated_errors_weigh_their_rows():
@@ -96,3 +99,44 @@ def test_stated_errors_weigh_their_rows():
     assert hm.fit(model, data).parameters["a"] == approx((1 + 8 + 1) / 5.25)
     with pytest.raises(hm.DataError, match="'sd' is empty"):
         hm.fit(model, data | {"sd": [1.0, None, 2.0]})
+
+
+@pytest.mark.parametrize(
+    ("family", "ranges"),
+    [
+        ("normal", [(0.5, 1), (0.05, 0.1)]),
+        ("normal", [(0.001, 0.01), (0.001, 0.02)]),
+        ("lognormal", [(0.01, 0.1), (2, 3)]),
+    ],
+)
+def test_every_method_keeps_deviations_within_their_bounds(family, ranges):
+    t = np.linspace(0.2, 4, 12)
+    a, b = np.exp(-0.5 * t), np.exp(-0.8 * t)
+    model = hm.Model.parse(
+        f"A = exp(-k * t)\nB = exp(-k * t)\nnoise A = {family}(sa)\nnoise B = {family}(sb)\n"
+        f"fit k = 0.6, sa in {list(ranges[0])}, sb in {list(ranges[1])}"
+    )
+
+    def loss(x):
+        pairs = zip((a, b), x[1:])
+        return -sum(log_likelihood(family, y, np.exp(-x[0] * t), s).sum() for y, s in pairs)
+
+    best = optimize.differential_evolution(loss, [(0.4, 0.9), *ranges], seed=0, popsize=4, tol=1e-6)
+    for optimizer in (None, optax.adam(1e-2)):
+        fit = hm.fit(model, {"time": t, "A": a, "B": b}, optimizer=optimizer)
+        assert list(fit.parameters.values()) == approx(best.x, rel=1e-3)
+        assert fit.log_likelihood == approx(-best.fun, abs=1e-3)
+
+
+@pytest.mark.parametrize("settle", [False, True])
+def test_the_compiled_likelihood_is_the_same_one(settle):
+    """That of Optax and of the sampler, with exact values, a bound and a spread that varies."""
+    text = "A = 1 - exp(-k * t)\nB = k * t\nfit k, sa in [0.2, 1], cv\n"
+    model = hm.Model.parse(text + "noise A = normal(sa)\nnoise B = normal(cv * B)")
+    t, a, b = np.arange(4.0), np.array([0, 0.4, 0.6, 0.8]), np.array([0, 0.6, 0.9, 1.6])
+    fit = hm.fit(model, {"time": t, "A": a, "B": b})
+    k, sa, cv = fit.x[[fit.problem.unknowns.index[name] for name in ("k", "sa", "cv")]]
+    expected = stats.norm.logpdf(a, 1 - np.exp(-k * t), sa)[1:].sum()
+    expected += stats.norm.logpdf(b[1:], k * t[1:], cv * k * t[1:]).sum()
+    value, _ = Traced(fit.problem).misfit(jnp.asarray(fit.x), arrays_of(fit.problem), settle)
+    assert [-float(value), fit.log_likelihood] == approx([expected, expected])

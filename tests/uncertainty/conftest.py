@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,3 +41,9 @@ def enzyme():
         return hm.fit(hm.Model.parse(text + "learn rate(S)"), data)
 
     return fitted
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """The folder of small tables with awkward noise."""
+    return Path(__file__).parent / "cases"

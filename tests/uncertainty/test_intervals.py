@@ -11,7 +11,7 @@ from scipy import stats
 
 import hybridmodels as hm
 from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.uncertainty.covariance import Root
+from hybridmodels.uncertainty.root import Root
 
 T = np.arange(1.0, 9)
 DECAY = np.exp(-0.5 * T) + 0.01 * (-1) ** T

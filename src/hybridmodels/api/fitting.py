@@ -11,7 +11,9 @@ from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.dynamics import SolveError, Solver
 from hybridmodels.dynamics.calculi import check_fittable
-from hybridmodels.fitting.marquardt import INTERRUPTED
+from hybridmodels.fitting.doses import check_samples_at_doses
+from hybridmodels.fitting.exact import check_noiseless
+from hybridmodels.fitting.marquardt import INTERRUPTED, STEP_LIMIT
 from hybridmodels.fitting.problem import PENALTY, Problem
 from hybridmodels.fitting.search import STEPS, Found, search
 from hybridmodels.fitting.starts import named_start, scatter
@@ -20,6 +22,7 @@ from hybridmodels.reporting.progress import progress_bar
 
 from .arguments import as_model, as_solver, check_count, opened
 from .exchange import PetabProblem
+from .optimum import Resume, Searcher, find_optimum, weigh_short_columns
 from .result import Fit, Search
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
@@ -100,14 +103,26 @@ def fit(
             "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
         )
     given = [named_start(problem, x) for x in starts] if isinstance(starts, Sequence) else starts
+    trains = steps != 0 and bool(optimizer or batch_size or loss or is_large(problem))
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
-        if steps != 0 and (optimizer or batch_size or loss or is_large(problem)):
-            options = {"batch_size": batch_size, "loss": loss, "progress": tell}
-            found = _train(problem, given, optimizer, steps, seed, options)
-        else:
+
+        def run(problem: Problem, starts: Any = given, tune: bool = tune) -> Found:
+            if trains:
+                options = {"batch_size": batch_size, "loss": loss, "progress": tell}
+                return _train(problem, starts, optimizer, steps, seed, options)
             limit = STEPS if steps is None else steps
-            searched = _with_stated_noise(problem) if petab and steps == 0 else problem
-            found = search(searched, given, steps=limit, seed=seed, tune=tune, progress=tell)
+            return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
+
+        def resume(problem: Problem, found: Found) -> Found:
+            spent = steps == 0 or (found.status == STEP_LIMIT and not trains)
+            if spent or loss or is_large(problem):
+                return found
+            return run(replace(problem, penalty=found.penalty), [found.point.x], False)
+
+        if petab:  # its likelihood is defined for us, with every row
+            found = run(_with_stated_noise(problem) if steps == 0 else problem)
+        else:
+            problem, found = _optimum(problem, run, resume, trains, checked=steps != 0)
     result = _as_fit(problem, found)
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
     if result.status != INTERRUPTED:
@@ -123,6 +138,23 @@ def fit(
         columns = problem.columns._replace(data=replace(data, notes=(*data.notes, note)))
         return replace(result, problem=replace(result.problem, columns=columns))
     return replace(result, held_out=held_out)
+
+
+def _optimum(
+    problem: Problem, run: Searcher, resume: Resume, trains: bool, checked: bool
+) -> tuple[Problem, Found]:
+    """With `checked`, rows that the best fit shows to be misread are refused."""
+    if is_large(problem):  # the rest needs Jacobians
+        return find_optimum(problem, run, resume, trains)
+    try:
+        problem, found = find_optimum(problem, run, resume, trains)
+    except SolveError:
+        check_samples_at_doses(problem, problem.unknowns.start)
+        raise
+    if checked and found.status != INTERRUPTED:
+        check_samples_at_doses(problem, found.point.x)
+        check_noiseless(problem, found.point)
+    return problem, weigh_short_columns(problem, found, resume)
 
 
 def _with_stated_noise(problem: Problem) -> Problem:
@@ -146,7 +178,7 @@ def score(fitted: Fit, data: Dataset) -> Fit:
     for name, i in problem.unknowns.index.items():
         if i in problem.unknowns.deviations:
             known = fitted.problem.unknowns.index.get(name)
-            free[i], start[i] = known is None, start[i] if known is None else fitted.x[known]
+            free[i], start[i] = known is None, start[i] if known is None else fitted.point.x[known]
     problem = replace(problem, space=problem.space._replace(free=free))
     if problem.searched.free.any():
         return _as_fit(problem, search(problem, [start]))

@@ -12,6 +12,7 @@ from hybridmodels.equations import Expr, Name, to_text
 from hybridmodels.formats.archive import strict, write_atomically
 from hybridmodels.reporting.candidates import lines_of, plot_front, sections
 from hybridmodels.reporting.sections import Section, as_text
+from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 
 from .folders import draw_plots, write_folder
 
@@ -84,8 +85,18 @@ class Discovery:
         return self.candidates[0] if self.candidates else None
 
     @property
+    def lack_of_fit_evidence(self) -> list[Miss]:
+        """That of the best candidate."""
+        return list(self.best.lack_of_fit_evidence) if self.best else []
+
+    @property
+    def lack_of_fit(self) -> bool:
+        """Whether even the best candidate misses the data."""
+        return bool(self.lack_of_fit_evidence)
+
+    @property
     def warnings(self) -> list[str]:
-        return list(self.findings.warnings)
+        return [*in_words(self.lack_of_fit_evidence), *self.findings.warnings]
 
     @property
     def separations(self) -> list[dict[str, Any]]:
@@ -109,6 +120,8 @@ class Discovery:
                 "description_length": each.description_length,
                 "tied": each.tied,
                 "sum_of_squares": each.sum_of_squares,
+                "r2": dict(each.r2),
+                "lack_of_fit": bool(each.lack_of_fit_evidence),
                 "expressions": {key: to_text(expr) for key, expr in each.expressions.items()},
                 "constants": {name: value.to_dict() for name, value in each.constants.items()},
                 "latex": each.latex(),
@@ -116,6 +129,8 @@ class Discovery:
 
         found = {
             "status": "found" if self.candidates else "nothing found",
+            "lack_of_fit": self.lack_of_fit,
+            "lack_of_fit_evidence": [miss.to_dict() for miss in self.lack_of_fit_evidence],
             "candidates": [entry(each) for each in self.candidates],
             "separations": self.separations,
             "warnings": self.warnings,

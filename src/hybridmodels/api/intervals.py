@@ -17,6 +17,7 @@ from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.uncertainty.bands import Band, rate_band, trajectory_band
 from hybridmodels.uncertainty.bootstrap import bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.freedom import LEAST
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.profiles import profiles
 
@@ -27,7 +28,7 @@ _MOST_PROFILES = 100  # beyond this many constants, those of single experiments 
 
 
 def _covariance(fit: Fit) -> Covariance:
-    if fit.covariance.dof < 0.5:
+    if fit.covariance.dof < LEAST:
         raise SolveError(
             "There are no more measurements than fitted numbers, so the noise is unknown. "
             "Measure more, or state the noise, as in normal(0.1)."
@@ -38,8 +39,9 @@ def _covariance(fit: Fit) -> Covariance:
 def with_profiles(fit: Fit, names: str | Iterable[str] | None, progress: bool | None) -> Fit:
     problem, covariance = fit.problem, _covariance(fit)
     places = {n: i for n, i in findings.constants(problem).items() if problem.searched.free[i]}
+    _, _, absorbed, dof = intervals(covariance)  # profiles of `absorbed` show only the penalty
+    places = {name: i for name, i in places.items() if dof[name] >= LEAST}
     if names is None:
-        absorbed = intervals(covariance).absorbed  # their profiles would show only the penalty
         few, shared = len(places) <= _MOST_PROFILES, problem.unknowns.shared_size
         places = {n: i for n, i in places.items() if n not in absorbed and (few or i < shared)}
     else:
@@ -84,7 +86,7 @@ def band(fit: Fit, name: str, inputs: Mapping[str, Any] | None, data: Any, times
 
 
 def _has_bands(fit: Fit) -> bool:
-    return fit.uncertainty.aic is not None and fit.covariance.dof >= 0.5
+    return fit.uncertainty.aic is not None and fit.covariance.dof >= LEAST
 
 
 def trajectory_bands(fit: Fit) -> Any:

@@ -14,8 +14,9 @@ from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.uncertainty.bands import rate_errors
-from hybridmodels.uncertainty.covariance import of_noise
 from hybridmodels.uncertainty.design import Target, choose
+from hybridmodels.uncertainty.freedom import LEAST
+from hybridmodels.uncertainty.information import of_noise
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.proposals import Bench, read_range, sampling_times, settings
 
@@ -88,7 +89,7 @@ def design(
     if experiments > _MOST_EXPERIMENTS:
         raise ValueError(f"At most {_MOST_EXPERIMENTS} experiments are planned at once.")
     problem, covariance, vary = fit.problem, fit.covariance, dict(vary or {})
-    if covariance.dof < 0.5:
+    if covariance.dof < LEAST:
         raise ValueError(
             "This fit has too few measurements to know its noise, which a design needs. State "
             "the noise in the model, as in 'noise all = normal(0.1)', and fit again."
@@ -108,6 +109,8 @@ def design(
     tried = [(each, bench.rows(each)) for each in settings(vary, np.random.default_rng(seed))]
     usable = [(each, rows) for each, rows in tried if not isinstance(rows, Failure)]
     warnings = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
+    if unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST]:
+        warnings.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
     if failures := [rows for _, rows in tried if isinstance(rows, Failure)]:
         cause = f"{len(failures)} of {len(tried)} settings cannot be solved. {failures[0].reason()}"
         if not usable:

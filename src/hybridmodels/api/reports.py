@@ -76,8 +76,8 @@ def _files(fit: Fit, plots: bool) -> dict[str, bytes]:
 
 def _sections(fit: Fit) -> Iterator[Section]:
     """Warnings come early, where they are seen."""
-    outcome, *others = fit.sections(most=2000)
-    yield outcome
+    lack_of_fit, outcome, *others = fit.sections(most=2000)
+    yield from (lack_of_fit, outcome)
     yield from sorted(others, key=lambda section: not section.warning)
     yield from equations(fit.model.equations)
     yield guarantees(fit)

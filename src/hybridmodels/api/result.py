@@ -14,6 +14,7 @@ from hybridmodels.dynamics import Model, SolveError, Solver
 from hybridmodels.dynamics.text import GATES
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.marquardt import CONVERGED
+from hybridmodels.fitting.noise import noise_groups
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.workers import running
 from hybridmodels.predictors import unfrozen
@@ -22,7 +23,10 @@ from hybridmodels.reporting.summary import summary
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.deviations import deviations
+from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.profiles import Profile
+from hybridmodels.uncertainty.residuals import misses_of_fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,7 +97,25 @@ class Fit:
     @cached_property
     def parameters(self) -> dict[str, float]:
         """The fitted constants by name."""
-        return {name: float(self.x[i]) for name, i in findings.constants(self.problem).items()}
+        places = findings.constants(self.problem)
+        found = {name: float(self.x[i]) for name, i in places.items()}
+        if not any(n.deviation in found or n.expression for n in self.problem.noise.values()):
+            return found
+        return found | {n: x for n, x in self._deviations.items() if n in found and x is not None}
+
+    @cached_property
+    def _deviations(self) -> dict[str, float | None]:
+        """The estimated ones, as they are reported everywhere; None if one is unknown."""
+        problem = self.problem
+        groups = noise_groups(problem.columns, problem.noise, problem.unknowns.index)
+        if groups.max() < 0 or not problem.space.free[: problem.unknowns.shared_size].any():
+            return {}
+        try:
+            found = deviations(self.covariance)
+        except SolveError:
+            return {}
+        places = problem.unknowns.index.items()
+        return {name: (own := found[i]) and own.value for name, i in places if i in found}
 
     @cached_property
     def derived(self) -> dict[str, float]:
@@ -103,7 +125,7 @@ class Fit:
     @cached_property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """For each measured quantity: `n`, `r2`, `rmse`, and its noise."""
-        return findings.metrics(self.problem, self.point)
+        return findings.metrics(self.problem, self.point, self._deviations)
 
     @property
     def sum_of_squares(self) -> float:
@@ -157,8 +179,23 @@ class Fit:
             return unknown(self.parameters, self.derived, f"There are no standard errors. {error}")
 
     @cached_property
+    def lack_of_fit_evidence(self) -> list[Miss]:
+        """Each quantity whose residuals are more than noise, with the test and the worst rows."""
+        try:
+            covariance = self.covariance
+        except SolveError:
+            covariance = None
+        return misses_of_fit(self.problem, self.point, covariance)
+
+    @property
+    def lack_of_fit(self) -> bool:
+        """Whether the model misses the data, so that its intervals cannot be trusted."""
+        return bool(self.lack_of_fit_evidence)
+
+    @cached_property
     def warnings(self) -> list[str]:
-        found = findings.about_data(self.problem) + findings.on_bounds(self.problem, self.x)
+        found = in_words(self.lack_of_fit_evidence) + findings.about_data(self.problem)
+        found += findings.on_bounds(self.problem, self.x)
         found += findings.about_search(self.problem, self.status, self.search.optima)
         return found + self.uncertainty.warnings
 
@@ -218,6 +255,8 @@ class Fit:
         """What `hybridmodels fit --json` prints."""
         found = {
             "status": self.status,
+            "lack_of_fit": self.lack_of_fit,
+            "lack_of_fit_evidence": [miss.to_dict() for miss in self.lack_of_fit_evidence],
             **self.uncertainty.to_dict(),
             "sum_of_squares": self.sum_of_squares,
             "log_likelihood": self.log_likelihood,
@@ -244,7 +283,7 @@ class Fit:
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         """What `print(fit)` and the report show."""
         solved = [(part.problem, part.x) for part in (self, self.held_out) if part]
-        return summary(solved, self.to_dict(), most)
+        return summary(solved, self.to_dict(), self.lack_of_fit_evidence, most)
 
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
         """A figure of "trajectories", "parity", "residuals", "loss", "learned" or "profiles".

@@ -10,7 +10,7 @@ from hybridmodels.dynamics import Solver
 from hybridmodels.dynamics.calculi import check_fittable
 from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.problem import Problem
-from hybridmodels.fitting.search import search
+from hybridmodels.fitting.search import Found, search
 from hybridmodels.fitting.workers import running
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.uncertainty.chains import compile_ahead, run_chains
@@ -19,9 +19,12 @@ from hybridmodels.uncertainty.density import Density
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.modes import find_modes, within_priors
 from hybridmodels.uncertainty.priors import stated_priors, with_default
+from hybridmodels.uncertainty.short_columns import guarded
 
 from .arguments import as_model, as_solver, check_count, opened
+from .exchange import PetabProblem
 from .fitting import is_large
+from .optimum import find_optimum
 from .posterior import Posterior
 
 _FEWEST, _MOST_NUMBERS = 10, 200_000_000
@@ -56,7 +59,7 @@ def sample(
     """
     check_fittable(calculus)
     solver = as_solver(model := opened(model), solver, calculus, dt)
-    start_priors = getattr(model, "start_priors", {})
+    start_priors, petab = getattr(model, "start_priors", {}), isinstance(model, PetabProblem)
     if data is None and (data := getattr(model, "data", None)) is None:
         raise ValueError("There are no data to sample from. Pass a table, or a fit as the model.")
     model = as_model(model)
@@ -79,16 +82,24 @@ def sample(
     problem = within_priors(problem, priors)
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
+
+        def run(problem: Problem) -> Found:
+            return search(problem, starts, seed=seed, tune=True, progress=tell)
+
         with ThreadPoolExecutor(1) as pool:
             pool.submit(compile_ahead, problem, priors, warmup)  # its errors recur in run_chains
-            found = search(problem, starts, seed=seed, tune=True, progress=tell)
+            if petab:  # its likelihood is defined for us, with every row
+                found = run(problem)
+            else:  # the search for modes goes on from wherever this ends
+                problem, found = find_optimum(problem, run, lambda _, found: found)
             tell("compiling", 0, None)
         if found.status == INTERRUPTED:
             raise KeyboardInterrupt
         problem, best = replace(problem, penalty=found.penalty), found.point
         estimates = intervals(Covariance.at(problem, best))
         priors = [with_default(prior, problem, best.x, estimates.parameters) for prior in priors]
-        problem = replace(problem, penalty=problem.penalty / DOUBT)
+        # Where one or two values are fitted exactly, the posterior is a funnel with no end.
+        problem = replace(guarded(problem, fewer_than=3), penalty=problem.penalty / DOUBT)
         box, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
         mode = modes[0][1]
         density = Density(problem, priors, box, mode.point.prediction.effort.stiff)

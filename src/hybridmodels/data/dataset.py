@@ -41,6 +41,17 @@ class Dataset:
             return self.source
         return f"{self.source}, {self.line_word} {self.lines[row]}"
 
+    def place(self, row: int) -> str:
+        """A row in words that need no file, such as `line 12, t = 4`."""
+        parts = [f"{self.line_word} {self.lines[row]}"] if len(self.lines) else []
+        if len(self) > 1:
+            parts.append(
+                f"experiment {self.names[np.searchsorted(self.offsets, row, 'right') - 1]}"
+            )
+        if self.time[row] or self.time.any() or not parts:
+            parts.append(f"t = {self.time[row]:g}")
+        return ", ".join(parts)
+
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """Only these experiments, in the order given."""
         chosen = tuple(dict.fromkeys(map(str, [names] if isinstance(names, str) else names)))

@@ -19,16 +19,19 @@ from hybridmodels.equations import (
     parse,
     reduce_tree,
 )
+from hybridmodels.fitting.findings import r_squared
 from hybridmodels.proofs.clock import check_time
 from hybridmodels.uncertainty.intervals import Estimate
+from hybridmodels.uncertainty.lack_of_fit import Miss, Quantity, misses
 
-from .ranking import TIE, Trial
+from .ranking import FLOOR, TIE, Trial
 from .search import Search
 from .space import Space
 from .terms import Formula, Powers, Term, coordinates_of, tunable
 
 SHOWN, MOST_SHOWN = 5, 10
 _FAR = 25.0  # nats behind the best, beyond which only simpler formulas are listed
+_RESOLUTION = 100 * FLOOR  # refits are rough, so smaller errors are no lack of fit
 Accept = Callable[[System], bool]
 
 
@@ -44,6 +47,9 @@ class Candidate:
     tied: bool
     sum_of_squares: float
     reactions: tuple[Reaction, ...] = ()
+    r2: Mapping[str, float | None] = field(default_factory=dict)
+    """For each measured quantity."""
+    lack_of_fit_evidence: tuple[Miss, ...] = ()
 
 
 class Separation(NamedTuple):
@@ -235,6 +241,7 @@ def conclude(
     search: Search,
     trials: Sequence[Trial],
     describe: Callable[[Trial], Description],
+    readings: Callable[[Trial], Sequence[Quantity]],
     warnings: Iterable[str],
     null: Formula | None = None,
 ) -> tuple[Findings, list[Trial]]:
@@ -271,10 +278,13 @@ def conclude(
             name: interval(Constant(name, value, lowest), error / share**0.5)
             for name, (value, lowest, error) in others.items()
         }
+        measured = readings(trial)
+        r2 = {each.name: r_squared(each.observed, each.sample.predicted) for each in measured}
         candidates.append(
             Candidate(
                 expressions, constants, text, trial.length,
                 trial.complexity, i < len(tied) > 1, trial.sum_of_squares, reactions,
+                r2, tuple(misses(measured, _RESOLUTION)),
             )
         )  # fmt: skip
     finished = [t for t in chosen if not any(t is trial for trial in trials)]

@@ -17,6 +17,7 @@ from hybridmodels.fitting.marquardt import minimise
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.space import Space as Box
 from hybridmodels.predictors import Parameter, freeze
+from hybridmodels.uncertainty.short_columns import guarded
 
 from .descent import Step, box_around
 from .flow import padded
@@ -143,9 +144,8 @@ class Rates:
             # Formulas are not gated in a model's text, so they must do without here too.
             model = Model.from_equations(replace(model.equations, reactions=()))
             predictors = {name: part for name, part in predictors.items() if name != GATES}
-        self.problem = Problem.build(
-            model.with_predictors(predictors), fitted.data, fitted.program.solver
-        )
+        built = Problem.build(model.with_predictors(predictors), fitted.data, fitted.program.solver)
+        self.problem = guarded(replace(built, cells=built.cells._replace(exact=fitted.cells.exact)))
         unknowns = self.problem.unknowns
         self._slots = np.array(
             [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in visits]

@@ -9,6 +9,8 @@ from hybridmodels.dynamics import Model
 from hybridmodels.equations import ModelError, System
 from hybridmodels.fitting.findings import sum_of_squares
 from hybridmodels.fitting.problem import Failure, Point, Problem
+from hybridmodels.uncertainty.lack_of_fit import Quantity
+from hybridmodels.uncertainty.residuals import quantities
 
 from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate
@@ -61,8 +63,11 @@ def read_back(
     def describe(trial: Trial) -> Description:
         return _describe(task, model.equations, trial)
 
+    def readings(trial: Trial) -> list[Quantity]:
+        return list(quantities(task.problem, trial.state.point, None))
+
     search = Search(task, budget, gate(accept, describe))
-    findings, tied = conclude(search, search.run(), describe, ())
+    findings, tied = conclude(search, search.run(), describe, readings, ())
     learned = problem.evaluate(x, problem.program.effort._replace(rtol=FLOOR / 10))
     if isinstance(learned, Failure) or not tied:
         return findings

@@ -13,6 +13,7 @@ from hybridmodels.dynamics import cache
 from hybridmodels.equations import Call, Constant, Expr, Name, Num, Reaction, to_text
 from hybridmodels.equations.writing import constant_text, reaction_text
 
+from . import readings
 from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate, unused
 from .forms import EMPIRICAL, KINETIC, MECHANICAL, WAVES, Variable, own_forms, waves_in_time
@@ -62,7 +63,8 @@ def find_equations(
     trials, warnings = search.run(), list(roles.warnings)
     if search.in_pieces and not (trials and task.follows(trials[0], search.in_pieces[0])):
         trials, warnings = search.fall_back(), [*warnings, _PIECES]
-    findings, tied = conclude(search, trials, describe, warnings, null=Formula())
+    measured = partial(readings.of_traces, task.traces)
+    findings, tied = conclude(search, trials, describe, measured, warnings, null=Formula())
     if not tied:
         return findings
     times = np.linspace(0, max(np.ptp(traces.time[run]) for run in traces.runs), 21)
@@ -153,7 +155,8 @@ def find_relation(
 
     search = method.search(task, budget, gate(accept, describe))
     level = Formula((Term((1,), (0,) * len(variables)),), (float(values.mean()),))
-    findings, tied = conclude(search, search.run(), describe, roles.warnings, null=level)
+    measured = partial(readings.of_relation, target, roles.inputs, points, task.data)
+    findings, tied = conclude(search, search.run(), describe, measured, roles.warnings, null=level)
     if not tied:
         return findings
     found = separations(tied, variables, at_point, noise_like(tied[0], task.data), [target])

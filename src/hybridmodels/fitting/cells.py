@@ -28,7 +28,6 @@ class Cells(NamedTuple):
     quantity: np.ndarray
     deviation: np.ndarray
     """Which deviation sets its spread; one past the last where an expression does."""
-    factor: np.ndarray
     size: np.ndarray
     """What the solver's relative error is relative to, in the units of the spread."""
     families: tuple[tuple[str, Any], ...]
@@ -36,6 +35,22 @@ class Cells(NamedTuple):
     mean_at: list[np.ndarray]
     """For each bucket, the places of its cells in the flattened outputs."""
     spread_at: list[np.ndarray] | None
+    exact: np.ndarray | None = None
+    """Values that are known rather than measured; see `exact.py`. They say nothing of the noise."""
+
+    @property
+    def readings(self) -> np.ndarray:
+        """Which cells show the noise: those that are neither exact nor below a limit."""
+        found = np.ones(len(self.observed), bool) if self.below is None else ~self.below
+        return found if self.exact is None else found & ~self.exact
+
+    def take(self, index: np.ndarray) -> "Cells":
+        """Some of the cells, for the functions of `likelihood`."""
+        arrays = {name: x[index] for name, x in self._asdict().items() if isinstance(x, np.ndarray)}
+        families = self.families
+        if len(families) > 1:
+            families = tuple((kind, np.flatnonzero(np.isin(index, own))) for kind, own in families)
+        return self._replace(**arrays, families=families)
 
 
 def in_parts(cells: Cells) -> list[tuple[slice, Cells]]:
@@ -118,7 +133,6 @@ def gather(
             sizes[own] = float(kind == "lognormal")
     cells = Cells(
         observed, below, np.ones(len(sample)), samples.experiment[sample], rows[sample], quantity,
-        deviation, np.array([n.factor for n in each])[quantity], sizes, families,
-        mean_at, spread_at if spreads else None,
+        deviation, sizes, families, mean_at, spread_at if spreads else None,
     )  # fmt: skip
     return plan, buckets, cells

@@ -1,6 +1,6 @@
 """What there is to say about fitted values: constants, goodness of fit, and grounds for care."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ def derived(problem: Problem, x: np.ndarray) -> dict[str, float]:
     return found
 
 
-def _exact(problem: Problem) -> np.ndarray:
+def _uncensored(problem: Problem) -> np.ndarray:
     cells = problem.cells
     return np.ones(len(cells.observed), bool) if cells.below is None else ~cells.below
 
@@ -60,32 +60,45 @@ def residuals(problem: Problem, point: Point) -> np.ndarray:
 
 
 def sum_of_squares(problem: Problem, point: Point) -> float:
-    return float(np.sum(residuals(problem, point)[_exact(problem)] ** 2))
+    return float(np.sum(residuals(problem, point)[_uncensored(problem)] ** 2))
 
 
-def metrics(problem: Problem, point: Point) -> dict[str, dict[str, Any]]:
-    cells, exact, found = problem.cells, _exact(problem), {}
+def r_squared(observed: np.ndarray, predicted: np.ndarray) -> float | None:
+    """None if the values do not vary."""
+    if not (len(observed) and np.ptp(observed) > 0):
+        return None
+    return 1 - float(np.mean((observed - predicted) ** 2) / observed.var())
+
+
+def metrics(
+    problem: Problem, point: Point, deviations: Mapping[str, float | None]
+) -> dict[str, dict[str, Any]]:
+    """`deviations` has, by name, those to report in place of the ones at `point`."""
+    cells, uncensored, found = problem.cells, _uncensored(problem), {}
     fitted = {name.partition("[")[0] for name in problem.unknowns.index}
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = cells.quantity == q
-        observed, mean = cells.observed[own & exact], point.mean[own & exact]
+        observed, mean = cells.observed[own & uncensored], point.mean[own & uncensored]
         error = float(np.mean((observed - mean) ** 2)) if len(mean) else None
-        varies = len(mean) and np.ptp(observed) > 0
         reached = problem.columns.reach.measuring(noise.expression) if noise.expression else set()
         estimated = noise.deviation is not None or not fitted.isdisjoint(reached)
-        spread = point.spread[own]
+        spread = None if noise.family == "poisson" else float(point.spread[own][0])
+        if noise.deviation:
+            spread = deviations.get(noise.deviation, spread)
+        elif noise.expression and np.ptp(point.spread[own]) > 0:
+            spread = to_text(noise.expression)
+        elif spread is not None and (scale := min(reached & deviations.keys(), default=None)):
+            value = deviations[scale]  # the spread is proportional to it
+            spread = value and spread * value / float(point.x[problem.unknowns.index[scale]])
         found[name] = {
             "n": int(own.sum()),
-            "below_limit": int((own & ~exact).sum()),
-            "r2": 1 - error / float(observed.var()) if error is not None and varies else None,
+            "below_limit": int((own & ~uncensored).sum()),
+            "r2": r_squared(observed, mean),
             "rmse": None if error is None else error**0.5,
             "noise": noise.family,
-            "spread": None if noise.family == "poisson" else (
-                float(spread[0]) if np.ptp(spread) == 0 or not noise.expression
-                else to_text(noise.expression)
-            ),
+            "spread": spread,
             "spread_estimated": estimated,
-        }  # fmt: skip
+        }
     return found
 
 

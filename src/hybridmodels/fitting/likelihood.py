@@ -10,6 +10,7 @@ SCALE_FAMILIES = ("normal", "lognormal", "laplace")
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 _CORNER = 1e-3  # Laplace's kink is rounded over this share of its scale, so that it has a gradient
 _LEAST_COUNT, _LEAST_DISPERSION = 1e-10, 1e-9
+_LEAST_SHARE = 1e-100  # of a limit; a log-normal mean of 0 lies below it for certain
 
 
 def _special(xp: Any) -> Any:
@@ -18,6 +19,12 @@ def _special(xp: Any) -> Any:
 
 def residual(family: str, observed: Any, mean: Any, xp: Any = np) -> Any:
     return xp.log(observed / mean) if family == "lognormal" else observed - mean
+
+
+def _off_zero(family: str, limit: Any, mean: Any, below: Any, xp: Any = np) -> Any:
+    if family != "lognormal" or below is None:
+        return mean
+    return xp.where(below, xp.maximum(mean, _LEAST_SHARE * limit), mean)
 
 
 def misfit(family: str, observed: Any, mean: Any, spread: Any, below: Any, xp: Any = np) -> Any:
@@ -29,7 +36,7 @@ def misfit(family: str, observed: Any, mean: Any, spread: Any, below: Any, xp: A
         r = 1 / xp.maximum(spread, _LEAST_DISPERSION)
         ways = special.betaln(r, observed + 1) + xp.log(observed + r)
         return ways + r * xp.log1p(mean / r) + observed * xp.log1p(r / mean)
-    z = residual(family, observed, mean, xp) / spread
+    z = residual(family, observed, _off_zero(family, observed, mean, below, xp), xp) / spread
     if family == "laplace":
         exact = xp.hypot(z, _CORNER) + xp.log(2 * spread)
         if below is None:
@@ -61,6 +68,7 @@ def slopes(
     """The weights are Fisher's information; under Laplace noise, only if `expected` is set."""
     if family not in SCALE_FAMILIES:
         return _count_slopes(family, observed, np.maximum(mean, _LEAST_COUNT), spread)
+    mean = _off_zero(family, observed, mean, below)
     z = residual(family, observed, mean) / spread
     if family == "laplace":
         bend = 1 / np.hypot(z, _CORNER)  # reweighted least squares

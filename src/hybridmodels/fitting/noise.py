@@ -1,6 +1,6 @@
 """Give each measured quantity its noise model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +14,15 @@ from hybridmodels.equations import Expr, Name, did_you_mean
 
 from .likelihood import SCALE_FAMILIES
 
-FEW = 5  # with fewer values than this, a column could be fitted exactly at the others' expense
-
 
 class Noise(NamedTuple):
-    """The spread is `factor` times the deviation named `deviation`, or else `expression`.
+    """The spread is the deviation named `deviation`, or else `expression`.
 
     A deviation is a number that nothing but the noise reads, so it has a closed-form estimate.
     """
 
     family: str
     deviation: str | None = None
-    factor: float = 1.0
     expression: Expr | None = None
 
 
@@ -70,16 +67,30 @@ def assign_noise(
             found[name] = Noise(noise.family, plain[name])
         else:
             found[name] = Noise(noise.family, expression=noise.args[0] if noise.args else None)
-
-    default = {n: measured[n] for n, noise in stated.items() if noise is None}
-    counts = {name: np.count_nonzero(~np.isnan(cells)) for name, cells in default.items()}
-    if any(count < FEW for count in counts.values()):
-        sizes = {name: size(cells) for name, cells in default.items()}
-        lender = max(default, key=lambda name: (sizes[name] > 0, counts[name], name))
-        for name in (name for name in default if counts[name] < FEW):
-            factor = sizes[name] / sizes[lender] if sizes[name] else 1.0
-            found[name] = found[lender]._replace(factor=factor)
     return found
+
+
+def noise_groups(
+    columns: Columns, noise: Mapping[str, Noise], constants: Iterable[str]
+) -> np.ndarray:
+    """For each measured quantity a number, which those share whose noise has a constant in common.
+
+    It is -1 where the noise is given. A spread such as `0.05 * A` is given, although it follows A.
+    """
+    needs = [{own.deviation} if own.deviation else set() for own in noise.values()]
+    if any(own.expression is not None for own in noise.values()):
+        fitted = {name.partition("[")[0] for name in constants}
+        if system := columns.model.equations:
+            curves = [*system.rates.values(), *system.initial.values(), *map(Name, noise)]
+            fitted -= set().union(*map(system.depends, curves))
+        for need, own in zip(needs, noise.values()):
+            need |= fitted & columns.reach.measuring(own.expression) if own.expression else set()
+    labels, first = np.full(len(needs), -1), {}
+    for q, need in enumerate(needs):
+        labels[q] = q if need else -1
+        for name in need:
+            labels[labels == labels[first.setdefault(name, q)]] = labels[q]
+    return np.unique(np.append(labels, -1), return_inverse=True)[1][:-1] - 1
 
 
 def check_cells(columns: Columns, name: str, family: str, cells: np.ndarray) -> None:

@@ -24,7 +24,7 @@ from .noise import Noise, assign_noise, check_cells
 from .scales import Scales
 from .scoring import Score, Scorer
 from .space import Space
-from .spreads import each_family
+from .spreads import Spreads, each_family
 from .unknowns import Unknowns
 
 PENALTY = 1.0
@@ -127,6 +127,10 @@ class Problem:
         free = self.space.free.copy()
         free[self.unknowns.deviations] = False
         return self.space._replace(free=free)
+
+    @property
+    def spreads(self) -> Spreads:
+        return self._scorer.spreads
 
     def model_at(self, x: np.ndarray) -> Model:
         predictors = refill(self.model.predictors, *self.unknowns.split(x), self.data.names)

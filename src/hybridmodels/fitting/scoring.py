@@ -47,7 +47,10 @@ class Scorer:
             table, spread = means[..., own, :], spreads[..., own]
             mean = np.ascontiguousarray(table[..., 0])
             slope = Slopes(*each_family(slopes, cells, mean, spread, expected))
-            total += each_family(misfit, cells, mean, spread) @ cells.weight
+            terms = each_family(misfit, cells, mean, spread)
+            if cells.exact is not None:
+                terms, slope = _without_scale(cells, cells.exact, spread, terms, slope)
+            total += terms @ cells.weight
             sensitivity += np.vecdot(slope.mean_weight, mean * mean)
             if sums is None:
                 continue
@@ -65,6 +68,16 @@ class Scorer:
         sums.gradient.T[index] = pull.T  # pyright: ignore[reportAttributeAccessIssue]
         sums.shared.reshape(*lead, -1).T[self.diagonal] = bend.T  # pyright: ignore[reportAttributeAccessIssue]
         return Score(x, total, spreads, *sums.result(), sensitivity)
+
+
+def _without_scale(
+    cells: Cells, exact: np.ndarray, spread: np.ndarray, terms: np.ndarray, slope: Slopes
+) -> tuple[np.ndarray, Slopes]:
+    """An exact value costs only what it costs to miss it, and so rewards no small spread."""
+    hit = each_family(misfit, cells, np.broadcast_to(cells.observed, spread.shape), spread)
+    return terms - np.where(exact, hit, 0.0), slope._replace(
+        by_spread=slope.by_spread - exact / spread, spread_weight=slope.spread_weight * ~exact
+    )
 
 
 class _Sums:

@@ -29,8 +29,12 @@ def each_family(
 
 
 def _squares(family: str, observed: np.ndarray, mean: np.ndarray, spread: Any, below: Any) -> Any:
-    z = residual(family, observed, mean) / spread
-    return z * z
+    return residual(family, observed, mean) ** 2
+
+
+def has_closed_form(cells: Cells) -> bool:
+    """Whether the best value of each deviation is the root mean square of its residuals."""
+    return cells.below is None and all(family != "laplace" for family, _ in cells.families)
 
 
 class Spreads:
@@ -42,12 +46,13 @@ class Spreads:
         self.cells, self.parts, self.index = cells, parts, index
         self.counts = sizes = np.zeros(len(index))
         for _, part in parts:
-            self.counts = self.counts + self._sums(part, part.weight)
-            sizes = sizes + self._sums(part, part.weight * part.size / part.factor)
+            counted = part.weight if part.exact is None else part.weight * ~part.exact
+            self.counts = self.counts + self._sums(part, counted)
+            sizes = sizes + self._sums(part, counted * part.size)
         self.sizes = sizes / (self.counts + 1e-300)
         self.free = space.free[index] & (self.counts > 0)
         self.bounds = space.lower[index], space.upper[index]
-        self.closed_form = cells.below is None and all(f != "laplace" for f, _ in cells.families)
+        self.closed_form = has_closed_form(cells)
 
     def _sums(self, cells: Cells, terms: np.ndarray) -> np.ndarray:
         """Over the cells of each deviation."""
@@ -61,13 +66,16 @@ class Spreads:
 
     def _spread(self, cells: Cells, sigma: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         if not len(self.index):
-            shape = (*sigma.shape[:-1], len(cells.factor))
-            return np.broadcast_to(cells.factor, shape) if given is None else given
+            return np.ones((*sigma.shape[:-1], len(cells.observed))) if given is None else given
         spread = sigma.take(cells.deviation, -1, mode="clip")
-        spread *= cells.factor
         if given is None:
             return spread
         return np.where(cells.deviation < len(self.index), spread, given)
+
+    def limits(self, rtol: float) -> tuple[np.ndarray, np.ndarray]:
+        """The range of each deviation: its own bounds, and no less than the solver's error."""
+        lower, upper = self.bounds
+        return np.maximum(lower, FLOOR * rtol * self.sizes), upper
 
     def settle(
         self, x: np.ndarray, mean: np.ndarray, given: np.ndarray | None, rtol: float
@@ -76,11 +84,10 @@ class Spreads:
 
         Each deviation is rescaled by its residuals: once, or with censored cells by EM iterations.
         """
-        lower, upper = self.bounds
+        lower, upper = self.limits(rtol)
         if given is not None:
             floor = FLOOR * rtol * self.cells.size
             given = np.where(given < -floor, np.nan, np.maximum(given, floor))
-        lower = np.maximum(lower, FLOOR * rtol * self.sizes)
         held = x.take(self.index, -1)
 
         def bounded(squares: np.ndarray) -> np.ndarray:
@@ -105,7 +112,7 @@ class Spreads:
         """Of the residuals, summed for each deviation."""
         total = 0.0
         for own, cells in self.parts:
-            squares = each_family(_squares, cells, mean[..., own], cells.factor)
+            squares = each_family(_squares, cells, mean[..., own], cells.size)
             total += self._sums(cells, cells.weight * squares)
         return total
 
@@ -120,6 +127,5 @@ class Spreads:
 
     def derivatives(self, cells: Cells, slope: Slopes) -> tuple[np.ndarray, np.ndarray]:
         """What these cells add to the gradient and to the curvature along each deviation."""
-        weight = cells.weight * cells.factor
-        pull, bend = weight * slope.by_spread, weight * cells.factor * slope.spread_weight
+        pull, bend = cells.weight * slope.by_spread, cells.weight * slope.spread_weight
         return self._sums(cells, pull), self._sums(cells, bend)

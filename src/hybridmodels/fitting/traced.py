@@ -15,7 +15,7 @@ from hybridmodels.dynamics.status import Status
 
 from .likelihood import misfit, residual
 from .problem import Problem
-from .spreads import FLOOR
+from .spreads import FLOOR, has_closed_form
 
 
 class Block(NamedTuple):
@@ -27,6 +27,7 @@ class Block(NamedTuple):
     weight: Any
     size: Any
     below: Any
+    exact: Any
 
 
 class Arrays(NamedTuple):
@@ -34,7 +35,8 @@ class Arrays(NamedTuple):
 
     fixed: list[Any]
     blocks: list[Block]
-    factors: Any
+    limits: Any
+    """The least and the greatest value of each deviation, and whether it is free."""
     effort: Any
 
 
@@ -48,14 +50,15 @@ def arrays_of(problem: Problem) -> Arrays:
             (cells.weight, 0.0),
             (cells.size, 1.0),
             (cells.below, False),
+            (cells.exact, False),
         ):
             grid = np.full(bucket.batch.wanted.shape, empty)
             if values is not None:
                 grid.flat[places] = values[own]
             grids.append(None if values is None else grid[..., : len(problem.noise)])
         blocks.append(Block(bucket.experiments, bucket.batch, *grids))
-    factors = np.array([noise.factor for noise in problem.noise.values()])
-    return Arrays(program.values.fixed, blocks, factors, np.array(program.effort[:2], float))
+    limits = (*problem.spreads.limits(program.effort.rtol), problem.spreads.free)
+    return Arrays(program.values.fixed, blocks, limits, np.array(program.effort[:2], float))
 
 
 @dataclass(frozen=True)
@@ -96,14 +99,14 @@ class Traced:
     def misfit(self, x: Array, arrays: Arrays, settle: bool = False) -> tuple[Array, Array]:
         """The negative log-likelihood, and the status.
 
-        With `settle`, deviations of normal noise are replaced by their best values.
+        With `settle`, free deviations take their best values where those have a closed form.
         """
         tables, statuses = zip(*(self.outputs(x, arrays, block) for block in arrays.blocks))
         problem, outputs = self.problem, self.problem.program.plan.outputs
-        names = list(dict.fromkeys(n.deviation for n in problem.noise.values() if n.deviation))
-        sigma = {name: x[int(i)] for name, i in zip(names, problem.unknowns.deviations)}
-        if settle:
-            sigma |= self._settled(tables, arrays)
+        names = self._deviations
+        sigma = [x[int(i)] for i in problem.unknowns.deviations]
+        if settle and names:
+            sigma = self._settled(jnp.array(sigma), tables, arrays)
         total = 0.0
         for table, block in zip(tables, arrays.blocks):
             for q, noise in enumerate(problem.noise.values()):
@@ -112,11 +115,13 @@ class Traced:
                     floor = FLOOR * arrays.effort[0] * block.size[..., q]
                     spread = jnp.where(spread < -floor, jnp.nan, jnp.maximum(spread, floor))
                 else:
-                    spread = sigma[noise.deviation] * arrays.factors[q] if noise.deviation else 1.0
+                    spread = sigma[names.index(noise.deviation)] if noise.deviation else 1.0
                 below = None if block.below is None else block.below[..., q]
-                terms = misfit(
-                    noise.family, block.observed[..., q], table[..., q], spread, below, jnp
-                )
+                observed = block.observed[..., q]
+                terms = misfit(noise.family, observed, table[..., q], spread, below, jnp)
+                if block.exact is not None:
+                    hit = misfit(noise.family, observed, observed, spread, below, jnp)
+                    terms -= jnp.where(block.exact[..., q], hit, 0.0)
                 total += jnp.sum(block.weight[..., q] * terms)
         return _checked(total, statuses)
 
@@ -129,19 +134,27 @@ class Traced:
             total += jnp.sum(jnp.where(block.weight.ravel() > 0, block.weight.ravel() * terms, 0.0))
         return _checked(total, statuses)
 
-    def _settled(self, tables: Any, arrays: Arrays) -> dict[str, Array]:
-        sums: dict[str, Any] = {}
-        for table, block in zip(lax.stop_gradient(tables), arrays.blocks):
-            for q, noise in enumerate(self.problem.noise.values()):
-                if noise.deviation and noise.family != "laplace" and block.below is None:
-                    error = residual(noise.family, block.observed[..., q], table[..., q], jnp)
-                    floor = FLOOR * arrays.effort[0] * block.size[..., q]
-                    squares = (error**2 + floor**2) / arrays.factors[q] ** 2
-                    own = jnp.array(
-                        [(block.weight[..., q] * squares).sum(), block.weight[..., q].sum()]
-                    )
-                    sums[noise.deviation] = sums.get(noise.deviation, 1e-300) + own
-        return {name: jnp.sqrt(total / count) for name, (total, count) in sums.items()}
+    @property
+    def _deviations(self) -> list[str]:
+        return list(dict.fromkeys(n.deviation for n in self.problem.noise.values() if n.deviation))
+
+    def _settled(self, sigma: Array, tables: Any, arrays: Arrays) -> Array:
+        """As `Spreads.settle`. Without a closed form, the optimiser moves the deviations."""
+        lower, upper, free = arrays.limits
+        best = sigma
+        if has_closed_form(self.problem.cells):
+            sums = dict.fromkeys(self._deviations, jnp.zeros(2))
+            for table, block in zip(lax.stop_gradient(tables), arrays.blocks):
+                counted = block.weight if block.exact is None else block.weight * ~block.exact
+                for q, noise in enumerate(self.problem.noise.values()):
+                    if noise.deviation:
+                        error = residual(noise.family, block.observed[..., q], table[..., q], jnp)
+                        own = (block.weight[..., q] * error**2).sum(), counted[..., q].sum()
+                        sums[noise.deviation] += jnp.array(own)
+            squares, counts = jnp.array(list(sums.values())).T
+            best = jnp.where(counts > 0, jnp.sqrt(squares / counts), sigma)
+        best = jnp.where(best < lower, lower, jnp.where(best > upper, upper, best))
+        return jnp.where(free, best, sigma)
 
 
 def _checked(total: Any, statuses: Any) -> tuple[Array, Array]:

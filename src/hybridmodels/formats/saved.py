@@ -253,7 +253,25 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
         "history": places("history", fit.path, constants),
         "optima": places("optima", fit.optima, layout),
         "counts": fit.counts,
-    }
+    } | _write_exact(problem, writer, folder)
+
+
+def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any]:
+    """For each quantity, the rows of its exact values."""
+    cells = problem.cells
+    if cells.exact is None:
+        return {}
+    rows = {n: cells.row[cells.exact & (cells.quantity == q)] for q, n in enumerate(problem.noise)}
+    return {"exact": {n: writer.put(f"{folder}exact/{n}", own) for n, own in rows.items()}}
+
+
+def _read_exact(saved: Mapping[str, Any], reader: Reader, problem: Problem) -> Problem:
+    if "exact" not in saved:
+        return problem
+    cells, exact = problem.cells, np.zeros(len(problem.cells.row), bool)
+    for q, name in enumerate(problem.noise):
+        exact |= (cells.quantity == q) & np.isin(cells.row, reader.get(saved["exact"][name]))
+    return replace(problem, cells=cells._replace(exact=exact))
 
 
 def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Saved:
@@ -276,21 +294,22 @@ def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Save
         return list(zip(loss.tolist(), by_name(part["values"], loss.shape)))
 
     with reader.checking():
-        known = {*saved["values"], *saved["predicted"]}
+        # Older fits hold no deviation for a column of few values. It follows from the residuals.
+        unnamed = problem.unknowns.entries[len(problem.program.values.shared) :]
+        known = {*saved["values"], *saved["predicted"], *(entry.name for entry in unnamed)}
         if different := sorted({*layout, *problem.noise} ^ known):
             raise FormatError(
                 f"{reader.path} and the model disagree about {different[0]!r}: only one of them "
                 "has it. Pass the code that the fit was made with."
             )
         free = by_name(saved["free"], fill=1.0) > 0
-        problem = replace(
-            problem, anchor=by_name(saved["anchor"]), space=problem.space._replace(free=free)
-        )
+        anchor, space = by_name(saved["anchor"], fill=1.0), problem.space._replace(free=free)
+        problem = _read_exact(saved, reader, replace(problem, anchor=anchor, space=space))
         predicted = [
             reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise
         ]
         return Saved(
-            problem, by_name(saved["values"]), str(saved["status"]),
+            problem, by_name(saved["values"], fill=1.0), str(saved["status"]),
             np.array(predicted)[problem.cells.quantity, problem.cells.row],
             places(saved["history"]), places(saved["optima"]),
             {name: int(count) for name, count in saved["counts"].items()},

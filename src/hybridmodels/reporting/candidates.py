@@ -12,6 +12,7 @@ from hybridmodels.equations.writing import reaction_text
 from hybridmodels.uncertainty.intervals import Estimate
 
 from .sections import Section, number
+from .summary import lack_of_fit
 
 
 def lines_of(candidate: Candidate, sides: Mapping[str, str], digits: int | None = 4) -> list[str]:
@@ -32,6 +33,11 @@ def _constant(name: str, constant: Estimate) -> str:
     low, high = (number(end, 4) or "open" for end in constant.ci95)
     known = f"95%: {low} to {high}" if constant.identifiable else "not fixed by the data"
     return f"  {f'{name} = {number(constant.value, 4)}':<22}  {known}"
+
+
+def _explained(candidate: Candidate) -> list[str]:
+    shares = [f"{r2:.5g} for {name}" for name, r2 in candidate.r2.items() if r2 is not None]
+    return [f"R^2 is {', '.join(shares)}"] if shares else []
 
 
 def _separation(found: Separation) -> str:
@@ -60,12 +66,15 @@ def sections(findings: Findings, sides: Mapping[str, str]) -> list[Section]:
             lines += [_constant(*pair) for pair in each.constants.items()]
         title = f"Candidate {rank}{' (tied)' * each.tied}: {length}"
         squares = number(each.sum_of_squares, 5)
-        found.append(Section(f"{title}, sum of squares {squares}", code="\n".join(lines)))
+        title += f", sum of squares {squares}"
+        found.append(Section(title, code="\n".join([*lines, *_explained(each)])))
     if not found:
         found.append(Section("Nothing found", notes=["No allowed formula beats noise alone."]))
     if (squares := findings.learned_sum_of_squares) is not None:
         found.append(Section("The learned model", notes=[f"Sum of squares {number(squares, 5)}."]))
+    missed = findings.candidates[0].lack_of_fit_evidence if findings.candidates else ()
     return [
+        lack_of_fit(missed, "Even the best candidate"),
         *found,
         Section("Ties", notes=list(map(_separation, findings.separations))),
         Section("Warnings", notes=findings.warnings, warning=True),

@@ -8,17 +8,22 @@ import numpy as np
 from hybridmodels.data.dataset import counted, listing
 from hybridmodels.fitting.problem import Problem
 from hybridmodels.uncertainty.assessment import named
+from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 
 from .sections import MOST_ROWS, Section, number
 from .setup import Solved, setup
 
 
 def summary(
-    solved: Sequence[Solved], result: Mapping[str, Any], most: int = MOST_ROWS
+    solved: Sequence[Solved],
+    result: Mapping[str, Any],
+    misses: Sequence[Miss],
+    most: int = MOST_ROWS,
 ) -> list[Section]:
     """`solved` is the fit and its held-out part. Lists of over `most` experiments are condensed."""
     problem = solved[0][0]
     sections = [
+        lack_of_fit(misses, "The model"),
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], most),
         _estimates("Derived values", result["derived"], most),
@@ -31,7 +36,17 @@ def summary(
             _scores(title, apart["metrics"], noise=False)._replace(notes=[_total(apart)])
         )
     sections += setup(solved, most)
-    return [*sections, Section("Warnings", notes=result["warnings"], warning=True)]
+    others = [warning for warning in result["warnings"] if warning not in sections[0].notes]
+    return [*sections, Section("Warnings", notes=others, warning=True)]
+
+
+def lack_of_fit(misses: Sequence[Miss], subject: str) -> Section:
+    """Empty if nothing is missed."""
+    advice = (
+        f"{subject} does not describe these data, so its constants and intervals may mislead. "
+        "Check those rows, look for a missing step or input, or for noise of another kind."
+    )
+    return Section("Lack of fit", notes=[*in_words(misses), advice] if misses else (), warning=True)
 
 
 def _total(result: Mapping[str, Any]) -> str:
@@ -94,12 +109,7 @@ def _sureness(result: Mapping[str, Any]) -> Section:
         if own := [name for name, entry in entries.items() if entry["method"] == method]:
             mixed = any(entry["method"] not in (None, method) for entry in entries.values())
             notes.append(f"Intervals{f' of {named(own)}' * mixed} come from {source}.")
-    dof = result["degrees_of_freedom"]
-    notes.append(
-        "The noise is given, so nothing is rescaled by the residuals."
-        if dof is None
-        else f"The noise is estimated, with {round(max(dof, 0), 1):g} degrees of freedom."
-    )
+    notes.append(_freedom(result))
     pairs = [
         (f"{first} and {second}", value)
         for i, (first, row) in enumerate(result["correlations"].items())
@@ -110,6 +120,15 @@ def _sureness(result: Mapping[str, Any]) -> Section:
         notes.append(f"Strongest correlations: {'; '.join(f'{n} {v:.4f}' for n, v in strong)}.")
     notes.append(f"AIC {number(result['aic'])}, BIC {number(result['bic'])}.")
     return Section("Uncertainty", notes=notes)
+
+
+def _freedom(result: Mapping[str, Any]) -> str:
+    if (total := result["degrees_of_freedom"]) is None:
+        return "The noise is given, so nothing is rescaled by the residuals."
+    apart = result["degrees_of_freedom_by_quantity"]
+    parts = [f"{round(dof, 1):g} for {name}" for name, dof in apart.items() if dof != total]
+    split = f": {named(parts)}" if len(parts) > 1 else ""
+    return f"The noise is estimated, with {round(max(total, 0), 1):g} degrees of freedom{split}."
 
 
 def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = True) -> Section:
@@ -129,7 +148,7 @@ def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = 
 
 def _noise(metric: Mapping[str, Any]) -> str:
     if (spread := metric["spread"]) is None:
-        return metric["noise"]
+        return metric["noise"] + ", of unknown size" * metric["spread_estimated"]
     source = "estimated" if metric["spread_estimated"] else "given"
     return (
         f"{metric['noise']}({spread if isinstance(spread, str) else number(spread, 4)}), {source}"

@@ -11,7 +11,10 @@ from hybridmodels.fitting.search import SAME
 
 from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
-from .covariance import Covariance, of_noise
+from .covariance import Covariance, student
+from .deviations import deviations, noise_bias
+from .freedom import LEAST
+from .information import of_noise
 from .intervals import Estimate, intervals
 from .profiles import Profile, profiles, threshold, work
 
@@ -32,6 +35,8 @@ class Uncertainty(NamedTuple):
     """None if the noise is given, so that nothing is rescaled."""
     aic: float | None = None
     bic: float | None = None
+    degrees_of_freedom_by_quantity: Mapping[str, float] = {}
+    """Of each quantity whose noise is estimated."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -42,6 +47,7 @@ class Uncertainty(NamedTuple):
             ],
             "correlations": self.correlations,
             "degrees_of_freedom": self.degrees_of_freedom,
+            "degrees_of_freedom_by_quantity": dict(self.degrees_of_freedom_by_quantity),
             "aic": self.aic,
             "bic": self.bic,
         }
@@ -61,11 +67,11 @@ def assess(
 ) -> Uncertainty:
     """An interval comes from a profile if there is one, else from resamples, else the curvature."""
     problem, point = covariance.problem, covariance.point
-    parameters, derived, absorbed = intervals(covariance)
+    parameters, derived, absorbed, dof = intervals(covariance)
     places, warnings = findings.constants(problem), []
     if status == CONVERGED:
         unasked = {n: e for n, e in parameters.items() if n not in profiled}
-        profiled = {**_doubts(covariance, unasked), **profiled}
+        profiled = {**_doubts(covariance, unasked, dof), **profiled}
     if resampled is not None:
         for part in (parameters, derived):
             part |= {n: resampled.estimates.get(n, e) for n, e in part.items() if e.identifiable}
@@ -84,29 +90,31 @@ def assess(
     fixed = tuple(combinations(covariance, loose))
     warnings += _about_loose({name: parameters[name] for name in loose}, fixed, absorbed)
     warnings += _about_rivals(covariance, parameters, optima)
-    if covariance.dof < 0.5:
-        warnings.append(
-            "There are no more measurements than fitted numbers, so the noise is unknown and "
-            "there are no standard errors. Measure more, or state the noise, as in normal(0.1)."
-        )
+    warnings += _about_unknown_noise(covariance, [n for n in dof if dof[n] < LEAST])
+    exact = problem.cells.exact
+    values = len(problem.cells.observed) - (0 if exact is None else exact.sum())
     count = covariance.used + int(of_noise(problem, point).sum())
     return Uncertainty(
         parameters, derived, warnings, fixed,
         _correlations(covariance, {n: i for n, i in places.items() if parameters[n].se}),
         None if covariance.dof == np.inf else float(covariance.dof),
         float(2 * count - 2 * point.log_likelihood),
-        float(np.log(len(problem.cells.observed)) * count - 2 * point.log_likelihood),
+        float(np.log(max(values, 1)) * count - 2 * point.log_likelihood),
+        covariance.dof_by_quantity,
     )  # fmt: skip
 
 
-def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[str, Profile]:
+def _doubts(
+    covariance: Covariance, parameters: Mapping[str, Estimate], dof: Mapping[str, float]
+) -> dict[str, Profile]:
     """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
     problem, places = covariance.problem, findings.constants(covariance.problem)
+    scales, noise = deviations(covariance), of_noise(problem, covariance.point)
     wide = {
         name: i
         for name, e in parameters.items()
-        if problem.space.log[i := places[name]] and i not in problem.unknowns.deviations
-        if e.se and covariance.quantile() * e.se > _WIDE * e.value
+        if problem.space.log[i := places[name]] and i not in scales
+        if e.se and student(dof[name]) * e.se > _WIDE * e.value
     }
     prediction = covariance.point.prediction
     if not wide or work(problem, prediction) * len(wide) > _WORK or problem.unknowns.network.any():
@@ -119,7 +127,12 @@ def _doubts(covariance: Covariance, parameters: Mapping[str, Estimate]) -> dict[
         return bool(((old > 1.4 * new) | (new > 1.4 * old)).any())
 
     found = profiles(covariance, wide, budget=_EVALUATIONS * _WORK / len(wide))
-    return {n: p for n, p in found.items() if differs(parameters[n], p)}
+    kept = {n: p for n, p in found.items() if differs(parameters[n], p)}
+    for name, (lower, upper) in ((n, p.ci95) for n, p in found.items() if noise[wide[n]]):
+        if upper is not None and lower is not None:  # the fit underestimates each part of the noise
+            upper = min(upper * noise_bias(covariance), float(problem.space.upper[wide[name]]))
+            kept[name] = found[name]._replace(ci95=(lower, upper))
+    return kept
 
 
 def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, dict[str, float]]:
@@ -139,6 +152,20 @@ def named(names: Iterable[str]) -> str:
     names = list(names)
     names = names if len(names) <= 8 else [*names[:7], f"{len(names) - 7} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _about_unknown_noise(covariance: Covariance, without_errors: list[str]) -> list[str]:
+    if not (unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST]):
+        return []
+    cells, errors = covariance.problem.cells, "there are no standard errors"
+    if covariance.dof >= LEAST:
+        errors += f" for {named(without_errors)}" if without_errors else " for what follows from it"
+    uncounted = " Values that are exact or below a limit do not count." * (not cells.readings.all())
+    return [
+        f"There are no more measurements of {named(unknown)} than fitted numbers, so the noise is "
+        f"unknown, {errors}, and the log-likelihood and AIC say nothing.{uncounted} Measure more, "
+        "or state the noise, as in normal(0.1)."
+    ]
 
 
 def _about_loose(
@@ -181,7 +208,8 @@ def _about_rivals(
     """Intervals are local, and cannot see an optimum elsewhere that fits as well."""
     if len(optima) < 2 or covariance.problem.unknowns.network.any():
         return []
-    places, limit = findings.constants(covariance.problem), threshold(covariance) / 2
+    places, freedom = findings.constants(covariance.problem), covariance.freedom
+    limit = threshold(freedom.total, 1 + covariance.used / max(freedom.total, LEAST)) / 2
     # The other starts were followed only roughly.
     blur = 0.05 * covariance.problem.space.unit(optima[0][1])
     for value, x in optima[1:]:

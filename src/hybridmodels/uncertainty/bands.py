@@ -42,8 +42,8 @@ def trajectory_band(
     value, half = table[..., 0], np.empty(table.shape[:2])
     for q in range(len(quantities)):
         rows = root.rows(table[:, q, 1:], experiment)
-        half[:, q] = np.where(root.is_open(rows, experiment), np.inf, np.linalg.norm(rows, axis=1))
-    half *= covariance.quantile()
+        known = covariance.errors(rows, experiment).half_width
+        half[:, q] = np.where(root.is_open(rows, experiment), np.inf, known)
     return Band(value, value - half, value + half)
 
 
@@ -98,7 +98,8 @@ _unbounded_compiled = eqx.filter_jit(_unbounded)
 def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
     """A value for each point, or a row if there are several outputs; inside the rate's bounds."""
     value, rows = rate_errors(covariance, name, inputs)
-    half = covariance.quantile() * np.linalg.norm(rows, axis=-1)
+    rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.root.local.shape[1])))
+    half = covariance.errors(rows, np.zeros(len(rows), int)).half_width.reshape(value.shape)
     return _band(covariance.problem, name, np.stack([value, value - half, value + half]))
 
 

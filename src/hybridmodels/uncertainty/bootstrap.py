@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +15,11 @@ from hybridmodels.fitting.problem import Point, Problem
 from hybridmodels.fitting.search import Progress, descend, threads_for
 from hybridmodels.fitting.workers import share_out
 
-from .covariance import Covariance, noise_is_estimated, of_noise, student
-from .intervals import Estimate
+from .covariance import Covariance, student
+from .freedom import LEAST
+from .information import of_noise
+from .intervals import Estimate, intervals
+from .short_columns import FEW_VALUES
 
 KINDS = ("residuals", "experiments")
 _FEWEST_EXPERIMENTS = 3
@@ -54,7 +56,8 @@ def bootstrap(
     problem, best = covariance.problem, covariance.point
     places, results = findings.constants(problem), []
     with threads_for(problem):
-        for result in share_out(partial(_refit, covariance, places, by, seed), range(count)):
+        job = partial(_refit, covariance, *covariance.for_refits(), places, by, seed)
+        for result in share_out(job, range(count)):
             results.append(result)
             progress("resamples", len(results), count)
     kept = [result for result in results if result is not None]
@@ -64,23 +67,22 @@ def bootstrap(
             "interval. See that the fit has converged, or use profiles."
         )
 
-    dof, stretch = covariance.dof, 1.0
+    dof, stretch = intervals(covariance).dof, 1.0
     # Resamples of noise constants are biased low, and the constants of one experiment never vary.
     skipped = {
         name for name, noise in zip(places, of_noise(problem, best)[[*places.values()]]) if noise
     }
     fitted = _named(problem, places, best.x)
     if by == "experiments":
-        dof = len(np.unique(problem.cells.experiment)) - 1
-        stretch = (1 + 1 / dof) ** 0.5
+        runs = len(np.unique(problem.cells.experiment))
+        dof, stretch = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
         own = tuple(f"[{name}]" for name in problem.data.names)
         skipped |= {n for n in fitted if n.endswith(own) and problem.unknowns.local_entries}
     values = {name: np.array([result[name] for result in kept]) for name in fitted}
-    widen = stretch * student(dof) / NormalDist().inv_cdf(0.975)
     estimates = {}
     for name, drawn in values.items():
-        if name not in skipped and np.isfinite(drawn).all():
-            ends = _widened(drawn, widen)
+        if name not in skipped and dof[name] >= LEAST and np.isfinite(drawn).all():
+            ends = _widened(drawn, stretch * student(dof[name]) / student(np.inf))
             if (i := places.get(name)) is not None:
                 ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
             se = stretch * float(drawn.std(ddof=1))
@@ -93,9 +95,9 @@ def _named(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str,
 
 
 def _refit(
-    covariance: Covariance, places: dict[str, int], by: str, seed: int, number: int
-) -> dict[str, float] | None:
-    problem, best = covariance.problem, covariance.point
+    covariance: Covariance, problem: Problem, best: Point, places: dict[str, int], by: str,
+    seed: int, number: int,
+) -> dict[str, float] | None:  # fmt: skip
     resample = _with_residuals if by == "residuals" else _with_experiments
     other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
     found = descend(other, best.x, best.prediction.effort, tolerance=1e-5)
@@ -129,14 +131,16 @@ def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Cells:
     cells, inflation = problem.cells, covariance.inflation**0.5
     observed = simulated(cells, point._replace(spread=point.spread * inflation), rng)
     below = None if cells.below is None else np.zeros(len(observed), bool)
-    errors, estimated = findings.residuals(problem, point), noise_is_estimated(problem)
+    errors, estimated = findings.residuals(problem, point), covariance.freedom.group >= 0
+    exact = np.zeros(len(observed), bool) if cells.exact is None else cells.exact
+    observed[exact] = cells.observed[exact]
     for q, noise in enumerate(problem.noise.values()):
-        own = np.flatnonzero(cells.quantity == q)
+        own = np.flatnonzero((cells.quantity == q) & ~exact)
         if below is not None and cells.below is not None and cells.below[own].any():
             limit = np.where(cells.below[own], cells.observed[own], np.inf)
             limit = np.where(cells.below[own], limit, limit.min())
             below[own], observed[own] = observed[own] < limit, np.maximum(observed[own], limit)
-        elif noise.family in SCALE_FAMILIES and estimated[q] and len(own) >= 5:
+        elif noise.family in SCALE_FAMILIES and estimated[q] and len(own) >= FEW_VALUES:
             pool = errors[own] / point.spread[own]
             new = rng.choice(pool - pool.mean(), len(own)) * (point.spread * inflation)[own]
             mean = point.mean[own]

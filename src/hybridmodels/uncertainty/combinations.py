@@ -9,6 +9,8 @@ from hybridmodels.fitting.problem import Failure
 from .covariance import Covariance
 
 _MOST = 30  # constants to look through
+_LEVEL = 0.5  # a rise of the loss that stays within one standard error
+_LARGEST_WEIGHT = 4  # as in stoichiometry; any larger number is near some multiple of a half
 
 
 class Combination(NamedTuple):
@@ -44,12 +46,15 @@ def combinations(covariance: Covariance, loose: dict[str, int]) -> list[Combinat
             weights /= weights[0]
             near = np.round(2 * weights) / 2
             tidy = bool(np.allclose(weights, near, rtol=0.03, atol=0))
-            exact = tidy and min(as_sum, as_product) < 0.5
+            exact = tidy and min(as_sum, as_product) < _LEVEL
             weights = near if tidy else np.array([float(f"{w:.3g}") for w in weights])
             value = float(np.prod(x[at] ** weights) if product else weights @ x[at])
             slope = gradient[at] / gradient[at[0]] * (value / x[at[0]] if product else 1)
             error = float(np.linalg.norm(slope @ rows[at]))
-            if len(at) > 1 and error < abs(value):
+            # Near the fit, every product is also some sum. Show only sums that hold further off.
+            simple = tidy and np.abs(weights).max() <= _LARGEST_WEIGHT
+            holds = as_sum < _LEVEL and x[members].all() and (weights * x[at]).min() > error
+            if len(at) > 1 and error < abs(value) and (product or simple or holds):
                 parts = tuple(names[i] for i in at)
                 found.append(
                     Combination(parts, _text(parts, weights, product), value, error, exact)

@@ -14,9 +14,9 @@ from hybridmodels.fitting.likelihood import slopes
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.traced import Arrays, Block, Traced, arrays_of
 
-from .covariance import Root
 from .modes import Box, Mode
 from .priors import Prior, arguments, traced_log_prior
+from .root import Root
 
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 

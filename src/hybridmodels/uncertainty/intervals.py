@@ -10,6 +10,9 @@ from hybridmodels.equations import Expr, Name, Num, System, reduce_tree
 from hybridmodels.fitting import findings
 
 from .covariance import Covariance
+from .deviations import deviations, noise_bias
+from .information import of_noise
+from .root import Root
 
 
 class Estimate(NamedTuple):
@@ -32,6 +35,8 @@ class Intervals(NamedTuple):
     derived: dict[str, Estimate]
     absorbed: list[str]
     """The constants whose effect a learned function can take over."""
+    dof: dict[str, float]
+    """The degrees of freedom of each constant and derived value."""
 
 
 def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
@@ -41,44 +46,48 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
     index = np.array(list(places.values()), int)
     values, jacobian, experiment = _derived(covariance)
     if not places:
-        return Intervals({}, {}, [])
+        return Intervals({}, {}, [], {})
 
-    def errors(root: Any) -> tuple[np.ndarray, np.ndarray]:
+    def rows_of(root: Root) -> tuple[np.ndarray, np.ndarray]:
         rows, own = root.of_unknowns(index)
-        rows, own = np.vstack([rows, root.rows(jacobian, experiment)]), np.append(own, experiment)
-        return np.linalg.norm(rows, axis=1), root.is_open(rows, own)
+        return np.vstack([rows, root.rows(jacobian, experiment)]), np.append(own, experiment)
 
-    se, loose = errors(root)
+    rows = rows_of(root)
+    errors, loose = covariance.errors(*rows), root.is_open(*rows)
+    se = errors.se
     absorbed = np.zeros(len(se), bool)
     if (problem.unknowns.network & space.free).any():
         # An error that grows with the prior on the weights was set by that prior, not by data.
-        firm, wide = (errors(other)[0] for other in covariance.loosened())
+        firm, wide = (np.linalg.norm(rows_of(other)[0], axis=1) for other in covariance.loosened())
         absorbed = (wide > 6 * firm) & ~loose
     loose |= absorbed
-    reach, alone = covariance.quantile(), covariance.information.diagonal() ** 0.5
-    known = covariance.dof >= 0.5
-    parameters, by_factors = {}, set()
-    for (name, i), error, flat in zip(places.items(), se, loose):
+    alone, spreads = covariance.information.diagonal() ** 0.5, deviations(covariance)
+    each = list(zip(se, errors.half_width, errors.known, loose))
+    parameters, by_factors, noise = {}, set(), of_noise(problem, covariance.point)
+    for (name, i), (error, half, known, flat) in zip(places.items(), each):
         value, lower, upper = float(x[i]), space.lower[i], space.upper[i]
         size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
         small = value == lower and error * alone[i] < 10  # zero, and known to be near it
         vast = error > upper - lower or (error > (10 if space.log[i] else 1e3) * size and not small)
-        if flat or (vast and known and i not in problem.unknowns.deviations):
+        if i in spreads and not flat:
+            own = spreads[i]
+            parameters[name] = _estimate(*own) if own else Estimate(value)
+        elif flat or (vast and known):
             parameters[name] = Estimate(value, identifiable=False)
         elif not known or not space.free[i]:
             parameters[name] = Estimate(value, identifiable=True if space.free[i] else None)
         else:
             # A wide error is a factor if it comes from a trade with other constants.
-            log = space.log[i] and (reach * error < value or value * alone[i] > 10 * reach)
+            log = space.log[i] and (half < value or value * alone[i] * error > 10 * half)
             by_factors |= {name.partition("[")[0]} if log else set()
-            ends = _ends(value, reach * error, log)
-            if i in problem.unknowns.deviations:
-                ends = _of_deviation(covariance, i, error)
+            ends = _ends(value, half, log)
+            if noise[i] and lower >= 0:  # a part of the noise, which the fit underestimates
+                ends[1] *= noise_bias(covariance)
             parameters[name] = _estimate(value, error, np.clip(ends, lower, upper))
 
     derived, system = {}, problem.model.equations
     vague = {name.partition("[")[0] for name, e in parameters.items() if not e.identifiable}
-    for (name, value), error, flat in zip(values.items(), se[len(index) :], loose[len(index) :]):
+    for (name, value), (error, half, known, flat) in zip(values.items(), each[len(index) :]):
         assert system is not None
         expr = Name(name.partition("[")[0])
         needs, positive = system.depends(expr) & system.constants.keys(), _positive(system, expr)
@@ -89,10 +98,11 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         elif not (known and math.isfinite(value + error)):
             derived[name] = Estimate(value)
         else:
-            log = positive and value > 0 and (reach * error < value or needs <= by_factors)
-            ends = np.maximum(_ends(value, reach * error, log), 0 if positive else -np.inf)
+            log = positive and value > 0 and (half < value or needs <= by_factors)
+            ends = np.maximum(_ends(value, half, log), 0 if positive else -np.inf)
             derived[name] = _estimate(value, error, ends)
-    return Intervals(parameters, derived, [name for name, a in zip(places, absorbed) if a])
+    dof = dict(zip([*places, *values], errors.dof.tolist()))
+    return Intervals(parameters, derived, [name for name, a in zip(places, absorbed) if a], dof)
 
 
 def _estimate(value: float, se: float, ends: Any) -> Estimate:
@@ -102,16 +112,6 @@ def _estimate(value: float, se: float, ends: Any) -> Estimate:
 def _ends(value: float, half: float, log: Any) -> np.ndarray:
     both = np.array([-half, half])
     return value * np.exp(np.clip(both / value, -200, 200)) if log else value + both
-
-
-def _of_deviation(covariance: Covariance, i: int, se: float) -> tuple[float, float]:
-    """The chi-square interval, which is exact for normal noise around a linear model."""
-    from scipy.special import chdtri
-
-    value, inflation = covariance.point.x[i], covariance.inflation.max()
-    dof = max(0.5 * (value / se) ** 2, 0.5)
-    lower, upper = value * np.sqrt(dof * inflation / chdtri(dof, [0.025, 0.975]))
-    return min(lower, value), upper
 
 
 def _derived(covariance: Covariance) -> tuple[Mapping[str, float], np.ndarray, np.ndarray]:

@@ -14,8 +14,8 @@ from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.search import threads_for
 from hybridmodels.fitting.space import Space
 
-from .covariance import Root
 from .priors import Prior, log_priors
+from .root import Root
 
 _LINE, _EXP, _SOFTPLUS, _SIGMOID = range(4)
 _MOST = 6  # optima of the likelihood to follow up
@@ -107,11 +107,10 @@ def find_modes(
     problem: Problem, priors: Sequence[Prior], optima: Sequence[tuple[float, np.ndarray]]
 ) -> tuple[Box, list[tuple[float, Mode]]]:
     """From the likelihood's optima, best first. Each mode comes with its share of the mass."""
-    cells, space, deviations = problem.cells, problem.space, problem.unknowns.deviations
+    space, deviations = problem.space, problem.unknowns.deviations
     lower, free = space.lower.copy(), space.free.copy()
-    for j, i in enumerate(deviations):  # never below solver error, as in a fit
-        floor = 10 * problem.program.solver.rtol * (cells.size / cells.factor)[cells.deviation == j]
-        lower[i], free[i] = max(lower[i], floor.mean()), False
+    lower[deviations] = problem.spreads.limits(problem.program.solver.rtol)[0]
+    free[deviations] = False
     problem = replace(problem, space=space._replace(lower=lower, free=free))
     box, endless = Box.of(problem.space, optima[0][1]), np.full(len(lower), np.inf)
     steps = Space(-endless, endless, endless > 0, endless < 0, np.full(len(lower), 1 / 0.3))

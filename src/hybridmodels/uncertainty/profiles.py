@@ -12,7 +12,9 @@ from hybridmodels.fitting.problem import Failure, Point, Prediction, Problem
 from hybridmodels.fitting.search import Progress, descend, threads_for
 from hybridmodels.fitting.workers import share_out
 
-from .covariance import Covariance
+from .covariance import DOUBT, Covariance, student
+from .freedom import LEAST
+from .information import precision, root_of
 
 _POINTS = 60  # at most, to each side
 _FAR = 1e5  # times the constant's size; a profile that is still low there is open
@@ -45,12 +47,24 @@ class _Stop(NamedTuple):
     tangent: np.ndarray  # the steps that all unknowns take for one step of this constant
 
 
-def threshold(covariance: Covariance) -> float:
-    """The rise at the ends of a 95% interval; the F test's where the noise is estimated."""
-    square, count = covariance.quantile() ** 2, len(covariance.problem.cells.observed)
-    if covariance.dof == np.inf:
-        return square
-    return count * math.log1p(square / max(covariance.dof, 0.5))
+def threshold(dof: float, inflation: float, held: bool = False) -> float:
+    """The rise at the ends of a 95% interval: the F test's, n log(1 + t^2 / dof).
+
+    `inflation` is the constant's variance over the one that the loss shows, which is n / dof for
+    one deviation. With the deviations `held`, the loss is a sum of squares, with no logarithm.
+    """
+    square, dof = float(student(dof)) ** 2, max(dof, LEAST)
+    return inflation * (square if held or dof == np.inf else dof * math.log1p(square / dof))
+
+
+def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
+    problem, errors = covariance.problem, covariance.errors(*covariance.root.of_unknowns(index))
+    inflation = np.full(len(index), covariance.inflation.max())
+    if covariance.shares is not None:
+        shown = root_of(problem, covariance.fitted.matrix, precision(problem) / DOUBT)
+        inflation = (errors.se / np.linalg.norm(shown.of_unknowns(index)[0], axis=1)) ** 2
+    pairs = zip(errors.dof.tolist(), inflation.tolist())
+    return [threshold(*pair, covariance.is_weighted) for pair in pairs]
 
 
 def work(problem: Problem, prediction: Prediction) -> int:
@@ -66,26 +80,27 @@ def profiles(
     budget: float = math.inf,
 ) -> dict[str, Profile]:
     """A profile fails once either side has done half the `budget` of `work`."""
-    problem, limit = covariance.problem, threshold(covariance)
-    best = problem.score(covariance.point.x, covariance.point.prediction)
-    assert isinstance(best, Point)
-    job, sides = partial(_side, covariance, best, limit**0.5, budget / 2), []
+    problem, best = covariance.for_refits()
+    limits = _thresholds(covariance, np.array(list(places.values()), int))
+    job, sides = partial(_side, covariance._replace(problem=problem), best, budget / 2), []
+    walks = [(i, sign, limit**0.5) for i, limit in zip(places.values(), limits) for sign in (-1, 1)]
     with threads_for(problem):
-        for side in share_out(job, [(i, sign) for i in places.values() for sign in (-1, 1)]):
+        for side in share_out(job, walks):
             sides.append(side)
             progress("profiles", len(sides) // 2, len(places))
     found = {}
     for j, (name, i) in enumerate(places.items()):
         ends, (down, up), failed = zip(*sides[2 * j : 2 * j + 2])
         values, rise = np.array(sorted([(best.x[i], 0.0), *down, *up])).T
-        found[name] = Profile(values, rise, limit, ends, any(failed))
+        found[name] = Profile(values, rise, limits[j], ends, any(failed))
     return found
 
 
 def _side(
-    covariance: Covariance, best: Point, goal: float, budget: float, which: tuple[int, int]
+    covariance: Covariance, best: Point, budget: float, which: tuple[int, int, float]
 ) -> tuple[float | None, list[tuple[float, float]], bool]:
-    walk = _Walk(covariance, best, *which, budget)
+    i, sign, goal = which
+    walk = _Walk(covariance, best, i, sign, budget)
     try:
         return walk.to(goal), walk.seen, walk.failed
     except _Spent:

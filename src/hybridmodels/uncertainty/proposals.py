@@ -169,7 +169,7 @@ class Bench(NamedTuple):
             weight = weight * (mean > 1e-6)
         if cells.below is not None and (own & cells.below).any():
             weight = weight * (mean > cells.observed[own & cells.below].min())
-        return weight / self.covariance.inflation[own][0]
+        return weight / self.covariance.inflation[own].mean()
 
 
 def _settable(

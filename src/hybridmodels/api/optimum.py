@@ -1,0 +1,97 @@
+"""The search for the best fit, with what the noise asks for before and after it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from hybridmodels.dynamics import SolveError
+from hybridmodels.fitting.exact import with_exact_values
+from hybridmodels.fitting.marquardt import INTERRUPTED
+from hybridmodels.fitting.problem import Failure, Point, Problem
+from hybridmodels.fitting.search import Found
+from hybridmodels.uncertainty import short_columns
+from hybridmodels.uncertainty.information import Information, with_derivatives
+
+Searcher = Callable[[Problem], Found]
+Resume = Callable[[Problem, Found], Found]
+"""Goes on from where a search ended, or gives that back if no steps are left."""
+
+_SEARCHES = 2  # more after the first; which values are exact seldom changes even once
+_ROUNDS = 10  # of weighting and refitting; most fits settle in three
+
+
+def _marked_at_start(problem: Problem, derivatives: bool) -> Problem:
+    """With the values marked that are exact at the starting values."""
+    start = problem.unknowns.start
+    prediction = problem.predict(start, derivatives=derivatives)
+    if isinstance(prediction, Failure):
+        return problem
+    return with_exact_values(problem, start, prediction)
+
+
+def find_optimum(
+    problem: Problem, search: Searcher, resume: Resume, trains: bool = False
+) -> tuple[Problem, Found]:
+    """The problem with its exact values marked, and its optimum.
+
+    A search that `trains` has no Jacobians, and is too slow to repeat where that can be helped.
+    """
+    if trains or not problem.cells.observed.all():  # zeros could lead the search astray
+        problem = _marked_at_start(problem, derivatives=not trains)
+    found = search(short_columns.guarded(problem))
+    for _ in range(_SEARCHES):
+        if found.status == INTERRUPTED:
+            break
+        marked = with_exact_values(problem, found.point.x, found.point.prediction)
+        if marked is problem:
+            break
+        problem, guarded = marked, short_columns.guarded(marked)
+        if problem.cells.spread_at is not None:
+            found = search(guarded)
+        else:
+            found = _continued(problem, found, resume(guarded, found))
+    return problem, found
+
+
+def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found:
+    """Refit with the weights of `short_columns`, from none at all until they settle."""
+    if not short_columns.may_be_short(problem).any():
+        return found
+    problem, index = replace(problem, penalty=found.penalty), problem.unknowns.deviations
+    latest = found
+    try:
+        point = with_derivatives(problem, _scored(problem, found.point))
+        short = short_columns.short(Information.at(problem, point, np.ones(len(point.mean))))
+        inflation, held = short_columns.most_inflation(problem, point), np.full(len(index), np.inf)
+        for _ in range(_ROUNDS if short.any() else 0):
+            wanted = point.x[index] * np.sqrt(inflation)
+            settled = np.abs(wanted / held - 1)[short].max() < short_columns.SETTLED
+            if settled or latest.status == INTERRUPTED:
+                break
+            held, x = wanted, point.x.copy()
+            x[index[short]] = held[short]
+            start = latest._replace(point=point._replace(x=x))
+            latest = resume(short_columns.holding(problem, short), start)
+            point = with_derivatives(problem, _scored(problem, latest.point))
+            inflation = short_columns.inflation_of(problem, point, short)
+    except SolveError:  # there are no derivatives here, which the errors will report
+        pass
+    return _continued(problem, found, latest)
+
+
+def _scored(problem: Problem, point: Point) -> Point:
+    scored = problem.score(point.x, point.prediction)
+    if isinstance(scored, Failure):
+        raise SolveError(scored.reason())
+    return scored
+
+
+def _continued(problem: Problem, first: Found, last: Found) -> Found:
+    """The record of the `first` search, shifted to end on the loss of `problem` at the `last`."""
+    point = _scored(replace(problem, penalty=first.penalty), last.point)
+    shift = point.value - first.point.value
+    path, optima = ([(v + shift, x) for v, x in pairs] for pairs in (first.path, first.optima))
+    return first._replace(
+        point=point, status=last.status, path=[*path[:-1], (point.value, point.x)], optima=optima
+    )

@@ -1,0 +1,161 @@
+"""Whether a model misses its data by more than noise, and where."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data.dataset import listing
+from hybridmodels.fitting.findings import r_squared
+
+from .residual_tests import Evidence, Sample, against_stated_noise, f_tests, runs
+
+LEVEL = 0.01
+"""The chance of a false alarm, which all tests of a fit share equally (Bonferroni)."""
+
+_MOST_CELLS, _MOST_LOCAL = 2000, 100  # in the F tests; a miss that needs more shows in the runs
+_NEGLIGIBLE = 1e-4  # of the values' size; smooth errors below it come from solvers, ours or theirs
+_WORST = 3
+
+# No test can tell a few values that zigzag from noise. But noise is not believed if it would have
+# to be over 30% of the values' size, and leave two thirds of their variance unexplained.
+_SMALL, _GROSS_ERROR, _GROSS_R2 = range(4, 13), 0.3, 1 / 3
+
+
+class Quantity(NamedTuple):
+    """The readings of one measured quantity."""
+
+    name: str
+    sample: Sample
+    observed: np.ndarray
+    where: Callable[[int], str]
+    """The place of a reading in the table."""
+    followed: Callable[[np.ndarray], np.ndarray] | None = None
+    """The rows Z of the hat matrix Z Z' for some readings. Without them the tests see less."""
+    spent: float = 0.0
+    """Degrees of freedom that the fit took, beyond those that `followed` shows."""
+    local: int = 0
+    """How many constants each experiment has to itself."""
+    stated_dof: float | None = None
+    """The degrees of freedom of the residuals, if the noise was stated."""
+    plain: bool = True
+    """Whether its noise was taken to have one size, which was estimated."""
+
+
+class Row(NamedTuple):
+    where: str
+    time: float
+    observed: float
+    predicted: float
+
+
+class Miss(NamedTuple):
+    quantity: str
+    test: str
+    p_value: float | None
+    """Of that test alone; None for a miss that shows by its size."""
+    r2: float | None
+    worst_rows: tuple[Row, ...]
+    ratio: float
+
+    def to_dict(self) -> dict[str, Any]:
+        found = self._asdict() | {"worst_rows": [row._asdict() for row in self.worst_rows]}
+        return {key: value for key, value in found.items() if key != "ratio"}
+
+    def __str__(self) -> str:
+        how = {
+            "size": f"are {self.ratio:.0%} of its values",
+            "runs": "come in runs of one sign",
+            "experiments": "differ between experiments",
+            "replicates": f"are {self.ratio:.3g} times what the scatter of replicates allows",
+            "stated noise": f"are {self.ratio:.3g} times the stated noise",
+        }.get(self.test, f"show a {self.test}")
+        figures = [] if self.r2 is None else [f"R^2 = {self.r2:.4g}"]
+        if self.p_value is not None:
+            figures.append(f"p = {self.p_value:.1g}" if self.p_value > 1e-12 else "p < 1e-12")
+        rows = "; ".join(
+            f"{row.where} ({row.observed:.4g} measured, {row.predicted:.4g} predicted)"
+            for row in self.worst_rows
+        )
+        evidence = f"its residuals {how} ({', '.join(figures)})"
+        return f"Lack of fit in {self.quantity}: {evidence}. Worst rows: {rows}."
+
+
+def in_words(found: Sequence[Miss]) -> list[str]:
+    """A sentence for each of the first few."""
+    words, others = list(map(str, found[:_WORST])), [miss.quantity for miss in found[_WORST:]]
+    return [*words, f"Lack of fit in {listing(others)} too."] if others else words
+
+
+def misses(quantities: Iterable[Quantity], resolution: float = 0.0) -> list[Miss]:
+    """The quantities that the model misses, the surest first.
+
+    Errors below `resolution`, as a share of the values, may be the solver's.
+    """
+    tested = [(each, _evidence(each, max(resolution, _NEGLIGIBLE))) for each in quantities]
+    tests, found = sum(len(evidence) for _, evidence in tested), []
+    for each, evidence in tested:
+        if not evidence:
+            continue
+        best = min(evidence, key=lambda one: one.p_value)
+        if best.p_value < LEVEL / tests:
+            found.append(_miss(each, best))
+        elif _is_gross(each):
+            found.append(_miss(each, Evidence("size", 1.0, _relative_error(each))))
+    return sorted(found, key=lambda miss: miss.p_value or 0.0)
+
+
+def _relative_error(each: Quantity) -> float:
+    error, size = (
+        np.linalg.norm(x) for x in (each.observed - each.sample.predicted, each.observed)
+    )
+    return float(error / size) if size else np.inf
+
+
+def _evidence(each: Quantity, resolution: float) -> list[Evidence]:
+    sample, count = each.sample, len(each.observed)
+    if not count:
+        return []
+    # Estimated noise matches the residuals, unless its range or its form keeps it from that.
+    found = against_stated_noise(
+        sample.score, count if each.stated_dof is None else each.stated_dof
+    )
+    if _relative_error(each) < resolution:
+        return [] if each.stated_dof is None else found
+    chosen = _chosen(sample.experiment, each.local)
+    part, spent = Sample(*(x[chosen] for x in sample)), each.spent * len(chosen) / count
+    followed = each.followed(chosen) if each.followed else np.zeros((len(chosen), 0))
+    return found + runs(sample) + f_tests(part, followed, spent, each.plain)
+
+
+def _chosen(experiment: np.ndarray, local: int) -> np.ndarray:
+    """The readings for the F tests: all, or a seeded sample of a large table."""
+    rng, chosen = np.random.default_rng(0), np.arange(len(experiment))
+    if local:
+        present = experiment[np.flatnonzero(np.diff(experiment, prepend=-1))]
+        chosen = chosen[np.isin(experiment, rng.permutation(present)[: 1 + _MOST_LOCAL // local])]
+    if len(chosen) > _MOST_CELLS:
+        chosen = np.sort(rng.choice(chosen, _MOST_CELLS, replace=False))
+    return chosen
+
+
+def _is_gross(each: Quantity) -> bool:
+    """Values of both signs may be noise around 0, of which no model explains anything."""
+    observed = each.observed
+    if len(observed) not in _SMALL or not each.plain or observed.min() < 0 < observed.max():
+        return False
+    r2 = r_squared(observed, each.sample.predicted)
+    return r2 is not None and r2 < _GROSS_R2 and _relative_error(each) > _GROSS_ERROR
+
+
+def _miss(each: Quantity, evidence: Evidence) -> Miss:
+    sample = each.sample
+    count = min(_WORST, len(sample.score))
+    worst: Sequence[int] = np.argpartition(-np.abs(sample.score), count - 1)[:count].tolist()
+    rows = tuple(
+        Row(each.where(i), *(float(x[i]) for x in (sample.time, each.observed, sample.predicted)))
+        for i in sorted(worst, key=lambda i: -abs(sample.score[i]))
+    )
+    r2 = r_squared(each.observed, sample.predicted)
+    p_value = None if evidence.test == "size" else evidence.p_value
+    return Miss(each.name, evidence.test, p_value, r2, rows, evidence.ratio)

@@ -1,0 +1,107 @@
+"""Weights for columns that leave too few degrees of freedom for maximum likelihood.
+
+The likelihood grows without bound as a column is fitted exactly and its deviation falls to 0,
+which a column of few values can achieve at the others' expense. So such a column is weighted by
+
+    variance = sum of squares / (degrees of freedom - 1),
+
+where its degrees of freedom are its values less their leverage. That is restricted maximum
+likelihood (REML) under a prior proportional to the deviation, which keeps it off 0. The more a
+column draws the fit to itself, the less freedom it has left, and the less it weighs.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybridmodels.fitting.problem import Point, Problem
+
+from .information import Information
+
+FEW_VALUES, FEW_DEGREES = 5, 3.0
+"""A column is short with fewer values than the one, or less freedom than the other."""
+
+SETTLED = 0.01  # a change of weight that moves no constant by over 1% of its error
+_SEARCH_FLOOR = 0.01  # of a column's size; an exact fit then gains it only a few nats
+_DISTRUST = 10.0  # times the noisiest column's relative deviation; that leaves 1% of its weight
+_ROUNDS = 30
+
+
+def counts(problem: Problem, share: np.ndarray | float = 1.0) -> np.ndarray:
+    """The readings of each deviation, each counted as this share of one."""
+    cells, bins = problem.cells, len(problem.unknowns.deviations) + 1
+    return np.bincount(cells.deviation, cells.readings * share, bins)[:-1]
+
+
+def may_be_short(problem: Problem) -> np.ndarray:
+    """The deviations that could reach 0 at another's expense, judged without a fit."""
+    index, deviation = problem.unknowns.deviations, problem.cells.deviation
+    if len(problem.noise) == 1 or (deviation == deviation[0]).all():
+        return np.zeros(len(index), bool)
+    readings, space = counts(problem), problem.space
+    few = readings < max(FEW_VALUES, problem.searched.free.sum() + FEW_DEGREES)
+    return few & (readings > 0) & space.free[index] & (space.lower[index] == 0)
+
+
+def short(information: Information) -> np.ndarray:
+    """Which deviations belong to short columns."""
+    problem = information.problem
+    if not (found := may_be_short(problem)).any():
+        return found
+    left = counts(problem, 1 - information.leverage())
+    return found & ((counts(problem) < FEW_VALUES) | (left < FEW_DEGREES))
+
+
+def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
+    """For a search: exact fits of a few values must not pass for the best optimum."""
+    if not (found := may_be_short(problem)).any():
+        return problem
+    few, lower = found & (counts(problem) < fewer_than), problem.space.lower.copy()
+    index = problem.unknowns.deviations[few]
+    lower[index] = np.minimum(
+        _SEARCH_FLOOR * problem.spreads.sizes[few], problem.space.upper[index] / 2
+    )
+    return replace(problem, space=problem.space._replace(lower=lower))
+
+
+def holding(problem: Problem, which: np.ndarray) -> Problem:
+    """The problem in which these deviations keep the values that they are given."""
+    free = problem.space.free.copy()
+    free[problem.unknowns.deviations[which]] = False
+    return replace(problem, space=problem.space._replace(free=free))
+
+
+def most_inflation(problem: Problem, point: Point) -> np.ndarray:
+    """For each deviation, the factor on its variance that leaves its column next to no weight.
+
+    The column then sets only the constants that no other column sets.
+    """
+    cells, sized = problem.cells, problem.cells.size > 0
+    spreads, sizes = (np.bincount(cells.quantity, x * sized) for x in (point.spread, cells.size))
+    noisiest = (spreads[sizes > 0] / sizes[sizes > 0]).max()
+    largest = min(_DISTRUST * noisiest, 1.0) * problem.spreads.sizes
+    return np.maximum(largest / point.x[problem.unknowns.deviations], 1.0) ** 2
+
+
+def by_cell(problem: Problem, inflation: np.ndarray) -> np.ndarray:
+    """From one factor for each deviation; 1 where an expression gives the spread."""
+    return np.append(inflation, 1.0)[problem.cells.deviation]
+
+
+def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarray:
+    """For each deviation, the variance that weights its column over the variance at `point`.
+
+    Freedom and weight depend on each other, so this iterates, with shorter steps if it swings.
+    """
+    readings, most = counts(problem), most_inflation(problem, point)
+    found, damping, last = np.where(which, most, 1.0), np.ones(len(which)), np.zeros(len(which))
+    for _ in range(_ROUNDS):
+        leverage = Information.at(problem, point, by_cell(problem, found)).leverage()
+        spare = counts(problem, 1 - leverage) - 1
+        wanted = readings / np.maximum(spare, np.maximum(readings, 1) / most)
+        step = np.log(np.where(which, wanted / found, 1.0))
+        damping /= np.where(step * last < 0, 2, 1)
+        found, last = found * np.exp(damping * step), step
+        if np.abs(damping * step).max() < SETTLED:
+            break
+    return found
