@@ -1,7 +1,8 @@
 """How often intervals and bands hold the truth, and what designed experiments gain.
 
-    python benchmarks/uncertainty_coverage.py [intervals] [bootstrap] [bands] [design] [posteriors]
+    python benchmarks/uncertainty_coverage.py [STUDY ...]
 
+The studies are intervals, noise, lack_of_fit, bootstrap, bands, design and posteriors.
 `posteriors` needs HYBRIDMODELS_REFERENCE to name the folder of reference data.
 """
 
@@ -13,18 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from noise_cases import AWKWARD, DECAYS, ONE_PHASE, TWO_PHASES, UNSEEN, normal, table
 
 import hybridmodels as hm
-
-
-def table(times, **inputs):
-    runs = pd.DataFrame(inputs or {"experiment": [1]}).assign(experiment=lambda runs: runs.index)
-    return runs.merge(pd.DataFrame({"time": times}), how="cross")
-
-
-def normal(sd):
-    return lambda mean, rng: rng.normal(mean, sd)
-
 
 ARRHENIUS = """A -> B : arrhenius(k1, E1, T, 325) * A
     B -> C : arrhenius(k2, E2, T, 325) * B
@@ -59,26 +51,45 @@ def simulator(model, rows, noise):
     return lambda rng: rows.assign(**{name: add(clean[name], rng) for name, add in noise.items()})
 
 
-def coverage(case, count, method):
-    text, rows, noise = CASES[case]
-    model, rng, hits = hm.Model.parse(text), np.random.default_rng(0), defaultdict(list)
+def coverage(case, count, method, seed=0):
+    """A constant without an interval counts as missed."""
+    text, rows, noise = (CASES | AWKWARD | UNSEEN)[case]
+    model, rng, hits = hm.Model.parse(text), np.random.default_rng(seed), defaultdict(list)
     measure, clean = simulator(model, rows, noise), hm.simulate(model, rows)
     truth = {name: c.start for name, c in model.equations.constants.items()}
     truth |= {name: clean[name][0] for name in model.equations.derived}
+    alarms = 0
     for _ in range(count):
-        found = method(hm.fit(model, measure(rng), starts=1)).uncertainty
-        for name, estimate in (found.parameters | found.derived).items():
+        fit = method(hm.fit(model, measure(rng), starts=1))
+        alarms += fit.lack_of_fit
+        for name, estimate in (fit.uncertainty.parameters | fit.uncertainty.derived).items():
             lower, upper = estimate.ci95
-            hits[name].append(
-                (lower or -np.inf) <= truth[name] <= (upper or np.inf) and estimate.method
-            )
-    return ", ".join(f"{name} {np.mean(np.array(each, bool)):.1%}" for name, each in hits.items())
+            lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+            hits[name].append(lower <= truth[name.partition("[")[0]] <= upper and estimate.method)
+    shares = (f"{name} {np.mean(np.array(each, bool)):.1%}" for name, each in hits.items())
+    return f"{', '.join(shares)}; lack of fit {alarms / count:.1%}"
 
 
 def intervals():
     for case in CASES:
         print(f"{case}\n  default: {coverage(case, 500, lambda fit: fit)}")
         print(f"  profile: {coverage(case, 500, hm.Fit.profile)}")
+
+
+def noise():
+    for case in AWKWARD | UNSEEN:
+        print(f"{case}\n  default: {coverage(case, 500, lambda fit: fit, seed=1)}", flush=True)
+
+
+def lack_of_fit(count=500, seed=1):
+    model, rng = hm.Model.parse(ONE_PHASE), np.random.default_rng(seed)
+    for case, (rows, add) in DECAYS.items():
+        shares = []
+        for truth in (model, hm.Model.parse(TWO_PHASES)):
+            measure = simulator(truth, rows, {"A": add})
+            fits = (hm.fit(model, measure(rng), starts=1) for _ in range(count))
+            shares.append(np.mean([fit.lack_of_fit for fit in fits]))
+        print(f"{case}: lack of fit in {shares[0]:.1%} of one phase, {shares[1]:.1%} of two")
 
 
 def bootstrap():
@@ -157,6 +168,7 @@ def posteriors():
 
 
 if __name__ == "__main__":
-    studies = {each.__name__: each for each in (intervals, bootstrap, bands, design, posteriors)}
+    every = (intervals, noise, lack_of_fit, bootstrap, bands, design, posteriors)
+    studies = {each.__name__: each for each in every}
     for study in sys.argv[1:] or studies:
         studies[study]()
