@@ -1,7 +1,8 @@
 """Random models, each with a true and a false claim, for the study in `proof_study.py`.
 
-Every model is written twice: as text, and as a NumPy function that SciPy solves. The truth of a
-claim comes from how the model was built or from that solution, never from hybridmodels.
+Every model is written twice: as text, and as a closed form or a NumPy function that SciPy solves.
+The truth of a claim comes from how the model was built or from that solution, never from
+hybridmodels.
 """
 
 from collections.abc import Callable
@@ -9,8 +10,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 from scipy.integrate import odeint
+from scipy.special import erf, wrightomega
+
+import hybridmodels as hm
 
 END = 3000.0
 
@@ -30,12 +35,17 @@ class Case:
     names: list[str]
     lines: list[str]
     start: np.ndarray
-    rates: Callable[[np.ndarray, dict[str, float]], np.ndarray]
+    rates: Callable[[np.ndarray, dict[str, float]], np.ndarray] | None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of fitted constants
     doses: list[tuple[float, int, float]] = field(default_factory=list)  # time, state, amount
     dt: float | None = None
     masses: np.ndarray | None = None  # if they are conserved
     changes: np.ndarray | None = None  # of a mass-action network
+    exact: Callable[[np.ndarray], np.ndarray] | None = None  # a closed form, in place of a solve
+    features: np.ndarray = field(default_factory=lambda: np.zeros(0))  # times that must be seen
+    predictors: dict = field(default_factory=dict)
+    claims: list[Claim] | None = None  # if the family brings its own
+    step: float | None = None  # of Euler and Maruyama, if there is noise
 
     @property
     def text(self) -> str:
@@ -46,6 +56,11 @@ class Case:
 
     def solve(self, values: dict[str, float], end: float = END) -> np.ndarray:
         """A row for each of many times. The last is at `end`, before any dose then."""
+        if self.exact:
+            times = np.union1d(
+                np.geomspace(1e-7, 1, 2500) * end, self.features[self.features < end]
+            )
+            return self.exact(np.append(0, times))
         rows = [self.start]
         if self.dt:
             for _ in range(min(round(end / self.dt), 20_000)):
@@ -168,6 +183,95 @@ def equations(rng, family):
     return Case(family, ["x", "y"], [text], start, lambda y, _: np.array(rates(*y)))
 
 
+def pole(rng, family):
+    """Michaelis-Menten to depletion, with its pole at S = -K just below 0."""
+    v, half, start = _number(rng, 0.2, 5), _number(rng, 1e-10, 1e-2), _number(rng, 1, 100)
+
+    def exact(t):
+        left = half * wrightomega(np.log(start / half) + (start - v * t) / half)
+        return np.column_stack([left, start - left])
+
+    lines = [f"S -> P : {v} * S / ({half} + S)"]
+    return Case(family, ["S", "P"], lines, np.array([start, 0]), None, exact=exact)
+
+
+def window(rng, family):
+    """A conversion that runs only in a narrow window of time, or of a rising temperature."""
+    centre, area = _number(rng, 5, 200), _number(rng, 0.3, 3)
+    width = float(f"{centre * _number(rng, 1e-5, 0.1):.2g}")
+    shape, integral = [
+        ("exp(-{}^2)", lambda z: np.sqrt(np.pi) / 2 * erf(z)),
+        ("max(0, 1 - {}^2)", lambda z: z.clip(-1, 1) - z.clip(-1, 1) ** 3 / 3),
+        ("if(abs({}) < 1, 1, 0)", lambda z: z.clip(-1, 1)),
+        ("1 / (1 + {}^2)", np.arctan),
+    ][rng.integers(4)]
+    clock = rng.choice(["t", "T - 300"])
+    rate = shape.format(f"(({clock} - {centre}) / {width})")
+    lines = [f"A -> B : {area} / {width} * {rate} * A", "T' = 1", "T(0) = 300"]
+
+    def exact(t):
+        z = (t - centre) / width
+        left = np.exp(-area * (integral(z) - integral(np.array(-centre / width))))
+        return np.column_stack([left, 1 - left])
+
+    features = centre + width * np.linspace(-5, 5, 101)
+    case = Case(family, ["A", "B"], lines, np.array([1.0, 0]), None, exact=exact, features=features)
+    # A solve that jumps the window leaves A at 1, and so breaks the true claim. A only falls.
+    late = f" for t in [{2 * centre}, {4 * centre}]"
+    [level] = exact(np.array([2 * centre]))[:, 0]
+    above, below = (float(f"{level * x:.6g}") for x in (1.02, rng.uniform(1.02, 1.2)))
+    case.claims = [
+        Claim(
+            f"A <= {above}{late}", True, "course", lambda y: above - np.minimum(y[..., 0], level)
+        ),
+        Claim(f"A >= {below}", False, "course", lambda y: y[..., 0] - below),
+    ]
+    return case
+
+
+def learned(rng, family):
+    """A random network, frozen as after a fit, for the rate constant of the first of two steps."""
+    top, second, start = _number(rng, 1, 4), _number(rng, 0.1, 1), _number(rng, 0.5, 5)
+    net = hm.MLPPredictor(1, 1, 8, 1, key=int(rng.integers(2**31)))
+    (w1, w2), (b1, b2) = (3 * net.weights[0], 10 * net.weights[1]), net.biases
+    net = eqx.tree_at(lambda n: n.weights, net, (w1, w2))
+    rate = hm.BoundedPredictor(net, "A", (0, start), hm.BoundScaler((0.1, top)))
+
+    def rates(y, _):
+        z = w2 @ np.tanh(w1[:, 0] * (y[0] / start - 0.5) + b1) + b2
+        first = (0.1 + (top - 0.1) / (1 + np.exp(-z[0]))) * y[0]
+        return np.array([-first, first - second * y[1]])
+
+    lines = ["A' = -r * A", f"B' = r * A - {second} * B", f"learn r(A) in [0.1, {top}]"]
+    frozen = {"r": hm.freeze(rate)}
+    return Case(family, ["A", "B"], lines, np.array([start, 0]), rates, predictors=frozen)
+
+
+def diffusion(rng, family):
+    """Noise that vanishes at 0, or a drift that repels from it. Euler's steps cross it anyway.
+
+    Paths come as near to 0 as one likes, so any limit above it is false.
+    """
+    a, b, start = (_number(rng, 0.3, 1) for _ in range(3))
+    drift, noise = [
+        (f"-{a} * x", f"{b} * sqrt(x)"),  # Feller's branching
+        (f"{a} * (0.2 - x)", f"{b} * sqrt(x)"),  # Cox, Ingersoll and Ross
+        (f"{a} * (0.5 - x)", f"{b} * sqrt(x * (1 - x))"),  # Wright and Fisher
+        (f"-{a} * x", f"{2 * b} * x"),  # geometric Brownian motion
+        (
+            f"{b}^2 / x - {a} * x",
+            f"{b}",
+        ),  # the radius of Ornstein and Uhlenbeck in three dimensions
+    ][rng.integers(5)]
+    lines, limit = [f"x' = {drift}", f"diffusion x = {noise}"], round(0.45 * start, 3)
+    case = Case(family, ["x"], lines, np.array([0.9 * start]), None, step=_number(rng, 0.01, 0.2))
+    case.claims = [
+        Claim("x >= 0", True, "course", lambda y: y[..., 0]),
+        Claim(f"x >= {limit}", False, "course", lambda y: y[..., 0] - limit),
+    ]
+    return case
+
+
 FAMILIES = {
     "closed network": network,
     "open network": network,
@@ -176,6 +280,10 @@ FAMILIES = {
     "discrete network": network,
     "doses": compartments,
     "equations": equations,
+    "pole": pole,
+    "window": window,
+    "learned rate": learned,
+    "diffusion": diffusion,
 }
 
 
@@ -222,10 +330,13 @@ def draw(seed):
     family = list(FAMILIES)[seed % len(FAMILIES)]
     while True:
         case = FAMILIES[family](rng, family)
+        if case.claims:
+            return case, case.claims
         with np.errstate(all="ignore"):
             rows = case.solutions[0]
         # A solution must have all but settled for its peak to be the peak for all time.
-        speed = np.abs(case.rates(rows[-1], {n: hi for n, (_, hi) in case.ranges.items()})).max()
+        fastest = {name: hi for name, (_, hi) in case.ranges.items()}
+        speed = 0 if case.exact else np.abs(case.rates(rows[-1], fastest)).max()
         if not (speed < 1e-6 or (case.ranges and np.isfinite(speed))):
             continue
         claims = []

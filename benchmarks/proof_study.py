@@ -20,20 +20,23 @@ from hybridmodels.api.verification import prover_for
 def judge(seed):
     """Counts for one model, and what went wrong with it."""
     case, claims = draw(seed)
-    solver = hm.Solver(calculus="discrete", dt=case.dt) if case.dt else hm.Solver()
+    calculus = "discrete" if case.dt else "sde" if case.step else "ode"
+    solver = hm.Solver(calculus=calculus, dt=case.dt or case.step)
     model, counts, faults = hm.Model.parse(case.text), Counter(), []
-    found = hm.verify(model, [c.text for c in claims], calculus=solver.calculus, dt=case.dt)
+    model = model.with_predictors(model.predictors | case.predictors)
+    found = hm.verify(model, [c.text for c in claims], calculus=calculus, dt=solver.dt)
     for claim, verdict in zip(claims, found.claims):
         counts[case.family, claim.sort, claim.true, verdict.verdict] += 1
-        if verdict.proved:
-            worst = min(claim.margin(rows).min() for rows in case.solutions)
-            faults += [f"simulation contradicts {claim.text}"] * bool(
-                worst < -1e-8 or not claim.true
-            )
-        if witness := verdict.witness:
+        if verdict.verdict == ("refuted" if claim.true else "proved"):
+            faults.append(f"{claim.text} is {claim.true}, but was {verdict.verdict}")
+        elif case.step:  # SciPy has no paths to compare with
+            continue
+        elif verdict.proved and min(claim.margin(rows).min() for rows in case.solutions) < -1e-8:
+            faults.append(f"simulation contradicts {claim.text}")
+        elif witness := verdict.witness:
             there = case.solve(witness["set"], witness["time"])[-1]
             same = np.allclose(there, [witness["states"][name] for name in case.names], 1e-5, 1e-8)
-            if claim.true or not (same and claim.margin(there) < 0):
+            if not (same and claim.margin(there) < 0):
                 faults.append(f"the witness against {claim.text} does not reproduce")
     if case.changes is not None:
         unasked = prover_for(model, solver, thorough=False).structure()

@@ -39,11 +39,16 @@ def _number(value: float) -> Interval:
 
 
 def enclose_all(
-    expressions: Sequence[Expr], box: Callable[[str], Interval], nearby: Sign | None = None
+    expressions: Sequence[Expr],
+    box: Callable[[str], Interval],
+    nearby: Sign | None = None,
+    adjust: Callable[[Expr, Interval], Interval] | None = None,
 ) -> list[Interval]:
     """With `nearby`, each range also holds just outside the box, give or take a multiple of the
     distance from it. That fails for a root at 0 and for a condition at its threshold, unless
     `nearby` knows the sign of their argument out there: 1, -1, or 0 if it stays as it is.
+
+    `adjust` may replace the range of each node before it is passed on.
     """
 
     def visit(node: Expr, args: list[Interval]) -> Any:
@@ -69,8 +74,9 @@ def enclose_all(
             args = [base, n]
         return args if node.op == "all" else _RULES[node.op](*args)
 
+    rule = (lambda node, args: adjust(node, visit(node, args))) if adjust else visit
     with np.errstate(all="ignore"):
-        return reduce_tree(Call("all", tuple(expressions)), visit)
+        return reduce_tree(Call("all", tuple(expressions)), rule)
 
 
 def enclose(expr: Expr, box: Callable[[str], Interval], nearby: Sign | None = None) -> Interval:

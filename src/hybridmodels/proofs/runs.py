@@ -3,20 +3,26 @@
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.equations import COMPARISONS, Call, Expr
+from hybridmodels.equations import COMPARISONS, Call, Expr, Num, reduce_tree
 
 from .claims import exact_range
 from .clock import check_time
+from .integration import ROUGH, Accuracy, Integrator
 from .regions import INF, Range, Region
+from .resolution import Resolution
 from .setting import Setting
 from .signs import show
-from .trees import decimal, gap, nodes, numeric, variables
+from .steering import steer
+from .trees import add, call, decimal, derivative, gap, mul, nodes, numeric, variables
 
-_HORIZON, _STEPS, _DISCRETE_STEPS, _RUNS = 1e12, 1200, 4000, 24
+_HORIZON, _DISCRETE_STEPS, _RUNS = 1e12, 4000, 24
+_NUDGE = 1e-13  # of a start: far above rounding, and below any tolerance
+_SHIFT = 1e-9  # of a state's size: far above what a careful solve overshoots by
 
 
 class Run(NamedTuple):
@@ -78,17 +84,23 @@ def solve(
     setting: Setting,
     values: dict[str, float],
     until: float | None = None,
-    rough: Run | None = None,
+    *,
+    accuracy: Accuracy = ROUGH,
+    usual: np.ndarray | None = None,
     points: int = 2,
+    lean: int = 0,
+    waypoints: Mapping[float, np.ndarray] = {},
 ) -> Run:
-    """Go as far as the budget allows, with this many points in each step of the solver.
+    """Go `until` a time or as far as the budget allows, with this many points in each step.
 
-    Given a `rough` run, go `until` a time, far more carefully.
+    `usual` has rows of states that show their sizes. A `lean` of 1 or -1 disturbs the start and the
+    thresholds, to show whether rounding decides the outcome. At each of the `waypoints`, noise
+    takes the states towards those given.
     """
     names = ["t", *setting.system.states]
-    slope = numeric(setting.field.values(), names, values)
     amounts = numeric([jump.amount for jump in setting.jumps], names, values)
     y = numeric([setting.starts[state] for state in names[1:]], [], values)([])
+    y = y * (1 + lean * _NUDGE)
     discrete, end = setting.calculus == "discrete", _HORIZON if until is None else until
     dt = decimal(setting.given.dt or 1)
     doses = [
@@ -98,23 +110,27 @@ def solve(
     ]
     stops = {time for time, _ in doses} | (set() if discrete else _switches(setting, values))
     times, rows, complete = [0.0], [y], all(time >= 0 for time, _ in doses)
-    sizes = np.abs(y if rough is None else rough.states).reshape(-1, len(y)).max(0)
+    sizes = np.abs(y if usual is None else usual).reshape(-1, len(y)).max(0)
     sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0) * 1e-3)
+    rates = _shifted(setting, lean, sizes) if lean else list(setting.field.values())
+    slope = numeric(rates, names, values)
+    integrate = (
+        partial(_march, slope, dt=dt)
+        if discrete
+        else Integrator(slope, Resolution(setting, rates, values), sizes, accuracy, points)
+    )
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for stop in [*sorted(time for time in stops if 0 <= time < end), end]:
+        for stop in [*sorted(time for time in {*stops, *waypoints} if 0 <= time < end), end]:
             if complete and stop > times[-1]:
-                steps = (
-                    _march(slope, times[-1], rows[-1], stop, dt)
-                    if discrete
-                    else _integrate(slope, times[-1], rows[-1], stop, sizes, bool(rough), points)
-                )
-                for time, row in steps:
+                for time, row in integrate(times[-1], rows[-1], stop):
                     check_time()
                     if not np.abs(row).max() < 1e100:
                         break
                     times.append(time)
                     rows.append(row)
                 complete = times[-1] == stop
+            if complete and stop in waypoints:
+                rows[-1] = steer(setting, values, stop, rows[-1], waypoints[stop])
             if complete and stop < end and (due := [i for time, i in doses if time == stop]):
                 y, given = rows[-1].copy(), amounts([stop, *rows[-1]])
                 for i in due:
@@ -134,30 +150,29 @@ def _march(slope: Any, t: float, y: np.ndarray, stop: float, dt: Fraction) -> It
         y = new
 
 
-def _integrate(
-    slope: Any, t: float, y: np.ndarray, stop: float, sizes: np.ndarray, careful: bool, points: int
-) -> Iterator[Any]:
-    from scipy.integrate import LSODA
+def _shifted(setting: Setting, lean: int, sizes: np.ndarray) -> list[Expr]:
+    """The rates, with each condition on a state a little easier to meet (`lean` 1) or harder."""
+    usual = dict(zip(setting.system.states, sizes))
 
-    early, late = np.nextafter(t, stop), np.nextafter(stop, t)  # the rates may jump at either end
-    if not np.isfinite(rate := slope([early, *y])).all() or not np.isfinite(y).all():
-        return
-    atol: Any = sizes * (1e-14 if careful else 1e-12)
-    first = min(1e-6 * np.fmin.reduce(sizes / np.abs(rate), initial=1.0), (stop - t) / 1000)
-    solver = LSODA(
-        lambda t, y: slope([min(max(t, early), late), *y]), t, y, stop,
-        first_step=min(max(first, 1e-14 * t), stop - t),
-        rtol=1e-11 if careful else 1e-8, atol=atol,
-        max_step=stop / 300 if careful else INF,
-    )  # fmt: skip
-    for _ in range(_STEPS * (10 if careful else 1)):
-        if solver.status != "running" or solver.step() is not None or solver.t == t:
-            return
-        if points > 1:
-            between = np.linspace(t, solver.t, points + 1)[1:-1]
-            yield from zip(between.tolist(), solver.dense_output()(between).T)
-        t = solver.t
-        yield t, solver.y.copy()
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        if not isinstance(node, Call):
+            return node
+        new = Call(node.op, tuple(args))
+        if node.op not in COMPARISONS:
+            return new
+        own = [name for name in variables(node) if name in usual]
+        slopes = [mul(Num(usual[n]), call("abs", derivative(gap(node), n))) for n in own]
+        return call(">", gap(new), mul(Num(-lean * _SHIFT), add(*slopes))) if own else new
+
+    return list(reduce_tree(Call("all", tuple(setting.field.values())), visit).args)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def has_thresholds(setting: Setting) -> bool:
+    """Whether a condition in the rates involves a state."""
+    found = [
+        n for n in nodes(*setting.field.values()) if isinstance(n, Call) and n.op in COMPARISONS
+    ]
+    return not set(setting.system.states).isdisjoint(variables(*found))
 
 
 def _switches(setting: Setting, values: Mapping[str, float]) -> set[float]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,18 @@ from hybridmodels.equations import Expr, Num, System
 
 from .bisection import bisect
 from .enclosures import enclose
+from .integration import CAREFUL, ROUGH
 from .intervals import Interval, between, point
 from .regions import Fact, Region
-from .runs import Run, admits, at, samples, solve
+from .runs import Run, admits, at, has_thresholds, samples, solve
 from .setting import Setting
 from .signs import THOROUGH, show
 from .trees import decimal, numeric, sub, variables, write_out
+
+_MARGIN = 20  # times the difference between two solves, by which a claim has to fail
+_SECOND = ROUGH._replace(most_steps=CAREFUL.most_steps)
+_MOST_PATHS = 5  # that fail, and are followed up
+_WAYPOINTS = (1, 16)  # along a path. The last alone serves where noise moves the state itself.
 
 Paths = Callable[[dict[str, float]], Sequence[tuple[dict[str, int], np.ndarray, np.ndarray]]]
 """Stochastic paths at these values: what selects each one, its times and its states."""
@@ -89,13 +96,7 @@ class Search:
     def later(self, fact: Fact, most: int | None = None) -> Moment | None:
         states = self.setting.system.states
         if self.paths and self.samples:
-            values = self.samples[0]
-            if self._paths is None:
-                self._paths = self.paths(settings(self.setting, values))
-            for label, times, rows in self._paths:
-                if (i := self._worst(fact, Run(values, times, rows))) is not None:
-                    now = dict(zip(["t", *states], [float(times[i]), *rows[i].tolist()]))
-                    return Moment(values, now, label)
+            return self._on_a_path(fact, self.paths) if most else None  # all are tried at once
         for run in self.runs(most):
             if (i := self._worst(fact, run)) is None:
                 continue
@@ -130,14 +131,44 @@ class Search:
                 return [Moment(run.values, dict(zip(names, now))) for now in nows]
         return None
 
-    def _confirmed(self, fact: Fact, rough: Run, time: float) -> np.ndarray | None:
-        """The states at this time, if two solves agree far more closely than the claim fails."""
-        rough = rough._replace(states=rough.states[rough.times <= time])
-        runs = [solve(self.setting, rough.values, time, r, points=1) for r in (None, rough)]
-        if not all(run.complete for run in runs):
-            return None
-        error = 20 * np.abs(runs[0].states[-1] - runs[1].states[-1])
-        return runs[1].states[-1] if self._failure(fact, runs[1], error)[0][-1] > 0 else None
+    def _confirmed(
+        self, fact: Fact, rough: Run, time: float, waypoints: Mapping[float, np.ndarray] = {}
+    ) -> np.ndarray | None:
+        """The states at this time, if the claim fails by far more than they are in doubt.
+
+        A careful solve is compared with rough ones that are slightly disturbed. Intervals show that
+        none of them has passed over anything.
+        """
+        again = partial(
+            solve, self.setting, rough.values, time,
+            usual=rough.states[rough.times <= time], points=1, waypoints=waypoints,
+        )  # fmt: skip
+        careful, error = again(accuracy=CAREFUL), 0.0
+
+        def fails() -> bool:
+            return careful.complete and self._failure(fact, careful, error)[0][-1] > 0
+
+        for lean in (1, -1) if has_thresholds(self.setting) else (1,):
+            if not fails() or not (other := again(accuracy=_SECOND, lean=lean)).complete:
+                return None
+            error = np.maximum(error, _MARGIN * np.abs(other.states[-1] - careful.states[-1]))
+        return careful.states[-1] if fails() else None
+
+    def _on_a_path(self, fact: Fact, paths: Paths) -> Moment | None:
+        """A simulated path that fails, if exact paths can be steered to fail there too."""
+        values, names = self.samples[0], ["t", *self.setting.system.states]
+        if self._paths is None:
+            self._paths = paths(settings(self.setting, values))
+        runs = ((label, Run(values, times, rows)) for label, times, rows in self._paths)
+        failing = ((x, run, i) for x, run in runs if (i := self._worst(fact, run)) is not None)
+        for label, run, i in islice(failing, _MOST_PATHS):
+            time = float(run.times[i])
+            for count in _WAYPOINTS:
+                marks = np.searchsorted(run.times, time * np.arange(count, 0, -1) / count)
+                waypoints = {float(run.times[j]): run.states[j] for j in np.minimum(marks, i)}
+                if self._confirmed(fact, run, time, waypoints) is not None:
+                    return Moment(values, dict(zip(names, [time, *run.states[i].tolist()])), label)
+        return None
 
     def _worst(self, fact: Fact, run: Run) -> int | None:
         """An early row at which the failure is clear, since errors grow with time."""
