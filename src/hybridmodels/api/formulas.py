@@ -128,7 +128,7 @@ class Discovery:
             } | ({"reactions": lines_of(each, self._sides, None)} if each.reactions else {})
 
         found = {
-            "status": "found" if self.candidates else "nothing found",
+            "status": self.findings.status,
             "lack_of_fit": self.lack_of_fit,
             "lack_of_fit_evidence": [miss.to_dict() for miss in self.lack_of_fit_evidence],
             "candidates": [entry(each) for each in self.candidates],
@@ -165,5 +165,5 @@ class Discovery:
         return (
             f"<Discovery of {len(self.candidates)}, led by {self.best!r}>"
             if self.best
-            else "<Discovery: nothing found>"
+            else f"<Discovery: {self.findings.status}>"
         )

@@ -74,6 +74,11 @@ class Findings:
     adequate: bool | None = None  # whether a formula fits about as well as the learned functions
     cut_by: str | None = None  # what ended the search early
 
+    @property
+    def status(self) -> str:
+        """Only a search that ran to its end can say that there is nothing to find."""
+        return "found" if self.candidates else "cut short" if self.cut_by else "nothing found"
+
 
 class Naming:
     """Names for a formula's constants. The signs of coefficients go into the expressions."""
@@ -260,7 +265,7 @@ def conclude(
             "Neighbouring residuals agree, so the errors drift or no candidate is quite right. "
             f"In ranks and intervals, each measurement counts as {share:.2g} of an independent one."
         )
-    if not trials:
+    if not trials and not cause:
         warnings.append("No formula could be solved over these data. They may be very stiff.")
     if late := len(search.unjudged):
         cause = cause or "proofs that ran out of time"

@@ -1,6 +1,7 @@
 """Formulas for the learned functions of a model: how to refit one, and how to linearise it."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from hybridmodels.uncertainty.short_columns import guarded
 from .descent import Step, box_around
 from .flow import padded
 from .forms import CRYSTALLINE, EMPIRICAL, KINETIC, MECHANICAL, Variable, own_forms, waves_in_time
+from .pilots import farthest_points
 from .program import TooLong, lower
 from .ranking import FLOOR, Trial, marginal, series_of
 from .refitting import Coordinates, placeholders, with_placeholders
@@ -68,12 +70,7 @@ def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     origin, span = inputs.min(0), np.ptp(inputs, axis=0)
     knee = np.clip(np.median(inputs - origin, axis=0), span / 100, None) + (span == 0)
     warp = np.array([origin, knee, np.arcsinh(span / knee) + (span == 0)])
-    spread, chosen, distance = warped(inputs, warp), [0], np.full(len(inputs), np.inf)
-    while True:
-        distance = np.minimum(distance, np.sum((spread - spread[chosen[-1]]) ** 2, axis=1))
-        if len(chosen) == _NODES or distance.max() < 1e-8:
-            return np.array(chosen), warp
-        chosen.append(int(distance.argmax()))
+    return farthest_points(warped(inputs, warp), _NODES), warp
 
 
 def _variables(visits: Iterable[Visits]) -> list[Variable]:
@@ -125,12 +122,30 @@ class Rates:
             variables, len(self.outputs), library, uses, most_terms=4, ties=False, per_term=3.0
         )
         self._size = min(6 + 4 * len(self.outputs), 24)
-        self._stand_in(fitted, model, visits)
+        self._model = self._with_stand_ins(model, visits)
+        self._bind(fitted)
+
+    def on(self, fitted: Problem) -> "Rates":
+        """This task, with the same formulas to choose from, for the model on other data."""
+        other = copy(self)
+        other._bind(fitted)
+        return other
+
+    def _bind(self, fitted: Problem) -> None:
+        built = Problem.build(self._model, fitted.data, fitted.program.solver)
+        self.problem = guarded(replace(built, cells=built.cells._replace(exact=fitted.cells.exact)))
+        unknowns, names = self.problem.unknowns, self._functions
+        self._slots = np.array(
+            [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in names]
+        )
+        self._others = np.setdiff1d(np.arange(len(unknowns)), self._slots)
+        self.others = self._others[self._others < unknowns.shared_size]
+        """Where the shared constants are that belong to no formula."""
         cells = self.problem.cells
         self.series = series_of(cells.experiment, cells.quantity, self.problem.data.time[cells.row])
         self.fingerprint = self.problem, self.space, self.points, self._own, self._learned
 
-    def _stand_in(self, fitted: Problem, model: Model, visits: Mapping[str, Visits]) -> None:
+    def _with_stand_ins(self, model: Model, visits: Mapping[str, Visits]) -> Model:
         settings = self._settings(Formula())
 
         def stand_in(name: str, predictor: Any) -> Any:
@@ -144,15 +159,7 @@ class Rates:
             # Formulas are not gated in a model's text, so they must do without here too.
             model = Model.from_equations(replace(model.equations, reactions=()))
             predictors = {name: part for name, part in predictors.items() if name != GATES}
-        built = Problem.build(model.with_predictors(predictors), fitted.data, fitted.program.solver)
-        self.problem = guarded(replace(built, cells=built.cells._replace(exact=fitted.cells.exact)))
-        unknowns = self.problem.unknowns
-        self._slots = np.array(
-            [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in visits]
-        )
-        self._others = np.setdiff1d(np.arange(len(unknowns)), self._slots)
-        self.others = self._others[self._others < unknowns.shared_size]
-        """Where the shared constants are that belong to no formula."""
+        return model.with_predictors(predictors)
 
     def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, Setting]:
         """`probe` counts off the bumps, as many at a time as a stand-in has constants."""

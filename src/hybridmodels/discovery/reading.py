@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from hybridmodels.data import Dataset
 from hybridmodels.dynamics import Model
 from hybridmodels.equations import ModelError, System
+from hybridmodels.fitting.exact import with_exact_values
 from hybridmodels.fitting.findings import sum_of_squares
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.uncertainty.lack_of_fit import Quantity
@@ -14,6 +17,7 @@ from hybridmodels.uncertainty.residuals import quantities
 
 from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate
+from .pilots import pilot_table
 from .ranking import FLOOR, Trial, independent_share, marginal
 from .rates import Rates, whitened
 from .roles import MAX_STATES
@@ -60,14 +64,16 @@ def read_back(
         )
     task = Rates(problem, model, visits, forms)
 
-    def describe(trial: Trial) -> Description:
-        return _describe(task, model.equations, trial)
+    def search_for(task: Rates) -> Search:
+        return Search(task, budget, gate(accept, partial(_describe, task, model.equations)))
 
     def readings(trial: Trial) -> list[Quantity]:
         return list(quantities(task.problem, trial.state.point, None))
 
-    search = Search(task, budget, gate(accept, describe))
-    findings, tied = conclude(search, search.run(), describe, readings, ())
+    part = pilot_table(problem.data, problem.columns.measured.values())
+    search, pilot = search_for(task), search_for(task.on(_on(problem, x, part))) if part else None
+    describe = partial(_describe, task, model.equations)
+    findings, tied = conclude(search, search.run(pilot), describe, readings, ())
     learned = problem.evaluate(x, problem.program.effort._replace(rtol=FLOOR / 10))
     if isinstance(learned, Failure) or not tied:
         return findings
@@ -83,6 +89,19 @@ def read_back(
         findings, warnings=(*warnings, *findings.warnings), separations=found,
         learned_sum_of_squares=sum_of_squares(problem, learned), adequate=not warnings,
     )  # fmt: skip
+
+
+def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
+    """The fitted model on a part of its data, with the same values taken as exact."""
+    part = Problem.build(problem.model_at(x), data, problem.program.solver)
+    if problem.cells.exact is None:
+        return part
+    prediction = part.predict(part.unknowns.start)
+    return (
+        part
+        if isinstance(prediction, Failure)
+        else with_exact_values(part, part.unknowns.start, prediction)
+    )
 
 
 def _describe(task: Rates, system: System | None, trial: Trial) -> Description:

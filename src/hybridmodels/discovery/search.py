@@ -18,6 +18,7 @@ from .screening import Screen
 from .terms import Direction, Formula, Term, Terms, structure_of, tunable
 
 ROUNDS, FINALISTS, CARRIED = 5, 14, 12
+_PILOT_SHARE = 0.7  # of the budget; the rest is for fitting its finalists to all the data
 _Scored = list[tuple[float, Terms]]
 
 
@@ -49,14 +50,21 @@ class Search:
         self.trials: dict[Any, Trial] = {}
         self.in_pieces: list[Trial] = []
         self.unjudged: set[Formula] = set()
+        self._costly = False  # whether only formulas that promise to lead are worth a refit
         self._attempts: Counter[Any] = Counter()
         self._refits, self._propose, self._screens = Refits(task), propose, screen
 
     @np.errstate(all="ignore")
-    def run(self) -> list[Trial]:
-        """Fits of the last stage, best first."""
+    def run(self, pilot: "Search | None" = None) -> list[Trial]:
+        """Fits of the last stage, best first.
+
+        A `pilot` searches the same space on a part of the data, and this search goes on from there.
+        """
         with self.budget.until_interrupted():
-            self._round(None)
+            if pilot:
+                self._adopt(pilot)
+            if not self.trials:
+                self._round(None)
             if not self.trials:
                 self._try([_Wish(Formula())])
             self._improve(0.7 if self.task.stages > 1 else 1.0)
@@ -123,13 +131,27 @@ class Search:
         self.stage, self.share = 0, 1.0
         return self.in_pieces
 
+    def _adopt(self, pilot: "Search") -> None:
+        with self.budget.only(_PILOT_SHARE):
+            found = pilot.run()
+        self.unjudged |= pilot.unjudged
+        if not (leader := pilot.leader or next(iter(pilot.in_pieces), None)):
+            return
+        # In chaos, only the fits in pieces are any good.
+        best = [leader, *pilot.in_pieces[:1]]
+        self._keep([self._job(trial.formula, None) for trial in best])
+        self._simplify(_pruned, 1)
+        if near := self.leader:
+            self._keep([self._job(near.formula, near)])
+        # What only adds terms to the leader can wait for a round on all the data to ask for it.
+        needed = {term.shape for term in leader.formula.terms}
+        others = [t for t in found if not needed < {term.shape for term in t.formula.terms}]
+        self._try(_Wish(trial.formula, near, math.inf) for trial in _carried(others))
+        self._costly = bool(self.trials)
+
     def _lengthen(self) -> None:
-        """Carry the best fits, and the best of the simpler ones, through to the last stage."""
-        best = self.in_pieces[:1]
-        carried = [t for t in self.in_pieces[:CARRIED] if t.length < best[0].length + 15]
-        for trial in self.in_pieces:
-            if len(carried) < CARRIED + 4 and trial.complexity < min(t.complexity for t in carried):
-                carried.append(trial)
+        """Carry the fits through to the last stage."""
+        carried = _carried(self.in_pieces)
         self.trials, self.stage = {}, self.task.stages - 1
         self._attempts.clear()
         through = tuple(range(1, self.stage))
@@ -163,7 +185,10 @@ class Search:
     def _try(self, wishes: Iterable[_Wish]) -> None:
         """A structure that comes twice waits for the outcome of its first fit."""
         jobs, later = {}, []
+        leader = self.leader if self._costly else None
         for wish in wishes:
+            if leader and wish.hope >= leader.length - 1:
+                continue
             old = self.trials.get(key := structure_of(wish.formula.terms))
             if key in jobs:
                 later.append(wish)
@@ -224,6 +249,15 @@ class Search:
                 # Far behind, only simpler formulas are of interest.
                 if not best or hope < best.length + 25 or len(terms) < len(current[i])
             )
+
+
+def _carried(ranked: Sequence[Trial]) -> list[Trial]:
+    """The best fits, and the best of the simpler ones."""
+    carried = [t for t in ranked[:CARRIED] if t.length < ranked[0].length + 15]
+    for trial in ranked:
+        if len(carried) < CARRIED + 4 and trial.complexity < min(t.complexity for t in carried):
+            carried.append(trial)
+    return carried
 
 
 def _finalists(found: _Scored) -> _Scored:

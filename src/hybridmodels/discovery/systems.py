@@ -18,10 +18,12 @@ from .budget import Budget
 from .candidates import Accept, Description, Findings, Naming, conclude, gate, unused
 from .forms import EMPIRICAL, KINETIC, MECHANICAL, WAVES, Variable, own_forms, waves_in_time
 from .methods import Method
+from .pilots import pilot_table
 from .ranking import Trial, noise_like
 from .reactions import ReactionSpace
 from .relations import Relation
 from .roles import Roles
+from .search import Search
 from .separation import at_point, separations
 from .space import Space
 from .terms import Formula, Term
@@ -57,10 +59,17 @@ def find_equations(
         space = Space(
             picture.variables, count, [*library, *EMPIRICAL, *MECHANICAL, *waves_in_time()]
         )
-    task = Trajectories(picture, space)
-    describe = partial(_describe_system, task, set(data.columns))
-    search = method.search(task, budget, gate(accept, describe))
-    trials, warnings = search.run(), list(roles.warnings)
+
+    def search_for(task: Trajectories) -> Search:
+        describe = partial(_describe_system, task, set(data.columns))
+        return method.search(task, budget, gate(accept, describe))
+
+    pilot, task = None, Trajectories(picture, space)
+    if part := pilot_table(data, roles.measured, float(np.median(picture.swings))):
+        some = traces_of(part, roles.measured, roles.inputs)
+        pilot = search_for(Trajectories(Picture(some, order), space))
+    search, describe = search_for(task), partial(_describe_system, task, set(data.columns))
+    trials, warnings = search.run(pilot), list(roles.warnings)
     if search.in_pieces and not (trials and task.follows(trials[0], search.in_pieces[0])):
         trials, warnings = search.fall_back(), [*warnings, _PIECES]
     measured = partial(readings.of_traces, task.traces)

@@ -68,7 +68,10 @@ def sections(findings: Findings, sides: Mapping[str, str]) -> list[Section]:
         squares = number(each.sum_of_squares, 5)
         title += f", sum of squares {squares}"
         found.append(Section(title, code="\n".join([*lines, *_explained(each)])))
-    if not found:
+    if not found and findings.cut_by:
+        note = "The search ended before it had a candidate, so it says nothing about these data."
+        found.append(Section("Cut short", notes=[note]))
+    elif not found:
         found.append(Section("Nothing found", notes=["No allowed formula beats noise alone."]))
     if (squares := findings.learned_sum_of_squares) is not None:
         found.append(Section("The learned model", notes=[f"Sum of squares {number(squares, 5)}."]))
@@ -85,7 +88,8 @@ def plot_front(findings: Findings, sides: Mapping[str, str]) -> Any:
     """Fit against complexity for every formula that was refitted, with the candidates marked."""
     from .canvas import GREY, colours, panels, plain
 
-    figure, (ax,) = panels(1, "Fit against complexity" if findings.candidates else "Nothing found")
+    title = "Fit against complexity" if findings.candidates else findings.status.capitalize()
+    figure, (ax,) = panels(1, title)
     figure.set_size_inches(8, 4.8 + 0.2 * len(findings.candidates))
     ax.set(xlabel="structure and constants (nats)", ylabel="misfit above the best (nats)")
     if not len(findings.tried):
