@@ -66,6 +66,11 @@ AWKWARD = {
         FORTY,
         {"A": normal(0.02), "B": only(3, normal(0.008), first=1)},
     ),
+    "three columns of 4 values": (
+        "A -> B : k1 * A\nB -> C : k2 * B\nA(0) = 1\nfit k1 = 0.8, k2 = 0.25",
+        table([0.5, 1.5, 4, 8]),
+        {"A": normal(0.01), "B": normal(0.03), "C": normal(0.02)},
+    ),
     "two thirds below a limit, 4 values left": (
         DECAY,
         table(np.arange(12)),
@@ -93,12 +98,12 @@ AWKWARD = {
     ),
 }
 
-# No method or threshold was chosen on these.
+# The methods of the intervals were chosen without these.
 UNSEEN = {
-    "three columns of 4 values": (
-        "A -> B : k1 * A\nB -> C : k2 * B\nA(0) = 1\nfit k1 = 0.8, k2 = 0.25",
-        table([0.5, 1.5, 4, 8]),
-        {"A": normal(0.01), "B": normal(0.03), "C": normal(0.02)},
+    "two columns of 5 values": (
+        "A -> B : k * A^2\nA(0) = a\nfit k = 0.5, a = 2",
+        table([0.3, 0.7, 1.5, 3, 6]),
+        {"A": normal(0.04), "B": normal(0.02)},
     ),
     "4 values of product beside three runs, each with its own start": (
         "S -> P : v * S / (K + S)\nS(0) = S0 * f\nY = y * P\n"

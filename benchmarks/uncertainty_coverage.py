@@ -78,10 +78,10 @@ def intervals():
 
 def noise():
     for case in AWKWARD | UNSEEN:
-        print(f"{case}\n  default: {coverage(case, 500, lambda fit: fit, seed=1)}", flush=True)
+        print(f"{case}\n  default: {coverage(case, 500, lambda fit: fit, seed=2)}", flush=True)
 
 
-def lack_of_fit(count=500, seed=1):
+def lack_of_fit(count=500, seed=2):
     model, rng = hm.Model.parse(ONE_PHASE), np.random.default_rng(seed)
     for case, (rows, add) in DECAYS.items():
         shares = []

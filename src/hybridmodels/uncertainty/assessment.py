@@ -93,7 +93,7 @@ def assess(
     warnings += _about_unknown_noise(covariance, [n for n in dof if dof[n] < LEAST])
     exact = problem.cells.exact
     values = len(problem.cells.observed) - (0 if exact is None else exact.sum())
-    count = covariance.used + int(of_noise(problem, point).sum())
+    count = covariance.freedom.used + int(of_noise(problem, point).sum())
     return Uncertainty(
         parameters, derived, warnings, fixed,
         _correlations(covariance, {n: i for n, i in places.items() if parameters[n].se}),
@@ -110,11 +110,12 @@ def _doubts(
     """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
     problem, places = covariance.problem, findings.constants(covariance.problem)
     scales, noise = deviations(covariance), of_noise(problem, covariance.point)
+    reach = dict(zip(dof, student(list(dof.values())).tolist()))
     wide = {
         name: i
         for name, e in parameters.items()
         if problem.space.log[i := places[name]] and i not in scales
-        if e.se and student(dof[name]) * e.se > _WIDE * e.value
+        if e.se and reach[name] * e.se > _WIDE * e.value
     }
     prediction = covariance.point.prediction
     if not wide or work(problem, prediction) * len(wide) > _WORK or problem.unknowns.network.any():
@@ -209,7 +210,7 @@ def _about_rivals(
     if len(optima) < 2 or covariance.problem.unknowns.network.any():
         return []
     places, freedom = findings.constants(covariance.problem), covariance.freedom
-    limit = threshold(freedom.total, 1 + covariance.used / max(freedom.total, LEAST)) / 2
+    limit = threshold(freedom.total, 1 + freedom.used / max(freedom.total, LEAST)) / 2
     # The other starts were followed only roughly.
     blur = 0.05 * covariance.problem.space.unit(optima[0][1])
     for value, x in optima[1:]:

@@ -43,8 +43,6 @@ class Covariance(NamedTuple):
     information: Curvature
     """Of the data alone, corrected for the degrees of freedom that the fit used."""
     root: Root
-    used: float
-    """How many numbers the curves took from the data; a network takes a share of its weights."""
     freedom: Freedom
     shares: Shares | None
     fitted: Information
@@ -66,9 +64,7 @@ class Covariance(NamedTuple):
         else:
             corrected = Information.at(problem, point, freedom.inflation, prior)
         shares = Shares.of(corrected, freedom.components) if freedom.components else None
-        return Covariance(
-            problem, point, corrected.matrix, corrected.root, fitted.used(), freedom, shares, fitted
-        )
+        return Covariance(problem, point, corrected.matrix, corrected.root, freedom, shares, fitted)
 
     @property
     def dof(self) -> float:

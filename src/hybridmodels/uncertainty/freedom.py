@@ -10,7 +10,7 @@ information I = sum (1 - h_i) a_i a_i' / 2. In coordinates where I is the unit m
 - an error r has 2 / sum_j (r' G_j r / r' G r)^2 degrees of freedom (Satterthwaite 1946), where
   G_j = sum a_ij z_i z_i' and G = sum z_i z_i' over the rows z of `Information`;
 - its variance grows by 2 sum_j r' (G_jj - G_j^2) r, as the weights were estimated too (Kenward and
-  Roger 1997), where G_jj = sum a_ij^2 z_i z_i'.
+  Roger 1997), where G_jj = sum a_ij^2 z_i z_i'. Each term is scaled by `Component.excess`.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ LEAST = 0.5
 """With fewer degrees of freedom than this, the noise is unknown."""
 
 _NONE = 0.01  # stands for no freedom, so that an error with a seventh of such noise is unknown
-_AMPLE = 1000  # readings for each fitted number, beyond which leverage changes no figure
+_AMPLE = 1000  # degrees of freedom, or readings to a fitted number; errors then change by 0.1%
 _MANY, _MOST_APART = 100, 8  # beyond 8 groups, those with over 100 degrees are taken as one
 
 
@@ -38,9 +38,18 @@ class Component(NamedTuple):
 
     cells: np.ndarray
     loading: np.ndarray
+    dof: float
+    """Of its group."""
+
+    @property
+    def excess(self) -> float:
+        """Weights are inverse variances, whose mean exceeds the first order by dof / (dof - 2)."""
+        return max(self.dof / max(self.dof - 2, 1), 1)
 
 
 class Freedom(NamedTuple):
+    used: float
+    """How many numbers the curves took from the data."""
     group: np.ndarray
     """For each quantity. Those that share constants of the noise form one; -1 if it is given."""
     left: np.ndarray
@@ -63,7 +72,7 @@ class Freedom(NamedTuple):
             left = readings * (1 - used / max(cells.readings.sum(), 1))
             left = _without_flukes(fitted, counted, left)
             inflation = np.append(readings / np.maximum(left, LEAST), 1.0)[of_cell]
-            return Freedom(group, np.round(left, 6), np.maximum(inflation, 1.0), [])
+            return Freedom(used, group, np.round(left, 6), np.maximum(inflation, 1.0), [])
         leverage, inflation = fitted.leverage(), fitted.inflation.copy()
         left = np.bincount(counted + 1, 1 - leverage, len(readings) + 1)[1:]
         left = _without_flukes(fitted, counted, left)
@@ -71,11 +80,11 @@ class Freedom(NamedTuple):
         for g in range(len(left)):
             own = np.flatnonzero(of_cell == g)
             loadings = _loadings(fitted, own, leverage[own], left[g])
-            components.append([Component(own, column) for column in loadings.T])
+            components.append([Component(own, column, left[g]) for column in loadings.T])
             if left[g] >= LEAST:
                 bias = (leverage[own] * cells.readings[own]) @ loadings / 2
                 inflation[own] = np.maximum(1 + loadings @ bias, 1.0)
-        return Freedom(group, np.round(left, 6), inflation, list(_merged(components, left)))
+        return Freedom(used, group, np.round(left, 6), inflation, list(_merged(components, left)))
 
     @property
     def total(self) -> float:
@@ -121,11 +130,14 @@ def _loadings(
 def _merged(components: list[list[Component]], left: np.ndarray) -> Iterator[Component]:
     """Each component costs a matrix. Merging them errs towards wider intervals, by about 1%."""
     merge = (left > _MANY) & (len(left) > _MOST_APART)
+    if merge.all() or left.min() > _AMPLE:
+        return  # every error takes the fewest degrees of freedom that a group has
     for own, merged in zip(components, merge):
         yield from () if merged else own
     if merge.any():
         cells = np.sort(np.concatenate([own[0].cells for own, m in zip(components, merge) if m]))
-        yield Component(cells, np.full(len(cells), np.sqrt(2 / left[merge].min())))
+        dof = left[merge].min()
+        yield Component(cells, np.full(len(cells), np.sqrt(2 / dof)), dof)
 
 
 class Shares(NamedTuple):
@@ -133,7 +145,8 @@ class Shares(NamedTuple):
 
     whole: Curvature
     squared: Curvature
-    parts: list[Curvature]
+    parts: list[tuple[Curvature, float]]
+    """Each with the `excess` of its component."""
 
     @staticmethod
     def of(information: Information, components: list[Component]) -> "Shares":
@@ -152,10 +165,10 @@ class Shares(NamedTuple):
             return Curvature(shared, blocks[..., :size], blocks[..., size:])
 
         squares = np.zeros(len(rows))
-        for own, loading in components:
-            squares[own] += loading**2
+        for each in components:
+            squares[each.cells] += each.excess * each.loading**2
         whole, squared = (gram(slice(None), weight) for weight in (np.ones(len(rows)), squares))
-        return Shares(whole, squared, [gram(*component) for component in components])
+        return Shares(whole, squared, [(gram(c.cells, c.loading), c.excess) for c in components])
 
     def of_errors(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What to add to the variance of each error, and its degrees of freedom.
@@ -164,9 +177,9 @@ class Shares(NamedTuple):
         """
         whole = _forms(self.whole, rows, experiment)[0]
         extra, scatter = _forms(self.squared, rows, experiment)[0], np.zeros(len(rows))
-        for part in self.parts:
+        for part, excess in self.parts:
             form, square = _forms(part, rows, experiment)
-            extra, scatter = extra - square, scatter + form**2
+            extra, scatter = extra - excess * square, scatter + form**2
         with np.errstate(all="ignore"):
             shown = whole > 1e-6 * np.vecdot(rows, rows)
             return 2 * np.maximum(extra, 0), np.where(shown, 2 * whole**2 / scatter, np.nan)

@@ -13,7 +13,7 @@ from .residual_tests import Evidence, Sample, against_stated_noise, f_tests, run
 LEVEL = 0.01
 """The chance of a false alarm, which all tests of a fit share equally (Bonferroni)."""
 
-_MOST_CELLS, _MOST_LOCAL = 2000, 100  # in the F tests; a miss that needs more shows in the runs
+_MOST_CELLS, _MOST_LOCAL = 1000, 30  # in the F tests; a miss that needs more shows in the runs
 _NEGLIGIBLE = 1e-4  # of the values' size; smooth errors below it come from solvers, ours or theirs
 _WORST = 3
 

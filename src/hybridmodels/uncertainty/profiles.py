@@ -60,7 +60,7 @@ def threshold(dof: float, inflation: float, held: bool = False) -> float:
 def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
     problem, errors = covariance.problem, covariance.errors(*covariance.root.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
-    if covariance.shares is not None:
+    if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
         shown = root_of(problem, covariance.fitted.matrix, precision(problem) / DOUBT)
         inflation = (errors.se / np.linalg.norm(shown.of_unknowns(index)[0], axis=1)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())

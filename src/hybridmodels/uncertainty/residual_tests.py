@@ -82,6 +82,8 @@ def f_tests(sample: Sample, followed: np.ndarray, spent: float, plain: bool) -> 
     found = []
     for same in zip(*each):
         name, terms, _, tries = same[0]
+        if tries > 1 and dof < 2 * terms + 1:  # free rates could then match any residuals
+            continue
         terms, left = dof - terms if name == "replicates" else terms, min(x.left for x in same)
         found += _f_test(name, terms, totals[-1], left, dof, tries)
     return found

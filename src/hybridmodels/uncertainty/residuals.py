@@ -8,6 +8,7 @@ import numpy as np
 from hybridmodels.fitting.likelihood import SCALE_FAMILIES, misfit, residual
 from hybridmodels.fitting.noise import noise_groups
 from hybridmodels.fitting.problem import Point, Problem
+from hybridmodels.fitting.search import threads_for
 
 from .covariance import Covariance
 from .lack_of_fit import Miss, Quantity, misses
@@ -19,13 +20,14 @@ _SOLVER_ERROR = 100  # times its tolerance, over a whole run
 
 def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None) -> list[Miss]:
     resolution = _SOLVER_ERROR * problem.program.solver.rtol
-    return misses(quantities(problem, point, covariance), resolution)
+    with threads_for(problem):
+        return misses(quantities(problem, point, covariance), resolution)
 
 
 def quantities(problem: Problem, point: Point, covariance: Covariance | None) -> Iterator[Quantity]:
     cells, data = problem.cells, problem.data
     groups = noise_groups(problem.columns, problem.noise, problem.unknowns.index)
-    used = covariance.used if covariance else 0.0
+    used = covariance.freedom.used if covariance else 0.0
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = cells.quantity == q
         own = np.flatnonzero(own if cells.exact is None else own & ~cells.exact)
