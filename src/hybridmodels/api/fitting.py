@@ -11,8 +11,6 @@ from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.dynamics import SolveError, Solver
 from hybridmodels.dynamics.calculi import check_fittable
-from hybridmodels.fitting.doses import check_samples_at_doses
-from hybridmodels.fitting.exact import check_noiseless
 from hybridmodels.fitting.marquardt import INTERRUPTED, STEP_LIMIT
 from hybridmodels.fitting.problem import PENALTY, Problem
 from hybridmodels.fitting.search import STEPS, Found, search
@@ -22,7 +20,7 @@ from hybridmodels.reporting.progress import progress_bar
 
 from .arguments import as_model, as_solver, check_count, opened
 from .exchange import PetabProblem
-from .optimum import Resume, Searcher, find_optimum, weigh_short_columns
+from .optimum import find_optimum, weigh_short_columns
 from .result import Fit, Search
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
@@ -122,7 +120,9 @@ def fit(
         if petab:  # its likelihood is defined for us, with every row
             found = run(_with_stated_noise(problem) if steps == 0 else problem)
         else:
-            problem, found = _optimum(problem, run, resume, trains, checked=steps != 0)
+            fits = steps != 0 and not is_large(problem)  # or there is no Jacobian at an optimum
+            problem, found = find_optimum(problem, run, resume, trains=trains, checked=fits)
+            found = weigh_short_columns(problem, found, resume) if fits else found
     result = _as_fit(problem, found)
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
     if result.status != INTERRUPTED:
@@ -138,23 +138,6 @@ def fit(
         columns = problem.columns._replace(data=replace(data, notes=(*data.notes, note)))
         return replace(result, problem=replace(result.problem, columns=columns))
     return replace(result, held_out=held_out)
-
-
-def _optimum(
-    problem: Problem, run: Searcher, resume: Resume, trains: bool, checked: bool
-) -> tuple[Problem, Found]:
-    """With `checked`, rows that the best fit shows to be misread are refused."""
-    if is_large(problem):  # the rest needs Jacobians
-        return find_optimum(problem, run, resume, trains)
-    try:
-        problem, found = find_optimum(problem, run, resume, trains)
-    except SolveError:
-        check_samples_at_doses(problem, problem.unknowns.start)
-        raise
-    if checked and found.status != INTERRUPTED:
-        check_samples_at_doses(problem, found.point.x)
-        check_noiseless(problem, found.point)
-    return problem, weigh_short_columns(problem, found, resume)
 
 
 def _with_stated_noise(problem: Problem) -> Problem:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hybridmodels.dynamics import SolveError
-from hybridmodels.fitting.exact import with_exact_values
+from hybridmodels.fitting.doses import check_samples_at_doses
+from hybridmodels.fitting.exact import check_noiseless, with_exact_values
 from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.search import Found
@@ -31,12 +32,28 @@ def _marked_at_start(problem: Problem, derivatives: bool) -> Problem:
 
 
 def find_optimum(
-    problem: Problem, search: Searcher, resume: Resume, trains: bool = False
+    problem: Problem, search: Searcher, resume: Resume, trains: bool = False, checked: bool = True
 ) -> tuple[Problem, Found]:
     """The problem with its exact values marked, and its optimum.
 
     A search that `trains` has no Jacobians, and is too slow to repeat where that can be helped.
+    With `checked`, rows that the optimum shows to be misread are refused.
     """
+    try:
+        problem, found = _searched(problem, search, resume, trains)
+    except SolveError:
+        if checked:
+            check_samples_at_doses(problem, problem.unknowns.start)
+        raise
+    if checked and found.status != INTERRUPTED:
+        check_samples_at_doses(problem, found.point.x, found.point.prediction)
+        check_noiseless(problem, found.point)
+    return problem, found
+
+
+def _searched(
+    problem: Problem, search: Searcher, resume: Resume, trains: bool
+) -> tuple[Problem, Found]:
     if trains or not problem.cells.observed.all():  # zeros could lead the search astray
         problem = _marked_at_start(problem, derivatives=not trains)
     found = search(short_columns.guarded(problem))
@@ -50,7 +67,9 @@ def find_optimum(
         if problem.cells.spread_at is not None:
             found = search(guarded)
         else:
-            found = _continued(problem, found, resume(guarded, found))
+            found = _continued(guarded, found, resume(guarded, found))
+    if short_columns.may_be_short(problem).any():  # the guard is for the search alone
+        found = _continued(problem, found, found)
     return problem, found
 
 
@@ -92,6 +111,6 @@ def _continued(problem: Problem, first: Found, last: Found) -> Found:
     point = _scored(replace(problem, penalty=first.penalty), last.point)
     shift = point.value - first.point.value
     path, optima = ([(v + shift, x) for v, x in pairs] for pairs in (first.path, first.optima))
-    return first._replace(
-        point=point, status=last.status, path=[*path[:-1], (point.value, point.x)], optima=optima
-    )
+    if last is not first:
+        path[-1:] = [(point.value, point.x)]
+    return first._replace(point=point, status=last.status, path=path, optima=optima)

@@ -7,7 +7,7 @@ import numpy as np
 from hybridmodels.data import DataError
 
 from .likelihood import slopes
-from .problem import Failure, Problem
+from .problem import Failure, Prediction, Problem
 from .search import descend
 from .spreads import each_family
 
@@ -17,12 +17,14 @@ _SUSPECT, _AFTER = 0.25, 0.6  # shares of the jump that a sample shows, with it 
 _CLEAR, _CONFIDENCE = 5.0, 0.995  # it lies so many deviations off, or Student's quantile if more
 
 
-def check_samples_at_doses(problem: Problem, x: np.ndarray) -> None:
+def check_samples_at_doses(
+    problem: Problem, x: np.ndarray, known: Prediction | None = None
+) -> None:
     """The model takes such a sample before the dose. See whether the other rows bear that out."""
     if not problem.model.doses or problem.program.solver.dt is not None:
         return
     cells = problem.cells
-    if (sides := _before_and_after(problem, x)) is None:
+    if (sides := _before_and_after(problem, x, known or problem.predict(x))) is None:
         return
     shown = _shown(problem, *sides)
     suspect = shown > _SUSPECT
@@ -37,17 +39,19 @@ def check_samples_at_doses(problem: Problem, x: np.ndarray) -> None:
             f"{problem.data.source}, {problem.data.place(row)}: {name!r} is {cells.observed[i]:g} "
             f"at the time of a dose, so it counts as taken before that dose, when the model gives "
             f"{sides[0][i]:.4g}. It looks taken after it. Move the sample to a row of its own with "
-            f"a slightly later time than {problem.data.time[row]:g}, or leave it out."
+            f"a slightly later time than {problem.data.time[row]:g}, or leave it out. If it "
+            "shows a level that was there before, give the model that start."
             + f" The same holds for {others} more."
             * bool(others)
         )
 
 
-def _before_and_after(problem: Problem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _before_and_after(
+    problem: Problem, x: np.ndarray, before: Prediction | Failure
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Each cell's prediction at its time, and a moment later."""
     moment, program = _MOMENT * (np.abs(problem.data.time).max() or 1.0), problem.program
     buckets = [b._replace(batch=b.batch._replace(ts=b.batch.ts + moment)) for b in program.buckets]
-    before = problem.predict(x)
     if isinstance(before, Failure):
         return None
     after = replace(problem, program=replace(program, buckets=buckets)).predict(x, before.effort)
@@ -71,7 +75,7 @@ def _judged_without(
     cells = problem.cells
     others = replace(problem, cells=cells._replace(weight=cells.weight * ~suspect))
     point = descend(others, x).point
-    if point is None or (sides := _before_and_after(problem, point.x)) is None:
+    if point is None or (sides := _before_and_after(problem, point.x, point.prediction)) is None:
         return None
     count = int((cells.readings & ~suspect).sum())
     dof = max(count - int((problem.searched.free & ~problem.unknowns.network).sum()), 1)

@@ -33,9 +33,8 @@ def check_noiseless(problem: Problem, point: Point) -> None:
     cells, given = problem.cells, point.prediction.spread
     if given is None:
         return
-    scaled = np.array([noise.family in SCALE_FAMILIES for noise in problem.noise.values()])
     wrong = (given[:, 0] == 0) & (point.mean == 0) & (cells.observed != 0) & cells.readings
-    wrong &= scaled[cells.quantity] & (cells.deviation == len(problem.unknowns.deviations))
+    wrong &= _has_scale(problem) & (cells.deviation == len(problem.unknowns.deviations))
     if wrong.any():
         i = int(wrong.argmax())
         raise DataError(
@@ -46,12 +45,15 @@ def check_noiseless(problem: Problem, point: Point) -> None:
 
 
 def _exact(problem: Problem, x: np.ndarray, prediction: Prediction) -> np.ndarray:
-    cells, mean, space = problem.cells, prediction.mean[:, 0], problem.searched
+    cells, mean = problem.cells, prediction.mean[:, 0]
     error = FLOOR * problem.program.solver.rtol * cells.size
     for family, own in cells.families:
         if family == "lognormal":
             error[own] *= cells.observed[own]
     found = np.abs(mean - cells.observed) <= error
+    if not found.any():
+        return found
+    found[found] = _movement(problem, x, prediction, np.flatnonzero(found)) <= error[found]
     if not found.any():
         return found
     if cells.below is not None:
@@ -61,15 +63,29 @@ def _exact(problem: Problem, x: np.ndarray, prediction: Prediction) -> np.ndarra
     harmful = groups[cells.quantity] >= 0
     if prediction.spread is not None:
         harmful |= prediction.spread[:, 0] <= error
-    scaled = np.array([noise.family in SCALE_FAMILIES for noise in problem.noise.values()])
-    found &= harmful & scaled[cells.quantity]
-    if not found.any():
-        return found
+    return found & harmful & _has_scale(problem)
+
+
+def _has_scale(problem: Problem) -> np.ndarray:
+    """Which cells are no counts."""
+    scaled = [noise.family in SCALE_FAMILIES for noise in problem.noise.values()]
+    return np.array(scaled)[problem.cells.quantity]
+
+
+def _movement(
+    problem: Problem, x: np.ndarray, prediction: Prediction, index: np.ndarray
+) -> np.ndarray:
+    """How far these predictions move when all constants are nudged."""
+    space = problem.searched
     space = space._replace(scale=np.where(space.scale > 0, space.scale, 1.0))
+    if prediction.mean.shape[1] > 1:
+        shared, local = problem.unknowns.split(_NUDGE * space.unit(x) * space.free)
+        slopes, own = np.hsplit(np.abs(prediction.mean[index, 1:]), [len(shared)])
+        return slopes @ shared + np.vecdot(own, local[problem.cells.experiment[index]])
     # Steps of unlike size, since equal ones would leave a ratio of two constants as it is.
     step = _NUDGE * np.random.default_rng(0).uniform(0.5, 1, len(x)) * space.free
     moved = space.move(x, space.unit(x), np.where(x < space.upper, step, -step))
-    other = problem.predict(moved, prediction.effort, prediction.mean.shape[1] > 1)
+    other = problem.predict(moved, prediction.effort, derivatives=False)
     if isinstance(other, Failure):
-        return np.zeros(len(mean), bool) if cells.exact is None else cells.exact
-    return found & (np.abs(other.mean[:, 0] - mean) <= error)
+        return np.full(len(index), np.inf)
+    return np.abs(other.mean[index, 0] - prediction.mean[index, 0])
