@@ -142,4 +142,8 @@ DECAYS = {
         normal(0.02),
     ),
     "12 values, 5% noise fitted as plain": (table(SPACED), normal(0, 0.05)),
+    "12 values that miss most of the fast phase, noise 0.01": (
+        table(np.arange(1, 13)),
+        normal(0.01),
+    ),
 }
