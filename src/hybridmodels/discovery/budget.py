@@ -23,7 +23,7 @@ class Budget:
     began: float = field(default_factory=time.monotonic)
     done: int = 0
     cut_by: str | None = None
-    _share: float = 1.0  # that may be used for now
+    usable: float = 1.0  # the share that is not kept back for later
     _overtime: float = 0.0  # spent on proofs
 
     def __post_init__(self) -> None:
@@ -40,7 +40,7 @@ class Budget:
         self.progress("formulas", self.done, self.fits)
 
     def spent(self, share: float = 1.0) -> bool:
-        share *= self._share
+        share *= self.usable
         if self.cut_by != INTERRUPTED:
             if self.fits is not None and self.done >= share * self.fits:
                 self.cut_by = f"stopped at its limit of {self.fits} formulas"
@@ -49,15 +49,6 @@ class Budget:
             else:
                 return False
         return True
-
-    @contextmanager
-    def only(self, share: float) -> Iterator[None]:
-        """Keep the rest for later."""
-        self._share = share
-        try:
-            yield
-        finally:
-            self._share = 1.0
 
     @contextmanager
     def until_interrupted(self) -> Iterator[None]:

@@ -116,11 +116,13 @@ def fit_formula(
     deviation: np.ndarray,
     pieces: Pieces = NO_PIECES,
     rival: float = np.inf,
+    brief: bool = False,
 ) -> Trial | None:
     """Fit from the formula's own constants. None if it cannot be evaluated there.
 
     `deviation` is a first guess at the noise, and `predict` is told the current one. The fit is
-    given up once it has no hope of coming near the length `rival`.
+    given up once it has no hope of coming near the length `rival`. A `brief` one starts near its
+    optimum, and does not follow a long valley.
     """
     coordinates = Coordinates(formula, space.signed)
     count, counts = len(coordinates.start), np.bincount(data.column)
@@ -151,7 +153,7 @@ def fit_formula(
         return counts @ np.log(sizes) / 2, gradient, curvature, (z, prediction)
 
     trial = None
-    for steps in (3, 8, 20, 40):
+    for steps in (3, 8) if brief else (3, 8, 20, 40):
         if (found := descend(objective, z, lower, upper, steps, 0.02)) is None:
             break
         z, prediction = found

@@ -19,6 +19,7 @@ from .terms import Direction, Formula, Term, Terms, structure_of, tunable
 
 ROUNDS, FINALISTS, CARRIED = 5, 14, 12
 _PILOT_SHARE = 0.7  # of the budget; the rest is for fitting its finalists to all the data
+_LAST_START = 0.85  # of the budget; a fit to a large table that began later would overrun it
 _Scored = list[tuple[float, Terms]]
 
 
@@ -132,8 +133,9 @@ class Search:
         return self.in_pieces
 
     def _adopt(self, pilot: "Search") -> None:
-        with self.budget.only(_PILOT_SHARE):
-            found = pilot.run()
+        self.budget.usable = _PILOT_SHARE
+        found = pilot.run()
+        self.budget.usable = _LAST_START
         self.unjudged |= pilot.unjudged
         if not (leader := pilot.leader or next(iter(pilot.in_pieces), None)):
             return

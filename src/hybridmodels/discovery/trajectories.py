@@ -10,6 +10,7 @@ from hybridmodels.equations import Expr, Name
 
 from . import flow
 from .forms import Variable
+from .pilots import LARGE
 from .program import Program, TooLong
 from .ranking import FLOOR, Trial, series_of
 from .refitting import Pieces, Prediction, fit_formula, with_placeholders
@@ -178,7 +179,8 @@ class Trajectories:
         lowest = np.where(self.space.signed, -np.inf, self._lowest[: path.shape[1]])
         starts = np.maximum(path[cuts], self._lowest[: path.shape[1]])
         pieces = Pieces(np.searchsorted(data.stop, cuts), starts, picture.scale, lowest)
-        return fit_formula(formula, self.space, predict, data, deviation, pieces, rival)
+        brief = len(path) > LARGE  # a pilot search has found the constants
+        return fit_formula(formula, self.space, predict, data, deviation, pieces, rival, brief)
 
     def points(self, path: np.ndarray) -> np.ndarray:
         return np.maximum(np.hstack([path, self.traces.inputs]), self._lowest).T
