@@ -62,7 +62,7 @@ def test_explain_on_many_experiments(refits, monkeypatch):
     model = hm.Model.parse(
         "A' = -r\nA(0) = a\nfit a = 1 per experiment\nlearn r(A) as polynomial(0, 1)"
     )
-    found = hm.explain(hm.fit(model, data, starts=1, steps=10), budget=LONG, steps=20)
+    found = hm.explain(hm.fit(model, data, starts=1, steps=10), budget=LONG)
     assert constants(found) == pytest.approx([0.5], rel=1e-2)
     assert min(refits) < 640 == max(refits)
 
