@@ -235,7 +235,7 @@ def test_a_fit_that_wanders_into_a_stiff_region():
     model = hm.Model.parse("A -> B : f * A\nB -> : k * B\nA(0) = 1\nfit f = 10, k = 1")
     fit = hm.fit(model, {"time": t, "B": b}, starts=1)
     assert fit.parameters == approx({"f": 1e5, "k": 0.5}, rel=1e-5)
-    assert fit.point.prediction.effort.stiff
+    assert fit.point.prediction.effort.variant
 
 
 def reads(name):

@@ -8,19 +8,22 @@ import pytest
 
 import hybridmodels as hm
 from hybridmodels.dynamics import devices
+from hybridmodels.dynamics.status import Variant
 from hybridmodels.fitting.problem import Problem
 from hybridmodels.fitting.traced import Traced, arrays_of
 
 TIMES = np.array([1.0, 3.0, 6.0])  # many steps apart
 
 
-@pytest.mark.parametrize(("stiff", "side_by_side"), [(False, True), (True, False)])
-def test_the_gradient_that_optax_gets_is_exact(stiff, side_by_side, monkeypatch):
+@pytest.mark.parametrize(
+    ("variant", "side_by_side"), [(Variant.FAST, True), (Variant.STIFF, False)]
+)
+def test_the_gradient_that_optax_gets_is_exact(variant, side_by_side, monkeypatch):
     monkeypatch.setattr(devices, "side_by_side", lambda: side_by_side)
     t, a, measured = np.tile(TIMES, 2), np.repeat([2.0, 5.0], 3), np.linspace(1, 0.1, 6)
     model = hm.Model.parse("A' = -k * A\nA(0) = a\nfit k = 0.4\nnoise A = normal(0.1)")
     problem = Problem.build(model, hm.read_data({"experiment": a, "t": t, "a": a, "A": measured}))
-    traced, mean = Traced(problem, stiff, reverse=True), a * np.exp(-0.4 * t)
+    traced, mean = Traced(problem, variant, reverse=True), a * np.exp(-0.4 * t)
     gradient = jax.jit(jax.grad(lambda x: traced.misfit(x, arrays_of(problem))[0]))
     np.testing.assert_allclose(
         gradient(np.array([0.4])), (measured - mean) @ (t * mean) / 0.01, 1e-6

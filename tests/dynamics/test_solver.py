@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm, expm_frechet
 
 import hybridmodels as hm
-from hybridmodels.dynamics.methods import Explicit, _inverse
+from hybridmodels.dynamics.methods import Explicit, inverse
 
 
 def forced(t, y, args, xp=jnp):
@@ -42,7 +42,7 @@ def test_rosenbrock_is_l_stable():
 
 def test_the_linear_solve_pivots():
     matrix = np.array([[0.0, 2, 1], [1e-20, 1, 0], [3, 0, 1]])
-    assert np.asarray(jax.jit(_inverse)(matrix)) == approx(np.linalg.inv(matrix))
+    assert np.asarray(jax.jit(inverse)(matrix)) == approx(np.linalg.inv(matrix))
 
 
 @pytest.mark.parametrize("method", ["auto", diffrax.Dopri8(), diffrax.Bosh3()])

@@ -73,7 +73,7 @@ def test_a_stiff_start_and_a_failing_one_leave_the_others_alone(decay):
     xs = [np.array([3, k, 1.0]) for k in (0.7, 1e7, np.nan, 2)]
     points = problem.evaluate_together(xs, [problem.program.effort] * 4, 4)
     assert isinstance(points.pop(2), Failure)
-    assert [point.prediction.effort.stiff for point in points] == [False, True, False]
+    assert [point.prediction.effort.variant for point in points] == [False, True, False]
     for k, point in zip((0.7, 1e7, 2), points):
         np.testing.assert_allclose(point.mean, 3 * np.exp(-k * TIMES), 1e-6, 1e-9)
 

@@ -102,7 +102,7 @@ def sample(
         problem = replace(guarded(problem, fewer_than=3), penalty=problem.penalty / DOUBT)
         box, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
         mode = modes[0][1]
-        density = Density(problem, priors, box, mode.point.prediction.effort.stiff)
+        density = Density(problem, priors, box, mode.point.prediction.effort.variant)
         drawn = run_chains(density, mode, chains, warmup, draws, target_accept, seed, tell)
     places = [(share, each.point.x) for share, each in modes]
     vague = [name for name, e in estimates.parameters.items() if e.identifiable is False]

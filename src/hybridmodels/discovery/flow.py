@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from hybridmodels.dynamics.cache import kept
+from hybridmodels.dynamics.flow import Flow
+from hybridmodels.dynamics.integration import integrate
 from hybridmodels.dynamics.methods import Explicit
 from hybridmodels.dynamics.status import Status
-from hybridmodels.dynamics.stepping import Flow, integrate
 from hybridmodels.equations import Expr
 
 from .program import Program, TooLong, lower, run
@@ -72,7 +73,7 @@ def follow(
         return jnp.where(fresh[stop], starts[stop] - y, 0.0)
 
     ys, outcome = integrate(
-        Flow(field, None, jump), clock, starts[0], Explicit(),
+        lambda _: Flow(field, jump, fresh), (), clock, starts[0], Explicit(),
         rtol=rtol, atol=atol, max_steps=limit, reverse=False,
     )  # fmt: skip
     return jnp.where(fresh[:, None], starts, ys), outcome.status

@@ -1,49 +1,68 @@
-"""Judge the error of a step against each state's own size, so that units do not matter."""
+"""How large the error of a step may be.
 
-from typing import Any, NamedTuple
+The rule is relative, so that units do not matter. With `y` the size of a state in the step, and
+`scale` the largest size that it has had:
+
+    allowed = atol + min(rtol * max(y, 1e-4 * scale),  loose * max(y, 1e-30 * scale))
+
+The first term is the usual mixed tolerance, with a floor that follows the state's own scale. The
+second makes a state far below its scale keep half the digits, `loose = sqrt(rtol) / 10`, since it
+may be compared on a log scale or grow back.
+
+The rule rests on two assumptions, and a solve that breaks one is repeated by `careful`:
+
+- A state that starts empty will reach 1e-8 of the smallest start, which is its scale until then.
+  It needs one: after n steps of a chain it rises as t^n, and relative to that no first step is
+  accurate.
+- A state that has fallen below 1e-30 of its scale will not grow back by itself.
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-_DEPTH = 1e-4  # of its peak: down to here a state gets the full relative accuracy
+FULL = 1e-4  # of its scale: down to here a state has all the digits of rtol
+FOLLOWED = 1e-30  # and down to here half. Each further decade would cost steps in every decay
+TINY = 1e-290  # below this, the error of a step would underflow
+SLACK = 10  # how many times too large an error may have been, without calling for another solve
+LEAP = 1e4  # a state that gains this factor in one step is being refilled, not growing by itself
+SEED = 1e-8  # low enough for trace species. Each decade lower would cost steps in every chain
 
 
-class Gauge(NamedTuple):
-    """What a solve has learned about its states."""
+def least_scale(start: Array, reached: Array) -> Array:
+    """Where all of the `start` is 0, the sizes that are soon `reached` stand in for it."""
+    known = jnp.where(start.max() > 0, start, reached)
+    smallest = jnp.where(known > 0, known, jnp.inf).min()
+    return jnp.where(start > 0, start, SEED * jnp.where(smallest < jnp.inf, smallest, 1.0))
 
-    peak: Array
-    noise: Array  # rounding error in each rate, where that has held the solve up
-    patience: Array  # steps that may yet be spent on states that have all but vanished
 
-    @staticmethod
-    def at(y0: Array) -> "Gauge":
-        return Gauge(jnp.abs(y0), jnp.zeros_like(y0), jnp.array(400, jnp.int32))
+def loose(rtol: Any) -> Any:
+    return jnp.maximum(0.1 * jnp.sqrt(rtol), rtol)
 
-    def judge(
-        self, y0: Array, y1: Array, error: Array, *,
-        t: Array, h: Array, timescale: Array, crawling: Array, rtol: Any, atol: Any,
-    ) -> tuple[Array, Array, "Gauge"]:  # fmt: skip
-        """The worst error as a multiple of what is allowed, that allowance, and the new gauge."""
-        error, size = jnp.abs(error), jnp.maximum(jnp.abs(y0), jnp.abs(y1))
-        # A state that grows from nothing has no size yet: judge it by where its rate would take it.
-        headed = 1e-3 * timescale / (h + 1e-290) * (jnp.abs(y1) - self.peak)
-        least = atol + self.noise * h + 1e-290
-        allowed = least + rtol * jnp.maximum(jnp.maximum(size, _DEPTH * self.peak), headed)
-        excess = jnp.max(error / allowed)
 
-        # Far below its peak a state may yet grow back, or be compared on a log scale, so it keeps
-        # half the digits. It may also be mere rounding error, so that has its limits.
-        size = jnp.maximum(size, 1e-30 * self.peak)
-        faded = error / (least + 0.1 * jnp.sqrt(rtol) * size)
-        faded = jnp.max(jnp.where(size < _DEPTH * self.peak, faded, 0.0))
-        heeded = (faded > excess) & (self.patience > 0) & (h > 1e-9 * t)
+def terms(size: Array, scale: Array, floor: Array, rtol: Any) -> tuple[Array, Array]:
+    """The two terms of the rule."""
+    return rtol * jnp.maximum(size, FULL * scale), loose(rtol) * jnp.maximum(size, floor)
 
-        # The first bits of a rate such as 1 + tanh(-18) are a staircase that no step can follow.
-        rounding = crawling & (error > allowed) & (error > 1e-3 * jnp.abs(y1 - y0))
-        noise = jnp.where(rounding & (error < 1e-12 * h), 2 * error / h, self.noise)
-        gauge = Gauge(self.peak, noise, self.patience - (heeded & (faded > 0.1)))
-        return jnp.where(heeded, faded, excess), allowed, gauge
 
-    def sound(self, end: Array, rtol: Any) -> Array:
-        """Whether what passed for rounding error was negligible in the end."""
-        return (self.noise * end <= 100 * rtol * self.peak + 1e-12 * self.peak.max()).all()
+def floor_at(scale: Array, followed: Any = FOLLOWED) -> Array:
+    """The size below which a state is not followed."""
+    return followed * scale + 10 * TINY
+
+
+def creeps_back(y0: Array, y1: Array, peak: Array, floor: Array) -> Array:
+    """Whether a state that once had a size grows out of its floor in this step, without a leap."""
+    level = 100 * floor  # clear of the errors that are allowed below the floor
+    return (y0 < level) & (y1 >= level) & (y1 < LEAP * level) & (peak > LEAP * level)
+
+
+def stayed_too_small(peak: Array, least: Array) -> Array:
+    """Whether a state was judged by a scale that it never came near."""
+    return (peak > 0) & (SLACK * peak < FULL * least)
+
+
+def above_underflow(y0: Array, y1: Array) -> Array:
+    """What to add to `y1` so that a decay never ends in an exact 0, which could not grow back."""
+    fading = (jnp.abs(y1) < TINY) & (jnp.abs(y0) < 1e-200) & (y0 != 0)
+    return jnp.where(fading, TINY - y1, 0.0)

@@ -18,13 +18,13 @@ from .batches import Batch, Plan
 from .model import Model
 from .schedule import Doses, Schedule
 from .solver import Run, Solver
-from .status import Status
+from .status import Status, Variant
 from .steady import Rest
 
 
 def run_experiment(
     model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, effort: Array,
-    *, stiff: bool | None, reverse: bool,
+    *, variant: Variant | None, reverse: bool,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The outputs, a row for each sample, and the `Outcome` as three numbers.
 
@@ -37,13 +37,13 @@ def run_experiment(
             own = replace(solver, seed=reduce(brownian.output, label))
             one = batch._replace(paths=None)
             return run_experiment(
-                model, plan, own, predictors, one, effort, stiff=stiff, reverse=reverse
+                model, plan, own, predictors, one, effort, variant=variant, reverse=reverse
             )
 
         tables, outcomes = jax.vmap(path)(batch.paths)
         return tables, outcomes[jnp.argmax(outcomes[:, 0])]
     ys, outcome, _ = solve_experiment(
-        model, plan, solver, predictors, batch, effort, stiff=stiff, reverse=reverse
+        model, plan, solver, predictors, batch, effort, variant=variant, reverse=reverse
     )
     return measure(model, plan, predictors, batch, ys, reverse=reverse), outcome
 
@@ -55,14 +55,14 @@ def _constant_inputs(plan: Plan, batch: Batch) -> dict[str, Any]:
 
 def solve_experiment(
     model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, effort: Array,
-    *, stiff: bool | None, reverse: bool, rest: Rest | None = None,
+    *, variant: Variant | None, reverse: bool, rest: Rest | None = None,
 ) -> tuple[Array, Array, Rest | None]:  # fmt: skip
     """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
     constant = _constant_inputs(plan, batch)
     schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)
     if model.doses:
         schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
-    run = Run(schedule, effort[0], effort[1], stiff, reverse, rest=rest)
+    run = Run(schedule, effort[0], effort[1], variant, reverse, rest=rest)
     ys = model.simulate(predictors, batch.ts, constant, replace(solver, run=run))
 
     outcome = jnp.array([Status.SOLVED, 0, 0], float)

@@ -1,6 +1,7 @@
 """The two default integration methods, as Diffrax solvers for a flat state vector."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, ClassVar
 
 import diffrax
@@ -12,17 +13,32 @@ from jax import Array, lax
 _SMALL = 16  # states; for more, a library's product is worth its call
 
 
-class _AbstractOneStep(diffrax.AbstractAdaptiveSolver):
-    """A fifth-order method that carries nothing from one step to the next."""
+class _Polynomial(diffrax.AbstractLocalInterpolation):
+    """y(s) = (1 - s) y0 + s y1 + s (1 - s) (k[0] + s k[1] + ...), for s from 0 to 1."""
 
+    t0: Any
+    t1: Any
+    y0: Array
+    y1: Array
+    k: list[Array]
+
+    def __init__(self, t0: Any, t1: Any, y0: Array, y1: Array, k: list[Array], **_: Any) -> None:
+        self.t0, self.t1, self.y0, self.y1, self.k = t0, t1, y0, y1, k
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Array:
+        if t1 is not None:
+            return self.evaluate(t1) - self.evaluate(t0)
+        s = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1.0, self.t1 - self.t0)
+        bend = reduce(lambda total, k: k + s * total, reversed(self.k))
+        return (1 - s) * self.y0 + s * self.y1 + s * (1 - s) * bend
+
+
+class _AbstractFifthOrder(diffrax.AbstractAdaptiveSolver):
     term_structure: ClassVar = diffrax.AbstractTerm
-    interpolation_cls: ClassVar[Callable[..., Any]] = diffrax.LocalLinearInterpolation
+    interpolation_cls: ClassVar[Callable[..., Any]] = _Polynomial
 
     def order(self, terms: Any) -> int:
         return 5
-
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
-        return None
 
     def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
         return terms.vf(t0, y0, args)
@@ -33,29 +49,37 @@ def _combine(weights: Any, stages: list[Array]) -> Any:
     return sum(terms[1:], terms[0])
 
 
-class Explicit(_AbstractOneStep):
-    """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster."""
+class Explicit(_AbstractFifthOrder):
+    """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster.
 
-    interpolation_cls: ClassVar[Callable[..., Any]] = staticmethod(
-        lambda probe, **ends: diffrax.LocalLinearInterpolation(**ends)
-    )
+    Its state is the last stage, which is also the first of the next step.
+    """
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Array:
+        return terms.vf(t0, y0, args)
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
+        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> Any:
+        def afresh() -> Array:
+            return terms.vf(t0, y0, args)
+
+        if isinstance(made_jump, bool):
+            first = afresh() if made_jump else solver_state
+        else:
+            first = lax.cond(made_jump, afresh, lambda: solver_state)
         tableau, h = diffrax.Tsit5.tableau, t1 - t0
-        points, stages = [y0], [terms.vf(t0, y0, args)]
-        for row, node in zip(tableau.a_lower[:-1], tableau.c):
+        points, stages = [y0], [first]
+        for row, node in zip(tableau.a_lower, tableau.c):
             points.append(y0 + h * _combine(row, stages))
             stages.append(terms.vf(t0 + node * h, points[-1], args))
-        y1 = y0 + h * _combine(tableau.b_sol, stages)
-        # The last stage serves the error estimate alone, so it needs no derivatives.
-        t1, h, end, before, stages = lax.stop_gradient((t1, h, y1, points[-1], stages))
-        stages.append(terms.vf(t1, end, args))
-        error = h * _combine(tableau.b_error, stages)
+        y1, error = points[-1], h * _combine(tableau.b_error, stages)
+        span, start, before, end, k = lax.stop_gradient((h, y0, points[-2], y1, stages))
+        hermite = [span * k[0] - (end - start), 2 * (end - start) - span * (k[0] + k[-1])]
         # The last two stages share a time, so their difference probes the fastest mode.
-        probe = (end - before, h * (stages[-1] - stages[-2]))
-        return y1, error, {"y0": y0, "y1": y1, "probe": probe}, None, diffrax.RESULTS.successful
+        probe = (end - before, span * (k[-1] - k[-2]))
+        info = {"y0": y0, "y1": y1, "k": hermite, "probe": probe}
+        return y1, error, info, stages[-1], diffrax.RESULTS.successful
 
 
 def _square(rows: list[list[float]]) -> np.ndarray:
@@ -87,9 +111,17 @@ _NODES = np.array([0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716
                    0.4288403609558664, 1, 1, 1])  # fmt: skip
 _DRIFT = np.array([_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
                    2.325825639765069, 0, 0, 0])  # fmt: skip
+_DENSE = np.array([
+    [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
+     0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493],
+    [-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796,
+     20.176138334709044, 15.98066361424651, -6.789040303419874, -6.710236069923372],
+    [11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643,
+     -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722],
+])  # fmt: skip
 
 
-def _inverse(matrix: Array) -> Array:
+def inverse(matrix: Array) -> Array:
     """Gauss-Jordan with partial pivoting.
 
     LAPACK stops XLA from turning the whole solve into one kernel, and pays only for many states.
@@ -116,12 +148,14 @@ def _mix(weights: Any, rows: Array) -> Array:
     return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
 
-class Rosenbrock(_AbstractOneStep):
+class Rosenbrock(_AbstractFifthOrder):
     """Rodas5P: L-stable, stiffly accurate and of order 5, for stiff systems.
 
-    A Diffrax solver, so `diffeqsolve` takes it too. It interpolates linearly there: pass the
-    times to be saved as `step_ts`.
+    A Diffrax solver, so `diffeqsolve` takes it too. Between steps it is of order 4.
     """
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
+        return None
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
@@ -131,7 +165,7 @@ class Rosenbrock(_AbstractOneStep):
         _, drift = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (jnp.ones_like(t0),))
         identity = np.eye(len(y0))
         jacobian = jax.vmap(slope, out_axes=1)(identity)
-        inverse = _inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
+        solve = inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
 
         def stage(ks: Array, row: Any) -> tuple[Array, None]:
             i, a, c, node, d = row
@@ -139,13 +173,17 @@ class Rosenbrock(_AbstractOneStep):
             right = _GAMMA * (h * (f + d * h * drift) + _mix(c, ks))
             # One round of refinement makes up for the explicit inverse. It also carries the
             # exact derivative, without differentiating the inverse or forming dJ.
-            k = inverse @ lax.stop_gradient(right)
+            k = solve @ lax.stop_gradient(right)
             # Stored first, or XLA works out every rate again for each row of the inverse.
             ks = lax.dynamic_update_index_in_dim(ks, right - k + _GAMMA * h * slope(k), i, 0)
-            k = k + _mix(inverse, lax.dynamic_index_in_dim(ks, i, keepdims=False))
+            k = k + _mix(solve, lax.dynamic_index_in_dim(ks, i, keepdims=False))
             return lax.dynamic_update_index_in_dim(ks, k, i, 0), None
 
         rows = (np.arange(8), _A, _C, _NODES, _DRIFT)
         ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
         y1 = y0 + _mix(_A[-1], ks) + ks[-1]
-        return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+        # L-stability also damps a state that should grow, once the step is so long that its
+        # 1 / (1 - gamma h lambda) is negative.
+        damped = solve.diagonal() < 0
+        info = {"y0": y0, "y1": y1, "k": [_mix(row, ks) for row in _DENSE], "damped": damped}
+        return y1, ks[-1], info, None, diffrax.RESULTS.successful

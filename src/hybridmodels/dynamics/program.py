@@ -21,11 +21,13 @@ from .experiment import run_experiment
 from .fingerprint import tracing_as
 from .model import Model
 from .reach import has_changed
+from .sensitivities import jacobian
 from .solver import Solver
 from .stages import run_in_stages, stages_pay
-from .status import Outcome, SolveError, Status, describe
+from .status import Outcome, SolveError, Status, Variant, describe
 from .values import Values
 
+_VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
 _COMPILING = threading.Lock()
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
 # The older emitters compile a quarter sooner and run as fast. Later versions have no such option.
@@ -33,11 +35,11 @@ _OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <
 
 
 class Effort(NamedTuple):
-    """How hard to try. Only `stiff` needs another compiled program."""
+    """How hard to try. Only `variant` needs another compiled program."""
 
     rtol: float
     max_steps: int
-    stiff: bool = False
+    variant: Variant = Variant.FAST
 
 
 Call = tuple[np.ndarray, np.ndarray, Effort]
@@ -50,14 +52,14 @@ _Slice = tuple[int, int, int]  # a bucket, its first experiment that is solved, 
 
 class _Kind(NamedTuple):
     mode: Mode | None  # of the derivatives
-    stiff: bool
+    variant: Variant
     width: int  # the most starts in one call
 
 
 class Solved(NamedTuple):
     outputs: list[np.ndarray]
     """For each bucket `(experiments, samples, outputs, 1 + derivatives)`; empty after a failure."""
-    stiff: bool
+    variant: Variant
     steps: int
     failure: tuple[int, Outcome] | None = None
     """The first experiment that failed, or -1 if that is unknown, and how."""
@@ -78,6 +80,8 @@ class Program:
     plan: Plan
     buckets: list[Bucket]
     solver: Solver
+    typical: np.ndarray | None = None
+    """The size of each shared and local value, by which the error of its sensitivity is judged."""
     _ready: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -102,20 +106,20 @@ class Program:
 
     def experiment(
         self, shared: Array, local: Array, fixed: Any, batch: Batch, effort: Array,
-        *, stiff: bool | None, reverse: bool,
+        *, variant: Variant | None, reverse: bool,
     ) -> tuple[Array, Array]:  # fmt: skip
         """One experiment of a batch, in JAX: its outputs, and its `Outcome` as an array."""
         predictors = self.values.skeleton.build(shared, local, fixed)
         with self._tracing():
             return run_experiment(
                 self.model, self.plan, self.solver, predictors, batch, effort,
-                stiff=stiff, reverse=reverse,
+                variant=variant, reverse=reverse,
             )  # fmt: skip
 
     def __call__(
         self, shared: np.ndarray, local: np.ndarray, effort: Effort, derivatives: bool = False
     ) -> Solved:
-        """Run every experiment, changing to the stiff method if any needs it.
+        """Run every experiment, changing to another variant of the solver if any needs it.
 
         Derivatives are by the shared values, then by the experiment's own row of `local`.
         """
@@ -124,16 +128,13 @@ class Program:
     def together(self, calls: Sequence[Call], derivatives: bool, width: int) -> list[Solved]:
         """As a call for each of up to `width` starts, which a device may run side by side."""
         found: dict[int, Solved] = {}
-        for stiff in (False, True):
-            going = {
-                j: Solved([], stiff, 0)
-                for j, call in enumerate(calls)
-                if j not in found and (stiff or not call[2].stiff)
-            }
+        variants = [call[2].variant for call in calls]
+        for variant in _VARIANTS:  # each leads only to later ones
+            going = {j: Solved([], variant, 0) for j, own in enumerate(variants) if own == variant}
             for i, bucket in enumerate(self.buckets):
                 if not going:
                     break
-                kind = _Kind(self._modes[i] if derivatives else None, stiff, width)
+                kind = _Kind(self._modes[i] if derivatives else None, variant, width)
                 results = self._in_slices(i, [calls[j] for j in going], kind)
                 for j, result in zip(list(going), results):
                     worst, most, first, *outcome = result[:6].tolist()
@@ -141,10 +142,15 @@ class Program:
                     steps = max(before.steps, int(most))
                     if worst == Status.SOLVED:
                         table = result[6:].reshape(*bucket.real.shape, len(self.plan.outputs), -1)
-                        going[j] = Solved([*before.outputs, table], stiff, steps)
-                    elif worst != Status.STIFF:
+                        going[j] = Solved([*before.outputs, table], variant, steps)
+                        continue
+                    # A search that has cut the step limit wants a quick answer, and reports none.
+                    variants[j] = variant.after(
+                        worst, calls[j][2].max_steps >= self.solver.max_steps
+                    )
+                    if variants[j] == variant:
                         where = bucket.experiments[int(first)] if first >= 0 else -1
-                        found[j] = Solved([], stiff, steps, (where, Outcome(*outcome)))
+                        found[j] = Solved([], variant, steps, (where, Outcome(*outcome)))
             found |= going
             if len(found) == len(calls):
                 break
@@ -196,7 +202,7 @@ class Program:
         for j, result in enumerate(found if kind.mode == "reverse" else ()):
             # Backwards, even a NaN in a step that was rejected spoils the derivatives.
             if result[0] == Status.SOLVED and not np.isfinite(result).all():
-                [found[j]] = self._run(part, [calls[j]], _Kind("forward", kind.stiff, 1))
+                [found[j]] = self._run(part, [calls[j]], _Kind("forward", kind.variant, 1))
         return found
 
     def _bound(self, part: _Slice, kind: _Kind) -> tuple[Callable[..., Any], list[Any], np.ndarray]:
@@ -204,12 +210,12 @@ class Program:
             (i, first, size), values, lanes = part, self.values, devices.lanes(kind.width)
             whole = self.buckets[i].experiments, self.buckets[i].batch
             own, batch = jax.tree.map(lambda x: x[first : first + size], whole)
-            arrays, structure = jax.tree.flatten((values.fixed, batch))
+            arrays, structure = jax.tree.flatten((values.fixed, self.typical, batch))
             count = sum(entry.value.size for entry in values.shared)
             row = np.zeros(2 + count + size * len(values.local))
             args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
-            settings = (values.skeleton, self.plan, self.solver, structure, kind.mode, kind.stiff)
+            settings = (values.skeleton, self.plan, self.solver, structure, kind.mode, kind.variant)
             settings += (devices.side_by_side(),)
             key = (self.model.identity, *settings, shapes)
             with _COMPILING:
@@ -225,41 +231,43 @@ class Program:
     def _compile(
         self, args: list[Any], structure: Any, kind: _Kind, settings: str
     ) -> Callable[..., Any]:
-        derivatives, stiff = kind.mode is not None, kind.stiff
+        derivatives, variant = kind.mode is not None, kind.variant
 
         def program(reverse: bool) -> Callable[..., Any]:
             def run(numbers: Array, *arrays: Array) -> Array:
-                fixed, batches = structure.unflatten(arrays)
+                fixed, typical, batches = structure.unflatten(arrays)
                 shape = len(batches.ts), len(self.values.local)
                 effort, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
 
                 def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
-                    def outputs(x: Array) -> tuple[Array, tuple[Array, Array]]:
-                        found = self.experiment(
+                    def outputs(x: Array) -> tuple[Array, Array]:
+                        return self.experiment(
                             x[: len(shared)], x[len(shared) :], fixed, own[1], effort,
-                            stiff=stiff, reverse=reverse,
+                            variant=variant, reverse=reverse,
                         )  # fmt: skip
-                        return found[0], found
 
                     x = jnp.concatenate([shared, own[0]])
                     if not derivatives:
-                        table, outcome = outputs(x)[1]
+                        table, outcome = outputs(x)
                         return table[..., None], outcome
-                    differentiate = jax.jacrev if reverse else jax.jacfwd
-                    jacobian, (table, outcome) = differentiate(outputs, has_aux=True)(x)
-                    return jnp.concatenate([table[..., None], jacobian], axis=-1), outcome
+                    if reverse:
+                        both = jax.jacrev(lambda x: ((found := outputs(x))[0], found), has_aux=True)
+                        slopes, (table, outcome) = both(x)
+                    else:
+                        table, slopes, outcome = jacobian(outputs, x, typical)
+                    return jnp.concatenate([table[..., None], slopes], axis=-1), outcome
 
                 if not reverse and stages_pay(self.model, self.values, batches, derivatives):
                     tables, outcomes = run_in_stages(
                         self.model, self.values, self.plan, self.solver,
-                        shared, locals_.reshape(shape), fixed, batches, effort,
-                        stiff=stiff, derivatives=derivatives,
+                        shared, locals_.reshape(shape), fixed, batches, effort, typical,
+                        variant=variant, derivatives=derivatives,
                     )  # fmt: skip
                 else:
                     own = locals_.reshape(shape), batches
                     tables, outcomes = devices.over_experiments(one, own)
                 worst, _, most = outcomes.max(axis=0)
-                first = jnp.argmax(outcomes[:, 0] > Status.STIFF)
+                first = jnp.argmax(outcomes[:, 0] > Status.DOUBTFUL)
                 summary = jnp.array([worst, most, first, *outcomes[first]])
                 return jnp.concatenate([summary, tables.ravel()])
 

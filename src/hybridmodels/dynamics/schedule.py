@@ -47,11 +47,12 @@ class Stops(NamedTuple):
     piece: Any  # the piece of the inputs that leads up to each
     kind: Any  # -1 where there is no dose
     cell: Any
+    breaks: Any  # whether each is a knot or a dose
 
 
 def merge(ts: Array, schedule: Schedule) -> Stops:
     if not schedule.varying and schedule.doses is None:
-        return Stops(ts, slice(None), None, None, None)
+        return Stops(ts, slice(None), None, None, None, None)
     knots = schedule.knots if schedule.varying else np.zeros(0)
     dose_times, kinds, cells = (schedule.doses or (np.zeros(0), np.zeros(0, int), np.zeros(0)))[:3]
     # What comes after the last sample is never reached. Not `minimum`: at a tie it would give the
@@ -68,4 +69,5 @@ def merge(ts: Array, schedule: Schedule) -> Stops:
         jnp.cumsum(is_knot) - is_knot,
         jnp.concatenate([np.full(plain, -1), kinds])[order],
         jnp.concatenate([np.zeros(plain), cells])[order],
+        order >= len(ts),
     )

@@ -1,6 +1,6 @@
 """The solver that a `simulate_fn` is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,9 +14,10 @@ from jax.flatten_util import ravel_pytree
 
 from .calculi import check_settings
 from .grid import snap
+from .guards import Kind, find_guards
 from .schedule import Schedule, merge
-from .status import Outcome, SolveError, Status, describe
-from .switches import find_switches
+from .sensitivities import jacobian
+from .status import Outcome, SolveError, Status, Variant, describe
 
 VectorField = Callable[[Array, Array, dict[str, Array]], Any]
 
@@ -28,7 +29,7 @@ class Run:
     schedule: Schedule
     rtol: Any
     max_steps: Any
-    stiff: bool | None = None  # None decides inside the compiled program, which compiles both
+    variant: Variant | None = None  # None decides inside the compiled program, which compiles two
     reverse: bool = False
     trace: Any = field(default_factory=get_opaque_trace_state)
     outcomes: list[Outcome] = field(default_factory=list)
@@ -104,13 +105,13 @@ class Solver:
         else:
             from .marching import march  # imports Diffrax
 
-            def solve(run: Run, stiff: bool | None) -> tuple[Array, Outcome]:
+            def solve(run: Run, variant: Variant | None) -> tuple[Array, Outcome]:
                 return march(self, f, diffusion if self.calculus == "sde" else None, ts, y0, run)
 
         if self.run is not None:
             # From inside the user's own vmap or scan no status can be handed out, only NaN.
             direct = self.run.trace == get_opaque_trace_state()
-            ys, outcome = solve(self.run, self.run.stiff if direct else None)
+            ys, outcome = solve(self.run, self.run.variant if direct else None)
             self.run.outcomes.append(outcome if direct else Outcome(Status.SOLVED, 0.0, 0))
             return ys
         run = Run(Schedule({}), self.rtol, self.max_steps)
@@ -120,11 +121,12 @@ class Solver:
         return ys
 
     def _solve(
-        self, f: VectorField, ts: Array, y0: Array, run: Run, stiff: bool | None
+        self, f: VectorField, ts: Array, y0: Array, run: Run, variant: Variant | None
     ) -> tuple[Array, Outcome]:
         # Importing Diffrax takes a fifth of a second, and a cached program does without it.
+        from .flow import Flow
+        from .integration import integrate
         from .methods import Explicit, Rosenbrock
-        from .stepping import Flow, integrate
 
         schedule, stops = run.schedule, merge(ts, run.schedule)
 
@@ -137,10 +139,10 @@ class Solver:
                 )
             return dy.ravel()
 
-        def at_stop(function: Callable[..., Array]) -> Callable[[Array, Array, Array], Array]:
-            def call(t: Array, y: Array, stop: Array) -> Array:
+        def at_stop(function: Callable[..., Any], constants: Sequence[Any]) -> Callable[..., Any]:
+            def call(t: Array, y: Array, stop: Array, *more: Array) -> Any:
                 piece = stops.piece[stop] if schedule.varying else stop
-                return function(t, y, schedule.varying_at(t, piece))
+                return function(constants, t, y, schedule.varying_at(t, piece), *more)
 
             return jax.jit(call)  # traced once, however many stages call it
 
@@ -154,27 +156,40 @@ class Solver:
             jax.ShapeDtypeStruct(s, float) for s in ((), (y0.size,), (len(schedule.varying),))
         ]
         traced = jax.make_jaxpr(slope)(*shapes)
-        gaps, timed = find_switches(traced), find_switches(traced, timed=True)
-        flow = Flow(
-            at_stop(lambda *args: jaxpr_as_fun(traced)(*args)[0]),
-            gaps and at_stop(gaps),
-            schedule.doses and jump,
-            timed and at_stop(timed),
-        )
-        go = partial(
-            integrate, flow, stops.times, y0.ravel(),
-            rtol=run.rtol, atol=np.asarray(self.atol), max_steps=run.max_steps, reverse=run.reverse,
-        )  # fmt: skip
-        if not isinstance(self.method, str):
-            ys, outcome = go(self.method)
-        elif self.method == "stiff" or (self.method == "auto" and stiff):
-            ys, outcome = go(Rosenbrock())
+        guards = find_guards(traced)
+
+        def field(constants: Sequence[Any], *arguments: Array) -> Array:
+            return jaxpr_as_fun(traced.replace(consts=constants))(*arguments)[0]
+
+        def flow_with(constants: Sequence[Any], carefully: bool) -> Flow:
+            flow = Flow(at_stop(field, constants), schedule.doses and jump, stops.breaks)
+            if guards is None:
+                return flow
+            modified = carefully and (guards.slides.any() or Kind.ROOT in guards.kinds)
+            return flow._replace(
+                guards=at_stop(guards.values, constants), kinds=guards.kinds, slides=guards.slides,
+                forced=at_stop(guards.forced, constants) if modified else None,
+            )  # fmt: skip
+
+        def go(variant: Variant, skip: Any = False) -> tuple[Array, Outcome]:
+            method, carefully = self.method, Variant.CAREFUL in variant
+            hand_over = method == "auto" and Variant.STIFF not in variant
+            if isinstance(method, str):
+                method = Explicit() if hand_over or method == "explicit" else Rosenbrock()
+            flow = partial(flow_with, carefully=carefully)
+            return integrate(
+                flow, traced.consts, stops.times, y0.ravel(), method,
+                rtol=run.rtol, atol=np.asarray(self.atol), max_steps=run.max_steps,
+                reverse=run.reverse, carefully=carefully, skip=skip, hand_over=hand_over,
+            )  # fmt: skip
+
+        if variant is None and self.method == "auto":
+            ys, outcome = go(Variant.FAST)
+            again = outcome.status != Status.SOLVED
+            second = go(Variant.ROBUST, skip=~again)
+            ys, outcome = jax.tree.map(partial(jnp.where, again), second, (ys, outcome))
         else:
-            ys, outcome = go(Explicit(), watch_stiffness=self.method == "auto")
-            if self.method == "auto" and stiff is None:
-                again = outcome.status == Status.STIFF
-                second = go(Rosenbrock(), skip=~again)
-                ys, outcome = jax.tree.map(partial(jnp.where, again), second, (ys, outcome))
+            ys, outcome = go(Variant.ROBUST if variant is None else variant)
         ys = jnp.where(outcome.status == Status.SOLVED, ys[stops.samples], jnp.nan)
         return ys.reshape(len(ts), *y0.shape), outcome
 
@@ -190,8 +205,8 @@ def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, 
 
     def derivative(primals: tuple[Array], tangents: tuple[Array]) -> Any:
         ys, outcome = wrapped(*primals)
-        jacobian, _ = jax.jacfwd(value, has_aux=True)(*primals)
-        return (ys, outcome), (jacobian @ tangents[0], jnp.zeros_like(outcome))
+        _, slopes, _ = jacobian(value, *primals)
+        return (ys, outcome), (slopes @ tangents[0], jnp.zeros_like(outcome))
 
     wrapped = jax.custom_jvp(value)
     wrapped.defjvp(derivative)

@@ -4,10 +4,8 @@ Constants that only measuring reads, such as gains and deviations, then cost the
 derivatives, and experiments in a row that start from one steady state find it once.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,7 +15,9 @@ from .devices import over_experiments, side_by_side
 from .experiment import measure, solve_experiment
 from .model import Model
 from .reach import find_reach
+from .sensitivities import push_forward, units
 from .solver import Solver
+from .status import Variant
 from .steady import Rest
 from .text import equilibration_reads
 from .values import Values
@@ -45,13 +45,16 @@ def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) 
 
 def run_in_stages(
     model: Model, values: Values, plan: Plan, solver: Solver,
-    shared: Array, locals_: Array, fixed: Any, batches: Batch, effort: Array,
-    *, stiff: bool, derivatives: bool,
+    shared: Array, locals_: Array, fixed: Any, batches: Batch, effort: Array, typical: Any,
+    *, variant: Variant, derivatives: bool,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The tables of `Solved.outputs`, and the outcomes."""
     assert model.equations is not None
     solving = _solving(model, values)
-    directions = np.eye(len(solving) * derivatives, len(solving))
+    # One unit for all experiments, since they pass on the sensitivities of a steady state.
+    unit = units(jnp.concatenate([shared, jnp.abs(locals_).max(axis=0)]), typical)
+    unit = unit[: len(solving) * derivatives]
+    directions = np.eye(len(unit), len(solving)) * unit[:, None]
     through_solver = np.flatnonzero(solving & derivatives)
 
     def predictors(x: Array) -> Any:
@@ -63,19 +66,19 @@ def run_in_stages(
         def solve(x: Array, y: Array | None) -> tuple[Any, Any]:
             ys, outcome, new = solve_experiment(
                 model, plan, solver, predictors(x), batch, effort,
-                stiff=stiff, reverse=False, rest=rest and rest._replace(y=y),
+                variant=variant, reverse=False, rest=rest and rest._replace(y=y),
             )  # fmt: skip
             return (ys, new and new.y), (outcome, new)
 
         def outputs(x: Array, ys: Array) -> tuple[Array, None]:
             return measure(model, plan, predictors(x), batch, ys, reverse=False), None
 
-        (ys, _), (slopes, rest_slopes), (outcome, new) = _push(
+        (ys, _), (slopes, rest_slopes), (outcome, new) = push_forward(
             solve, (x, rest and rest.y), (directions[through_solver], rest_slopes)
         )
         slopes = jnp.zeros((len(directions), *ys.shape)).at[through_solver].set(slopes)
-        table, jacobian, _ = _push(outputs, (x, ys), (directions, slopes))
-        both = jnp.moveaxis(jnp.concatenate([table[None], jacobian]), 0, -1)
+        table, jacobian, _ = push_forward(outputs, (x, ys), (directions, slopes))
+        both = jnp.moveaxis(jnp.concatenate([table[None], jacobian / unit[:, None, None]]), 0, -1)
         return (new, rest_slopes), (both, outcome)
 
     if not model.equations.equilibration:
@@ -84,13 +87,3 @@ def run_in_stages(
     y = jnp.zeros(len(model.states))
     first = Rest(unknown, batches.ts.max(), y), jnp.zeros((len(through_solver), len(y)))
     return lax.scan(one, first, (locals_, batches))[1]
-
-
-def _push(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[Any, ...]) -> Any:
-    """What `f` returns first, its derivatives in each of the directions, and what it adds."""
-    if not len(directions[0]):
-        found, extra = f(*at)
-        return found, jax.tree.map(lambda x: jnp.zeros((0, *x.shape)), found), extra
-    return jax.vmap(lambda *d: jax.jvp(f, at, d, has_aux=True), out_axes=(None, 0, None))(
-        *directions
-    )

@@ -1,6 +1,7 @@
 """How a solve ended."""
 
 import math
+from enum import IntFlag
 from typing import Any, NamedTuple
 
 
@@ -11,9 +12,26 @@ class SolveError(RuntimeError):
 class Status:
     """Plain integers, since they travel through compiled code. Larger is worse."""
 
-    RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, BAD_TIMES, RAISED = range(-1, 7)
-    DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(7, 10)
-    NO_STEADY_STATE, ROUNDING = 10, 11
+    RUNNING, SOLVED = -1, 0
+    STIFF, DOUBTFUL = 1, 2  # not failures: they ask for another `Variant`
+    TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, POLE, ABRUPT, ROUNDING, UNDERFLOW = range(3, 10)
+    NO_STEADY_STATE, BAD_TIMES, RAISED, DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(10, 16)
+
+
+class Variant(IntFlag):
+    """Which solver a program is compiled with. Each is compiled only once a solve has needed it."""
+
+    FAST = 0
+    STIFF = 1  # takes the stiff method, if the method is "auto"
+    CAREFUL = 2  # follows sliding, passes 0/0, and repeats a solve whose tolerance was wrong
+    ROBUST = 3
+
+    def after(self, status: float, retry: bool = False) -> "Variant":
+        """What to try after a solve that ended so; the same if there is nothing more to try."""
+        if status in (Status.STIFF, Status.DOUBTFUL):
+            return self | (Variant.STIFF if status == Status.STIFF else Variant.CAREFUL)
+        stepping = Status.TOO_MANY_STEPS <= status <= Status.NO_STEADY_STATE
+        return Variant.ROBUST if retry and stepping else self
 
 
 class Outcome(NamedTuple):
@@ -23,18 +41,28 @@ class Outcome(NamedTuple):
 
 
 _CAUSES = {
-    Status.STIFF: "the system is stiff there. Leave the method to hm.Solver()",
     Status.TOO_MANY_STEPS: (
         "it ran out of steps. A rate may switch back and forth there, or oscillate very fast; "
         "if that is meant, raise max_steps in hm.Solver"
     ),
     Status.BLEW_UP: (
-        "the step size fell to nothing, so a state probably grows without bound. "
-        "Check the signs of the rates and the size of the constants"
+        "a state grows without bound. Check the signs of the rates and the size of the constants"
+    ),
+    Status.POLE: (
+        "a denominator in a rate falls to zero there, so the solution cannot go on. Keep it away "
+        "from zero, or end the run sooner"
+    ),
+    Status.ABRUPT: (
+        "a rate changes faster there than any step can follow. Look for one that becomes infinite, "
+        "or that jumps back and forth"
+    ),
+    Status.UNDERFLOW: (
+        "a state had fallen below what floating point can hold, and grew back from there. Solve "
+        "for its logarithm, or give it a small source"
     ),
     Status.NOT_FINITE: (
-        "a value is infinite or not a number. Look for a state that grows without bound, "
-        "a division by zero, or the logarithm of a value that is not positive"
+        "a rate is infinite or not a number. Look for a division by zero, an overflow, or the "
+        "logarithm of a value that is not positive"
     ),
     Status.BAD_TIMES: (
         "the times of samples and doses must be finite and not negative, and those of samples in "

@@ -45,7 +45,7 @@ def steady_state(
     unit = lax.stop_gradient(jnp.where(span > 0, span, 1.0))
 
     def stretch(t: Array, y: Array, peak: Array, report: Array, length: Array) -> Any:
-        run = Run(Schedule({}), outer.rtol, outer.max_steps, True, outer.reverse)
+        run = Run(Schedule({}), outer.rtol, outer.max_steps, outer.variant, outer.reverse)
         own = replace(solver, run=run, method="stiff")
         [new] = own.solve(lambda since, y, _: field(t + since, y), length[None], y)
         status, _, steps = run.outcomes[0]
@@ -53,7 +53,8 @@ def steady_state(
         peak = jnp.maximum(peak, size)
         allowed = np.asarray(solver.atol) + 100 * outer.rtol * jnp.maximum(size, 1e-4 * peak)
         calm = jnp.where((change <= allowed).all(), Status.SOLVED, Status.RUNNING)
-        status = jnp.where(status == Status.SOLVED, calm, Status.NO_STEADY_STATE)
+        failure = jnp.where(status == Status.DOUBTFUL, status, Status.NO_STEADY_STATE)
+        status = jnp.where(status == Status.SOLVED, calm, failure)
         return t + length, new, peak, jnp.array([status, jnp.maximum(steps, report[1])], float)
 
     def step(carry: Any, length: Array) -> tuple[Any, None]:
@@ -64,7 +65,8 @@ def steady_state(
     first = jnp.zeros(()), y0, lax.stop_gradient(jnp.abs(y0)), report
     (_, y, _, (status, steps)), _ = lax.scan(step, first, unit * _STRETCHES)
     solved = status == Status.SOLVED
-    outer.outcomes.append(Outcome(jnp.where(solved, status, Status.NO_STEADY_STATE), 0.0, steps))
+    status = jnp.where(status == Status.RUNNING, Status.NO_STEADY_STATE, status)
+    outer.outcomes.append(Outcome(status, 0.0, steps))
     y = jnp.where(same, known.y, jnp.where(solved, y, jnp.nan))
     outer.rest = Rest(jnp.where(wanted, key, known.key), span, jnp.where(wanted, y, known.y))
     return y

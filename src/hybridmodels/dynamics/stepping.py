@@ -1,192 +1,307 @@
-"""The loop that drives a Diffrax solver from stop to stop.
+"""One attempt at a step: take it, judge it, and choose the next."""
 
-`diffeqsolve` checks its save times through host callbacks, which keep a program out of the
-compilation cache and out of a single kernel. It also cannot apply a dose, locate a switch or
-scale its tolerances, so the loop is ours.
-"""
-
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import diffrax
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .accuracy import Gauge
-from .status import Outcome, Status
+from . import accuracy, careful, crossings
+from .careful import Assumptions, Record, Tolerance
+from .flow import Flow, Place, Regime, arrive
+from .guards import Kind
+from .sensitivities import sensitivity_error
+from .status import Status
+
+_RESOLVED = 1e-13  # of the time: a few hundred units in its last place
+_SHORTEST = 1e-60  # of the time scale. A step from t = 0 has no rounding to stop it shrinking
+_STIFF_STEPS = 15  # limited by stability, with over `_FAR` such steps to go, prove a system stiff
+_FAR = 1000
+_CRAWL = 200  # steps in a row that are each negligible beside the time gone and the time to go
+_STALL = 500  # steps in a row too short to move the time: enough for a boundary layer of 1e-30
 
 
-class Flow(NamedTuple):
-    """What is integrated. `stop` counts the stops that have been reached."""
+class Settings(NamedTuple):
+    """What stays the same from step to step."""
 
-    field: Callable[[Array, Array, Array], Array]  # (t, y, stop) -> dy/dt
-    gaps: Callable[[Array, Array, Array], Array] | None  # changes sign where the field switches
-    jump: Callable[[Array, Array, Array], Array] | None  # what is added to the state at a stop
-    timed: Callable[[Array, Array, Array], Array] | None = None  # what steps must resolve in time
+    stops: Array
+    timescale: Array  # in which the fastest state changes by its own size, at the start
+    rtol: Any
+    atol: Any
+    max_steps: Any
+    least: Array  # the scale of each state until it has grown beyond it
+    assumed: Assumptions | None  # in a careful solve
 
 
-class _Carry(NamedTuple):
-    t: Array
-    y: Array
-    undosed: Array  # y before any of the doses at time t
-    dt: Array  # what the error allows
-    reach: Array  # a shorter step, while closing in on a switch
-    gauge: Gauge
+class Move(NamedTuple):
+    """The last attempt: all that is needed to take it again."""
+
+    taken: Array
+    h: Array
+    arrives: Array
+    regime: Any
+    crossed: Any  # the switches that it crosses, or None
+
+
+class LoopState(NamedTuple):
+    """What a solve has no need of is None."""
+
+    place: Place
     stop: Array
+    dt: Array  # what the error allows
+    reach: Any  # a shorter step, while closing in on a zero of a guard
+    peak: Array
+    record: Any
+    method_state: Any
+    jumped: Any  # whether the method's state is out of date
     steps: Array
-    strain: Array  # steps that were limited by stability
+    stiff_steps: Any
+    short_steps: Array
+    stalled_steps: Any
     status: Array
-    solver_state: Any
-    ys: Any
 
 
-def _cross(flow: Flow, now: _Carry, t1: Array, y1: Array) -> tuple[Array, Array, Array]:
-    """Whether a step met a switch, roughly how far along, and its effect on derivatives.
-
-    A switch that comes later by dt shifts the state by (rate before - rate after) * dt. The
-    term has the value zero and carries only that derivative.
-    """
-    assert flow.gaps is not None
-    before = flow.gaps(now.t, now.y, now.stop)
-    t0, y0, t1, y1, start = lax.stop_gradient((now.t, now.y, t1, y1, before))
-    after = lax.stop_gradient(flow.gaps(t1, y1, now.stop))
-    crossed = (jnp.sign(start) != jnp.sign(after)) & jnp.isfinite(start + after)
-    # A gap that was exactly zero may have left zero at any time since.
-    share = jnp.where(crossed, jnp.where(start == 0, 0.1, start / (start - after)), 2.0)
-    first = jnp.min(share)
-
-    old, new = lax.stop_gradient((flow.field(t0, y0, now.stop), flow.field(t1, y1, now.stop)))
-    _, speed = jax.jvp(lambda t, y: flow.gaps(t, y, now.stop), (t0, y0), (jnp.ones(()), old))  # pyright: ignore[reportOptionalCall]
-    speed = lax.stop_gradient(speed)
-    chosen = crossed & (share == first) & (jnp.abs(speed) > 0)
-    late = jnp.where(chosen, start - before, 0.0) / jnp.where(chosen, speed, 1.0)
-    change = jnp.where(chosen.any(), old - new, 0.0)
-    return crossed.any(), first, change * late.sum() / jnp.maximum(chosen.sum(), 1)
-
-
-def _bend(timed: Callable[..., Array], t: Array, h: Array, y: Array, stop: Array) -> Array:
-    """Above 1 if a gap is so far from straight that it could change sign twice within the step.
-
-    The error of the states does not show a pulse, such as `sin(t) > 0.99` or a narrow bell
-    curve, that no stage has met.
-    """
-    start, speed = jax.jvp(lambda t: timed(t, y, stop), (t,), (jnp.ones(()),))
-    end = timed(t + h, y, stop)
-    bend = 2 * jnp.abs(end - start - h * speed) / jnp.maximum(jnp.abs(start), jnp.abs(end))
-    return lax.stop_gradient(jnp.where(jnp.isfinite(bend), bend, 0.0).max())
-
-
-def integrate(
-    flow: Flow,
-    stops: Array,
-    y0: Array,
-    method: Any,
-    *,
-    rtol: Any,
-    atol: Any,
-    max_steps: Any,
-    reverse: bool,
-    skip: Any = False,
-    watch_stiffness: bool = False,
-) -> tuple[Array, Outcome]:
-    """The states on arrival at each of the sorted `stops`, starting from time 0.
-
-    Steps end exactly on the stops, so nothing is interpolated. Step sizes carry no derivatives.
-    """
+def begin(
+    flow: Flow, method: Any, settings: Settings, y0: Array, status: Any, hand_over: bool
+) -> LoopState:
+    """With `hand_over`, a system that proves stiff will end with `Status.STIFF`."""
     zero, count = jnp.zeros(()), jnp.zeros((), jnp.int32)
-    end = lax.stop_gradient(stops[-1])
-    size, rate = lax.stop_gradient((jnp.abs(y0), jnp.abs(flow.field(zero, y0, count))))
-    timescale = jnp.min(jnp.where((size > 0) & (rate > 0), size / rate, end), initial=jnp.inf)
-    timescale = jnp.clip(timescale, 1e-12 * end, end)
-    term = diffrax.ODETerm(lambda *arguments: flow.field(*arguments))
-    exponent = -1 / method.order(term)
+    dt, smooth = 0.02 * settings.timescale, flow.breaks is None and not flow.has_switches
 
-    def advance(now: _Carry) -> _Carry:
-        target = stops[now.stop]
-        wish = now.dt if flow.gaps is None else jnp.minimum(now.dt, now.reach)
-        arrives = now.t + 1.01 * wish >= target
-        t1 = jnp.where(arrives, target, now.t + wish)
-        y1, error, info, solver_state, result = method.step(
-            term, now.t, t1, now.y, now.stop, now.solver_state, True
-        )
-        t, h, old, new, error = lax.stop_gradient((now.t, t1 - now.t, now.y, y1, error))
-        effort = now.steps - now.stop
-        excess, allowed, gauge = now.gauge.judge(
-            old, new, error, t=t, h=h, timescale=timescale, rtol=rtol, atol=atol,
-            crawling=(effort > 500) & (h < 1e-5 * (end - t)),
-        )  # fmt: skip
-        finite = jnp.isfinite(new + error).all() & (result == diffrax.RESULTS.successful)
-        excess = jnp.where(finite, excess, jnp.inf)
-        accept = excess <= 1
-        dt = h * jnp.clip(0.9 * excess**exponent, 0.2, 10.0)
-        dt = jnp.where(accept & (h < 0.99 * now.dt), jnp.maximum(dt, now.dt), dt)
+    def init() -> Any:
+        return method.init(flow.term(zero, count, None), zero, dt, y0, None)
 
-        reach, hair = now.reach, 1e-13 * t + 1e-3 * rtol * timescale
-        if flow.timed is not None:
-            bend = jnp.where(h > 2 * hair, _bend(flow.timed, t, h, old, now.stop), 0.0)
-            accept &= bend <= 1
-            dt = jnp.minimum(dt, hair + 0.7 * (h + hair) / jnp.sqrt(jnp.minimum(bend, 25)))
-        if flow.gaps is not None:
-            # Close in on a switch, then cross it in a step too short for its error to matter.
-            crossed, share, shift = _cross(flow, now, t1, y1)
-            met = crossed & finite
-            accept = jnp.where(met, h <= 2 * hair, accept)
-            closer = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - hair / 2, hair)
-            reach = jnp.where(met, jnp.where(accept, jnp.inf, closer), 2 * now.reach)
-            dt = jnp.where(met, now.dt, dt)
-            y1 = y1 + shift
-
-        strain = now.strain
-        if watch_stiffness:
-            moved, pushed = (jnp.sum(lax.stop_gradient(v / allowed) ** 2) for v in info["probe"])
-            strain += accept & (pushed > moved) & (end - t > 1000 * h)
-
-        arrived = accept & arrives
-        # Going backwards, a row that is written twice would count twice in the gradient.
-        ys = now.ys.at[now.stop].set(y1, **{"pred": arrived} if reverse else {})
-        undosed = now.undosed
-        if flow.jump is not None:
-            undosed = jnp.where(accept & (h > 0), y1, undosed)
-            y1 = jnp.where(arrived, y1 + flow.jump(t1, undosed, now.stop), y1)
-        stuck = ~accept & (dt <= 1e-14 * t + 1e-30 * timescale)
-        status = jnp.where(effort >= max_steps, Status.TOO_MANY_STEPS, Status.RUNNING)
-        status = jnp.where(strain >= 15, Status.STIFF, status)
-        status = jnp.where(stuck, jnp.where(finite, Status.BLEW_UP, Status.NOT_FINITE), status)
-        status = jnp.where(arrived & (target >= end), Status.SOLVED, status)
-        t1, y1, peak, solver_state = jax.tree.map(
-            lambda taken, kept: jnp.where(accept, taken, kept),
-            (t1, y1, jnp.maximum(gauge.peak, jnp.abs(new)), solver_state),
-            (now.t, now.y, gauge.peak, now.solver_state),
-        )
-        stop, steps, status = now.stop + arrived, now.steps + 1, status.astype(jnp.int32)
-        gauge = gauge._replace(peak=peak)
-        return _Carry(
-            t1, y1, undosed, dt, reach, gauge, stop, steps, strain, status, solver_state, ys
-        )
-
-    ordered = (stops[0] >= 0) & (stops[1:] >= stops[:-1]).all() & jnp.isfinite(end)
-    status = jnp.where(ordered, jnp.where(skip, Status.SOLVED, Status.RUNNING), Status.BAD_TIMES)
-    first = (1e-6 if flow.timed else 0.02) * timescale
-    start = _Carry(
-        zero, y0, y0, first, zero + jnp.inf, Gauge.at(size), count, count, count,
-        status.astype(jnp.int32), method.init(term, zero, first, y0, count),
-        jnp.zeros((len(stops), len(y0))),
+    unset = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype))
+    return LoopState(
+        Place(zero, y0, flow.jump and y0), count, dt, flow.guards and zero + jnp.inf,
+        lax.stop_gradient(jnp.abs(y0)), settings.assumed and Record.empty(y0),
+        init() if smooth else unset(jax.eval_shape(init)), None if smooth else jnp.array(True),
+        count, count if hand_over else None, count, settings.assumed and count,
+        jnp.asarray(status, jnp.int32),
     )  # fmt: skip
 
-    def running(now: _Carry) -> Array:
-        return now.status == Status.RUNNING
 
-    if reverse:
-        last = eqxi.while_loop(
-            running, advance, start, kind="checkpointed", checkpoints=64, buffers=lambda c: c.ys
-        )
+def attempt(
+    flow: Flow, method: Any, settings: Settings, now: LoopState
+) -> tuple[LoopState, Move, Array]:
+    """The progress after one attempt, its move, and the state at its end before any dose."""
+    target, place = _at(settings.stops, now.stop), now.place
+    t, end = lax.stop_gradient((place.t, settings.stops[-1]))
+    # A step this short may cross a switch: the shift in time is far within the tolerance.
+    instant = _RESOLVED * t + 1e-3 * settings.rtol * settings.timescale
+    wish = now.dt if now.reach is None else jnp.minimum(now.dt, now.reach)
+    arrives = place.t + 1.01 * wish >= target
+    length = jnp.where(arrives, target - place.t, wish)
+    t1 = jnp.where(arrives, target, place.t + wish)
+
+    regime = _regime(flow, settings, now, instant) if flow.forced else None
+    start = flow.settled(place.t, place.y, now.stop, regime)
+    term = flow.term(place.t, now.stop, regime)
+    stale = True if flow.forced else False if now.jumped is None else now.jumped
+    y1, errors, info, method_state, result = method.step(
+        term, jnp.zeros(()), length, start, None, now.method_state, stale
+    )
+    h, old, new, error, info = lax.stop_gradient((length, start, y1, errors, info))
+
+    limits = _tolerance(settings, now, jnp.abs(old), jnp.abs(new), jnp.abs(error), h, target)
+    own = _excess(settings, now, limits, old, new, error, info)
+    if result is not diffrax.RESULTS.successful:
+        own = jnp.where(result == diffrax.RESULTS.successful, own, jnp.inf)
+    of_slopes = sensitivity_error(y1, errors, limits.allowed, jnp.asarray(settings.rtol, float))
+    excess = jnp.maximum(own, jnp.where(h > 2 * instant, lax.stop_gradient(of_slopes), 0.0))
+    taken, finite, doubtful = excess <= 1, own < jnp.inf, jnp.isnan(own)
+    dt = h * jnp.clip(0.9 * _inverse_root(excess, method.order(term)), 0.2, 10.0)
+    dt = jnp.where(taken & (h < 0.99 * now.dt), jnp.maximum(dt, now.dt), dt)
+
+    reach, crossed, jumped = None, None, False
+    if flow.guards:
+        middle = method.interpolation_cls(t0=0.0, t1=h, **info).evaluate(h / 2)
+        check = _by_guards(flow, settings, now, limits, (old, middle, new), h, instant, regime)
+        # Across a switch the error falls only as h, so it may take all that time can resolve.
+        passes = (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t)
+        taken, dt, reach = _overruled(check, now, h, taken, dt, finite, passes)
+        if flow.has_switches:
+            crossed = check.first & taken
+            shift, slides = cross(flow, (place.t, start), (t1, y1), now.stop, regime, crossed)
+            y1, jumped = y1 + shift, crossed.any()
+            doubtful |= slides & (settings.assumed is None)
+    y1 += accuracy.above_underflow(old, new)
+
+    arrived = taken & arrives
+    there = arrive(flow, place, t1, y1, now.stop, arrived)
+    peak, dosed = jnp.maximum(now.peak, jnp.abs(new)), lax.stop_gradient(there.y)
+    if flow.jump:
+        peak = jnp.maximum(peak, jnp.abs(dosed))
+    if flow.breaks is not None:
+        jumped |= arrived & _at(flow.breaks, now.stop)
+    there, peak, method_state, jumped = jax.tree.map(
+        partial(jnp.where, taken),
+        (there, peak, method_state, None if now.jumped is None else jumped),
+        (place, now.peak, now.method_state, now.jumped),
+    )
+    short = (h < 1e-4 * (end - t)) & (h < 1e-3 * t) & ~arrives
+    after = now._replace(
+        place=there, stop=now.stop + arrived, dt=dt, reach=reach, peak=peak,
+        method_state=method_state, jumped=jumped, steps=now.steps + 1,
+        short_steps=jnp.where(short, now.short_steps + 1, 0),
+    )  # fmt: skip
+    if settings.assumed:
+        record = careful.after_step(
+            settings.assumed, now.record, now.peak, limits, old, dosed, error,
+            h=h, taken=taken, crawling=now.short_steps > _CRAWL,
+        )  # fmt: skip
+        stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
+        after = after._replace(record=record, stalled_steps=stalled)
+    if now.stiff_steps is not None:
+        stiff = _is_stiff(info, limits.allowed) | (of_slopes > _FAR * own)
+        after = after._replace(stiff_steps=now.stiff_steps + (taken & stiff & (end - t > _FAR * h)))
+    stuck = ~taken & (dt < _SHORTEST * settings.timescale)
+    status = _status(settings, now, arrived & (target >= end), stuck, finite, doubtful)
+    return after._replace(status=status), Move(taken, h, arrives, regime, crossed), y1
+
+
+def _overruled(
+    check: crossings.GuardCheck, now: LoopState, h: Array,
+    taken: Array, dt: Array, finite: Array, may_cross: Array,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """Whether to take the step, the next `dt`, and the next `reach`, given the guards.
+
+    The error of a step across a zero says nothing about the steps on either side, so `dt` stays.
+    """
+    blocked = check.blocked & finite
+    reach = jnp.where(blocked, check.reach, 4 * now.reach)
+    dt = jnp.where(blocked, now.dt, jnp.minimum(dt, check.stride))
+    if check.crosses is not None:
+        crosses = check.crosses & finite & ~blocked
+        taken = jnp.where(crosses, may_cross, taken)
+        reach = jnp.where(crosses, jnp.where(may_cross, jnp.inf, h / 10), reach)
+        dt = jnp.where(crosses, now.dt, dt)
+    return taken & ~blocked, dt, reach
+
+
+def _status(
+    settings: Settings, now: LoopState, done: Array, stuck: Array, finite: Array, doubtful: Array
+) -> Array:
+    """Of several reasons to end, the last one that holds."""
+    endings = [(now.steps - now.stop >= settings.max_steps, Status.TOO_MANY_STEPS)]
+    if settings.assumed:
+        stuck |= now.stalled_steps > _STALL
     else:
-        last = lax.while_loop(running, advance, start)
-    # Stops that repeat the last time, such as padding, cost no steps.
-    final = last.ys[jnp.maximum(last.stop - 1, 0)]
-    ys = jnp.where((jnp.arange(len(stops)) < last.stop)[:, None], last.ys, final)
-    unsound = (last.status == Status.SOLVED) & ~last.gauge.sound(end, rtol)
-    status = jnp.where(unsound, Status.ROUNDING, last.status)
-    return ys, Outcome(status, lax.stop_gradient(last.t), last.steps)
+        endings.append((doubtful | (now.short_steps > 2 * _CRAWL), Status.DOUBTFUL))
+    endings += [(stuck, Status.ABRUPT), (stuck & ~finite, Status.NOT_FINITE)]
+    if now.stiff_steps is not None:
+        endings.append((now.stiff_steps >= _STIFF_STEPS, Status.STIFF))
+    status: Any = Status.RUNNING
+    for ends, reason in [*endings, (done & ~doubtful, Status.SOLVED)]:
+        status = jnp.where(ends, reason, status)
+    return status.astype(jnp.int32)
+
+
+def _at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _inverse_root(x: Array, n: int) -> Array:
+    """x^(-1/n) to within 4%, which is all that a step size needs, at a tenth of the cost.
+
+    Read as an integer, a positive float is nearly a linear function of its logarithm.
+    """
+    one = np.float64(0.98).view(np.int64)
+    bits = lax.bitcast_convert_type(jnp.abs(x), jnp.int64)
+    return lax.bitcast_convert_type(one + lax.div(one - bits, np.int64(n)), jnp.float64)
+
+
+def _tolerance(
+    settings: Settings, now: LoopState, y0: Array, y1: Array, error: Array, h: Array, target: Array
+) -> Tolerance:
+    if settings.assumed:
+        steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
+        return careful.tolerance(
+            settings.assumed, now.record, now.peak, y0, y1, error,
+            steps_in_timescale=steps, rtol=settings.rtol, atol=settings.atol,
+        )  # fmt: skip
+    scale = jnp.maximum(now.peak, settings.least)
+    floor = accuracy.floor_at(scale)
+    plain, faint = accuracy.terms(jnp.maximum(y0, y1), scale, floor, settings.rtol)
+    return Tolerance(settings.atol + jnp.minimum(plain, faint), settings.atol + plain, floor)
+
+
+def _excess(
+    settings: Settings,
+    now: LoopState,
+    limits: Tolerance,
+    y0: Array,
+    y1: Array,
+    error: Array,
+    info: Any,
+) -> Array:
+    """The worst error as a multiple of what is allowed. NaN calls for a careful solve."""
+    excess = jnp.abs(error) / limits.allowed
+    if "damped" in info:  # no error shows that, where the state is too small to be followed
+        excess = jnp.where(info["damped"] & (y0 != 0) & (jnp.abs(y1) < limits.floor), 100, excess)
+    if settings.assumed is None and not (
+        isinstance(settings.atol, jax.Array) or np.all(settings.atol)
+    ):
+        back = accuracy.creeps_back(jnp.abs(y0), jnp.abs(y1), now.peak, limits.floor)
+        excess = jnp.where(back & (excess <= 1), jnp.nan, excess)
+    return jnp.where(jnp.isfinite(y1 + error), excess, jnp.inf).max()
+
+
+def _is_stiff(info: Any, allowed: Array) -> Array:
+    """Whether h |lambda| > 1 for the fastest mode in the error: Hairer and Wanner's test."""
+    moved, pushed = info["probe"]
+    return ((jnp.abs(pushed) - jnp.abs(moved)) / allowed).sum() > 0
+
+
+def cross(
+    flow: Flow, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
+    regime: Regime | None, crossed: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """`Flow.saltation`, at no cost to the steps that cross nothing."""
+    return lax.cond(
+        crossed.any(),
+        lambda: flow.saltation(start, end, stop, regime, crossed),
+        lambda: (jnp.zeros_like(end[1]), jnp.array(False)),
+    )
+
+
+def _regime(flow: Flow, settings: Settings, now: LoopState, instant: Array) -> Regime:
+    assert flow.guards
+    t, y = lax.stop_gradient((now.place.t, now.place.y))
+    limits = _tolerance(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
+    here, near = (flow.guards(t, z, now.stop)[0] for z in (y, crossings.nudged(y, limits.allowed)))
+    widths = 3 * jnp.abs(near - here)[flow.kinds == Kind.ROOT]
+    flips = jnp.zeros((0, 0))
+    if flow.slides.any():
+        rate = flow.field(t, y, now.stop)
+        flips = flow.switches(now.stop, widths).sliding(t, y, limits.plain, instant, rate)
+    return lax.stop_gradient(Regime(flips, widths))
+
+
+def _by_guards(
+    flow: Flow, settings: Settings, now: LoopState, limits: Tolerance,
+    path: tuple[Array, Array, Array], h: Array, instant: Array, regime: Regime | None,
+) -> crossings.GuardCheck:  # fmt: skip
+    assert flow.guards
+    (old, middle, new), t = path, lax.stop_gradient(now.place.t)
+    ignored, removable = np.zeros(len(flow.kinds), bool), None
+    if regime is not None:
+        ignored = jnp.array(ignored).at[np.flatnonzero(flow.slides)].set(regime.flips.any(axis=0))
+    if settings.assumed:
+        still = (jnp.abs(new - old) <= settings.rtol * jnp.maximum(now.peak, settings.least)).all()
+        removable = crossings.Removable(
+            jnp.minimum(now.dt, lax.stop_gradient(settings.stops[-1])), still
+        )
+        # What is left of a state that is no longer followed changes sign at random.
+        gone = jnp.maximum(jnp.abs(old), jnp.abs(new)) < accuracy.FOLLOWED * now.peak
+        middle, new = (jnp.where(gone & (old != 0), old, y) for y in (middle, new))
+
+    def at(share: float, y: Array) -> tuple[Array, Array]:
+        assert flow.guards
+        return lax.stop_gradient(flow.guards(t + share * h, y, now.stop))
+
+    path = old, middle, new
+    return crossings.judge(flow.kinds, at, path, limits.allowed, ignored, h, instant, removable)

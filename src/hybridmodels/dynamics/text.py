@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,6 +13,7 @@ from jax import Array
 from hybridmodels.equations import Call, Expr, Name, Num, Reaction, System, reduce_tree
 from hybridmodels.equations.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
+from hybridmodels.predictors.bounded import SMOOTH
 
 from .grouped import grouped_field
 from .steady import steady_state
@@ -104,8 +106,9 @@ def gate(system: System, reaction: Reaction, rate: Array, y: Array, widths: Arra
             share = share * jnp.tanh(jnp.maximum(y[i], 0.0) / widths[i])
         return share
 
-    forward = jnp.maximum(rate, 0.0)
-    return forward * supply(reaction.reactants) + (rate - forward) * supply(reaction.products)
+    with jax.named_scope(SMOOTH):
+        forward = jnp.maximum(rate, 0.0)
+        return forward * supply(reaction.reactants) + (rate - forward) * supply(reaction.products)
 
 
 def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:

@@ -20,6 +20,9 @@ from .tree import Call, Expr, Name, Num, walk
 
 Lookup = Callable[[str], Any] | Mapping[str, Any]
 _Value = Any  # a float where the value is known while tracing, else an array
+_NOTHING = 1e-100  # a base below this counts as 0, since higher derivatives would overflow
+ROOT = "fractional power"
+"""The name scope by which the solver knows a square root, or a power that may be below 1."""
 
 
 @jax.custom_jvp
@@ -30,7 +33,7 @@ def _sqrt(x: Array) -> Array:
 @_sqrt.defjvp
 def _sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     root = _sqrt(*primals)
-    flat = root == 0
+    flat = primals[0] < _NOTHING
     return root, jnp.where(flat, 0.0, 0.5 / jnp.where(flat, 1.0, root)) * tangents[0]
 
 
@@ -44,7 +47,7 @@ def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
     value, terms = _real_power(x, n), []
     if not isinstance(dx, SymbolicZero):
         # Below the power 1 the slope at 0 is infinite; take that of the flat, negative side.
-        flat = (x == 0) & (n < 1)
+        flat = (jnp.abs(x) < _NOTHING) & (n < 1)
         # From 0 down nothing varies with n; nor may this slope, or Hessians would be asymmetric.
         m = jnp.where(x > 0, n, lax.stop_gradient(n))
         terms.append(jnp.where(flat, 0.0, m * _real_power(jnp.where(flat, 1.0, x), m - 1)) * dx)
@@ -56,14 +59,19 @@ def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
 _real_power.defjvp(_real_power_jvp, symbolic_zeros=True)
 
 
+def _root(*args: _Value) -> Array:
+    with jax.named_scope(ROOT):
+        return _sqrt(*args) if len(args) == 1 else _real_power(*args)
+
+
 def _power(x: _Value, n: _Value) -> Array:
     if isinstance(n, float) and n.is_integer() and abs(n) <= 1024:
         return lax.integer_pow(x, int(n))
     if isinstance(n, float) and n == 0.5:
-        return _sqrt(x)
+        return _root(x)
     if isinstance(x, float) and x > 0:
         return lax.pow(x, n)
-    return _real_power(x, n)
+    return _real_power(x, n) if isinstance(n, float) and not 0 < n < 1 else _root(x, n)
 
 
 def _arrhenius(k_ref: _Value, energy: _Value, temperature: _Value, reference: _Value) -> Array:
@@ -85,7 +93,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "exp": lax.exp,
     "log": lax.log,
     "log10": lambda x: lax.div(lax.log(x), math.log(10)),
-    "sqrt": _sqrt,
+    "sqrt": _root,
     "sin": lax.sin,
     "cos": lax.cos,
     "tan": lax.tan,

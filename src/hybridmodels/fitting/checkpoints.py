@@ -21,6 +21,7 @@ import jax
 import numpy as np
 
 from hybridmodels.dynamics.program import Program
+from hybridmodels.dynamics.status import Variant
 
 from .problem import Problem
 
@@ -171,7 +172,7 @@ def _computation(program: Program) -> str:
     """What JAX would compile, which also covers the variables that a Python model closes over."""
     values, solver = program.values, program.solver
     batch = jax.tree.map(lambda x: x[0], program.buckets[0].batch)
-    lowered = jax.jit(partial(program.experiment, stiff=False, reverse=False)).lower(
+    lowered = jax.jit(partial(program.experiment, variant=Variant.FAST, reverse=False)).lower(
         values.shared_vector(), np.zeros(len(values.local)), values.fixed, batch, np.zeros(2)
     )
     method = solver.method if isinstance(solver.method, str) else None

@@ -19,6 +19,7 @@ INTERRUPTED = "interrupted"
 _RIDGE = 1e-3  # a gain that lies over 30 steps away along a flat direction does not count
 _NEGLIGIBLE = 1e-4  # a gain that moves no constant by over 1.5% of its standard error
 _CLOSE = 0.1  # under this gain, steps are short enough for gradients to show the curvature
+_CLIFF = 10.0  # a loss that no short step brings about in a smooth model
 _ANGLE = 0.01  # the least cosine between a step and the change of gradient that it teaches
 
 
@@ -113,6 +114,13 @@ def _descent(
         promised, length = model.promise(step), math.sqrt(step @ step)
         trial, there = (yield from attempt(now, model, step)) if promised > 0 else (None, None)
         share = -1.0 if trial is None else _gain(now, trial) / promised
+        landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
+        if landed.any() and promised > 0 and (trial is None or share * promised < -_CLIFF):
+            # The model may be another one on the bound itself, as S / (K + S) is at K = 0.
+            space = space.opened(now.x, landed & (step < 0), landed & (step > 0))
+            model = _Model.at(now, space)
+            if (model.down > step).any() or (model.up < step).any():
+                continue
         if trial is not None and share < 0.25 and promised < _CLOSE:
             missing = model.missed(step, trial.gradient, space.log, missing)
         elif missing is not None and share > 1.3:

@@ -100,7 +100,8 @@ class Problem:
         if system := model.equations:
             unset = system.learned.keys() - model.predictors.keys()
             starts = [entry.value for entry in (*values.shared, *values.local) if not entry.network]
-            if unset or not all((np.abs(start) > 0).all() for start in starts):
+            stated = [constant.start for constant in system.constants.values()]
+            if unset or not (all(stated) and all((np.abs(start) > 0).all() for start in starts)):
                 scales = Scales(system, columns, measured)
                 guesses = scales.sizes
                 if unset:
@@ -112,7 +113,7 @@ class Problem:
         deviations = list(dict.fromkeys(n.deviation for n in noise.values() if n.deviation))
         plan, buckets, found = gather(columns, measured, noise, deviations, single_bucket)
         unknowns = Unknowns(values, deviations, data.names, guesses)
-        program = Program(model, values, plan, buckets, solver or Solver())
+        program = Program(model, values, plan, buckets, solver or Solver(), unknowns.typical)
         return Problem(
             model, columns, noise, unknowns, unknowns.space, found, program, penalty, unknowns.start
         )
@@ -178,7 +179,7 @@ class Problem:
         spread = self.cells.spread_at and take(self.cells.spread_at)
         whole = len(tables) == 1 and len(tables[0]) == len(self.cells.observed)
         mean = tables[0] if whole else take(self.cells.mean_at)
-        effort = Effort(effort.rtol, effort.max_steps, solved.stiff)
+        effort = Effort(effort.rtol, effort.max_steps, solved.variant)
         return Prediction(mean, spread, effort, solved.steps)  # pyright: ignore[reportArgumentType]
 
     @np.errstate(all="ignore")

@@ -13,6 +13,7 @@ import numpy as np
 
 from hybridmodels.dynamics import SolveError, devices
 from hybridmodels.dynamics.program import Effort
+from hybridmodels.dynamics.status import Variant
 
 from .curvature import LARGE
 from .evidence import better_penalty, first_penalty
@@ -72,8 +73,8 @@ def _descend_together(
         if isinstance(point, Failure):
             return None
         # A step into a region that is vastly harder to solve is not worth finishing.
-        (rtol, _, stiff), taken = point.prediction.effort, point.prediction.steps
-        efforts[i] = Effort(rtol, min(problem.program.solver.max_steps, 2000 + 20 * taken), stiff)
+        (rtol, _, variant), taken = point.prediction.effort, point.prediction.steps
+        efforts[i] = Effort(rtol, min(problem.program.solver.max_steps, 2000 + 20 * taken), variant)
         return point
 
     def evaluate(asked: Mapping[int, np.ndarray]) -> list[Point | None]:
@@ -148,7 +149,7 @@ def _width(problem: Problem, items: Sequence[Start]) -> int:
             return 1
         updates = len(problem.data) * first.steps * len(problem.model.states) * derivatives
         uncounted = not (first.steps or problem.model.equations)  # the user's own solver
-        if uncounted or updates * (10 if first.effort.stiff else 1) > _LIGHT:
+        if uncounted or updates * (10 if Variant.STIFF in first.effort.variant else 1) > _LIGHT:
             return 1
     most = min(_GROUP, max(_GROUP_NUMBERS // (numbers + derivatives**2), 1))
     return math.ceil(len(items) / math.ceil(len(items) / most))

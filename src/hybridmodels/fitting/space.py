@@ -33,6 +33,13 @@ class Space(NamedTuple):
         np.log1p(up, out=up, where=self.log)
         return down, up
 
+    def opened(self, x: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> "Space":
+        """With these bounds moved a thousandth of the way to `x`, so that none is ever reached."""
+        new_lower, new_upper = self.lower.copy(), self.upper.copy()
+        new_lower[lower] += 1e-3 * (x[lower] - self.lower[lower])
+        new_upper[upper] += 1e-3 * (x[upper] - self.upper[upper])
+        return self._replace(lower=new_lower, upper=new_upper)
+
     def move(
         self, x: np.ndarray, unit: np.ndarray, step: np.ndarray, reach: Any = None
     ) -> np.ndarray:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from hybridmodels.dynamics.batches import Batch
 from hybridmodels.dynamics.devices import over_experiments
-from hybridmodels.dynamics.status import Status
+from hybridmodels.dynamics.status import Status, Variant
 
 from .likelihood import misfit, residual
 from .problem import Problem
@@ -66,11 +66,11 @@ class Traced:
     """Reads only the structure of `problem`; every number comes from `Arrays`.
 
     `reverse` says in which mode the caller differentiates. A status other than `Status.SOLVED`
-    comes with an infinite value, and `Status.STIFF` asks for `stiff=True`.
+    comes with an infinite value, and `Variant.after` says what to try then.
     """
 
     problem: Problem
-    stiff: bool | None = False
+    variant: Variant | None = Variant.FAST
     reverse: bool = False
 
     @property
@@ -81,7 +81,7 @@ class Traced:
             (name, n.family, n.deviation, n.expression) for name, n in problem.noise.items()
         )
         structure = (problem.model.identity, program.values.skeleton, program.plan, program.solver)
-        return (*structure, noise, len(problem.data), self.stiff, self.reverse)
+        return (*structure, noise, len(problem.data), self.variant, self.reverse)
 
     def outputs(self, x: Array, arrays: Arrays, block: Block) -> tuple[Array, Array]:
         """The program's outputs for one block, with 1 where they are not wanted; and the status."""
@@ -90,7 +90,7 @@ class Traced:
         def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
             return self.problem.program.experiment(
                 shared, own[0], arrays.fixed, own[1], arrays.effort,
-                stiff=self.stiff, reverse=self.reverse,
+                variant=self.variant, reverse=self.reverse,
             )  # fmt: skip
 
         table, outcomes = over_experiments(one, (local[block.experiments], block.batch))

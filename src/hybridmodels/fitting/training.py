@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from hybridmodels.dynamics import SolveError, cache, fingerprint
-from hybridmodels.dynamics.status import Status
+from hybridmodels.dynamics.status import Status, Variant
 
 from .marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT
 from .problem import Failure, Point, Problem
@@ -78,11 +78,10 @@ def _advance(
         z = jnp.clip(now.z + updates, frame.down, frame.up)
         worked = jnp.isfinite(value + z.sum() + slope)
         taken = _State(z, now.z, value, slope, memory, now.failures, now.status)
-        failed = now._replace(
-            z=(now.z + now.good) / 2, failures=now.failures + (status != Status.STIFF)
-        )
+        hands_over = (status == Status.STIFF) | (status == Status.DOUBTFUL)
+        failed = now._replace(z=(now.z + now.good) / 2, failures=now.failures + ~hands_over)
         new = jax.tree.map(partial(jnp.where, worked), taken, failed)
-        return new._replace(status=jnp.where(status == Status.STIFF, status, now.status))
+        return new._replace(status=jnp.where(hands_over, status, now.status))
 
     return lax.fori_loop(0, count, step, state)
 
@@ -126,8 +125,8 @@ def train(
     )
     cache.folder()
 
-    def compiled(stiff: bool) -> Callable[..., _State]:
-        traced = Traced(problem, stiff, reverse=True)
+    def compiled(variant: Variant) -> Callable[..., _State]:
+        traced = Traced(problem, variant, reverse=True)
         version = _version(optimiser, loss, len(start))
 
         def advance(*args: Any) -> _State:
@@ -144,7 +143,8 @@ def train(
     arrays = jax.device_put(arrays)
     inf, zero, solved = np.array([np.inf, 0, Status.SOLVED])
     state = _State(z, z, inf, inf, jax.tree.map(np.asarray, jax.jit(method.init)(z)), zero, solved)
-    advance, rng = compiled(first.prediction.effort.stiff), np.random.default_rng(seed)
+    variant = first.prediction.effort.variant
+    advance, rng = compiled(variant), np.random.default_rng(seed)
     experiments = len(arrays.blocks[0].experiments)
     batches = (
         _batches(experiments, batch_size, rng) if batch_size and batch_size < experiments else None
@@ -154,8 +154,8 @@ def train(
         while done < steps and status == STEP_LIMIT:
             count = min(_CHUNK, steps - done) if done else 1
             new = advance(state, frame, arrays, batches and next(batches), count)
-            if float(new.status) == Status.STIFF:
-                advance = compiled(stiff=True)
+            if (needed := variant.after(float(new.status))) != variant:
+                variant, advance = needed, compiled(needed)
                 continue
             state, done, steepest = new, done + count, max(steepest, float(new.slope))
             x = np.clip(frame.place(np.asarray(state.good), np), space.lower, space.upper)

@@ -11,6 +11,7 @@ from hybridmodels.dynamics.values import Entry, Values
 
 from .space import Space, spans_decades
 
+_FADED = 1e-7  # of the size that the data suggest
 _WARPS = {"linear": -1, None: 0, "log": 1}
 
 
@@ -61,7 +62,8 @@ class Unknowns:
             start = np.where(self.guessed, _inside(guess, lower, upper, log), start)
         self.start = start
         self.guessed[self.deviations] = False
-        scale = np.where((start == 0) & self.sized, guess, np.abs(start))
+        # An earlier fit may have left a constant at 0, or as near to it as makes no difference.
+        scale = np.where(np.abs(start) < _FADED * guess, guess, np.abs(start))
         bounded = ~log & np.isfinite(upper - lower)
         scale = np.where(self.network, 1 / 0.3, np.where(bounded, upper - lower, scale))
         self.space = Space(lower, upper, np.ones(len(start), bool), log, scale)
@@ -73,6 +75,12 @@ class Unknowns:
         """The model's shared values, and a row of local ones for each experiment."""
         local = x[self.shared_size :].reshape(len(self.experiments), len(self.local_entries))
         return x[: self.model_size], local
+
+    @property
+    def typical(self) -> np.ndarray:
+        """The size of each shared value that the model reads, and then of each local one."""
+        shared, local = self.split(np.where(self.space.scale > 0, self.space.scale, 1.0))
+        return np.append(shared, local.max(axis=0))
 
     @cached_property
     def index(self) -> dict[str, int]:

@@ -14,6 +14,9 @@ from .origin import has_users_code
 from .parameter import Parameter
 from .ranges import as_pairs, check_warp
 
+SMOOTH = "no narrow features"
+"""A name scope in which the solver looks for switches, but not for poles, kinks or pulses."""
+
 
 class BoundScaler(eqx.Module):
     """Maps any real numbers into `bounds`: one pair, or a pair for each output.
@@ -191,7 +194,8 @@ def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
     x = jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
     for _ in x.shape[:-1]:
         one = jax.vmap(one)
-    y = one(x)
+    with jax.named_scope(SMOOTH):
+        y = one(x)
     if predictor.output_keys:
         return {key: y[..., i] for i, key in enumerate(predictor.output_keys)}
     return y[..., 0] if y.shape[-1] == 1 else y

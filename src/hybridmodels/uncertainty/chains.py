@@ -16,6 +16,7 @@ from blackjax.mcmc import hmc, nuts
 from jax import Array, lax
 
 from hybridmodels.dynamics import SolveError, cache
+from hybridmodels.dynamics.status import Variant
 from hybridmodels.fitting.problem import Failure, Problem
 from hybridmodels.fitting.search import Progress
 from hybridmodels.fitting.workers import share_out
@@ -167,19 +168,21 @@ def run_chains(
     finally:
         stop.set()
     found = Chains(table[..., :-2], table[..., -2] > 0, table[..., -1].astype(int))
-    if not density.stiff and _meets_stiffness(density.problem, mode, found):
+    if (needed := _variant_in_tails(density, mode, found)) != density.variant:
         return run_chains(
-            replace(density, stiff=True), mode, chains, warmup, draws, target, seed, progress
+            replace(density, variant=needed), mode, chains, warmup, draws, target, seed, progress
         )
     return found
 
 
-def _meets_stiffness(problem: Problem, mode: Mode, chains: Chains) -> bool:
-    """Whether divergences may be the explicit method running out of steps in a tail."""
-    if not chains.divergent.any() or problem.program.solver.method != "auto":
-        return False
+def _variant_in_tails(density: Density, mode: Mode, chains: Chains) -> Variant:
+    """Divergences may be proposals that need another variant of the solver."""
+    problem, needed = density.problem, density.variant
+    if not chains.divergent.any() or needed == Variant.ROBUST:
+        return needed
     x = chains.x.reshape(-1, chains.x.shape[-1])
     x = np.where(problem.unknowns.network, mode.point.x, x)
-    extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
-    found = (problem.predict(x[i]) for i in extremes)
-    return any(not isinstance(each, Failure) and each.effort.stiff for each in found)
+    for extreme in np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]:
+        if not isinstance(found := problem.predict(x[extreme]), Failure):
+            needed |= found.effort.variant
+    return needed

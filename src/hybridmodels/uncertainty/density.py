@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.dynamics import sensitivities
 from hybridmodels.dynamics.devices import over_experiments
+from hybridmodels.dynamics.status import Variant
 from hybridmodels.fitting.likelihood import slopes
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.traced import Arrays, Block, Traced, arrays_of
@@ -76,15 +77,15 @@ class _Sensed(Traced):
         local = local[experiments] if local.size else jnp.zeros((len(experiments), 0))
         read = jnp.hstack([jnp.tile((pick * shared).sum(axis=1), (len(local), 1)), local])
 
-        def solve(values: Array, own: Any) -> tuple[Array, tuple[Array, Array]]:
-            found = self.problem.program.experiment(
+        def solve(values: Array, own: Any) -> tuple[Array, Array]:
+            return self.problem.program.experiment(
                 still + (pick.T * values[: len(pick)]).sum(axis=1), values[len(pick) :],
-                arrays.fixed, own, arrays.effort, stiff=self.stiff, reverse=False,
+                arrays.fixed, own, arrays.effort, variant=self.variant, reverse=False,
             )  # fmt: skip
-            return found[0], found
 
-        jacobian, (table, outcomes) = over_experiments(
-            lambda pair: jax.jacfwd(solve, has_aux=True)(*pair), (lax.stop_gradient(read), batch)
+        table, jacobian, outcomes = over_experiments(
+            lambda pair: sensitivities.jacobian(lambda x: solve(x, pair[1]), pair[0]),
+            (lax.stop_gradient(read), batch),
         )
         nothing = (read - lax.stop_gradient(read))[:, None, None]  # but for its derivative
         table += (jnp.where(batch.wanted[..., None], jacobian, 0.0) * nothing).sum(axis=-1)
@@ -105,16 +106,18 @@ class Density:
     problem: Problem
     priors: Sequence[Prior]
     box: Box
-    stiff: bool = False
+    variant: Variant = Variant.FAST
     reverse: bool = False
 
     @property
     def traced(self) -> Traced:
         problem, solver = self.problem, self.problem.program.solver
-        if solver.method == "auto" and not self.stiff:  # a stiff proposal is slow, not impossible
+        if (
+            solver.method == "auto" and Variant.STIFF not in self.variant
+        ):  # a stiff proposal is slow, not impossible
             program = replace(problem.program, solver=replace(solver, method="explicit"))
             problem = replace(problem, program=program)
-        return _Sensed(problem, self.stiff, self.reverse)
+        return _Sensed(problem, self.variant, self.reverse)
 
     @property
     def key(self) -> Any:

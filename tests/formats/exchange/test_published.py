@@ -1,4 +1,4 @@
-"""Five problems of the PEtab benchmark collection, against AMICI's log-likelihoods."""
+"""Six problems of the PEtab benchmark collection, against AMICI's log-likelihoods."""
 
 import shutil
 
@@ -14,6 +14,7 @@ PUBLISHED = {
     "Bruno_JExpBot2016": 46.68818,
     "Sneyd_PNAS2002": 319.79178,
     "Brannmark_JBC2010": -141.88911,
+    "Bachmann_MSB2011": 418.40573,
 }
 
 

@@ -1,0 +1,111 @@
+"""What is integrated, and how a step moves it: the part of a solve that has derivatives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .guards import Kind
+from .sliding import Switches
+
+
+class Regime(NamedTuple):
+    """What a careful solve changes in the field for the length of a step."""
+
+    flips: Array  # the switches that slide, as in `Switches`
+    widths: Array  # as in `Guards.forced`
+
+
+class Flow(NamedTuple):
+    """Each function takes `(t, y, stop)`, where `stop` counts the stops that have been reached."""
+
+    field: Callable[..., Array]
+    jump: Callable[..., Array] | None = None
+    """What is added to the state at a stop."""
+    breaks: Array | None = None
+    """For each stop, whether the state or the field may jump there."""
+    guards: Callable[..., tuple[Array, Array]] | None = None
+    kinds: np.ndarray = np.zeros(0, int)
+    slides: np.ndarray = np.zeros(0, bool)
+    forced: Callable[..., Array] | None = None
+    """These four are as in `Guards`. Only a careful solve has `forced`."""
+
+    @property
+    def has_switches(self) -> bool:
+        return bool((self.kinds == Kind.SWITCH).any())
+
+    def switches(self, stop: Array, widths: Array) -> Switches:
+        guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
+        assert guards and forced
+        return Switches(
+            lambda t, y: guards(t, y, stop)[0][index],
+            lambda t, y, sides: forced(t, y, stop, sides, widths),
+        )
+
+    def rate(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
+        if regime is None:
+            return self.field(t, y, stop)
+        switches, free = self.switches(stop, regime.widths), jnp.zeros(len(regime.flips))
+        if not len(free):
+            return switches.forced(t, y, free)
+        return lax.cond(
+            regime.flips.any(),
+            lambda: switches.field(t, y, regime.flips),
+            lambda: switches.forced(t, y, free),
+        )
+
+    def settled(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
+        """The state, exactly on the switches that slide."""
+        if regime is None or not len(regime.flips):
+            return y
+        project = self.switches(stop, regime.widths).project
+        return lax.cond(regime.flips.any(), lambda: project(t, y, regime.flips), lambda: y)
+
+    def term(self, t: Array, stop: Array, regime: Regime | None) -> diffrax.ODETerm:
+        """Time counts from `t`, so that a step may be shorter than the rounding error of `t`."""
+        rate = self.rate if regime is None else jax.jit(self.rate)  # traced once for all stages
+        return diffrax.ODETerm(lambda since, y, _: rate(t + since, y, stop, regime))
+
+    def saltation(
+        self, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
+        regime: Regime | None, first: Array,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """What crossing the `first` switch adds to the state, and whether it would cross back.
+
+        A switch that comes later by dt shifts the state by (rate before - rate after) * dt. The
+        term has the value 0 and carries only that derivative.
+        """
+
+        def gaps(t: Array, y: Array) -> Array:
+            assert self.guards
+            return self.guards(t, y, stop)[0]
+
+        def motion(t: Array, y: Array) -> tuple[Array, Array]:
+            rate = self.rate(t, y, stop, regime)
+            return rate, jax.jvp(gaps, (t, y), (jnp.ones(()), rate))[1]
+
+        both = lax.stop_gradient(jax.tree.map(lambda *x: jnp.stack(x), start, end))
+        (before, after), (speed, onward) = lax.stop_gradient(lax.map(lambda x: motion(*x), both))
+        gap, moving = gaps(*start), first & (jnp.abs(speed) > 0)
+        late = jnp.where(moving, lax.stop_gradient(gap) - gap, 0.0) / jnp.where(moving, speed, 1.0)
+        change = jnp.where(moving.any(), before - after, 0.0)
+        returns = (first & self.slides & (jnp.sign(speed) * jnp.sign(onward) < 0)).any()
+        return change * late.sum() / jnp.maximum(moving.sum(), 1), returns
+
+
+class Place(NamedTuple):
+    t: Array
+    y: Array
+    undosed: Any  # y before any of the doses at time t; None if there are no doses
+
+
+def arrive(flow: Flow, now: Place, t1: Array, y1: Array, stop: Array, arrived: Array) -> Place:
+    """The place after a step to `(t1, y1)`, with the dose that is due if it has `arrived`."""
+    if flow.jump is None:
+        return Place(t1, y1, None)
+    undosed = jnp.where(t1 > now.t, y1, now.undosed)
+    return Place(t1, jnp.where(arrived, y1 + flow.jump(t1, undosed, stop), y1), undosed)

@@ -1,0 +1,66 @@
+"""Forward derivatives of a solve, with their error under control.
+
+A state at rest has no error, however long the step, but its sensitivities do. So the step size
+has to depend on the tangents, which `jax.jacfwd` cannot arrange: each tangent would get steps of
+its own. Here the directions share a named axis, and every step is judged by the worst of them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_DIRECTIONS = "directions of the sensitivities"
+_LOOSER = 100  # times the tolerance of the states: errors in a gradient only slow a descent down
+
+
+def push_forward(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[Any, ...]) -> Any:
+    """What `f` returns first, its derivatives in each of the directions, and what it adds.
+
+    A direction should be about as long as its parameter is large.
+    """
+    if not len(jax.tree.leaves(directions)[0]):
+        found, extra = f(*at)
+        return found, jax.tree.map(lambda x: jnp.zeros((0, *x.shape)), found), extra
+    each = jax.vmap(
+        lambda *d: jax.jvp(f, at, d, has_aux=True), out_axes=(None, 0, None), axis_name=_DIRECTIONS
+    )
+    return each(*directions)
+
+
+def jacobian(
+    f: Callable[[Array], tuple[Array, Any]], x: Array, typical: Any = None
+) -> tuple[Array, Array, Any]:
+    """What `f` returns first, its Jacobian with a last axis over `x`, and what it adds."""
+    unit = units(x, typical)
+    found, slopes, extra = push_forward(f, (x,), (jnp.diag(unit),))
+    return found, jnp.moveaxis(slopes, 0, -1) / unit, extra
+
+
+def units(x: Array, typical: Any = None) -> Array:
+    """The size of each parameter. Where none is known, a small value may be a large one's zero."""
+    size = lax.stop_gradient(jnp.abs(x))
+    typical = jnp.minimum(1e8 * size, 1.0) if typical is None else typical
+    return jnp.where((unit := jnp.fmax(size, typical)) > 0, unit, 1.0)
+
+
+@jax.custom_jvp
+def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array) -> Array:
+    """The worst error of a sensitivity `s`, as a multiple of `100 * (allowed + rtol * |s|)`.
+
+    `s` is the tangent of `y1`, and its error that of `error`. Outside `push_forward` this is 0.
+    """
+    return jnp.zeros(())
+
+
+@sensitivity_error.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (_, _, allowed, rtol), (s, error, _, _) = primals, tangents
+    excess = jnp.abs(error) / (allowed + rtol * jnp.abs(s))
+    try:
+        worst = lax.pmax(jnp.where(excess > 0, excess, 0.0), _DIRECTIONS).max() / _LOOSER
+    except NameError:  # the axis is not there
+        worst = jnp.zeros(())
+    return worst, jnp.zeros(())
