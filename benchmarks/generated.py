@@ -1,4 +1,4 @@
-"""Models and tables of any size, with data from SciPy."""
+"""Models and tables of any size, for timing. `random_models` has those that are hard to solve."""
 
 from typing import NamedTuple
 

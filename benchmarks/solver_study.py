@@ -1,0 +1,130 @@
+"""Solve random models with default settings, and compare values and gradients with CVODES.
+
+    python benchmarks/solver_study.py [FIRST_SEED [COUNT]]        (needs casadi)
+
+Errors are relative to each state's largest value at the samples, or to a thousandth of its unit if
+that is more. A gradient is the change for a change of the constant by its own size, and is compared
+with central differences of its solutions.
+"""
+
+import sys
+from collections import Counter
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from peers.cvodes import Unsolved, solver
+from random_models import draw
+
+import hybridmodels as hm
+from hybridmodels.fitting.problem import Failure, Problem
+from hybridmodels.fitting.traced import Traced, arrays_of
+
+VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
+REVERSE = 4  # one model in so many is also differentiated in reverse mode, which compiles slowly
+
+
+class Result(NamedTuple):
+    """Each error is None where CVODES gave nothing to compare with."""
+
+    verdict: str
+    value: float | None = None
+    forward: float | None = None
+    reverse: float | None = None
+    note: str = ""
+
+
+def trusted(case):
+    """The solution, the scale of each state, and the solver; if two tolerances agree."""
+    units, last = np.array([*case.units.values()]), np.nan
+    for rtol in (1e-9, 1e-11, 1e-10, 1e-12, 1e-8):
+        try:
+            found = (solve := solver(case, rtol))()
+        except Unsolved:
+            continue
+        scale = np.maximum(np.abs(found).max(axis=0), 1e-3 * units)
+        if (np.abs(found - last) < 0.1 * VALUE * scale).all():
+            return found, scale, solve
+        last = found
+    raise Unsolved
+
+
+def differences(case, change, scale, solve):
+    """Along one change of all constants; None unless two step sizes agree."""
+
+    def at(share):
+        values = {name: value + share * change[name] for name, (value, _) in case.fitted.items()}
+        return solve(values) / scale
+
+    try:
+        wide, narrow = ((at(step) - at(-step)) / (2 * step) for step in (1e-4, 3e-5))
+    except Unsolved:
+        return None
+    return wide if error(narrow, wide) < 0.2 * GRADIENT else None
+
+
+def error(found, expected):
+    return float((np.abs(found - expected) / np.maximum(np.abs(expected).max(axis=0), 1)).max())
+
+
+def by_reverse_mode(problem, variant, weights):
+    """The gradient of a weighted sum of all states, as Optax gets it."""
+    traced, arrays = Traced(problem, variant, reverse=True), arrays_of(problem)
+
+    def total(x):
+        table, status = traced.outputs(x, arrays, arrays.blocks[0])
+        return (table[0] * weights).sum(), status
+
+    gradient, status = jax.jit(jax.grad(total, has_aux=True))(problem.unknowns.start)
+    if (needed := variant.after(float(status))) != variant:
+        return by_reverse_mode(problem, needed, weights)
+    return np.asarray(gradient)
+
+
+def check(seed, reverse=None):
+    case, rng = draw(seed), np.random.default_rng(seed)
+    problem = Problem.build(hm.Model.parse(case.text()), hm.read_data(case.table()))
+    order = [list(problem.noise).index(name) for name in case.units]
+    plain = problem.predict(problem.unknowns.start, derivatives=False)
+    found = [plain, problem.predict(problem.unknowns.start, getattr(plain, "effort", None))]
+    failures = [each.reason() for each in found if isinstance(each, Failure)]
+    try:
+        expected, scale, solve = trusted(case)
+    except Unsolved:
+        return Result("both fail" if failures else "only CVODES fails", note=" ".join(failures))
+    if failures:
+        return Result("FAILS", note=failures[0])
+    tables = [x.mean.reshape(*expected.shape, -1)[:, order] / scale[:, None] for x in found]
+    value = max(error(table[..., 0], expected / scale) for table in tables)
+
+    change = {name: size * rng.uniform(0.5, 1) for name, (_, size) in case.fitted.items()}
+    direction = np.zeros(len(problem.unknowns))
+    direction[[problem.unknowns.index[name] for name in change]] = [*change.values()]
+    forward = backward = None
+    if (slopes := differences(case, change, scale, solve)) is not None:
+        forward = error(tables[1][..., 1:] @ direction[: problem.unknowns.model_size], slopes)
+        if seed % REVERSE == 0 if reverse is None else reverse:
+            shares = rng.uniform(0.5, 1, slopes.shape) / np.maximum(np.abs(slopes).max(axis=0), 1)
+            weights = (shares / scale)[:, np.argsort(order)]
+            gradient = by_reverse_mode(problem, found[0].effort.variant, weights)
+            backward = float(abs(gradient @ direction - (shares * slopes).sum()) / len(slopes))
+    right = value < VALUE and all(x is None or x < GRADIENT for x in (forward, backward))
+    note = ", ".join(f"{x.steps} steps {x.effort.variant.name}" for x in found)
+    return Result("right" if right else "WRONG", value, forward, backward, note)
+
+
+if __name__ == "__main__":
+    first, count = [*map(int, sys.argv[1:]), *(0, 1000)[len(sys.argv) - 1 :]]
+    results = []
+    for seed in range(first, first + count):
+        results.append(result := check(seed))
+        errors = " ".join("-" if x is None else f"{x:.0e}" for x in result[1:4])
+        print(seed, result.verdict, errors, result.note, *draw(seed).parts, flush=True)
+        if seed % 20 == 0:
+            jax.clear_caches()
+    print(dict(Counter(result.verdict for result in results)))
+    for name in ("value", "forward", "reverse"):
+        errors = [x for result in results if (x := getattr(result, name)) is not None]
+        print(
+            f"{name}: {len(errors)} errors, median {np.median(errors):.0e}, worst {max(errors):.0e}"
+        )
