@@ -21,7 +21,7 @@ from hybridmodels.fitting.problem import Failure, Problem
 from hybridmodels.fitting.traced import Traced, arrays_of
 
 VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
-REVERSE = 4  # one model in so many is also differentiated in reverse mode, which compiles slowly
+REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
 
 
 class Result(NamedTuple):

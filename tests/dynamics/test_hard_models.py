@@ -229,3 +229,9 @@ def test_the_stiff_method_is_of_fourth_order_between_steps():
         return jnp.abs(between[0] - jnp.exp(jnp.sin(1.0 + 0.3 * h)))
 
     assert np.log2(error(0.05) / error(0.025)) > 4.6
+
+
+def test_a_resting_state_whose_constant_is_far_from_its_natural_size():
+    t = np.array([1, 8, 48.0])
+    by = slopes("R' = 20 + p - 2 * R;R(0) = 10;fit p = 1e-7", t, "R")[1]
+    assert by["p"] == approx(-np.expm1(-2 * t) / 2, rel=1e-2)

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 _DIRECTIONS = "directions of the sensitivities"
 _LOOSER = 100  # times the tolerance of the states: errors in a gradient only slow a descent down
+_ROUNDING = 1e-13  # of a state: a smaller sensitivity may be nothing but cancellation
 
 
 def push_forward(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[Any, ...]) -> Any:
@@ -43,12 +44,15 @@ def units(x: Array, typical: Any = None) -> Array:
     """The size of each parameter. Where none is known, a small value may be a large one's zero."""
     size = lax.stop_gradient(jnp.abs(x))
     typical = jnp.minimum(1e8 * size, 1.0) if typical is None else typical
-    return jnp.where((unit := jnp.fmax(size, typical)) > 0, unit, 1.0)
+    return jnp.fmax(jnp.where(size > 0, size, 1.0), typical)
 
 
 @jax.custom_jvp
-def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array) -> Array:
+def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array, rests: Array) -> Array:
     """The worst error of a sensitivity `s`, as a multiple of `100 * (allowed + rtol * |s|)`.
+
+    That takes each direction to be as long as its parameter is large, which may be a guess. So
+    where a state `rests`, and nothing else resolves its dynamics, a far smaller `s` keeps 3 digits.
 
     `s` is the tangent of `y1`, and its error that of `error`. Outside `push_forward` this is 0.
     """
@@ -57,10 +61,12 @@ def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array) -> A
 
 @sensitivity_error.defjvp
 def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    (_, _, allowed, rtol), (s, error, _, _) = primals, tangents
-    excess = jnp.abs(error) / (allowed + rtol * jnp.abs(s))
+    (_, _, allowed, rtol, rests), (s, error, *_) = primals, tangents
+    plain = _LOOSER * (allowed + rtol * jnp.abs(s))
+    faint = 1e-3 * jnp.abs(s) + jnp.where(rests, _ROUNDING * allowed / rtol, jnp.inf)
+    excess = jnp.abs(error) / jnp.minimum(plain, faint)
     try:
-        worst = lax.pmax(jnp.where(excess > 0, excess, 0.0), _DIRECTIONS).max() / _LOOSER
+        worst = lax.pmax(jnp.where(excess > 0, excess, 0.0), _DIRECTIONS).max()
     except NameError:  # the axis is not there
         worst = jnp.zeros(())
     return worst, jnp.zeros(())
