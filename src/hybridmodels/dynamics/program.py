@@ -30,8 +30,6 @@ from .values import Values
 _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
 _COMPILING = threading.Lock()
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
-# The older emitters compile a quarter sooner and run as fast. Later versions have no such option.
-_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
 class Effort(NamedTuple):
@@ -287,4 +285,15 @@ class Program:
             if ("Reverse-mode" if reverse else "custom_vjp") not in str(error):
                 raise
             lowered = jax.jit(program(not reverse)).lower(*args)
-        return lowered.compile(_OPTIONS)
+        return lowered.compile(_compiler_options(kind))
+
+
+def _compiler_options(kind: _Kind) -> dict[str, Any] | None:
+    if jax.__version_info__ >= (0, 11):  # which has no older emitters
+        return None
+    # These compile a quarter sooner and run as fast.
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+    if kind.mode == "forward" and Variant.STIFF not in kind.variant:
+        # A sixth sooner again. Other programs run more slowly for it.
+        options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
+    return options
