@@ -58,8 +58,9 @@ def _is_written_in(jaxpr: Jaxpr, *folders: str) -> bool:
 
 def _parts(value: Any, rules: bool) -> Iterator[bytes]:
     """With `rules`, these include the derivatives that users have defined themselves."""
-    if isinstance(value, ClosedJaxpr):
-        yield from _parts((value.consts, value.jaxpr), rules)
+    if isinstance(value, ClosedJaxpr):  # in JAX 0.12, every jaxpr is
+        yield from _parts(value.consts, rules)
+        yield from _jaxpr_parts(value.jaxpr, rules)
     elif isinstance(value, Jaxpr):
         yield from _jaxpr_parts(value, rules)
     elif isinstance(value, tuple | list):
