@@ -14,6 +14,7 @@ from jax import Array, lax
 
 _DIRECTIONS = "directions of the sensitivities"
 _LOOSER = 100  # times the tolerance of the states: errors in a gradient only slow a descent down
+_RESTING = 1e-6  # of a state: what it may move in a step and still count as resting
 _ROUNDING = 1e-13  # of a state: a smaller sensitivity may be nothing but cancellation
 
 
@@ -48,11 +49,11 @@ def units(x: Array, typical: Any = None) -> Array:
 
 
 @jax.custom_jvp
-def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array, rests: Array) -> Array:
+def sensitivity_error(y0: Array, y1: Array, error: Array, allowed: Array, rtol: Array) -> Array:
     """The worst error of a sensitivity `s`, as a multiple of `100 * (allowed + rtol * |s|)`.
 
     That takes each direction to be as long as its parameter is large, which may be a guess. So
-    where a state `rests`, and nothing else resolves its dynamics, a far smaller `s` keeps 3 digits.
+    where a state rests, and nothing else resolves its dynamics, a far smaller `s` keeps 3 digits.
 
     `s` is the tangent of `y1`, and its error that of `error`. Outside `push_forward` this is 0.
     """
@@ -61,7 +62,8 @@ def sensitivity_error(y1: Array, error: Array, allowed: Array, rtol: Array, rest
 
 @sensitivity_error.defjvp
 def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    (_, _, allowed, rtol, rests), (s, error, *_) = primals, tangents
+    (y0, y1, _, allowed, rtol), (_, s, error, _, _) = primals, tangents
+    rests = jnp.abs(y1 - y0) <= _RESTING * jnp.abs(y0)
     plain = _LOOSER * (allowed + rtol * jnp.abs(s))
     faint = 1e-3 * jnp.abs(s) + jnp.where(rests, _ROUNDING * allowed / rtol, jnp.inf)
     excess = jnp.abs(error) / jnp.minimum(plain, faint)

@@ -110,8 +110,7 @@ def attempt(
     own = _excess(settings, now, limits, old, new, error, info)
     if result is not diffrax.RESULTS.successful:
         own = jnp.where(result == diffrax.RESULTS.successful, own, jnp.inf)
-    rtol, rests = jnp.asarray(settings.rtol, float), jnp.abs(new - old) <= 100 * limits.allowed
-    of_slopes = sensitivity_error(y1, errors, limits.allowed, rtol, rests)
+    of_slopes = sensitivity_error(start, y1, errors, limits.allowed, jnp.asarray(settings.rtol))
     excess = jnp.maximum(own, jnp.where(h > 2 * instant, lax.stop_gradient(of_slopes), 0.0))
     taken, finite, doubtful = excess <= 1, own < jnp.inf, jnp.isnan(own)
     dt = h * jnp.clip(0.9 * _inverse_root(excess, method.order(term)), 0.2, 10.0)
