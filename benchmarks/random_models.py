@@ -165,7 +165,13 @@ def act(case, rng, unit, species, rate):
 
 
 def window_in_time(case, rng, unit, species):
-    act(case, rng, unit, species, window(case, rng, "t", 0, END * case.time))
+    if rng.random() < 0.7:
+        return act(case, rng, unit, species, window(case, rng, "t", 0, END * case.time))
+    # Early, on a logarithm that has no value at the start.
+    middle, case.narrowest = decades(rng, -1.5, 0), min(case.narrowest, 0.003)
+    z = f"(log(t / {case.constant(middle * case.time)}) / 0.1)"
+    shape = rng.choice([f"exp(-{z}**2)", f"when(abs({z}) < 1, 1, 0)"])
+    act(case, rng, unit, species, f"{shape} * {5 / middle / case.time!r}")
 
 
 def window_in_a_state(case, rng, unit, species):

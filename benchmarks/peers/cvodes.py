@@ -12,7 +12,7 @@ from random_models import END
 
 _SWITCH, _ROOT = 1e-8, 1e-11  # of a state's unit: the range over which each is rounded off
 _FUNCTIONS = {
-    **{name: getattr(ca, name) for name in ("sin", "cos", "tanh", "exp", "sqrt")},
+    **{name: getattr(ca, name) for name in ("sin", "cos", "tanh", "exp", "sqrt", "log")},
     **{"abs": ca.fabs, "min": ca.fmin, "max": ca.fmax, "when": ca.if_else},
     "pos": ca.fabs,
     "above": lambda a, b, size: ca.fmin(ca.fmax(0.5 + (a - b) / (_SWITCH * size), 0), 1),

@@ -235,3 +235,99 @@ def test_a_resting_state_whose_constant_is_far_from_its_natural_size():
     t = np.array([1, 8, 48.0])
     by = slopes("R' = 20 + p - 2 * R;R(0) = 10;fit p = 1e-7", t, "R")[1]
     assert by["p"] == approx(-np.expm1(-2 * t) / 2, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        ("y' = if(abs(log(t)) < 0.1, 1, 0)", 2 * math.sinh(0.1)),
+        ("y' = exp(-(log(t) / 0.01)^2 / 2)", 0.01 * math.sqrt(2 * math.pi) * math.exp(5e-5)),
+        ("H' = 1;y' = if(abs(log10(H)) < 0.2, 1, 0)", 10**0.2 - 10**-0.2),
+    ],
+)
+def test_a_window_in_what_is_infinite_at_the_start(text, exact):
+    assert solve(text, [1000])["y"] == approx([exact], rel=1e-6)
+
+
+KNOTS, LEVELS = np.array([0, 39, 40, 41, 100.0]), jnp.array([0, 0, 1, 0, 0.0])
+
+
+@pytest.mark.parametrize(
+    ("rate", "exact"),
+    [
+        (lambda t, y: jnp.interp(t, KNOTS, LEVELS), 1),
+        (lambda t, y: LEVELS[jnp.searchsorted(KNOTS, y[0])], 1),
+        (lambda t, y: (jnp.arange(101) == 63)[t.astype(int)], 1),
+        (lambda t, y: jnp.maximum(0, 1 - ((jnp.eye(2) @ y - 40) / 5) ** 2)[0], 20 / 3),
+    ],
+)
+def test_windows_that_only_python_can_write(rate, exact):
+    ys = hm.Solver().solve(lambda t, y, args: jnp.array([1.0, rate(t, y)]), [100.0], [0.0, 0.0])
+    assert float(ys[0, 1]) == approx(exact, rel=1e-6)
+
+
+def test_a_large_count_may_be_rounded():
+    ys = hm.Solver().solve(lambda t, y, args: -jnp.round(y), [1.0], [1e6])
+    assert float(ys[0, 0]) == approx(1e6 / math.e, rel=1e-5)
+
+
+def test_a_slow_state_crosses_its_threshold():
+    text = "T' = 1e-6;T(0) = 350;y' = if(T > 350.000004, 1, 0);z' = -z;z(0) = 1"
+    assert solve(text, [10])["y"] == approx([6], rel=1e-6)
+
+
+def test_switches_that_coincide_keep_their_own_gradients():
+    text = "x' = if(t > a, 1, 0) + if(t > b, 3, 0) + if(a < t, 10, 0);fit a = 2, b = 2"
+    by = slopes(text, [5], "x")[1]
+    assert (by["a"], by["b"]) == (approx([-11]), approx([-3]))
+
+
+def test_sliding_ends_when_the_supply_runs_out():
+    """C saturates at t = 2 log(4/3), by when 2 t of X is gone, and the rest goes at 0.5."""
+    found = solve("X -> C : if(X > 0, if(C < 1, 2, 0), 0);C -> P : 0.5 * C;X(0) = 5", [5, 12])
+    saturated = 2 * math.log(4 / 3)
+    empty = saturated + (5 - 2 * saturated) / 0.5
+    assert found["C"] == approx([1, math.exp(-0.5 * (12 - empty))], rel=1e-6)
+
+
+@pytest.mark.parametrize("root", [jnp.sqrt, lambda y: jnp.maximum(y, 0) ** 0.5])
+def test_a_half_order_in_python_is_fitted_through_depletion(root):
+    def simulate(predictors, ts, covariates, y0, solver):
+        return solver.solve(lambda t, y, args: -predictors["k"]() * root(y), ts, y0)
+
+    model, t = hm.Model({"k": hm.Parameter(0.4, (0, None))}, simulate, ("A",), [1]), np.arange(1, 7)
+    fit = hm.fit(model, {"time": t, "A": np.maximum(1 - 0.3 * t, 0) ** 2}, starts=1)
+    assert fit.parameters["k"] == approx(0.6, rel=1e-5)
+
+
+def test_a_failed_solve_has_no_derivative():
+    def end(p):
+        return hm.Solver("explicit").solve(lambda t, y, args: p * y * y, [2.0], [1.0])[0, 0]
+
+    assert np.isnan(jax.jit(jax.value_and_grad(end))(1.0)).all()
+    with pytest.raises(hm.SolveError, match="without bound"):
+        jax.jacfwd(end)(1.0)
+
+
+def test_a_second_derivative():
+    def end(k):
+        return hm.Solver("explicit").solve(lambda t, y, args: -k * y, [1.0], [1.0])[0, 0]
+
+    assert jax.jit(jax.hessian(end))(0.5) == approx(math.exp(-0.5), rel=1e-6)
+
+
+def test_a_posterior_reaches_into_where_the_solution_slides():
+    """Beyond k = 1 the last value stays at 10, so that it no longer pulls k back."""
+    t, grid = np.arange(1, 11.0), np.linspace(0.9, 1.1, 4001)
+    text = "-> S : k;S -> X : if(S > 10, 5, 0);fit k = 0.9 in [0, 3];noise S = normal(0.2)"
+    density = np.exp(-((np.minimum(np.outer(grid, t), 10) - 0.995 * t) ** 2).sum(axis=1) / 0.08)
+    posterior = hm.sample(parse(text), {"time": t, "S": 0.995 * t}, chains=2, draws=400, warmup=200)
+    above = density[grid > 1].sum() / density.sum()
+    assert (posterior["k"] > 1).mean() == approx(above, abs=0.1)
+
+
+def test_a_fast_species_beside_a_state_in_huge_units():
+    """After the doses, A is where its two flows balance: 67 B = 5e7 A / (64 + A)."""
+    text = "B <-> A : 67 * B - 5e7 * A / (64 + A);add 127000 to B at 0.01, 0.02;N' = 0;N(0) = 2e14"
+    found = solve(text, [0.017, 0.024])
+    assert 5e7 * found["A"] / (64 + found["A"]) == approx(67 * found["B"], rel=1e-6)

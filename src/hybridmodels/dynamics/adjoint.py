@@ -17,7 +17,6 @@ import numpy as np
 from jax import Array, lax
 
 from .flow import Flow, Place, Regime, arrive
-from .guards import Kind
 from .sensitivities import push_forward
 from .status import Status
 from .stepping import LoopState, Move, Settings, attempt, cross
@@ -91,9 +90,10 @@ def run_for_reverse(
     probe = jax.tree.map(lambda x: jnp.zeros((1, *x.shape)), _moving(ahead))
     probe = (probe[0]._replace(y=change, undosed=flow.jump and change), *probe[1:])
     count = int(flow.slides.sum())
-    regime = Regime(jnp.zeros((count, count)), jnp.zeros((flow.kinds == Kind.ROOT).sum()))
+    regime = Regime(jnp.zeros((count, count)), jnp.zeros(len(flow.kinds)))
     nothing = Move(
-        jnp.array(False), jnp.zeros(()), jnp.array(False), flow.forced and regime,
+        jnp.array(False), jnp.zeros(()), jnp.array(False),
+        regime if settings.assumed and flow.has_regimes else None,
         jnp.zeros(len(flow.kinds), bool) if flow.has_switches else None,
     )  # fmt: skip
     empty = jnp.zeros((len(settings.stops), len(y0)))

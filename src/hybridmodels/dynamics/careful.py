@@ -89,7 +89,7 @@ def after_step(
     # Truncation error is a small part of the change, and falls as h^5. Rounding error is neither.
     failed = ~taken & (error > limits.allowed)
     rounding = failed & (error > 1e-3 * jnp.abs(y1 - y0)) & (error > 0.5 * h * record.rejected)
-    small = error < jnp.maximum(limits.plain, jnp.minimum(assumed.rounding, assumed.most))
+    small = error < jnp.maximum(limits.plain, assumed.rounding)
     return Record(
         jnp.where(taken, jnp.maximum(record.worst, error), record.worst),
         jnp.where(rounding & (small | crawling), 10 * error, record.rounding),
@@ -101,10 +101,11 @@ def after_step(
 def too_coarse(assumed: Assumptions, record: Record, peak: Array, rtol: Any, atol: Any) -> Array:
     """For each state, whether some step's error was too large for the scale that it really had.
 
-    One that is all rounding error has no scale, and passes if it is negligible beside the others.
+    One that is all rounding error has no scale. It passes if it is negligible beside the others,
+    and has made the solve crawl even when judged by its own size.
     """
-    scaleless = (peak < 1e3 * record.rounding) | (assumed.most < jnp.inf)
-    negligible = scaleless * jnp.minimum(record.rounding, _ROUNDING * peak.max())
+    judged_again = assumed.most < jnp.inf
+    negligible = judged_again * jnp.minimum(record.rounding, _ROUNDING * peak.max())
     return record.worst > SLACK * (atol + rtol * peak + TINY) + negligible
 
 
@@ -120,5 +121,6 @@ def revised(assumed: Assumptions, record: Record, peak: Array, rtol: Any, atol: 
     return assumed._replace(
         least=jnp.where(wrong, jnp.minimum(assumed.least, peak), assumed.least),
         most=jnp.where(wrong, FULL * peak, assumed.most),
+        rounding=jnp.where(wrong, 0.0, assumed.rounding),
         followed=jnp.where(follow, 0.0, assumed.followed),
     )

@@ -18,6 +18,7 @@ _SATURATED = 40.0  # exp(-40) is lost in rounding, so beyond it a ramp is flat
 _RAMP_WIDTH = 2.0  # about the distance from the real axis to the poles of tanh and the logistic
 _RAMP_STRIDE = 3.0  # times the distance to those poles
 _PHASE_STRIDE = 1.5  # radians; a parabola follows a sine that far to within 2%
+_LAST_DIGITS = 2e-16  # of a state, for each of the 10 to 30 tolerances by which it is nudged
 _REMOVABLE = 1e-6  # of the usual step. Closer to 0/0, rounding would spoil the derivatives
 
 
@@ -37,14 +38,16 @@ class GuardCheck(NamedTuple):
     """The longest step that ramps and angles allow here."""
     crosses: Array | None
     """Whether it crosses a switch or a kink; None if the field has none."""
-    first: Array
-    """For each guard, whether it is the switch that the step meets first."""
+    switched: Array
+    """For each guard, whether it is a switch that the step crosses."""
+    unresolved: Any
+    """Whether no shorter step would move the states enough to cross it."""
 
 
 def judge(
     kinds: np.ndarray, at: Callable[[Any, Array], tuple[Array, Array]],
     path: tuple[Array, Array, Array], tolerance: Array, ignored: Any,
-    h: Array, instant: Array, removable: Removable | None,
+    h: Array, instant: Array, rtol: Any, removable: Removable | None,
 ) -> GuardCheck:  # fmt: skip
     """`at(share of the step, y)` gives the guards and their companions.
 
@@ -55,7 +58,8 @@ def judge(
         return np.isin(kinds, chosen)
 
     (y0, _, y1), points = path, [*zip((0.0, 0.5, 1.0), path)]
-    if (lenient := of(Kind.KINK, Kind.POWER)).any():
+    lenient, located = of(Kind.KINK, Kind.POWER), of(Kind.SWITCH, Kind.KINK)
+    if (lenient | located).any():
         points.append((0.0, nudged(y0, 10 * tolerance)))
     if removable:
         points.append((1.0, jnp.where(jnp.sign(y0) * jnp.sign(y1) < 0, 0.0, y1)))
@@ -71,9 +75,12 @@ def judge(
     nearest, farthest = jnp.maximum(jnp.maximum(low, -high), 0), jnp.maximum(high, -low)
 
     watched = jnp.isfinite(bend) & ~ignored
-    if lenient.any():  # what hovers within the error is no feature
-        watched &= ~lenient | (farthest > jnp.abs(values[3] - a))
-    short = h <= 2 * instant
+    short, unresolved = h <= 2 * instant, np.zeros(len(kinds), bool)
+    if (lenient | located).any():
+        uncertainty = jnp.abs(values[3] - a)
+        watched &= ~lenient | (farthest > uncertainty)  # what hovers within it is no feature
+        # A state that is slow for its size takes longer than an instant to change its last digit.
+        unresolved = located & (high - low <= _LAST_DIGITS / rtol * uncertainty)
 
     # A guard that starts at exactly 0 may leave it at any time, which matters only to a switch.
     crossed = (jnp.sign(a) != jnp.sign(c)) & ((a != 0) | of(Kind.SWITCH))
@@ -84,7 +91,7 @@ def judge(
     width = _RAMP_WIDTH * of(Kind.RAMP)
     nearer = jnp.minimum(jnp.abs(a), jnp.abs(c)) + width
     dips = 2 * (nearest + width) < nearer
-    if (located := of(Kind.SWITCH, Kind.KINK)).any():
+    if located.any():
         # The parabola misplaces a turn a little, which could hide a graze close to one end.
         grazes = (jnp.abs(offset) < 0.65) & (nearer < -0.02 * bend * jnp.sign(a))
         dips |= located & (grazes | ((a == 0) & (low < 0) & (high > 0)))
@@ -94,9 +101,12 @@ def judge(
         dips |= of(Kind.POWER) & (companion * (farthest - ends) > ends)
     dips &= watched & ~crossed
 
-    blocked = (crossed | dips) & ~short
+    # A guard such as log(t) has no value at first. Steps close in on where it gets one.
+    appears = ~jnp.isfinite(a) & jnp.isfinite(c) & ~of(Kind.ROOT)
+    blocked = (crossed | dips | appears) & ~short & ~unresolved
     reach = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - instant / 2, instant)
     reach = jnp.where(crossed, reach, jnp.clip(vertex, 0.1, 0.7) * h)
+    reach = jnp.where(appears, jnp.where(jnp.isfinite(b), 0.01, 0.5) * h, reach)
     stride = jnp.inf
     if (pole := of(Kind.POLE)).any():
         harmless = np.zeros(len(kinds), bool)
@@ -108,7 +118,7 @@ def judge(
             at_zero = values[-1]
             beyond_zero = (at_zero != c) & (jnp.sign(at_zero) == jnp.sign(a))
             harmless = ((short & removable.still) | close) & ~beyond_zero
-        blocked = jnp.where(pole, (crossed | dips) & ~harmless, blocked)
+        blocked = jnp.where(pole & ~appears, (crossed | dips) & ~harmless, blocked)
         reach = jnp.where(pole & crossed, jnp.clip(0.9 * share, 0.01, 0.9) * h, reach)
 
     if (paced := of(Kind.RAMP, Kind.PHASE)).any():
@@ -120,12 +130,10 @@ def judge(
         hasty = (pace > 1) & ~short
         blocked, reach = blocked | hasty, jnp.where(hasty, longest, reach)
 
-    switched = jnp.where(of(Kind.SWITCH), share, 2.0)
     reach = _least(jnp.where(blocked, reach, jnp.inf))
     crosses = _least(jnp.where(located, share, 2.0)) < 2 if located.any() else None
-    return GuardCheck(
-        reach < jnp.inf, reach, stride, crosses, (switched == switched.min()) & (switched < 2)
-    )  # fmt: skip
+    switched, unresolved = crossed & of(Kind.SWITCH), (crossed & unresolved).any()
+    return GuardCheck(reach < jnp.inf, reach, stride, crosses, switched, unresolved)
 
 
 def nudged(y: Array, tolerance: Array) -> Array:

@@ -32,18 +32,23 @@ class Flow(NamedTuple):
     kinds: np.ndarray = np.zeros(0, int)
     slides: np.ndarray = np.zeros(0, bool)
     forced: Callable[..., Array] | None = None
-    """These four are as in `Guards`. Only a careful solve has `forced`."""
+    """These four are as in `Guards`."""
 
     @property
     def has_switches(self) -> bool:
         return bool((self.kinds == Kind.SWITCH).any())
 
+    @property
+    def has_regimes(self) -> bool:
+        return bool(self.slides.any() or Kind.ROOT in self.kinds)
+
     def switches(self, stop: Array, widths: Array) -> Switches:
         guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
         assert guards and forced
+        free = jnp.zeros(len(self.kinds))
         return Switches(
             lambda t, y: guards(t, y, stop)[0][index],
-            lambda t, y, sides: forced(t, y, stop, sides, widths),
+            lambda t, y, sides: forced(t, y, stop, free.at[index].set(sides), widths),
         )
 
     def rate(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
@@ -72,9 +77,9 @@ class Flow(NamedTuple):
 
     def saltation(
         self, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
-        regime: Regime | None, first: Array,
+        regime: Regime | None, crossed: Array,
     ) -> tuple[Array, Array]:  # fmt: skip
-        """What crossing the `first` switch adds to the state, and whether it would cross back.
+        """What crossing these switches adds to the state, and whether it would cross back.
 
         A switch that comes later by dt shifts the state by (rate before - rate after) * dt. The
         term has the value 0 and carries only that derivative.
@@ -90,11 +95,31 @@ class Flow(NamedTuple):
 
         both = lax.stop_gradient(jax.tree.map(lambda *x: jnp.stack(x), start, end))
         (before, after), (speed, onward) = lax.stop_gradient(lax.map(lambda x: motion(*x), both))
-        gap, moving = gaps(*start), first & (jnp.abs(speed) > 0)
+        gap, h = gaps(*start), lax.stop_gradient(end[0] - start[0])
+        # A guard that has not come there at its own speed was only thrown by another switch.
+        moving = crossed & (jnp.abs(speed) > 0) & (jnp.abs(gap) <= 10 * h * jnp.abs(speed))
         late = jnp.where(moving, lax.stop_gradient(gap) - gap, 0.0) / jnp.where(moving, speed, 1.0)
-        change = jnp.where(moving.any(), before - after, 0.0)
-        returns = (first & self.slides & (jnp.sign(speed) * jnp.sign(onward) < 0)).any()
-        return change * late.sum() / jnp.maximum(moving.sum(), 1), returns
+        mean = late.sum() / jnp.maximum(moving.sum(), 1)
+        shift = jnp.where(moving.any(), before - after, 0.0) * mean
+        if (self.kinds == Kind.SWITCH).sum() > 1:
+            held = lax.stop_gradient((*end, stop, -jnp.sign(speed) * moving))
+            shift += lax.cond(
+                moving.sum() > 1,
+                lambda: ((late - mean) * moving) @ self._own_jumps(*held),
+                lambda: jnp.zeros_like(shift),
+            )
+        return shift, (moving & self.slides & (jnp.sign(speed) * jnp.sign(onward) < 0)).any()
+
+    def _own_jumps(self, t: Array, y: Array, stop: Array, old_sides: Array) -> Array:
+        """Where switches coincide, a row for each: how the rate differs if it alone is late."""
+        forced, index = self.forced, jnp.arange(len(old_sides))
+        assert forced
+
+        def holding(i: Array) -> Array:
+            return forced(t, y, stop, jnp.where(index == i, old_sides, 0.0))
+
+        rates = lax.stop_gradient(lax.map(holding, jnp.append(index, -1)))
+        return jnp.nan_to_num(rates[:-1] - rates[-1])
 
 
 class Place(NamedTuple):

@@ -16,9 +16,10 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from hybridmodels.equations.evaluate import ROOT
+from hybridmodels.equations.evaluate import NOTHING, ROOT
 from hybridmodels.predictors.bounded import SMOOTH
 
+_MOST_STAIRS = 10_000  # a larger count that is rounded is as good as smooth
 _HIGH_POWER = 6  # from here on, a power of a smooth hump is a pulse that can lie between stages
 
 
@@ -36,7 +37,7 @@ class _Depends(IntEnum):
     NOTHING = 0
     TIME = 1  # or inputs
     STATE = 2
-    LAYER = 3  # the state, through a product with a matrix
+    LAYER = 3  # the state times a matrix, plus a bias
 
 
 class Guards(NamedTuple):
@@ -48,9 +49,9 @@ class Guards(NamedTuple):
     values: Callable[..., tuple[Array, Array]]
     """Each guard and its companion."""
     forced: Callable[..., Array]
-    """The field, given two more arguments. `sides` has the side to take at each switch that
-    `slides`: -1, 1, or 0 for the side that the state is on. `widths` has, for each root, the range
-    around 0 over which it is made straight."""
+    """The field, with finite derivatives of roots at 0. It takes two more arguments, each None or
+    with an entry for each guard. `sides` has the side to take at a switch: -1, 1, or 0 for the side
+    that the state is on. `widths` has the range around 0 over which a root is made straight."""
 
 
 class _Found(NamedTuple):
@@ -62,30 +63,31 @@ class _Found(NamedTuple):
 
 def find_guards(field: ClosedJaxpr) -> Guards | None:
     """`field` is the trace of `(t, y, inputs) -> dy/dt`."""
-    depends = [_Depends.TIME, _Depends.STATE, _Depends.TIME]
-    found: list[_Found] = []
+    depends, first = [_Depends.TIME, _Depends.STATE, _Depends.TIME], _Walk()
 
     def values(constants: Sequence[Any], *arguments: Array) -> tuple[Array, Array]:
-        _Walk(found).run(field.jaxpr, constants, arguments, depends)
-        parts = [(each.value, each.companion) for each in found] or [(jnp.zeros(0),) * 2]
+        first.run(field.jaxpr, constants, arguments, depends)
+        parts = [(each.value, each.companion) for each in first.found] or [(jnp.zeros(0),) * 2]
         value, companion = map(jnp.concatenate, zip(*parts))
         return value, companion
 
-    def forced(constants: Sequence[Any], *arguments: Array) -> Array:
-        *arguments, sides, widths = arguments  # pyright: ignore[reportAssignmentType]
-        return _Walk([], sides, widths).run(field.jaxpr, constants, arguments, depends)[0][0]
+    def forced(
+        constants: Sequence[Any], t: Array, y: Array, inputs: Array,
+        sides: Array | None = None, widths: Array | None = None,
+    ) -> Array:  # fmt: skip
+        return _Walk(sides, widths).run(field.jaxpr, constants, (t, y, inputs), depends)[0][0]
 
     if not _may_have_guards(field.jaxpr):
         return None
     whole = jax.make_jaxpr(values)(field.consts, *field.in_avals)
-    if not found:
+    if not first.found:
         return None
     # Most of the field is not needed for its guards.
     lean = jaxpr_as_fun(whole.replace(jaxpr=dce_jaxpr(whole.jaxpr, [True, True], True)[0]))
-    sizes = [each.value.size for each in found]
+    sizes = [each.value.size for each in first.found]
     return Guards(
-        np.repeat([each.kind for each in found], sizes),
-        np.repeat([each.slides for each in found], sizes),
+        np.repeat([each.kind for each in first.found], sizes),
+        np.repeat([each.slides for each in first.found], sizes),
         lambda constants, *arguments: tuple(lean(*constants, *arguments)),
         forced,
     )
@@ -93,10 +95,12 @@ def find_guards(field: ClosedJaxpr) -> Guards | None:
 
 _COMPARISONS = {"lt": -1, "le": -1, "gt": 1, "ge": 1}  # the side of the guard on which each holds
 _RAMPS = ("exp", "exp2", "expm1", "tanh", "logistic", "erf", "erfc", "atan")
+_STAIRS = ("floor", "ceil", "round", "rem", "convert_element_type")
+_BIASING = ("add", "broadcast_in_dim", "reshape", "squeeze")
 _NESTED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "remat2": "jaxpr"}
 _WATCHED = {
-    *_COMPARISONS, *_RAMPS, *_NESTED, "cond", "sign", "floor", "ceil", "round", "rem", "abs", "min",
-    "max", "clamp", "div", "rsqrt", "tan", "sin", "cos", "pow", "integer_pow",
+    *_COMPARISONS, *_RAMPS, *_STAIRS, *_NESTED, "cond", "sign", "abs", "min", "max", "clamp",
+    "div", "sqrt", "rsqrt", "tan", "sin", "cos", "pow", "integer_pow",
 }  # fmt: skip
 
 
@@ -105,7 +109,7 @@ def _may_have_guards(jaxpr: Any) -> bool:
 
 
 def _guards_of(
-    name: str, inputs: Sequence[Any], moving: Sequence[bool], result: Any, settings: dict[str, Any]
+    name: str, inputs: Sequence[Any], depends: Sequence[_Depends], result: Any, settings: Any
 ) -> list[tuple[Kind, Any, Any]]:
     """The kind, the value and the companion of each guard of one operation."""
     x, y = inputs[0], inputs[-1]
@@ -113,16 +117,20 @@ def _guards_of(
         return [(Kind.SWITCH, x - y, 0.0)]
     if name == "sign":
         return [(Kind.SWITCH, x, 0.0)]
-    if name in ("floor", "ceil", "round", "rem"):
-        phase = np.pi * (x / y if name == "rem" else x + 0.5 * (name == "round"))
-        return [(Kind.SWITCH, jnp.sin(phase), 0.0), (Kind.PHASE, phase, 0.0)]
+    if name in _STAIRS:
+        if name == "convert_element_type" and not jnp.issubdtype(result.dtype, jnp.integer):
+            return []
+        stair = x / y if name == "rem" else x + 0.5 * (name == "round")
+        if depends[0] >= _Depends.STATE and name != "rem":
+            stair = jnp.clip(stair, -_MOST_STAIRS - 0.5, _MOST_STAIRS + 0.5)
+        return [(Kind.SWITCH, jnp.sin(np.pi * stair), 0.0), (Kind.PHASE, np.pi * stair, 0.0)]
     if name == "abs":
         return [(Kind.KINK, x, 0.0)]
     if name in ("min", "max"):
         return [(Kind.KINK, x - y, 0.0)]
     if name == "clamp":
         return [(Kind.KINK, inputs[1] - x, 0.0), (Kind.KINK, inputs[1] - y, 0.0)]
-    if (name == "div" and moving[1]) or name == "rsqrt":
+    if (name == "div" and depends[1]) or name == "rsqrt":
         return [(Kind.POLE, y, result)]
     if name == "tan":
         return [(Kind.POLE, jnp.cos(x), result), (Kind.PHASE, x, 0.0)]
@@ -130,7 +138,7 @@ def _guards_of(
         return [(Kind.PHASE, x, 0.0)]
     if name in _RAMPS:
         return [(Kind.RAMP, x, 0.0)]
-    if name == "pow" and not moving[0]:
+    if name == "pow" and not depends[0]:
         return [(Kind.RAMP, y * jnp.log(x), 0.0)]
     if name in ("pow", "integer_pow"):
         exponent = settings.get("y", y)
@@ -143,10 +151,11 @@ def _guards_of(
 
 
 class _Walk:
-    """Evaluates a jaxpr, and appends its guards to `found`. Loops are not entered."""
+    """Evaluates a jaxpr, and lists its guards in `found`. Loops are not entered."""
 
-    def __init__(self, found: list[_Found], sides: Any = None, widths: Any = None) -> None:
-        self.found, self.sides, self.widths = found, sides, widths
+    def __init__(self, sides: Array | None = None, widths: Array | None = None) -> None:
+        self.found: list[_Found] = []
+        self.sides, self.widths = sides, widths
 
     def run(
         self, jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any],
@@ -181,68 +190,87 @@ class _Walk:
     ) -> tuple[list[Any], list[_Depends]]:  # fmt: skip
         name, level = equation.primitive.name, max(depends, default=_Depends.NOTHING)
 
-        def enter(inner: Any, skip: int = 0, continuous: bool = continuous) -> Any:
+        def enter(inner: Any, skip: int = 0, **within: bool) -> Any:
             constants, inner = getattr(inner, "consts", ()), getattr(inner, "jaxpr", inner)
-            return self.run(inner, constants, inputs[skip:], depends[skip:], smooth, continuous)
+            within = {"smooth": smooth, "continuous": continuous} | within
+            return self.run(inner, constants, inputs[skip:], depends[skip:], **within)
 
+        # The units of a network are many, and none of them makes a narrow window.
+        unit = level == _Depends.LAYER and equation.outvars[0].aval.size > 1
+        passed_on = level if name in _BIASING else min(level, _Depends.STATE)
         if level and name == "cond":
             branches = [enter(branch, skip=1)[0] for branch in equation.params["branches"]]
             results = [lax.select_n(inputs[0], *options) for options in zip(*branches)]
-            return results, [level] * len(results)
-        if level and name in _NESTED and name != "custom_jvp_call":
+            return results, [passed_on] * len(results)
+        looks_up = name == "jit" and equation.params["name"] == "searchsorted"
+        if level and name in ("jit", "remat2") and not looks_up:
             return enter(equation.params[_NESTED[name]])
-        if level and name == "custom_jvp_call":
-            # Its own rule gives its derivatives, so the function is taken to have some.
-            enter(equation.params[_NESTED[name]], continuous=True)
-            results = _evaluate(jaxpr, equation, inputs)
-            if ROOT in str(equation.source_info.name_stack) and depends[0] >= _Depends.STATE:
-                results = [self._root(results[0], *inputs)]
-            return results, [level] * len(results)
+
         results = _evaluate(jaxpr, equation, inputs)
-        if name == "dot_general" and level and any(np.ndim(x) > 1 for x in inputs):
-            level = max(level, _Depends.LAYER)
-        elif level and name in _WATCHED and jnp.issubdtype(jnp.result_type(*inputs), jnp.floating):
-            results = [self._watch(equation, inputs, depends, results, smooth, continuous)]
-        return results, [level] * len(results)
+        if not level:
+            pass
+        elif looks_up:  # as `jnp.interp` does, in a loop
+            knots, x = inputs
+            self._note(Kind.SWITCH, jnp.ravel(x)[:, None] - knots)
+        elif name == "custom_jvp_call":
+            # Its own rule gives its derivatives, so the function is taken to have some.
+            enter(equation.params[_NESTED[name]], smooth=smooth or unit, continuous=True)
+            if ROOT in str(equation.source_info.name_stack) and depends[0] >= _Depends.STATE:
+                results = [self._straightened(results[0], *inputs)]
+        elif name == "dot_general" and any(np.ndim(x) > 1 for x in inputs):
+            passed_on = _Depends.LAYER
+        elif name in _WATCHED and jnp.issubdtype(jnp.result_type(*inputs), jnp.floating):
+            smooth = smooth or (unit and name != "div")
+            results = [self._watch(equation, inputs, depends, results[0], smooth, continuous)]
+            if name in ("sqrt", "pow") and depends[0] and not (smooth or continuous):
+                results = [self._straightened(_flat_at_zero(results[0], *inputs), *inputs)]
+        return results, [passed_on] * len(results)
+
+    def _note(self, kind: Kind, value: Array, companion: Any = 0.0, slides: bool = False) -> slice:
+        """Add guards to the list, and return their place in it."""
+        first = sum(each.value.size for each in self.found)
+        flat = (jnp.broadcast_to(x, value.shape).ravel().astype(float) for x in (value, companion))
+        self.found.append(_Found(kind, slides, *flat))
+        return slice(first, first + value.size)
 
     def _watch(
-        self, equation: Any, inputs: list[Any], depends: list[_Depends], results: list[Any],
+        self, equation: Any, inputs: list[Any], depends: list[_Depends], result: Array,
         smooth: bool, continuous: bool,
-    ) -> Any:  # fmt: skip
+    ) -> Array:  # fmt: skip
         """Note the guards of an operation, and return its result on the sides that are forced."""
-        name, level, result = equation.primitive.name, max(depends), results[0]
-        # The units of a network are many, and none of them makes a narrow window.
-        smooth = smooth or (level == _Depends.LAYER and result.size > 1 and name != "div")
-        for kind, value, companion in _guards_of(name, inputs, depends, result, equation.params):  # pyright: ignore[reportArgumentType]
+        name = equation.primitive.name
+        for kind, value, companion in _guards_of(name, inputs, depends, result, equation.params):
             kind = Kind.KINK if kind == Kind.SWITCH and continuous else kind
             if smooth and kind != Kind.SWITCH:
                 continue
-            slides = kind == Kind.SWITCH and level >= _Depends.STATE
-            slides = slides and name in (*_COMPARISONS, "sign")
-            if slides and self.sides is not None:
-                first = sum(each.value.size for each in self.found if each.slides)
-                side = self.sides[first : first + result.size].reshape(result.shape)
+            two_sided = kind == Kind.SWITCH and name not in _STAIRS
+            slides = two_sided and max(depends) >= _Depends.STATE
+            place = self._note(kind, jnp.broadcast_to(value, result.shape), companion, slides)
+            if two_sided and self.sides is not None:
+                side = self.sides[place].reshape(result.shape)
                 taken = side if name == "sign" else side == _COMPARISONS[name]
                 result = jnp.where(side == 0, result, taken)
-            flat = (jnp.broadcast_to(x, result.shape).ravel() for x in (value, companion))
-            self.found.append(_Found(kind, slides, *(x.astype(float) for x in flat)))
         return result
 
-    def _root(self, result: Array, x: Array, n: Any = 0.5) -> Array:
+    def _straightened(self, result: Array, x: Array, n: Any = 0.5) -> Array:
         """x^n, or with a width w, x (x^2 + w^2)^((n - 1) / 2), which has a finite slope at 0.
 
         A species that is consumed at such a rate, and hardly fed, stays where that slope is so
         large that no step could follow it. w is about the error that x is allowed anyway.
         """
-        first = sum(each.value.size for each in self.found if each.kind == Kind.ROOT)
-        base = jnp.broadcast_to(x, result.shape).ravel()
-        self.found.append(_Found(Kind.ROOT, False, base, jnp.zeros(base.shape)))
+        place = self._note(Kind.ROOT, jnp.broadcast_to(x, result.shape))
         if self.widths is None:
             return result
-        width = self.widths[first : first + result.size].reshape(result.shape)
-        rounded = (width > 1e-100) & (x > -3 * width) & (n > 0) & (n < 1)
-        size = jnp.hypot(x, jnp.where(rounded, width, 1.0))
-        return jnp.where(rounded, x * size ** (n - 1), result)
+        width = self.widths[place].reshape(result.shape)
+        straight = (width > NOTHING) & (x > -3 * width) & (n > 0) & (n < 1)
+        size = jnp.hypot(x, jnp.where(straight, width, 1.0))
+        return jnp.where(straight, x * size ** (n - 1), result)
+
+
+def _flat_at_zero(power: Array, x: Array, n: Any = 0.5) -> Array:
+    """JAX's own x^n, but with the slope 0 at x = 0, as in text: else depletion gives inf * 0."""
+    flat = (x < NOTHING) & (n > 0) & (n != jnp.floor(n))
+    return jnp.where(flat, lax.stop_gradient(power), jnp.where(flat, 1.0, x) ** n)
 
 
 def _evaluate(jaxpr: Any, equation: Any, inputs: Sequence[Any]) -> list[Any]:

@@ -68,7 +68,7 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     faint = 1e-3 * jnp.abs(s) + jnp.where(rests, _ROUNDING * allowed / rtol, jnp.inf)
     excess = jnp.abs(error) / jnp.minimum(plain, faint)
     try:
-        worst = lax.pmax(jnp.where(excess > 0, excess, 0.0), _DIRECTIONS).max()
+        worst = lax.pmax(lax.stop_gradient(jnp.where(excess > 0, excess, 0.0)), _DIRECTIONS).max()
     except NameError:  # the axis is not there
         worst = jnp.zeros(())
     return worst, jnp.zeros(())

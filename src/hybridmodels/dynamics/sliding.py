@@ -41,7 +41,8 @@ class Switches(NamedTuple):
 
     def field(self, t: Array, y: Array, flips: Array) -> Array:
         below, speed, changes, effects = self._sides(t, y, flips)
-        share = _cancel(speed, effects, flips)
+        # Within a step another switch may take its effect away, as when the fuel runs out.
+        share = _cancel(speed, effects, flips) + ((effects.diagonal() >= 0) & (speed > 0))
         return below + jnp.where(share < 0, 0.0, jnp.where(share > 1, 1.0, share)) @ changes
 
     def project(self, t: Array, y: Array, flips: Array) -> Array:
@@ -75,6 +76,6 @@ class Switches(NamedTuple):
 
 def _cancel(excess: Array, effects: Array, flips: Array) -> Array:
     """The shares with `excess + share @ effects = 0` on the switches that slide; else 0."""
-    slides = flips.diagonal() != 0
+    slides = (flips.diagonal() != 0) & (effects.diagonal() < 0)
     matrix = jnp.where(slides & slides[:, None], effects, np.eye(len(excess)))
     return -jnp.where(slides, excess, 0.0) @ inverse(matrix)

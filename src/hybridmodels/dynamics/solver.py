@@ -115,8 +115,13 @@ class Solver:
             self.run.outcomes.append(outcome if direct else Outcome(Status.SOLVED, 0.0, 0))
             return ys
         run = Run(Schedule({}), self.rtol, self.max_steps)
+        constants = jax.make_jaxpr(lambda t, y: f(t, y, {}))(ts[0], y0).consts
+        if self.calculus == "ode" and not _is_traced(constants, ts[0], y0):
+            ys, outcome = solve(run, Variant.FAST)  # and the rest is compiled only if need be
+            if outcome.status == Status.SOLVED:
+                return ys
         ys, outcome = _in_either_mode(lambda: solve(run, None))
-        if not isinstance(outcome.status, jax.core.Tracer) and outcome.status != Status.SOLVED:  # pyright: ignore[reportAttributeAccessIssue]
+        if not _is_traced(outcome) and outcome.status != Status.SOLVED:
             raise SolveError(f"The solve failed {describe(outcome)}.")
         return ys
 
@@ -161,14 +166,14 @@ class Solver:
         def field(constants: Sequence[Any], *arguments: Array) -> Array:
             return jaxpr_as_fun(traced.replace(consts=constants))(*arguments)[0]
 
-        def flow_with(constants: Sequence[Any], carefully: bool) -> Flow:
+        def flow_with(constants: Sequence[Any]) -> Flow:
             flow = Flow(at_stop(field, constants), schedule.doses and jump, stops.breaks)
             if guards is None:
                 return flow
-            modified = carefully and (guards.slides.any() or Kind.ROOT in guards.kinds)
+            forced = at_stop(guards.forced, constants)
             return flow._replace(
+                field=forced if Kind.ROOT in guards.kinds else flow.field, forced=forced,
                 guards=at_stop(guards.values, constants), kinds=guards.kinds, slides=guards.slides,
-                forced=at_stop(guards.forced, constants) if modified else None,
             )  # fmt: skip
 
         def go(variant: Variant, skip: Any = False) -> tuple[Array, Outcome]:
@@ -176,9 +181,8 @@ class Solver:
             hand_over = method == "auto" and Variant.STIFF not in variant
             if isinstance(method, str):
                 method = Explicit() if hand_over or method == "explicit" else Rosenbrock()
-            flow = partial(flow_with, carefully=carefully)
             return integrate(
-                flow, traced.consts, stops.times, y0.ravel(), method,
+                flow_with, traced.consts, stops.times, y0.ravel(), method,
                 rtol=run.rtol, atol=np.asarray(self.atol), max_steps=run.max_steps,
                 reverse=run.reverse, carefully=carefully, skip=skip, hand_over=hand_over,
             )  # fmt: skip
@@ -190,8 +194,13 @@ class Solver:
             ys, outcome = jax.tree.map(partial(jnp.where, again), second, (ys, outcome))
         else:
             ys, outcome = go(Variant.ROBUST if variant is None else variant)
-        ys = jnp.where(outcome.status == Status.SOLVED, ys[stops.samples], jnp.nan)
+        # A product, so that the derivatives of a failure are NaN as well.
+        ys = ys[stops.samples] * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
         return ys.reshape(len(ts), *y0.shape), outcome
+
+
+def _is_traced(*values: Any) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values))  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, Outcome]:
@@ -211,4 +220,4 @@ def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, 
     wrapped = jax.custom_jvp(value)
     wrapped.defjvp(derivative)
     ys, outcome = wrapped(flat)
-    return ys, Outcome(*outcome)
+    return ys, Outcome(*jax.lax.stop_gradient(outcome))

@@ -50,7 +50,7 @@ _CAUSES = {
     ),
     Status.POLE: (
         "a denominator in a rate falls to zero there, so the solution cannot go on. Keep it away "
-        "from zero, or end the run sooner"
+        "from zero, end the run sooner, or if that is at t = 0 write if(t > 0, RATE, 0)"
     ),
     Status.ABRUPT: (
         "a rate changes faster there than any step can follow. Look for one that becomes infinite, "

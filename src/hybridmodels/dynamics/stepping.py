@@ -97,10 +97,12 @@ def attempt(
     length = jnp.where(arrives, target - place.t, wish)
     t1 = jnp.where(arrives, target, place.t + wish)
 
-    regime = _regime(flow, settings, now, instant) if flow.forced else None
+    regime = (
+        _regime(flow, settings, now, instant) if settings.assumed and flow.has_regimes else None
+    )
     start = flow.settled(place.t, place.y, now.stop, regime)
     term = flow.term(place.t, now.stop, regime)
-    stale = True if flow.forced else False if now.jumped is None else now.jumped
+    stale = True if regime else False if now.jumped is None else now.jumped
     y1, errors, info, method_state, result = method.step(
         term, jnp.zeros(()), length, start, None, now.method_state, stale
     )
@@ -121,10 +123,12 @@ def attempt(
         middle = method.interpolation_cls(t0=0.0, t1=h, **info).evaluate(h / 2)
         check = _by_guards(flow, settings, now, limits, (old, middle, new), h, instant, regime)
         # Across a switch the error falls only as h, so it may take all that time can resolve.
-        passes = (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t)
+        passes = (
+            (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t) | check.unresolved
+        )
         taken, dt, reach = _overruled(check, now, h, taken, dt, finite, passes)
         if flow.has_switches:
-            crossed = check.first & taken
+            crossed = check.switched & taken
             shift, slides = cross(flow, (place.t, start), (t1, y1), now.stop, regime, crossed)
             y1, jumped = y1 + shift, crossed.any()
             doubtful |= slides & (settings.assumed is None)
@@ -159,6 +163,8 @@ def attempt(
         stiff = _is_stiff(info, limits.allowed) | (of_slopes > _FAR * own)
         after = after._replace(stiff_steps=now.stiff_steps + (taken & stiff & (end - t > _FAR * h)))
     stuck = ~taken & (dt < _SHORTEST * settings.timescale)
+    if not settings.assumed and Kind.ROOT in flow.kinds:  # it may be a root just below 0
+        stuck, doubtful = jnp.array(False), doubtful | stuck
     status = _status(settings, now, arrived & (target >= end), stuck, finite, doubtful)
     return after._replace(status=status), Move(taken, h, arrives, regime, crossed), y1
 
@@ -273,7 +279,7 @@ def _regime(flow: Flow, settings: Settings, now: LoopState, instant: Array) -> R
     t, y = lax.stop_gradient((now.place.t, now.place.y))
     limits = _tolerance(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
     here, near = (flow.guards(t, z, now.stop)[0] for z in (y, crossings.nudged(y, limits.allowed)))
-    widths = 3 * jnp.abs(near - here)[flow.kinds == Kind.ROOT]
+    widths = 3 * jnp.abs(near - here)
     flips = jnp.zeros((0, 0))
     if flow.slides.any():
         rate = flow.field(t, y, now.stop)
@@ -304,4 +310,6 @@ def _by_guards(
         return lax.stop_gradient(flow.guards(t + share * h, y, now.stop))
 
     path = old, middle, new
-    return crossings.judge(flow.kinds, at, path, limits.allowed, ignored, h, instant, removable)
+    return crossings.judge(
+        flow.kinds, at, path, limits.allowed, ignored, h, instant, settings.rtol, removable
+    )

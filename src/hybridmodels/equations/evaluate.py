@@ -20,7 +20,7 @@ from .tree import Call, Expr, Name, Num, walk
 
 Lookup = Callable[[str], Any] | Mapping[str, Any]
 _Value = Any  # a float where the value is known while tracing, else an array
-_NOTHING = 1e-100  # a base below this counts as 0, since higher derivatives would overflow
+NOTHING = 1e-100  # a base below this counts as 0, since higher derivatives would overflow
 ROOT = "fractional power"
 """The name scope by which the solver knows a square root, or a power that may be below 1."""
 
@@ -33,7 +33,7 @@ def _sqrt(x: Array) -> Array:
 @_sqrt.defjvp
 def _sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     root = _sqrt(*primals)
-    flat = primals[0] < _NOTHING
+    flat = primals[0] < NOTHING
     return root, jnp.where(flat, 0.0, 0.5 / jnp.where(flat, 1.0, root)) * tangents[0]
 
 
@@ -47,7 +47,7 @@ def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
     value, terms = _real_power(x, n), []
     if not isinstance(dx, SymbolicZero):
         # Below the power 1 the slope at 0 is infinite; take that of the flat, negative side.
-        flat = (jnp.abs(x) < _NOTHING) & (n < 1)
+        flat = (jnp.abs(x) < NOTHING) & (n < 1)
         # From 0 down nothing varies with n; nor may this slope, or Hessians would be asymmetric.
         m = jnp.where(x > 0, n, lax.stop_gradient(n))
         terms.append(jnp.where(flat, 0.0, m * _real_power(jnp.where(flat, 1.0, x), m - 1)) * dx)

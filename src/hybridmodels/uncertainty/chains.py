@@ -176,13 +176,20 @@ def run_chains(
 
 
 def _variant_in_tails(density: Density, mode: Mode, chains: Chains) -> Variant:
-    """Divergences may be proposals that need another variant of the solver."""
+    """Divergences may be proposals that need another variant of the solver.
+
+    Those were all rejected, so the places to ask lie beyond the draws.
+    """
     problem, needed = density.problem, density.variant
     if not chains.divergent.any() or needed == Variant.ROBUST:
         return needed
     x = chains.x.reshape(-1, chains.x.shape[-1])
     x = np.where(problem.unknowns.network, mode.point.x, x)
-    for extreme in np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]:
-        if not isinstance(found := problem.predict(x[extreme]), Failure):
+    extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
+    edge = x[np.append(extremes, np.flatnonzero(chains.divergent)[:20])]
+    beyond = edge + 0.5 * (edge - np.median(x, axis=0))
+    inside = (beyond > problem.space.lower) & (beyond < problem.space.upper)
+    for place in np.where(inside, beyond, edge):
+        if not isinstance(found := problem.predict(place), Failure):
             needed |= found.effort.variant
     return needed
