@@ -58,11 +58,16 @@ class Tolerance(NamedTuple):
 
 def tolerance(
     assumed: Assumptions, record: Record, peak: Array, y0: Array, y1: Array, error: Array,
-    *, steps_in_timescale: Array, rtol: Any, atol: Any,
+    *, steps_in_timescale: Array, stalled: Array, rtol: Any, atol: Any,
 ) -> Tolerance:  # fmt: skip
-    """All of `y0`, `y1` and `error` are magnitudes."""
+    """All of `y0`, `y1` and `error` are magnitudes.
+
+    A state that runs out in finite time cannot be followed to any depth: time has `stalled` then.
+    """
     size, scale = jnp.maximum(y0, y1), jnp.maximum(peak, assumed.least)
-    floor = accuracy.floor_at(scale, jnp.where(peak < assumed.least, FOLLOWED, assumed.followed))
+    floor = accuracy.floor_at(
+        scale, jnp.where((peak < assumed.least) | stalled, FOLLOWED, assumed.followed)
+    )
     plain, faint = accuracy.terms(size, scale, floor, rtol)
     faint = jnp.where((assumed.followed == 0) & (size > floor), rtol * size, faint)
 
@@ -117,10 +122,9 @@ def regrew(record: Record, atol: Any) -> Array:
 def revised(assumed: Assumptions, record: Record, peak: Array, rtol: Any, atol: Any) -> Assumptions:
     """The scales that a pass has found, in place of the assumptions that it proved wrong."""
     wrong = too_coarse(assumed, record, peak, rtol, atol)
-    follow = regrew(record, atol).any() & (record.lost != _FOLLOWING)
     return assumed._replace(
         least=jnp.where(wrong, jnp.minimum(assumed.least, peak), assumed.least),
         most=jnp.where(wrong, FULL * peak, assumed.most),
         rounding=jnp.where(wrong, 0.0, assumed.rounding),
-        followed=jnp.where(follow, 0.0, assumed.followed),
+        followed=jnp.where(regrew(record, atol), 0.0, assumed.followed),
     )

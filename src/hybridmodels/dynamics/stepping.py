@@ -227,7 +227,8 @@ def _tolerance(
         steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
         return careful.tolerance(
             settings.assumed, now.record, now.peak, y0, y1, error,
-            steps_in_timescale=steps, rtol=settings.rtol, atol=settings.atol,
+            steps_in_timescale=steps, stalled=now.stalled_steps > _STALL // 10,
+            rtol=settings.rtol, atol=settings.atol,
         )  # fmt: skip
     scale = jnp.maximum(now.peak, settings.least)
     floor = accuracy.floor_at(scale)
