@@ -42,6 +42,7 @@ def ours(path, seed):
 
     import hybridmodels as hm
     from hybridmodels.dynamics.program import Effort
+    from hybridmodels.dynamics.status import Variant
     from hybridmodels.fitting.problem import Problem
     from hybridmodels.fitting.search import descend
     from hybridmodels.fitting.starts import named_start, scatter
@@ -51,7 +52,7 @@ def ours(path, seed):
     problem = replace(Problem.build(blank.model, blank.data), start_priors=blank.start_priors)
     nominal = named_start(problem, {name: float(p()) for name, p in given.model.predictors.items()})
     effort = problem.evaluate(nominal).prediction.effort
-    problem.evaluate(nominal, effort._replace(stiff=True))  # random starts need it
+    problem.evaluate(nominal, effort._replace(variant=Variant.STIFF))  # random starts need it
 
     def run():  # with the settings that `fit` has for its starts
         [start] = scatter(problem, 1, rng)

@@ -27,6 +27,25 @@ def test_a_right_model_is_seldom_accused(sd):
     assert alarms(DECAY, ONE_PHASE, sd, 200) <= 0.02
 
 
+def test_relative_noise_over_many_decades_is_no_lack_of_fit():
+    clean = np.exp(-0.6 * T)
+    assert alarms(DECAY, clean, 0.1 * clean, 1000) <= 0.02
+
+
+def test_counts_that_die_out_are_no_lack_of_fit():
+    model = hm.Model.parse("A = a * exp(-k * t)\nfit a = 50, k = 0.5\nnoise A = poisson")
+    rng, t = np.random.default_rng(0), np.arange(40.0)
+    tables = ({"time": t, "A": rng.poisson(50 * np.exp(-0.5 * t))} for _ in range(200))
+    assert np.mean([hm.fit(model, table, starts=1).lack_of_fit for table in tables]) <= 0.02
+
+
+@pytest.mark.parametrize(("start", "slope", "count"), [(1, 0.3, 13), (3, 0.1, 17), (5, 0.02, 40)])
+def test_a_rise_that_a_bound_keeps_the_model_from_following(start, slope, count):
+    t = np.arange(float(count))
+    y = np.random.default_rng(0).normal(start + slope * t, 0.05)
+    assert hm.fit(DECAY, {"time": t, "A": y}).lack_of_fit
+
+
 def test_a_second_phase_is_noticed():
     assert alarms(DECAY, TWO_PHASES, 0.02, 60) >= 0.95
 

@@ -14,7 +14,6 @@ from hybridmodels.dynamics import Model, SolveError, Solver
 from hybridmodels.dynamics.text import GATES
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.marquardt import CONVERGED
-from hybridmodels.fitting.noise import noise_groups
 from hybridmodels.fitting.problem import Failure, Point, Problem
 from hybridmodels.fitting.workers import running
 from hybridmodels.predictors import unfrozen
@@ -107,8 +106,8 @@ class Fit:
     def _deviations(self) -> dict[str, float | None]:
         """The estimated ones, as they are reported everywhere; None if one is unknown."""
         problem = self.problem
-        groups = noise_groups(problem.columns, problem.noise, problem.unknowns.index)
-        if groups.max() < 0 or not problem.space.free[: problem.unknowns.shared_size].any():
+        shared = problem.space.free[: problem.unknowns.shared_size]
+        if problem.noise_groups.max() < 0 or not shared.any():
             return {}
         try:
             found = deviations(self.covariance)

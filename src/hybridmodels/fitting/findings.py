@@ -51,6 +51,7 @@ def _uncensored(problem: Problem) -> np.ndarray:
     return np.ones(len(cells.observed), bool) if cells.below is None else ~cells.below
 
 
+@np.errstate(all="ignore")  # a value below its limit may have a mean of 0
 def residuals(problem: Problem, point: Point) -> np.ndarray:
     """Observed minus predicted; the difference of logarithms under log-normal noise."""
     found = np.empty(len(point.mean))

@@ -100,6 +100,23 @@ def _count_slopes(family: str, y: np.ndarray, mean: np.ndarray, spread: np.ndarr
     return Slopes((mean - y) / variance, by_spread, 1 / variance, 0.5 * (mean**2 / variance) ** 2)
 
 
+def count_tails(
+    family: str, count: np.ndarray, mean: np.ndarray, spread: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """P(Y < count) and P(Y > count), each accurate where it is small.
+
+    They are incomplete gamma and beta functions (Abramowitz and Stegun 26.4.21 and 26.5.26).
+    """
+    special, mean = _special(np), np.maximum(mean, _LEAST_COUNT)
+    if family == "poisson":
+        fewer, more = special.gammaincc(count, mean), special.gammainc(count + 1, mean)
+    else:
+        r = 1 / np.maximum(spread, _LEAST_DISPERSION)
+        q = mean / (mean + r)
+        fewer, more = special.betaincc(count, r, q), special.betainc(count + 1, r, q)
+    return np.where(count > 0, fewer, 0.0), more
+
+
 def draw(family: str, mean: np.ndarray, spread: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Simulated measurements."""
     if family == "lognormal":

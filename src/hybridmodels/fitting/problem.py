@@ -20,7 +20,7 @@ from .cells import Cells, gather
 from .curvature import Curvature
 from .learned import with_learned
 from .likelihood import misfit
-from .noise import Noise, assign_noise, check_cells
+from .noise import Noise, assign_noise, check_cells, noise_groups
 from .scales import Scales
 from .scoring import Score, Scorer
 from .space import Space
@@ -205,6 +205,11 @@ class Problem:
             return Failure(lambda: self._not_finite(prediction, spread))
         resolution = prediction.effort.rtol**2 * float(sensitivity)
         return Point(x, value, log_likelihood, spread, prediction, gradient, curvature, resolution)
+
+    @cached_property
+    def noise_groups(self) -> np.ndarray:
+        """For each quantity, the group whose noise has constants in common; -1 if it is given."""
+        return noise_groups(self.columns, self.noise, self.unknowns.index)
 
     @cached_property
     def _stiffness(self) -> np.ndarray | None:

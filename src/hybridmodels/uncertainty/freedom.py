@@ -20,7 +20,6 @@ import numpy as np
 
 from hybridmodels.fitting import findings
 from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.noise import noise_groups
 from hybridmodels.fitting.spreads import FLOOR
 
 from .information import Information, of_noise
@@ -63,7 +62,7 @@ class Freedom(NamedTuple):
     def of(fitted: Information) -> "Freedom":
         """`fitted` has the weights that the fit had."""
         problem, cells, used = fitted.problem, fitted.problem.cells, fitted.used()
-        group = noise_groups(problem.columns, problem.noise, problem.unknowns.index)
+        group = problem.noise_groups
         of_cell = group[cells.quantity]
         counted = np.where(cells.readings, of_cell, -1)
         readings = np.bincount(counted + 1, minlength=group.max() + 2)[1:]

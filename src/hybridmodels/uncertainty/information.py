@@ -38,6 +38,15 @@ class Information(NamedTuple):
         root = root_of(problem, scored.curvature, precision(problem) if prior is None else prior)
         return Information(problem, point, inflation, scored.curvature, root)
 
+    def off_bounds(self) -> "Information":
+        """With the constants held that ended on a bound, since they could not follow the data."""
+        space, x = self.problem.space, self.point.x
+        free = space.free & (space.lower < x) & (x < space.upper)
+        if (free == space.free).all():
+            return self
+        problem = replace(self.problem, space=space._replace(free=free))
+        return self._replace(root=root_of(problem, self.matrix, precision(problem)))
+
     def rows(self, index: np.ndarray | None = None) -> np.ndarray:
         """How the errors move these predictions, in units of their noise: Z = W^(1/2) J R."""
         cells, own = self.problem.cells, slice(None) if index is None else index

@@ -75,7 +75,8 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         elif flat or (vast and known):
             parameters[name] = Estimate(value, identifiable=False)
         elif not known or not space.free[i]:
-            parameters[name] = Estimate(value, identifiable=True if space.free[i] else None)
+            measured = space.free[i] and problem.cells.readings.any()
+            parameters[name] = Estimate(value, identifiable=True if measured else None)
         else:
             # A wide error is a factor if it comes from a trade with other constants.
             log = space.log[i] and (half < value or value * alone[i] * error > 10 * half)

@@ -40,6 +40,8 @@ class Quantity(NamedTuple):
     """The degrees of freedom of the residuals, if the noise was stated."""
     plain: bool = True
     """Whether its noise was taken to have one size, which was estimated."""
+    distance: np.ndarray | None = None
+    """What ranks the worst rows, if the scores are partly random."""
 
 
 class Row(NamedTuple):
@@ -106,10 +108,8 @@ def misses(quantities: Iterable[Quantity], resolution: float = 0.0) -> list[Miss
 
 
 def _relative_error(each: Quantity) -> float:
-    error, size = (
-        np.linalg.norm(x) for x in (each.observed - each.sample.predicted, each.observed)
-    )
-    return float(error / size) if size else np.inf
+    error, size = each.observed - each.sample.predicted, each.observed @ each.observed
+    return float(error @ error / size) ** 0.5 if size else np.inf
 
 
 def _evidence(each: Quantity, resolution: float) -> list[Evidence]:
@@ -123,14 +123,17 @@ def _evidence(each: Quantity, resolution: float) -> list[Evidence]:
     if _relative_error(each) < resolution:
         return [] if each.stated_dof is None else found
     chosen = _chosen(sample.experiment, each.local)
-    part, spent = Sample(*(x[chosen] for x in sample)), each.spent * len(chosen) / count
+    part, spent = sample.take(chosen), each.spent * len(chosen) / count
     followed = each.followed(chosen) if each.followed else np.zeros((len(chosen), 0))
     return found + runs(sample) + f_tests(part, followed, spent, each.plain)
 
 
 def _chosen(experiment: np.ndarray, local: int) -> np.ndarray:
     """The readings for the F tests: all, or a seeded sample of a large table."""
-    rng, chosen = np.random.default_rng(0), np.arange(len(experiment))
+    chosen = np.arange(len(experiment))
+    if not local and len(chosen) <= _MOST_CELLS:
+        return chosen
+    rng = np.random.default_rng(0)
     if local:
         present = experiment[np.flatnonzero(np.diff(experiment, prepend=-1))]
         chosen = chosen[np.isin(experiment, rng.permutation(present)[: 1 + _MOST_LOCAL // local])]
@@ -151,10 +154,11 @@ def _is_gross(each: Quantity) -> bool:
 def _miss(each: Quantity, evidence: Evidence) -> Miss:
     sample = each.sample
     count = min(_WORST, len(sample.score))
-    worst: Sequence[int] = np.argpartition(-np.abs(sample.score), count - 1)[:count].tolist()
+    distance = np.abs(sample.score if each.distance is None else each.distance)
+    worst: Sequence[int] = np.argpartition(-distance, count - 1)[:count].tolist()
     rows = tuple(
         Row(each.where(i), *(float(x[i]) for x in (sample.time, each.observed, sample.predicted)))
-        for i in sorted(worst, key=lambda i: -abs(sample.score[i]))
+        for i in sorted(worst, key=lambda i: -distance[i])
     )
     r2 = r_squared(each.observed, sample.predicted)
     p_value = None if evidence.test == "size" else evidence.p_value

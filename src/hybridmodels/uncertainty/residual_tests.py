@@ -8,7 +8,8 @@
 - Stated noise: the chi-square test.
 
 Plain noise is often assumed of readings whose noise grows with their size. That is no lack of fit,
-so where relative noise describes the residuals better, the F tests start from that.
+so where relative noise describes the residuals better, the F tests start from that. Its
+deviation is proportional to sqrt(predicted^2 + floor^2), with the floor that is likeliest.
 """
 
 from collections.abc import Iterator
@@ -17,12 +18,17 @@ from typing import NamedTuple
 import numpy as np
 
 _TIME_DEGREES, _VALUE_DEGREES = (1, 2, 4), (2, 3)
-_RATES = 16  # of exponentials, from a fifth of a decay in all to two before the second sample
+# The rates of 16 exponentials, as shares of the way, on a log scale, from the slowest to the fastest.
+_RATES = np.linspace(0, 1, 16)
+_SLOWEST, _FASTEST = 0.2, 2.0  # decays over all of the time, and before the second sample
 _TRIES = 3, 10  # so alike are they that the best one, and the best two, count as so many tests
 _ROUNDING = 1e-10
+_RIDGE = 1e-13  # above the error of a product of unit columns, and far below `_ROUNDING`
 _MOST_OFFSETS = 30  # beyond so many experiments, runs show their offsets as well
 _FOLLOWED = 0.3  # leverage; a pattern that the fit follows less is left in the residuals
-_RELATIVE_FLOOR = 0.1  # of the values' size, below which relative noise is taken to level off
+# Shares of the values' size below which relative noise may level off, half a decade apart. Further
+# down, a fit under plain noise is too far off, in proportion, for its linearisation to hold.
+_FLOORS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
 _EXCESS = 1.5  # times the stated variance; a deviation is seldom known to better than a fifth
 
 
@@ -33,6 +39,9 @@ class Sample(NamedTuple):
     predicted: np.ndarray
     time: np.ndarray
     experiment: np.ndarray
+
+    def take(self, index: np.ndarray | slice) -> "Sample":
+        return Sample(*(x[index] for x in self))
 
 
 class Evidence(NamedTuple):
@@ -45,7 +54,8 @@ class Evidence(NamedTuple):
 def runs(sample: Sample) -> list[Evidence]:
     from scipy.special import ndtr
 
-    products = (sample.score[1:] * sample.score[:-1])[np.diff(sample.experiment) == 0]
+    score, experiment = sample.score, sample.experiment
+    products = (score[1:] * score[:-1])[experiment[1:] == experiment[:-1]]
     if not (scale := np.sqrt(products @ products)) > 0:
         return []
     return [Evidence("runs", float(ndtr(-products.sum() / scale)))]
@@ -68,14 +78,15 @@ def f_tests(sample: Sample, followed: np.ndarray, spent: float, plain: bool) -> 
     leverages, axes = np.linalg.eigh(followed.T @ followed)
     basis = followed @ axes[:, leverages > _FOLLOWED]
     dof = len(basis) - basis.shape[1] - leverages[leverages <= _FOLLOWED].sum() - spent
-    patterns, replicates = list(_patterns(sample)), _replicates(sample)
+    floor = _likeliest_floor(sample, basis) if plain else None
+    if floor is not None and floor.is_lowest:
+        # Readings under it have less noise than their weight says, and would pass for freedom.
+        above = np.abs(sample.predicted) > floor.value
+        sample, basis, dof = sample.take(above), basis[above], dof - np.count_nonzero(~above)
     weights = [np.ones(len(basis))]
-    if plain and sample.predicted.any():
-        size = np.sqrt(np.mean(sample.predicted**2))
-        logarithm = -np.log(np.hypot(sample.predicted, _RELATIVE_FLOOR * size))
-        relative = np.exp(logarithm - logarithm.mean())  # so that the sums of squares compare
-        if _deviance(sample.score, relative, basis) < _deviance(sample.score, weights[0], basis):
-            weights.append(relative)
+    if floor is not None:
+        weights.append(_relative_weights(sample.predicted, floor.value))
+    patterns, replicates = list(_patterns(sample)), _replicates(sample)
     totals, each = zip(
         *(_extensions(sample.score, w, basis, patterns, replicates) for w in weights)
     )
@@ -85,16 +96,39 @@ def f_tests(sample: Sample, followed: np.ndarray, spent: float, plain: bool) -> 
         if tries > 1 and dof < 2 * terms + 1:  # free rates could then match any residuals
             continue
         terms, left = dof - terms if name == "replicates" else terms, min(x.left for x in same)
-        found += _f_test(name, terms, totals[-1], left, dof, tries)
+        found += _f_test(name, terms, totals[-1], left, float(dof), tries)
     return found
 
 
-def _deviance(score: np.ndarray, weight: np.ndarray, basis: np.ndarray) -> float:
-    """The restricted deviance of the linearised model, for weights whose product is 1."""
-    q, r = np.linalg.qr(basis * weight[:, None])
-    left = score * weight - q @ (score * weight @ q)
-    with np.errstate(all="ignore"):
-        return (len(q) - len(r)) * np.log(left @ left) + np.log(r.diagonal() ** 2).sum()
+class _Floor(NamedTuple):
+    value: float
+    is_lowest: bool
+
+
+def _relative_weights(predicted: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
+    """Inverse deviations whose product is 1, so that sums of squares compare."""
+    logarithm = -0.5 * np.log(predicted**2 + floor**2)
+    return np.exp(logarithm - logarithm.sum(axis=-1, keepdims=True) / len(predicted))
+
+
+def _likeliest_floor(sample: Sample, basis: np.ndarray) -> _Floor | None:
+    """None if plain noise is likelier than relative noise with any floor.
+
+    The restricted deviance of n values with the weighted basis X of p columns is
+    (n - p) log(sum of squares) + log det X'X (Harville 1974). Bordering X with the residuals
+    multiplies that determinant by the sum of squares.
+    """
+    count, size = len(basis), np.sqrt(sample.predicted @ sample.predicted / len(basis))
+    if not size > 0:
+        return None
+    floors, weights = size * _FLOORS, np.ones((1 + len(_FLOORS), count))
+    weights[1:] = _relative_weights(sample.predicted, floors[:, None])
+    rows = np.vstack([basis.T, sample.score])
+    gram = (rows * weights[:, None] ** 2) @ rows.T
+    bordered, inner = (np.linalg.slogdet(x).logabsdet for x in (gram, gram[:, :-1, :-1]))
+    with np.errstate(invalid="ignore"):
+        best = ((count - basis.shape[1]) * (bordered - inner) + inner).argmin()
+    return _Floor(floors[best - 1], best == len(floors)) if best else None
 
 
 class _Extension(NamedTuple):
@@ -107,35 +141,49 @@ class _Extension(NamedTuple):
 
 
 _Pattern = tuple[str, np.ndarray, tuple[int, ...]]
-"""A test's name, its columns, and the last column of each nested set; no sets for the best two."""
+"""A test's name, its terms as rows, and the last of each nested set; no sets for the best two."""
 
 
 def _patterns(sample: Sample) -> Iterator[_Pattern]:
-    times, rank = np.unique(sample.time, return_inverse=True)
-    for name, along, degrees in (
-        ("trend in time", rank, _TIME_DEGREES if len(times) > 1 else (0,)),
-        ("trend with the predicted value", sample.predicted, _VALUE_DEGREES),
-    ):
-        unit = 2 * (along - along.min()) / (np.ptp(along) or 1.0) - 1
-        yield name, np.polynomial.legendre.legvander(unit, degrees[-1]), degrees
+    times = _distinct(np.sort(sample.time))
+    rank, degrees = times.searchsorted(sample.time), _TIME_DEGREES if len(times) > 1 else (0,)
+    yield "trend in time", _powers(rank, degrees[-1]), degrees
+    powers = _powers(sample.predicted, _VALUE_DEGREES[-1])
+    yield "trend with the predicted value", powers, _VALUE_DEGREES
     if len(times) > 2:
-        rates = np.geomspace(0.2 / np.ptp(times), 2 / (times[1] - times[0]), _RATES)
-        yield "trend in time", np.exp(-np.outer(sample.time - times[0], np.append(0, rates))), ()
-    experiments = np.unique(sample.experiment)
+        slowest, fastest = _SLOWEST / (times[-1] - times[0]), _FASTEST / (times[1] - times[0])
+        rates = np.concatenate([[0], slowest * (fastest / slowest) ** _RATES])
+        yield "trend in time", np.exp(rates[:, None] * (times[0] - times))[:, rank], ()
+    experiments = _distinct(sample.experiment)
     if 1 < len(experiments) <= _MOST_OFFSETS:
-        offsets = 1.0 * (sample.experiment[:, None] == experiments)
-        yield "experiments", offsets, (len(experiments) - 1,)
+        yield "experiments", experiments[:, None] == sample.experiment, (len(experiments) - 1,)
+
+
+def _distinct(ordered: np.ndarray) -> np.ndarray:
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
+
+
+def _powers(values: np.ndarray, degree: int) -> np.ndarray:
+    """From 0 to `degree`, of the values mapped onto [-1, 1]."""
+    least = values.min()
+    unit = (values - least) * (2 / (values.max() - least or 1.0)) - 1
+    powers = np.ones((degree + 1, len(values)))
+    for j in range(degree):
+        powers[j + 1] = powers[j] * unit
+    return powers
 
 
 def _replicates(sample: Sample) -> np.ndarray | None:
     """A number that replicates share: within an experiment, or else across like experiments."""
-    for keys in ([sample.experiment], []):
-        table = np.array([*keys, sample.time, sample.predicted])
-        order = np.lexsort(table)
-        new = np.append(True, np.diff(table[:, order]).any(axis=0))
-        if not new.all():
-            return (new.cumsum() - 1)[np.argsort(order)]
-    return None
+    order = np.lexsort((sample.experiment, sample.time, sample.predicted))
+    _, predicted, time, experiment = sample.take(order)
+    apart = (predicted[1:] != predicted[:-1]) | (time[1:] != time[:-1])
+    if apart.all():
+        return None
+    within = apart | (experiment[1:] != experiment[:-1])
+    numbers = np.zeros(len(order), int)
+    numbers[order[1:]] = (apart if within.all() else within).cumsum()
+    return numbers
 
 
 def _extensions(
@@ -148,17 +196,18 @@ def _extensions(
     """The weighted sum of squares of the linearised model, and all its extensions."""
     basis, score = np.linalg.qr(basis * weight[:, None]).Q, score * weight
     left = score - basis @ (score @ basis)
-    total, found = float(left @ left), []
-    for name, columns, ends in patterns:
-        columns = columns * weight[:, None]
-        columns = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-        columns -= basis @ (basis.T @ columns)
-        gram, along = columns.T @ columns, left @ columns
+    rows = np.concatenate([terms for _, terms, _ in patterns]) * weight
+    rows /= np.sqrt(np.maximum(np.vecdot(rows, rows), 1e-300))[:, None]
+    rows -= rows @ basis @ basis.T
+    total, gram, along = float(left @ left), rows @ rows.T, rows @ left
+    found, own = [], slice(0)
+    for name, terms, ends in patterns:
+        own = slice(own.stop, own.stop + len(terms))
         if ends:
-            terms, explained = _nested(gram, along)
-            found += [_Extension(name, terms[end], total - explained[end]) for end in ends]
+            rank, explained = _nested(gram[own, own], along[own])
+            found += [_Extension(name, rank[end], total - explained[end]) for end in ends]
         else:
-            one, two = _best_of(gram, along)
+            one, two = _best_of(gram[own, own], along[own])
             found += [_Extension(name, 1, total - one, _TRIES[0])]
             found += [_Extension(name, 2, total - two, _TRIES[1])]
     if replicates is not None:
@@ -170,26 +219,25 @@ def _extensions(
     return total, found
 
 
-def _nested(gram: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rank of the first columns and the sum of squares that they explain, by elimination."""
-    gram, along, explained = gram.copy(), along.copy(), np.zeros(len(along))
-    new = np.zeros(len(along), bool)
-    for j, row in enumerate(gram):
-        if row[j] > _ROUNDING:
-            new[j], explained[j] = True, along[j] ** 2 / row[j]
-            along -= row * along[j] / row[j]
-            gram -= np.outer(row, row / row[j])
-    return new.cumsum(), explained.cumsum()
+def _nested(gram: np.ndarray, along: np.ndarray) -> tuple[list[int], list[float]]:
+    """The rank of the first terms and the sum of squares that they explain.
+
+    Cholesky's factor makes each term orthogonal to those before it, and its diagonal is the length
+    that remains. The ridge lets it pass a term of which nothing remains.
+    """
+    factor = np.linalg.cholesky(gram + _RIDGE * np.eye(len(gram)))
+    new = factor.diagonal() ** 2 > _ROUNDING
+    explained = new * np.linalg.solve(factor, along) ** 2
+    return new.cumsum().tolist(), explained.cumsum().tolist()
 
 
 def _best_of(gram: np.ndarray, along: np.ndarray) -> tuple[float, float]:
-    """The greatest sums of squares that one column explains, and that two do."""
-    own = gram.diagonal()
-    one = along**2 / np.maximum(own, _ROUNDING)
-    cross = np.outer(own, along**2)
-    determinant = np.maximum(np.outer(own, own) - gram**2, _ROUNDING)
-    two = (cross + cross.T - 2 * gram * np.outer(along, along)) / determinant
-    return float(one.max()), float(max(one.max(), two.max()))
+    """The greatest sums of squares that one term explains, and that two do."""
+    own, squares = gram.diagonal(), along**2
+    one = float((squares / np.maximum(own, _ROUNDING)).max())
+    cross = own[:, None] * squares - gram * along[:, None] * along
+    two = (cross + cross.T) / np.maximum(own[:, None] * own - gram**2, _ROUNDING)
+    return one, max(one, float(two.max()))
 
 
 def _f_test(

@@ -1,16 +1,17 @@
 """A fit's residuals, on a scale on which they are standard normal under any noise model."""
 
+import zlib
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from hybridmodels.fitting.likelihood import SCALE_FAMILIES, misfit, residual
-from hybridmodels.fitting.noise import noise_groups
+from hybridmodels.fitting.likelihood import SCALE_FAMILIES, count_tails, misfit, residual
 from hybridmodels.fitting.problem import Point, Problem
 from hybridmodels.fitting.search import threads_for
 
 from .covariance import Covariance
+from .information import Information
 from .lack_of_fit import Miss, Quantity, misses
 from .residual_tests import Sample
 
@@ -26,17 +27,20 @@ def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None)
 
 def quantities(problem: Problem, point: Point, covariance: Covariance | None) -> Iterator[Quantity]:
     cells, data = problem.cells, problem.data
-    groups = noise_groups(problem.columns, problem.noise, problem.unknowns.index)
-    used = covariance.freedom.used if covariance else 0.0
+    groups, used = problem.noise_groups, covariance.freedom.used if covariance else 0.0
+    fitted = covariance and covariance.fitted.off_bounds()
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = cells.quantity == q
         own = np.flatnonzero(own if cells.exact is None else own & ~cells.exact)
         below = None if cells.below is None else cells.below[own]
-        score = _scores(
-            noise.family, cells.observed[own], point.mean[own], point.spread[own], below
-        )
+        readings = noise.family, cells.observed[own], point.mean[own], point.spread[own]
+        if noise.family in SCALE_FAMILIES:
+            score = distance = _quantiles(*readings, below)
+        else:
+            distance = _deviance_residuals(*readings)
+            score = _randomised_quantiles(*readings, distance)
         if not (kept := np.isfinite(score)).all():
-            own, score = own[kept], score[kept]
+            own, score, distance = own[kept], score[kept], distance[kept]
         rows = cells.row[own]
         stated = groups[q] < 0
         yield Quantity(
@@ -44,11 +48,12 @@ def quantities(problem: Problem, point: Point, covariance: Covariance | None) ->
             Sample(score, point.mean[own], data.time[rows], cells.experiment[own]),
             cells.observed[own],
             partial(_where, problem, rows),
-            covariance and partial(_followed, covariance, own),
+            fitted and partial(_followed, fitted, own),
             local=len(problem.unknowns.local_entries),
             # The fit may have taken all that it used from another column, or from this one.
             stated_dof=len(own) - used * (len(problem.noise) == 1) if stated else None,
             plain=noise.deviation is not None and noise.family != "lognormal",
+            distance=distance,
         )
 
 
@@ -56,26 +61,51 @@ def _where(problem: Problem, rows: np.ndarray, i: int) -> str:
     return problem.data.place(int(rows[i]))
 
 
-def _followed(covariance: Covariance, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    fitted, index = covariance.fitted, own[chosen]
+def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    index = own[chosen]
     rows = fitted.root.side_by_side(fitted.rows(index), fitted.problem.cells.experiment[index])
     return rows[:, rows.any(axis=0)]
 
 
 @np.errstate(all="ignore")
-def _scores(
+def _deviance_residuals(
+    family: str, observed: np.ndarray, mean: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    fitted, best = (misfit(family, observed, m, spread, None) for m in (mean, observed))
+    return np.sign(observed - mean) * np.sqrt(2 * np.maximum(fitted - best, 0))
+
+
+@np.errstate(all="ignore")
+def _randomised_quantiles(
+    family: str, observed: np.ndarray, mean: np.ndarray, spread: np.ndarray, far_out: np.ndarray
+) -> np.ndarray:
+    """The normal quantiles of P(Y < y) + u P(Y = y) for uniform u (Dunn and Smyth 1996).
+
+    They are standard normal even at means far below 1, where any fixed function of the count is
+    smooth and of one sign. `far_out` stands in where the probability underflows.
+    """
+    from scipy.special import ndtri
+
+    # The counts are the seed. One seed for all would give every table of a shape the same draws,
+    # and so the same false alarm, should those draws happen to form a pattern.
+    share = np.random.default_rng(zlib.crc32(observed.tobytes())).random(len(observed))
+    fewer, more = count_tails(family, observed, mean, spread)
+    same = np.exp(-misfit(family, observed, mean, spread, None))
+    lower, upper = fewer + share * same, more + (1 - share) * same
+    score = np.where(lower < upper, ndtri(lower), -ndtri(upper))
+    return np.where(np.isfinite(score), score, far_out)
+
+
+@np.errstate(all="ignore")
+def _quantiles(
     family: str,
     observed: np.ndarray,
     mean: np.ndarray,
     spread: np.ndarray,
     below: np.ndarray | None,
 ) -> np.ndarray:
-    """Deviance residuals of counts, and otherwise normal quantiles. NaN where there is none."""
+    """The normal quantile of each reading; NaN where there is none."""
     from scipy.special import log_ndtr, ndtri_exp
-
-    if family not in SCALE_FAMILIES:
-        fitted, best = (misfit(family, observed, m, spread, None) for m in (mean, observed))
-        return np.sign(observed - mean) * np.sqrt(2 * np.maximum(fitted - best, 0))
 
     def normal(values: np.ndarray | float) -> np.ndarray:
         z = residual(family, values, mean) / spread

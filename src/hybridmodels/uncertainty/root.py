@@ -52,6 +52,8 @@ class Root(NamedTuple):
 
     def side_by_side(self, rows: np.ndarray, experiment: np.ndarray) -> np.ndarray:
         """Rows with separate columns for each experiment, so that products are covariances."""
+        if not self.local.size:
+            return rows
         size = len(self.shared)
         own = experiment[:, None, None] == np.unique(experiment)[:, None]
         return np.hstack([rows[:, :size], (own * rows[:, None, size:]).reshape(len(rows), -1)])
