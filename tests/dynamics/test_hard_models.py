@@ -116,6 +116,13 @@ def test_no_step_jumps_a_window(text, end, exact):
     assert solve(text, [end], data)["y"] == approx([exact], rel=1e-6)
 
 
+def test_the_gradient_across_a_window_with_vertical_edges():
+    """The area under a half ellipse is inversely proportional to the speed of the ramp."""
+    u = "((T - 349) / 0.15)^2"
+    text = f"T' = v;T(0) = 300;y' = if({u} < 1, sqrt(abs(1 - {u})), 0);fit v = 2"
+    assert slopes(text, [40.0], "y")[1]["v"] == approx([-0.15 * math.pi / 8], rel=1e-3)
+
+
 def test_a_staircase_in_python():
     ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.floor(t) % 2, [101.5], [0.0])
     assert float(ys[0, 0]) == approx(50.5, rel=1e-9)

@@ -30,6 +30,41 @@ def test_the_gradient_that_optax_gets_is_exact(variant, side_by_side, monkeypatc
     )
 
 
+def test_a_solve_of_any_number_of_steps_has_an_exact_gradient():
+    """From one segment of the tape to dozens, which are recorded again from checkpoints."""
+    model = hm.Model.parse(
+        "x' = v\nv' = -w^2 * x\nx(0) = a\nadd d to x at 0.5\nfit w = 1, a = 2, d = 0.7\n"
+        "noise x = normal(1)"
+    )
+    w, a, d = values = np.array([1.0, 2.0, 0.7])
+
+    def bound(t):
+        return Problem.build(model, hm.read_data({"time": t, "x": np.zeros(2)}))
+
+    traced = Traced(problem := bound([1.0, 2.0]), reverse=True)
+    gradient = jax.jit(jax.grad(lambda x, arrays: traced.misfit(x, arrays)[0]))
+    order = [problem.unknowns.index[name] for name in "wad"]
+    for end in (3, 30, 100, 700):
+        t = np.array([0.4 * end, end])
+        by_a, by_d = np.cos(w * t), np.cos(w * (t - 0.5))
+        by_w = -a * t * np.sin(w * t) - d * (t - 0.5) * np.sin(w * (t - 0.5))
+        found = gradient(values[np.argsort(order)], arrays_of(bound(t)))[np.array(order)]
+        np.testing.assert_allclose(found, [by_w, by_a, by_d] @ (a * by_a + d * by_d), 1e-4)
+
+
+def test_a_maximum_whose_argument_is_worked_out_twice():
+    """The area under a half ellipse, which the careful solver differentiates through `hypot`."""
+    u = "((T - c) / 1.25)^2"
+    model = hm.Model.parse(
+        f"T' = v\ny' = if({u} < 1, sqrt(abs(1 - {u})), 0)\nT(0) = 300\nfit v = 239, c = 360.54"
+    )
+    problem = Problem.build(model, hm.read_data({"time": [0.3], "y": [1]}), hm.Solver("explicit"))
+    traced, arrays = Traced(problem, Variant.CAREFUL, reverse=True), arrays_of(problem)
+    gradient = jax.jit(jax.grad(lambda x: traced.outputs(x, arrays, arrays.blocks[0])[0].sum()))
+    by_v = gradient(problem.unknowns.start)[problem.unknowns.index["v"]]
+    assert by_v == pytest.approx(-1.25 * np.pi / 2 / 239**2, rel=2e-3)
+
+
 class Sum(eqx.Module):
     """600 weights, of which only the sum matters."""
 

@@ -42,6 +42,8 @@ class GuardCheck(NamedTuple):
     """For each guard, whether it is a switch that the step crosses."""
     unresolved: Any
     """Whether no shorter step would move the states enough to cross it."""
+    at_root: Any
+    """Whether the base of a root is within its tolerance of 0, where its slope is infinite."""
 
 
 def judge(
@@ -76,11 +78,13 @@ def judge(
 
     watched = jnp.isfinite(bend) & ~ignored
     short, unresolved = h <= 2 * instant, np.zeros(len(kinds), bool)
+    at_root = False
     if (lenient | located).any():
         uncertainty = jnp.abs(values[3] - a)
         watched &= ~lenient | (farthest > uncertainty)  # what hovers within it is no feature
         # A state that is slow for its size takes longer than an instant to change its last digit.
         unresolved = located & (high - low <= _LAST_DIGITS / rtol * uncertainty)
+        at_root = (of(Kind.ROOT) & (a != c) & (jnp.abs(a) < uncertainty)).any()
 
     # A guard that starts at exactly 0 may leave it at any time, which matters only to a switch.
     crossed = (jnp.sign(a) != jnp.sign(c)) & ((a != 0) | of(Kind.SWITCH))
@@ -133,7 +137,7 @@ def judge(
     reach = _least(jnp.where(blocked, reach, jnp.inf))
     crosses = _least(jnp.where(located, share, 2.0)) < 2 if located.any() else None
     switched, unresolved = crossed & of(Kind.SWITCH), (crossed & unresolved).any()
-    return GuardCheck(reach < jnp.inf, reach, stride, crosses, switched, unresolved)
+    return GuardCheck(reach < jnp.inf, reach, stride, crosses, switched, unresolved, at_root)
 
 
 def nudged(y: Array, tolerance: Array) -> Array:

@@ -127,6 +127,8 @@ def attempt(
             (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t) | check.unresolved
         )
         taken, dt, reach = _overruled(check, now, h, taken, dt, finite, passes)
+        if check.crosses is not None and Kind.ROOT in flow.kinds and not settings.assumed:
+            doubtful |= taken & check.crosses & check.at_root
         if flow.has_switches:
             crossed = check.switched & taken
             shift, slides = cross(flow, (place.t, start), (t1, y1), now.stop, regime, crossed)
@@ -279,8 +281,10 @@ def _regime(flow: Flow, settings: Settings, now: LoopState, instant: Array) -> R
     assert flow.guards
     t, y = lax.stop_gradient((now.place.t, now.place.y))
     limits = _tolerance(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
-    here, near = (flow.guards(t, z, now.stop)[0] for z in (y, crossings.nudged(y, limits.allowed)))
-    widths = 3 * jnp.abs(near - here)
+    # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
+    around = [y, crossings.nudged(y, limits.allowed), crossings.nudged(y, -limits.allowed)]
+    values, _ = jax.vmap(flow.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
+    widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
     flips = jnp.zeros((0, 0))
     if flow.slides.any():
         rate = flow.field(t, y, now.stop)

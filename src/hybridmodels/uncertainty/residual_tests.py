@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 _TIME_DEGREES, _VALUE_DEGREES = (1, 2, 4), (2, 3)
-# The rates of 16 exponentials, as shares of the way, on a log scale, from the slowest to the fastest.
+# The rates of 16 exponentials: how far each is from the slowest to the fastest, on a log scale.
 _RATES = np.linspace(0, 1, 16)
 _SLOWEST, _FASTEST = 0.2, 2.0  # decays over all of the time, and before the second sample
 _TRIES = 3, 10  # so alike are they that the best one, and the best two, count as so many tests
