@@ -10,7 +10,8 @@ import numpy as np
 import random_kinetics
 from scipy.integrate import ODEintWarning, odeint
 
-from hybridmodels.equations import Call, Name, Num, fold, parse_expression, reduce_tree
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import Call, Name, Num, fold, reduce_tree
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from peers import enzyme as peer
 from timing import first_and_repeat, process, steady
 
 import hybridmodels as hm
-from hybridmodels.fitting.search import search
+from hybridmodels.optimizers.multistart import search
 
 exact = peer.with_odeint(peer.TRUTH, rtol=1e-10)
 measured = exact + np.random.default_rng(0).normal(0, 0.05, len(exact))

@@ -41,25 +41,25 @@ def ours(path, seed):
     import numpy as np
 
     import hybridmodels as hm
-    from hybridmodels.dynamics.program import Effort
-    from hybridmodels.dynamics.status import Variant
-    from hybridmodels.fitting.problem import Problem
-    from hybridmodels.fitting.search import descend
-    from hybridmodels.fitting.starts import named_start, scatter
+    from hybridmodels.inference.problem import Problem
+    from hybridmodels.optimizers.multistart import descend
+    from hybridmodels.optimizers.starts import named_start, scatter
+    from hybridmodels.simulation.program import Tolerances
+    from hybridmodels.solvers.status import Variant
 
     given, blank = hm.read_petab(path), hm.read_petab(without_nominal_values(path))
     rng = np.random.default_rng(seed)
     problem = replace(Problem.build(blank.model, blank.data), start_priors=blank.start_priors)
     nominal = named_start(problem, {name: float(p()) for name, p in given.model.predictors.items()})
-    effort = problem.evaluate(nominal).prediction.effort
-    problem.evaluate(nominal, effort._replace(variant=Variant.STIFF))  # random starts need it
+    tolerances = problem.evaluate(nominal).prediction.tolerances
+    problem.evaluate(nominal, tolerances._replace(variant=Variant.STIFF))  # random starts need it
 
     def run():  # with the settings that `fit` has for its starts
         [start] = scatter(problem, 1, rng)
-        found = descend(problem, start, Effort(1e-5, 5000), steps=150, tolerance=0.01)
+        found = descend(problem, start, Tolerances(1e-5, 5000), steps=150, tolerance=0.01)
         return found.point.log_likelihood if found.point else -np.inf
 
-    return run, lambda: problem.evaluate(nominal, effort)
+    return run, lambda: problem.evaluate(nominal, tolerances)
 
 
 def peer(path, seed):

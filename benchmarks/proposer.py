@@ -15,14 +15,14 @@ import typer
 
 import hybridmodels as hm
 from hybridmodels.api.formulas import Discovery
-from hybridmodels.discovery.budget import Budget
 from hybridmodels.discovery.methods import Method
 from hybridmodels.discovery.proposer.constants import Translator, fitted
 from hybridmodels.discovery.proposer.proposals import Sampling
-from hybridmodels.discovery.roles import Roles
-from hybridmodels.discovery.search import Search
-from hybridmodels.discovery.systems import find_equations, find_relation
-from hybridmodels.fitting.workers import serial_algebra
+from hybridmodels.discovery.search.budget import Budget
+from hybridmodels.discovery.search.rounds import Search
+from hybridmodels.discovery.tasks.roles import Roles
+from hybridmodels.discovery.tasks.systems import find_equations, find_relation
+from hybridmodels.runtime.workers import serial_algebra
 
 
 class Truth:

@@ -16,10 +16,11 @@ from random import Random
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from hybridmodels.discovery.proposer import random_systems, tasks
 from hybridmodels.discovery.proposer.sketches import sketch_of
+from hybridmodels.discovery.proposer.training import random_systems, tasks
 from hybridmodels.discovery.proposer.words import VARIABLES, words_of
-from hybridmodels.equations import Call, Name, Num, fold, parse_expression, reduce_tree, to_text
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import Call, Name, Num, fold, reduce_tree, to_text
 
 FROZEN = Path(__file__).with_suffix(".json.gz")
 TIERS = ("algebraic", "first order", "second order", "coupled", "kinetic")

@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from hybridmodels.discovery.proposer import lessons, network, sampling, words
+from hybridmodels.discovery.proposer import network, sampling, words
+from hybridmodels.discovery.proposer.training import lessons
 from hybridmodels.equations import ModelError, parse
 
 TASKS, SAMPLES = 250, 40

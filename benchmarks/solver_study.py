@@ -17,8 +17,8 @@ from peers.cvodes import Unsolved, solver
 from random_models import draw
 
 import hybridmodels as hm
-from hybridmodels.fitting.problem import Failure, Problem
-from hybridmodels.fitting.traced import Traced, arrays_of
+from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.traced import Traced, arrays_of
 
 VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
 REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
@@ -86,7 +86,7 @@ def check(seed, reverse=None):
     problem = Problem.build(hm.Model.parse(case.text()), hm.read_data(case.table()))
     order = [list(problem.noise).index(name) for name in case.units]
     plain = problem.predict(problem.unknowns.start, derivatives=False)
-    found = [plain, problem.predict(problem.unknowns.start, getattr(plain, "effort", None))]
+    found = [plain, problem.predict(problem.unknowns.start, getattr(plain, "tolerances", None))]
     failures = [each.reason() for each in found if isinstance(each, Failure)]
     try:
         expected, scale, solve = trusted(case)
@@ -106,10 +106,10 @@ def check(seed, reverse=None):
         if seed % REVERSE == 0 if reverse is None else reverse:
             shares = rng.uniform(0.5, 1, slopes.shape) / np.maximum(np.abs(slopes).max(axis=0), 1)
             weights = (shares / scale)[:, np.argsort(order)]
-            gradient = by_reverse_mode(problem, found[0].effort.variant, weights)
+            gradient = by_reverse_mode(problem, found[0].tolerances.variant, weights)
             backward = float(abs(gradient @ direction - (shares * slopes).sum()) / len(slopes))
     right = value < VALUE and all(x is None or x < GRADIENT for x in (forward, backward))
-    note = ", ".join(f"{x.steps} steps {x.effort.variant.name}" for x in found)
+    note = ", ".join(f"{x.steps} steps {x.tolerances.variant.name}" for x in found)
     return Result("right" if right else "WRONG", value, forward, backward, note)
 
 

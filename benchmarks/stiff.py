@@ -13,7 +13,7 @@ import numpy as np
 from timing import steady
 
 import hybridmodels as hm
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
 
 ROBERTSON = [((0,), (1,), 0.04), ((1, 1), (1, 2), 3e7), ((1, 2), (0, 2), 1e4)]
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import hybridmodels as hm
-from hybridmodels.uncertainty.diagnostics import marginal
+from hybridmodels.uncertainty.mcmc.diagnostics import marginal
 
 FOLDER = Path(os.environ["HYBRIDMODELS_REFERENCE"]) / "data" / "lynx_hare"
 MODEL, DATA = FOLDER / "mechanism.model", FOLDER / "data.csv"

@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
+
+import hybridmodels as hm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -21,3 +25,23 @@ def reference():
     if not folder:
         pytest.skip("HYBRIDMODELS_REFERENCE does not name the folder of reference data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def fit():
+    """Fit model text to columns."""
+    return lambda text, **columns: hm.fit(hm.Model.parse(text), pd.DataFrame(columns))
+
+
+@pytest.fixture(scope="session")
+def line():
+    """A straight line, whose least-squares theory is exact: the fit, and X, estimates and s^2."""
+    time = np.arange(10.0)
+    y = 1 + 0.5 * time + np.random.default_rng(0).normal(0, 0.3, 10)
+    model = hm.Model.parse(
+        "y = a + b * t\nfit a = 1 in [-inf, inf], b = 1 in [-inf, inf], sigma\n"
+        "noise y = normal(sigma)\nend = a + 9 * b"
+    )
+    x = np.column_stack([np.ones(10), time])
+    best, (squares,), *_ = np.linalg.lstsq(x, y)
+    return hm.fit(model, pd.DataFrame({"time": time, "y": y})), x, best, squares / 8

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 import hybridmodels as hm
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
 
 DECAY = "A -> : k * A\nA(0) = 1\nfit k"
 

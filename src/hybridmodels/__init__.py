@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .garbage import uncollected
+from .runtime.garbage import uncollected
 
 if TYPE_CHECKING:
     from .api.circuits import circuit
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from .api.simulation import simulate
     from .api.verification import verify
     from .data import DataError, Dataset, Experiment, read_data
-    from .dynamics import Model, SolveError, Solver, read_model
-    from .dynamics.methods import Rosenbrock
     from .equations import ModelError
+    from .models import Model, read_model
     from .predictors import (
         BoundedPredictor,
         BoundScaler,
@@ -31,6 +30,8 @@ if TYPE_CHECKING:
         Parameter,
         freeze,
     )
+    from .solvers import SolveError, Solver
+    from .solvers.methods import Rosenbrock
 
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
@@ -46,8 +47,9 @@ _EXPORTS = {
     "api.simulation": ("simulate",),
     "api.verification": ("verify",),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),
-    "dynamics": ("Model", "SolveError", "Solver", "read_model"),
-    "dynamics.methods": ("Rosenbrock",),
+    "models": ("Model", "read_model"),
+    "solvers": ("SolveError", "Solver"),
+    "solvers.methods": ("Rosenbrock",),
     "equations": ("ModelError",),
     "predictors": (
         "BoundScaler",

@@ -5,7 +5,7 @@ import pytest
 
 import hybridmodels as hm
 from hybridmodels.api import discovery
-from hybridmodels.fitting.marquardt import INTERRUPTED
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 
 DECAY = hm.Model.parse("A -> : k * A\nA(0) = 1\nfit k = 0.1")
 STEPS = np.arange(1, 11)

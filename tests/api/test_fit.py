@@ -13,7 +13,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
 import hybridmodels as hm
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
 
 T = np.linspace(0.5, 6, 8)
 
@@ -187,7 +187,7 @@ def test_a_large_network_is_trained_by_optax_unasked():
         hm.MLPPredictor(1, 1, 64), ("start",), (1, 4), hm.BoundScaler((0, 2))
     )
     fit = hm.fit(hm.Model(rate, simulate_fn, ("A",), lambda p, c: [c["start"]]), runs())
-    assert fit.point.curvature is None
+    assert fit.point.gauss_newton is None
     assert float(fit.predictors({"start": 2.5})) == approx(0.4, rel=0.02)
 
 
@@ -235,7 +235,7 @@ def test_a_fit_that_wanders_into_a_stiff_region():
     model = hm.Model.parse("A -> B : f * A\nB -> : k * B\nA(0) = 1\nfit f = 10, k = 1")
     fit = hm.fit(model, {"time": t, "B": b}, starts=1)
     assert fit.parameters == approx({"f": 1e5, "k": 0.5}, rel=1e-5)
-    assert fit.point.prediction.effort.variant
+    assert fit.point.prediction.tolerances.variant
 
 
 def reads(name):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import hybridmodels as hm
-from hybridmodels.equations import fold
+from hybridmodels.expressions import fold
 
 W = hm.Parameter(0.5)
 RATE = hm.BoundedPredictor(

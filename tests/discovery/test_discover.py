@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.discovery import flow
-from hybridmodels.equations import fold, parse, parse_expression
+from hybridmodels.discovery.tasks import flow
+from hybridmodels.equations import parse, parse_expression
+from hybridmodels.expressions import fold
 
 LONG = 3000  # seconds, so that a busy machine changes nothing
 

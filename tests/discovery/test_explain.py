@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.equations import fold, parse_expression
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import fold
 
 LONG = 3000  # seconds, so that a busy machine changes nothing
 TIMES = np.linspace(0, 8, 40)

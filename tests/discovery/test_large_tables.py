@@ -5,9 +5,9 @@ import pytest
 from scipy.linalg import expm
 
 import hybridmodels as hm
-from hybridmodels.discovery import pilots
-from hybridmodels.discovery.rates import Rates
-from hybridmodels.discovery.trajectories import Trajectories
+from hybridmodels.discovery.search import pilots
+from hybridmodels.discovery.tasks.odes import Trajectories
+from hybridmodels.discovery.tasks.rates import Rates
 
 LONG = 3000  # seconds, so that a busy machine changes nothing
 

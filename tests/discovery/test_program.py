@@ -4,8 +4,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from hybridmodels.discovery.program import TooLong, lower, run
-from hybridmodels.equations import Call, Name, Num, fold, parse_expression
+from hybridmodels.discovery.library.interpreter import TooLong, lower, run
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import Call, Name, Num, fold
 
 leaves = st.sampled_from([Name("x"), Name("y"), Num(2), Num(0.5), Num(-3), Call("pi")])
 trees = st.recursive(

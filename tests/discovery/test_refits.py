@@ -9,14 +9,14 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.discovery.budget import Budget
-from hybridmodels.discovery.forms import CRYSTALLINE, KINETIC, Variable
-from hybridmodels.discovery.relations import Relation
-from hybridmodels.discovery.search import Search
-from hybridmodels.discovery.space import Space
-from hybridmodels.discovery.terms import Factor, Family, Formula, Term
-from hybridmodels.equations import Name, to_text
-from hybridmodels.proofs.clock import OutOfTime, check_time, time_limit
+from hybridmodels.discovery.library.forms import CRYSTALLINE, KINETIC, Variable
+from hybridmodels.discovery.library.formula_space import FormulaSpace
+from hybridmodels.discovery.library.terms import Factor, Family, Formula, Term
+from hybridmodels.discovery.search.budget import Budget
+from hybridmodels.discovery.search.rounds import Search
+from hybridmodels.discovery.tasks.relations import Relation
+from hybridmodels.expressions import Name, to_text
+from hybridmodels.runtime.deadline import OutOfTime, check_time, time_limit
 
 X = np.linspace(0.5, 4, 30)
 VARIABLES = [Variable("x", 0.5, 4.0)]
@@ -24,7 +24,7 @@ VARIABLES = [Variable("x", 0.5, 4.0)]
 
 def relation(values, forms=KINETIC):
     noisy = values + 0.01 * np.random.default_rng(0).normal(size=len(X))
-    return Relation(Space(VARIABLES, 1, forms), X[None], noisy, np.zeros(len(X), int))
+    return Relation(FormulaSpace(VARIABLES, 1, forms), X[None], noisy, np.zeros(len(X), int))
 
 
 def powers(*exponents):

@@ -7,22 +7,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hybridmodels.discovery import forms
-from hybridmodels.discovery.candidates import Naming
-from hybridmodels.discovery.ranking import estimate_noise, independent_share, series_of
-from hybridmodels.discovery.reactions import ReactionSpace
-from hybridmodels.discovery.space import Space
-from hybridmodels.discovery.subsets import best_subsets
-from hybridmodels.discovery.terms import Factor, Formula, Term
-from hybridmodels.discovery.traces import measurements
-from hybridmodels.equations import ModelError, fold, parse_expression, to_text
+from hybridmodels.discovery.library import forms
+from hybridmodels.discovery.library.formula_space import FormulaSpace
+from hybridmodels.discovery.library.reactions import ReactionSpace
+from hybridmodels.discovery.library.terms import Factor, Formula, Term
+from hybridmodels.discovery.search.candidates import Naming
+from hybridmodels.discovery.search.ranking import estimate_noise, independent_share, series_of
+from hybridmodels.discovery.search.subsets import best_subsets
+from hybridmodels.discovery.tasks.traces import measurements
+from hybridmodels.equations import ModelError, parse_expression
+from hybridmodels.expressions import fold, to_text
 
 VARIABLES = [
     forms.Variable(*each)
     for each in [("S", 1.05, 3), ("T", 290, 330), ("temp", 5, 40), ("u", 0.05, 1), ("v", -2, 2)]
 ]
 ALL = (*forms.KINETIC, *forms.EMPIRICAL, *forms.MECHANICAL, *forms.WAVES, *forms.CRYSTALLINE)
-SPACE = Space(VARIABLES, 2, ALL)
+SPACE = FormulaSpace(VARIABLES, 2, ALL)
 
 
 def test_every_form_suits_some_variable():

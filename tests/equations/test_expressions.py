@@ -6,18 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hybridmodels.equations import (
+from hybridmodels.equations import Distribution, ModelError, parse_distribution, parse_expression
+from hybridmodels.expressions import (
     COMPARISONS,
     FUNCTIONS,
     Call,
-    Distribution,
-    ModelError,
     Name,
     Num,
     fold,
     names,
-    parse_distribution,
-    parse_expression,
     substitute,
     to_text,
     walk,

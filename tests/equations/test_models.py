@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hybridmodels.equations import Constant, Learned, ModelError, Name, Num, fold, parse
+from hybridmodels.equations import Constant, Learned, ModelError, parse
+from hybridmodels.expressions import Name, Num, fold
 
 EVERYTHING = """
 2 A + B <-> 1/3 C : k * A^2 * B - k_back * C   # a net rate

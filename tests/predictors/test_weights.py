@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hybridmodels as hm
-from hybridmodels.dynamics.values import split
+from hybridmodels.models.values import split
 
 N, K = np.array([[-1.0, 0], [1, -1], [0, 1]]), np.array([0.5, 0.5])
 W1, B1, W2, B2 = np.ones((4, 2)), np.ones(4), np.ones((1, 4)), np.ones(1)

@@ -14,11 +14,11 @@ from scipy.optimize import linprog
 import hybridmodels as hm
 from hybridmodels.equations import parse_expression
 from hybridmodels.predictors.networks import ACTIVATIONS
-from hybridmodels.proofs.enclosures import enclose
-from hybridmodels.proofs.intervals import Interval
-from hybridmodels.proofs.linear import combination
-from hybridmodels.proofs.networks import Output
-from hybridmodels.proofs.trees import derivative, numeric, write_out
+from hybridmodels.proofs.arithmetic.enclosures import enclose
+from hybridmodels.proofs.arithmetic.interval import Interval
+from hybridmodels.proofs.arithmetic.linear import combination
+from hybridmodels.proofs.arithmetic.networks import Output
+from hybridmodels.proofs.arithmetic.trees import derivative, numeric, write_out
 
 
 def power(x, n):

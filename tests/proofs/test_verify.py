@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.equations import fold, parse_expression
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import fold
 
 CHAIN = "A -> B : 0.5 * A\nB -> C : 0.3 * B\nA(0) = 1"  # B peaks at 0.6^1.5 = 0.46476
 DECAY = "A -> : 3 * A\nA(0) = 1"

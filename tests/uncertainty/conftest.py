@@ -8,26 +8,6 @@ import hybridmodels as hm
 
 
 @pytest.fixture(scope="session")
-def fit():
-    """Fit model text to columns."""
-    return lambda text, **columns: hm.fit(hm.Model.parse(text), pd.DataFrame(columns))
-
-
-@pytest.fixture(scope="session")
-def line():
-    """A straight line, whose least-squares theory is exact: the fit, and X, estimates and s^2."""
-    time = np.arange(10.0)
-    y = 1 + 0.5 * time + np.random.default_rng(0).normal(0, 0.3, 10)
-    model = hm.Model.parse(
-        "y = a + b * t\nfit a = 1 in [-inf, inf], b = 1 in [-inf, inf], sigma\n"
-        "noise y = normal(sigma)\nend = a + 9 * b"
-    )
-    x = np.column_stack([np.ones(10), time])
-    best, (squares,), *_ = np.linalg.lstsq(x, y)
-    return hm.fit(model, pd.DataFrame({"time": time, "y": y})), x, best, squares / 8
-
-
-@pytest.fixture(scope="session")
 def enzyme():
     """A learned rate whose truth is S / (2 + S), followed by a step with k = 0.3."""
     rows = pd.DataFrame({"experiment": [1, 2, 3], "S0": [2, 5, 10]})

@@ -10,8 +10,8 @@ from pytest import approx
 from scipy import stats
 
 import hybridmodels as hm
-from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.uncertainty.root import Root
+from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
 
 T = np.arange(1.0, 9)
 DECAY = np.exp(-0.5 * T) + 0.01 * (-1) ** T
@@ -158,10 +158,10 @@ def test_the_block_root_inverts_the_whole_matrix_in_any_units(shared, experiment
     jacobian = rng.normal(size=(len(rows), size)) * ((owner == rows) | (owner < 0))
     whole, unit = jacobian.T @ jacobian, 10 ** rng.uniform(-9, 9, size)
     own = shared + np.arange(experiments * local).reshape(experiments, local)
-    blocks = Curvature(
+    blocks = Arrowhead(
         whole[:shared, :shared], whole[own, :shared], whole[own[..., None], own[:, None]]
     )
-    root = Root.of(blocks.scaled(unit), np.ones(size, bool), experiments, 1e-12)
+    root = CovarianceFactor.of(blocks.scaled(unit), np.ones(size, bool), experiments, 1e-12)
     for rows in (
         root.side_by_side(*root.of_unknowns(np.arange(size))),
         np.column_stack([root.times(column) for column in np.eye(size)]),

@@ -6,8 +6,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from hybridmodels.dynamics import Model, Solver, read_model
 from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES, is_saved_fit
+from hybridmodels.models import Model, read_model
+from hybridmodels.solvers import Solver
 
 from .exchange import read_petab, read_sbml
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from hybridmodels.dynamics import Model
-from hybridmodels.dynamics.supplied import as_learned, fit_statement, supply
-from hybridmodels.dynamics.text import GATES
-from hybridmodels.equations import ModelError, Name, circuits, parse
+from hybridmodels.equations import ModelError, circuits, parse
 from hybridmodels.equations.assembly import split_lines
 from hybridmodels.equations.syntax import NAME, read
+from hybridmodels.expressions import Name
+from hybridmodels.models import Model
+from hybridmodels.models.from_text import GATES
+from hybridmodels.models.supplied import as_learned, fit_statement, supply
 from hybridmodels.predictors import Parameter, unfrozen
 
 from .arguments import as_model, check_count

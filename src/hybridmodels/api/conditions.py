@@ -4,16 +4,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hybridmodels.data import Dataset
-from hybridmodels.discovery.candidates import Accept
-from hybridmodels.dynamics import Model, Solver
-from hybridmodels.dynamics.columns import read_columns
-from hybridmodels.dynamics.values import split
+from hybridmodels.discovery.search.candidates import Accept
 from hybridmodels.equations import ModelError, System
+from hybridmodels.models import Model
+from hybridmodels.models.values import split
 from hybridmodels.proofs.claims import Claim, read_claim
 from hybridmodels.proofs.functions import fitted_inputs, is_about_a_function
 from hybridmodels.proofs.premises import with_inputs
 from hybridmodels.proofs.prover import Prover
 from hybridmodels.proofs.setting import Given
+from hybridmodels.simulation.columns import read_columns
+from hybridmodels.solvers import Solver
 
 from .result import Fit
 from .verification import as_texts, prover_for

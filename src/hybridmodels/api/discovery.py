@@ -6,17 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from hybridmodels.data import read_data
-from hybridmodels.discovery.budget import SECONDS, Budget
-from hybridmodels.discovery.candidates import Accept, Candidate
 from hybridmodels.discovery.methods import Method
 from hybridmodels.discovery.proposer.proposals import Sampling
-from hybridmodels.discovery.reading import check_learns, read_back
-from hybridmodels.discovery.roles import assign_roles
-from hybridmodels.discovery.systems import find_equations, find_relation
-from hybridmodels.equations import Expr, System, substitute
-from hybridmodels.fitting.marquardt import INTERRUPTED
-from hybridmodels.fitting.workers import running, serial_algebra
+from hybridmodels.discovery.search.budget import SECONDS, Budget
+from hybridmodels.discovery.search.candidates import Accept, Candidate
+from hybridmodels.discovery.tasks.explaining import check_learns, read_back
+from hybridmodels.discovery.tasks.roles import assign_roles
+from hybridmodels.discovery.tasks.systems import find_equations, find_relation
+from hybridmodels.equations import System
+from hybridmodels.expressions import Expr, substitute
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.runtime.workers import running, serial_algebra
 
 from .arguments import as_model, check_count, opened
 from .conditions import check_claims, for_a_fit, for_a_table

@@ -10,8 +10,9 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
-from hybridmodels.dynamics import Model
-from hybridmodels.equations import Distribution, Num, did_you_mean
+from hybridmodels.equations import Distribution, did_you_mean
+from hybridmodels.expressions import Num
+from hybridmodels.models import Model
 from hybridmodels.predictors import Parameter, unfrozen
 
 

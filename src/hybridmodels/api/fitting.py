@@ -9,14 +9,14 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
-from hybridmodels.dynamics import SolveError, Solver
-from hybridmodels.dynamics.calculi import check_fittable
-from hybridmodels.fitting.marquardt import INTERRUPTED, STEP_LIMIT
-from hybridmodels.fitting.problem import PENALTY, Problem
-from hybridmodels.fitting.search import STEPS, Found, search
-from hybridmodels.fitting.starts import named_start, scatter
-from hybridmodels.fitting.workers import running
+from hybridmodels.inference.problem import PENALTY, Problem
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
+from hybridmodels.optimizers.multistart import STEPS, Found, search
+from hybridmodels.optimizers.starts import named_start, scatter
 from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.runtime.workers import running
+from hybridmodels.simulation.calculi import check_fittable
+from hybridmodels.solvers import SolveError, Solver
 
 from .arguments import as_model, as_solver, check_count, opened
 from .exchange import PetabProblem
@@ -143,7 +143,7 @@ def fit(
 def _with_stated_noise(problem: Problem) -> Problem:
     """PEtab's nominal values include the deviations, which a fit would set to their best."""
     free, shared = problem.space.free.copy(), problem.program.values.shared_vector()
-    free[np.intersect1d(problem.unknowns.deviations, np.flatnonzero(~np.isnan(shared)))] = False
+    free[np.intersect1d(problem.unknowns.noise_sds, np.flatnonzero(~np.isnan(shared)))] = False
     return replace(problem, space=problem.space._replace(free=free))
 
 
@@ -159,7 +159,7 @@ def score(fitted: Fit, data: Dataset) -> Fit:
     free = np.arange(len(problem.unknowns)) >= problem.unknowns.shared_size
     start = problem.unknowns.start.copy()
     for name, i in problem.unknowns.index.items():
-        if i in problem.unknowns.deviations:
+        if i in problem.unknowns.noise_sds:
             known = fitted.problem.unknowns.index.get(name)
             free[i], start[i] = known is None, start[i] if known is None else fitted.point.x[known]
     problem = replace(problem, space=problem.space._replace(free=free))
@@ -190,8 +190,8 @@ def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dat
 def _train(
     problem: Problem, starts: Any, optimizer: Any, steps: int | None, seed: int, options: Any
 ) -> Found:
-    from hybridmodels.fitting import training  # imports Optax
-    from hybridmodels.fitting.workers import run_all
+    from hybridmodels.optimizers import first_order  # imports Optax
+    from hybridmodels.runtime.workers import run_all
 
     if not isinstance(starts, list):
         more = (
@@ -200,9 +200,9 @@ def _train(
         starts = [problem.unknowns.start, *more]
 
     def job(start: np.ndarray) -> Found | SolveError:
-        limit = training.STEPS if steps is None else steps
+        limit = first_order.STEPS if steps is None else steps
         try:
-            return training.train(problem, start, optimizer, steps=limit, seed=seed, **options)
+            return first_order.train(problem, start, optimizer, steps=limit, seed=seed, **options)
         except SolveError as error:
             return error
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hybridmodels.discovery import candidates as plain
-from hybridmodels.equations import Expr, Name, to_text
+from hybridmodels.discovery.search import candidates as plain
+from hybridmodels.expressions import Expr, Name, to_text
 from hybridmodels.formats.archive import strict, write_atomically
 from hybridmodels.reporting.candidates import lines_of, plot_front, sections
 from hybridmodels.reporting.sections import Section, as_text

@@ -10,14 +10,16 @@ import jax
 import numpy as np
 
 from hybridmodels.data import Experiment
-from hybridmodels.dynamics import Model, Solver
-from hybridmodels.dynamics.decompiling import decompile
-from hybridmodels.dynamics.supplied import as_learned, fit_statement, supply
-from hybridmodels.equations import Call, Expr, Learned, Name, Num, parse, substitute, to_text
-from hybridmodels.equations.collecting import collect
-from hybridmodels.equations.printing import number_text
+from hybridmodels.equations import Learned, parse
 from hybridmodels.equations.writing import learned_text
+from hybridmodels.expressions import Call, Expr, Name, Num, substitute, to_text
+from hybridmodels.expressions.collecting import collect
+from hybridmodels.expressions.printing import number_text
+from hybridmodels.models import Model
+from hybridmodels.models.decompiling import decompile
+from hybridmodels.models.supplied import as_learned, fit_statement, supply
 from hybridmodels.predictors import Parameter
+from hybridmodels.solvers import Solver
 
 from .arguments import check_count
 from .circuits import Circuit

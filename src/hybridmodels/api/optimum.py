@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
-from hybridmodels.fitting.doses import check_samples_at_doses
-from hybridmodels.fitting.exact import check_noiseless, with_exact_values
-from hybridmodels.fitting.marquardt import INTERRUPTED
-from hybridmodels.fitting.problem import Failure, Point, Problem
-from hybridmodels.fitting.search import Found
+from hybridmodels.inference.exact import check_noiseless, with_exact_values
+from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.optimizers.dose_timing import check_samples_at_doses
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.optimizers.multistart import Found
+from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty import short_columns
 from hybridmodels.uncertainty.information import Information, with_derivatives
 
@@ -64,7 +64,7 @@ def _searched(
         if marked is problem:
             break
         problem, guarded = marked, short_columns.guarded(marked)
-        if problem.cells.spread_at is not None:
+        if problem.cells.sigma_at is not None:
             found = search(guarded)
         else:
             found = _continued(guarded, found, resume(guarded, found))
@@ -77,7 +77,7 @@ def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found
     """Refit with the weights of `short_columns`, from none at all until they settle."""
     if not short_columns.may_be_short(problem).any():
         return found
-    problem, index = replace(problem, penalty=found.penalty), problem.unknowns.deviations
+    problem, index = replace(problem, penalty=found.penalty), problem.unknowns.noise_sds
     latest = found
     try:
         point = with_derivatives(problem, _scored(problem, found.point))

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
+from hybridmodels.decisions.design import Target, choose
+from hybridmodels.decisions.experiments import DesignTemplate, read_range, sampling_times, settings
 from hybridmodels.equations import did_you_mean
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.problem import Failure
+from hybridmodels.inference.problem import Failure
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
+from hybridmodels.solvers import SolveError
+from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.bands import rate_errors
-from hybridmodels.uncertainty.design import Target, choose
 from hybridmodels.uncertainty.freedom import LEAST
 from hybridmodels.uncertainty.information import of_noise
 from hybridmodels.uncertainty.intervals import intervals
-from hybridmodels.uncertainty.proposals import Bench, read_range, sampling_times, settings
 
 from .arguments import check_count, opened
 from .result import Fit
@@ -97,7 +97,7 @@ def design(
     times = sampling_times(problem, vary.pop("time", None))
     largest = np.bincount(problem.cells.experiment).argmax()
     like = problem.data.names[largest] if like is None else str(like)
-    bench = Bench.of(covariance, list(vary), times, like)
+    bench = DesignTemplate.of(covariance, list(vary), times, like)
     if samples is None:
         own = problem.cells.experiment == problem.data.names.index(like)
         samples = min(len(np.unique(problem.data.time[problem.cells.row[own]])), _SAMPLES)

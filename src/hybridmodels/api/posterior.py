@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.problem import Failure, Problem
 from hybridmodels.formats.archive import write_atomically
+from hybridmodels.inference.priors import Prior
+from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
+from hybridmodels.solvers import SolveError
+from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.assessment import named
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
 from hybridmodels.uncertainty.bootstrap import simulated
-from hybridmodels.uncertainty.diagnostics import Marginal, marginal
-from hybridmodels.uncertainty.priors import Prior
+from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
 
 from .folders import report_files, write_folder
 

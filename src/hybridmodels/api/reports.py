@@ -37,7 +37,7 @@ def _drawers(fit: Fit) -> dict[str, Callable[..., "Figure"]]:
     """The kinds of plot that this fit has."""
     from hybridmodels.reporting import draws, plots, rates  # imports Matplotlib
 
-    from .intervals import rate_bands, trajectory_bands
+    from .uncertainty import rate_bands, trajectory_bands
 
     found = {
         "trajectories": partial(plots.trajectories, bands=trajectory_bands(fit)),

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.dynamics import Model, SolveError, Solver
-from hybridmodels.dynamics.text import GATES
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.marquardt import CONVERGED
-from hybridmodels.fitting.problem import Failure, Point, Problem
-from hybridmodels.fitting.workers import running
+from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.models import Model
+from hybridmodels.models.from_text import GATES
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
+from hybridmodels.runtime.workers import running
+from hybridmodels.solvers import SolveError, Solver
+from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.covariance import Covariance
-from hybridmodels.uncertainty.deviations import deviations
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
+from hybridmodels.uncertainty.noise_sds import noise_sds
 from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.residuals import misses_of_fit
 
@@ -98,19 +99,19 @@ class Fit:
         """The fitted constants by name."""
         places = findings.constants(self.problem)
         found = {name: float(self.x[i]) for name, i in places.items()}
-        if not any(n.deviation in found or n.expression for n in self.problem.noise.values()):
+        if not any(n.noise_sd in found or n.expression for n in self.problem.noise.values()):
             return found
-        return found | {n: x for n, x in self._deviations.items() if n in found and x is not None}
+        return found | {n: x for n, x in self._noise_sds.items() if n in found and x is not None}
 
     @cached_property
-    def _deviations(self) -> dict[str, float | None]:
+    def _noise_sds(self) -> dict[str, float | None]:
         """The estimated ones, as they are reported everywhere; None if one is unknown."""
         problem = self.problem
         shared = problem.space.free[: problem.unknowns.shared_size]
         if problem.noise_groups.max() < 0 or not shared.any():
             return {}
         try:
-            found = deviations(self.covariance)
+            found = noise_sds(self.covariance)
         except SolveError:
             return {}
         places = problem.unknowns.index.items()
@@ -124,7 +125,7 @@ class Fit:
     @cached_property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """For each measured quantity: `n`, `r2`, `rmse`, and its noise."""
-        return findings.metrics(self.problem, self.point, self._deviations)
+        return findings.metrics(self.problem, self.point, self._noise_sds)
 
     @property
     def sum_of_squares(self) -> float:
@@ -213,7 +214,7 @@ class Fit:
         progress: bool | None = None,
     ) -> "Fit":
         """This fit with profile-likelihood intervals, for all constants or those named."""
-        from .intervals import with_profiles
+        from .uncertainty import with_profiles
 
         with running(scheduler, checkpoint):
             return with_profiles(self, names, progress)
@@ -229,7 +230,7 @@ class Fit:
         progress: bool | None = None,
     ) -> "Fit":
         """This fit with intervals from `count` resamples of its "residuals" or "experiments"."""
-        from .intervals import with_bootstrap
+        from .uncertainty import with_bootstrap
 
         with running(scheduler, checkpoint):
             return with_bootstrap(self, count, by, seed, progress)
@@ -246,7 +247,7 @@ class Fit:
 
         That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
         """
-        from .intervals import band
+        from .uncertainty import band
 
         return band(self, name, inputs, data, times)
 

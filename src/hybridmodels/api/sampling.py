@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from hybridmodels.data import read_data
-from hybridmodels.dynamics import Solver
-from hybridmodels.dynamics.calculi import check_fittable
-from hybridmodels.fitting.marquardt import INTERRUPTED
-from hybridmodels.fitting.problem import Problem
-from hybridmodels.fitting.search import Found, search
-from hybridmodels.fitting.workers import running
+from hybridmodels.inference.priors import stated_priors, with_default
+from hybridmodels.inference.problem import Problem
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.optimizers.multistart import Found, search
 from hybridmodels.reporting.progress import progress_bar
-from hybridmodels.uncertainty.chains import compile_ahead, run_chains
+from hybridmodels.runtime.workers import running
+from hybridmodels.simulation.calculi import check_fittable
+from hybridmodels.solvers import Solver
 from hybridmodels.uncertainty.covariance import DOUBT, Covariance
-from hybridmodels.uncertainty.density import Density
 from hybridmodels.uncertainty.intervals import intervals
-from hybridmodels.uncertainty.modes import find_modes, within_priors
-from hybridmodels.uncertainty.priors import stated_priors, with_default
+from hybridmodels.uncertainty.mcmc.chains import compile_ahead, run_chains
+from hybridmodels.uncertainty.mcmc.density import Density
+from hybridmodels.uncertainty.mcmc.modes import find_modes, within_priors
 from hybridmodels.uncertainty.short_columns import guarded
 
 from .arguments import as_model, as_solver, check_count, opened
@@ -102,7 +102,7 @@ def sample(
         problem = replace(guarded(problem, fewer_than=3), penalty=problem.penalty / DOUBT)
         box, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
         mode = modes[0][1]
-        density = Density(problem, priors, box, mode.point.prediction.effort.variant)
+        density = Density(problem, priors, box, mode.point.prediction.tolerances.variant)
         drawn = run_chains(density, mode, chains, warmup, draws, target_accept, seed, tell)
     places = [(share, each.point.x) for share, each in modes]
     vague = [name for name, e in estimates.parameters.items() if e.identifiable is False]

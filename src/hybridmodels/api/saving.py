@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.dynamics import Model, Solver
-from hybridmodels.fitting.marquardt import INTERRUPTED
 from hybridmodels.formats.archive import FormatError
 from hybridmodels.formats.saved import Saved, read_fit, write_fit
+from hybridmodels.models import Model
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.solvers import Solver
 
 from .result import Fit, Search
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data import Dataset, read_data
-from hybridmodels.dynamics import Solver
-from hybridmodels.dynamics.overrides import override_inputs, override_model
-from hybridmodels.dynamics.paths import Paths
-from hybridmodels.dynamics.trajectories import needs_experiments, trajectories
-from hybridmodels.fitting.workers import run_all
+from hybridmodels.runtime.workers import run_all
+from hybridmodels.simulation.overrides import override_inputs, override_model
+from hybridmodels.simulation.paths import Paths
+from hybridmodels.simulation.trajectories import needs_experiments, trajectories
+from hybridmodels.solvers import Solver
 
 from .arguments import as_model, as_solver, check_count, opened
 from .exchange import PetabProblem

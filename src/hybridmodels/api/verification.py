@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.dynamics import Model, SolveError, Solver
-from hybridmodels.dynamics.calculi import check_noise
-from hybridmodels.dynamics.text import GATES
 from hybridmodels.equations import Constant
+from hybridmodels.models import Model
+from hybridmodels.models.from_text import GATES
 from hybridmodels.predictors import unfrozen
 from hybridmodels.proofs.claims import Verdict
 from hybridmodels.proofs.opaque import OpaqueProver
@@ -19,6 +18,8 @@ from hybridmodels.proofs.prover import MAX_STATES, Prover
 from hybridmodels.proofs.setting import Given
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.verdicts import in_brief, verdicts
+from hybridmodels.simulation.calculi import check_noise
+from hybridmodels.solvers import SolveError, Solver
 
 from .arguments import as_model, as_solver, opened
 from .result import Fit

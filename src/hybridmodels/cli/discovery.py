@@ -111,7 +111,7 @@ def discover(
 
 def _deliver(result: Any, checkpoint: Any, json: bool, out: Path | None, no_plot: bool) -> int:
     """A search that was cut short keeps its refits, for the next run to go on from."""
-    from hybridmodels.fitting.marquardt import INTERRUPTED
+    from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 
     deliver(result, "the candidates", json, out, no_plot)
     if checkpoint and not result.findings.cut_by:

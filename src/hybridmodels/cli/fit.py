@@ -50,7 +50,7 @@ def fit(
     source, table = inputs.read_problem(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.fitting import fit
-    from hybridmodels.fitting.marquardt import INTERRUPTED, STEP_LIMIT
+    from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
 
     if out:
         from hybridmodels.api.reports import FILES

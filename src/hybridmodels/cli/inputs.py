@@ -46,7 +46,7 @@ def read_model(
         data, sheet, decimal, dates, timeless=getattr(source, "model", source).timeless
     )
     if isinstance(source, System):
-        from hybridmodels.dynamics import Model
+        from hybridmodels.models import Model
 
         source = Model.from_equations(source)
     return source, table

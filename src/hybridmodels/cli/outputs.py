@@ -44,7 +44,7 @@ def write_out(result: Any, what: str, out: Path | None, no_plot: bool) -> None:
 
 def resumable(scheduler: str | None, out: Path | None) -> AbstractContextManager[Any]:
     """Work on the cluster, if there is one, and keep in `--out` what a long run has finished."""
-    from hybridmodels.fitting.workers import running
+    from hybridmodels.runtime.workers import running
 
     return running(scheduler, out and out / "checkpoint", PATIENCE)
 

@@ -21,11 +21,11 @@ def train(
     debug: options.Debug = False,
 ) -> None:
     """Train the proposer of `discover` anew. By default as for the weights that come with it."""
-    from hybridmodels.discovery.proposer import training
+    from hybridmodels.discovery.proposer.training import phases
     from hybridmodels.reporting.progress import progress_bar
 
     given = {"rounds": rounds, "width": width, "layers": layers, "batch": batch, "seed": seed}
-    recipe = training.Recipe(**{name: value for name, value in given.items() if value is not None})
+    recipe = phases.Recipe(**{name: value for name, value in given.items() if value is not None})
     with progress_bar(None) as tell:
-        weights = training.train(out, recipe, tell)
+        weights = phases.train(out, recipe, tell)
     print(f"Use the weights with: hybridmodels discover DATA --weights {weights}")

@@ -2,6 +2,6 @@
 
 from .dataset import DataError, Dataset
 from .experiment import Experiment
-from .reading import read_data
+from .readers.sources import read_data
 
 __all__ = ["DataError", "Dataset", "Experiment", "read_data"]

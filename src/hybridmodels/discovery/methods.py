@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .budget import Budget
 from .proposer.proposals import Proposals, Sampling
 from .proposer.words import VARIABLES
-from .ranking import Trial
-from .relations import Relation
-from .search import Search
-from .trajectories import Trajectories
+from .search.budget import Budget
+from .search.ranking import Trial
+from .search.rounds import Search
+from .tasks.odes import Trajectories
+from .tasks.relations import Relation
 
 METHODS = ("search", "proposer", "both")
 

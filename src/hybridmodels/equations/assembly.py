@@ -6,14 +6,15 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from .arithmetic import fold
+from hybridmodels.expressions.arithmetic import fold
+from hybridmodels.expressions.tree import Expr, Num, names, substitute
+
 from .checks import check, require
 from .circuits import statements
 from .draft import Draft, Limits
 from .errors import Line, ModelError
 from .reactions import sum_reactions
 from .system import Constant, Dose, Learned, System
-from .tree import Expr, Num, names, substitute
 
 MAX_CHARACTERS = 1_000_000
 

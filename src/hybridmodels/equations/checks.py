@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection
 
-from .arithmetic import apply, fold
+from hybridmodels.expressions.arithmetic import apply, fold
+from hybridmodels.expressions.printing import to_text
+from hybridmodels.expressions.tree import Call, Expr, Name, Num, names, reduce_tree
+
 from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft
 from .errors import Line, did_you_mean
-from .printing import to_text
 from .system import System
-from .tree import Call, Expr, Name, Num, names, reduce_tree
 
 MIN_KELVIN = 150  # a lower temperature is almost surely in Celsius
 

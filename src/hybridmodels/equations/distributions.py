@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .arithmetic import fold
+from hybridmodels.expressions.arithmetic import fold
+from hybridmodels.expressions.tree import Expr
+
 from .errors import Line, did_you_mean
 from .syntax import read
-from .tree import Expr
 
 NOISE = {
     "normal": ("sd",),

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
+from hybridmodels.expressions.tree import Call, Expr, Name, names
+
 from .distributions import Distribution
 from .errors import Line
 from .reactions import mass_action
 from .system import Dose, Equilibration, Reaction
-from .tree import Call, Expr, Name, names
 
 MAX_STATES = 2_000
 

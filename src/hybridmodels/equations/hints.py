@@ -2,8 +2,9 @@
 
 import re
 
+from hybridmodels.expressions.tree import FUNCTIONS
+
 from .errors import did_you_mean
-from .tree import FUNCTIONS
 
 _USAGE = {
     "fit": "fit k1, k2 = 0.1, Ea = 5e4 in [0, inf], A_0 per experiment",

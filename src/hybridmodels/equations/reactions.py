@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
+from hybridmodels.expressions.tree import Call, Expr, Name, Num
+
 from .system import Reaction
-from .tree import Call, Expr, Name, Num
 
 
 def mass_action(constant: str, species: Mapping[str, Fraction]) -> Expr:

@@ -7,9 +7,10 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
+from hybridmodels.expressions.tree import COMPARISONS, FUNCTIONS, Call, Expr, Name, Num
+
 from .errors import Line
 from .hints import function_cure, syntax_cure
-from .tree import COMPARISONS, FUNCTIONS, Call, Expr, Name, Num
 
 MAX_LINE = 100_000
 MAX_NESTING = 100

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from hybridmodels.expressions.tree import Expr, Name, names
+
 from .distributions import Distribution
 from .errors import Line, ModelError
 from .syntax import parse_expression
-from .tree import Expr, Name, names
 from .writing import model_text, odes_text
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from .printing import number_text, to_text
-from .tree import Call, Expr
+from hybridmodels.expressions.printing import number_text, to_text
+from hybridmodels.expressions.tree import Call, Expr
 
 if TYPE_CHECKING:
     from .system import Constant, Equilibration, Learned, Reaction, System

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridmodels.equations import ModelError
-from hybridmodels.garbage import uncollected
+from hybridmodels.runtime.garbage import uncollected
 
 MAX_BYTES = 50_000_000
 

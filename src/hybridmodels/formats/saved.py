@@ -10,16 +10,18 @@ import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
-from hybridmodels.dynamics import Model, Solver
-from hybridmodels.equations import Distribution, Dose, parse, parse_expression, to_text
-from hybridmodels.fitting.problem import Problem
-from hybridmodels.fitting.unknowns import Unknowns
+from hybridmodels.equations import Distribution, Dose, parse, parse_expression
+from hybridmodels.expressions import to_text
+from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.unknowns import Unknowns
+from hybridmodels.models import Model
+from hybridmodels.solvers import Solver
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.profiles import Profile
 
 from . import trees
 from .archive import FormatError, Reader, Writer
-from .intervals import read_intervals, write_intervals
+from .saved_intervals import read_intervals, write_intervals
 
 Places = Sequence[tuple[float, np.ndarray]]
 
@@ -134,7 +136,7 @@ def _read_model(saved: Mapping[str, Any], reader: Reader, code: Mapping[str, Any
 def _stock_methods() -> dict[str, Any]:
     import diffrax
 
-    from hybridmodels.dynamics.methods import Rosenbrock
+    from hybridmodels.solvers.methods import Rosenbrock
 
     names = ("Bosh3", "Dopri5", "Dopri8", "Heun", "Tsit5", "Kvaerno3", "Kvaerno4", "Kvaerno5")
     return {name: getattr(diffrax, name) for name in names} | {"Rosenbrock": Rosenbrock}

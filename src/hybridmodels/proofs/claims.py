@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from hybridmodels.equations import Expr, ModelError, did_you_mean, fold, names, parse_expression
+from hybridmodels.equations import ModelError, did_you_mean, parse_expression
+from hybridmodels.expressions import Expr, fold, names
 
-from .regions import Fact, Range
-from .trees import decimal, sub, write_out
+from .arithmetic.regions import Fact, Range
+from .arithmetic.trees import decimal, sub, write_out
 
 PROVED, REFUTED, UNKNOWN = "proved", "refuted", "unknown"
 MAX_LENGTH = 10_000

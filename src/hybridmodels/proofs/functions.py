@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.equations import Expr, Name
+from hybridmodels.expressions import Expr, Name
 
-from .bisection import lowest
+from .arithmetic.regions import INF, Fact, Range, Region
+from .arithmetic.trees import derivative, neg, numeric, variables, write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
-from .regions import INF, Fact, Range, Region
-from .runs import admits, at, samples
+from .methods.bisection import lowest
+from .methods.runs import admits, at, samples
+from .methods.signs import THOROUGH, show
+from .methods.witnesses import point_against
 from .setting import Setting
-from .signs import THOROUGH, show
-from .trees import derivative, neg, numeric, variables, write_out
-from .witnesses import point_against
 from .wording import outward, range_text, values_text
 
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from hybridmodels.data import DataError
-from hybridmodels.dynamics import Model
-from hybridmodels.dynamics.columns import Columns
-from hybridmodels.dynamics.inputs import read_input
 from hybridmodels.equations import Constant, Learned, System
+from hybridmodels.models import Model
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, unfrozen
+from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.inputs import read_input
 
-from .networks import Output
+from .arithmetic.networks import Output
 from .setting import Given, Span
 
 

@@ -4,19 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from hybridmodels.equations import Expr, ModelError, Name, Num, System, to_text
+from hybridmodels.equations import ModelError, System
+from hybridmodels.expressions import Expr, Name, Num, to_text
 
+from .arithmetic.regions import INF, Fact, Range, Region
+from .arithmetic.trees import call, mul, neg, numeric, rational, sub, write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_claim
 from .functions import OnABox, is_about_a_function, learned_range
-from .invariants import Motion
-from .knowledge import ALWAYS, Knowledge
+from .methods.invariants import Motion
+from .methods.knowledge import ALWAYS, Knowledge
+from .methods.signs import THOROUGH, show
+from .methods.witnesses import Moment, Paths
 from .reasons import circumstances, limits_on, why_open, why_proved, witness_of
-from .regions import INF, Fact, Range, Region
 from .setting import Given, Setting
-from .signs import THOROUGH, show
 from .structure import law_verdict, stability_verdicts
-from .trees import call, mul, neg, numeric, rational, sub, write_out
-from .witnesses import Moment, Paths
 from .wording import range_text
 
 MAX_STATES = 200

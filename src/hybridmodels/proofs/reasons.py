@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from hybridmodels.equations import Name
+from hybridmodels.expressions import Name
 
-from .knowledge import Knowledge, Proof
-from .regions import INF, Fact
+from .arithmetic.regions import INF, Fact
+from .arithmetic.trees import variables
+from .methods.knowledge import Knowledge, Proof
+from .methods.witnesses import Moment, settings, stand_in
 from .setting import Setting
-from .trees import variables
-from .witnesses import Moment, settings, stand_in
 from .wording import limit_text, range_text, values_text
 
 

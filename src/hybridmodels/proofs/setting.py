@@ -8,16 +8,17 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from hybridmodels.dynamics.text import is_gated
-from hybridmodels.equations import Call, Expr, ModelError, Name, Num, Reaction, System, fold
-from hybridmodels.equations.printing import number_text
+from hybridmodels.equations import ModelError, Reaction, System
+from hybridmodels.expressions import Call, Expr, Name, Num, fold
+from hybridmodels.expressions.printing import number_text
+from hybridmodels.models.from_text import is_gated
 
-from . import trees
+from .arithmetic import trees
+from .arithmetic.networks import Output
+from .arithmetic.regions import INF, Fact, Range, Region
+from .arithmetic.trees import ZERO, add, call, mul, rational, variables, write_out
 from .claims import exact_range, read_claim
-from .networks import Output
-from .regions import INF, Fact, Range, Region
-from .signs import show
-from .trees import ZERO, add, call, mul, rational, variables, write_out
+from .methods.signs import show
 
 NON_NEGATIVE, POSITIVE = Range(Fraction(0)), Range(Fraction(0), INF, True)
 Span = tuple[float, float]

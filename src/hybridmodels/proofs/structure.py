@@ -5,16 +5,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from hybridmodels.equations import Expr, Name, Num, to_text
+from hybridmodels.expressions import Expr, Name, Num, to_text
 
+from .arithmetic.interval import point
+from .arithmetic.regions import Region
+from .arithmetic.trees import add, mul, numeric, rational
 from .claims import PROVED, UNKNOWN, Verdict
-from .intervals import point
-from .knowledge import Knowledge
-from .regions import Region
-from .runs import at
-from .stability import Reduced, stack, steady_states
-from .trees import add, mul, numeric, rational
-from .witnesses import settings
+from .methods.knowledge import Knowledge
+from .methods.runs import at
+from .methods.stability import Reduced, stack, steady_states
+from .methods.witnesses import settings
 from .wording import is_short, values_text, weighted
 
 _SCATTERED = 8  # random first guesses at a steady state, in models of up to 12 states

@@ -5,12 +5,12 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 from typing import Any
 
-from hybridmodels.equations import Expr, Name, Num, to_text
-from hybridmodels.equations.printing import number_text
+from hybridmodels.expressions import Expr, Name, Num, to_text
+from hybridmodels.expressions.printing import number_text
 
-from .polynomials import Atom, Poly
-from .regions import INF, Range
-from .trees import add, decimal, mul, sub
+from .arithmetic.polynomials import Atom, Poly
+from .arithmetic.regions import INF, Range
+from .arithmetic.trees import add, decimal, mul, sub
 
 
 def outward(value: Any, up: bool, digits: int = 6) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.discovery.candidates import Candidate, Findings, Separation, with_numbers
-from hybridmodels.equations import to_text
+from hybridmodels.discovery.search.candidates import Candidate, Findings, Separation, with_numbers
 from hybridmodels.equations.writing import reaction_text
+from hybridmodels.expressions import to_text
 from hybridmodels.uncertainty.intervals import Estimate
 
 from .sections import Section, number

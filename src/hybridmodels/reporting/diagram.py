@@ -7,9 +7,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
-from hybridmodels.equations import to_text
 from hybridmodels.equations.circuits import Atom, Sequence, Term, Trace
 from hybridmodels.equations.circuits.atoms import scheme_text
+from hybridmodels.expressions import to_text
 
 from .canvas import COLOURS, GREY, panels, plain
 

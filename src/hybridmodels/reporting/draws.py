@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.profiles import Profile
 
 from .canvas import COLOURS, GREY, MOST_PANELS, colours, label, legend, panels, plain

@@ -1,8 +1,9 @@
 """A text model as the differential equations that it stands for."""
 
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import System, to_text
+from hybridmodels.equations import System
 from hybridmodels.equations.writing import equilibration_text
+from hybridmodels.expressions import to_text
 
 from .sections import Section
 

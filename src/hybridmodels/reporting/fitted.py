@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hybridmodels.dynamics import Model
-from hybridmodels.dynamics.batches import Samples
-from hybridmodels.dynamics.trajectories import solve_at
-from hybridmodels.dynamics.values import split
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.problem import Point, Problem
+from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.models import Model
+from hybridmodels.models.values import split
+from hybridmodels.simulation.batches import Samples
+from hybridmodels.simulation.trajectories import solve_at
+from hybridmodels.uncertainty import findings
 
 
 class Fitted(Protocol):
@@ -82,7 +82,7 @@ def measured(fit: Fitted, along: str = "t") -> Measured:
             np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
             point.mean,
             findings.residuals(problem, point),
-            point.spread,
+            point.sigma,
             np.full(len(cells.row), part is not fit),
         ).where(np.lexsort((cells.quantity, cells.row)))
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
-from hybridmodels.dynamics.batches import Samples
+from hybridmodels.simulation.batches import Samples
 
 from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
 from .fitted import (

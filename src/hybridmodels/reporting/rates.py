@@ -80,7 +80,7 @@ def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
 def _visited(fit: Fitted, keys: list[str]) -> dict[str, np.ndarray]:
     """Where these inputs go between time 0 and the last measurement of each fitted experiment."""
     columns = fit.problem.columns
-    known = {*columns.names, *columns.reach.offered, *fit.model.constant_names, "t"}
+    known = {*columns.names, *columns.dependencies.offered, *fit.model.constant_names, "t"}
     keys = [key for key in dict.fromkeys(keys) if key in known]
     if not keys:
         return {}

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
-from hybridmodels.dynamics.inputs import dose_rows
-from hybridmodels.equations import Dose, fold, names, to_text
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.equations import Dose
+from hybridmodels.expressions import fold, names, to_text
+from hybridmodels.inference.problem import Problem
+from hybridmodels.simulation.inputs import dose_rows
 
 from .equations import unstated
 from .sections import Section, number

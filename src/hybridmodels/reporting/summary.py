@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.assessment import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 
-from hybridmodels.equations import GAS_CONSTANT, Expr, Name, Num, reduce_tree
+from hybridmodels.expressions import GAS_CONSTANT, Expr, Name, Num, reduce_tree
 
 _RULES: dict[str, Any] = {
     **{op: getattr(sympy, op) for op in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh")},

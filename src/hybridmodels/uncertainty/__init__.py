@@ -1,1 +1,1 @@
-"""How sure a fit is: intervals, profiles, resamples, posteriors and the next experiment."""
+"""How sure a fit is: lack of fit, intervals, profiles, resamples and bands."""

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.marquardt import CONVERGED
-from hybridmodels.fitting.search import SAME
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
+from hybridmodels.optimizers.multistart import SAME
 
+from . import findings
 from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
 from .covariance import Covariance, student
-from .deviations import deviations, noise_bias
 from .freedom import LEAST
 from .information import of_noise
 from .intervals import Estimate, intervals
+from .noise_sds import noise_bias, noise_sds
 from .profiles import Profile, profiles, threshold, work
 
 _MOST_CORRELATED = 50  # beyond this many constants, those of single experiments are left out
@@ -109,7 +109,7 @@ def _doubts(
 ) -> dict[str, Profile]:
     """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
     problem, places = covariance.problem, findings.constants(covariance.problem)
-    scales, noise = deviations(covariance), of_noise(problem, covariance.point)
+    scales, noise = noise_sds(covariance), of_noise(problem, covariance.point)
     reach = dict(zip(dof, student(list(dof.values())).tolist()))
     wide = {
         name: i
@@ -220,7 +220,7 @@ def _about_rivals(
             f"{name} = {x[places[name]]:.4g}"
             for name, e in parameters.items()
             if e.se and abs(x[places[name]] - e.value) > max(3 * e.se, blur[places[name]])
-            if places[name] not in covariance.problem.unknowns.deviations
+            if places[name] not in covariance.problem.unknowns.noise_sds
             if not (e.ci95[0] or -np.inf) <= x[places[name]] <= (e.ci95[1] or np.inf)
         ]
         if apart:

@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hybridmodels.dynamics.batches import Samples
-from hybridmodels.dynamics.columns import Columns
-from hybridmodels.dynamics.trajectories import solve_at
-from hybridmodels.dynamics.values import Skeleton, split
 from hybridmodels.equations import did_you_mean
-from hybridmodels.fitting.problem import Problem
+from hybridmodels.inference.problem import Problem
+from hybridmodels.models.values import Skeleton, split
 from hybridmodels.predictors import (
     BoundedPredictor,
     BoundScaler,
     has_users_code,
     learned_predictors,
 )
+from hybridmodels.simulation.batches import Samples
+from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.trajectories import solve_at
 
 from .covariance import Covariance
 

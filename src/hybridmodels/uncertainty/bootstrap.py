@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.cells import Cells
-from hybridmodels.fitting.likelihood import SCALE_FAMILIES, draw
-from hybridmodels.fitting.marquardt import CONVERGED
-from hybridmodels.fitting.problem import Point, Problem
-from hybridmodels.fitting.search import Progress, descend, threads_for
-from hybridmodels.fitting.workers import share_out
+from hybridmodels.inference.likelihood import SCALE_FAMILIES, draw
+from hybridmodels.inference.observations import Observations
+from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
+from hybridmodels.optimizers.multistart import Progress, descend, threads_for
+from hybridmodels.runtime.workers import share_out
+from hybridmodels.solvers import SolveError
 
+from . import findings
 from .covariance import Covariance, student
 from .freedom import LEAST
 from .information import of_noise
@@ -100,7 +100,7 @@ def _refit(
 ) -> dict[str, float] | None:  # fmt: skip
     resample = _with_residuals if by == "residuals" else _with_experiments
     other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
-    found = descend(other, best.x, best.prediction.effort, tolerance=1e-5)
+    found = descend(other, best.x, best.prediction.tolerances, tolerance=1e-5)
     converged = found.status == CONVERGED
     return _named(problem, places, found.point.x) if found.point and converged else None
 
@@ -114,22 +114,22 @@ def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:
     return np.maximum(middle + factor * (ends - middle), 0 if drawn.min() >= 0 else -np.inf)
 
 
-def simulated(cells: Cells, point: Point, rng: np.random.Generator) -> np.ndarray:
+def simulated(cells: Observations, point: Point, rng: np.random.Generator) -> np.ndarray:
     """New measurements from the noise models."""
     found = np.empty(len(point.mean))
     for family, own in cells.families:
-        found[own] = draw(family, point.mean[own], point.spread[own], rng)
+        found[own] = draw(family, point.mean[own], point.sigma[own], rng)
     return found
 
 
-def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Cells:
+def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Observations:
     """Shuffle each quantity's own residuals, where they are all that is known of the noise.
 
     Counts, given deviations and columns with values below a limit draw from the noise model.
     """
     problem, point = covariance.problem, covariance.point
     cells, inflation = problem.cells, covariance.inflation**0.5
-    observed = simulated(cells, point._replace(spread=point.spread * inflation), rng)
+    observed = simulated(cells, point._replace(sigma=point.sigma * inflation), rng)
     below = None if cells.below is None else np.zeros(len(observed), bool)
     errors, estimated = findings.residuals(problem, point), covariance.freedom.group >= 0
     exact = np.zeros(len(observed), bool) if cells.exact is None else cells.exact
@@ -141,14 +141,14 @@ def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Cells:
             limit = np.where(cells.below[own], limit, limit.min())
             below[own], observed[own] = observed[own] < limit, np.maximum(observed[own], limit)
         elif noise.family in SCALE_FAMILIES and estimated[q] and len(own) >= FEW_VALUES:
-            pool = errors[own] / point.spread[own]
-            new = rng.choice(pool - pool.mean(), len(own)) * (point.spread * inflation)[own]
+            pool = errors[own] / point.sigma[own]
+            new = rng.choice(pool - pool.mean(), len(own)) * (point.sigma * inflation)[own]
             mean = point.mean[own]
             observed[own] = mean * np.exp(new) if noise.family == "lognormal" else mean + new
     return cells._replace(observed=observed, below=below)
 
 
-def _with_experiments(covariance: Covariance, rng: np.random.Generator) -> Cells:
+def _with_experiments(covariance: Covariance, rng: np.random.Generator) -> Observations:
     cells = covariance.problem.cells
     measured = np.unique(cells.experiment)
     times = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting.problem import Failure
+from hybridmodels.inference.problem import Failure
 
 from .covariance import Covariance
 
@@ -97,7 +97,7 @@ def _rises(covariance: Covariance, index: np.ndarray, fixed: np.ndarray) -> tupl
         moved = point.x.copy()
         moved[index] = values
         inside = ((values >= lower) & (values <= upper)).all()
-        found = problem.evaluate(moved, point.prediction.effort) if inside else None
+        found = problem.evaluate(moved, point.prediction.tolerances) if inside else None
         return np.inf if found is None or isinstance(found, Failure) else found.value - point.value
 
     return (

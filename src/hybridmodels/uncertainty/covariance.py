@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.problem import Point, Problem
+from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.problem import Point, Problem
 
 from . import short_columns
+from .covariance_factor import CovarianceFactor
 from .freedom import LEAST, Freedom, Shares
 from .information import Information, precision, root_of, with_derivatives
-from .root import Root
 
 DOUBT = 1000.0
 """Errors take the penalty on weights to be so many times weaker than the fit did.
@@ -40,9 +40,9 @@ class Covariance(NamedTuple):
     problem: Problem
     point: Point
     """With derivatives."""
-    information: Curvature
+    information: Arrowhead
     """Of the data alone, corrected for the degrees of freedom that the fit used."""
-    root: Root
+    root: CovarianceFactor
     freedom: Freedom
     shares: Shares | None
     fitted: Information
@@ -94,11 +94,11 @@ class Covariance(NamedTuple):
 
         With a short column, every column keeps the weight that the fit gave it.
         """
-        problem, x, index = self.problem, self.point.x.copy(), self.problem.unknowns.deviations
+        problem, x, index = self.problem, self.point.x.copy(), self.problem.unknowns.noise_sds
         if self.is_weighted:
-            own = problem.cells.deviation < len(index)
-            spread = self.point.spread * np.sqrt(self.fitted.inflation)
-            x[index[problem.cells.deviation[own]]] = spread[own]
+            own = problem.cells.noise_sd < len(index)
+            sigma = self.point.sigma * np.sqrt(self.fitted.inflation)
+            x[index[problem.cells.noise_sd[own]]] = sigma[own]
             problem = short_columns.holding(problem, np.ones(len(index), bool))
         point = problem.score(x, self.point.prediction)
         assert isinstance(point, Point)
@@ -109,7 +109,7 @@ class Covariance(NamedTuple):
         """Whether some column is too short for maximum likelihood to have weighted it."""
         return bool((self.fitted.inflation != 1).any())
 
-    def loosened(self) -> tuple[Root, Root]:
+    def loosened(self) -> tuple[CovarianceFactor, CovarianceFactor]:
         """Roots under the prior on the weights, and under a far wider one."""
         problem, prior = self.problem, precision(self.problem)
         rounding = 1e-11 * self.information.diagonal() * problem.unknowns.network

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting import findings
-from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.spreads import FLOOR
+from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.sigmas import FLOOR
 
+from . import findings
 from .information import Information, of_noise
 
 LEAST = 0.5
@@ -66,7 +66,7 @@ class Freedom(NamedTuple):
         of_cell = group[cells.quantity]
         counted = np.where(cells.readings, of_cell, -1)
         readings = np.bincount(counted + 1, minlength=group.max() + 2)[1:]
-        alike = not group.any() and cells.below is None and cells.spread_at is None
+        alike = not group.any() and cells.below is None and cells.sigma_at is None
         if alike or (readings > _AMPLE * used).all():
             left = readings * (1 - used / max(cells.readings.sum(), 1))
             left = _without_flukes(fitted, counted, left)
@@ -111,11 +111,11 @@ def _loadings(
     """The a_i of one group's cells, in coordinates where their information is the unit matrix."""
     problem, point = fitted.problem, fitted.point
     alike = np.full((len(own), 1), np.sqrt(2 / (left if left >= LEAST else _NONE)))
-    if (spread := point.prediction.spread) is None or left < LEAST:
+    if (sigma := point.prediction.sigma) is None or left < LEAST:
         return alike
     shared, local = problem.unknowns.split(of_noise(problem, point))
-    by_expression = problem.cells.deviation[own] == len(problem.unknowns.deviations)
-    loadings = 2 * spread[own, 1 : 1 + len(shared)][:, shared] / point.spread[own, None]
+    by_expression = problem.cells.noise_sd[own] == len(problem.unknowns.noise_sds)
+    loadings = 2 * sigma[own, 1 : 1 + len(shared)][:, shared] / point.sigma[own, None]
     loadings = loadings[:, loadings.any(axis=0)]
     if local.any() or not by_expression.all() or loadings.shape[1] < 2:
         return alike
@@ -142,9 +142,9 @@ def _merged(components: list[list[Component]], left: np.ndarray) -> Iterator[Com
 class Shares(NamedTuple):
     """The matrices G, the sum of G_jj, and each G_j."""
 
-    whole: Curvature
-    squared: Curvature
-    parts: list[tuple[Curvature, float]]
+    whole: Arrowhead
+    squared: Arrowhead
+    parts: list[tuple[Arrowhead, float]]
     """Each with the `excess` of its component."""
 
     @staticmethod
@@ -152,7 +152,7 @@ class Shares(NamedTuple):
         rows, experiment = information.rows(), information.problem.cells.experiment
         size, (experiments, count, _) = len(information.root.shared), information.root.local.shape
 
-        def gram(own: np.ndarray | slice, weight: np.ndarray) -> Curvature:
+        def gram(own: np.ndarray | slice, weight: np.ndarray) -> Arrowhead:
             z, weighted = rows[own], rows[own] * weight[:, None]
             blocks = np.zeros((experiments, count, size + count))
             if count:
@@ -161,7 +161,7 @@ class Shares(NamedTuple):
                     products = z * weighted[:, size + j, None]
                     blocks[experiment[own][starts], j] = np.add.reduceat(products, starts)
             shared = z[:, :size].T @ weighted[:, :size]
-            return Curvature(shared, blocks[..., :size], blocks[..., size:])
+            return Arrowhead(shared, blocks[..., :size], blocks[..., size:])
 
         squares = np.zeros(len(rows))
         for each in components:
@@ -185,7 +185,7 @@ class Shares(NamedTuple):
 
 
 def _forms(
-    matrix: Curvature, rows: np.ndarray, experiment: np.ndarray
+    matrix: Arrowhead, rows: np.ndarray, experiment: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """r' G r and r' G^2 r, for rows whose local part belongs to one experiment."""
     shared, cross, local = matrix

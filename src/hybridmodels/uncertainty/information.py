@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.dynamics import SolveError
-from hybridmodels.fitting.curvature import Curvature
-from hybridmodels.fitting.likelihood import Slopes, slopes
-from hybridmodels.fitting.problem import Failure, Point, Problem
-from hybridmodels.fitting.spreads import each_family
+from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.likelihood import Derivatives, derivatives
+from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.sigmas import each_family
+from hybridmodels.solvers import SolveError
 
-from .root import Root
+from .covariance_factor import CovarianceFactor
 
 _LEAST_PRECISION = 1e-3  # of a weight, where the fit had no penalty
 
@@ -22,9 +22,9 @@ class Information(NamedTuple):
     problem: Problem
     point: Point
     inflation: np.ndarray
-    matrix: Curvature
+    matrix: Arrowhead
     """Of the data alone."""
-    root: Root
+    root: CovarianceFactor
     """With the prior on the weights of networks."""
 
     @staticmethod
@@ -35,8 +35,8 @@ class Information(NamedTuple):
         scored = replace(problem, cells=cells, penalty=0.0).score(point.x, point.prediction, True)
         if isinstance(scored, Failure):
             raise SolveError(scored.reason())
-        root = root_of(problem, scored.curvature, precision(problem) if prior is None else prior)
-        return Information(problem, point, inflation, scored.curvature, root)
+        root = root_of(problem, scored.gauss_newton, precision(problem) if prior is None else prior)
+        return Information(problem, point, inflation, scored.gauss_newton, root)
 
     def off_bounds(self) -> "Information":
         """With the constants held that ended on a bound, since they could not follow the data."""
@@ -51,8 +51,8 @@ class Information(NamedTuple):
         """How the errors move these predictions, in units of their noise: Z = W^(1/2) J R."""
         cells, own = self.problem.cells, slice(None) if index is None else index
         cells = cells if index is None else cells.take(index)
-        table, spread = self.point.prediction.mean[own], self.point.spread[own]
-        weight = Slopes(*each_family(slopes, cells, table[:, 0], spread, True)).mean_weight
+        table, sigma = self.point.prediction.mean[own], self.point.sigma[own]
+        weight = Derivatives(*each_family(derivatives, cells, table[:, 0], sigma, True)).mean_weight
         jacobian = table[:, 1:] * np.sqrt(weight * cells.weight / self.inflation[own])[:, None]
         return self.root.rows(jacobian, cells.experiment) * ~self.root.flat[cells.experiment]
 
@@ -72,7 +72,7 @@ class Information(NamedTuple):
 def with_derivatives(problem: Problem, point: Point) -> Point:
     if point.prediction.mean.shape[1] > 1:
         return point
-    prediction = problem.predict(point.x, point.prediction.effort)
+    prediction = problem.predict(point.x, point.prediction.tolerances)
     if isinstance(prediction, Failure):
         raise SolveError(prediction.reason())
     return point._replace(prediction=prediction)
@@ -83,19 +83,21 @@ def precision(problem: Problem) -> np.ndarray:
     return max(problem.penalty, _LEAST_PRECISION) * problem.unknowns.network
 
 
-def root_of(problem: Problem, information: Curvature, prior: np.ndarray) -> Root:
+def root_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:
     # Below this, an eigenvalue is rounding or solver error.
     floor = float(np.clip((10 * problem.program.solver.rtol) ** 2, 1e-12, 1e-8))
-    return Root.of(information.plus_diagonal(prior), problem.space.free, len(problem.data), floor)
+    return CovarianceFactor.of(
+        information.plus_diagonal(prior), problem.space.free, len(problem.data), floor
+    )
 
 
 def of_noise(problem: Problem, point: Point) -> np.ndarray:
     """Which free unknowns set a spread and leave the curves alone."""
-    unknowns, (mean, spread) = problem.unknowns, point.prediction[:2]
+    unknowns, (mean, sigma) = problem.unknowns, point.prediction[:2]
     found = np.zeros(len(unknowns), bool)
-    if spread is not None:
-        only = np.asarray(spread[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
+    if sigma is not None:
+        only = np.asarray(sigma[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
         shared, local = unknowns.split(found)
         shared[:], local[:] = only[: len(shared)], only[len(shared) :]
-    found[unknowns.deviations] = True
+    found[unknowns.noise_sds] = True
     return found & problem.space.free

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.equations import Expr, Name, Num, System, reduce_tree
-from hybridmodels.fitting import findings
+from hybridmodels.equations import System
+from hybridmodels.expressions import Expr, Name, Num, reduce_tree
 
+from . import findings
 from .covariance import Covariance
-from .deviations import deviations, noise_bias
+from .covariance_factor import CovarianceFactor
 from .information import of_noise
-from .root import Root
+from .noise_sds import noise_bias, noise_sds
 
 
 class Estimate(NamedTuple):
@@ -48,7 +49,7 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
     if not places:
         return Intervals({}, {}, [], {})
 
-    def rows_of(root: Root) -> tuple[np.ndarray, np.ndarray]:
+    def rows_of(root: CovarianceFactor) -> tuple[np.ndarray, np.ndarray]:
         rows, own = root.of_unknowns(index)
         return np.vstack([rows, root.rows(jacobian, experiment)]), np.append(own, experiment)
 
@@ -61,7 +62,7 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         firm, wide = (np.linalg.norm(rows_of(other)[0], axis=1) for other in covariance.loosened())
         absorbed = (wide > 6 * firm) & ~loose
     loose |= absorbed
-    alone, spreads = covariance.information.diagonal() ** 0.5, deviations(covariance)
+    alone, sigmas = covariance.information.diagonal() ** 0.5, noise_sds(covariance)
     each = list(zip(se, errors.half_width, errors.known, loose))
     parameters, by_factors, noise = {}, set(), of_noise(problem, covariance.point)
     for (name, i), (error, half, known, flat) in zip(places.items(), each):
@@ -69,8 +70,8 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
         small = value == lower and error * alone[i] < 10  # zero, and known to be near it
         vast = error > upper - lower or (error > (10 if space.log[i] else 1e3) * size and not small)
-        if i in spreads and not flat:
-            own = spreads[i]
+        if i in sigmas and not flat:
+            own = sigmas[i]
             parameters[name] = _estimate(*own) if own else Estimate(value)
         elif flat or (vast and known):
             parameters[name] = Estimate(value, identifiable=False)

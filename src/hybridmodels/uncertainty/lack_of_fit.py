@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data.dataset import listing
-from hybridmodels.fitting.findings import r_squared
 
+from .findings import r_squared
 from .residual_tests import Evidence, Sample, against_stated_noise, f_tests, runs
 
 LEVEL = 0.01

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.fitting.problem import Failure, Point, Prediction, Problem
-from hybridmodels.fitting.search import Progress, descend, threads_for
-from hybridmodels.fitting.workers import share_out
+from hybridmodels.inference.problem import Failure, Point, Prediction, Problem
+from hybridmodels.optimizers.multistart import Progress, descend, threads_for
+from hybridmodels.runtime.workers import share_out
 
 from .covariance import DOUBT, Covariance, student
 from .freedom import LEAST
@@ -40,7 +40,7 @@ class Profile(NamedTuple):
 class _Stop(NamedTuple):
     """A place on the profile."""
 
-    distance: float  # from the optimum, in steps of `Space`
+    distance: float  # from the optimum, in steps of `ParameterSpace`
     root: float  # of the rise; this grows in a straight line where the model is linear
     slope: float  # of `root`
     point: Point
@@ -147,9 +147,9 @@ class _Walk:
         unit[i] = unit[i] if space.log[i] else self.unit[i]
         moving = space.free & (x > space.lower) & (x < space.upper)
         own = np.arange(len(x)) == i
-        others = point.curvature.scaled(unit * moving)
+        others = point.gauss_newton.scaled(unit * moving)
         solve = others.plus_diagonal(1e-3 + 1e-13 * others.diagonal()).inverse()
-        tangent = self.sign * (own - solve(point.curvature.times(own * unit) * unit * moving))
+        tangent = self.sign * (own - solve(point.gauss_newton.times(own * unit) * unit * moving))
         root = math.sqrt(max(2 * (point.value - self.best.value), 0.0))
         climb = float(point.gradient @ (unit * tangent))
         return _Stop(distance, root, climb / root if root > 1e-3 else 0.0, point, tangent)
@@ -160,9 +160,9 @@ class _Walk:
         step = np.where(self.space.log, np.clip(step, -10, 10), step)
         for start in (self.space.move(x, self.space.unit(x), step), x.copy()):
             start[self.i] = self.value(distance)
-            effort = near.point.prediction.effort
+            tolerances = near.point.prediction.tolerances
             found = descend(
-                self.problem, start, effort, steps=100, tolerance=1e-5, watch=self.spend
+                self.problem, start, tolerances, steps=100, tolerance=1e-5, watch=self.spend
             )
             if found.point:
                 return self.stop(distance, found.point)

@@ -128,7 +128,7 @@ def _likeliest_floor(sample: Sample, basis: np.ndarray) -> _Floor | None:
     bordered, inner = (np.linalg.slogdet(x).logabsdet for x in (gram, gram[:, :-1, :-1]))
     with np.errstate(invalid="ignore"):
         best = ((count - basis.shape[1]) * (bordered - inner) + inner).argmin()
-    return _Floor(floors[best - 1], best == len(floors)) if best else None
+    return _Floor(float(floors[best - 1]), bool(best == len(floors))) if best else None
 
 
 class _Extension(NamedTuple):

@@ -6,9 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from hybridmodels.fitting.likelihood import SCALE_FAMILIES, count_tails, misfit, residual
-from hybridmodels.fitting.problem import Point, Problem
-from hybridmodels.fitting.search import threads_for
+from hybridmodels.inference.likelihood import (
+    SCALE_FAMILIES,
+    count_tails,
+    negative_log_likelihood,
+    residual,
+)
+from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.optimizers.multistart import threads_for
 
 from .covariance import Covariance
 from .information import Information
@@ -33,7 +38,7 @@ def quantities(problem: Problem, point: Point, covariance: Covariance | None) ->
         own = cells.quantity == q
         own = np.flatnonzero(own if cells.exact is None else own & ~cells.exact)
         below = None if cells.below is None else cells.below[own]
-        readings = noise.family, cells.observed[own], point.mean[own], point.spread[own]
+        readings = noise.family, cells.observed[own], point.mean[own], point.sigma[own]
         if noise.family in SCALE_FAMILIES:
             score = distance = _quantiles(*readings, below)
         else:
@@ -52,7 +57,7 @@ def quantities(problem: Problem, point: Point, covariance: Covariance | None) ->
             local=len(problem.unknowns.local_entries),
             # The fit may have taken all that it used from another column, or from this one.
             stated_dof=len(own) - used * (len(problem.noise) == 1) if stated else None,
-            plain=noise.deviation is not None and noise.family != "lognormal",
+            plain=noise.noise_sd is not None and noise.family != "lognormal",
             distance=distance,
         )
 
@@ -69,15 +74,17 @@ def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.nd
 
 @np.errstate(all="ignore")
 def _deviance_residuals(
-    family: str, observed: np.ndarray, mean: np.ndarray, spread: np.ndarray
+    family: str, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray
 ) -> np.ndarray:
-    fitted, best = (misfit(family, observed, m, spread, None) for m in (mean, observed))
+    fitted, best = (
+        negative_log_likelihood(family, observed, m, sigma, None) for m in (mean, observed)
+    )
     return np.sign(observed - mean) * np.sqrt(2 * np.maximum(fitted - best, 0))
 
 
 @np.errstate(all="ignore")
 def _randomised_quantiles(
-    family: str, observed: np.ndarray, mean: np.ndarray, spread: np.ndarray, far_out: np.ndarray
+    family: str, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray, far_out: np.ndarray
 ) -> np.ndarray:
     """The normal quantiles of P(Y < y) + u P(Y = y) for uniform u (Dunn and Smyth 1996).
 
@@ -89,8 +96,8 @@ def _randomised_quantiles(
     # The counts are the seed. One seed for all would give every table of a shape the same draws,
     # and so the same false alarm, should those draws happen to form a pattern.
     share = np.random.default_rng(zlib.crc32(observed.tobytes())).random(len(observed))
-    fewer, more = count_tails(family, observed, mean, spread)
-    same = np.exp(-misfit(family, observed, mean, spread, None))
+    fewer, more = count_tails(family, observed, mean, sigma)
+    same = np.exp(-negative_log_likelihood(family, observed, mean, sigma, None))
     lower, upper = fewer + share * same, more + (1 - share) * same
     score = np.where(lower < upper, ndtri(lower), -ndtri(upper))
     return np.where(np.isfinite(score), score, far_out)
@@ -101,14 +108,14 @@ def _quantiles(
     family: str,
     observed: np.ndarray,
     mean: np.ndarray,
-    spread: np.ndarray,
+    sigma: np.ndarray,
     below: np.ndarray | None,
 ) -> np.ndarray:
     """The normal quantile of each reading; NaN where there is none."""
     from scipy.special import log_ndtr, ndtri_exp
 
     def normal(values: np.ndarray | float) -> np.ndarray:
-        z = residual(family, values, mean) / spread
+        z = residual(family, values, mean) / sigma
         return -np.sign(z) * ndtri_exp(-np.abs(z) - np.log(2)) if family == "laplace" else z
 
     score = normal(observed)

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridmodels.fitting.problem import Point, Problem
+from hybridmodels.inference.problem import Point, Problem
 
 from .information import Information
 
@@ -29,14 +29,14 @@ _ROUNDS = 30
 
 def counts(problem: Problem, share: np.ndarray | float = 1.0) -> np.ndarray:
     """The readings of each deviation, each counted as this share of one."""
-    cells, bins = problem.cells, len(problem.unknowns.deviations) + 1
-    return np.bincount(cells.deviation, cells.readings * share, bins)[:-1]
+    cells, bins = problem.cells, len(problem.unknowns.noise_sds) + 1
+    return np.bincount(cells.noise_sd, cells.readings * share, bins)[:-1]
 
 
 def may_be_short(problem: Problem) -> np.ndarray:
     """The deviations that could reach 0 at another's expense, judged without a fit."""
-    index, deviation = problem.unknowns.deviations, problem.cells.deviation
-    if len(problem.noise) == 1 or (deviation == deviation[0]).all():
+    index, noise_sd = problem.unknowns.noise_sds, problem.cells.noise_sd
+    if len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
         return np.zeros(len(index), bool)
     readings, space = counts(problem), problem.space
     few = readings < max(FEW_VALUES, problem.searched.free.sum() + FEW_DEGREES)
@@ -57,9 +57,9 @@ def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
     if not (found := may_be_short(problem)).any():
         return problem
     few, lower = found & (counts(problem) < fewer_than), problem.space.lower.copy()
-    index = problem.unknowns.deviations[few]
+    index = problem.unknowns.noise_sds[few]
     lower[index] = np.minimum(
-        _SEARCH_FLOOR * problem.spreads.sizes[few], problem.space.upper[index] / 2
+        _SEARCH_FLOOR * problem.sigmas.sizes[few], problem.space.upper[index] / 2
     )
     return replace(problem, space=problem.space._replace(lower=lower))
 
@@ -67,7 +67,7 @@ def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
 def holding(problem: Problem, which: np.ndarray) -> Problem:
     """The problem in which these deviations keep the values that they are given."""
     free = problem.space.free.copy()
-    free[problem.unknowns.deviations[which]] = False
+    free[problem.unknowns.noise_sds[which]] = False
     return replace(problem, space=problem.space._replace(free=free))
 
 
@@ -77,15 +77,15 @@ def most_inflation(problem: Problem, point: Point) -> np.ndarray:
     The column then sets only the constants that no other column sets.
     """
     cells, sized = problem.cells, problem.cells.size > 0
-    spreads, sizes = (np.bincount(cells.quantity, x * sized) for x in (point.spread, cells.size))
-    noisiest = (spreads[sizes > 0] / sizes[sizes > 0]).max()
-    largest = min(_DISTRUST * noisiest, 1.0) * problem.spreads.sizes
-    return np.maximum(largest / point.x[problem.unknowns.deviations], 1.0) ** 2
+    sigmas, sizes = (np.bincount(cells.quantity, x * sized) for x in (point.sigma, cells.size))
+    noisiest = (sigmas[sizes > 0] / sizes[sizes > 0]).max()
+    largest = min(_DISTRUST * noisiest, 1.0) * problem.sigmas.sizes
+    return np.maximum(largest / point.x[problem.unknowns.noise_sds], 1.0) ** 2
 
 
 def by_cell(problem: Problem, inflation: np.ndarray) -> np.ndarray:
     """From one factor for each deviation; 1 where an expression gives the spread."""
-    return np.append(inflation, 1.0)[problem.cells.deviation]
+    return np.append(inflation, 1.0)[problem.cells.noise_sd]
 
 
 def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarray:

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from hybridmodels.discovery.proposer import simulation, tasks
 from hybridmodels.discovery.proposer.embedding import embed, view_of
-from hybridmodels.discovery.proposer.random_systems import STAGES, Layout
-from hybridmodels.discovery.proposer.rewards import Judge, rewards
-from hybridmodels.discovery.proposer.tree import Tree
+from hybridmodels.discovery.proposer.training import simulation, tasks
+from hybridmodels.discovery.proposer.training.random_systems import STAGES, Layout
+from hybridmodels.discovery.proposer.training.rewards import Judge, rewards
+from hybridmodels.discovery.proposer.training.tree_search import Tree
 from hybridmodels.discovery.proposer.words import END, WORDS, rules, words_of
 from hybridmodels.equations import parse_expression
 

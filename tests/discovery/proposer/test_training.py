@@ -8,13 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 from hybridmodels.cli import app
-from hybridmodels.discovery.proposer import network, training
+from hybridmodels.discovery.proposer import network
+from hybridmodels.discovery.proposer.training import phases
 
-TINY = training.Recipe((3, 1, 1), width=32, layers=1, batch=8, seed=5)
+TINY = phases.Recipe((3, 1, 1), width=32, layers=1, batch=8, seed=5)
 
 
 def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "_WIDTHS", training._WIDTHS[-1:])  # fewer programs to compile
+    monkeypatch.setattr(phases, "_WIDTHS", phases._WIDTHS[-1:])  # fewer programs to compile
 
     def command(folder, *more):
         return CliRunner().invoke(app, [*TINY.command.split()[1:], "--out", str(folder), *more])
@@ -25,13 +26,13 @@ def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypa
 
     assert command(tmp_path / "whole").exit_code == 0
     with pytest.raises(KeyboardInterrupt):
-        training.train(tmp_path / "parts", TINY, stop)
+        phases.train(tmp_path / "parts", TINY, stop)
     other = command(tmp_path / "parts", "--seed", "6")
     assert other.exit_code == 2 and TINY.command in other.output
     assert "self-play.npz" in command(tmp_path / "parts").output
 
     before = None
-    for name in ("untrained", *training.PHASES):
+    for name in ("untrained", *phases.PHASES):
         whole, parts = (
             np.concatenate([w.ravel() for w in jax.tree.leaves(network.load(file))])
             for file in (tmp_path / run / f"{name}.npz" for run in ("whole", "parts"))
@@ -46,10 +47,10 @@ def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypa
 def test_the_weights_in_the_package_are_small_and_come_from_the_default_command():
     assert network.WEIGHTS.stat().st_size < 10_000_000
     with np.load(network.WEIGHTS, allow_pickle=False) as file:
-        assert str(file["origin"]) == training.Recipe().command
+        assert str(file["origin"]) == phases.Recipe().command
 
 
 @pytest.mark.parametrize("change", [{"width": 100}, {"batch": 12}, {"rounds": (5, 0, 1)}])
 def test_an_impossible_recipe_is_refused(change):
     with pytest.raises(ValueError, match=r"multiple|needs a round"):
-        training.Recipe(**change)
+        phases.Recipe(**change)

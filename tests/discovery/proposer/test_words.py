@@ -20,9 +20,10 @@ from hybridmodels.discovery.proposer.sketches import (
     shape_at,
     sketch_of,
 )
-from hybridmodels.equations import Name, names, parse_expression, substitute
+from hybridmodels.equations import parse_expression
 from hybridmodels.equations.circuits.grammar import read_term
 from hybridmodels.equations.errors import Line
+from hybridmodels.expressions import Name, names, substitute
 
 
 def spelled(*words):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hybridmodels.equations import ModelError, Name, Num, fold, parse
+from hybridmodels.equations import ModelError, parse
 from hybridmodels.equations.assembly import split_lines
 from hybridmodels.equations.circuits import (
     Atom,
@@ -21,6 +21,7 @@ from hybridmodels.equations.circuits import (
 )
 from hybridmodels.equations.circuits.atoms import identity, route
 from hybridmodels.equations.circuits.lowering import lower
+from hybridmodels.expressions import Name, Num, fold
 
 WIRES = st.integers(0, 2)
 MEANINGS = {

@@ -5,10 +5,11 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from lark import Token
 
-from hybridmodels.equations import Call, ModelError, Name, Num, fold, parse, read_system, to_text
+from hybridmodels.equations import ModelError, parse, read_system
 from hybridmodels.equations import circuits as c
 from hybridmodels.equations.assembly import split_lines
 from hybridmodels.equations.circuits.atoms import OPERATIONS
+from hybridmodels.expressions import Call, Name, Num, fold, to_text
 
 STATES = ["x", "v", "add"]
 

@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.equations import fold, parse_expression, to_text
-from hybridmodels.fitting.problem import Problem
-from hybridmodels.fitting.starts import scatter
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import fold, to_text
 from hybridmodels.formats.petab.formulas import read_formula
+from hybridmodels.inference.problem import Problem
+from hybridmodels.optimizers.starts import scatter
 
 PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate"
 OBSERVABLES = "observableId|observableFormula|noiseFormula"

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hybridmodels as hm
-from hybridmodels.equations import Name, fold, parse, parse_expression
+from hybridmodels.equations import parse, parse_expression
+from hybridmodels.expressions import Name, fold
 from hybridmodels.formats.sbml.document import Formulas
 from hybridmodels.formats.sbml.lowering import Lowering, read_sbml_system
 from hybridmodels.formats.sbml.network import read_network

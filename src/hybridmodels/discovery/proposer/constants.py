@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..regression import Regression, Solution, finite
-from ..space import Space
-from ..terms import Factor, Family, Term, Terms, retuned, tunable
+from hybridmodels.discovery.library.formula_space import FormulaSpace
+from hybridmodels.discovery.library.terms import Factor, Family, Term, Terms, retuned, tunable
+from hybridmodels.discovery.search.regression import Regression, Solution, finite
+
 from .sketches import MOST_TERMS, Shape, Sketch, form_of, shape_at
 
 _GRID = 150  # points of the factors' joint grid that are tried
@@ -17,7 +18,7 @@ _MOST_INNER = 8
 class Translator:
     """From sketches to the terms of a space. Factors that the space has are the space's own."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FormulaSpace) -> None:
         self.space = space
         self._families: dict[Shape, Family | None] = {
             Shape(family.form.text, family.places): family

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..terms import monomials
+from hybridmodels.discovery.library.terms import monomials
+
 from .words import VARIABLES
 
 MOST_RUNS, _MOST_POINTS = 8, 160

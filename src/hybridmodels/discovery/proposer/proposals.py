@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..regression import PER_CONSTANT, Regression, Response, finite
-from ..relations import Relation
-from ..subsets import best_subsets
-from ..terms import Direction, Term, Terms, structure_of
-from ..trajectories import Trajectories
+from hybridmodels.discovery.library.terms import Direction, Term, Terms, structure_of
+from hybridmodels.discovery.search.regression import PER_CONSTANT, Regression, Response, finite
+from hybridmodels.discovery.search.subsets import best_subsets
+from hybridmodels.discovery.tasks.odes import Trajectories
+from hybridmodels.discovery.tasks.relations import Relation
+
 from .constants import Translator, fitted
 from .embedding import View, embed, own_first, view_of
 from .network import WEIGHTS, load

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.dynamics.cache import kept
+from hybridmodels.runtime.cache import kept
 
 from .network import Proposer
 from .words import END, LENGTH, WORDS, Rules, Words, rules, trimmed

@@ -8,22 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.equations import (
+from hybridmodels.discovery.library.forms import (
+    EMPIRICAL,
+    KINETIC,
+    MECHANICAL,
+    Axis,
+    Form,
+    Variable,
+    own_forms,
+)
+from hybridmodels.discovery.library.terms import Powers, Term
+from hybridmodels.equations import ModelError, parse_expression
+from hybridmodels.expressions import (
     Call,
     Expr,
-    ModelError,
     Name,
     Num,
     names,
-    parse_expression,
     reduce_tree,
     substitute,
     to_text,
     walk,
 )
 
-from ..forms import EMPIRICAL, KINETIC, MECHANICAL, Axis, Form, Variable, own_forms
-from ..terms import Powers, Term
 from .words import CONSTANT, VARIABLES, Words, expression_of, words_of
 
 MOST_TERMS = 8

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from lark import Token, UnexpectedInput
 
-from hybridmodels.equations import Call, Expr, Name, Num
 from hybridmodels.equations.circuits import Atom, parser
 from hybridmodels.equations.circuits.atoms import OPERATIONS
+from hybridmodels.expressions import Call, Expr, Name, Num
 
 VARIABLES = ("x0", "x1", "x2", "x3", "x4", "x5")
 CONSTANT = Name("c")  # each one that is written is a constant of its own

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..errors import Line
-from ..printing import number_text, to_text
-from ..tree import FUNCTIONS, Expr, Name, substitute
+from hybridmodels.equations.errors import Line
+from hybridmodels.expressions.printing import number_text, to_text
+from hybridmodels.expressions.tree import FUNCTIONS, Expr, Name, substitute
 
 OPERATIONS = {
     "add": ("+", 2),

@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from ..errors import ModelError, did_you_mean
-from ..system import Reaction, System
-from ..tree import Call, Expr, Name, Num, names
+from hybridmodels.equations.errors import ModelError, did_you_mean
+from hybridmodels.equations.system import Reaction, System
+from hybridmodels.expressions.tree import Call, Expr, Name, Num, names
+
 from .atoms import OPERATIONS, Atom, identity, route
 from .terms import Parallel, Term, Trace, parallel, sequence
 

@@ -10,9 +10,10 @@ from lark import Lark, Token, UnexpectedInput, UnexpectedToken, v_args
 from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
-from ..errors import Line, ModelError, did_you_mean
-from ..syntax import COEFFICIENT, NAME, NUMBER
-from ..tree import Call, Expr, Name, Num
+from hybridmodels.equations.errors import Line, ModelError, did_you_mean
+from hybridmodels.equations.syntax import COEFFICIENT, NAME, NUMBER
+from hybridmodels.expressions.tree import Call, Expr, Name, Num
+
 from .atoms import OPERATIONS, ROUTES, Atom, identity, route
 from .terms import MAX_WIRES, Term, Trace, WiringError, parallel, rename, sequence
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
-from ..errors import Line
-from ..tree import Call, Expr, Name, Num
+from hybridmodels.equations.errors import Line
+from hybridmodels.expressions.tree import Call, Expr, Name, Num
+
 from .atoms import OPERATIONS, Atom
 from .terms import Sequence, Term, Trace
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import Line
-from ..syntax import NAME, read
+from hybridmodels.equations.errors import Line
+from hybridmodels.equations.syntax import NAME, read
+
 from .grammar import FORMS, PLAIN, read_term
 from .lowering import lower
 from .terms import Term

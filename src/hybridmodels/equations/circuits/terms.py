@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from ..errors import ModelError
+from hybridmodels.equations.errors import ModelError
+
 from .atoms import Atom, identity
 
 MAX_ATOMS = 200_000

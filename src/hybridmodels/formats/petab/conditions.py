@@ -7,11 +7,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from hybridmodels.data import DataError
-from hybridmodels.equations import Equilibration, Expr, Name, Num
+from hybridmodels.equations import Equilibration
+from hybridmodels.expressions import Expr, Name, Num
+from hybridmodels.formats.extra import unsupported
+from hybridmodels.formats.sbml.network import Network
+from hybridmodels.formats.sbml.operations import ONE, ZERO, call, own_name, times
 
-from ..extra import unsupported
-from ..sbml.network import Network
-from ..sbml.operations import ONE, ZERO, call, own_name, times
 from .observables import Check, Sample
 from .tables import Row, Tables, as_number, is_identifier
 

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Iterable
 
-from hybridmodels.equations import Expr, ModelError, Name, Num
+from hybridmodels.equations import ModelError
 from hybridmodels.equations.syntax import MAX_LINE, NUMBER
-
-from ..sbml.operations import TIME, check_size, operation, own_name
+from hybridmodels.expressions import Expr, Name, Num
+from hybridmodels.formats.sbml.operations import TIME, check_size, operation, own_name
 
 _TOKEN = re.compile(
     rf"(?P<number>{NUMBER})|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|&&|\|\||[<>=!]=|\*\*|[-+*/^<>!(), ]"

@@ -11,11 +11,12 @@ import numpy as np
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import read_only
-from hybridmodels.equations import Distribution, Expr, Name, Num, names, substitute
+from hybridmodels.equations import Distribution
+from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.formats.extra import unsupported
+from hybridmodels.formats.sbml.network import Network
+from hybridmodels.formats.sbml.operations import call, own_name
 
-from ..extra import unsupported
-from ..sbml.network import Network
-from ..sbml.operations import call, own_name
 from .formulas import read_formula
 from .tables import Row, Tables, as_number, is_identifier
 

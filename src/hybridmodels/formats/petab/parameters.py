@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from hybridmodels.equations import Constant, Distribution, Num
+from hybridmodels.equations import Constant, Distribution
+from hybridmodels.expressions import Num
+from hybridmodels.formats.sbml.operations import own_name
 
-from ..sbml.operations import own_name
 from .tables import Row, as_number
 
 _FAMILIES = {

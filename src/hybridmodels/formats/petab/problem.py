@@ -8,24 +8,14 @@ from typing import NamedTuple
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import (
-    Distribution,
-    Expr,
-    ModelError,
-    Name,
-    Num,
-    System,
-    did_you_mean,
-    names,
-    parse,
-    to_text,
-)
+from hybridmodels.equations import Distribution, ModelError, System, did_you_mean, parse
 from hybridmodels.equations.writing import constant_text, equilibration_text
+from hybridmodels.expressions import Expr, Name, Num, names, to_text
+from hybridmodels.formats.extra import unsupported
+from hybridmodels.formats.sbml.lowering import Lowering
+from hybridmodels.formats.sbml.network import Network, read_network
+from hybridmodels.formats.sbml.operations import TIME, own_name
 
-from ..extra import unsupported
-from ..sbml.lowering import Lowering
-from ..sbml.network import Network, read_network
-from ..sbml.operations import TIME, own_name
 from .conditions import Conditions, read_samples, targets
 from .observables import as_dataset, read_quantities
 from .parameters import Estimated, read_parameter

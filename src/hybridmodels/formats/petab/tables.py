@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hybridmodels.data import DataError
-
-from ..extra import optional, read_text, unsupported
+from hybridmodels.formats.extra import optional, read_text, unsupported
 
 _MAX_YAML = 100_000
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

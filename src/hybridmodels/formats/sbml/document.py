@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
-from hybridmodels.equations import Expr, ModelError, Name, Num, names, substitute
+from hybridmodels.equations import ModelError
+from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.formats.extra import optional, read_text, unsupported
 
-from ..extra import optional, read_text, unsupported
 from .operations import MAX_NODES, TIME, check_size, operation, own_name
 
 _MAX_DEPTH = 200

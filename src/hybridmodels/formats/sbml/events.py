@@ -5,9 +5,9 @@ from functools import cache, reduce
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from hybridmodels.equations import Call, Expr, Name, Num, fold, names, to_text
+from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, to_text
+from hybridmodels.formats.extra import unsupported
 
-from ..extra import unsupported
 from .network import Event
 from .operations import ONE, ZERO, call, check_size
 

@@ -5,18 +5,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from hybridmodels.equations import (
-    Expr,
-    ModelError,
-    Name,
-    Reaction,
-    System,
-    names,
-    parse,
-    substitute,
-    to_text,
-)
+from hybridmodels.equations import ModelError, Reaction, System, parse
 from hybridmodels.equations.writing import reaction_text
+from hybridmodels.expressions import Expr, Name, names, substitute, to_text
 
 from .events import Events
 from .network import Network, read_network

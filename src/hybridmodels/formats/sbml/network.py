@@ -6,9 +6,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hybridmodels.equations import Expr, ModelError, Name, Num, Reaction, names, substitute
+from hybridmodels.equations import ModelError, Reaction
+from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.formats.extra import optional, unsupported
 
-from ..extra import optional, unsupported
 from .document import Formulas, read_document
 from .operations import ONE, TIME, over, own_name, times
 

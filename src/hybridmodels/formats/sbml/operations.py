@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import pairwise
 
-from hybridmodels.equations import Call, Expr, ModelError, Name, Num, reduce_tree
-
-from ..extra import unsupported
+from hybridmodels.equations import ModelError
+from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
+from hybridmodels.formats.extra import unsupported
 
 ZERO, ONE, TIME = Num(0), Num(1), Name("t")
 MAX_NODES = 20_000

@@ -5,18 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hybridmodels.equations import (
-    GAS_CONSTANT,
-    Expr,
-    ModelError,
-    Name,
-    Num,
-    System,
-    fold,
-    reduce_tree,
-)
+from hybridmodels.equations import ModelError, System
+from hybridmodels.expressions import GAS_CONSTANT, Expr, Name, Num, fold, reduce_tree
+from hybridmodels.formats.extra import optional, unsupported
 
-from ..extra import optional, unsupported
 from .operations import ONE, TIME, ZERO, call
 
 _ELEMENTS = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power", "neg": "minus"}

@@ -1,0 +1,1 @@
+"""From files, as people and instruments write them, to a `Dataset`."""

@@ -1,0 +1,241 @@
+"""Cells as numbers: decimal marks, thousands, limits and the ways to write "not measured"."""
+
+import math
+import re
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data.dataset import counted, listing, quoted
+from hybridmodels.data.table import Cell, Column, Table, as_text
+
+NOT_MEASURED = frozenset(
+    "na n/a n.a. n.a nan <na> nd n/d n.d. n.d nm n.m. null none missing . ? - -- --- "  # noqa: SIM905
+    "\u2013 \u2014 \u2212".split()
+)
+NO_VALUE = "=formula without a value"
+"""Stands for a formula that no spreadsheet program has calculated."""
+
+_SPACE = "[ '\u2019\u00a0\u202f\u2009]"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_SIGNS = str.maketrans("\u2212\u2013\u2264", "--<")
+# With no space before it, a unit has no digits: `1D3` is not 1 in the unit `D3`.
+_WITH_UNIT = re.compile(r"(.*\d)( ?%| ?°? ?[^\W\d_]{1,15}(?:/\w+)?| [^\W\d_][^\s,;()]{0,15})")
+
+
+def _grammar(mark: str, other: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Numbers whose decimal mark is `mark`, and lines that can be read in no other way."""
+    mark, other = re.escape(mark), re.escape(other)
+    lead = r"[1-9]\d{0,2}"
+    grouped = rf"{lead}(?:{other}\d{{3}})+|{lead}(?:{_SPACE}\d{{3}})+"
+    number = rf"[-+]?(?:(?:{grouped}|\d+)(?:{mark}\d*)?|{mark}\d+){_EXPONENT}"
+    proof = (
+        rf"^[-+<\u2212 ]*+(?!{lead}{mark}\d{{3}}(?![\deE]))"
+        rf"(?:(?:{grouped}|\d*+){mark}\d++{_EXPONENT}|{lead}(?:{other}\d{{3}}){{2,}})"
+        r"(?: ?[^\W\d_][^\s,;]{0,15}|[\u00a0 ]?%)?[^\S\n]*$"
+    )
+    return re.compile(number, re.ASCII), re.compile(proof, re.MULTILINE)
+
+
+_GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+@dataclass
+class Numbers:
+    values: np.ndarray
+    below: np.ndarray | None = None
+    unit: str = ""
+    faults: dict[int, str] = field(default_factory=dict)
+    """Rows that hold no number, and what to say after their value."""
+    notes: list[str] = field(default_factory=list)
+
+
+class _Reading(NamedTuple):
+    value: float = math.nan
+    below: bool = False
+    unit: str = ""
+    grouped: bool = False
+    """Whether only other cells showed that its point or comma groups thousands."""
+    problem: str = ""
+
+
+def is_blank(cell: Cell) -> bool:
+    text = as_text(cell)
+    return not text or text.lower().replace(" ", "") in NOT_MEASURED
+
+
+def is_number(cell: Cell) -> bool:
+    """Whether a cell is a number or a limit under either decimal mark."""
+    return not isinstance(cell, str) or bool(_readings(_tidy(cell).lstrip("<>= "), ".,"))
+
+
+class NumberReader:
+    """Reads the columns of one table, which share what they show of its decimal mark."""
+
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self.decimal = decimal
+        self.separator = table.separator
+        self.columns = list(table.columns)
+
+    def read(self, column: Column) -> Numbers:
+        cells = column.cells
+        if isinstance(cells, np.ndarray) and cells.dtype.kind != "f":
+            faults = dict.fromkeys(np.flatnonzero(~np.isnat(cells))[:1].tolist(), _NOT_A_NUMBER)
+            return Numbers(np.full(len(cells), np.nan), faults=faults)
+        if isinstance(cells, np.ndarray):
+            numbers = Numbers(cells, unit=column.unit)
+        else:
+            numbers = self._read_text(column)
+        infinite = np.isinf(numbers.values)
+        if infinite.any():
+            problem = "is not finite. Write a number, or leave the cell empty."
+            numbers.faults.update(dict.fromkeys(np.flatnonzero(infinite).tolist(), problem))
+        return numbers
+
+    @cached_property
+    def _table_marks(self) -> set[str]:
+        texts = (_joined(c.cells) for c in self.columns if isinstance(c.cells, list))
+        return {mark for text in texts for mark in _proven_marks(text)}
+
+    def _mark(self, text: str) -> str | None:
+        """The decimal mark by which to read `1.234` and `1,234` in a column, if it is known."""
+        if self.decimal or not ("," in text or "." in text):
+            return self.decimal or "."
+        own = _proven_marks(text)
+        if own == {"."} or (own == {","} and "." not in text):
+            return own.pop()
+        marks = self._table_marks
+        if marks == {","}:
+            # Outside the files that decimal commas bring with them, one mistyped cell must not
+            # turn every 1.234 into 1234.
+            return "," if "." not in text or self.separator in (";", "\t") else None
+        if marks == {"."} or ("," not in text and self.separator != ";"):
+            return "."
+        return None
+
+    def _read_text(self, column: Column) -> Numbers:
+        cells: Any = column.cells
+        mark = self._mark(text := _joined(cells))
+        numbers = Numbers(_plain(cells, text, mark))
+        rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
+        counts = Counter(str(cells[row]) for row in rows)
+        skipped = {cell: count for cell, count in counts.items() if is_blank(cell)}
+        read = {cell: self._read_cell(cell, mark) for cell in counts if cell not in skipped}
+
+        # A unit written in the cells counts only if nothing in the column contradicts it.
+        written = {each.unit for each in read.values()}
+        agreed = len(written) == 1 and np.isnan(numbers.values).all()
+        numbers.unit = column.unit or (written.pop() if agreed else "")
+        below = np.zeros(len(cells), bool)
+        for row in rows:
+            if each := read.get(str(cells[row])):
+                numbers.values[row], below[row] = each.value, each.below
+                if each.problem or each.unit not in ("", numbers.unit):
+                    numbers.faults[row] = each.problem or _OTHER_UNIT
+        numbers.below = below if below.any() else None
+
+        name = f"Column {quoted(column.name)}"
+        if numbers.unit != column.unit:
+            numbers.notes.append(f"{name}: {quoted(numbers.unit)} in its cells is taken as a unit.")
+        if cell := next((cell for cell, each in read.items() if each.grouped), None):
+            numbers.notes.append(
+                f"{name}: {quoted(cell)} was read as {read[cell].value:g}, since other cells have "
+                f"'{mark}' as their decimal mark."
+            )
+        if skipped := {cell: count for cell, count in skipped.items() if as_text(cell)}:
+            undetected = any(re.sub(r"\W", "", cell).lower() == "nd" for cell in skipped)
+            numbers.notes.append(
+                f"{name}: {counted(sum(skipped.values()), 'cell')} with {listing(list(skipped))} "
+                "taken as not measured."
+                + (" For a value below a detection limit of 2, write <2." if undetected else "")
+            )
+        return numbers
+
+    def _read_cell(self, cell: str, mark: str | None) -> _Reading:
+        text, unit = _tidy(cell), ""
+        if below := text.startswith("<"):
+            text = text[1:].removeprefix("=").lstrip()
+        readings = _readings(text, self.decimal or ".,")
+        if not readings and len(text) < 100 and (match := _WITH_UNIT.fullmatch(text)):
+            text, unit = match[1], match[2].strip()
+            readings = _readings(text, self.decimal or ".,")
+        values = sorted(set(readings.values()), key=abs)
+        if not values:
+            return _Reading(problem=_problem(_tidy(cell), self.decimal))
+        if len(values) == 1:
+            return _Reading(values[0], below, unit)
+        if mark:
+            return _Reading(readings[mark], below, unit, grouped=mark not in text)
+        cure = "Give the decimal mark with --decimal . or --decimal ,"
+        return _Reading(unit=unit, problem=f"may be {values[0]:g} or {values[1]:g}. {cure}")
+
+
+def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
+    """The quick way to read ordinary numbers; NaN for cells that need a closer look."""
+    if "_" in text or (mark != "." and "." in text):  # which `float` would take
+        cells = [
+            "" if isinstance(c, str) and ("_" in c or (mark != "." and "." in c)) else c
+            for c in cells
+        ]
+    if mark == ",":
+        cells = [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+    if "\n\n" in text:  # empty cells, for each of which an exception would cost ten numbers
+        cells = [math.nan if c == "" else c for c in cells]
+    values, numbers = array("d"), map(float, cells)
+    while len(values) < len(cells):
+        try:
+            values.extend(numbers)
+        except ValueError:
+            values.append(math.nan)
+    return np.array(values)
+
+
+def _joined(cells: list[Any]) -> str:
+    try:
+        return "\n".join(cells)
+    except TypeError:  # a workbook or an array has numbers among its text
+        return "\n".join([cell for cell in cells if isinstance(cell, str)])
+
+
+def _proven_marks(text: str) -> set[str]:
+    return {
+        mark
+        for mark, other in (".,", ",.")
+        if (mark in text or re.search(rf"\{other}\d{{3}}\{other}", text))
+        and _GRAMMAR[mark][1].search(text)
+    }
+
+
+def _tidy(cell: str) -> str:
+    return as_text(cell).translate(_SIGNS)
+
+
+def _readings(text: str, marks: str) -> dict[str, float]:
+    """The value of `text` under each decimal mark that makes it a number."""
+    return {
+        mark: float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+        for mark in marks
+        if _GRAMMAR[mark][0].fullmatch(text)
+    }
+
+
+_NOT_A_NUMBER = "is not a number. Write a number, or leave the cell empty if nothing was measured."
+_OTHER_UNIT = "is not a plain number. Give one unit, in the header, or none."
+
+
+def _problem(text: str, decimal: str | None) -> str:
+    if text == NO_VALUE:
+        return "has never been calculated. Open the workbook in a spreadsheet program and save it."
+    if text.startswith(("#", "Err:")):
+        return "is a spreadsheet error. Repair the formula, or empty the cell."
+    if text.startswith((">", "\u2265")):
+        return "is above a limit, which cannot be fitted. Write a value, or empty the cell."
+    if decimal and is_number(text):
+        return f"does not have the decimal mark '{decimal}'. Correct the cell or --decimal."
+    if text.startswith("<") or text.lower() in ("loq", "lod", "blq", "bql", "bdl", "bloq", "lloq"):
+        return "does not say what the limit is. Write the limit as a number, as in <0.05."
+    return _NOT_A_NUMBER

@@ -1,0 +1,132 @@
+"""Long tables, with one measurement a row, as one column for each quantity."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybridmodels.data.dataset import DataError, listing, quoted
+from hybridmodels.data.table import Cell, Column, Table, as_text, check_size, split_header
+
+from .cells import Numbers
+
+NAME_COLUMNS = ("name", "variable", "species")
+
+
+@dataclass
+class Contents:
+    """The columns of a Dataset, before its rows are sorted."""
+
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    below: dict[str, np.ndarray] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, numbers: Numbers) -> None:
+        self.columns[name] = numbers.values
+        if numbers.below is not None and numbers.below.any():
+            self.below[name] = numbers.below
+        if numbers.unit:
+            self.units[name] = numbers.unit
+
+    def refuse(self, name: str, message: str) -> None:
+        for held in (self.columns, self.below, self.units):
+            held.pop(name, None)
+        self.unreadable[name] = message
+
+
+def number_labels(cells: list[Cell] | np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The distinct labels in order of appearance, and each row's number; -1 for an empty cell."""
+    if isinstance(cells, np.ndarray):
+        cells = [as_text(cell).replace("NaT", "") for cell in cells]
+    labels = {"": -1}
+    codes = {c: labels.setdefault(as_text(c), len(labels) - 1) for c in dict.fromkeys(cells)}
+    return list(labels)[1:], np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+
+
+def widen(
+    table: Table,
+    keys: tuple[np.ndarray, np.ndarray],
+    long: tuple[Column, Column, Column | None],
+    numbers: Numbers,
+    contents: Contents,
+) -> np.ndarray:
+    """Add a column for each name to `contents`; returns the first row of each sample.
+
+    `keys` are each row's experiment and time; `long` the columns of names, values and units.
+    """
+    name_column, value_column, unit_column = long
+    labels, codes = number_labels(name_column.cells)
+    filled = ~np.isnan(numbers.values)
+    filled[list(numbers.faults)] = True
+    if (nameless := filled & (codes < 0)).any():
+        problem = f"has no {name_column.name}. Say in every row what was measured."
+        raise DataError(table.fault(int(nameless.argmax()), value_column, problem))
+    check_size(table.source, 0, len(labels))
+    samples, first = _samples(*keys, codes, contents)
+    check_size(table.source, len(first), len(labels) + len(contents.columns))
+    for name, values in contents.columns.items():
+        contents.columns[name] = _gather(values, samples, len(first))
+    for name, below in contents.below.items():
+        contents.below[name] = np.bincount(samples, below) > 0
+
+    faults = {codes[row]: row for row in sorted(numbers.faults, reverse=True)}
+    order = np.argsort(codes, kind="stable")
+    starts = np.searchsorted(codes[order], np.arange(len(labels) + 1))
+    for code, label in enumerate(labels):
+        rows = order[starts[code] : starts[code + 1]]
+        name, unit = split_header(label)
+        units = [unit or numbers.unit]
+        if unit_column:
+            written = {as_text(unit_column.cells[row]) for row in rows[filled[rows]]}
+            units = sorted(written - {""}) or units
+        if name in contents.columns or name in contents.unreadable or name == "time":
+            problem = "is also the name of another quantity or column. Rename one of them."
+            contents.refuse(name, table.fault(int(rows[0]), name_column, problem))
+        elif code in faults:
+            row = faults[code]
+            contents.refuse(name, table.fault(row, value_column, numbers.faults[row]))
+        elif len(units) > 1:
+            message = f"{quoted(name)} is given in the units {listing(units)}. Convert to one."
+            contents.refuse(name, f"{table.source}: {message}")
+        else:
+            values = _gather(numbers.values[rows], samples[rows], len(first))
+            below = None
+            if numbers.below is not None:
+                below = np.bincount(samples[rows], numbers.below[rows], len(first)) > 0
+            contents.add(name, Numbers(values, below, units[0]))
+    return first
+
+
+def _samples(
+    groups: np.ndarray, time: np.ndarray, codes: np.ndarray, contents: Contents
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's sample, and each sample's first row.
+
+    The n-th value of each name at one time makes the n-th replicate. Joining them keeps a dose
+    that is written beside each name from being given several times.
+    """
+    count = len(time)
+    order = np.lexsort((codes, time, groups))
+    new_time = np.r_[True, (np.diff(groups[order]) != 0) | (np.diff(time[order]) != 0)]
+    new_name = new_time | np.r_[True, np.diff(codes[order]) != 0]
+    position = np.arange(count)
+    replicate = position - np.maximum.accumulate(np.where(new_name, position, 0))
+    key = np.empty(count, np.int64)
+    key[order] = np.maximum.accumulate(np.where(new_time, position, 0)) + replicate
+    _, samples = np.unique(key, return_inverse=True)
+    # Rows that disagree in a further column cannot share a row, so they stay apart.
+    apart = np.zeros(count, bool)
+    for values in contents.columns.values():
+        joined = _gather(values, samples, count)[samples]
+        apart[samples[(joined != values) & ~np.isnan(values)]] = True
+    key = np.where(apart[samples], count + position, samples)
+    _, first, samples = np.unique(key, return_index=True, return_inverse=True)
+    rank = np.argsort(first)
+    return np.argsort(rank)[samples], first[rank]
+
+
+def _gather(values: np.ndarray, samples: np.ndarray, count: int) -> np.ndarray:
+    gathered = np.full(count, np.nan)
+    filled = ~np.isnan(values)
+    gathered[samples[filled]] = values[filled]
+    return gathered

@@ -1,0 +1,1 @@
+"""What to do next, given a fit."""

@@ -1,0 +1,222 @@
+"""Experiments that could be run next, and what each of their measurements would tell."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import Dataset
+from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import Name
+from hybridmodels.inference.likelihood import derivatives
+from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.models import Model
+from hybridmodels.models.dependencies import inputs_of
+from hybridmodels.simulation.overrides import override_inputs
+from hybridmodels.uncertainty.covariance import Covariance
+
+_MOST = 125  # settings to compare
+_LEVELS = (21, 7, 5)  # of each range, where one, two or three are varied
+_TIMES = 40
+
+
+def _tidy(values: Any, low: float, high: float) -> np.ndarray:
+    """Distinct, inside the range, and with no more digits than a lab could set."""
+    digits = 3 + max(0, round(math.log10(max(abs(low), abs(high)) / (high - low))))
+    return np.unique(np.clip([float(f"{value:.{digits}g}") for value in values], low, high))
+
+
+def read_range(name: str, given: Any) -> np.ndarray:
+    """A tuple is a range; a list or a number gives the only values that can be set."""
+    try:
+        values = np.array([given] if isinstance(given, Real) else given, float)
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    ranged = isinstance(given, tuple)
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"{name} is to vary over {given!r}. Give finite numbers, such as (1, 5).")
+    if ranged and (len(values) != 2 or not values[0] < values[1]):
+        raise ValueError(f"The range of {name} is {given}. Give its lower end, then a higher one.")
+    return values
+
+
+def settings(vary: Mapping[str, Any], rng: np.random.Generator) -> list[dict[str, float]]:
+    """A grid that includes the corners, or a random part of one."""
+    count = sum(isinstance(given, tuple) for given in vary.values())
+    count, levels = _LEVELS[count - 1] if 0 < count <= len(_LEVELS) else 3, []
+    for name, given in vary.items():
+        values = read_range(name, given)
+        if isinstance(given, tuple):
+            low, high = values
+            spaced = (np.geomspace if 0 < 30 * low <= high else np.linspace)(low, high, count)
+            values = np.unique([low, *_tidy(spaced[1:-1], low, high), high])
+        levels.append(values.tolist())
+    if math.prod(map(len, levels)) <= _MOST:
+        return [dict(zip(vary, row)) for row in itertools.product(*levels)]
+    drawn = zip(*(rng.choice(values, _MOST).tolist() for values in levels))
+    return [dict(zip(vary, row)) for row in dict.fromkeys(drawn)]
+
+
+def sampling_times(problem: Problem, given: Any) -> np.ndarray:
+    """By default up to the latest sample so far. They lie closer together near the start."""
+    sampled = problem.data.time[problem.cells.row]
+    if given is None:
+        low = 0.0 if problem.model.states else float(sampled.min())
+        given = (low, float(sampled.max())) if low < sampled.max() else low
+    times = read_range("time", given)
+    if problem.model.states and times.min() < 0:
+        raise ValueError("Sampling times cannot be negative: the model starts at time 0.")
+    if isinstance(given, tuple):
+        low, high = times
+        early = min([(high - low) / 200, *(sampled - low)[sampled > low]])
+        fine = np.append(0, np.geomspace(early, high - low, 1000))
+        share = (fine / fine[-1] + np.log1p(fine / early) / np.log1p(fine[-1] / early)) / 2
+        times = _tidy(low + np.interp(np.linspace(0, 1, _TIMES), share, fine), low, high)
+    return np.unique(problem.program.solver.snap(times))
+
+
+class DesignTemplate(NamedTuple):
+    """The fitted model, and the experiment that new ones copy in all that is not varied."""
+
+    covariance: Covariance
+    model: Model
+    template: Dataset
+    """Its rows, then one for each of `times` in which every quantity is measured."""
+    new: np.ndarray  # which rows those are
+    times: np.ndarray
+    columns: dict[str, str]
+    """The input that stands for each varied name. Constants of one experiment have none."""
+    fixed: dict[str, float]
+    """The inputs that have one value throughout the template."""
+
+    @staticmethod
+    def of(
+        covariance: Covariance, varied: Sequence[str], times: np.ndarray, like: str
+    ) -> "DesignTemplate":
+        problem = covariance.problem
+        model, columns = _settable(problem, problem.model_at(covariance.point.x), varied)
+        old, dependencies = problem.data.select(like), problem.columns.dependencies
+        means = problem.program.plan.outputs[: len(problem.noise)]
+        causes = [
+            *sorted(filter(dependencies.is_input, dependencies.solving)),
+            *inputs_of(dependencies, means),
+        ]
+        causes += [dose.column for dose in model.doses if dose.column]
+        table, fixed, empty = {}, {}, np.full(len(times), np.nan)
+        for name in dict.fromkeys(
+            [*causes, *inputs_of(dependencies, problem.program.plan.outputs)]
+        ):
+            cells = old.columns[problem.columns.find(name) or name]
+            stated = name not in causes  # an error that is given row by row
+            new = (
+                np.full(len(times), np.nanmedian(problem.columns.input(name))) if stated else empty
+            )
+            table[name] = np.append(cells, new)
+            if not stated and len(values := np.unique(cells[~np.isnan(cells)])) == 1:
+                fixed[name] = float(values[0])
+        for (
+            name
+        ) in dependencies.offered:  # a Python model may ask for these, although they do not matter
+            if name in old.columns and name not in (*table, *problem.columns.measured.values()):
+                table[name] = np.append(old.columns[name], empty)
+        for name in problem.noise:
+            table[name] = np.append(np.full(len(old.time), np.nan), np.ones(len(times)))
+        time = np.append(old.time, times)
+        order = np.argsort(time, kind="stable")
+        units = {n: u for n in table if (u := old.units.get(problem.columns.find(n) or n))}
+        template = Dataset(
+            ("a new experiment",), np.array([0, len(time)]), time[order],
+            {name: cells[order] for name, cells in table.items()}, units=units, source="the design",
+        )  # fmt: skip
+        return DesignTemplate(
+            covariance, model, template, order >= len(old.time), times, columns, fixed
+        )
+
+    def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
+        """`(times, quantities, coordinates)`: how far errors move measurements, in deviations."""
+        covariance, fitted = self.covariance, self.covariance.problem
+        inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
+        data = override_inputs(self.model, self.template, inputs)
+        problem = Problem.build(self.model, data, fitted.program.solver)
+        x = problem.unknowns.start.copy()
+        local = problem.unknowns.split(x)[1][0]
+        local[:] = [setting.get(e.name, v) for e, v in zip(problem.unknowns.local_entries, local)]
+        prediction = problem.predict(x)
+        if isinstance(prediction, Failure):
+            return prediction
+        size, cells = problem.unknowns.model_size, problem.cells
+        # The constants of the new experiment are all but unknown beforehand.
+        wide = 1e3 * np.maximum(np.abs(local), problem.unknowns.split(problem.space.scale)[1][0])
+        errors = prediction.mean[:, 1 : size + 1] @ covariance.root.shared[:size]
+        errors = np.hstack([errors, prediction.mean[:, size + 1 :] * wide])
+        block = np.zeros((len(self.times), len(fitted.noise), errors.shape[1]))
+        for q, name in enumerate(fitted.noise):
+            own = cells.quantity == list(problem.noise).index(name)
+            sigma = None if prediction.sigma is None else prediction.sigma[own, 0]
+            with np.errstate(all="ignore"):
+                rows = errors[own] * self._weight(q, prediction.mean[own, 0], sigma)[:, None] ** 0.5
+            block[:, q] = np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
+        return block
+
+    def _weight(self, q: int, mean: np.ndarray, sigma: Any) -> np.ndarray:
+        problem, point = self.covariance.problem, self.covariance.point
+        noise, cells = list(problem.noise.values())[q], problem.cells
+        own = cells.quantity == q
+        if noise.expression is None:
+            sigma = np.full(len(mean), point.sigma[own][0])
+        weight = derivatives(noise.family, mean, mean, sigma, None, expected=True).mean_weight
+        # Relative noise would make a trace as telling as a peak, but nobody could measure it.
+        if noise.family == "lognormal":
+            weight = weight * (mean >= 0.5 * cells.observed[own].min())
+        elif noise.family in ("normal", "laplace"):
+            weight = weight * np.minimum(sigma / (0.5 * point.sigma[own].min()), 1) ** 2
+        elif noise.family in ("poisson", "negbinomial"):
+            weight = weight * (mean > 1e-6)
+        if cells.below is not None and (own & cells.below).any():
+            weight = weight * (mean > cells.observed[own & cells.below].min())
+        return weight / self.covariance.inflation[own].mean()
+
+
+def _settable(
+    problem: Problem, model: Model, varied: Sequence[str]
+) -> tuple[Model, dict[str, str]]:
+    """A text model's fixed numbers and starting amounts become inputs, if they are varied."""
+    dependencies, system = problem.columns.dependencies, model.equations
+    inputs = [*filter(dependencies.is_input, dependencies.solving)]
+    inputs += inputs_of(dependencies, problem.program.plan.outputs)
+    inputs += [dose.column for dose in model.doses if dose.column]
+    local = [entry.name for entry in problem.unknowns.local_entries]
+    numbers = [*system.fixed, *(f"{state}(0)" for state in system.states)] if system else []
+    for state, start in system.initial.items() if system else ():
+        if system and (fitted := sorted(system.depends(start) & system.constants.keys())):
+            numbers.remove(f"{state}(0)")
+            if f"{state}(0)" in varied:
+                raise ValueError(
+                    f"{state}(0) cannot be varied, since it is fitted through {fitted[0]!r}. With "
+                    f"'fit {fitted[0]} per experiment', you can vary {fitted[0]}."
+                )
+    known = list(dict.fromkeys([*sorted(inputs), *local, *numbers]))
+    for name in varied:
+        if name not in known:
+            cure = f"For its starting amount, vary '{name}(0)'. " if f"{name}(0)" in known else ""
+            raise ValueError(
+                f"{name!r} cannot be varied: it is not something that an experiment sets. "
+                f"{cure or did_you_mean(name, known)}Choose from {', '.join([*known, 'time'])}."
+            )
+    columns = {name: name for name in varied if name in inputs}
+    if system and (opened := [name for name in varied if name in numbers]):
+        stand_in = {
+            name: f"{name.removesuffix('(0)').replace(chr(39), '_dot')}__set" for name in opened
+        }
+        starts = {n.removesuffix("(0)"): Name(c) for n, c in stand_in.items() if n.endswith("(0)")}
+        defined = {n: Name(c) for n, c in stand_in.items() if not n.endswith("(0)")}
+        system = replace(
+            system, definitions=system.definitions | defined, initial=system.initial | starts
+        )
+        model = Model.parse(system.to_text(), system.source).with_predictors(model.predictors)
+        columns |= stand_in
+    return model, columns

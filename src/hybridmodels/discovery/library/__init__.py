@@ -1,0 +1,1 @@
+"""The terms of which formulas are made, and the price of each."""

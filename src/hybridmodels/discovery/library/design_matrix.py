@@ -1,0 +1,178 @@
+"""Libraries of candidate terms, as columns of a regression."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.discovery.search.regression import PER_CONSTANT, Regression, finite
+
+from .formula_space import MAX_DEGREE, MAX_FACTORS, REUSE, shifted
+from .terms import Direction, Factor, Family, Term, Terms, opposite, structure_of
+
+_STORED_BYTES = 400_000_000
+
+
+class Run(NamedTuple):
+    """Columns that differ only in their place on a grid, of which one will be chosen."""
+
+    size: int
+    cost: float
+    inner: int  # constants to tune
+    terms: Callable[[int], Terms]  # for a place on the grid
+    width: int = 1  # how many terms those are
+
+
+class Library:
+    """Columns of length 1, run by run. `kinds` sorts the runs by their inner constants."""
+
+    def __init__(self, columns: Sequence[np.ndarray], runs: Sequence[Run]) -> None:
+        self.runs, self.starts = runs, np.cumsum([0, *(run.size for run in runs)])
+        self.columns = np.vstack(columns) if runs else np.empty((0, 0))
+        self.columns /= np.sqrt(np.einsum("ij,ij->i", self.columns, self.columns))[:, None] + 1e-300
+        self.costs = np.array([run.cost + PER_CONSTANT * run.inner for run in runs])
+        inner = np.minimum([run.inner for run in runs], 2)
+        self.kinds = [np.flatnonzero(inner == n) for n in np.unique(inner)]
+
+
+def _times_factor(terms: Terms, family: Family, row: int) -> Terms:
+    factor = Factor(family, tuple(family.grid[row].tolist()))
+    return tuple(Term(t.direction, t.powers, (*t.factors, factor)) for t in terms)
+
+
+def _with_simple_monomials(terms: Sequence[Term], monomials: Sequence[Any]) -> list[Term]:
+    """Each factor of these terms, times each monomial up to the second degree."""
+    factors = dict.fromkeys((term.direction, f) for term in terms for f in term.factors)
+    simple = [p for p in monomials if sum(p) <= 2 and min(p) >= 0]
+    return [Term(direction, powers, (f,)) for direction, f in factors for powers in simple]
+
+
+class Libraries:
+    """The libraries of one group of directions. `grids` has each family's values on its grid.
+
+    A stem is a term that is yet to get a factor or, if its direction is empty, a direction.
+    """
+
+    def __init__(
+        self, regression: Regression, group: Sequence[Direction], grids: Sequence[np.ndarray]
+    ) -> None:
+        self.regression, self.group, self.grids = regression, group, grids
+        self.space, self.points = regression.space, regression.points
+        self._made: dict[Any, Library] = {}
+
+    def base(self) -> Library:
+        """Monomials, alone and with one factor, and what the other groups use."""
+        space, kept = self.space, self.regression.kept
+        used = (*kept, *_with_simple_monomials(kept, space.monomials))
+        stems = [*(Term((), p) for p in space.monomials), *(Term((), *term[1:]) for term in used)]
+        spent = space.cost(kept)
+        columns, runs = self._spread(dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - spent)
+        if len(self.group) > 1:
+            # Grids in every direction would be too many. One typical saturation stands for them.
+            stems = [
+                _times_factor((Term((), powers),), family, len(family.grid) // 2)[0]
+                for family in space.families
+                for powers in space.monomials
+                if family.form.partners == 2 and 0 < sum(powers) == powers[family.places[0]]
+            ]
+            more = self._spread(stems, lambda t: space.cost([t]), tuned=True)
+            return Library(columns + more[0], runs + more[1])
+        for powers in space.monomials:
+            if min(powers, default=0) >= 0 and space.directions(powers, self.group):
+                families = [f for f in space.families if sum(powers) <= f.form.partners]
+                self._add_grids(columns, runs, (Term(self.group[0], powers),), families, [1.0])
+        return Library(columns, runs)
+
+    def sharing(self, terms: Terms) -> Library:
+        """Further terms with the factors that these have."""
+        stems = _with_simple_monomials(terms, self.space.monomials)
+        return Library(*self._spread(stems, lambda t: self.space.cost([Term(*t[:2])]) + REUSE))
+
+    def variants(self, term: Term) -> Library:
+        """The term in another direction, with one power changed, or with one factor fewer."""
+        if term not in self._made:
+            stems = [term._replace(direction=()), *self.shifts(term, range(len(term.powers)))]
+            stems += [term._replace(factors=(f,)) for f in term.factors if len(term.factors) > 1]
+            self._store(term, Library(*self._spread(stems, lambda t: self.space.cost([t]), True)))
+        return self._made[term]
+
+    def shifts(self, term: Term, places: Any) -> list[Term]:
+        steps = [shifted(term.powers, place, n) for place in places for n in (1, -1)]
+        return [
+            term._replace(powers=powers)
+            for powers in steps
+            if min(powers) >= 0
+            and sum(powers) <= MAX_DEGREE
+            and term.direction in self.space.directions(powers, self.group)
+        ]
+
+    def multiples(self, stems: Terms, weights: Any = (1.0,)) -> Library:
+        """A sum of stems on one line, times each further factor."""
+        numbers = [u for stem in stems for f in stem.factors for u in f.coordinates]
+        numbers += np.arcsinh(30 * np.divide(weights, weights[0])).tolist()
+        key = structure_of(stems), tuple(np.round(4 * np.array(numbers)))  # near enough will do
+        if key not in self._made:
+            columns, runs = [], []
+            if len(stems[0].factors) < MAX_FACTORS:
+                self._add_grids(columns, runs, stems, self.space.families, weights)
+            self._store(key, Library(columns, runs))
+        return self._made[key]
+
+    def _store(self, key: Any, library: Library) -> None:
+        """The oldest libraries make room."""
+        while sum(each.columns.nbytes for each in self._made.values()) > _STORED_BYTES:
+            del self._made[next(iter(self._made))]
+        self._made[key] = library
+
+    def _spread(
+        self, stems: Any, price: Callable[[Term], float], tuned: bool = False
+    ) -> tuple[list[np.ndarray], list[Run]]:
+        """A column for each stem in every direction that it may take, or along its own line."""
+        space, columns, runs = self.space, [], []
+        for stem in stems:
+            directions = space.directions(stem.powers, self.group)
+            if stem.direction:
+                directions = [
+                    d for d in (stem.direction, opposite(stem.direction)) if d in directions
+                ]
+            if places := [place for factor in stem.factors for place in factor.family.places]:
+                directions = [d for d in directions if space.allows(d, places)]
+            if directions and all(f.family.fits(stem.powers) for f in stem.factors):
+                columns.append(self.regression.spread(finite(stem.at(self.points)), directions))
+                inner = self.regression.inner([stem]) * tuned
+                for term in (Term(direction, *stem[1:]) for direction in directions):
+                    runs.append(Run(1, price(term) + PER_CONSTANT, inner, lambda _, t=term: (t,)))
+        return columns, runs
+
+    def _add_grids(
+        self,
+        columns: list[np.ndarray],
+        runs: list[Run],
+        stems: Terms,
+        families: Sequence[Family],
+        weights: Any,
+    ) -> None:
+        direction, present = stems[0].direction, [factor.family for factor in stems[0].factors]
+        shaped = {place for family in present if family.constants for place in family.places}
+        families = [
+            family
+            for family in families
+            if all(family.fits(stem.powers) for stem in stems)
+            and self.space.allows(direction, family.places)
+            and not (family.form.alone and family in present)
+            and not (family.constants and shaped.issuperset(family.places))
+        ]
+        if not families:
+            return
+        values = sum(
+            weight * (1 if stem.direction == direction else -1) * stem.at(self.points)
+            for weight, stem in zip(weights, stems)
+        )
+        grids = np.vstack([self.grids[family.index] for family in families])
+        columns.append(grids @ (self.regression.operator(direction) * finite(np.asarray(values))).T)
+        cost = self.space.cost(stems) + REUSE * (len(stems) - 1) + PER_CONSTANT * len(stems)
+        for family in families:
+            inner = self.regression.inner(stems) + len(family.constants)
+            make = partial(_times_factor, stems, family)
+            runs.append(Run(len(family.grid), cost + family.cost, inner, make, len(stems)))

@@ -1,0 +1,79 @@
+"""Reaction networks: terms that move matter in whole-number proportions, and only forwards."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from .forms import Form, Variable
+from .formula_space import FormulaSpace
+from .terms import Direction, Powers, Term, monomials, opposite
+
+_MOST_PRODUCTS = 3
+
+
+class ReactionSpace(FormulaSpace):
+    """The first `outputs` variables are species. A rate vanishes with whatever it consumes."""
+
+    signed = False
+
+    def __init__(self, variables: Sequence[Variable], outputs: int, forms: Iterable[Form]) -> None:
+        super().__init__(variables, outputs, forms, most_terms=9, ties=False, per_term=1.5)
+        amounts = [x.is_amount and not x.is_temperature and not x.is_kelvin for x in variables]
+        amounts[:outputs] = [True] * outputs
+        self.monomials = [
+            p
+            for p in monomials(len(variables), 2)
+            if np.all(np.less_equal(p, 2 * np.array(amounts)))
+        ]
+
+    def groups(self) -> list[list[Direction]]:
+        return [self.axes]
+
+    def directions(self, powers: Powers, group: Sequence[Direction]) -> Sequence[Direction]:
+        return _changes(powers[: self.outputs]) if sum(powers) <= 3 else []
+
+    def allows(self, direction: Direction, places: Iterable[int]) -> bool:
+        return True
+
+    def cost(self, terms: Iterable[Term]) -> float:
+        """The two ways of a reversible reaction nearly always have the same denominator."""
+        terms = tuple(terms)
+        laws = {term.direction: term.factors for term in terms if term.factors}
+        unlike = sum(laws.get(opposite(way), law) != law for way, law in laws.items())
+        return super().cost(terms) + 2.0 * unlike
+
+    def direction_cost(self, direction: Direction, powers: Powers) -> float:
+        """Each product costs a choice of species, and each departure from mass action more."""
+        return _direction_cost(direction, powers[: self.outputs])
+
+
+@cache
+def _direction_cost(direction: Direction, orders: Powers) -> float:
+    made = sum(n for n in direction if n > 0)
+    unusual = sum(order + n != 0 for n, order in zip(direction, orders) if n < 0)
+    catalysts = sum(order > 0 and n >= 0 for n, order in zip(direction, orders))
+    from_nothing = min(direction) >= 0
+    choice = math.log(max(len(direction) - 1, 1))
+    return (
+        choice * made
+        + 1.5 * max(made - 1, 0)
+        + 2.5 * unusual
+        + 1.0 * catalysts
+        + 1.5 * from_nothing
+    )
+
+
+@cache
+def _changes(orders: Powers) -> list[Direction]:
+    """Every small stoichiometry that consumes only species which are in the rate."""
+    most = _MOST_PRODUCTS if len(orders) <= 5 else 2
+    found = []
+    for taken in product(*(range(3 if order else 1) for order in orders)):
+        for made in monomials(len(orders), most) if sum(taken) <= 3 else ():
+            change = tuple(b - a for a, b in zip(taken, made))
+            if math.gcd(*change) == 1 and not any(a and b for a, b in zip(taken, made)):
+                found.append(change)
+    return list(dict.fromkeys(found))

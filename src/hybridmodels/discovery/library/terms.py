@@ -1,0 +1,300 @@
+"""A formula as a sum of terms: a coefficient, times a monomial, times a few factors."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.equations import parse_expression
+from hybridmodels.expressions import (
+    GAS_CONSTANT,
+    Call,
+    Expr,
+    Name,
+    Num,
+    fold,
+    names,
+    reduce_tree,
+    substitute,
+)
+
+from .forms import Axis, Form, Variable
+
+Powers = tuple[int, ...]
+Direction = tuple[int, ...]
+"""How much a term adds to each output: one equation, or the stoichiometry of a reaction."""
+
+_parsed = cache(parse_expression)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    return (
+        base if np.ndim(exponent) == 0 and exponent % 1 == 0 else np.maximum(base, 0)
+    ) ** exponent
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{op: getattr(np, op) for op in ("exp", "log", "log10", "sin", "cos", "tan", "tanh", "abs")},
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "neg": np.negative},
+    **{"^": _power, "sqrt": lambda x: _power(x, 0.5), "min": np.minimum, "max": np.maximum},
+    "arrhenius": lambda k, energy, t, at: k * np.exp(energy / GAS_CONSTANT * (1 / at - 1 / t)),
+}
+
+
+def _vectorised(expr: Expr, arguments: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
+    """The expression as a function of a list of NumPy arrays."""
+
+    def visit(node: Expr, args: list[Any]) -> Callable[[Sequence[Any]], Any]:
+        if isinstance(node, Name):
+            place = arguments.index(node.name)
+            return lambda values: values[place]
+        if isinstance(node, Num) or not args:
+            number = fold(node)
+            return lambda values: number
+        rule = _NUMPY[node.op]
+        return lambda values: rule(*[arg(values) for arg in args])
+
+    return reduce_tree(expr, visit)
+
+
+class Family:
+    """A form applied to particular variables.
+
+    Its constants are held as coordinates: the logarithm of a positive one, and a signed one in
+    the units of its axis.
+    """
+
+    def __init__(
+        self, index: int, form: Form, places: tuple[int, ...], variables: Sequence[Variable]
+    ) -> None:
+        self.index, self.form, self.places = index, form, places
+        chosen = [variables[place] for place in places]
+        settings = form.axes(*chosen)
+        axes = {name: axis for name, axis in settings.items() if isinstance(axis, Axis)}
+        self.constants = tuple(axes)
+        self.slots = form.variables or ("x", "y")[: len(places)]
+        self.names = tuple(variable.name for variable in chosen)
+        fixed = {name: value for name, value in settings.items() if name not in axes}
+        self.expr = substitute(_parsed(form.text), fixed)
+        self._function = _vectorised(self.expr, (*self.slots, *self.constants))
+        self.units = tuple(axis.unit for axis in axes.values())
+
+        def coordinate(axis: Axis, value: Any) -> Any:
+            return np.log(value) if axis.unit is None else value / axis.unit
+
+        self.lower = np.array([coordinate(axis, axis.lower) for axis in axes.values()])
+        self.upper = np.array([coordinate(axis, axis.upper) for axis in axes.values()])
+        self.grid = np.array(
+            list(itertools.product(*(coordinate(a, a.grid) for a in axes.values())))
+        )
+        self.cost = form.cost + len(places) * math.log(len(variables)) * (form.variables is None)
+
+    @property
+    def fingerprint(self) -> Any:
+        """What a fit depends on, by which a checkpoint knows the family."""
+        bounds, prices = (self.lower, self.upper, self.units), (self.cost, self.form.odd)
+        return self.index, self.expr, self.slots, self.places, self.constants, bounds, prices
+
+    def fits(self, powers: Powers) -> bool:
+        """Whether it may multiply this monomial."""
+        return not (self.form.alone and any(powers[place] for place in self.places))
+
+    def values(self, coordinates: Iterable[Any]) -> list[Any]:
+        return [np.exp(u) if unit is None else u * unit for u, unit in zip(coordinates, self.units)]
+
+    def at(self, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """One row for each row of `coordinates`, and one column for each column of `points`."""
+        arguments = [
+            *(points[place] for place in self.places),
+            *self.values(coordinates.T[..., None]),
+        ]
+        return np.atleast_2d(self._function(arguments))
+
+
+def families_of(forms: Iterable[Form], variables: Sequence[Variable]) -> list[Family]:
+    """Each form with every choice of variables that suits it."""
+    found: list[Family] = []
+    known = [variable.name for variable in variables]
+    for form in forms:
+        if form.variables is None:
+            choose = itertools.combinations if form.symmetric else itertools.permutations
+            choices = list(choose(range(len(known)), 1 + ("y" in names(_parsed(form.text)))))
+        elif set(form.variables) <= set(known):
+            choices = [tuple(map(known.index, form.variables))]
+        else:
+            continue
+        for places in choices:
+            chosen = [variables[place] for place in places]
+            if all(x.span > 0 for x in chosen) and form.suits(*chosen):
+                found.append(Family(len(found), form, places, variables))
+    return found
+
+
+class Factor(NamedTuple):
+    """Equal factors in several terms are one factor, with one set of constants."""
+
+    family: Family
+    coordinates: tuple[float, ...]
+
+
+class Term(NamedTuple):
+    direction: Direction
+    powers: Powers
+    factors: tuple[Factor, ...] = ()
+
+    @property
+    def shape(self) -> tuple[Powers, tuple[int, ...]]:
+        """The term without its direction and its constants."""
+        return self.powers, tuple(sorted(factor.family.index for factor in self.factors))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        value = monomial(self.powers, points)
+        for family, coordinates in self.factors:
+            value = value * family.at(points, np.array([coordinates]))[0]
+        return value
+
+
+Terms = tuple[Term, ...]
+
+
+def opposite(direction: Direction) -> Direction:
+    return tuple(-n for n in direction)
+
+
+def monomial(powers: Powers, points: np.ndarray) -> np.ndarray:
+    value = np.ones(points.shape[1])
+    for x, power in zip(points, powers):
+        if power:
+            value = value * x**power
+    return value
+
+
+def monomials(count: int, degree: int) -> Iterator[Powers]:
+    """All in `count` variables, up to `degree`."""
+    for chosen in itertools.combinations_with_replacement(range(count + 1), degree):
+        yield tuple(chosen.count(place + 1) for place in range(count))
+
+
+def tunable(terms: Iterable[Term]) -> list[Factor]:
+    """The distinct factors that have constants."""
+    return list(dict.fromkeys(f for term in terms for f in term.factors if f.coordinates))
+
+
+def retuned(terms: Iterable[Term], factors: Sequence[Factor], flat: np.ndarray) -> tuple[Term, ...]:
+    """The terms with new coordinates for `factors`, taken from `flat` in order."""
+    values = iter(flat.tolist())
+    new = {f: Factor(f.family, tuple(next(values) for _ in f.coordinates)) for f in factors}
+    return tuple(
+        Term(t.direction, t.powers, tuple(new.get(f, f) for f in t.factors)) for t in terms
+    )
+
+
+def coordinates_of(factors: Sequence[Factor]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their coordinates in a row, and the lower and upper bounds of those."""
+    rows = [row for f in factors for row in zip(f.coordinates, f.family.lower, f.family.upper)]
+    values, lower, upper = np.array(rows).reshape(-1, 3).T
+    return values, lower, upper
+
+
+def structure_of(terms: Sequence[Term]) -> Any:
+    """What is left of the terms without their constants, as a key."""
+    return frozenset((term.direction, term.shape) for term in terms), len(tunable(terms))
+
+
+class Formula(NamedTuple):
+    """Terms and their coefficients. Its constants are those, and then its factors' own."""
+
+    terms: tuple[Term, ...] = ()
+    coefficients: tuple[float, ...] = ()
+
+    @property
+    def constants(self) -> np.ndarray:
+        inner = [v for f in tunable(self.terms) for v in f.family.values(f.coordinates)]
+        return np.array([*self.coefficients, *inner], float)
+
+    def at(self, points: np.ndarray, outputs: int) -> np.ndarray:
+        total = np.zeros((outputs, points.shape[1]))
+        for term, coefficient in zip(*self):
+            total += np.outer(term.direction, coefficient * term.at(points))
+        return total
+
+    def products(self, variables: Sequence[str], constants: Sequence[Expr]) -> list[Expr]:
+        """Each term as an expression, with `constants` standing for its constants."""
+        inner = iter(constants[len(self.terms) :])
+        own = {f: {name: next(inner) for name in f.family.constants} for f in tunable(self.terms)}
+
+        def factor(f: Factor) -> Expr:
+            slots = {slot: Name(variables[p]) for slot, p in zip(f.family.slots, f.family.places)}
+            return substitute(f.family.expr, own.get(f, {}) | slots)
+
+        def product(term: Term, coefficient: Expr) -> Expr:
+            powers = sorted(zip(term.powers, variables), key=lambda pair: pair[0] < 0)
+            factors = [_raised(Name(name), power) for power, name in powers if power]
+            factors += sorted(_joined(map(factor, term.factors)), key=_is_quotient)
+            return reduce(_times, factors, coefficient)
+
+        return [product(term, coefficient) for term, coefficient in zip(self.terms, constants)]
+
+    def sums(self, products: Sequence[Expr], signs: Iterable[float], outputs: int) -> list[Expr]:
+        """The products added up for each output, each with its sign."""
+        totals: list[Expr | None] = [None] * outputs
+        for term, product, sign in zip(self.terms, products, signs):
+            for i, share in enumerate(term.direction):
+                if share:
+                    totals[i] = _plus(totals[i], _scaled(product, abs(share)), share * sign < 0)
+        return [total or Num(0) for total in totals]
+
+
+def _raised(base: Expr, power: int) -> Expr:
+    if power < 0:
+        return Call("/", (Num(1), _raised(base, -power)))
+    return base if power == 1 else Call("^", (base, Num(power)))
+
+
+def _joined(factors: Iterable[Expr]) -> list[Expr]:
+    """`(S - 1)^3 * (S - 1)` as `(S - 1)^4`."""
+    powers: Counter[Expr] = Counter()
+    for f in factors:
+        base, power = f.args if isinstance(f, Call) and f.op == "^" else (f, None)
+        whole = isinstance(power, Num) and power.value in range(2, 9)
+        powers[base if whole else f] += int(power.value) if whole else 1  # pyright: ignore
+    return [
+        part
+        for base, n in powers.items()
+        for part in ([base] * n if _is_quotient(base) else [_raised(base, n)])
+    ]
+
+
+def _is_quotient(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.op == "/"
+
+
+def _times(left: Expr, right: Expr) -> Expr:
+    """A product as one would write it: `k * x / (K + x)`, not `k * x * (1 / (K + x))`."""
+    if isinstance(right, Call) and right.op in ("*", "/"):
+        return Call(right.op, (_times(left, right.args[0]), right.args[1]))
+    if isinstance(right, Call) and right.op == "arrhenius" and right.args[0] == Num(1):
+        return _at_front(left, lambda k: Call(right.op, (k, *right.args[1:])))
+    return left if right == Num(1) else Call("*", (left, right))
+
+
+def _at_front(product: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    if isinstance(product, Call) and product.op in ("*", "/"):
+        return Call(product.op, (_at_front(product.args[0], change), product.args[1]))
+    return change(product)
+
+
+def _scaled(product: Expr, n: int) -> Expr:
+    return product if n == 1 else _at_front(product, lambda k: Call("*", (Num(n), k)))
+
+
+def _plus(total: Expr | None, product: Expr, minus: bool) -> Expr:
+    if total is not None:
+        return Call("-" if minus else "+", (total, product))
+    if not minus:
+        return product
+    return _at_front(product, lambda k: Num(-k.value) if isinstance(k, Num) else Call("neg", (k,)))

@@ -1,0 +1,1 @@
+"""How the proposer's weights are made. `discover` does not need this."""

@@ -1,0 +1,1 @@
+"""What a formula is sought for: a learned rate, a derivative or a measured quantity."""

@@ -1,1 +1,0 @@
-"""A model bound to data, and the optimisers that fit it."""

@@ -1,0 +1,1 @@
+"""The objective: a model bound to data, with its noise, priors and parameter transforms."""

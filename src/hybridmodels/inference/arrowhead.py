@@ -1,0 +1,79 @@
+"""A Gauss-Newton matrix in which the constants of different experiments never meet."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+LARGE = 100  # below this size calling overhead is all, and SciPy is slow to import
+
+
+class Arrowhead(NamedTuple):
+    """Over the shared values, then the local ones experiment by experiment.
+
+    Keeping the blocks apart makes time and memory linear in the number of experiments.
+    Without local values, `diagonal`, `scaled` and `plus_diagonal` also take a stack of matrices.
+    """
+
+    shared: np.ndarray
+    cross: np.ndarray | None = None  # (experiments, local, shared)
+    local: np.ndarray | None = None  # (experiments, local, local)
+
+    def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.local is not None
+        return x[: len(self.shared)], x[len(self.shared) :].reshape(self.local.shape[:2])
+
+    def diagonal(self) -> np.ndarray:
+        if self.local is None:
+            return self.shared.diagonal(0, -2, -1)
+        return np.append(self.shared.diagonal(), self.local.diagonal(axis1=1, axis2=2))
+
+    def scaled(self, unit: np.ndarray) -> "Arrowhead":
+        if self.local is None or self.cross is None:
+            return Arrowhead(self.shared * unit[..., None, :] * unit[..., None])
+        shared, local = self._split(unit)
+        return Arrowhead(
+            self.shared * shared * shared[:, None],
+            self.cross * shared * local[..., None],
+            self.local * local[:, None] * local[..., None],
+        )
+
+    def plus_diagonal(self, extra: np.ndarray) -> "Arrowhead":
+        if self.local is None:
+            shared = self.shared.copy()
+            shared.reshape(*shared.shape[:-2], -1)[..., :: shared.shape[-1] + 1] += extra
+            return Arrowhead(shared)
+        shared, local = self._split(extra)
+        blocks = self.local + local[..., None] * np.eye(local.shape[1])
+        return Arrowhead(self.shared + np.diag(shared), self.cross, blocks)
+
+    def times(self, x: np.ndarray) -> np.ndarray:
+        if self.local is None or self.cross is None:
+            return self.shared @ x
+        shared, local = self._split(x)
+        first = self.shared @ shared + np.einsum("els,el->s", self.cross, local)
+        return np.append(first, self.cross @ shared + np.einsum("elm,em->el", self.local, local))
+
+    def inverse(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function that solves with this matrix, which must be positive definite."""
+        if self.local is None or self.cross is None:
+            return _inverse(self.shared)
+        cross, blocks = self.cross, np.linalg.inv(self.local)
+        response = blocks @ cross
+        schur = _inverse(self.shared - np.tensordot(cross, response, ((0, 1), (0, 1))))
+
+        def solve(x: np.ndarray) -> np.ndarray:
+            shared, local = self._split(x)
+            first = schur(shared - np.einsum("els,el->s", response, local))
+            return np.append(first, np.einsum("elm,em->el", blocks, local) - response @ first)
+
+        return solve
+
+
+def _inverse(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    if len(matrix) < LARGE:
+        return np.linalg.inv(matrix).__matmul__
+    from scipy.linalg import cho_factor, cho_solve
+
+    factor = cho_factor(matrix.T, lower=True, check_finite=False)  # Fortran order saves a copy
+    return lambda x: cho_solve(factor, x, check_finite=False)

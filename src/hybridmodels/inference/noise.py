@@ -1,0 +1,116 @@
+"""Give each measured quantity its noise model."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import DataError
+from hybridmodels.data.dataset import listing
+from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.models.statements import SHARED
+from hybridmodels.models.values import Values
+from hybridmodels.simulation.columns import Columns
+
+from .likelihood import SCALE_FAMILIES
+
+
+class Noise(NamedTuple):
+    """The spread is the deviation named `noise_sd`, or else `expression`.
+
+    A deviation is a number that nothing but the noise reads, so it has a closed-form estimate.
+    """
+
+    family: str
+    noise_sd: str | None = None
+    expression: Expr | None = None
+
+
+def size(values: np.ndarray) -> float:
+    """The root mean square of the filled cells."""
+    filled = values[~np.isnan(values)]
+    return float(np.sqrt(filled @ filled / max(len(filled), 1)))
+
+
+def assign_noise(
+    columns: Columns, values: Values, measured: Mapping[str, np.ndarray]
+) -> dict[str, Noise]:
+    model, dependencies = columns.model, columns.dependencies
+    if unknown := [name for name in model.noise if name not in (*dependencies.quantities, "all")]:
+        raise ValueError(
+            f"There is a noise model for {unknown[0]!r}, which the model does not give. "
+            f"{did_you_mean(unknown[0], dependencies.quantities)}It gives {listing(dependencies.quantities)}."
+        )
+    stated = {name: model.noise.get(name, model.noise.get("all")) for name in measured}
+    plain = {
+        name: noise.args[0].name
+        for name, noise in stated.items()
+        if noise and noise.family in SCALE_FAMILIES and noise.args
+        if isinstance(noise.args[0], Name)
+    }
+    others = [
+        noise.args[0] for n, noise in stated.items() if noise and noise.args and n not in plain
+    ]
+    read = dependencies.solving.union(*map(dependencies.measuring, [*map(Name, measured), *others]))
+    read = read.union(*(dependencies.measuring(Name(n)) - {n} for n in plain.values()))
+    noise_sds = {entry.name for entry in values.shared if not entry.value.ndim} - read
+    taken = {entry.name for entry in (*values.shared, *values.local)}
+
+    def fresh(name: str) -> str:
+        return fresh(f"{name}_") if name in taken else name
+
+    found = {}
+    for name, noise in stated.items():
+        if noise is None or noise == SHARED:
+            found[name] = Noise("normal", fresh("sigma" if noise else f"sigma_{name}"))
+        elif plain.get(name) in noise_sds:
+            found[name] = Noise(noise.family, plain[name])
+        else:
+            found[name] = Noise(noise.family, expression=noise.args[0] if noise.args else None)
+    return found
+
+
+def noise_groups(
+    columns: Columns, noise: Mapping[str, Noise], constants: Iterable[str]
+) -> np.ndarray:
+    """For each measured quantity a number, which those share whose noise has a constant in common.
+
+    It is -1 where the noise is given. A spread such as `0.05 * A` is given, although it follows A.
+    """
+    needs = [{own.noise_sd} if own.noise_sd else set() for own in noise.values()]
+    if any(own.expression is not None for own in noise.values()):
+        fitted = {name.partition("[")[0] for name in constants}
+        if system := columns.model.equations:
+            curves = [*system.rates.values(), *system.initial.values(), *map(Name, noise)]
+            fitted -= set().union(*map(system.depends, curves))
+        for need, own in zip(needs, noise.values()):
+            need |= (
+                fitted & columns.dependencies.measuring(own.expression) if own.expression else set()
+            )
+    labels, first = np.full(len(needs), -1), {}
+    for q, need in enumerate(needs):
+        labels[q] = q if need else -1
+        for name in need:
+            labels[labels == labels[first.setdefault(name, q)]] = labels[q]
+    return np.unique(np.append(labels, -1), return_inverse=True)[1][:-1] - 1
+
+
+def check_cells(columns: Columns, name: str, family: str, cells: np.ndarray) -> None:
+    """Refuse measurements that this noise model could never have produced."""
+    data, column = columns.data, columns.measured[name]
+    if family == "lognormal":
+        wrong = cells <= 0
+        cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
+    elif family not in SCALE_FAMILIES:
+        wrong = (cells < 0) | (cells % 1 > 0) | data.below.get(column, False)
+        cure = "must be a count: a whole number, 0 or more. Otherwise use normal noise"
+    else:
+        return
+    if wrong.any():
+        row = int(wrong.argmax())
+        sign = "<" if column in data.below and data.below[column][row] else ""
+        raise DataError(
+            f"{data.where(row)}: {column!r} is {sign}{cells[row]:g}, but under {family} noise it "
+            f"{cure}."
+        )

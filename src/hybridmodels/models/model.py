@@ -1,0 +1,192 @@
+"""A model: predictors, and a function that simulates one experiment with them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from hybridmodels.equations import System, parse, read_system
+from hybridmodels.expressions import Expr
+from hybridmodels.expressions.evaluate import evaluate_all
+from hybridmodels.predictors import Parameter
+from hybridmodels.solvers.solver import Solver
+
+from . import from_text
+from .statements import read_doses, read_noise, read_priors
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Predictors, and `simulate_fn(predictors, ts, covariates, y0, solver)`.
+
+    `simulate_fn` returns the states of one experiment, a row for each time. `y0` holds the states
+    at time 0, or is a function `(predictors, covariates)` that gives them; they are 0 by default.
+    `observe(predictors, t, y, covariates)` returns further measured quantities by name.
+
+    `noise` is a noise model of the model language such as `"lognormal(sigma)"`, a known deviation,
+    `"shared"` for one estimated deviation, or a dict of these by quantity. `doses` are `add`
+    statements, `hold` names the inputs that keep their last value, and `priors` gives a prior such
+    as `"lognormal(0, 1)"` by constant.
+    """
+
+    predictors: Any
+    simulate_fn: Callable[..., Any]
+    states: tuple[str, ...]
+    y0: Any = None
+    _: KW_ONLY
+    observe: Callable[..., Mapping[str, Any]] | None = None
+    noise: Any = None
+    doses: Any = ()
+    hold: tuple[str, ...] = ()
+    priors: Any = None
+    equations: System | None = None
+    compiled: dict[Any, Any] = field(default_factory=dict)
+    """Programs, shared with every copy that differs only in its numbers."""
+
+    def __post_init__(self) -> None:
+        states = (self.states,) if isinstance(self.states, str) else tuple(self.states)
+        if len(set(states)) < len(states) or not all(isinstance(s, str) for s in states):
+            raise ValueError(f"states must be distinct names, as in ('A', 'B'); got {states}.")
+        if not callable(self.simulate_fn):
+            raise ValueError(
+                "simulate_fn must be a function (predictors, ts, covariates, y0, solver)."
+            )
+        checked = {
+            "states": states,
+            "y0": self.y0 if callable(self.y0) else _start(self.y0, states),
+            "noise": read_noise(self.noise),
+            "priors": read_priors(self.priors),
+            "doses": read_doses(self.doses, states, list(_by_name(self.predictors))),
+            "hold": (self.hold,) if isinstance(self.hold, str) else tuple(self.hold),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @staticmethod
+    def parse(source: str, name: str = "the model") -> "Model":
+        """A model from text in the model language."""
+        return Model.from_equations(parse(source, name))
+
+    @staticmethod
+    def from_equations(system: System) -> "Model":
+        simulate_fn, y0, compiled = _compile(system)
+        return Model(
+            from_text.constants(system), simulate_fn, system.states, y0,
+            noise=system.noise, doses=system.doses, hold=system.held, priors=system.priors,
+            equations=system, compiled=compiled,
+        )  # fmt: skip
+
+    def with_predictors(self, predictors: Any) -> "Model":
+        return replace(self, predictors=predictors)
+
+    @property
+    def identity(self) -> Any:
+        """What a compiled program depends on, beside the structure of the predictors.
+
+        The functions of a text model never change. Users' own are known by their `reach.Code`.
+        """
+        functions = (self.simulate_fn, self.y0, self.observe) if self.equations else ()
+        return *functions, self.states, self.doses, tuple(self.noise.items())
+
+    def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
+        """Call the user's functions for one experiment, and check what they return."""
+        start = self.y0(predictors, solver.inputs(0.0)) if callable(self.y0) else self.y0
+        y0, count = jnp.atleast_1d(jnp.asarray(start, float)), len(self.states)
+        if y0.shape != (count,):
+            raise ValueError(
+                f"y0 returns shape {y0.shape}, but there are {count} states. "
+                f"Return one value for each of {', '.join(self.states)}."
+            )
+        ys = self.simulate_fn(predictors, ts, dict(covariates), y0, solver)
+        shape = getattr(ys, "shape", None)
+        if shape != (len(ts), count) and (shape, count) != (ts.shape, 1):
+            got = f"a {type(ys).__name__}" if shape is None else f"shape {shape}"
+            raise ValueError(
+                f"simulate_fn returns {got} for {len(ts)} times and {count} states. Return an "
+                "array of shape (len(ts), len(states)), with a column for each of "
+                f"{', '.join(self.states)}."
+            )
+        return jnp.asarray(ys, float).reshape(len(ts), count)
+
+    def evaluate(
+        self,
+        expressions: Sequence[Expr],
+        predictors: Any,
+        t: Any,
+        y: Any,
+        inputs: Mapping[str, Any],
+    ) -> list[Array]:
+        """Expressions over states, measured quantities, constants, inputs and time."""
+        if self.equations is not None:
+            return from_text.evaluate(self.equations, expressions, predictors, t, y, inputs)
+        observed = self.observe(predictors, t, y, dict(inputs)) if self.observe else {}
+        constants = _by_name(predictors)
+
+        def lookup(name: str) -> Any:
+            if name in observed:
+                return observed[name]
+            if name in self.states:
+                return y[self.states.index(name)]
+            if name in constants:
+                return (
+                    constants[name]() if isinstance(constants[name], Parameter) else constants[name]
+                )
+            return t if name == "t" else inputs[name]
+
+        return evaluate_all(expressions, lookup)
+
+    @property
+    def timeless(self) -> bool:
+        return self.equations is not None and self.equations.timeless
+
+    @property
+    def constant_names(self) -> tuple[str, ...]:
+        """What noise models and doses can refer to: the top level of the predictors."""
+        return tuple(_by_name(self.predictors))
+
+    def odes(self) -> str:
+        """The differential equations of a text model."""
+        if self.equations is None:
+            raise ValueError("A Python model has no equations to print; see its simulate_fn.")
+        return self.equations.odes()
+
+    def __str__(self) -> str:
+        return repr(self) if self.equations is None else self.equations.text
+
+    def __repr__(self) -> str:
+        return f"<Model of {', '.join(self.states) or 'no states'}>"
+
+
+@lru_cache(maxsize=32)
+def _compile(system: System) -> tuple[Any, Any, dict[Any, Any]]:
+    """The same text parsed again gets the same functions, and so compiles nothing."""
+    return from_text.simulate_fn(system), from_text.start_fn(system), {}
+
+
+def _by_name(predictors: Any) -> Mapping[str, Any]:
+    named = predictors if isinstance(predictors, Mapping) else getattr(predictors, "__dict__", {})
+    return {key: value for key, value in named.items() if isinstance(key, str)}
+
+
+def _start(y0: Any, states: tuple[str, ...]) -> tuple[float, ...]:
+    if isinstance(y0, Mapping) and set(y0) <= set(states):
+        y0 = [y0.get(name, 0.0) for name in states]
+    try:
+        start = tuple(map(float, [0.0] * len(states) if y0 is None else y0))
+    except (TypeError, ValueError):
+        start = (float(y0),) if isinstance(y0, int | float) else None
+    if start is None or len(start) != len(states):
+        raise ValueError(
+            f"y0 is {y0!r}, but the states are {', '.join(states)}. Give one number for each "
+            "state, or a function (predictors, covariates) that returns them."
+        )
+    return start
+
+
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """A model from a file in the model language."""
+    return Model.from_equations(read_system(path))

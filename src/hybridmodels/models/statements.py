@@ -1,0 +1,64 @@
+"""Read the noise models, priors and doses that a Python model gives as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hybridmodels.equations import (
+    NOISE,
+    PRIORS,
+    Distribution,
+    Dose,
+    ModelError,
+    parse,
+    parse_distribution,
+)
+from hybridmodels.expressions import Num
+
+SHARED = Distribution("normal", ())
+"""Normal noise whose deviation is estimated, and is not one of the model's own constants."""
+
+
+def read_noise(noise: Any) -> dict[str, Distribution]:
+    """By quantity, or under "all". A number is a known deviation."""
+    given = {} if noise is None else noise if isinstance(noise, Mapping) else {"all": noise}
+    found = {}
+    for name, entry in given.items():
+        if isinstance(entry, str):
+            entry = SHARED if entry == "shared" else parse_distribution(entry)
+        elif not isinstance(entry, Distribution):
+            if not (isinstance(entry, int | float) and entry > 0):
+                raise ValueError(
+                    f"The noise of {name!r} is {entry!r}. Give a positive deviation, 'shared', "
+                    "or a model such as 'lognormal(0.1)'."
+                )
+            entry = Distribution("normal", (Num(float(entry)),))
+        if entry.family not in NOISE or len(entry.args) > 1:
+            raise ModelError(
+                f"The noise of {name!r} must be one of {', '.join(NOISE)}, with its spread as "
+                "the only argument, as in 'normal(0.1)'."
+            )
+        found[name] = entry
+    return found
+
+
+def read_priors(priors: Mapping[str, Any] | None) -> dict[str, Distribution]:
+    found = {
+        n: parse_distribution(p) if isinstance(p, str) else p for n, p in (priors or {}).items()
+    }
+    for name, prior in found.items():
+        if prior.family not in PRIORS or len(prior.args) != len(PRIORS[prior.family]):
+            raise ModelError(
+                f"The prior of {name!r} must be one of {', '.join(PRIORS)}, with its arguments, "
+                "as in 'lognormal(0, 1)'."
+            )
+    return found
+
+
+def read_doses(doses: Any, states: Sequence[str], constants: Sequence[str]) -> tuple[Dose, ...]:
+    """Parse `add` statements, among enough other lines to tell states, constants and columns."""
+    doses = [doses] if isinstance(doses, str) else list(doses)
+    if all(isinstance(dose, Dose) for dose in doses):
+        return tuple(doses)
+    lines = [f"{name}' = 0" for name in states if name.isidentifier()]
+    lines += [f"{name} = 1" for name in constants if name.isidentifier() and name not in states]
+    return parse("\n".join(doses + lines), "the doses").doses

@@ -1,0 +1,66 @@
+"""Predictors that were made in Python, in the place of a text model's `fit` and `learn`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.equations import Constant, Learned, System
+from hybridmodels.equations.writing import constant_text
+from hybridmodels.expressions import Num, fold
+from hybridmodels.predictors import BoundedPredictor, Parameter, freeze, unfrozen
+
+from .from_text import GATES, is_gated
+from .model import Model
+
+_GATE = 1e-3  # of the largest start, where no data say how large an amount usually is
+
+
+def fit_statement(name: str, parameter: Parameter) -> str:
+    if np.ndim(parameter.value):
+        raise ValueError(f"{name!r} holds several values. Use a Parameter for each.")
+    start = None if math.isnan(parameter.value) else float(parameter.value)
+    return constant_text(Constant(name, start, *parameter.bounds, parameter.per_experiment))
+
+
+def as_learned(name: str, predictor: Any) -> Learned:
+    inner = unfrozen(predictor)
+    if not isinstance(inner, BoundedPredictor):
+        raise ValueError(
+            f"{name!r} is a {type(inner).__name__}. Give an hm.Parameter, or an "
+            "hm.BoundedPredictor, which can wrap any network."
+        )
+    if getattr(inner.inner, "out_size", 1) != 1 or inner.output_keys:
+        raise ValueError(f"{name!r} must have one output and no output_keys. Use one for each.")
+    lower, upper = map(float, inner.out_scaler.bounds[0])
+    return Learned(name, inner.input_keys, lower, upper)
+
+
+def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:
+    """`model` with these predictors. `widths` are those of `GATES`, by state."""
+    system = model.equations
+    assert system is not None
+    predictors = model.predictors | {n: x for n, x in given.items() if n in system.constants}
+    for name in (name for name in system.learned if name in given):
+        predictors[name] = _with_keys(given[name], system.learned[name].inputs)
+    if predictors.keys() >= system.learned.keys() and any(
+        is_gated(system, reaction) for reaction in system.reactions
+    ):
+        usual = _GATE * _largest_start(system)
+        predictors[GATES] = freeze(np.array([widths.get(s, usual) for s in system.states]))
+    return model.with_predictors(predictors)
+
+
+def _largest_start(system: System) -> float:
+    known = system.fixed | {n: c.start for n, c in system.constants.items() if c.start}
+    starts = (fold(system.initial.get(state, Num(0)), known) for state in system.states)
+    return max(abs(start or 0.0) for start in starts) or 1.0
+
+
+def _with_keys(predictor: Any, keys: tuple[str, ...]) -> Any:
+    """The same function of inputs that have other names."""
+    old = unfrozen(predictor) if not isinstance(predictor, BoundedPredictor) else predictor
+    scaler = unfrozen(old.in_scaler)
+    new = BoundedPredictor(old.inner, keys, scaler.bounds, old.out_scaler, input_warp=scaler.warps)
+    return new if old is predictor else freeze(new)

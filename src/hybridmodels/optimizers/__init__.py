@@ -1,0 +1,1 @@
+"""Methods that minimise the objective, and the choice of their starts."""

@@ -1,0 +1,1 @@
+"""Exact algebra and outward-rounded intervals."""

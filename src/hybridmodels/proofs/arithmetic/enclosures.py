@@ -1,0 +1,93 @@
+"""The range of an expression over boxes."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.expressions import COMPARISONS, Call, Expr, Name, Num, reduce_tree
+
+from . import interval
+from .interval import TINY, Interval, hull, select
+from .trees import Operator, decimal, gap
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": interval.power,
+    "neg": operator.neg,
+    "abs": abs,
+    "min": interval.minimum,
+    "max": interval.maximum,
+    "pi": lambda: interval.PI,
+    **{name: getattr(interval, name) for name in ("exp", "log", "sin", "cos", "tan", "tanh")},
+}
+
+Sign = Callable[[Expr], int | None]
+
+
+@lru_cache(maxsize=4096)
+def _number(value: float) -> Interval:
+    if not math.isfinite(value):
+        return interval.UNDEFINED
+    return interval.between(decimal(value), decimal(value))
+
+
+def enclose_all(
+    expressions: Sequence[Expr],
+    box: Callable[[str], Interval],
+    nearby: Sign | None = None,
+    adjust: Callable[[Expr, Interval], Interval] | None = None,
+) -> list[Interval]:
+    """With `nearby`, each range also holds just outside the box, give or take a multiple of the
+    distance from it. That fails for a root at 0 and for a condition at its threshold, unless
+    `nearby` knows the sign of their argument out there: 1, -1, or 0 if it stays as it is.
+
+    `adjust` may replace the range of each node before it is passed on.
+    """
+
+    def visit(node: Expr, args: list[Interval]) -> Any:
+        if isinstance(node, Name):
+            return box(node.name)
+        if isinstance(node, Num):
+            return _number(node.value)
+        if isinstance(node.op, Operator):
+            return node.op.enclose(*args)
+        if node.op in COMPARISONS:
+            return _truth(node, args, nearby)
+        if node.op == "if":
+            truth, then, otherwise = args
+            either = select(truth.hi == 0, otherwise, hull(then, otherwise))
+            return select(truth.lo == 1, then, either)  # an undefined condition picks one too
+        if node.op == "^" and nearby:
+            base, n = args
+            steep = (base.hi == 0) & (n.lo < 1)
+            if steep.any() and nearby(node.args[0]) not in (0, -1):
+                base = Interval(base.lo, np.where(steep, TINY, base.hi))
+            if nearby(node.args[1]) != 0:  # 0^n and (-1)^n jump as n moves
+                base = base.only(base.above_zero(True) | ((base.lo >= 0) & (n.lo > 0)))
+            args = [base, n]
+        return args if node.op == "all" else _RULES[node.op](*args)
+
+    rule = (lambda node, args: adjust(node, visit(node, args))) if adjust else visit
+    with np.errstate(all="ignore"):
+        return reduce_tree(Call("all", tuple(expressions)), rule)
+
+
+def enclose(expr: Expr, box: Callable[[str], Interval], nearby: Sign | None = None) -> Interval:
+    return enclose_all([expr], box, nearby)[0]
+
+
+def _truth(node: Call, args: list[Interval], nearby: Sign | None) -> Interval:
+    """1 where a comparison holds, 0 where it fails, and both where it may do either."""
+    room = args[0] - args[1] if node.op[0] == ">" else args[1] - args[0]
+    strict = len(node.op) == 1
+    holds, fails = room.above_zero(strict), (-room).above_zero(not strict)
+    if nearby and (sign := nearby(gap(node))) != 0:
+        holds, fails = (room.lo > 0, room.hi < 0) if sign is None else (sign > 0, sign < 0)
+    return Interval(np.where(holds, 1.0, 0.0), np.where(fails, 0.0, 1.0)).only(room.defined)

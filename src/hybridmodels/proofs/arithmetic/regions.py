@@ -1,0 +1,200 @@
+"""A set of values: a range for each name, cut down by facts that tie names together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from hybridmodels.expressions import Expr
+
+from .enclosures import Sign, enclose
+from .interval import Interval, between, round_down
+from .polynomials import Atom, Monomial, Poly, expand
+from .trees import neg, variables
+
+INF = math.inf
+
+
+class Range(NamedTuple):
+    """Its ends are exact fractions, or infinite."""
+
+    lo: Any = -INF
+    hi: Any = INF
+    nonzero: bool = False
+
+    @property
+    def positive(self) -> bool:
+        return self.lo > 0 or (self.lo == 0 and self.nonzero)
+
+    @property
+    def finite(self) -> bool:
+        return self.lo > -INF and self.hi < INF
+
+    def times(self, other: Range) -> Range:
+        ends = [_product(a, b) for a in self[:2] for b in other[:2]]
+        apart = all(r.nonzero or r.lo > 0 or r.hi < 0 for r in (self, other))
+        return Range(min(ends), max(ends), apart)
+
+    def meet(self, other: Range) -> Range:
+        return Range(max(self.lo, other.lo), min(self.hi, other.hi), self.nonzero or other.nonzero)
+
+
+def _product(a: Any, b: Any) -> Any:
+    if not a or not b:
+        return Fraction(0)
+    if isinstance(a, float) or isinstance(b, float):
+        return INF if (a > 0) == (b > 0) else -INF
+    return a * b
+
+
+def _total(ends: Iterable[Any]) -> Any:
+    ends = list(ends)
+    return next((end for end in ends if isinstance(end, float)), None) or sum(ends, Fraction(0))
+
+
+class Fact(NamedTuple):
+    """`expr` is `>=`, `>` or `==` 0."""
+
+    expr: Expr
+    relation: str = ">="
+
+    @property
+    def sides(self) -> list[Fact]:
+        """As inequalities."""
+        return [Fact(self.expr), Fact(neg(self.expr))] if self.relation == "==" else [self]
+
+    @property
+    def opposite(self) -> Fact:
+        """Of an inequality."""
+        return Fact(neg(self.expr), ">" if self.relation == ">=" else ">=")
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A region is `loose` where a solution is only supposed not to have left it by much.
+
+    What is shown on it then also holds nearby, give or take a multiple of the distance, which is
+    what Gronwall's inequality needs. `crossed` is known to be negative at those nearby points.
+    """
+
+    ranges: Mapping[str, Range]
+    values: Mapping[str, Fraction] = field(default_factory=dict)  # of constants that are settled
+    moving: frozenset[str] = frozenset()
+    facts: tuple[tuple[Fact, Poly], ...] = ()
+    loose: bool = False
+    crossed: Poly | None = None
+
+    @cached_property
+    def empty(self) -> bool:
+        return any(r.lo > r.hi for r in self.ranges.values())
+
+    @cached_property
+    def _atoms(self) -> dict[str, Range | None]:
+        return {}
+
+    @property
+    def nearby(self) -> Sign | None:
+        return self._sign_nearby if self.loose else None
+
+    def _sign_nearby(self, expr: Expr) -> int | None:
+        if self.moving.isdisjoint(variables(expr)):
+            return 0
+        poly = self.expand(expr)
+        if self.crossed is not None and (ratio := poly.ratio(self.crossed)):
+            return -1 if ratio > 0 else 1
+        if self.crossed is not None and len(poly) == len(self.crossed) == 1:  # as in (S / K)^n
+            [(monomial, c)], [(own, d)] = poly.items(), self.crossed.items()
+            rest = tuple(name for name in monomial if (name,) != own)
+            steady = self.moving.isdisjoint(variables(Poly({rest: c}).tree()))
+            if len(rest) == len(monomial) - 1 and steady and self.span(rest).positive:
+                return -1 if c * d > 0 else 1
+        return None
+
+    def expand(self, expr: Expr) -> Poly:
+        return expand(expr, self.values)
+
+    def interval(self, name: str) -> Interval:
+        return between(*self.ranges.get(name, Range()))
+
+    def enclose(self, expr: Expr) -> Interval:
+        return enclose(expr, self.interval, self.nearby)
+
+    def range(self, name: str) -> Range | None:
+        """Of a name or an atom; None if it may be undefined."""
+        if not isinstance(name, Atom):
+            return self.ranges.get(name, Range())
+        if name not in self._atoms:
+            self._atoms[name] = self.range_of(name.expr)
+        return self._atoms[name]
+
+    def range_of(self, expr: Expr) -> Range | None:
+        found = self.enclose(expr)
+        if not found.defined:
+            return None
+        ends = (float(end) for end in (found.lo, found.hi))
+        lo, hi = (end if math.isinf(end) else Fraction(end) for end in ends)
+        return Range(lo, hi, bool(found.nonzero))
+
+    def span(self, monomial: Monomial, c: Fraction = Fraction(1)) -> Range:
+        found = Range(c, c)
+        for name in dict.fromkeys(monomial):
+            own, n = self.range(name) or Range(), monomial.count(name)
+            if n % 2 == 0:
+                own = Range(max(own.lo, -own.hi, Fraction(0)), max(-own.lo, own.hi), own.nonzero)
+            found = found.times(Range(own.lo**n, own.hi**n, own.nonzero))
+        return found
+
+    def bounds(self, poly: Poly) -> Range:
+        """Term by term."""
+        spans = [self.span(monomial, c) for monomial, c in poly.items()]
+        positive = all(s.lo >= 0 for s in spans) and any(s.positive for s in spans)
+        return Range(_total(s.lo for s in spans), _total(s.hi for s in spans), positive)
+
+    def given(self, facts: Iterable[Fact], revisit: bool = True) -> Region:
+        """The part where these facts hold too. They must be defined throughout.
+
+        With `revisit`, the old facts get to narrow the ranges again.
+        """
+        new = [(fact, self.expand(fact.expr)) for fact in facts]
+        active = sorted([*new, *self.facts] if revisit else new, key=lambda entry: len(entry[1]))
+        ranges = dict(self.ranges)
+        region = replace(self, ranges=ranges)
+        for _ in range(1 + (len(active) > 1)):
+            for fact, poly in active:
+                for side in (poly, -poly) if fact.relation == "==" else (poly,):
+                    for name, found in region._narrow(side, fact.relation == ">"):
+                        ranges[name] = ranges.get(name, Range()).meet(found)
+                        if ranges[name].lo > ranges[name].hi:
+                            return replace(self, ranges=ranges)
+        kept = [(fact, poly) for fact, poly in new if not _is_a_range(fact, poly)]
+        return replace(self, ranges=ranges, facts=(*self.facts, *kept))
+
+    def _narrow(self, poly: Poly, strict: bool) -> list[tuple[str, Range]]:
+        """What `poly >= 0` says about each name that has a term to itself."""
+        tops = {monomial: self.span(monomial, c).hi for monomial, c in poly.items()}
+        endless = [monomial for monomial, top in tops.items() if top == INF]
+        total = sum((top for top in tops.values() if top != INF), Fraction(0))
+        found = []
+        for monomial in endless if len(endless) == 1 else () if endless else tops:
+            if len(set(monomial)) != 1 or isinstance(monomial[0], Atom):
+                continue
+            c = poly[monomial]
+            end = -(total if endless else total - tops[monomial]) / c
+            if len(monomial) == 1:
+                limits = (end, INF) if c > 0 else (-INF, end)
+                found.append((monomial[0], Range(*limits, strict and end == 0)))
+            elif len(monomial) == 2 and c < 0 and 0 <= end < 1e300:
+                # Never exactly 0, where a root would be too steep for a loose region.
+                root = Fraction(math.nextafter(math.sqrt(-round_down(-end)), INF))
+                found.append((monomial[0], Range(-root, root)))
+        return found
+
+
+def _is_a_range(fact: Fact, poly: Poly) -> bool:
+    names = poly.names
+    single = poly.degree == len(names) == 1 and not isinstance(names[0], Atom)
+    return single and (fact.relation != ">" or () not in poly)

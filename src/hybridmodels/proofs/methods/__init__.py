@@ -1,0 +1,1 @@
+"""The ways to prove or to refute a claim."""

@@ -1,0 +1,166 @@
+"""Show that a polynomial is non-negative, by writing it as a sum of non-negative products."""
+
+from fractions import Fraction
+from itertools import combinations
+
+from hybridmodels.proofs.arithmetic.linear import is_a_combination
+from hybridmodels.proofs.arithmetic.polynomials import (
+    Atom,
+    Monomial,
+    Poly,
+    TooLarge,
+    constant,
+    quotient,
+    variable,
+)
+from hybridmodels.proofs.arithmetic.regions import INF, Region
+
+_MOST_COLUMNS = 400
+_Known = tuple[Poly, str]  # a polynomial and its relation to 0
+
+
+def certify(poly: Poly, region: Region, strict: bool, search: bool = True) -> bool:
+    """The polynomial must be defined throughout the region."""
+    try:
+        for _ in range(8):
+            poly = _settled(poly, region)
+            found = region.bounds(poly)
+            if found.positive if strict else found.lo >= 0:
+                return True
+            if found.hi < 0 and not region.facts:
+                return False
+            cleared = _without_a_denominator(poly, region)
+            if search and (_is_a_sum_of_squares(poly, strict) or _search(poly, region, strict)):
+                return True
+            if cleared is None:
+                return False
+            poly = cleared
+    except TooLarge:
+        pass
+    return False
+
+
+def _settled(poly: Poly, region: Region) -> Poly:
+    spans = {name: region.range(name) for name in poly.names}
+    return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.lo == s.hi})
+
+
+def _without_a_denominator(poly: Poly, region: Region) -> Poly | None:
+    """Multiply by the size of one denominator that keeps its sign."""
+    for name in poly.names:
+        if isinstance(name, Atom) and name.expr.op == "/" and name.args[0].number == 1:
+            span = region.range(name)
+            if span is None or span.lo < 0 < span.hi:
+                continue
+            most, total = max(monomial.count(name) for monomial in poly), Poly()
+            for monomial, c in poly.items():
+                rest = Poly({tuple(other for other in monomial if other != name): c})
+                total += rest * name.args[1] ** (most - monomial.count(name))
+            return -total if span.lo < 0 and most % 2 else total
+    return None
+
+
+def _is_a_sum_of_squares(poly: Poly, strict: bool) -> bool:
+    """Complete the squares of a quadratic."""
+    if poly.degree != 2:
+        return False
+    for name in poly.names:
+        square = poly.get((name, name), Fraction(0))
+        cross = Poly({quotient(m, (name,)) or (): c for m, c in poly.items() if m.count(name) == 1})
+        if square < 0 or (cross and not square):
+            return False
+        poly = Poly({m: c for m, c in poly.items() if name not in m})
+        poly = poly - cross * cross * constant(1 / (4 * square)) if square else poly
+    rest = poly.get((), 0)
+    return rest > 0 if strict else rest >= 0
+
+
+def _known(poly: Poly, region: Region) -> list[_Known]:
+    """The facts and ends of ranges that bear on the polynomial."""
+    names, known = dict.fromkeys(poly.names), []
+    waiting = [(_settled(p, region), fact.relation) for fact, p in region.facts]
+    for _ in range(2):
+        near = [entry for entry in waiting if not names.keys().isdisjoint(entry[0].names)]
+        waiting = [entry for entry in waiting if entry not in near]
+        known += near
+        names |= dict.fromkeys(name for p, _ in near for name in p.names)
+    for name in names:
+        if (span := region.range(name)) is None:
+            continue
+        if span.lo > -INF and span.lo:
+            known.append((variable(name) - constant(span.lo), ">="))
+        if span.hi < INF and span.hi:
+            known.append((constant(span.hi) - variable(name), ">="))
+        if isinstance(name, Atom):
+            known += [(_settled(p, region), relation) for p, relation in _about(name, region)]
+    return known
+
+
+def _about(atom: Atom, region: Region) -> list[_Known]:
+    """How a function lies against its argument."""
+    own, op = variable(atom), atom.expr.op
+    if op == "/" and atom.args[0].number == 1:
+        return [(own * atom.args[1] - constant(1), "==")]
+    if op == "exp":
+        return [(own - atom.args[0] - constant(1), ">=")]
+    if op == "log":
+        return [(atom.args[0] - constant(1) - own, ">=")]
+    if op in ("tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
+        return [(atom.args[0] - own, ">=")]
+    if op == "^" and (n := atom.args[1].number) is not None and n > 0:
+        base = region.bounds(atom.args[0])
+        if base.lo >= 0 and (base.hi <= 1 or base.lo >= 1):
+            smaller = (n > 1) == (base.hi <= 1)
+            return [(atom.args[0] - own if smaller else own - atom.args[0], ">=")]
+    return []
+
+
+def _search(poly: Poly, region: Region, strict: bool) -> bool:
+    known = _known(poly, region)
+    if not known:
+        return False
+    if _combines(poly, known, region, strict):
+        return True
+    sides = [p for p, relation in known if relation != "==" and p.degree == 1]
+    if poly.degree < 2 or not 2 <= len(sides) <= 10:
+        return False
+    products = [(a * b, ">=") for a, b in combinations(sides, 2)]
+    return _combines(poly, known + products, region, strict)
+
+
+def _combines(poly: Poly, known: list[_Known], region: Region, strict: bool) -> bool:
+    """Look among the multiples of what is known that share a monomial with the polynomial."""
+    signs: dict[Monomial, list[tuple[int, bool]]] = {}
+
+    def signed(monomial: Monomial) -> list[tuple[int, bool]]:
+        """The sign that makes it non-negative, if one does, and whether it is then positive."""
+        if monomial not in signs:
+            span = region.span(monomial)
+            sides = [sign for sign, fits in ((1, span.lo >= 0), (-1, span.hi <= 0)) if fits]
+            signs[monomial] = [(sign, span.nonzero or not monomial) for sign in sides]
+        return signs[monomial]
+
+    columns: list[tuple[Poly, bool]] = []
+    monomials, tried = dict.fromkeys([*poly, ()]), set()
+    fresh, highest = list(monomials), poly.degree
+    for _ in range(3):
+        for monomial in fresh:
+            for i, (fact, relation) in enumerate(known):
+                for factor in (quotient(monomial, term) for term in fact if term):
+                    if factor is None or (i, factor) in tried or len(columns) > _MOST_COLUMNS:
+                        continue
+                    tried.add((i, factor))
+                    if len(factor) + fact.degree > max(highest, fact.degree) + (highest > 1):
+                        continue
+                    sides = [(1, False), (-1, False)] if relation == "==" else signed(factor)
+                    for sign, positive in sides:
+                        product = fact * Poly({factor: Fraction(sign)})
+                        columns.append((product, positive and relation == ">"))
+        fresh = list(dict.fromkeys(m for c, _ in columns for m in c if m not in monomials))
+        monomials |= dict.fromkeys(fresh)
+    columns += [(Poly({m: Fraction(s)}), positive) for m in monomials for s, positive in signed(m)]
+    if not strict:
+        return is_a_combination([column for column, _ in columns], poly)
+    # Some multiple of the polynomial must hold one unit of what is strictly positive.
+    marked = [{**column, "unit": Fraction(1)} if sure else column for column, sure in columns]
+    return is_a_combination([*marked, -poly], {"unit": Fraction(1)})

@@ -1,0 +1,195 @@
+"""Prove that facts hold for all time: at the start, across each dose, and as the states move.
+
+Candidates are proved together. Each may lean on all the others, and those that fail are dropped
+until the rest support themselves.
+
+Under `discrete` that is induction over the steps. Under `ode`, each `g >= 0` must have `dg/dt >= 0`
+where `g = 0` and the others hold, on a loose region. The sum V of all violations then obeys
+`dV/dt <= L * V` and stays 0, even where solutions are not unique or slide along a switch.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.proofs.arithmetic.polynomials import Atom, Poly
+from hybridmodels.proofs.arithmetic.regions import INF, Fact, Region
+from hybridmodels.proofs.arithmetic.trees import (
+    ZERO,
+    add,
+    derivative,
+    mul,
+    neg,
+    rational,
+    sub,
+    variables,
+    write_out,
+)
+from hybridmodels.proofs.setting import Setting
+
+from .signs import QUICK, show
+
+
+class Motion:
+    """How one expression changes."""
+
+    def __init__(self, expr: Expr, setting: Setting, region: Region) -> None:
+        self.expr, self.setting = expr, setting
+        own = [name for name in variables(expr) if name in setting.moving]
+        self.slopes = {name: derivative(expr, name) for name in own}
+        self.weights = {name: region.expand(slope).number for name, slope in self.slopes.items()}
+        self.linear = None not in self.weights.values()
+        self.smooth = setting.varying.isdisjoint(own) and all(
+            region.enclose(part).defined for part in (expr, *self.slopes.values())
+        )
+        drift = (mul(self.along(flow.change), flow.rate) for flow in setting.flows)
+        self.rate = add(self.slopes.get("t", ZERO), *drift)
+
+    def along(self, change: Mapping[str, Fraction]) -> Expr:
+        shared = [name for name in change if name in self.slopes]
+        if self.linear:
+            return rational(sum(change[name] * (self.weights[name] or 0) for name in shared))
+        return add(*(mul(rational(change[name]), self.slopes[name]) for name in shared))
+
+    def after_step(self) -> Expr:
+        setting = self.setting
+        if self.linear:
+            return add(self.expr, mul(setting.step, self.rate))
+        moved = {s: add(Name(s), mul(setting.step, f)) for s, f in setting.field.items()}
+        return write_out(self.expr, moved | {"t": add(Name("t"), setting.step)})
+
+
+class Induction:
+    """`starts` holds the states and `t` at the beginning, which may be later than time 0."""
+
+    def __init__(self, setting: Setting, space: Region, starts: Mapping[str, Expr]) -> None:
+        self.setting, self.space, self.starts = setting, space, starts
+
+    def at_start(self, fact: Fact) -> Fact:
+        return Fact(write_out(fact.expr, self.starts), fact.relation)
+
+    def keep(self, candidates: Iterable[Fact], known: Region, effort: int = QUICK) -> list[Fact]:
+        """The candidates that hold for all time, given that `known` does."""
+        motions = {fact: Motion(fact.expr, self.setting, known) for fact in candidates}
+        alive = [
+            fact
+            for fact, motion in motions.items()
+            if motion.smooth and show(self.at_start(fact), self.space, min(effort, QUICK))
+        ]
+        continuous = self.setting.calculus != "discrete"
+        while alive:
+            # That a continuous quantity never reaches 0 is proved alone, and is not leant on.
+            closed = [Fact(f.expr) if f.relation == ">" and continuous else f for f in alive]
+            region = known.given(closed)
+            loose = replace(known, loose=True).given(closed) if continuous else region
+            kept = [
+                fact
+                for fact in alive
+                if self._moves(fact, motions[fact], loose, effort)
+                and self._jumps(fact, motions[fact], region, effort)
+            ]
+            if len(kept) == len(alive):
+                break
+            alive = kept
+        return alive
+
+    def _moves(self, fact: Fact, motion: Motion, region: Region, effort: int) -> bool:
+        noises = [mul(motion.along(noise.change), noise.rate) for noise in self.setting.noises]
+        noises = [noise for noise in noises if region.expand(noise)]
+        if not noises and not region.expand(motion.rate) and motion.linear:
+            return True
+        if self.setting.calculus == "discrete":
+            return bool(show(Fact(motion.after_step(), fact.relation), region, effort))
+        if noises and not motion.linear:
+            return False
+        edge = [Fact(fact.expr, "==")]
+        if not all(show(Fact(noise, "=="), region.given(edge), effort) for noise in noises):
+            return False
+        poly = region.expand(fact.expr)
+        for sign in (1, -1) if fact.relation == "==" else (1,):
+            crossed = None if fact.relation == ">" else poly if sign > 0 else -poly
+            goal = Fact(motion.rate if sign > 0 else neg(motion.rate))
+            side = replace(region, crossed=crossed)
+            if not (
+                show(goal, side.given(edge, revisit=False), 0, cases=0)
+                or (effort and show(goal, side.given(edge), effort))
+            ):
+                return False
+        return True
+
+    def _jumps(self, fact: Fact, motion: Motion, region: Region, effort: int) -> bool:
+        """Doses at one time add, and each is worked out from the values before all of them."""
+        one = Fraction(1)
+        jumps = [
+            (jump, slope)
+            for jump in self.setting.jumps
+            if region.expand(slope := motion.along({jump.state: one, jump.total: one}))
+        ]
+        if not jumps:
+            return True
+        if not motion.linear:
+            if len(self.setting.jumps) > 1 or (jump := jumps[0][0]).at_once > 1:
+                return False
+            moved = {name: add(Name(name), jump.amount) for name in (jump.state, jump.total)}
+            return bool(show(Fact(write_out(fact.expr, moved), fact.relation), region, effort))
+        for sign in (1, -1) if fact.relation == "==" else (1,):
+            worst = [mul(rational(sign), fact.expr)]
+            for jump, slope in jumps:
+                gain = mul(rational(sign), slope, jump.amount)
+                if show(Fact(gain), region, effort):
+                    continue
+                # A column has a value of its own for each dose.
+                if jump.at_once == INF or not show(Fact(neg(gain)), region, effort):
+                    return False
+                worst.append(mul(rational(int(jump.at_once)), gain))
+            after = Fact(add(*worst), ">" if fact.relation == ">" else ">=")
+            if len(worst) > 1 and not show(after, region, effort):
+                return False
+        return True
+
+
+def dose_totals(setting: Setting, region: Region) -> list[Fact]:
+    """A dose that is given n times has added at most n times its amount."""
+    facts = []
+    for jump in setting.jumps:
+        total, count = Name(jump.total), rational(len(jump.times))
+        span = region.range_of(jump.amount)
+        if span is None:
+            continue
+        for sign, least, most in ((1, span.lo, span.hi), (-1, -span.hi, -span.lo)):
+            flip = rational(sign)
+            if most <= 0:
+                facts.append(Fact(neg(mul(flip, total))))
+            elif jump.times and least >= 0 and setting.moving.isdisjoint(variables(jump.amount)):
+                facts.append(Fact(mul(flip, sub(mul(count, jump.amount), total))))
+            elif jump.times and most < INF:
+                facts.append(Fact(sub(mul(count, rational(most)), mul(flip, total))))
+    return facts
+
+
+def bounded(setting: Setting, region: Region) -> set[str]:
+    """The states that are held between limits, which may depend on constants and doses."""
+    # A table has finitely many doses, so they add up to something finite.
+    steady = {j.total for j in setting.jumps if set(setting.states).isdisjoint(variables(j.amount))}
+    moving = setting.moving - steady
+    spans = {name: region.ranges.get(name) for name in moving}
+    held = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
+    held |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
+
+    def moves(name: str) -> bool:
+        return not moving.isdisjoint(variables(name.expr) if isinstance(name, Atom) else [name])
+
+    sides: list[Poly] = [p for _, p in region.facts]
+    sides += [-p for fact, p in region.facts if fact.relation == "=="]
+    for _ in setting.states:
+        count = len(held)
+        for poly in sides:
+            terms = {m: 1 if c > 0 else -1 for m, c in poly.items() if any(map(moves, m))}
+            if all(len(m) == 1 and m[0] in moving for m in terms):
+                unheld = [(m[0], sign) for m, sign in terms.items() if (m[0], sign) not in held]
+                freed = unheld if unheld else [(m[0], sign) for m, sign in terms.items()]
+                held |= {(name, -sign) for name, sign in freed} if len(unheld) < 2 else set()
+        if len(held) == count:
+            break
+    return {state for state in setting.system.states if {(state, 1), (state, -1)} <= held}

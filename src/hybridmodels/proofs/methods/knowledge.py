@@ -1,0 +1,255 @@
+"""What is known to hold for all time, and the ways to add a fact to it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.expressions import Name, Num
+from hybridmodels.proofs.arithmetic.interval import Interval, between
+from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
+from hybridmodels.proofs.arithmetic.trees import ZERO, add, decimal, neg, sub, variables
+from hybridmodels.proofs.setting import Setting
+
+from .invariants import Induction, Motion, bounded, dose_totals
+from .runs import solve
+from .signs import QUICK, THOROUGH, show
+from .stability import Field, Reduced
+from .sums import Ceilings, conservation_laws, energies, without_doses
+from .tubes import Tube, enclose_run
+from .witnesses import Paths, Search
+
+_FEW = 12  # states, up to which the costlier guesses are made
+_SHARES = (0.9, 0.6, 0.3, 1.0)  # of a tube, after which the other proofs try to take over
+ALWAYS = Range()
+
+
+class Proof(NamedTuple):
+    way: str  # "follows", "invariant" or "tube"
+    helpers: Sequence[Fact] = ()
+    until: float = 0.0
+
+
+class Knowledge:
+    """`region` holds every solution at every time. Unless `thorough`, nothing is simulated."""
+
+    def __init__(
+        self, setting: Setting, positive: Sequence[str], paths: Paths | None, thorough: bool
+    ) -> None:
+        self.setting, self.positive, self.thorough = setting, positive, thorough
+        self.states = setting.system.states
+        self.region = self.space = setting.space(positive)
+        self.induction = Induction(setting, self.space, setting.starts | {"t": ZERO})
+        self.search = Search(setting, self.space, paths)
+        self.effort, self._deep = QUICK if thorough else 1, False
+
+        laws = conservation_laws(setting)
+        sums = [without_doses(setting, law) for law in laws]
+        facts = [Fact(sub(s, self.induction.at_start(Fact(s)).expr), "==") for s in sums]
+        kept = self._learn(facts)
+        self.laws = [law for law, fact in zip(laws, facts) if fact in kept]
+        self.region = self.region.given(dose_totals(setting, self.region))
+        signs = [Fact(Name(state)) for state in self.states]
+        if len(self._learn(signs)) < len(signs):
+            # Some amounts stay positive only while others stay small.
+            signs = [s for s in signs if show(self.induction.at_start(s), self.space, 1)]
+            self._learn([*signs, *self._ceilings(self.region.given(signs), False)])
+        self.region = self.region.given(dose_totals(setting, self.region))
+
+    def _learn(self, candidates: Sequence[Fact]) -> list[Fact]:
+        kept = self.induction.keep(candidates, self.region, self.effort)
+        self.region = self.region.given(kept) if kept else self.region
+        return kept
+
+    def _ceilings(self, hoped: Region, leaky: bool) -> list[Fact]:
+        """One on all the states that lack an upper limit, or else one for each."""
+        ceilings, held = Ceilings(self.induction, hoped), bounded(self.setting, hoped)
+        free = [s for s in self.states if s not in held and hoped.span((s,)).hi == INF]
+        if not free or len(self.states) > 200:
+            return []
+        together = ceilings.over(dict.fromkeys(free, Fraction(1)), leaky)
+        if len(free) == 1 or (together and len(free) > _FEW) or len(free) > 3 * _FEW:
+            return together
+        return together + [f for s in free for f in ceilings.over({s: Fraction(1)}, leaky)]
+
+    @cached_property
+    def bounded(self) -> set[str]:
+        """The states that stay within limits. Asking adds those limits to `region`."""
+        for leaky in (False, True, True):
+            self._learn(self._ceilings(self.region, leaky))
+        for attempt in (self._learn_capacities, self.deepen, self._learn_from_tube):
+            if len(bounded(self.setting, self.region)) < len(self.states) <= _FEW:
+                attempt()
+        return bounded(self.setting, self.region)
+
+    def _learn_capacities(self) -> None:
+        """A constant in a state's own rate is often its ceiling, as K is in logistic growth."""
+        starts, steady = self.setting.starts, self.space.ranges.keys() - self.setting.moving
+        guesses = [
+            Fact(sub(add(starts[state], Name(name)), Name(state)))
+            for state, rate in self.setting.field.items()
+            for name in variables(rate)
+            if name in steady and name not in self.space.values
+        ]
+        self.region = self.region.given(self.induction.keep(guesses[:20], self.region, 1))
+
+    def _learn_from_tube(self) -> None:
+        held = bounded(self.setting, self.region)
+        if not self.thorough or (tube := self._tube) is None or not len(tube.times.lo):
+            return
+        for state, size in zip(self.states, abs(tube.states).hi.max(0)):
+            limit, x = Num(float(f"{2 * min(size, 1e200):.1e}")), Name(state)
+            facts = [Fact(sub(limit, x)), Fact(add(limit, x))]
+            if state not in held and not all(self._by_tube(fact) for fact in facts):
+                return
+            self.region = self.region.given(facts * (state not in held))
+
+    def deepen(self) -> None:
+        """Once: states that never reach 0, conserved energies, and boxes around simulations."""
+        if self._deep or not self.thorough or len(self.states) > _FEW:
+            return
+        self._deep = True
+        self._learn([Fact(Name(state), ">") for state in self.states])
+        self._learn([Fact(neg(Name(state))) for state in self.states])
+        kept = [Fact(e) for e in energies(self.setting, self.space)]
+        self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
+        rows = [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]
+        if rows and self._is_finite:
+            self._learn(self._boxes(np.concatenate(rows), self.region))
+
+    def everything(self) -> Region:
+        """`region`, with all that can be found without a claim to aim at."""
+        _ = self.bounded
+        self.deepen()
+        return self.region
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        """Whether every constant and input has a finite range."""
+        used = set(variables(*self.setting.expressions)) - {"t", *self.setting.states}
+        return all(self.space.span((name,)).finite for name in used)
+
+    def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
+        found = []
+        for state, lo, hi in zip(self.states, rows.min(0), rows.max(0)):
+            span, x = known.span((state,)), Name(state)
+            for share in (0.0, 0.02, 0.3, 3.0):
+                below, above = lo - share * abs(lo), hi + share * abs(hi)
+                below, above = (Num(float(f"{end:.4g}")) for end in (below, above))
+                found += [Fact(sub(x, below))] * (decimal(below.value) > span.lo)
+                found += [Fact(sub(above, x))] * (decimal(above.value) < span.hi)
+        return list(dict.fromkeys(found))
+
+    def proofs(self, fact: Fact, others: Sequence[Fact], window: Range) -> Iterator[Proof | None]:
+        """The outcome of a quick attempt, then of a longer one, then of the longest.
+
+        The fact need only hold during the `window` of time.
+        """
+        follows = show(fact, self.region, self.effort)
+        yield Proof("follows") if follows else self._by_invariants(fact, others, False)
+        proof = self._by_invariants(fact, others, True)
+        yield proof or (self._by_tube(fact, window) if fact.relation != "==" else None)
+        if show(fact, self.everything(), THOROUGH):
+            yield Proof("follows")
+        kept = self.induction.keep([fact, *others], self.region, THOROUGH)
+        yield Proof("invariant") if fact in kept else None
+
+    def _by_invariants(
+        self, fact: Fact, others: Sequence[Fact], leaky: bool,
+        later: tuple[Induction, Region] | None = None,
+    ) -> Proof | None:  # fmt: skip
+        """The fact may hold itself up, or follow from a limit on a weighted sum."""
+        induction, known = later or (self.induction, self.region)
+        if not leaky and fact in induction.keep([fact, *others], known, self.effort):
+            return Proof("invariant")
+        motion = Motion(fact.expr, induction.setting, known)
+        own = [state for state in self.states if state in motion.slopes]
+        wanted = [{state: Fraction(sign)} for state in own[:_FEW] for sign in (1, -1)]
+        if motion.linear:
+            wanted = [{state: -(motion.weights[state] or Fraction(0)) for state in own}]
+        ceilings = Ceilings(induction, known)
+        guesses = [guess for weights in wanted for guess in ceilings.over(weights, leaky)]
+        helpers = induction.keep([*guesses, *others, fact], known, self.effort) if guesses else []
+        if fact in helpers:
+            return Proof("invariant", [h for h in helpers if h in guesses])
+        if helpers and show(fact, known.given(helpers), self.effort):
+            return Proof("follows", helpers)
+        return None
+
+    @cached_property
+    def field(self) -> Field:
+        return Field(self.setting)
+
+    @cached_property
+    def _tube(self) -> Tube | None:
+        setting, space = self.setting, self.space
+        times = [space.expand(time).number for jump in setting.jumps for time in jump.times]
+        timed = all(jump.times for jump in setting.jumps) and None not in times
+        rough = next(self.search.runs(), None) if self._is_finite and timed else None
+        if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
+            return None
+        run = solve(setting, rough.values, points=min(12, max(2, 4000 // len(rough.times))))
+        if setting.calculus == "ode" and [float(t or 0) for t in times] != [
+            t for t, _ in run.doses
+        ]:
+            return None
+        self._centre, self._last_dose = run.states[-1], max([-1.0, *(t for t, _ in run.doses)])
+        try:
+            with np.errstate(all="ignore"):
+                return enclose_run(self.field, space, run)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _by_tube(self, fact: Fact, window: Range = ALWAYS) -> Proof | None:
+        """Follow the solution for a while, then start the other proofs from where it is."""
+        if (tube := self._tube) is None or not len(tube.times.lo):
+            return None
+        spans = [self.region.interval(state) for state in self.states]
+        states = tube.states.clip(*np.array([(s.lo, s.hi) for s in spans]).T)
+        [value] = self.field.over([fact.expr], self.space, states, tube.times)
+        during = between(window.lo, window.hi)
+        holds = value.above_zero(fact.relation == ">") | (tube.times.hi < during.lo)
+        holds = np.logical_and.accumulate(holds)
+        if (tube.times.lo > during.hi).any() and holds[tube.times.lo <= during.hi].all():
+            return Proof("tube", until=INF)
+        rows = np.flatnonzero(holds & (tube.times.lo > self._last_dose))
+        for row in dict.fromkeys(rows[int(s * (len(rows) - 1))] for s in _SHARES if len(rows)):
+            if self._from(fact, tube.ends[row], tube.times[row]):
+                return Proof("tube", until=float(tube.times.hi[row]))
+        return None
+
+    def _from(self, fact: Fact, box: Interval, time: Interval) -> bool:
+        """Whether the fact holds ever after, once the doses are over and the states in this box."""
+        since = _as_range(time)
+        known = replace(self.region, ranges={**self.region.ranges, "t": Range(since.lo)})
+
+        def within(box: Interval) -> dict[str, Range]:
+            return {s: _as_range(box[i]).meet(known.span((s,))) for i, s in enumerate(self.states)}
+
+        if not self.field.timed and self.setting.varying.isdisjoint(variables(*self.field.rates)):
+            reduced = Reduced(self.field, self.laws, self.space, box)
+            try:
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                    trap = reduced.trap(box, self._centre[reduced.free]) if reduced.free else box
+            except ValueError:  # a singular or undefined Jacobian
+                trap = None
+            if trap and show(fact, replace(known, ranges={**known.ranges, **within(trap)})):
+                return True
+        undosed = copy(self.setting)
+        undosed.jumps = []
+        first = {f"{name} then": span for name, span in (within(box) | {"t": since}).items()}
+        starts = {name.removesuffix(" then"): Name(name) for name in first}
+        space = replace(self.space, ranges={**self.space.ranges, **first})
+        known = replace(known, ranges={**known.ranges, **first})
+        later = Induction(undosed, space, starts), known
+        return any(self._by_invariants(fact, (), leaky, later) for leaky in (False, True))
+
+
+def _as_range(x: Interval) -> Range:
+    lo, hi = float(x.lo), float(x.hi)
+    return Range(Fraction(lo), Fraction(hi)) if np.isfinite([lo, hi]).all() else Range()

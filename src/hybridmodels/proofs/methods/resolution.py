@@ -1,0 +1,100 @@
+"""Check with intervals that the steps of a solver have passed over nothing.
+
+A solver judges its error from the rates at a few points, so it can jump a pole or a window, and
+two solves can agree on that. Its estimate holds where the rates are smooth on the scale of the
+step. Sums and products always are. Any other operation is *resolved* in a step if its arguments
+keep to one branch, and move by less than the scale on which it bends. Where it is not, it may take
+any value in its enclosure, and the state is uncertain by `step * width(rate)`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.expressions import COMPARISONS, Call, Expr, Num
+from hybridmodels.proofs.arithmetic.enclosures import enclose_all
+from hybridmodels.proofs.arithmetic.interval import Interval, point, select
+from hybridmodels.proofs.arithmetic.trees import nodes, variables
+from hybridmodels.proofs.setting import Setting
+
+_PLAIN_POWERS = (0, 1, 2, 3, 4)  # as in mass action; higher ones can shape a narrow peak
+_ROUNDING = 2.0**-50  # of a time. A step that ends on a switch does not reach beyond it.
+
+
+class Resolution:
+    """For the `rates` of a model's states, at these values of its constants."""
+
+    def __init__(
+        self, setting: Setting, rates: Sequence[Expr], values: Mapping[str, float]
+    ) -> None:
+        self.states, self.rates, self.values = setting.system.states, rates, values
+        moving = {"t", *self.states}
+        self.watched: list[Any] = [
+            node
+            for node in nodes(*rates)
+            if isinstance(node, Call) and not moving.isdisjoint(variables(*_bent_by(node)))
+        ]
+        self.has_switches = any(node.op in COMPARISONS for node in self.watched)
+
+    @np.errstate(all="ignore")
+    def uncertainty(self, times: np.ndarray, ends: np.ndarray, middles: np.ndarray) -> np.ndarray:
+        """A row for each step, from the states at its ends and its middle. NaN at a pole."""
+        found = np.zeros(middles.shape)
+        # A parabola lies in the hull of its ends and of the point where their tangents meet.
+        hull = np.array([ends[:-1], ends[1:], 2 * middles - (ends[:-1] + ends[1:]) / 2])
+        centre = (times[:-1] + times[1:]) / 2
+        first = np.minimum(np.nextafter(times[:-1] * (1 + _ROUNDING), np.inf), centre)
+        last = np.maximum(times[1:] * (1 - _ROUNDING), centre)
+        parts = [part for node in self.watched for part in (node, *node.args)]
+        box = self._box(Interval(first, last), Interval(hull.min(0), hull.max(0)))
+        ranges = dict(zip(parts, enclose_all(parts, box.__getitem__)))
+        resolved = {
+            node: _is_resolved(node, ranges[node], [ranges[arg] for arg in node.args])
+            for node in self.watched
+        }
+        if all(flags.all() for flags in resolved.values()):
+            return found
+
+        def widen(node: Expr, value: Interval) -> Interval:
+            return select(resolved[node], value, ranges[node]) if node in resolved else value
+
+        box = self._box(point(centre), point(middles))
+        for i, rate in enumerate(enclose_all(self.rates, box.__getitem__, adjust=widen)):
+            found[:, i] = np.diff(times) * (rate.hi - rate.lo)
+        # Elsewhere the width is only that of rounding.
+        return np.where(np.all([*resolved.values()], axis=0)[:, None], 0.0, found)
+
+    def _box(self, t: Interval, y: Interval) -> dict[str, Interval]:
+        box = {name: point(x) for name, x in self.values.items()}
+        return box | {state: y[:, i] for i, state in enumerate(self.states)} | {"t": t}
+
+
+def _bent_by(node: Call) -> Sequence[Expr]:
+    """The arguments in which an operation is not a plain polynomial."""
+    if node.op in ("+", "-", "*", "neg", "if"):
+        return ()
+    if node.op == "^" and isinstance(n := node.args[1], Num) and n.value in _PLAIN_POWERS:
+        return ()
+    return node.args[1:] if node.op == "/" else node.args
+
+
+def _is_resolved(node: Call, value: Interval, args: Sequence[Interval]) -> Any:
+    if node.op in COMPARISONS:
+        return value.lo == value.hi
+    if node.op in ("abs", "min", "max"):
+        gap = args[0] if node.op == "abs" else args[0] - args[1]
+        return (gap.lo >= 0) | (gap.hi <= 0)
+    if node.op in ("/", "log"):
+        return _within_twofold(args[-1])
+    if node.op == "^":
+        return _within_twofold(args[0]) & _within_twofold(value)
+    # The others, and the scaled inputs and outputs of networks, bend on a scale of 1.
+    spans = args if node.op == "exp" else [*args, value]
+    return np.all(np.broadcast_arrays(*(x.hi - x.lo <= 1 for x in spans)), axis=0)
+
+
+def _within_twofold(x: Interval) -> Any:
+    """Whether it moves by no more than its distance from 0."""
+    size = abs(x)
+    return (size.lo > 0) & (size.hi <= 2 * size.lo)

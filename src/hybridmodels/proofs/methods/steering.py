@@ -1,0 +1,42 @@
+"""Move a solution as its noise really can, to tell a path's failure from an Euler overshoot.
+
+Each source of noise acts along a fixed direction. While its amplitude is not 0 and the drift is
+defined, it moves the states any distance along it, in as short a time as one likes, with a
+probability above 0. So exact paths pass close to a solution of the drift that is interrupted by
+such moves (the support theorem of Stroock and Varadhan).
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hybridmodels.proofs.arithmetic.enclosures import enclose_all
+from hybridmodels.proofs.arithmetic.interval import hull, point
+from hybridmodels.proofs.arithmetic.trees import UNKNOWN
+from hybridmodels.proofs.setting import Setting
+
+_PIECES = 64  # of a move, which ends with the last one that is certainly possible
+
+
+def steer(
+    setting: Setting, values: Mapping[str, float], t: float, y: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    """States as near to `target` as each source in turn is sure to be able to take `y`."""
+    states = setting.system.states
+    directions = np.array([[float(n.change.get(s, 0)) for s in states] for n in setting.noises])
+    distances = np.linalg.lstsq(directions.T, target - y)[0]
+    for i, (noise, move) in enumerate(zip(setting.noises, distances[:, None] * directions)):
+        # Langevin noise is the root of its reaction's rate, and vanishes with it.
+        amplitude = setting.flows[i].rate if noise.rate == UNKNOWN else noise.rate
+        marks = y + np.linspace(0, 1, _PIECES + 1)[:, None] * move
+        pieces = hull(point(marks[:-1]), point(marks[1:]))
+        box = {name: point(x) for name, x in values.items()} | {"t": point(t)}
+        box |= {state: pieces[:, j] for j, state in enumerate(states)}
+        size, *drift = enclose_all([amplitude, *setting.field.values()], box.__getitem__)
+        possible = np.broadcast_to(abs(size).lo > 0, _PIECES)
+        for rate in drift:
+            possible = possible & np.isfinite(rate.hi - rate.lo)
+        # It stops a piece short of an obstacle, which rounding may have put on the wrong side.
+        reached = int(np.logical_and.accumulate(possible).sum())
+        y = marks[reached if reached == _PIECES else max(reached - 1, 0)]
+    return y

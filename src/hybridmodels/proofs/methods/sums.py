@@ -1,0 +1,203 @@
+"""Guess at weighted sums of the states that are conserved, or that stay below a limit."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from fractions import Fraction
+from functools import cached_property
+from itertools import combinations_with_replacement as with_replacement
+from typing import Any, NamedTuple
+
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.proofs.arithmetic.linear import combination, echelon, null_space, whole
+from hybridmodels.proofs.arithmetic.polynomials import Atom, Monomial, expand
+from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
+from hybridmodels.proofs.arithmetic.trees import (
+    add,
+    combine,
+    mul,
+    rational,
+    sub,
+    variables,
+    write_out,
+)
+from hybridmodels.proofs.setting import NON_NEGATIVE, Setting
+
+from .invariants import Induction, Motion
+from .signs import show
+
+Weights = dict[str, Fraction]
+_ONE = Fraction(1)
+
+
+def conservation_laws(setting: Setting) -> list[Weights]:
+    """A basis, without negative weights where it can be. Only the structure counts, not values."""
+    states, count = setting.system.states, len(setting.system.reactions)
+    place = {state: i for i, state in enumerate(states)}
+    changes = [flow.change for flow in (*setting.flows[:count], *setting.noises)]
+    terms: dict[Monomial, Weights] = {}
+    for rate, (state,) in setting.flows[count:]:
+        for monomial, c in expand(rate).items():
+            terms.setdefault(monomial, {})[state] = c
+    rows = [{place[s]: c for s, c in change.items()} for change in (*changes, *terms.values())]
+    rows = [{i: Fraction(c) for i, c in row.items()} for row in echelon(rows).values()]
+    basis, positive = null_space(rows, len(states)), []
+    columns = [{k: row[i] for k, row in enumerate(rows) if i in row} for i in range(len(states))]
+    for i in sorted({i for law in basis for i in law}) if len(states) <= 200 else ():
+        if not any(i in law for law in positive):
+            marked = [c | {"chosen": _ONE} if j == i else c for j, c in enumerate(columns)]
+            found = combination(marked, {"chosen": _ONE}, dict.fromkeys(range(len(states)), _ONE))
+            positive += [found] if found else []
+    laws: list[dict[int, Fraction]] = []
+    for law in positive + basis:
+        if len(laws) < len(basis) and len(echelon([*laws, law])) > len(laws):
+            laws.append(law)
+    scaled = [sorted(whole(law).items()) for law in laws]
+    return [{states[i]: Fraction(c if law[0][1] > 0 else -c) for i, c in law} for law in scaled]
+
+
+def energies(setting: Setting, space: Region) -> list[Expr]:
+    """Conserved quadratics, such as an oscillator's energy."""
+    states = setting.system.states
+    if len(states) > 4:
+        return []
+    terms = [*map(Name, states), *(mul(*map(Name, p)) for p in with_replacement(states, 2))]
+    rows: dict[Monomial, dict[int, Fraction]] = {}
+    for i, term in enumerate(terms):
+        for monomial, c in space.expand(Motion(term, setting, space).rate).items():
+            rows.setdefault(monomial, {})[i] = c
+    laws = [law for law in null_space(rows.values(), len(terms)) if max(law) >= len(states)]
+    return [add(*(mul(rational(c), terms[i]) for i, c in law.items())) for law in laws]
+
+
+def without_doses(setting: Setting, weights: Weights) -> Expr:
+    """The weighted sum, less what doses have added to it."""
+    given = {jump.total: -weights[jump.state] for jump in setting.jumps if jump.state in weights}
+    return combine(weights | given)
+
+
+class _Term(NamedTuple):
+    """Part of the rates: `change`, times something steady, times what its `group` stands for."""
+
+    group: Hashable
+    steady: Range
+    change: Mapping[str, Fraction]
+
+
+class Ceilings:
+    """Find `w` and the least `m` for which `d(w.x)/dt <= decay * (m - w.x)`, by linear program.
+
+    `region` is what is hoped to hold. Nothing here is trusted: each guess is proved afterwards.
+    """
+
+    def __init__(self, induction: Induction, region: Region) -> None:
+        self.induction, self.setting, self.region = induction, induction.setting, region
+        self.spans: dict[Hashable, Range] = {}
+
+    def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_Term]:
+        for monomial, c in self.region.expand(rate).items():
+            inside = [variables(n.expr) if isinstance(n, Atom) else [n] for n in monomial]
+            moves = [not self.setting.moving.isdisjoint(names) for names in inside]
+            group = tuple(name for name, moving in zip(monomial, moves) if moving)
+            steady = tuple(name for name, moving in zip(monomial, moves) if not moving)
+            self.spans[group] = self.region.span(group)
+            yield _Term((group, steady), Range(), {s: c * n for s, n in change.items()})
+
+    def _merged(self, terms: list[_Term]) -> list[_Term]:
+        total: dict[Any, Weights] = {}
+        for key, _, change in terms:
+            own = total.setdefault(key, {})
+            own |= {state: own.get(state, 0) + c for state, c in change.items()}
+        return [_Term(group, self.region.span(steady), c) for (group, steady), c in total.items()]
+
+    @cached_property
+    def _by_monomial(self) -> list[_Term]:
+        return self._merged([t for flow in self.setting.flows for t in self._monomials(*flow)])
+
+    @cached_property
+    def _by_reaction(self) -> list[_Term]:
+        """A reaction that never runs backwards stays whole, whatever its rate law."""
+        kept, rest = [], []
+        for i, (rate, change) in enumerate(self.setting.flows):
+            if i < len(self.setting.system.reactions) and show(Fact(rate), self.region, 1):
+                self.spans[i] = NON_NEGATIVE
+                kept.append(_Term(i, Range(_ONE, _ONE), change))
+            else:
+                rest += self._monomials(rate, change)
+        return kept + self._merged(rest)
+
+    def _decays(self) -> list[Fraction]:
+        rates: dict[str, Any] = {}
+        for group, steady, change in self._by_monomial:
+            for state, c in change.items():
+                if group == (state,):
+                    rates[state] = rates.get(state, 0) - steady.times(Range(c, c)).hi
+        found = sorted({rate for rate in rates.values() if 0 < rate < INF})
+        return [found[0] / 16, found[0] / 2, *found[:2], *found[2:][-1:]] if found else []
+
+    def over(self, wanted: Weights, leaky: bool) -> list[Fact]:
+        """Guesses from which an upper limit on this sum would follow."""
+        found = []
+        for decay in self._decays() if leaky else [Fraction(0)]:
+            terms = self._by_monomial if decay else self._by_reaction
+            if solution := self._solve(wanted, terms, decay):
+                found.append(solution)
+        if not found:
+            return []
+        weights, limit = min(found, key=lambda solution: solution[1])
+        total = without_doses(self.setting, weights)
+        start = write_out(total, self.induction.starts)
+        return [Fact(sub(rational(limit) if leaky else start, total))]
+
+    def _solve(
+        self, wanted: Weights, terms: list[_Term], decay: Fraction
+    ) -> tuple[Weights, Fraction] | None:
+        columns: list[dict[Any, Fraction]] = []
+        costs: dict[int, Fraction] = {}
+
+        def column(entries: Mapping[Any, Any], cost: Any = 0) -> int | None:
+            if any(abs(c) == INF for c in (*entries.values(), cost)):
+                return None
+            columns.append({key: Fraction(c) for key, c in entries.items() if c})
+            costs[len(columns) - 1] = Fraction(cost)
+            return len(columns) - 1
+
+        # The rows say: each term's weight, each group's weight, the inflow, and the start.
+        effects: dict[str, dict[Any, Any]] = {s: {} for s in self.setting.system.states}
+        for i, (group, steady, change) in enumerate(terms):
+            for state, c in change.items():
+                effects[state][i] = c
+            column({i: -1, ("group", group): steady.hi})
+            column({i: 1, ("group", group): -steady.lo})
+        groups = dict.fromkeys(term.group for term in terms)
+        for state in effects if decay else ():
+            effects[state]["group", (state,)], groups[state,] = decay, None
+            self.spans[state,] = self.region.span((state,))
+        for group in groups:
+            column({("group", group): -1, "inflow": self.spans[group].hi})
+            column({("group", group): 1, "inflow": -self.spans[group].lo})
+        column({"inflow": 1})
+        column({"start": 1})
+        above = column({"inflow": -decay, "start": -1}, 1)
+        below = column({"inflow": decay, "start": 1}, -1)
+
+        target: dict[Any, Fraction] = {}
+        moves: dict[int | None, tuple[str, int]] = {}
+        for state, effect in effects.items():
+            start = self.region.bounds(self.region.expand(self.induction.starts[state]))
+            span = self.region.span((state,))
+            if start.hi == INF and decay:
+                return None
+            effect["start"] = _ONE if start.hi == INF else start.hi
+            # A weight may exceed the wanted one where the state has a floor, and the reverse.
+            moves[column(effect, -span.lo)] = state, 1
+            moves[column({key: -c for key, c in effect.items()}, span.hi)] = state, -1
+            for key, c in effect.items():
+                target[key] = target.get(key, Fraction(0)) - c * wanted.get(state, 0)
+        found = combination(columns, {key: c for key, c in target.items() if c}, costs)
+        if found is None:
+            return None
+        weights = dict(wanted)
+        for j in found.keys() & moves.keys():
+            state, sign = moves[j]
+            weights[state] = weights.get(state, 0) + sign * found[j]
+        limit = found.get(above or 0, Fraction(0)) - found.get(below or 0, 0)
+        return {s: weights[s] for s in effects if weights.get(s)}, limit

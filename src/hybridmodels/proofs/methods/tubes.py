@@ -1,0 +1,112 @@
+"""Enclose a solution rigorously, in a tube around one that was computed in floats.
+
+Between rows the centre is a parabola. Its failure to solve the equations is bounded with intervals,
+and the distance `r` to the true solution then obeys a linear inequality, `r' <= M r + defect`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.proofs.arithmetic.interval import Interval, hull, point, select
+from hybridmodels.proofs.arithmetic.regions import Region
+from hybridmodels.runtime.deadline import check_time
+
+from .runs import Run
+from .stability import Field, around, stack
+
+
+class Tube(NamedTuple):
+    """`times` and `states` cover each step, and `ends` the states at the end of each."""
+
+    times: Interval
+    states: Interval
+    ends: Interval
+
+
+def _times(m: Interval, x: Interval) -> Interval:
+    return (m @ x[..., None])[..., 0]
+
+
+def enclose_run(field: Field, space: Region, run: Run) -> Tube:
+    """As much of the run as can be enclosed. Its doses must be at exactly known times."""
+    setting, y, count = field.setting, run.states, len(run.times) - 1
+    discrete, unit = setting.calculus == "discrete", np.eye(len(field.states))
+    clock = Interval(np.maximum(np.nextafter(run.times, -1), 0), np.nextafter(run.times, np.inf))
+    t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
+    dosed = (np.diff(run.times) == 0)[:, None]
+    times, half = hull(t0, t1), point(0.5)
+    h = space.enclose(setting.step) * point(np.ones((count, 1))) if discrete else (t1 - t0)[:, None]
+
+    if discrete:
+        centre, when = y0, t0
+        defect = y0 + h * field.value(space, y0, t0) - y1
+    else:
+        rates = field.value(space, point(y), clock).ball()[0]
+        bend = np.where(dosed, 0.0, np.diff(rates, axis=0) / (2 * h.hi))
+        chord, sag = (y1 - y0) / h, point(bend) * h * h * point(0.25)
+        centre, when = hull(y0, y1) - hull(sag, point(0.0)), times
+        sweep = Interval(-h.hi, h.hi)
+        speed = chord + point(bend) * sweep
+        slopes = field.jacobian(space, centre, times)
+        turning = _times(slopes[..., :-1], speed) + slopes[..., -1] - point(2 * bend)
+        middle = field.value(space, half * (y0 + y1) - sag, half * (t0 + t1))
+        defect = middle - chord + turning * half * sweep
+
+    first = stack([space.enclose(setting.starts[state]) for state in field.states])
+    radii = np.tile(abs(first - point(y[0])).hi + 1e-200, (count + 1, 1))
+    best: Any = None
+    for _ in range(4):
+        check_time()
+        reach = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
+        box = centre + Interval(-reach, reach)
+        a = field.jacobian(space, box, when)[..., :-1]
+        m = abs(point(unit) + h[..., None] * a).hi if discrete else np.where(unit, a.hi, abs(a).hi)
+        push = abs(select(dosed, y0 + _doses(field, space, run, box, t0) - y1, defect)).hi
+        m = np.where(dosed[..., None], unit, m)
+        stepwise = dosed | discrete
+        radii = _radii(radii[0], m, push, h.hi, stepwise)
+        # Only this check counts, however the radii were found.
+        r0, r1 = point(radii[:-1]), point(radii[1:])
+        early, late = (_times(point(m), r) + point(push) for r in (r0, r1))
+        gain = (r1 - r0).lo
+        flows = (gain > (h * early).hi) & (gain > (h * late).hi)
+        widest = np.maximum(r0.hi, r1.hi)
+        good = np.where(stepwise, r1.lo >= early.hi, flows) & (widest < reach) & (r1.lo > 0)
+        valid = int(np.logical_and.accumulate(good.all(1)).sum())
+        if best is None or valid > len(best.times.lo):
+            whole = hull(centre, y1) + Interval(-widest, widest)
+            best = Tube(times[:valid], whole[:valid], around(y[1:], radii[1:])[:valid])
+        if valid == count:
+            break
+    return best
+
+
+def _doses(field: Field, space: Region, run: Run, box: Interval, t: Interval) -> Interval:
+    """What is added in each row, if it is one with doses."""
+    total = point(np.zeros(box.lo.shape))
+    for time, i in run.doses:
+        jump = field.setting.jumps[i]
+        [amount] = field.over([jump.amount], space, box, t)
+        due = (run.times[:-1] == time)[:, None] & [state == jump.state for state in field.states]
+        total = total + select(due, stack([amount], t.lo.shape), point(0.0))
+    return total
+
+
+def _radii(r: Any, m: np.ndarray, push: np.ndarray, h: np.ndarray, stepwise: Any) -> np.ndarray:
+    """Radii that should pass the check, with a little to spare."""
+    found = np.full((len(m) + 1, len(r)), np.nan)
+    found[0] = r
+    lhs = np.where(stepwise[..., None], 0.0, -h[..., None] * np.nan_to_num(m)) + np.eye(len(r))
+    inverses, diagonals = np.linalg.inv(np.clip(lhs, -1e100, 1e100)), np.diagonal(lhs, 0, 1, 2)
+    for k in range(len(m)):
+        if stepwise[k, 0]:
+            r = (m[k] @ r + push[k]) * (1 + 1e-9) + 1e-200
+        else:
+            base = (r + h[k] * push[k]) * (1 + 1e-6) + 1e-9 * h[k] * (np.abs(m[k]) @ r) + 1e-200
+            implicit, explicit = inverses[k] @ base, base + h[k] * (m[k] @ r)
+            r = implicit + inverses[k] @ (diagonals[k] * np.maximum(explicit - implicit, 0))
+        if not r.max() < 1e100:
+            break
+        found[k + 1] = r
+    return found

@@ -1,0 +1,1 @@
+"""A model run over a table: its columns, inputs, batches and compiled programs."""

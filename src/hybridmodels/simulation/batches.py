@@ -1,0 +1,192 @@
+"""Pad experiments into a few buckets of arrays, for one compiled program to run through."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridmodels.data import DataError
+from hybridmodels.expressions import Expr
+from hybridmodels.models.dependencies import Code, inputs_of
+
+from .columns import Columns
+from .inputs import Input, dose_rows, experiment_of_rows, pieces, read_input
+from .kelvin import check_temperatures
+
+_SLACK = 2000  # samples of padding that are never worth another bucket
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a program computes at each sample, and where it finds each input in a `Batch`."""
+
+    outputs: tuple[Expr, ...]
+    constant: tuple[str, ...]
+    varying: tuple[str, ...]
+    per_sample: tuple[str, ...]
+    unread: tuple[str, ...]
+    code: Code | None
+
+
+class Samples(NamedTuple):
+    """Where outputs are wanted, sorted by experiment and then by time."""
+
+    experiment: np.ndarray
+    time: np.ndarray
+    row: np.ndarray | None = None  # in the table, if they come from it
+    wanted: np.ndarray | None = None  # (samples, outputs); all by default
+
+
+class Batch(NamedTuple):
+    """The first axis runs over experiments. What a model does not need is None."""
+
+    ts: Any  # distinct times, the last one repeated as padding
+    stop: Any  # for each sample, its place in `ts`
+    wanted: Any
+    constant: Any
+    per_sample: Any
+    knots: Any
+    pieces: Any
+    doses: tuple[Any, ...]  # for each dose that comes from a column: pairs of time and cell
+    paths: Any = None  # for each stochastic path: the seed, the experiment and its own number
+
+
+class Bucket(NamedTuple):
+    experiments: np.ndarray
+    samples: np.ndarray  # (experiments, width): which sample each place holds
+    real: np.ndarray  # False in the padding
+    batch: Batch
+
+
+def _spread(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each chosen segment, a row of its indices that repeats the last; and which are real."""
+    first, end = offsets[chosen, None], offsets[chosen + 1, None]
+    index = first + np.arange(max((end - first).max(), 1))
+    return np.minimum(index, end - 1), index < end
+
+
+def _group(lengths: np.ndarray) -> list[np.ndarray]:
+    """Each bucket costs a compilation and padding costs no solver steps, so split reluctantly."""
+    waiting, groups = np.flatnonzero(lengths), []
+    if lengths.max() * len(waiting) <= _SLACK:
+        return [waiting]
+    waiting = waiting[np.argsort(-lengths[waiting], kind="stable")]
+    while len(waiting):
+        padded = lengths[waiting[0]] * np.arange(1, len(waiting) + 1)
+        count = np.flatnonzero(padded <= 2 * np.cumsum(lengths[waiting]) + _SLACK)[-1] + 1
+        groups.append(np.sort(waiting[:count]))
+        waiting = waiting[count:]
+    return groups
+
+
+def at_samples(each: Input, samples: Samples, offsets: np.ndarray) -> np.ndarray:
+    """A sample's own cell, and else the input's course in time."""
+    values = np.full(len(samples.time), np.nan) if samples.row is None else each.cells[samples.row]
+    for experiment in np.unique(samples.experiment[np.isnan(values)]):
+        own = slice(*offsets[experiment : experiment + 2])
+        gaps = np.isnan(values[own])
+        values[own][gaps] = each.at(experiment, samples.time[own][gaps])
+    return values
+
+
+def _stated_error(each: Input, samples: Samples, needed: np.ndarray) -> np.ndarray:
+    """A column that only the noise reads belongs to its row, and is never interpolated."""
+    assert samples.row is not None
+    values = each.cells[samples.row]
+    if (gaps := np.isnan(values) & needed).any():
+        raise DataError(
+            f"{each.data.where(samples.row[gaps.argmax()])}: {each.name!r} is empty, but the noise "
+            "model needs it for the measurement in this row. Fill it in."
+        )
+    return np.where(needed, values, values[needed][0])
+
+
+def pack(
+    columns: Columns,
+    outputs: Sequence[Expr],
+    samples: Samples,
+    spreads: Collection[int] = (),
+    single: bool = False,
+) -> tuple[Plan, list[Bucket]]:
+    """`spreads` says which of the outputs belong to noise models; `single` makes one bucket."""
+    data, dependencies, model = columns.data, columns.dependencies, columns.model
+    if model.equations:
+        check_temperatures(model.equations, columns)
+    solving = sorted(filter(dependencies.is_input, dependencies.solving))
+    inputs = {
+        name: read_input(columns, name) for name in solving + inputs_of(dependencies, outputs)
+    }
+    constant = {n: x for n, each in inputs.items() if (x := each.constants()) is not None}
+    varying = [inputs[name] for name in solving if name not in constant]
+    for name in dependencies.as_constants - set(constant):
+        raise DataError(
+            f"{name!r} changes within an experiment of {data.source}, so covariates[{name!r}] has "
+            f"no one value. Read args[{name!r}] inside the vector field that solver.solve is "
+            "given, or solver.inputs(t). If these are separate runs, add an 'experiment' column."
+        )
+
+    offsets = np.searchsorted(samples.experiment, np.arange(len(data) + 1))
+    wanted = samples.wanted
+    if wanted is None:
+        wanted = np.ones((len(samples.time), len(outputs)), bool)
+    measuring = [dependencies.measuring(output) for output in outputs]
+    per_sample = {}
+    for name in inputs.keys() - constant.keys():
+        users = [i for i, reached in enumerate(measuring) if name in reached]
+        if users and name not in solving and all(i in spreads for i in users):
+            per_sample[name] = _stated_error(inputs[name], samples, wanted[:, users].max(axis=1))
+        elif users:
+            per_sample[name] = at_samples(inputs[name], samples, offsets)
+    per_sample = dict(sorted(per_sample.items()))
+
+    new = np.ones(len(samples.time), bool)
+    new[1:] = samples.time[1:] != samples.time[:-1]
+    new[offsets[offsets < len(new)]] = True
+    stop, distinct = new.cumsum() - 1, new.all()
+    stop_offsets = np.searchsorted(samples.experiment[new], np.arange(len(data) + 1))
+    doses = [dose_rows(columns, dose.column) for dose in model.doses if dose.column]
+
+    def side_by_side(named: dict[str, np.ndarray], index: np.ndarray) -> np.ndarray | None:
+        return np.array([*named.values()]).T[index] if named else None
+
+    def bucket(chosen: np.ndarray) -> Bucket:
+        index, real = _spread(offsets, chosen)
+        batch = Batch(
+            samples.time[index]
+            if distinct
+            else samples.time[new][_spread(stop_offsets, chosen)[0]],
+            None if distinct else (stop[index] - stop[index[:, :1]]).astype(np.int32),
+            wanted[index] & real[..., None],
+            side_by_side(constant, chosen),
+            side_by_side(per_sample, index),
+            *(_varying(varying, chosen) if varying else (None, None)),
+            tuple(_doses(columns, *dose, chosen) for dose in doses),
+        )
+        return Bucket(chosen, index, real, batch)
+
+    lengths = np.diff(offsets)
+    plan = Plan(
+        tuple(outputs), tuple(constant), tuple(each.name for each in varying), tuple(per_sample),
+        dependencies.offered, dependencies.code,
+    )  # fmt: skip
+    return plan, [bucket(g) for g in ([np.flatnonzero(lengths)] if single else _group(lengths))]
+
+
+def _varying(inputs: list[Input], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    found = [pieces(inputs, experiment) for experiment in chosen]
+    width = max(len(knots) for knots, _ in found)
+    knots = np.full((len(chosen), width), np.inf)
+    tables = np.zeros((len(chosen), width + 1, 3, len(inputs)))
+    for i, (own, table) in enumerate(found):
+        knots[i, : len(own)], tables[i] = own, table[-1]
+        tables[i, : len(table)] = table
+    return knots, tables
+
+
+def _doses(columns: Columns, rows: np.ndarray, cells: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    data = columns.data
+    offsets = np.searchsorted(experiment_of_rows(data)[rows], np.arange(len(data) + 1))
+    index, real = _spread(offsets, chosen)
+    times, cells = np.append(data.time[rows], np.inf), np.append(cells, 1.0)
+    return np.stack([np.where(real, times[index], np.inf), cells[index]], axis=-1)

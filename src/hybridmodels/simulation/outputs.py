@@ -1,0 +1,138 @@
+"""One experiment, from its arrays to the outputs at its samples, in JAX."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.models.model import Model
+from hybridmodels.solvers.fixed_step import brownian
+from hybridmodels.solvers.schedule import Doses, Schedule
+from hybridmodels.solvers.solver import Run, Solver
+from hybridmodels.solvers.status import Status, Variant
+from hybridmodels.solvers.steady_state import SteadyState
+
+from .batches import Batch, Plan
+
+
+def run_experiment(
+    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, tolerances: Array,
+    *, variant: Variant | None, reverse: bool,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The outputs, a row for each sample, and the `Outcome` as three numbers.
+
+    `tolerances` holds the relative tolerance and the step limit. With `batch.paths` the outputs have a
+    first axis over paths, and the outcome is the worst of them.
+    """
+    if batch.paths is not None:
+
+        def path(label: Array) -> tuple[Array, Array]:
+            own = replace(solver, seed=reduce(brownian.output, label))
+            one = batch._replace(paths=None)
+            return run_experiment(
+                model, plan, own, predictors, one, tolerances, variant=variant, reverse=reverse
+            )
+
+        tables, outcomes = jax.vmap(path)(batch.paths)
+        return tables, outcomes[jnp.argmax(outcomes[:, 0])]
+    ys, outcome, _ = solve_experiment(
+        model, plan, solver, predictors, batch, tolerances, variant=variant, reverse=reverse
+    )
+    return measure(model, plan, predictors, batch, ys, reverse=reverse), outcome
+
+
+def _constant_inputs(plan: Plan, batch: Batch) -> dict[str, Any]:
+    unread: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
+    return unread | {name: batch.constant[i] for i, name in enumerate(plan.constant)}
+
+
+def solve_experiment(
+    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, tolerances: Array,
+    *, variant: Variant | None, reverse: bool, rest: SteadyState | None = None,
+) -> tuple[Array, Array, SteadyState | None]:  # fmt: skip
+    """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
+    constant = _constant_inputs(plan, batch)
+    schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)
+    if model.doses:
+        schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
+    run = Run(schedule, tolerances[0], tolerances[1], variant, reverse, rest=rest)
+    ys = model.simulate(predictors, batch.ts, constant, replace(solver, run=run))
+
+    outcome = jnp.array([Status.SOLVED, 0, 0], float)
+    for other in run.outcomes:
+        other = jnp.array(other, float)
+        first_failure = jnp.where(outcome[0] == Status.SOLVED, other, outcome)
+        outcome = first_failure.at[2].set(jnp.maximum(other[2], outcome[2]))
+    return ys, outcome, run.rest
+
+
+def measure(
+    model: Model, plan: Plan, predictors: Any, batch: Batch, ys: Array, *, reverse: bool
+) -> Array:
+    """The outputs at each sample, from the states at `batch.ts`."""
+    constant = _constant_inputs(plan, batch)
+
+    def at_sample(t: Array, y: Array, own: Array, wanted: Array) -> Array:
+        inputs = constant | {name: own[i] for i, name in enumerate(plan.per_sample)}
+        if not reverse:
+            return _stack(model.evaluate(plan.outputs, predictors, t, y, inputs))
+        # Going backwards, even an unused 0/0 would spoil the gradient. Cut it off at its inputs.
+        found = []
+        for output, keep in zip(plan.outputs, wanted):
+            seen = (predictors, y) if _is_state(model, output) else _only_if(keep, (predictors, y))
+            found += model.evaluate([output], seen[0], t, seen[1], inputs)
+        return _stack(found)
+
+    ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])
+    if all(_is_state(model, output) for output in plan.outputs):
+        index = [model.states.index(o.name) for o in plan.outputs if isinstance(o, Name)]
+        return ys if index == list(range(ys.shape[1])) else ys[:, np.array(index)]
+    return jax.vmap(at_sample)(ts, ys, batch.per_sample, batch.wanted)
+
+
+def _stack(values: Sequence[Array]) -> Array:
+    return jnp.stack([value.reshape(()) for value in values])
+
+
+def _is_state(model: Model, output: Expr) -> bool:
+    return isinstance(output, Name) and output.name in model.states and model.observe is None
+
+
+def _only_if(keep: Array, tree: Any) -> Any:
+    def guard(x: Any) -> Any:
+        return jnp.where(keep, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
+
+    return jax.tree.map(guard, tree)
+
+
+def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> Doses:
+    from_columns, tables = iter(batch.doses), []
+    for dose in model.doses:
+        if dose.column:
+            tables.append(next(from_columns))
+        else:
+            y = jnp.zeros(len(model.states))
+            times = _stack(model.evaluate(dose.times, predictors, 0.0, y, schedule.inputs(0.0)))
+            tables.append(jnp.stack([times, jnp.ones_like(times)], axis=1))
+
+    def increment(t: Array, y: Array, inputs: dict[str, Array], kind: Array, cell: Array) -> Array:
+        total = jnp.zeros_like(y)
+        for i, dose in enumerate(model.doses):
+            own = inputs | {dose.column: cell} if dose.column else inputs
+            p, now, state = _only_if(kind == i, (predictors, t, y))
+            [amount] = model.evaluate([dose.amount], p, now, state, own)
+            target = np.array([state == dose.state for state in model.states])
+            total += jnp.where((kind == i) & target, amount, 0.0)
+        return total
+
+    times, cells = jnp.concatenate(tables).T
+    return Doses(
+        times, np.repeat(np.arange(len(tables)), [len(x) for x in tables]), cells, increment
+    )

@@ -1,0 +1,91 @@
+"""Set constants, starting amounts and inputs by name, for a simulation."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from hybridmodels.data import Dataset
+from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import Num
+from hybridmodels.models.dependencies import inputs_of, match
+from hybridmodels.models.model import Model
+from hybridmodels.models.values import split
+from hybridmodels.predictors import Parameter, unfrozen
+
+from .columns import read_columns
+
+
+def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, dict[str, float]]:
+    """The changed model, and the values that are left over and must be inputs."""
+    left = {name: float(value) for name, value in values.items()}
+    if wrong := [name for name, value in left.items() if not math.isfinite(value)]:
+        raise ValueError(f"{wrong[0]} is set to {left[wrong[0]]}. Give a finite number.")
+
+    def set_constant(path: Any, node: Any) -> Any:
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        if name not in left or not (isinstance(node, Parameter) or np.ndim(node) == 0):
+            return node
+        # Bounds limit a fit; a simulation may go beyond them.
+        return (
+            Parameter(left.pop(name)) if isinstance(node, Parameter) else np.float64(left.pop(name))
+        )
+
+    if not left:
+        return model, left
+    predictors = jax.tree.map_with_path(
+        set_constant, unfrozen(model.predictors), is_leaf=lambda node: isinstance(node, Parameter)
+    )
+    starts = {s: left.pop(f"{s}(0)") for s in model.states if f"{s}(0)" in left}
+    if system := model.equations:
+        defined = {name: Num(left.pop(name)) for name in system.definitions if name in left}
+        initial = system.initial | {state: Num(value) for state, value in starts.items()}
+        if defined or starts:
+            changed = replace(system, definitions=system.definitions | defined, initial=initial)
+            fixed = system.fixed | {n: v.value for n, v in defined.items()}
+            model = Model.from_equations(replace(changed, fixed=fixed))
+    elif starts:
+        model = replace(model, y0=_with_starts(model, starts))
+    return model.with_predictors(predictors), left
+
+
+def _with_starts(model: Model, starts: dict[str, float]) -> Any:
+    def y0(predictors: Any, covariates: Any) -> list[Any]:
+        old: Any = model.y0(predictors, covariates) if callable(model.y0) else model.y0
+        return [starts.get(state, value) for state, value in zip(model.states, old)]
+
+    return y0
+
+
+def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) -> Dataset:
+    """An input gets its value in every row; a dose at the times that it had, or else at once."""
+    if not values:
+        return data
+    dosed, columns = {dose.column for dose in model.doses}, dict(data.columns)
+    for name, value in values.items():
+        old = columns.pop(match(name, list(columns), model.states) or name, None)
+        columns[name] = np.full(len(data.time), value)
+        if name in dosed:
+            first = np.isin(np.arange(len(data.time)), data.offsets)
+            columns[name][~first if old is None else np.isnan(old)] = np.nan
+    data = replace(data, columns=columns)
+    known = model.equations.inputs if model.equations else _python_inputs(model, data)
+    for name in values.keys() - {*known, *dosed}:
+        cure = f"For its starting amount, set '{name}(0)'. " if name in model.states else ""
+        others = [*known, *model.constant_names]
+        raise ValueError(
+            f"{name!r} cannot be set: it is no constant or input of the model. "
+            f"{cure or did_you_mean(name, others)}Those are {', '.join(others) or 'none'}."
+        )
+    return data
+
+
+def _python_inputs(model: Model, data: Dataset) -> list[str]:
+    dependencies = read_columns(model, split(model.predictors), data).dependencies
+    return [
+        *filter(dependencies.is_input, dependencies.solving),
+        *inputs_of(dependencies, dependencies.quantities),
+    ]

@@ -1,0 +1,90 @@
+"""Run the experiments of a text model in two stages, solving and measuring, where that saves work.
+
+Constants that only measuring reads, such as gains and deviations, then cost the solver no
+derivatives, and experiments in a row that start from one steady state find it once.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hybridmodels.models.dependencies import find_dependencies
+from hybridmodels.models.from_text import equilibration_reads
+from hybridmodels.models.model import Model
+from hybridmodels.models.values import Values
+from hybridmodels.runtime.devices import over_experiments, side_by_side
+from hybridmodels.solvers.sensitivities import push_forward, units
+from hybridmodels.solvers.solver import Solver
+from hybridmodels.solvers.status import Variant
+from hybridmodels.solvers.steady_state import SteadyState
+
+from .batches import Batch, Plan
+from .outputs import measure, solve_experiment
+
+
+def _solving(model: Model, values: Values) -> np.ndarray:
+    """Which of the shared and local values the states can depend on."""
+    assert model.equations is not None
+    idle = model.equations.constants.keys() - find_dependencies(model, values, ()).solving
+    sizes = [entry.value.size for entry in values.shared] + [1] * len(values.local)
+    entries = (*values.shared, *values.local)
+    return np.repeat(np.array([entry.name not in idle for entry in entries], bool), sizes)
+
+
+def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) -> bool:
+    if model.equations is None or not model.states or batches.paths is not None:
+        return False
+    if side_by_side():  # stages take the experiments in turn
+        return False
+    if model.equations.equilibration:
+        return True
+    solving = _solving(model, values)
+    return derivatives and bool(solving.sum() < 0.9 * len(solving))
+
+
+def run_in_stages(
+    model: Model, values: Values, plan: Plan, solver: Solver,
+    shared: Array, locals_: Array, fixed: Any, batches: Batch, tolerances: Array, typical: Any,
+    *, variant: Variant, derivatives: bool,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The tables of `Solved.outputs`, and the outcomes."""
+    assert model.equations is not None
+    solving = _solving(model, values)
+    # One unit for all experiments, since they pass on the sensitivities of a steady state.
+    unit = units(jnp.concatenate([shared, jnp.abs(locals_).max(axis=0)]), typical)
+    unit = unit[: len(solving) * derivatives]
+    directions = np.eye(len(unit), len(solving)) * unit[:, None]
+    through_solver = np.flatnonzero(solving & derivatives)
+
+    def predictors(x: Array) -> Any:
+        return values.skeleton.build(x[: len(shared)], x[len(shared) :], fixed)
+
+    def one(carry: Any, own: tuple[Array, Batch]) -> tuple[Any, tuple[Array, Array]]:
+        (rest, rest_slopes), x, batch = carry, jnp.concatenate([shared, own[0]]), own[1]
+
+        def solve(x: Array, y: Array | None) -> tuple[Any, Any]:
+            ys, outcome, new = solve_experiment(
+                model, plan, solver, predictors(x), batch, tolerances,
+                variant=variant, reverse=False, rest=rest and rest._replace(y=y),
+            )  # fmt: skip
+            return (ys, new and new.y), (outcome, new)
+
+        def outputs(x: Array, ys: Array) -> tuple[Array, None]:
+            return measure(model, plan, predictors(x), batch, ys, reverse=False), None
+
+        (ys, _), (slopes, rest_slopes), (outcome, new) = push_forward(
+            solve, (x, rest and rest.y), (directions[through_solver], rest_slopes)
+        )
+        slopes = jnp.zeros((len(directions), *ys.shape)).at[through_solver].set(slopes)
+        table, jacobian, _ = push_forward(outputs, (x, ys), (directions, slopes))
+        both = jnp.moveaxis(jnp.concatenate([table[None], jacobian / unit[:, None, None]]), 0, -1)
+        return (new, rest_slopes), (both, outcome)
+
+    if not model.equations.equilibration:
+        return over_experiments(lambda own: one((None, None), own)[1], (locals_, batches))
+    unknown = jnp.full(len(equilibration_reads(model.equations)) + 1, jnp.nan)
+    y = jnp.zeros(len(model.states))
+    first = SteadyState(unknown, batches.ts.max(), y), jnp.zeros((len(through_solver), len(y)))
+    return lax.scan(one, first, (locals_, batches))[1]

@@ -1,0 +1,1 @@
+"""Steps whose error is controlled, and which pass over no switch, window or pole."""

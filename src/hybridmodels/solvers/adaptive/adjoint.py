@@ -1,0 +1,238 @@
+"""A solve that reverse mode can cross: the discrete adjoint of its accepted steps.
+
+Going backwards there are no sensitivities to judge a step by, and a NaN in a step that was
+rejected would spoil the gradient. So the steps are chosen by a solve that is never differentiated,
+which carries the sensitivity to one generic change of all constants and starts. It writes them on
+a tape, and the backward pass takes each of them again, from the last to the first.
+
+The tape holds one segment of the solve. Earlier segments are recorded again from checkpoints.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hybridmodels.solvers.sensitivities import push_forward
+from hybridmodels.solvers.status import Status
+
+from .flow import Flow, Place, arrive
+from .stepping import LoopState, Move, Settings, attempt, cross
+
+_SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
+# The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
+# a solve of n segments is repeated about sqrt(n) / 3 times.
+_CHECKPOINTS = np.arange(1, 58) ** 2 // 4
+
+
+class _Probed(NamedTuple):
+    """The state of a solve, and its tangents along the generic change."""
+
+    state: LoopState
+    tangents: Any
+
+
+class _Step(NamedTuple):
+    """An entry of the tape."""
+
+    start: Place
+    stop: Array
+    move: Move
+    y1: Array
+
+
+class _Tape(NamedTuple):
+    steps: _Step  # each array has a first axis of `_SEGMENT`
+    length: Array
+
+
+def run_for_reverse(
+    flow_with: Callable[[Sequence[Any]], Flow],
+    constants: Sequence[Any],
+    method: Any,
+    settings: Settings,
+    start: LoopState,
+) -> tuple[Array, LoopState]:
+    """The states at the stops, and the last state of the loop, which has no derivatives."""
+    flow = flow_with(constants)
+    held, held_settings = lax.stop_gradient((constants, settings))
+    # A network's biases already move all that its matrices do, at a fraction of the cost.
+    probed = [
+        i for i, x in enumerate(constants)
+        if isinstance(x, jax.core.Tracer) and eqx.is_inexact_array(x) and x.ndim < 2  # pyright: ignore[reportAttributeAccessIssue]
+    ]  # fmt: skip
+    changes = [_generic_change(held[i], i) for i in probed]
+
+    def choose(now: _Probed) -> tuple[_Probed, _Step]:
+        def step(moving: Any, own: list[Array]) -> Any:
+            changed = dict(enumerate(held)) | dict(zip(probed, own))
+            state = _with(now.state, moving)
+            after, move, y1 = attempt(flow_with([*changed.values()]), method, held_settings, state)
+            return _moving(after), (after, move, y1)
+
+        at = _moving(now.state), [held[i] for i in probed]
+        _, tangents, (after, move, y1) = push_forward(step, at, (now.tangents, changes))
+        return _Probed(after, tangents), _Step(now.state.place, now.state.stop, move, y1)
+
+    def retake(place: Place, step: _Step) -> tuple[Place, Array]:
+        (t, y, _), (_, stop, move, known) = place, step
+        target = settings.stops[stop]
+        length = jnp.where(move.arrives, target - t, move.h)
+        t1 = jnp.where(move.arrives, target, t + move.h)
+        y, term = flow.settled(t, y, stop, move.regime), flow.term(t, stop, move.regime)
+        y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
+        y1 = _value_of(known, y1)
+        if move.crossed is not None:
+            y1 += cross(flow, (t, y), (t1, y1), stop, move.regime, move.crossed)[0]
+        return arrive(flow, place, t1, y1, stop, move.arrives), y1
+
+    first = _with_probe(lax.stop_gradient(start), flow, seed=len(constants))
+    chooser: Any = eqx.filter_closure_convert(choose, first)
+    retaker = eqx.filter_closure_convert(retake, start.place, _zeros(chooser.out_struct[1]))
+    arrays, code = eqx.partition(chooser, eqx.is_array)
+    chooser = eqx.combine(lax.stop_gradient(arrays), code)
+    ys, last = _solve((retaker, start.place), chooser, first, len(settings.stops))
+    return ys, lax.stop_gradient(last)
+
+
+@eqx.filter_custom_vjp
+def _solve(
+    differentiated: tuple[Any, Place], choose: Any, first: _Probed, stops: int
+) -> tuple[Array, LoopState]:
+    """`differentiated` has `retake`, with all that it closes over, and the starting place."""
+    return _forward(None, differentiated, choose, first, stops)[0]
+
+
+def _forward(
+    perturbed: Any, differentiated: Any, choose: Any, first: _Probed, stops: int
+) -> tuple[tuple[Array, LoopState], Any]:
+    def segment(carry: Any) -> Any:
+        now, ys, tape, checkpoints, number = carry
+        slot = _slot(number)
+        is_kept = jnp.asarray(_CHECKPOINTS)[slot] == number
+        checkpoints = _put(checkpoints, jnp.where(is_kept, slot, len(_CHECKPOINTS)), now)
+        return *_record(choose, now, ys, tape), checkpoints, number + 1
+
+    ys, none = jnp.zeros((stops, len(first.state.place.y))), jnp.zeros((), int)
+    tape = _Tape(_zeros(choose.out_struct[1], _SEGMENT), none)
+    checkpoints = _zeros(first, len(_CHECKPOINTS) + 1)  # the last takes what is not kept
+    last, ys, tape, checkpoints, segments = lax.while_loop(
+        lambda carry: _is_running(carry[0]), segment, (first, ys, tape, checkpoints, none)
+    )
+    return (ys, last.state), (tape, checkpoints, segments)
+
+
+def _backward(
+    kept: Any, cotangents: Any, perturbed: Any, differentiated: Any, choose: Any, *_: Any
+) -> Any:
+    (last_tape, checkpoints, segments), (retake, place) = kept, differentiated
+    varied, fixed = eqx.partition(retake, perturbed[0])
+    of_ys = cotangents[0]
+
+    def recorded_again(number: Array, tape: _Tape) -> _Tape:
+        def advance(_: Array, carry: tuple[_Probed, _Tape]) -> tuple[_Probed, _Tape]:
+            now, _ys, tape = _record(choose, carry[0], None, carry[1])
+            return now, tape
+
+        slot = _slot(number)
+        end = jnp.where(number < 0, 0, number + 1)
+        start = jnp.asarray(_CHECKPOINTS)[slot]
+        return lax.fori_loop(start, end, advance, (_get(checkpoints, slot), tape))[1]
+
+    def segment(done: Array, carry: Any) -> Any:
+        adjoints, tape = carry
+
+        def step_back(i: Array, adjoints: tuple[Any, Place]) -> tuple[Any, Place]:
+            (total, of_place), step = adjoints, _get(tape.steps, tape.length - 1 - i)
+            _, pull_back = jax.vjp(
+                lambda own, start: eqx.combine(own, fixed)(start, step), varied, step.start
+            )
+            of_y1 = jnp.where(step.move.arrives, of_ys[step.stop], 0.0)
+            share, of_place = pull_back((of_place, of_y1))
+            return jax.tree.map(jnp.add, total, share), of_place
+
+        adjoints = lax.fori_loop(0, tape.length, step_back, adjoints)
+        return adjoints, recorded_again(segments - done - 2, tape)
+
+    adjoints = _zeros((varied, place))
+    if of_ys is not None:
+        adjoints, _tape = lax.fori_loop(0, segments, segment, (adjoints, last_tape))
+    return adjoints[0], eqx.filter(adjoints[1], perturbed[1])
+
+
+_solve.def_fwd(_forward)
+_solve.def_bwd(_backward)
+
+
+def _record(choose: Any, now: _Probed, ys: Any, tape: _Tape) -> tuple[_Probed, Any, _Tape]:
+    """Go on for one segment, and write it over `tape`."""
+
+    def advance(carry: tuple[_Probed, Any, _Tape]) -> tuple[_Probed, Any, _Tape]:
+        now, ys, tape = carry
+        after, step = choose(now)
+        tape = _Tape(_put(tape.steps, tape.length, step), tape.length + step.move.taken)
+        return after, None if ys is None else _put(ys, step.stop, step.y1), tape
+
+    def goes_on(carry: tuple[_Probed, Any, _Tape]) -> Array:
+        return _is_running(carry[0]) & (carry[2].length < _SEGMENT)
+
+    return lax.while_loop(goes_on, advance, (now, ys, tape._replace(length=0 * tape.length)))
+
+
+def _is_running(now: _Probed) -> Array:
+    return now.state.status == Status.RUNNING
+
+
+def _slot(segment: Array) -> Array:
+    """Of the last checkpoint up to this segment."""
+    return (segment >= _CHECKPOINTS[1:]).sum()
+
+
+def _zeros(like: Any, *leading: int) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), like)
+
+
+def _put(stacked: Any, index: Array, entry: Any) -> Any:
+    def put(rows: Array, row: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
+
+    return jax.tree.map(put, stacked, entry)
+
+
+def _get(stacked: Any, index: Array) -> Any:
+    return jax.tree.map(lambda rows: lax.dynamic_index_in_dim(rows, index, 0, False), stacked)
+
+
+def _with_probe(start: LoopState, flow: Flow, seed: int) -> _Probed:
+    change = _generic_change(start.place.y, seed, at_zero=0.0)
+    place, method_state = _zeros(_moving(start), 1)
+    return _Probed(start, (place._replace(y=change, undosed=flow.jump and change), method_state))
+
+
+def _generic_change(x: Array, seed: int, at_zero: float = 1.0) -> Array:
+    """One direction, by uneven shares of each value so that no effects cancel."""
+    shares = np.random.default_rng(seed).uniform(0.5, 1, (1, *x.shape))
+    return jnp.where(x == 0, at_zero, x) * shares
+
+
+def _moving(now: LoopState) -> tuple[Place, Any]:
+    """The parts of the loop's state that have tangents."""
+    return now.place, eqx.filter(now.method_state, eqx.is_inexact_array)
+
+
+def _with(now: LoopState, moving: tuple[Place, Any]) -> LoopState:
+    state = eqx.combine(moving[1], now.method_state)
+    return now._replace(place=moving[0], method_state=state)
+
+
+@jax.custom_jvp
+def _value_of(known: Array, again: Array) -> Array:
+    """`known`, with the derivatives of `again`, which is then worked out only for those."""
+    return known
+
+
+_value_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

@@ -1,0 +1,1 @@
+"""Steps of a given length: recurrences and stochastic paths."""

@@ -1,0 +1,97 @@
+"""Derivatives taken backwards through the solver, against closed forms."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hybridmodels as hm
+from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.traced import Traced, arrays_of
+from hybridmodels.runtime import devices
+from hybridmodels.solvers.status import Variant
+
+TIMES = np.array([1.0, 3.0, 6.0])  # many steps apart
+
+
+@pytest.mark.parametrize(
+    ("variant", "side_by_side"), [(Variant.FAST, True), (Variant.STIFF, False)]
+)
+def test_the_gradient_that_optax_gets_is_exact(variant, side_by_side, monkeypatch):
+    monkeypatch.setattr(devices, "side_by_side", lambda: side_by_side)
+    t, a, measured = np.tile(TIMES, 2), np.repeat([2.0, 5.0], 3), np.linspace(1, 0.1, 6)
+    model = hm.Model.parse("A' = -k * A\nA(0) = a\nfit k = 0.4\nnoise A = normal(0.1)")
+    problem = Problem.build(model, hm.read_data({"experiment": a, "t": t, "a": a, "A": measured}))
+    traced, mean = Traced(problem, variant, reverse=True), a * np.exp(-0.4 * t)
+    gradient = jax.jit(jax.grad(lambda x: traced.negative_log_likelihood(x, arrays_of(problem))[0]))
+    np.testing.assert_allclose(
+        gradient(np.array([0.4])), (measured - mean) @ (t * mean) / 0.01, 1e-6
+    )
+
+
+def test_a_solve_of_any_number_of_steps_has_an_exact_gradient():
+    """From one segment of the tape to dozens, which are recorded again from checkpoints."""
+    model = hm.Model.parse(
+        "x' = v\nv' = -w^2 * x\nx(0) = a\nadd d to x at 0.5\nfit w = 1, a = 2, d = 0.7\n"
+        "noise x = normal(1)"
+    )
+    w, a, d = values = np.array([1.0, 2.0, 0.7])
+
+    def bound(t):
+        return Problem.build(model, hm.read_data({"time": t, "x": np.zeros(2)}))
+
+    traced = Traced(problem := bound([1.0, 2.0]), reverse=True)
+    gradient = jax.jit(jax.grad(lambda x, arrays: traced.negative_log_likelihood(x, arrays)[0]))
+    order = [problem.unknowns.index[name] for name in "wad"]
+    for end in (3, 30, 100, 700):
+        t = np.array([0.4 * end, end])
+        by_a, by_d = np.cos(w * t), np.cos(w * (t - 0.5))
+        by_w = -a * t * np.sin(w * t) - d * (t - 0.5) * np.sin(w * (t - 0.5))
+        found = gradient(values[np.argsort(order)], arrays_of(bound(t)))[np.array(order)]
+        np.testing.assert_allclose(found, [by_w, by_a, by_d] @ (a * by_a + d * by_d), 1e-4)
+
+
+def test_a_maximum_whose_argument_is_worked_out_twice():
+    """The area under a half ellipse, which the careful solver differentiates through `hypot`."""
+    u = "((T - c) / 1.25)^2"
+    model = hm.Model.parse(
+        f"T' = v\ny' = if({u} < 1, sqrt(abs(1 - {u})), 0)\nT(0) = 300\nfit v = 239, c = 360.54"
+    )
+    problem = Problem.build(model, hm.read_data({"time": [0.3], "y": [1]}), hm.Solver("explicit"))
+    traced, arrays = Traced(problem, Variant.CAREFUL, reverse=True), arrays_of(problem)
+    gradient = jax.jit(jax.grad(lambda x: traced.outputs(x, arrays, arrays.blocks[0])[0].sum()))
+    by_v = gradient(problem.unknowns.start)[problem.unknowns.index["v"]]
+    assert by_v == pytest.approx(-1.25 * np.pi / 2 / 239**2, rel=2e-3)
+
+
+class Sum(eqx.Module):
+    """600 weights, of which only the sum matters."""
+
+    weights: np.ndarray = eqx.field(default_factory=lambda: np.full((20, 30), 0.4 / 600))
+
+
+def by_solver(k, ts, solver):
+    return solver.solve(lambda t, y, args: -k * y, ts, [1.0])
+
+
+def by_own_loop(k, ts, solver):
+    """Which reverse mode cannot cross."""
+    y = jax.lax.while_loop(lambda y: y[0] == 1, lambda y: y * jnp.exp(-k * ts), jnp.ones(3))
+    return y[:, None]
+
+
+def with_an_unused_nan(k, ts, solver):
+    return jnp.where(k > 0, jnp.exp(-k * ts), jnp.sqrt(-k))[:, None]
+
+
+@pytest.mark.parametrize("solve", [by_solver, by_own_loop, with_an_unused_nan])
+def test_the_jacobian_by_many_weights_is_exact(solve):
+    def simulate_fn(predictors, ts, covariates, y0, solver):
+        return solve(predictors["k"].weights.sum(), ts, solver)
+
+    model = hm.Model({"k": Sum()}, simulate_fn, ("A",))
+    problem = Problem.build(model, hm.read_data({"time": TIMES, "A": np.ones(3)}))
+    assert problem.program._modes == ["reverse"]
+    table, exact = problem.predict(problem.unknowns.start).mean, np.exp(-0.4 * TIMES)
+    np.testing.assert_allclose(table, np.column_stack([exact, *[-TIMES * exact] * 600]), 1e-6)
