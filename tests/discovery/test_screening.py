@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hybridmodels.discovery.library import forms
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.reactions import ReactionSpace
+from hybridmodels.discovery.library.reaction_space import ReactionSpace
 from hybridmodels.discovery.library.terms import Factor, Formula, Term
 from hybridmodels.discovery.search.candidates import Naming
 from hybridmodels.discovery.search.ranking import estimate_noise, independent_share, series_of

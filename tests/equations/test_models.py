@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hybridmodels.equations import Constant, Learned, ModelError, parse
+from hybridmodels.equations import Constant, Learned, ModelError, parse, with_rates
 from hybridmodels.expressions import Name, Num, fold
 
 EVERYTHING = """
@@ -130,10 +130,10 @@ def test_a_model_needs_no_states():
 
 def test_formulas_replace_learned_functions():
     system = parse("A -> B : r\nlearn r(A, T, q)\nhold T\nfit q\nprior q = exponential(1)")
-    new = system.with_rates({"r": "v * A / (K + A)"}, [Constant("v", 2), Constant("K", 0.5)])
+    new = with_rates(system, {"r": "v * A / (K + A)"}, [Constant("v", 2), Constant("K", 0.5)])
     assert new == parse("A -> B : r\nr = v * A / (K + A)\nfit v = 2, K = 0.5")
     with pytest.raises(ModelError, match="already uses 'T'"):
-        system.with_rates({"r": "T * A"}, [Constant("T", 1)])
+        with_rates(system, {"r": "T * A"}, [Constant("T", 1)])
 
 
 def test_large_models_need_no_recursion():

@@ -16,8 +16,8 @@ from hybridmodels.equations import parse_expression
 from hybridmodels.predictors.networks import ACTIVATIONS
 from hybridmodels.proofs.arithmetic.enclosures import enclose
 from hybridmodels.proofs.arithmetic.interval import Interval
+from hybridmodels.proofs.arithmetic.learned_functions import PredictorOutput
 from hybridmodels.proofs.arithmetic.linear import combination
-from hybridmodels.proofs.arithmetic.networks import Output
 from hybridmodels.proofs.arithmetic.trees import derivative, numeric, write_out
 
 
@@ -84,7 +84,7 @@ def test_a_network_and_its_slope_are_enclosed(activation, scaler):
         hm.NeuralNPolynomial(net, (1, 1.5), 2), ("x", "y"), [(0.1, 10), (0, 1)],
         hm.BoundScaler(*scaler), input_warp=("log", "linear"),
     )  # fmt: skip
-    tree, rng = Output(rate).tree({}), np.random.default_rng(0)
+    tree, rng = PredictorOutput(rate).tree({}), np.random.default_rng(0)
     x, y = rng.uniform(-2, 14, 60), rng.uniform(-1, 2, 60)
     here, there = (np.asarray(rate({"x": x + h, "y": y})) for h in (0, 1e-3))
     box = {"x": Interval(x - 1e-9, x + 1e-3), "y": Interval(y - 1e-9, y + 1e-9)}

@@ -9,10 +9,10 @@ from hybridmodels.equations import ModelError, System
 from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.proofs.claims import Claim, read_claim
+from hybridmodels.proofs.dynamics import Given
 from hybridmodels.proofs.functions import fitted_inputs, is_about_a_function
 from hybridmodels.proofs.premises import with_inputs
 from hybridmodels.proofs.prover import Prover
-from hybridmodels.proofs.setting import Given
 from hybridmodels.simulation.columns import read_columns
 from hybridmodels.solvers import Solver
 
@@ -39,8 +39,8 @@ def for_a_fit(claims: object, fit: Fit, accept: Accept | None) -> Accept | None:
     check_claims(texts, fit.model)
     prover = prover_for(fit, fit.solver)
     read = [
-        replace(claim, domain=fitted_inputs(claim, prover.setting) | claim.domain)
-        if is_about_a_function(claim, prover.setting)
+        replace(claim, domain=fitted_inputs(claim, prover.dynamics) | claim.domain)
+        if is_about_a_function(claim, prover.dynamics)
         else claim
         for claim in map(prover.read, texts)
     ]
@@ -71,7 +71,7 @@ def _proving(
         columns = read_columns(model, split(model.predictors), table)
         given = with_inputs(Given(solver.calculus, solver.dt, constants=values), system, columns)
         prover = Prover(system, given, thorough=patience > 0)
-        known = {"t", *prover.setting.names}
+        known = {"t", *prover.dynamics.names}
         met = all(known.issuperset(c.names) and prover.judge(c).proved for c in claims)
         patience -= not met
         return met

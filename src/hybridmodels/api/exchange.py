@@ -39,7 +39,7 @@ class PetabProblem:
 
 def read_petab(path: str | os.PathLike[str]) -> PetabProblem:
     """A PEtab problem, from its YAML file. `print(problem.model)` shows it as model text."""
-    from hybridmodels.formats.petab.problem import lower_problem
+    from hybridmodels.formats.petab.translation import lower_problem
 
     system, data, estimated = lower_problem(Path(path))
     constants = {
@@ -56,7 +56,7 @@ def read_petab(path: str | os.PathLike[str]) -> PetabProblem:
 
 def read_sbml(path: str | os.PathLike[str]) -> Model:
     """A model from an SBML file. It prints as model text, which can be edited and parsed again."""
-    from hybridmodels.formats.sbml.lowering import read_sbml_system
+    from hybridmodels.formats.sbml.importing import read_sbml_system
 
     return Model.from_equations(read_sbml_system(Path(path)))
 
@@ -69,7 +69,7 @@ def write_sbml(
     `values` sets constants by name. Inputs need one, and so do constants that have a value for
     each experiment, or no value yet.
     """
-    from hybridmodels.formats.sbml.writing import sbml_text
+    from hybridmodels.formats.sbml.exporting import sbml_text
 
     from .arguments import as_model, as_solver, opened
 

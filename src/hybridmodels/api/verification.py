@@ -12,10 +12,10 @@ from hybridmodels.models import Model
 from hybridmodels.models.from_text import GATES
 from hybridmodels.predictors import unfrozen
 from hybridmodels.proofs.claims import Verdict
+from hybridmodels.proofs.dynamics import Given
 from hybridmodels.proofs.opaque import OpaqueProver
 from hybridmodels.proofs.premises import read_predictors, with_inputs
 from hybridmodels.proofs.prover import MAX_STATES, Prover
-from hybridmodels.proofs.setting import Given
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.verdicts import in_brief, verdicts
 from hybridmodels.simulation.calculi import check_noise

@@ -1,12 +1,13 @@
 """The model language: from text to a `System`. Nothing here imports JAX."""
 
-from .assembly import MAX_CHARACTERS, parse, read_system
+from .assembly import MAX_CHARACTERS, parse, read_system, with_rates
 from .checks import MIN_KELVIN
+from .declarations import Constant, Dose, Equilibration, Learned, Reaction
 from .distributions import NOISE, PRIORS, Distribution, parse_distribution
 from .errors import ModelError, did_you_mean
 from .reactions import sum_reactions
 from .syntax import parse_expression
-from .system import Constant, Dose, Equilibration, Learned, Reaction, System
+from .system import System
 
 __all__ = [
     "MAX_CHARACTERS",
@@ -27,4 +28,5 @@ __all__ = [
     "parse_expression",
     "read_system",
     "sum_reactions",
+    "with_rates",
 ]

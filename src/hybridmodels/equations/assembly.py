@@ -11,10 +11,12 @@ from hybridmodels.expressions.tree import Expr, Num, names, substitute
 
 from .checks import check, require
 from .circuits import statements
+from .declarations import Constant, Dose, Learned
 from .draft import Draft, Limits
 from .errors import Line, ModelError
 from .reactions import sum_reactions
-from .system import Constant, Dose, Learned, System
+from .syntax import parse_expression
+from .system import System
 
 MAX_CHARACTERS = 1_000_000
 
@@ -76,6 +78,36 @@ def read_system(path: str | os.PathLike[str]) -> System:
         raise ModelError(
             f"{path} is not UTF-8 text. Check that it is the model, and save it as UTF-8."
         ) from None
+
+
+def with_rates(
+    system: System, rates: Mapping[str, Expr | str], constants: Iterable[Constant] = ()
+) -> System:
+    """Replace learned functions by formulas, whose own fitted constants are `constants`.
+
+    One that has the name of a fitted constant replaces it, which sets a new start. Constants
+    and held inputs that nothing uses any more are dropped.
+    """
+    if unknown := [name for name in rates if name not in system.learned]:
+        known = ", ".join(system.learned) or "nothing"
+        raise ModelError(f"'{unknown[0]}' is not learned: {system.source} learns {known}.")
+    added = {constant.name: constant for constant in constants}
+    if taken := [name for name in added if name in system.lines and name not in system.constants]:
+        raise ModelError(f"{system.locate(taken[0])} already uses '{taken[0]}'. Rename it.")
+    formulas = {n: parse_expression(f) if isinstance(f, str) else f for n, f in rates.items()}
+    new = replace(
+        system,
+        definitions=system.definitions | formulas,
+        learned={name: f for name, f in system.learned.items() if name not in rates},
+    )
+    used = {name for expr in new.expressions() for name in names(expr)}
+    new = replace(
+        new,
+        constants={name: c for name, c in (system.constants | added).items() if name in used},
+        priors={name: prior for name, prior in system.priors.items() if name in used},
+        held=tuple(name for name in system.held if name in used),
+    )
+    return parse(new.to_text(), f"{system.source} with formulas")
 
 
 def split_lines(text: str, source: str) -> list[Line]:

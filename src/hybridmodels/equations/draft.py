@@ -6,10 +6,10 @@ from typing import Any
 
 from hybridmodels.expressions.tree import Call, Expr, Name, names
 
+from .declarations import Dose, Equilibration, Reaction
 from .distributions import Distribution
 from .errors import Line
 from .reactions import mass_action
-from .system import Dose, Equilibration, Reaction
 
 MAX_STATES = 2_000
 

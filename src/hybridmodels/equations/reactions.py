@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from hybridmodels.expressions.tree import Call, Expr, Name, Num
 
-from .system import Reaction
+from .declarations import Reaction
 
 
 def mass_action(constant: str, species: Mapping[str, Fraction]) -> Expr:

@@ -1,82 +1,24 @@
 """What a model's text says, as plain values."""
 
-from __future__ import annotations
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from fractions import Fraction
-
+from hybridmodels.expressions.printing import to_text
 from hybridmodels.expressions.tree import Expr, Name, names
 
+from .declarations import Constant, Dose, Equilibration, Learned, Reaction
 from .distributions import Distribution
-from .errors import Line, ModelError
-from .syntax import parse_expression
-from .writing import model_text, odes_text
-
-
-@dataclass(frozen=True)
-class Reaction:
-    """`rate` is the whole rate law; the net rate, if the reaction is reversible."""
-
-    reactants: dict[str, Fraction]
-    products: dict[str, Fraction]
-    rate: Expr
-    reversible: bool = False
-
-    @property
-    def change(self) -> dict[str, Fraction]:
-        """The net coefficient of each species that the reaction changes."""
-        left, right, zero = self.reactants, self.products, Fraction(0)
-        return {s: n for s in left | right if (n := right.get(s, zero) - left.get(s, zero))}
-
-
-@dataclass(frozen=True)
-class Constant:
-    """A constant to estimate."""
-
-    name: str
-    start: float | None = None
-    lower: float = 0.0
-    upper: float = math.inf
-    per_experiment: bool = False
-
-
-@dataclass(frozen=True)
-class Learned:
-    """An unknown function: a polynomial with these exponents, or an MLP if there are none."""
-
-    name: str
-    inputs: tuple[str, ...]
-    lower: float = 0.0
-    upper: float = math.inf
-    exponents: tuple[float, ...] | None = None
-
-
-@dataclass(frozen=True)
-class Dose:
-    """A bolus at `times`, or at each row where `column` is filled."""
-
-    state: str
-    amount: Expr
-    times: tuple[Expr, ...] = ()
-    column: str | None = None
-
-
-@dataclass(frozen=True)
-class Equilibration:
-    """Start from the steady state that is reached with `changes` to definitions and inputs.
-
-    `resets` then give some states other values. None of this happens where `condition` fails.
-    """
-
-    condition: Expr | None
-    changes: dict[str, Expr]
-    resets: dict[str, Expr]
-
-    @property
-    def expressions(self) -> list[Expr]:
-        return [*filter(None, [self.condition]), *self.changes.values(), *self.resets.values()]
+from .errors import Line
+from .writing import (
+    constant_text,
+    distribution_text,
+    dose_text,
+    equilibration_text,
+    learned_text,
+    reaction_sums,
+    reaction_text,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,12 +57,18 @@ class System:
     def __repr__(self) -> str:
         return f"System({self.text!r})"
 
+    @property
+    def species(self) -> tuple[str, ...]:
+        """The states that take part in reactions."""
+        return tuple(dict.fromkeys(s for reaction in self.reactions for s in reaction.species))
+
     def depends(self, expr: Expr) -> frozenset[str]:
         """Every name that `expr` reaches through definitions and learned functions."""
         reached: set[str] = set()
         waiting = list(names(expr))
         while waiting:
-            if (name := waiting.pop()) in reached:
+            name = waiting.pop()
+            if name in reached:
                 continue
             reached.add(name)
             if name in self.definitions:
@@ -131,7 +79,7 @@ class System:
 
     def expressions(self) -> Iterator[Expr]:
         """Every expression that the model states, and the inputs of its learned functions."""
-        reacting = {s for r in self.reactions for s in r.reactants | r.products}
+        reacting = set(self.species)
         yield from (reaction.rate for reaction in self.reactions)
         yield from (rate for state, rate in self.rates.items() if state not in reacting)
         for group in (self.definitions, self.initial, self.diffusion):
@@ -140,7 +88,8 @@ class System:
             yield from distribution.args
         for dose in self.doses:
             yield from (dose.amount, *dose.times)
-        yield from self.equilibration.expressions if self.equilibration else ()
+        if self.equilibration:
+            yield from self.equilibration.expressions
         yield from (Name(name) for function in self.learned.values() for name in function.inputs)
 
     @property
@@ -154,39 +103,39 @@ class System:
 
     def odes(self, digits: int | None = None) -> str:
         """The differential equations, one line a state."""
-        return odes_text(self, digits)
+        sums = reaction_sums(self.reactions, digits)
+        return "\n".join(
+            f"d{state}/dt = {sums.get(state) or to_text(self.rates[state], digits)}"
+            for state in self.states
+        )
 
     def to_text(self, digits: int | None = None) -> str:
         """The whole model in a standard layout, which parses back to an equal system."""
-        return model_text(self, digits)
+        lines = list(self._dynamics_lines(digits))
+        lines += [f"{name} = {to_text(e, digits)}" for name, e in self.definitions.items()]
+        lines += [f"{name}(0) = {to_text(e, digits)}" for name, e in self.initial.items()]
+        if self.equilibration:
+            lines.append(equilibration_text(self.equilibration, digits))
+        lines += [f"diffusion {name} = {to_text(e, digits)}" for name, e in self.diffusion.items()]
+        lines += [dose_text(dose, digits) for dose in self.doses]
+        lines += [f"hold {name}" for name in self.held]
+        lines += map(learned_text, self.learned.values())
+        lines += [constant_text(c, digits) for c in self.constants.values()]
+        lines += [f"noise {n} = {distribution_text(d, digits)}" for n, d in self.noise.items()]
+        lines += [f"prior {n} = {distribution_text(d, digits)}" for n, d in self.priors.items()]
+        return "\n".join(lines) + "\n"
 
-    def with_rates(
-        self, rates: Mapping[str, Expr | str], constants: Iterable[Constant] = ()
-    ) -> System:
-        """Replace learned functions by formulas, whose own fitted constants are `constants`.
-
-        One that has the name of a fitted constant replaces it, which sets a new start. Constants
-        and held inputs that nothing uses any more are dropped.
-        """
-        from .assembly import parse  # which builds on this module
-
-        if unknown := [name for name in rates if name not in self.learned]:
-            known = ", ".join(self.learned) or "nothing"
-            raise ModelError(f"'{unknown[0]}' is not learned: {self.source} learns {known}.")
-        added = {constant.name: constant for constant in constants}
-        if taken := [name for name in added if name in self.lines and name not in self.constants]:
-            raise ModelError(f"{self.locate(taken[0])} already uses '{taken[0]}'. Rename it.")
-        formulas = {n: parse_expression(f) if isinstance(f, str) else f for n, f in rates.items()}
-        new = replace(
-            self,
-            definitions=self.definitions | formulas,
-            learned={name: f for name, f in self.learned.items() if name not in rates},
-        )
-        used = {name for expr in new.expressions() for name in names(expr)}
-        new = replace(
-            new,
-            constants={name: c for name, c in (self.constants | added).items() if name in used},
-            priors={name: prior for name, prior in self.priors.items() if name in used},
-            held=tuple(name for name in self.held if name in used),
-        )
-        return parse(new.to_text(), f"{self.source} with formulas")
+    def _dynamics_lines(self, digits: int | None) -> Iterator[str]:
+        """Reactions and equations, in an order that keeps the order of the states."""
+        waiting = deque(self.reactions)
+        species = set(self.species)
+        written: set[str] = set()
+        for state in self.states:
+            if state in species:
+                while waiting and state not in written:
+                    reaction = waiting.popleft()
+                    written.update(reaction.species)
+                    yield reaction_text(reaction, digits)
+            elif self.order[state] == 1:  # this writes x'' for the state x'
+                yield f"{state}' = {to_text(self.rates[state], digits)}"
+        yield from (reaction_text(reaction, digits) for reaction in waiting)

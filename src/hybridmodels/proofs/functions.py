@@ -11,62 +11,62 @@ from hybridmodels.expressions import Expr, Name
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.trees import derivative, neg, numeric, variables, write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
+from .dynamics import Dynamics
 from .methods.bisection import lowest
-from .methods.runs import admits, at, samples
+from .methods.float_solutions import admits, at, samples
 from .methods.signs import THOROUGH, show
 from .methods.witnesses import point_against
-from .setting import Setting
 from .wording import outward, range_text, values_text
 
 
-def is_about_a_function(claim: Claim, setting: Setting) -> bool:
+def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
     """It has a trend in something other than time, or all that moves has a range to sweep."""
     if not claim.comparisons:
         return claim.along != "t"
-    fitted = not setting.networks.keys().isdisjoint(claim.names)
-    swept = {*claim.domain, *(fitted_inputs(claim, setting) if fitted else ())}
-    meanings = setting.meanings | setting.meanings_but(swept)
+    fitted = not dynamics.networks.keys().isdisjoint(claim.names)
+    swept = {*claim.domain, *(fitted_inputs(claim, dynamics) if fitted else ())}
+    meanings = dynamics.meanings | dynamics.meanings_but(swept)
     used = variables(*(write_out(expr, meanings) for expr in claim.expressions))
-    moving = {"t", *setting.states} if claim.domain else setting.moving
+    moving = {"t", *dynamics.states} if claim.domain else dynamics.moving
     return not (moving - swept).intersection(used)
 
 
-def fitted_inputs(claim: Claim, setting: Setting) -> dict[str, Range]:
+def fitted_inputs(claim: Claim, dynamics: Dynamics) -> dict[str, Range]:
     """The ranges over which the functions in a claim were fitted."""
-    reached = {name for expr in claim.expressions for name in setting.system.depends(expr)}
+    reached = {name for expr in claim.expressions for name in dynamics.system.depends(expr)}
     found: dict[str, Range] = {}
-    for name, network in setting.networks.items():
+    for name, network in dynamics.networks.items():
         for key, ends in network.domain.items() if name in reached else ():
             own, old = exact_range(*ends), found.get(key)
             found[key] = Range(min(own.lo, old.lo), max(own.hi, old.hi)) if old else own
     return found
 
 
-class OnABox:
+class BoxProver:
     """`reachable` gives a region that holds every solution, for names that have no other range."""
 
-    def __init__(self, claim: Claim, setting: Setting, reachable: Callable[[], Region]) -> None:
-        self.claim, self.setting = claim, setting
-        given = fitted_inputs(claim, setting) | claim.domain
+    def __init__(self, claim: Claim, dynamics: Dynamics, reachable: Callable[[], Region]) -> None:
+        self.claim, self.dynamics = claim, dynamics
+        given = fitted_inputs(claim, dynamics) | claim.domain
         cut = {*given, claim.along}
-        self.meanings = setting.meanings | setting.meanings_but(cut)
+        self.meanings = dynamics.meanings | dynamics.meanings_but(cut)
         self.meanings = {name: expr for name, expr in self.meanings.items() if name not in cut}
         self.trees = [write_out(expr, self.meanings) for expr in claim.expressions]
-        self.positive = [n for n in setting.divisors(self.trees) if n not in claim.domain]
-        space, self.used = setting.space(self.positive), variables(*self.trees)
+        self.positive = [n for n in dynamics.divisors(self.trees) if n not in claim.domain]
+        space, self.used = dynamics.space(self.positive), variables(*self.trees)
         ranges = {name: space.ranges.get(name, Range()) for name in self.used} | given
         for name in (n for n in self.used if n not in given):
-            if name in setting.states or name in setting.meanings:
-                meaning = setting.meanings.get(name)
+            if name in dynamics.states or name in dynamics.meanings:
+                meaning = dynamics.meanings.get(name)
                 own = reachable().range_of(meaning) if meaning else reachable().span((name,))
                 ranges[name] = own or Range()
         values = {n: x for n, x in space.values.items() if n not in given}
         facts = [f for f, _ in space.facts if given.keys().isdisjoint(variables(f.expr))]
         self.region = Region({**space.ranges, **ranges}, values).given(facts)
         self.follows_solutions = any(
-            n not in given and (n in setting.states or n in setting.meanings) for n in self.used
+            n not in given and (n in dynamics.states or n in dynamics.meanings) for n in self.used
         )
-        self.swept = [n for n in self.used if n in cut or n in setting.states or n == "t"]
+        self.swept = [n for n in self.used if n in cut or n in dynamics.states or n == "t"]
 
     @property
     def where(self) -> str:
@@ -75,13 +75,13 @@ class OnABox:
 
     def _verdict(self, verdict: str, reason: str, witness: Any = None) -> Verdict:
         fixed = [Name(name) for name in self.used if name not in self.swept]
-        assumptions = self.setting.assumptions(fixed, self.positive) if verdict == PROVED else ()
+        assumptions = self.dynamics.assumptions(fixed, self.positive) if verdict == PROVED else ()
         return Verdict(self.claim.text, verdict, reason, witness, tuple(assumptions))
 
     def _guesses(self) -> list[dict[str, float]]:
-        given = self.setting.given
-        hidden = given.hidden or (given.learned.keys() - self.setting.networks) & set(self.used)
-        return [] if hidden else list(samples(self.setting, self.region, ()))
+        given = self.dynamics.given
+        hidden = given.hidden or (given.learned.keys() - self.dynamics.networks) & set(self.used)
+        return [] if hidden else list(samples(self.dynamics, self.region, ()))
 
     def _shown(self, values: Mapping[str, float]) -> dict[str, float]:
         settled = self.region.values
@@ -105,7 +105,7 @@ class OnABox:
         return self._verdict(UNKNOWN, f"Neither a proof nor a failure was found{self.where}.")
 
     def _trend(self, tree: Expr) -> Verdict:
-        claim, system, along = self.claim, self.setting.system, self.claim.along
+        claim, system, along = self.claim, self.dynamics.system, self.claim.along
         for name in (n for n in self.used if n in system.learned and n not in self.swept):
             if name != along and along in system.depends(Name(name)):
                 reason = f"Only the range of {name} is known, and that allows any shape."
@@ -153,14 +153,14 @@ class OnABox:
         return pair if wrong and all(admits(self.region, point) for point in pair) else None
 
 
-def learned_range(name: str, setting: Setting, reachable: Callable[[], Region]) -> Verdict:
-    function = setting.system.learned[name]
+def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]) -> Verdict:
+    function = dynamics.system.learned[name]
     limits = range_text(name, exact_range(function.lower, function.upper))
-    if name not in setting.networks:
+    if name not in dynamics.networks:
         if not limits:
             return Verdict(f"{name} is bounded", UNKNOWN, "It has no bounds.")
         return Verdict(limits, PROVED, "Its bounds hold whatever its weights.")
-    box = OnABox(Claim(name, subject=Name(name)), setting, reachable)
+    box = BoxProver(Claim(name, subject=Name(name)), dynamics, reachable)
     [tree], effort = box.trees, THOROUGH // 4
     lo, hi = lowest(tree, box.region, 1e-3, effort), -lowest(neg(tree), box.region, 1e-3, effort)
     lo = outward(np.fmax(lo, function.lower), False, 4) if lo > function.lower else function.lower

@@ -6,8 +6,8 @@ from dataclasses import replace
 from hybridmodels.equations import Constant, Learned, parse
 
 from .claims import UNKNOWN, Claim, Verdict, read_claim
+from .dynamics import Given
 from .prover import Prover
-from .setting import Given
 
 _OPAQUE = (
     "simulate_fn is Python code, so nothing is proved about what it computes. Claims on the "
@@ -29,25 +29,31 @@ class OpaqueProver:
             inputs=tuple(n for n in inputs if n not in {"t", *constants, *learned}),
         )  # fmt: skip
         self.states, self.prover = states, Prover(system, given)
-        self.setting = self.prover.setting
+        self.dynamics = self.prover.dynamics
 
     def read(self, text: str) -> Claim:
         return read_claim(text, None)
 
     def judge(self, claim: Claim) -> Verdict:
-        system = self.setting.system
+        system = self.dynamics.system
         own = [system.learned[name] for name in claim.names if name in system.learned]
         known = {*system.constants, *system.learned, *(key for f in own for key in f.inputs)}
         in_time = claim.trend and claim.along not in known
         if in_time or not known.issuperset([*claim.names, *claim.domain]):
-            return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.setting.calculus)
+            return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.dynamics.calculus)
         about_functions = claim.comparisons or claim.trend
         return self.prover.on_a_box(claim) if about_functions else self.prover.judge(claim)
 
     def structure(self) -> list[Verdict]:
         unknown = [
             Verdict(
-                f"{state} >= 0", UNKNOWN, _OPAQUE, None, (), self.setting.calculus, "non-negativity"
+                f"{state} >= 0",
+                UNKNOWN,
+                _OPAQUE,
+                None,
+                (),
+                self.dynamics.calculus,
+                "non-negativity",
             )
             for state in self.states
         ]

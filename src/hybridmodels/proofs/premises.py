@@ -14,27 +14,27 @@ from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, unfroze
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import read_input
 
-from .arithmetic.networks import Output
-from .setting import Given, Span
+from .arithmetic.learned_functions import PredictorOutput
+from .dynamics import Given, Span
 
 
-class Parts(NamedTuple):
+class PredictorParts(NamedTuple):
     """`values` and `outputs` are for the constants and functions that no fit will move."""
 
     constants: dict[str, Constant]
     learned: dict[str, Learned]
     values: dict[str, Span]
     local: list[str]
-    outputs: dict[str, Output]
+    outputs: dict[str, PredictorOutput]
 
 
-def read_predictors(model: Model, settled: bool) -> Parts:
-    found = Parts({}, {}, {}, [], {})
+def read_predictors(model: Model, settled: bool) -> PredictorParts:
+    found = PredictorParts({}, {}, {}, [], {})
     declared = model.equations.learned if model.equations else {}
     for name, part, final in _named(model.predictors, settled):
         if name in declared or isinstance(part, BoundedPredictor):
             inputs = declared[name].inputs if name in declared else part.input_keys
-            outputs = {name: Output(part)} if name in declared else _outputs(name, part)
+            outputs = {name: PredictorOutput(part)} if name in declared else _outputs(name, part)
             found.learned.update({n: Learned(n, inputs, *o.bounds) for n, o in outputs.items()})
             found.outputs.update(outputs if final else {})
         elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.per_experiment):
@@ -61,11 +61,12 @@ def _named(node: Any, settled: bool, path: Any = ()) -> Iterator[tuple[str, Any,
         yield from _named(child, settled, path + keys) if keys else ()
 
 
-def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, Output]:
+def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, PredictorOutput]:
     count = getattr(predictor.inner, "out_size", len(predictor.out_scaler.warps))
     numbered = [f"{name}_{i + 1}" for i in range(count)] if count > 1 else [name]
     return {
-        label: Output(predictor, i) for i, label in enumerate(predictor.output_keys or numbered)
+        label: PredictorOutput(predictor, i)
+        for i, label in enumerate(predictor.output_keys or numbered)
     }
 
 

@@ -10,13 +10,13 @@ from hybridmodels.expressions import Expr, Name, Num, to_text
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.trees import call, mul, neg, numeric, rational, sub, write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_claim
-from .functions import OnABox, is_about_a_function, learned_range
-from .methods.invariants import Motion
+from .dynamics import Dynamics, Given
+from .functions import BoxProver, is_about_a_function, learned_range
+from .methods.invariants import LieDerivative
 from .methods.knowledge import ALWAYS, Knowledge
 from .methods.signs import THOROUGH, show
-from .methods.witnesses import Moment, Paths
+from .methods.witnesses import Paths, Witness
 from .reasons import circumstances, limits_on, why_open, why_proved, witness_of
-from .setting import Given, Setting
 from .structure import law_verdict, stability_verdicts
 from .wording import range_text
 
@@ -34,14 +34,16 @@ class Prover:
                 f"{system.source} has {len(system.states):,} states, and verify takes up to "
                 f"{MAX_STATES}. Verify a part of the model."
             )
-        self.setting, self.paths, self.thorough = Setting(system, given), paths, thorough
-        self.setting.space()  # refuses assumptions that contradict each other
+        self.dynamics, self.paths, self.thorough = Dynamics(system, given), paths, thorough
+        self.dynamics.space()  # refuses assumptions that contradict each other
         self._knowledge: dict[tuple[str, ...], Knowledge] = {}
 
     def knowledge(self, expressions: Sequence[Expr] = ()) -> Knowledge:
-        positive = tuple(sorted(self.setting.divisors([*self.setting.expressions, *expressions])))
+        positive = tuple(sorted(self.dynamics.divisors([*self.dynamics.expressions, *expressions])))
         if positive not in self._knowledge:
-            self._knowledge[positive] = Knowledge(self.setting, positive, self.paths, self.thorough)
+            self._knowledge[positive] = Knowledge(
+                self.dynamics, positive, self.paths, self.thorough
+            )
         return self._knowledge[positive]
 
     def _reachable(self) -> Region:
@@ -49,7 +51,7 @@ class Prover:
 
     def read(self, text: str) -> Claim:
         """Refuses what could be taken in two ways."""
-        claim, system = read_claim(text, self.setting.names), self.setting.system
+        claim, system = read_claim(text, self.dynamics.names), self.dynamics.system
         if claim.trend and claim.along == "t":
             own = [system.learned[name] for name in claim.names if name in system.learned]
             if own and text.split()[-1] != "t":
@@ -65,7 +67,7 @@ class Prover:
                     f"{claim.along}. A trend can be in time, or of a formula in one of its names."
                 )
         odd = claim.domain and (claim.trend or claim.domain.keys() != {"t"})
-        if odd and not is_about_a_function(claim, self.setting):
+        if odd and not is_about_a_function(claim, self.dynamics):
             raise ModelError(
                 f"The claim {text!r} is about solutions, where only a comparison can have a range, "
                 "and only of t. Assume the range of an input instead (--assume), or give a range "
@@ -74,35 +76,35 @@ class Prover:
         return claim
 
     def judge(self, claim: Claim) -> Verdict:
-        setting = self.setting
-        trees = [write_out(expr, setting.meanings) for expr in claim.expressions]
-        if is_about_a_function(claim, setting):
+        dynamics = self.dynamics
+        trees = [write_out(expr, dynamics.meanings) for expr in claim.expressions]
+        if is_about_a_function(claim, dynamics):
             return self.on_a_box(claim)
         if claim.comparisons:
             found = self._for_all_time(claim.text, claim.comparisons, claim.domain.get("t", ALWAYS))
         else:
             found = (self._trend if claim.trend else self._bounded)(claim, trees[0])
-        return replace(found, calculus=setting.calculus)
+        return replace(found, calculus=dynamics.calculus)
 
     def on_a_box(self, claim: Claim) -> Verdict:
-        box = OnABox(claim, self.setting, self._reachable)
+        box = BoxProver(claim, self.dynamics, self._reachable)
         found = box.judge()
         if found.proved and box.follows_solutions:
             found = self._proved(
                 claim.text, found.reason, self.knowledge(), box.trees, box.positive
             )
-        return replace(found, calculus=self.setting.calculus)
+        return replace(found, calculus=self.dynamics.calculus)
 
     def _proved(
         self, text: str, reason: str, known: Knowledge, trees: Sequence[Expr] = (),
         positive: Sequence[str] = (),
     ) -> Verdict:  # fmt: skip
         positive = list(dict.fromkeys([*known.positive, *positive]))
-        assumed = self.setting.assumptions([*self.setting.expressions, *trees], positive)
+        assumed = self.dynamics.assumptions([*self.dynamics.expressions, *trees], positive)
         return Verdict(text, PROVED, reason, None, tuple(assumed))
 
     def _for_all_time(self, text: str, comparisons: Sequence[Comparison], window: Range) -> Verdict:
-        facts = [comparison.fact(self.setting.meanings) for comparison in comparisons]
+        facts = [comparison.fact(self.dynamics.meanings) for comparison in comparisons]
         known = self.knowledge([fact.expr for fact in facts])
         search, proofs = known.search, {}
         attempts = {f: known.proofs(f, [g for g in facts if g != f], window) for f in facts}
@@ -111,35 +113,35 @@ class Prover:
             for fact, comparison in zip(facts, comparisons):
                 if fact not in proofs and (proof := next(attempts[fact])):
                     proofs[fact] = proof
-                if fact in proofs or not (self.setting.faithful and self.thorough) or turn == 2:
+                if fact in proofs or not (self.dynamics.faithful and self.thorough) or turn == 2:
                     continue
                 timely = _during(fact, window)
-                moment = None if turn else search.at_start(timely)
-                if moment := moment or search.later(timely, None if turn else 1):
-                    return self._refuted(text, comparison, moment)
+                witness = None if turn else search.at_start(timely)
+                if witness := witness or search.later(timely, None if turn else 1):
+                    return self._refuted(text, comparison, witness)
         if len(proofs) < len(attempts):
             return Verdict(text, UNKNOWN, why_open(facts, known))
         reasons = dict.fromkeys(why_proved(fact, proof, known) for fact, proof in proofs.items())
         return self._proved(text, " ".join(reasons), known, [fact.expr for fact in facts])
 
-    def _refuted(self, text: str, comparison: Comparison, moment: Moment) -> Verdict:
-        setting = self.setting
-        sides = [write_out(side, setting.meanings) for side in (comparison.left, comparison.right)]
-        left, right = numeric(sides, [], moment.values | moment.now)([]).tolist()
-        witness = witness_of(moment, setting) | {"left": left, "right": right}
-        reason = f"At t = {moment.now['t']:.6g} the two sides are {left:.9g} and {right:.9g}"
-        return Verdict(text, REFUTED, reason + circumstances(moment, setting), witness)
+    def _refuted(self, text: str, comparison: Comparison, witness: Witness) -> Verdict:
+        dynamics = self.dynamics
+        sides = [write_out(side, dynamics.meanings) for side in (comparison.left, comparison.right)]
+        left, right = numeric(sides, [], witness.values | witness.now)([]).tolist()
+        details = witness_of(witness, dynamics) | {"left": left, "right": right}
+        reason = f"At t = {witness.now['t']:.6g} the two sides are {left:.9g} and {right:.9g}"
+        return Verdict(text, REFUTED, reason + circumstances(witness, dynamics), details)
 
     def _trend(self, claim: Claim, tree: Expr) -> Verdict:
         """In time, along every solution."""
-        setting, known = self.setting, self.knowledge([tree])
-        rising, discrete = tree if claim.trend > 0 else neg(tree), setting.calculus == "discrete"
+        dynamics, known = self.dynamics, self.knowledge([tree])
+        rising, discrete = tree if claim.trend > 0 else neg(tree), dynamics.calculus == "discrete"
         # Loose, because a solution that slides along a switch feels the rates on both sides.
         region = replace(known.everything(), loose=not discrete)
-        motion = Motion(rising, setting, region)
+        motion = LieDerivative(rising, dynamics, region)
         facts = [Fact(sub(motion.after_step(), rising) if discrete else motion.rate)]
-        blind = [motion.along(noise.change) for noise in setting.noises]
-        for jump in setting.jumps:
+        blind = [motion.along(noise.change) for noise in dynamics.noises]
+        for jump in dynamics.jumps:
             slope = motion.along({jump.state: Fraction(1)})
             facts += [Fact(mul(slope, jump.amount))] * motion.linear
             blind += [slope] * (not motion.linear)
@@ -148,13 +150,13 @@ class Prover:
             way = "falls" if claim.trend > 0 else "rises"
             reason = f"It never {way} at any state that a solution can reach."
             return self._proved(claim.text, reason, known, [tree])
-        if setting.faithful and (pair := known.search.reversal(rising)):
+        if dynamics.faithful and (pair := known.search.reversal(rising)):
             values = [float(numeric([tree], [], m.values | m.now)([])[0]) for m in pair]
-            times = [moment.now["t"] for moment in pair]
-            witness = witness_of(pair[1], setting) | {"times": times, "values": values}
+            times = [witness.now["t"] for witness in pair]
+            details = witness_of(pair[1], dynamics) | {"times": times, "values": values}
             reason = " and ".join(f"{x:.9g} at t = {t:.6g}" for x, t in zip(values, times))
-            reason = f"It is {reason}{circumstances(pair[1], setting)}"
-            return Verdict(claim.text, REFUTED, reason, witness)
+            reason = f"It is {reason}{circumstances(pair[1], dynamics)}"
+            return Verdict(claim.text, REFUTED, reason, details)
         return Verdict(claim.text, UNKNOWN, why_open([Fact(tree)], known))
 
     def _bounded(self, claim: Claim, tree: Expr) -> Verdict:
@@ -171,7 +173,7 @@ class Prover:
 
     def structure(self) -> list[Verdict]:
         """What is reported unasked."""
-        setting, known = self.setting, self.knowledge()
+        dynamics, known = self.dynamics, self.knowledge()
         states = [Name(state) for state in known.states]
         found: dict[str, Iterable[Verdict]] = {
             "conservation": (law_verdict(law, known) for law in known.laws),
@@ -180,11 +182,11 @@ class Prover:
                 for x in states
             ),
             "boundedness": (self._bounded(Claim(f"{x.name} is bounded", (), x), x) for x in states),
-            "range": (learned_range(n, setting, self._reachable) for n in setting.system.learned),
+            "range": (learned_range(n, dynamics, self._reachable) for n in dynamics.system.learned),
             "stability": stability_verdicts(known) if self.thorough else (),
         }
         return [
-            replace(verdict, calculus=setting.calculus, kind=kind)
+            replace(verdict, calculus=dynamics.calculus, kind=kind)
             for kind, verdicts in found.items()
             for verdict in verdicts
         ]

@@ -7,21 +7,21 @@ from hybridmodels.expressions import Name
 
 from .arithmetic.regions import INF, Fact
 from .arithmetic.trees import variables
+from .dynamics import Dynamics
 from .methods.knowledge import Knowledge, Proof
-from .methods.witnesses import Moment, settings, stand_in
-from .setting import Setting
+from .methods.witnesses import Witness, free_values, stand_in
 from .wording import limit_text, range_text, values_text
 
 
 def limits_on(states: Collection[str], known: Knowledge) -> list[str]:
     """The proved sums that these states are part of."""
     facts = [(f, p) for f, p in known.region.facts if not set(states).isdisjoint(p.names)]
-    return [text for f, p in facts if (text := limit_text(p, f.relation, known.setting.field))]
+    return [text for f, p in facts if (text := limit_text(p, f.relation, known.dynamics.field))]
 
 
 def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
-    setting = known.setting
-    discrete, states = setting.calculus == "discrete", setting.field
+    dynamics = known.dynamics
+    discrete, states = dynamics.calculus == "discrete", dynamics.field
     if proof.way == "tube":
         tail = (
             f" up to t = {proof.until:.3g}, and on a set that the solution cannot leave after that"
@@ -32,7 +32,7 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
     if proof.way == "invariant":
         kept = "every step keeps it" if discrete else "the rates never lead out of it"
         helped = f", since {' and '.join(texts)}" if texts else ""
-        doses = " No dose breaks it." if setting.jumps else ""
+        doses = " No dose breaks it." if dynamics.jumps else ""
         return f"It holds at the start, and {kept}{helped}.{doses}"
     own = [name for name in variables(fact.expr) if name in states]
     if not own:
@@ -48,38 +48,40 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
 
 
 def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
-    setting = known.setting
-    hoped = known.region.given(Fact(Name(state)) for state in setting.field)
-    for state, rate in setting.field.items():
+    dynamics = known.dynamics
+    hoped = known.region.given(Fact(Name(state)) for state in dynamics.field)
+    for state, rate in dynamics.field.items():
         if not hoped.enclose(rate).defined:
             used = variables(rate)
-            loose = [n for n in setting.system.inputs if n in used and not hoped.span((n,)).finite]
+            loose = [n for n in dynamics.system.inputs if n in used and not hoped.span((n,)).finite]
             cure = f" Assume a range for {loose[-1]}." if loose else ""
             return f"The rate of {state} may be undefined, as by a division by zero.{cure}"
     if not all(hoped.enclose(fact.expr).defined for fact in facts):
         return "It may be undefined, as by a division by zero. Try it multiplied out."
-    if not setting.faithful:
+    if not dynamics.faithful:
         return "No proof was found from the bounds of the learned functions alone."
     if not known.thorough:
         return "No quick proof was found; verify tries harder."
     return "No proof was found, and no simulation broke it."
 
 
-def witness_of(moment: Moment, setting: Setting) -> dict[str, Any]:
+def witness_of(witness: Witness, dynamics: Dynamics) -> dict[str, Any]:
     """`time`, `set` and any `seed` are arguments of `simulate`."""
-    found = {"time": moment.now["t"], "set": settings(setting, moment.values)} | (moment.path or {})
-    text = stand_in(setting, moment.values)
-    states = {name: x for name, x in moment.now.items() if name != "t"}
+    found = {"time": witness.now["t"], "set": free_values(dynamics, witness.values)} | (
+        witness.path or {}
+    )
+    text = stand_in(dynamics, witness.values)
+    states = {name: x for name, x in witness.now.items() if name != "t"}
     return found | ({"model": text} if text else {}) | {"states": states}
 
 
-def circumstances(moment: Moment, setting: Setting) -> str:
+def circumstances(witness: Witness, dynamics: Dynamics) -> str:
     """The end of a sentence about a witness."""
-    system, used = setting.system, variables(*setting.expressions)
-    chosen = settings(setting, moment.values)
-    chosen |= {name: moment.values[name] for name in system.learned if name in moment.values}
+    system, used = dynamics.system, variables(*dynamics.expressions)
+    chosen = free_values(dynamics, witness.values)
+    chosen |= {name: witness.values[name] for name in system.learned if name in witness.values}
     chosen = {name: x for name, x in chosen.items() if name in used} or chosen
-    path = f" on path {moment.path['path']}" if moment.path else ""
-    loose = [n for n in system.inputs if chosen.get(n, 0) < 0 and n not in setting.given.inputs]
+    path = f" on path {witness.path['path']}" if witness.path else ""
+    loose = [n for n in system.inputs if chosen.get(n, 0) < 0 and n not in dynamics.given.inputs]
     hint = f" If {loose[0]} is never negative, assume '{loose[0]} >= 0'." if loose else ""
     return f"{path}{', with ' * bool(chosen)}{values_text(chosen)}.{hint}"

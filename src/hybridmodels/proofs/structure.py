@@ -11,55 +11,57 @@ from .arithmetic.interval import point
 from .arithmetic.regions import Region
 from .arithmetic.trees import add, mul, numeric, rational
 from .claims import PROVED, UNKNOWN, Verdict
+from .methods.float_solutions import at
 from .methods.knowledge import Knowledge
-from .methods.runs import at
-from .methods.stability import Reduced, stack, steady_states
-from .methods.witnesses import settings
+from .methods.stability import ReducedSystem, stack, steady_states
+from .methods.witnesses import free_values
 from .wording import is_short, values_text, weighted
 
 _SCATTERED = 8  # random first guesses at a steady state, in models of up to 12 states
 
 
 def law_verdict(law: dict[str, Fraction], known: Knowledge) -> Verdict:
-    setting = known.setting
+    dynamics = known.dynamics
     total = weighted({Name(state): c for state, c in law.items()})
     reason = "Its terms cancel exactly, whatever the rates."
-    if any(jump.state in law for jump in setting.jumps):
+    if any(jump.state in law for jump in dynamics.jumps):
         return Verdict(f"{total} is conserved between doses", PROVED, reason)
-    starts = {s: setting.system.initial[s] for s in law if s in setting.system.initial}
-    start = add(*(mul(rational(law[s]), setting.starts[s]) for s in starts))
+    starts = {s: dynamics.system.initial[s] for s in law if s in dynamics.system.initial}
+    start = add(*(mul(rational(law[s]), dynamics.starts[s]) for s in starts))
     if is_short(number := Region({}).expand(start).number):
         return Verdict(f"{total} == {to_text(Num(float(number or 0)))}", PROVED, reason)
     terms: dict[Expr, Fraction] = {}
     for state, expr in starts.items():
-        steady = setting.moving.isdisjoint(setting.system.depends(expr))
+        steady = dynamics.moving.isdisjoint(dynamics.system.depends(expr))
         term = expr if steady and not isinstance(expr, Num) else Name(f"{state}(0)")
         terms[term] = terms.get(term, 0) + law[state]
-    assumed = [n for n in setting.assumptions([start]) if n.startswith("the input")]
+    assumed = [n for n in dynamics.assumptions([start]) if n.startswith("the input")]
     return Verdict(f"{total} == {weighted(terms)}", PROVED, reason, None, tuple(assumed))
 
 
 def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
     """At the fitted or starting values, with inputs held constant."""
-    setting, states = known.setting, known.states
-    unfitted = setting.system.learned.keys() - setting.networks.keys()
+    dynamics, states = known.dynamics, known.states
+    unfitted = dynamics.system.learned.keys() - dynamics.networks.keys()
     run = None if unfitted or known.field.timed else next(known.search.runs(), None)
-    if run is None or not setting.faithful or not np.isfinite(run.states).all():
+    if run is None or not dynamics.faithful or not np.isfinite(run.states).all():
         return
     space, rows = at(run.values), run.states
-    first = stack([space.enclose(setting.starts[state]) for state in states])
-    reduced = Reduced(known.field, known.laws, space, point(rows[-1]) if run.doses else first)
+    first = stack([space.enclose(dynamics.starts[state]) for state in states])
+    reduced = ReducedSystem(known.field, known.laws, space, point(rows[-1]) if run.doses else first)
     size = np.abs(rows if run.complete else rows[: 1 + len(rows) // 3]).max(0)
     size = np.where(size > 0, size, size.max() or 1.0)
     amounts = np.array([known.region.span((state,)).lo >= 0 for state in states])
     shape = _SCATTERED * (len(states) <= 12), len(states)
     scattered = 2 * size * np.random.default_rng(0).uniform(amounts - 1.0, 1, shape)
-    slope = numeric(setting.field.values(), states, run.values)
+    slope = numeric(dynamics.field.values(), states, run.values)
 
-    used = {name for rate in setting.system.rates.values() for name in setting.system.depends(rate)}
-    chosen = {n: x for n, x in settings(setting, run.values).items() if n in used}
+    used = {
+        name for rate in dynamics.system.rates.values() for name in dynamics.system.depends(rate)
+    }
+    chosen = {n: x for n, x in free_values(dynamics, run.values).items() if n in used}
     assumed = (f"{values_text(chosen, len(chosen))}, held constant",) * bool(chosen)
-    assumed += ("the constants have their fitted values",) * bool(setting.given.constants)
+    assumed += ("the constants have their fitted values",) * bool(dynamics.given.constants)
     assumed += ("conserved sums keep their totals",) * bool(known.laws)
     note = f" This is for {values_text(chosen)}." if chosen else ""
     doubtful = False

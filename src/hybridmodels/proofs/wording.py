@@ -8,7 +8,7 @@ from typing import Any
 from hybridmodels.expressions import Expr, Name, Num, to_text
 from hybridmodels.expressions.printing import number_text
 
-from .arithmetic.polynomials import Atom, Poly
+from .arithmetic.expansion import Polynomial, Subexpression
 from .arithmetic.regions import INF, Range
 from .arithmetic.trees import add, decimal, mul, sub
 
@@ -50,12 +50,12 @@ def is_short(value: Fraction | None) -> bool:
     return value is not None and abs(value) < 1e300 and decimal(float(value)) == value
 
 
-def limit_text(poly: Poly, relation: str, states: Mapping[str, Any]) -> str:
+def limit_text(poly: Polynomial, relation: str, states: Mapping[str, Any]) -> str:
     """Such as "A + 2 * B <= 3", for a fact that is linear in the states; else nothing."""
     own = {m: c for m, c in poly.items() if len(m) == 1 and m[0] in states}
-    rest = Poly({m: c for m, c in poly.items() if m not in own})
+    rest = Polynomial({m: c for m, c in poly.items() if m not in own})
     names = rest.names
-    if not own or any(isinstance(n, Atom) or n in states for n in names):
+    if not own or any(isinstance(n, Subexpression) or n in states for n in names):
         return ""
     if any(not 1e-300 < abs(c) < 1e300 for c in poly.values()):
         return ""

@@ -13,7 +13,7 @@ import hybridmodels as hm
 from hybridmodels.cli import app
 from hybridmodels.equations import parse_expression
 from hybridmodels.expressions import fold, to_text
-from hybridmodels.formats.petab.formulas import read_formula
+from hybridmodels.formats.petab.infix import read_formula
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.starts import scatter
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import hybridmodels as hm
 from hybridmodels.equations import parse, parse_expression
 from hybridmodels.expressions import Name, fold
+from hybridmodels.formats.sbml.contents import read_contents
 from hybridmodels.formats.sbml.document import Formulas
-from hybridmodels.formats.sbml.lowering import Lowering, read_sbml_system
-from hybridmodels.formats.sbml.network import read_network
+from hybridmodels.formats.sbml.importing import SbmlImporter, read_sbml_system
 
 TIMES = [0, 0.5, 1.3, 2.2, 4.1]
 DECAY = {"A": ("c", 1)}, {"k": 1}, [({"A": 1}, {}, "k * A")]
@@ -79,7 +79,7 @@ def test_events_whose_times_may_meet_overwrite_each_other(sbml, first, second, e
     """Where they meet, SBML allows either order, but no mixture of the two."""
     events = [("time > 1", {"A": first}), ("time > T", {"A": second})]
     path = sbml({"A": ("c", 1)}, {"T": 9}, events=events, edit=edit)
-    model = hm.Model.parse("\n".join(Lowering(read_network(path), given={"T"}).lines()))
+    model = hm.Model.parse("\n".join(SbmlImporter(read_contents(path), given={"T"}).lines()))
     for time, expected in ((1, met), (2, apart)):
         assert hm.simulate(model, times=[3], set={"T": time})["A"] == pytest.approx(expected)
 

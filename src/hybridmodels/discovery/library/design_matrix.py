@@ -14,7 +14,7 @@ from .terms import Direction, Factor, Family, Term, Terms, opposite, structure_o
 _STORED_BYTES = 400_000_000
 
 
-class Run(NamedTuple):
+class ColumnGroup(NamedTuple):
     """Columns that differ only in their place on a grid, of which one will be chosen."""
 
     size: int
@@ -25,14 +25,14 @@ class Run(NamedTuple):
 
 
 class Library:
-    """Columns of length 1, run by run. `kinds` sorts the runs by their inner constants."""
+    """Columns of length 1, group by group. `kinds` sorts the groups by their inner constants."""
 
-    def __init__(self, columns: Sequence[np.ndarray], runs: Sequence[Run]) -> None:
-        self.runs, self.starts = runs, np.cumsum([0, *(run.size for run in runs)])
-        self.columns = np.vstack(columns) if runs else np.empty((0, 0))
+    def __init__(self, columns: Sequence[np.ndarray], groups: Sequence[ColumnGroup]) -> None:
+        self.column_groups, self.starts = groups, np.cumsum([0, *(group.size for group in groups)])
+        self.columns = np.vstack(columns) if groups else np.empty((0, 0))
         self.columns /= np.sqrt(np.einsum("ij,ij->i", self.columns, self.columns))[:, None] + 1e-300
-        self.costs = np.array([run.cost + PER_CONSTANT * run.inner for run in runs])
-        inner = np.minimum([run.inner for run in runs], 2)
+        self.costs = np.array([group.cost + PER_CONSTANT * group.inner for group in groups])
+        inner = np.minimum([group.inner for group in groups], 2)
         self.kinds = [np.flatnonzero(inner == n) for n in np.unique(inner)]
 
 
@@ -67,7 +67,9 @@ class Libraries:
         used = (*kept, *_with_simple_monomials(kept, space.monomials))
         stems = [*(Term((), p) for p in space.monomials), *(Term((), *term[1:]) for term in used)]
         spent = space.cost(kept)
-        columns, runs = self._spread(dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - spent)
+        columns, groups = self._spread(
+            dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - spent
+        )
         if len(self.group) > 1:
             # Grids in every direction would be too many. One typical saturation stands for them.
             stems = [
@@ -77,12 +79,12 @@ class Libraries:
                 if family.form.partners == 2 and 0 < sum(powers) == powers[family.places[0]]
             ]
             more = self._spread(stems, lambda t: space.cost([t]), tuned=True)
-            return Library(columns + more[0], runs + more[1])
+            return Library(columns + more[0], groups + more[1])
         for powers in space.monomials:
             if min(powers, default=0) >= 0 and space.directions(powers, self.group):
                 families = [f for f in space.families if sum(powers) <= f.form.partners]
-                self._add_grids(columns, runs, (Term(self.group[0], powers),), families, [1.0])
-        return Library(columns, runs)
+                self._add_grids(columns, groups, (Term(self.group[0], powers),), families, [1.0])
+        return Library(columns, groups)
 
     def sharing(self, terms: Terms) -> Library:
         """Further terms with the factors that these have."""
@@ -113,10 +115,10 @@ class Libraries:
         numbers += np.arcsinh(30 * np.divide(weights, weights[0])).tolist()
         key = structure_of(stems), tuple(np.round(4 * np.array(numbers)))  # near enough will do
         if key not in self._made:
-            columns, runs = [], []
+            columns, groups = [], []
             if len(stems[0].factors) < MAX_FACTORS:
-                self._add_grids(columns, runs, stems, self.space.families, weights)
-            self._store(key, Library(columns, runs))
+                self._add_grids(columns, groups, stems, self.space.families, weights)
+            self._store(key, Library(columns, groups))
         return self._made[key]
 
     def _store(self, key: Any, library: Library) -> None:
@@ -127,9 +129,9 @@ class Libraries:
 
     def _spread(
         self, stems: Any, price: Callable[[Term], float], tuned: bool = False
-    ) -> tuple[list[np.ndarray], list[Run]]:
+    ) -> tuple[list[np.ndarray], list[ColumnGroup]]:
         """A column for each stem in every direction that it may take, or along its own line."""
-        space, columns, runs = self.space, [], []
+        space, columns, groups = self.space, [], []
         for stem in stems:
             directions = space.directions(stem.powers, self.group)
             if stem.direction:
@@ -142,13 +144,15 @@ class Libraries:
                 columns.append(self.regression.spread(finite(stem.at(self.points)), directions))
                 inner = self.regression.inner([stem]) * tuned
                 for term in (Term(direction, *stem[1:]) for direction in directions):
-                    runs.append(Run(1, price(term) + PER_CONSTANT, inner, lambda _, t=term: (t,)))
-        return columns, runs
+                    groups.append(
+                        ColumnGroup(1, price(term) + PER_CONSTANT, inner, lambda _, t=term: (t,))
+                    )
+        return columns, groups
 
     def _add_grids(
         self,
         columns: list[np.ndarray],
-        runs: list[Run],
+        groups: list[ColumnGroup],
         stems: Terms,
         families: Sequence[Family],
         weights: Any,
@@ -175,4 +179,6 @@ class Libraries:
         for family in families:
             inner = self.regression.inner(stems) + len(family.constants)
             make = partial(_times_factor, stems, family)
-            runs.append(Run(len(family.grid), cost + family.cost, inner, make, len(stems)))
+            groups.append(
+                ColumnGroup(len(family.grid), cost + family.cost, inner, make, len(stems))
+            )

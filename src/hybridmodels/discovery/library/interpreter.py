@@ -23,7 +23,7 @@ class TooLong(ValueError):
     """The expressions need more room than the program has."""
 
 
-class Program(NamedTuple):
+class Bytecode(NamedTuple):
     """Instructions `(operation, register, register)`, each of which fills the next register.
 
     The first registers hold the arguments, and then `literals`.
@@ -37,7 +37,7 @@ class Program(NamedTuple):
 
 def lower(
     expressions: Sequence[Expr], arguments: Sequence[str], size: int, literals: int = 8
-) -> Program:
+) -> Bytecode:
     """A program padded to `size` instructions, in which what is repeated is computed once."""
     places = {name: i for i, name in enumerate(arguments)}
     numbers: dict[float, int] = {}
@@ -77,7 +77,7 @@ def lower(
         raise TooLong(f"The formulas need {len(steps)} operations and {len(numbers)} numbers.")
     code = np.array([*steps, *[(0, 0, 0)] * (size - len(steps))], np.int32)
     values = np.array([*numbers, *[0.0] * (literals - len(numbers))])
-    return Program(code, np.int32(len(steps)), values, np.array(outputs, np.int32))
+    return Bytecode(code, np.int32(len(steps)), values, np.array(outputs, np.int32))
 
 
 def _with_slopes(op: str) -> Any:
@@ -110,7 +110,7 @@ def _read(array: Array, index: Array) -> Array:
 
 
 @jax.jit  # so that the stages of a solver share one trace
-def run(program: Program, arguments: Array) -> Array:
+def run(program: Bytecode, arguments: Array) -> Array:
     """The outputs. Without a `length` the padding runs too, which allows reverse mode."""
     code, length, literals, outputs = program
     first = len(arguments) + len(literals)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.discovery.library.design_matrix import Libraries, Library, Run
+from hybridmodels.discovery.library.design_matrix import ColumnGroup, Libraries, Library
 from hybridmodels.discovery.library.terms import Term, Terms, opposite, structure_of, tunable
 
 from .regression import Solution
@@ -89,14 +89,14 @@ class Screen:
     def _plain_sums(self) -> Iterator[Terms]:
         """The best few of each size among sums of terms that have no grid."""
         base, regression = self.base, self.regression
-        if plain := [i for i, run in enumerate(base.runs) if run.size == 1]:
+        if plain := [i for i, run in enumerate(base.column_groups) if run.size == 1]:
             subsets = best_subsets(
                 base.columns[base.starts[plain]], regression.target, base.costs[plain],
                 regression.misfit, self.space.signed, min(150, 60_000 // len(plain) + 20),
             )  # fmt: skip
             for rows in itertools.islice(subsets, self.space.most_terms):
                 for row in rows[:5]:
-                    yield tuple(base.runs[plain[i]].terms(0)[0] for i in row)
+                    yield tuple(base.column_groups[plain[i]].terms(0)[0] for i in row)
 
     def _try(self, terms: Terms, hope: float = np.inf) -> bool:
         """Tuning can stall, so a structure is tried again from a start that promises more."""
@@ -174,13 +174,13 @@ class Screen:
                 # The grid moves both ways at once, and so fits too badly to be judged by.
                 for scores, place in self._scores(fit, library, [opening] * reversible):
                     for i in scores.argsort()[:5].tolist():
-                        self._try((*opening.rest, *library.runs[i].terms(place(i))))
+                        self._try((*opening.rest, *library.column_groups[i].terms(place(i))))
 
     def _scores(
         self, fit: Solution, library: Library, openings: Sequence[_Opening]
     ) -> Iterator[tuple[np.ndarray, Callable[[int], int]]]:
         """For each opening, what each run would score in it, and at which place on its grid."""
-        if not library.runs:
+        if not library.column_groups:
             return
         left = fit.residuals - (fit.basis @ fit.residuals) @ fit.basis
         products = np.vstack([fit.basis, left]) @ library.columns.T
@@ -206,10 +206,12 @@ class Screen:
             for kind in library.kinds:
                 for i in kind[scores[kind].argsort()[:count]].tolist():
                     if scores[i] < np.inf:
-                        self._queue(float(scores[i]), rest, inner, library.runs[i], place(i))
+                        self._queue(
+                            float(scores[i]), rest, inner, library.column_groups[i], place(i)
+                        )
 
     def _queue(
-        self, score: float, rest: Terms, inner: int, run: Run | None = None, row: int = 0
+        self, score: float, rest: Terms, inner: int, run: ColumnGroup | None = None, row: int = 0
     ) -> None:
         """`inner` counts the constants that `rest` has to tune."""
         size, inner = (len(rest) + run.width, inner + run.inner) if run else (len(rest), inner)
@@ -244,9 +246,11 @@ class Screen:
                     options = (
                         new
                         for i in scores.argsort().tolist()
-                        if library.runs[i].inner <= self.regression.inner([term])
+                        if library.column_groups[i].inner <= self.regression.inner([term])
                         and places.issuperset(
-                            (new := library.runs[i].terms(place(i)))[0].factors[-1].family.places
+                            (new := library.column_groups[i].terms(place(i)))[0]
+                            .factors[-1]
+                            .family.places
                         )
                     )
                     yield from (

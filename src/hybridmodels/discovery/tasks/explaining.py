@@ -20,7 +20,7 @@ from hybridmodels.discovery.search.pilots import pilot_table
 from hybridmodels.discovery.search.ranking import FLOOR, Trial, independent_share, marginal
 from hybridmodels.discovery.search.rounds import Search
 from hybridmodels.discovery.search.separation import at_point, separations
-from hybridmodels.equations import ModelError, System
+from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
@@ -128,7 +128,7 @@ def _describe(task: Rates, system: System | None, trial: Trial) -> Description:
         replace(c, start=float(np.median(values[n].value))) for n, c in system.constants.items()
     ]
     known = {name: formula for name, formula in formulas.items() if name in system.learned}
-    text = system.with_rates(known, [*naming.constants, *starts]).to_text()
+    text = with_rates(system, known, [*naming.constants, *starts]).to_text()
     return Description(naming, formulas, text, others=others)
 
 

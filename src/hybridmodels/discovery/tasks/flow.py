@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.discovery.library.interpreter import Program, TooLong, lower, run
+from hybridmodels.discovery.library.interpreter import Bytecode, TooLong, lower, run
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.expressions import Expr
 from hybridmodels.runtime.cache import kept
@@ -53,14 +53,20 @@ def course_of(
     )
 
 
-def program_of(rates: Sequence[Expr], variables: Sequence[str], formula: Formula) -> Program:
+def program_of(rates: Sequence[Expr], variables: Sequence[str], formula: Formula) -> Bytecode:
     if len(formula.constants) > MAX_CONSTANTS:
         raise TooLong(f"There is room for {MAX_CONSTANTS} constants.")
     return lower(rates, [*variables, *placeholders(MAX_CONSTANTS)], _INSTRUCTIONS)
 
 
 def follow(
-    program: Program, constants: Array, course: Any, starts: Array, rtol: Any, atol: Any, limit: Any
+    program: Bytecode,
+    constants: Array,
+    course: Any,
+    starts: Array,
+    rtol: Any,
+    atol: Any,
+    limit: Any,
 ) -> tuple[Array, Array]:
     """The states at the stops, and the solver's status. `starts` counts at the fresh stops."""
     clock, inputs, slopes, fresh = course
@@ -81,7 +87,7 @@ def follow(
 
 @kept
 def _solve(
-    program: Program, constants: Array, course: Any, starts: Array, *settings: Any
+    program: Bytecode, constants: Array, course: Any, starts: Array, *settings: Any
 ) -> tuple[Array, Array, Array]:
     def path(both: Array) -> Any:
         constants, shift = both[:MAX_CONSTANTS], both[MAX_CONSTANTS:]
@@ -94,7 +100,7 @@ def _solve(
 
 
 def solve(
-    program: Program,
+    program: Bytecode,
     constants: np.ndarray,
     course: Course,
     starts: np.ndarray,

@@ -8,7 +8,7 @@ from scipy.linalg import expm, solve_triangular
 
 from hybridmodels.discovery.library.forms import Variable
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.interpreter import Program, TooLong
+from hybridmodels.discovery.library.interpreter import Bytecode, TooLong
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.search.pilots import LARGE
 from hybridmodels.discovery.search.ranking import FLOOR, Trial, series_of
@@ -114,7 +114,7 @@ class Trajectories:
         """The derivative of every state, given the unknown functions."""
         return [*map(Name, self.picture.states[self.space.outputs :]), *functions]
 
-    def _program(self, formula: Formula) -> Program:
+    def _program(self, formula: Formula) -> Bytecode:
         rates = self.rates(with_placeholders(formula, self.space))
         return flow.program_of(rates, self.space.names, formula)
 

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.interpreter import Program, TooLong, run
+from hybridmodels.discovery.library.interpreter import Bytecode, TooLong, run
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.search.ranking import FLOOR, Trial
 from hybridmodels.discovery.search.regression import Response
@@ -19,7 +19,7 @@ _MOST_POINTS = 300
 
 
 @jax.jit
-def _evaluate(program: Program, constants: Array, points: Array) -> tuple[Array, Array]:
+def _evaluate(program: Bytecode, constants: Array, points: Array) -> tuple[Array, Array]:
     def values(constants: Array) -> tuple[Array, Array]:
         found = lax.map(lambda point: run(program, jnp.concatenate([point, constants]))[0], points)
         return found, found

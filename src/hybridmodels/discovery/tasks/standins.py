@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from hybridmodels.data import Dataset
-from hybridmodels.discovery.library.interpreter import Program, run
+from hybridmodels.discovery.library.interpreter import Bytecode, run
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.models import Model
 from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen
@@ -120,7 +120,7 @@ def visits_of(model: Model, data: Dataset, solver: Solver) -> dict[str, Visits]:
 class Setting(NamedTuple):
     """What a stand-in computes. To probe, its tuning moves bumps and not constants."""
 
-    program: Program
+    program: Bytecode
     constants: Any
     fitting: Any  # 1, or 0 to probe
     bumps: Any  # (outputs, nodes, tuning)

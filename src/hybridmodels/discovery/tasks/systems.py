@@ -19,7 +19,7 @@ from hybridmodels.discovery.library.forms import (
     waves_in_time,
 )
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.reactions import ReactionSpace
+from hybridmodels.discovery.library.reaction_space import ReactionSpace
 from hybridmodels.discovery.library.terms import Formula, Term
 from hybridmodels.discovery.methods import Method
 from hybridmodels.discovery.search.budget import Budget

@@ -1,9 +1,9 @@
 """Circuits: atoms joined in sequence, in parallel and by feedback, typed by their wire counts."""
 
+from .combinators import Atom, Parallel, Sequence, Term, Trace, parallel, rename, sequence, to_text
 from .compiling import from_system
 from .grammar import parser
 from .reading import read_circuit, statements
-from .terms import Atom, Parallel, Sequence, Term, Trace, parallel, rename, sequence, to_text
 
 __all__ = [
     "Atom",

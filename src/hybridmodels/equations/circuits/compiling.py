@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from hybridmodels.equations.declarations import Reaction
 from hybridmodels.equations.errors import ModelError, did_you_mean
-from hybridmodels.equations.system import Reaction, System
+from hybridmodels.equations.system import System
 from hybridmodels.expressions.tree import Call, Expr, Name, Num, names
 
 from .atoms import OPERATIONS, Atom, identity, route
-from .terms import Parallel, Term, Trace, parallel, sequence
+from .combinators import Parallel, Term, Trace, parallel, sequence
 
 _WORDS = {op: word for word, (op, _) in OPERATIONS.items()}
 

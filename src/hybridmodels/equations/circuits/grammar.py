@@ -15,7 +15,7 @@ from hybridmodels.equations.syntax import COEFFICIENT, NAME, NUMBER
 from hybridmodels.expressions.tree import Call, Expr, Name, Num
 
 from .atoms import OPERATIONS, ROUTES, Atom, identity, route
-from .terms import MAX_WIRES, Term, Trace, WiringError, parallel, rename, sequence
+from .combinators import MAX_WIRES, Term, Trace, WiringError, parallel, rename, sequence
 
 PLAIN = (*OPERATIONS, *ROUTES)
 FORMS = {

@@ -9,7 +9,7 @@ from hybridmodels.equations.errors import Line
 from hybridmodels.expressions.tree import Call, Expr, Name, Num
 
 from .atoms import OPERATIONS, Atom
-from .terms import Sequence, Term, Trace
+from .combinators import Sequence, Term, Trace
 
 # A wire gets a name of its own where writing it out would repeat or nest too much.
 _REPEATED, _NESTED = 200, 40

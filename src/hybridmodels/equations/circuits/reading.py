@@ -7,9 +7,9 @@ from typing import Any
 from hybridmodels.equations.errors import Line
 from hybridmodels.equations.syntax import NAME, read
 
+from .combinators import Term
 from .grammar import FORMS, PLAIN, read_term
 from .lowering import lower
-from .terms import Term
 
 # No other statement starts like this; x(0) = 1 is a start even if x is the word of an atom.
 _OPENING = rf"[\s(]*((?:{'|'.join(FORMS)})\s*\((?!0\)\s*=)|{NAME}\s*(>>|@|\[{NAME}\s*=)|\(\s*$)"

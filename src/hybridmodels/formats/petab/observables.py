@@ -14,11 +14,11 @@ from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.network import Network
+from hybridmodels.formats.sbml.contents import SbmlContents
 from hybridmodels.formats.sbml.operations import call, own_name
 
-from .formulas import read_formula
-from .tables import Row, Tables, as_number, is_identifier
+from .infix import read_formula
+from .tables import TableRow, Tables, as_number, is_identifier
 
 MAX_QUANTITIES, MAX_CELLS = 500, 25_000_000
 _KINDS = ("observable", "noise")
@@ -27,37 +27,37 @@ Check = Callable[[Expr, str], Expr]
 """Given an expression and its place, refuses the names in it that nothing defines."""
 
 
-class Sample(NamedTuple):
-    row: Row
+class Measurement(NamedTuple):
+    row: TableRow
     experiment: int
     time: float
 
 
 @dataclass
-class Quantity:
+class Observable:
     """An observable with one choice of overrides. Only numbers in its noise may differ by row."""
 
     name: str
     formula: Expr
     noise: Distribution
-    samples: list[Sample]
+    measurements: list[Measurement]
     columns: dict[str, list[float]] = field(default_factory=dict)
     """The measurements, and the numbers of its noise, with an entry for each sample."""
 
 
-def read_quantities(
-    tables: Tables, samples: Sequence[Sample], network: Network, check: Check
-) -> list[Quantity]:
-    groups: dict[str, dict[tuple, list[Sample]]] = {name: {} for name in tables.observables}
-    for sample in samples:
-        row = sample.row
+def read_observables(
+    tables: Tables, measurements: Sequence[Measurement], network: SbmlContents, check: Check
+) -> list[Observable]:
+    groups: dict[str, dict[tuple, list[Measurement]]] = {name: {} for name in tables.observables}
+    for measurement in measurements:
+        row = measurement.row
         if (name := row.identifier("observableId")) not in groups:
             raise row.error("observableId", "The observables table has no such id. Add it there.")
         noise = tuple(None if isinstance(x, Num) else x for x in _overrides(row, "noise"))
-        groups[name].setdefault((_overrides(row, "observable"), noise), []).append(sample)
+        groups[name].setdefault((_overrides(row, "observable"), noise), []).append(measurement)
     if (count := sum(map(len, groups.values()))) > MAX_QUANTITIES:
         what = f"a problem with {count:,} combinations of an observable and its overrides"
-        raise unsupported(samples[0].row.source, what, f"The limit is {MAX_QUANTITIES}.")
+        raise unsupported(measurements[0].row.source, what, f"The limit is {MAX_QUANTITIES}.")
     for name, row in tables.observables.items():
         if own_name(name) in network.taken:
             raise row.error("observableId", "The model or a parameter has that id. Rename it.")
@@ -69,7 +69,7 @@ def read_quantities(
     ]
 
 
-def _overrides(row: Row, kind: str) -> tuple[Expr, ...]:
+def _overrides(row: TableRow, kind: str) -> tuple[Expr, ...]:
     column, found = f"{kind}Parameters", []
     for part in map(str.strip, row.cells[column].split(";")) if column in row.cells else ():
         if (value := as_number(part)) is None and not is_identifier(part):
@@ -79,19 +79,23 @@ def _overrides(row: Row, kind: str) -> tuple[Expr, ...]:
 
 
 def _quantity(
-    observable: Row, samples: list[Sample], network: Network, check: Check, variant: int
-) -> Quantity:
-    identifier, first = observable.identifier("observableId"), samples[0].row
+    observable: TableRow,
+    measurements: list[Measurement],
+    network: SbmlContents,
+    check: Check,
+    variant: int,
+) -> Observable:
+    identifier, first = observable.identifier("observableId"), measurements[0].row
     name = network.fresh(f"{identifier}_{variant}") if variant else own_name(identifier)
     formulas = []
     for column in ("observableFormula", "noiseFormula"):
         if column not in observable.cells:
             raise observable.error(column, "Give a formula.")
         formulas.append(read_formula(observable.cells[column], observable.place))
-    columns = {name: [sample.row.number("measurement") for sample in samples]}
-    for sample, value in zip(samples, columns[name]):
+    columns = {name: [measurement.row.number("measurement") for measurement in measurements]}
+    for measurement, value in zip(measurements, columns[name]):
         if math.isinf(value):
-            raise sample.row.error("measurement", "Give a finite number.")
+            raise measurement.row.error("measurement", "Give a finite number.")
     filled: dict[str, Expr] = {}
     for kind in _KINDS:
         pattern = re.compile(rf"{kind}Parameter[0-9]+_{identifier}")
@@ -101,7 +105,7 @@ def _quantity(
             raise observable.error(
                 f"{kind}Formula", "Number its placeholders from 1, without gaps."
             )
-        given = [_overrides(sample.row, kind) for sample in samples]
+        given = [_overrides(measurement.row, kind) for measurement in measurements]
         if len(given[0]) != len(keys):
             cure = f"{identifier!r} has {len(keys)} such placeholders; give a value for each."
             raise first.error(f"{kind}Parameters", cure)
@@ -114,10 +118,10 @@ def _quantity(
     spread = check(
         substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
     )
-    return Quantity(name, formula, _noise(observable, spread), samples, columns)
+    return Observable(name, formula, _noise(observable, spread), measurements, columns)
 
 
-def _noise(observable: Row, spread: Expr) -> Distribution:
+def _noise(observable: TableRow, spread: Expr) -> Distribution:
     family = observable.choice("noiseDistribution", "normal", "laplace")
     scale = observable.choice("observableTransformation", "lin", "log", "log10")
     if scale == "lin":
@@ -130,14 +134,14 @@ def _noise(observable: Row, spread: Expr) -> Distribution:
 
 
 def as_dataset(
-    quantities: Sequence[Quantity], experiments: Sequence[str], inputs: dict[str, list[float]]
+    quantities: Sequence[Observable], experiments: Sequence[str], inputs: dict[str, list[float]]
 ) -> Dataset:
     """Measurements of one experiment and time share a row, and replicates get further ones."""
     keys, first = [], {}
     for quantity in quantities:
         seen = Counter()
         keys.append(own := [])
-        for row, experiment, time in quantity.samples:
+        for row, experiment, time in quantity.measurements:
             seen[experiment, time] += 1
             own.append(key := (experiment, time, seen[experiment, time]))
             first.setdefault(key, row)

@@ -7,7 +7,7 @@ from hybridmodels.equations import Constant, Distribution
 from hybridmodels.expressions import Num
 from hybridmodels.formats.sbml.operations import own_name
 
-from .tables import Row, as_number
+from .tables import TableRow, as_number
 
 _FAMILIES = {
     **{"parameterScaleUniform": "uniform", "uniform": "uniform"},
@@ -25,7 +25,7 @@ class Estimated(NamedTuple):
     starts: Distribution | None
 
 
-def read_parameter(row: Row) -> Estimated | float:
+def read_parameter(row: TableRow) -> Estimated | float:
     """A parameter that is not estimated is just its value."""
     if row.number("estimate") == 0:
         return row.number("nominalValue")
@@ -46,7 +46,7 @@ def read_parameter(row: Row) -> Estimated | float:
     return Estimated(constant, warp, prior, stated, starts)
 
 
-def _prior(row: Row, kind: str, constant: Constant) -> Distribution | None:
+def _prior(row: TableRow, kind: str, constant: Constant) -> Distribution | None:
     """On the constant's own scale. There is no uniform one over an endless range."""
     name, column = row.choice(f"{kind}PriorType", *_FAMILIES), f"{kind}PriorParameters"
     scale = row.choice("parameterScale", "lin", "log", "log10")

@@ -21,7 +21,7 @@ _KEYS = ("format_version", "parameter_file", "problems")
 _FILES = ("sbml", "measurement", "condition", "observable", "visualization")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     source: str
     line: int
     cells: dict[str, str]
@@ -56,10 +56,10 @@ class Row(NamedTuple):
 
 class Tables(NamedTuple):
     model: Path
-    parameters: dict[str, Row]
-    conditions: dict[str, Row]
-    observables: dict[str, Row]
-    measurements: list[Row]
+    parameters: dict[str, TableRow]
+    conditions: dict[str, TableRow]
+    observables: dict[str, TableRow]
+    measurements: list[TableRow]
 
 
 def as_number(text: str) -> float | None:
@@ -129,7 +129,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     return config
 
 
-def _read_rows(path: Path, kind: str) -> list[Row]:
+def _read_rows(path: Path, kind: str) -> list[TableRow]:
     reader = csv.reader(io.StringIO(text := read_text(path), newline=""), delimiter="\t")
     try:
         header, rows = next(reader, []), []
@@ -140,7 +140,7 @@ def _read_rows(path: Path, kind: str) -> list[Row]:
                 raise DataError(f"{path}, line {reader.line_num}: more cells than columns.")
             pairs = zip(header, map(str.strip, cells))
             if filled := {key: cell for key, cell in pairs if cell.lower() not in ("", "nan")}:
-                rows.append(Row(str(path), reader.line_num, filled))
+                rows.append(TableRow(str(path), reader.line_num, filled))
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Save it as TSV.") from None
     library = optional("petab.v1")
@@ -156,8 +156,8 @@ def _read_rows(path: Path, kind: str) -> list[Row]:
     return rows
 
 
-def _by_id(rows: list[Row], column: str) -> dict[str, Row]:
-    found: dict[str, Row] = {}
+def _by_id(rows: list[TableRow], column: str) -> dict[str, TableRow]:
+    found: dict[str, TableRow] = {}
     for row in rows:
         if (other := found.setdefault(row.identifier(column), row)).cells != row.cells:
             raise row.error(column, f"{other.place} has that id too. Keep one of the two.")

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from functools import cache, reduce
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, to_text
 from hybridmodels.formats.extra import unsupported
 
-from .network import Event
+from .contents import Event
 from .operations import ONE, ZERO, call, check_size
-
-if TYPE_CHECKING:
-    from .lowering import Lowering
+from .symbols import Symbols
 
 # A sample at the time of a dose is taken before it, but one at `time >= T` follows the event.
 _JUST_BEFORE = call("-", ONE, Num(1e-12))
@@ -25,8 +22,8 @@ def _increase(state: str, value: Expr) -> Expr:
 
 
 class Events:
-    def __init__(self, sbml: "Lowering", constants: dict[str, Expr]) -> None:
-        self.sbml, self.constants, self.events = sbml, constants, sbml.network.events
+    def __init__(self, symbols: Symbols, constants: dict[str, Expr]) -> None:
+        self.symbols, self.constants, self.events = symbols, constants, symbols.network.events
         self.number, self.reads = cache(self._number), cache(self._reads)
 
     def _number(self, expr: Expr) -> float | None:
@@ -34,19 +31,19 @@ class Events:
         return fold(expr, {n: x for n, x in known.items() if x is not None})
 
     def _reads(self, expr: Expr) -> set[str]:
-        rules = self.sbml.rules
+        rules = self.symbols.rules
         return set(names(expr)).union(*(self.reads(rules[n]) for n in names(expr) if n in rules))
 
     def doses(self, starts: dict[str, Expr]) -> Iterator[str]:
         """An event that fires at time 0 changes `starts` instead."""
         for event in self.events:
-            if moving := [name for name in names(event.time) if self.sbml.moves(name)]:
+            if moving := [name for name in names(event.time) if self.symbols.moves(name)]:
                 what = f"an event whose time depends on the changing {moving[0]!r}"
                 raise unsupported(event.place, what, "Give its time by constants.")
         gaps = self._gaps()
         for i, event in enumerate(self.events):
             for name, value in event.assignments.items():
-                state, value = self.sbml.stored(name, value)
+                state, value = self.symbols.stored(name, value)
                 amount = _increase(state, value)
                 if own := gaps.get((i, name)):
                     apart = call(">", reduce(lambda a, b: call("min", a, b), own), ZERO)
@@ -92,7 +89,7 @@ class Events:
     def _dose(
         self, event: Event, state: str, value: Expr, amount: Expr, starts: dict[str, Expr]
     ) -> Iterator[str]:
-        time, when, fired = event.time, self.number(event.time), self.sbml.at_start(value)
+        time, when, fired = event.time, self.number(event.time), self.symbols.at_start(value)
         ahead = call(">" if event.inclusive else ">=", time, ZERO)
         if when is None:
             if event.at_start:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from hybridmodels.expressions import Expr
 
 from .enclosures import Sign, enclose
+from .expansion import Monomial, Polynomial, Subexpression, expand
 from .interval import Interval, between, round_down
-from .polynomials import Atom, Monomial, Poly, expand
 from .trees import neg, variables
 
 INF = math.inf
@@ -84,9 +84,9 @@ class Region:
     ranges: Mapping[str, Range]
     values: Mapping[str, Fraction] = field(default_factory=dict)  # of constants that are settled
     moving: frozenset[str] = frozenset()
-    facts: tuple[tuple[Fact, Poly], ...] = ()
+    facts: tuple[tuple[Fact, Polynomial], ...] = ()
     loose: bool = False
-    crossed: Poly | None = None
+    crossed: Polynomial | None = None
 
     @cached_property
     def empty(self) -> bool:
@@ -109,12 +109,12 @@ class Region:
         if self.crossed is not None and len(poly) == len(self.crossed) == 1:  # as in (S / K)^n
             [(monomial, c)], [(own, d)] = poly.items(), self.crossed.items()
             rest = tuple(name for name in monomial if (name,) != own)
-            steady = self.moving.isdisjoint(variables(Poly({rest: c}).tree()))
+            steady = self.moving.isdisjoint(variables(Polynomial({rest: c}).tree()))
             if len(rest) == len(monomial) - 1 and steady and self.span(rest).positive:
                 return -1 if c * d > 0 else 1
         return None
 
-    def expand(self, expr: Expr) -> Poly:
+    def expand(self, expr: Expr) -> Polynomial:
         return expand(expr, self.values)
 
     def interval(self, name: str) -> Interval:
@@ -125,7 +125,7 @@ class Region:
 
     def range(self, name: str) -> Range | None:
         """Of a name or an atom; None if it may be undefined."""
-        if not isinstance(name, Atom):
+        if not isinstance(name, Subexpression):
             return self.ranges.get(name, Range())
         if name not in self._atoms:
             self._atoms[name] = self.range_of(name.expr)
@@ -148,7 +148,7 @@ class Region:
             found = found.times(Range(own.lo**n, own.hi**n, own.nonzero))
         return found
 
-    def bounds(self, poly: Poly) -> Range:
+    def bounds(self, poly: Polynomial) -> Range:
         """Term by term."""
         spans = [self.span(monomial, c) for monomial, c in poly.items()]
         positive = all(s.lo >= 0 for s in spans) and any(s.positive for s in spans)
@@ -173,14 +173,14 @@ class Region:
         kept = [(fact, poly) for fact, poly in new if not _is_a_range(fact, poly)]
         return replace(self, ranges=ranges, facts=(*self.facts, *kept))
 
-    def _narrow(self, poly: Poly, strict: bool) -> list[tuple[str, Range]]:
+    def _narrow(self, poly: Polynomial, strict: bool) -> list[tuple[str, Range]]:
         """What `poly >= 0` says about each name that has a term to itself."""
         tops = {monomial: self.span(monomial, c).hi for monomial, c in poly.items()}
         endless = [monomial for monomial, top in tops.items() if top == INF]
         total = sum((top for top in tops.values() if top != INF), Fraction(0))
         found = []
         for monomial in endless if len(endless) == 1 else () if endless else tops:
-            if len(set(monomial)) != 1 or isinstance(monomial[0], Atom):
+            if len(set(monomial)) != 1 or isinstance(monomial[0], Subexpression):
                 continue
             c = poly[monomial]
             end = -(total if endless else total - tops[monomial]) / c
@@ -194,7 +194,7 @@ class Region:
         return found
 
 
-def _is_a_range(fact: Fact, poly: Poly) -> bool:
+def _is_a_range(fact: Fact, poly: Polynomial) -> bool:
     names = poly.names
-    single = poly.degree == len(names) == 1 and not isinstance(names[0], Atom)
+    single = poly.degree == len(names) == 1 and not isinstance(names[0], Subexpression)
     return single and (fact.relation != ">" or () not in poly)

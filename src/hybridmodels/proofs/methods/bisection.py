@@ -15,7 +15,7 @@ from hybridmodels.runtime.deadline import check_time
 _MOST_SIDES, _MOST_ENDLESS = 8, 3  # beyond these, cutting boxes is hopeless
 
 
-class Outcome(NamedTuple):
+class Bisection(NamedTuple):
     shown: bool
     against: dict[str, float] | None = None  # a point at which the inequality fails
 
@@ -106,7 +106,7 @@ def _middle(lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     return np.clip(np.clip(middle, -1e300, 1e300), lo, hi)
 
 
-def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Outcome:
+def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Bisection:
     """Whether `expr` is defined and at least 0, or above it, throughout the region."""
     with np.errstate(all="ignore"):
         boxes = _Boxes(expr, region)
@@ -114,14 +114,14 @@ def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Outcome:
             value, centre, inside = boxes.examine()
             if (wrong := (centre.hi < 0) & boxes.feasible).any():
                 worst = np.where(wrong, centre.hi, np.inf).argmin()
-                return Outcome(False, dict(zip(boxes.names, map(float, boxes.middle[worst]))))
+                return Bisection(False, dict(zip(boxes.names, map(float, boxes.middle[worst]))))
             keep = inside & ~value.above_zero(strict)
             if not keep.any():
-                return Outcome(True)
+                return Bisection(True)
             hopeless = turn > 6 * len(boxes.names) + 6 and (value.hi[keep] < 0).any()
             if hopeless or not boxes.split(keep, turn):
                 break
-    return Outcome(False)
+    return Bisection(False)
 
 
 def lowest(expr: Expr, region: Region, tolerance: float, effort: int) -> float:

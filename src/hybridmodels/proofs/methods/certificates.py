@@ -3,23 +3,23 @@
 from fractions import Fraction
 from itertools import combinations
 
-from hybridmodels.proofs.arithmetic.linear import is_a_combination
-from hybridmodels.proofs.arithmetic.polynomials import (
-    Atom,
+from hybridmodels.proofs.arithmetic.expansion import (
     Monomial,
-    Poly,
+    Polynomial,
+    Subexpression,
     TooLarge,
     constant,
     quotient,
     variable,
 )
+from hybridmodels.proofs.arithmetic.linear import is_a_combination
 from hybridmodels.proofs.arithmetic.regions import INF, Region
 
 _MOST_COLUMNS = 400
-_Known = tuple[Poly, str]  # a polynomial and its relation to 0
+_Known = tuple[Polynomial, str]  # a polynomial and its relation to 0
 
 
-def certify(poly: Poly, region: Region, strict: bool, search: bool = True) -> bool:
+def certify(poly: Polynomial, region: Region, strict: bool, search: bool = True) -> bool:
     """The polynomial must be defined throughout the region."""
     try:
         for _ in range(8):
@@ -40,42 +40,44 @@ def certify(poly: Poly, region: Region, strict: bool, search: bool = True) -> bo
     return False
 
 
-def _settled(poly: Poly, region: Region) -> Poly:
+def _settled(poly: Polynomial, region: Region) -> Polynomial:
     spans = {name: region.range(name) for name in poly.names}
     return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.lo == s.hi})
 
 
-def _without_a_denominator(poly: Poly, region: Region) -> Poly | None:
+def _without_a_denominator(poly: Polynomial, region: Region) -> Polynomial | None:
     """Multiply by the size of one denominator that keeps its sign."""
     for name in poly.names:
-        if isinstance(name, Atom) and name.expr.op == "/" and name.args[0].number == 1:
+        if isinstance(name, Subexpression) and name.expr.op == "/" and name.args[0].number == 1:
             span = region.range(name)
             if span is None or span.lo < 0 < span.hi:
                 continue
-            most, total = max(monomial.count(name) for monomial in poly), Poly()
+            most, total = max(monomial.count(name) for monomial in poly), Polynomial()
             for monomial, c in poly.items():
-                rest = Poly({tuple(other for other in monomial if other != name): c})
+                rest = Polynomial({tuple(other for other in monomial if other != name): c})
                 total += rest * name.args[1] ** (most - monomial.count(name))
             return -total if span.lo < 0 and most % 2 else total
     return None
 
 
-def _is_a_sum_of_squares(poly: Poly, strict: bool) -> bool:
+def _is_a_sum_of_squares(poly: Polynomial, strict: bool) -> bool:
     """Complete the squares of a quadratic."""
     if poly.degree != 2:
         return False
     for name in poly.names:
         square = poly.get((name, name), Fraction(0))
-        cross = Poly({quotient(m, (name,)) or (): c for m, c in poly.items() if m.count(name) == 1})
+        cross = Polynomial(
+            {quotient(m, (name,)) or (): c for m, c in poly.items() if m.count(name) == 1}
+        )
         if square < 0 or (cross and not square):
             return False
-        poly = Poly({m: c for m, c in poly.items() if name not in m})
+        poly = Polynomial({m: c for m, c in poly.items() if name not in m})
         poly = poly - cross * cross * constant(1 / (4 * square)) if square else poly
     rest = poly.get((), 0)
     return rest > 0 if strict else rest >= 0
 
 
-def _known(poly: Poly, region: Region) -> list[_Known]:
+def _known(poly: Polynomial, region: Region) -> list[_Known]:
     """The facts and ends of ranges that bear on the polynomial."""
     names, known = dict.fromkeys(poly.names), []
     waiting = [(_settled(p, region), fact.relation) for fact, p in region.facts]
@@ -91,12 +93,12 @@ def _known(poly: Poly, region: Region) -> list[_Known]:
             known.append((variable(name) - constant(span.lo), ">="))
         if span.hi < INF and span.hi:
             known.append((constant(span.hi) - variable(name), ">="))
-        if isinstance(name, Atom):
+        if isinstance(name, Subexpression):
             known += [(_settled(p, region), relation) for p, relation in _about(name, region)]
     return known
 
 
-def _about(atom: Atom, region: Region) -> list[_Known]:
+def _about(atom: Subexpression, region: Region) -> list[_Known]:
     """How a function lies against its argument."""
     own, op = variable(atom), atom.expr.op
     if op == "/" and atom.args[0].number == 1:
@@ -115,7 +117,7 @@ def _about(atom: Atom, region: Region) -> list[_Known]:
     return []
 
 
-def _search(poly: Poly, region: Region, strict: bool) -> bool:
+def _search(poly: Polynomial, region: Region, strict: bool) -> bool:
     known = _known(poly, region)
     if not known:
         return False
@@ -128,7 +130,7 @@ def _search(poly: Poly, region: Region, strict: bool) -> bool:
     return _combines(poly, known + products, region, strict)
 
 
-def _combines(poly: Poly, known: list[_Known], region: Region, strict: bool) -> bool:
+def _combines(poly: Polynomial, known: list[_Known], region: Region, strict: bool) -> bool:
     """Look among the multiples of what is known that share a monomial with the polynomial."""
     signs: dict[Monomial, list[tuple[int, bool]]] = {}
 
@@ -140,7 +142,7 @@ def _combines(poly: Poly, known: list[_Known], region: Region, strict: bool) -> 
             signs[monomial] = [(sign, span.nonzero or not monomial) for sign in sides]
         return signs[monomial]
 
-    columns: list[tuple[Poly, bool]] = []
+    columns: list[tuple[Polynomial, bool]] = []
     monomials, tried = dict.fromkeys([*poly, ()]), set()
     fresh, highest = list(monomials), poly.degree
     for _ in range(3):
@@ -154,11 +156,13 @@ def _combines(poly: Poly, known: list[_Known], region: Region, strict: bool) -> 
                         continue
                     sides = [(1, False), (-1, False)] if relation == "==" else signed(factor)
                     for sign, positive in sides:
-                        product = fact * Poly({factor: Fraction(sign)})
+                        product = fact * Polynomial({factor: Fraction(sign)})
                         columns.append((product, positive and relation == ">"))
         fresh = list(dict.fromkeys(m for c, _ in columns for m in c if m not in monomials))
         monomials |= dict.fromkeys(fresh)
-    columns += [(Poly({m: Fraction(s)}), positive) for m in monomials for s, positive in signed(m)]
+    columns += [
+        (Polynomial({m: Fraction(s)}), positive) for m in monomials for s, positive in signed(m)
+    ]
     if not strict:
         return is_a_combination([column for column, _ in columns], poly)
     # Some multiple of the polynomial must hold one unit of what is strictly positive.

@@ -13,7 +13,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hybridmodels.expressions import Expr, Name
-from hybridmodels.proofs.arithmetic.polynomials import Atom, Poly
+from hybridmodels.proofs.arithmetic.expansion import Polynomial, Subexpression
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Region
 from hybridmodels.proofs.arithmetic.trees import (
     ZERO,
@@ -26,24 +26,24 @@ from hybridmodels.proofs.arithmetic.trees import (
     variables,
     write_out,
 )
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 
 from .signs import QUICK, show
 
 
-class Motion:
+class LieDerivative:
     """How one expression changes."""
 
-    def __init__(self, expr: Expr, setting: Setting, region: Region) -> None:
-        self.expr, self.setting = expr, setting
-        own = [name for name in variables(expr) if name in setting.moving]
+    def __init__(self, expr: Expr, dynamics: Dynamics, region: Region) -> None:
+        self.expr, self.dynamics = expr, dynamics
+        own = [name for name in variables(expr) if name in dynamics.moving]
         self.slopes = {name: derivative(expr, name) for name in own}
         self.weights = {name: region.expand(slope).number for name, slope in self.slopes.items()}
         self.linear = None not in self.weights.values()
-        self.smooth = setting.varying.isdisjoint(own) and all(
+        self.smooth = dynamics.varying.isdisjoint(own) and all(
             region.enclose(part).defined for part in (expr, *self.slopes.values())
         )
-        drift = (mul(self.along(flow.change), flow.rate) for flow in setting.flows)
+        drift = (mul(self.along(flux.change), flux.rate) for flux in dynamics.fluxes)
         self.rate = add(self.slopes.get("t", ZERO), *drift)
 
     def along(self, change: Mapping[str, Fraction]) -> Expr:
@@ -53,31 +53,31 @@ class Motion:
         return add(*(mul(rational(change[name]), self.slopes[name]) for name in shared))
 
     def after_step(self) -> Expr:
-        setting = self.setting
+        dynamics = self.dynamics
         if self.linear:
-            return add(self.expr, mul(setting.step, self.rate))
-        moved = {s: add(Name(s), mul(setting.step, f)) for s, f in setting.field.items()}
-        return write_out(self.expr, moved | {"t": add(Name("t"), setting.step)})
+            return add(self.expr, mul(dynamics.step, self.rate))
+        moved = {s: add(Name(s), mul(dynamics.step, f)) for s, f in dynamics.field.items()}
+        return write_out(self.expr, moved | {"t": add(Name("t"), dynamics.step)})
 
 
 class Induction:
     """`starts` holds the states and `t` at the beginning, which may be later than time 0."""
 
-    def __init__(self, setting: Setting, space: Region, starts: Mapping[str, Expr]) -> None:
-        self.setting, self.space, self.starts = setting, space, starts
+    def __init__(self, dynamics: Dynamics, space: Region, starts: Mapping[str, Expr]) -> None:
+        self.dynamics, self.space, self.starts = dynamics, space, starts
 
     def at_start(self, fact: Fact) -> Fact:
         return Fact(write_out(fact.expr, self.starts), fact.relation)
 
     def keep(self, candidates: Iterable[Fact], known: Region, effort: int = QUICK) -> list[Fact]:
         """The candidates that hold for all time, given that `known` does."""
-        motions = {fact: Motion(fact.expr, self.setting, known) for fact in candidates}
+        motions = {fact: LieDerivative(fact.expr, self.dynamics, known) for fact in candidates}
         alive = [
             fact
             for fact, motion in motions.items()
             if motion.smooth and show(self.at_start(fact), self.space, min(effort, QUICK))
         ]
-        continuous = self.setting.calculus != "discrete"
+        continuous = self.dynamics.calculus != "discrete"
         while alive:
             # That a continuous quantity never reaches 0 is proved alone, and is not leant on.
             closed = [Fact(f.expr) if f.relation == ">" and continuous else f for f in alive]
@@ -94,12 +94,12 @@ class Induction:
             alive = kept
         return alive
 
-    def _moves(self, fact: Fact, motion: Motion, region: Region, effort: int) -> bool:
-        noises = [mul(motion.along(noise.change), noise.rate) for noise in self.setting.noises]
+    def _moves(self, fact: Fact, motion: LieDerivative, region: Region, effort: int) -> bool:
+        noises = [mul(motion.along(noise.change), noise.rate) for noise in self.dynamics.noises]
         noises = [noise for noise in noises if region.expand(noise)]
         if not noises and not region.expand(motion.rate) and motion.linear:
             return True
-        if self.setting.calculus == "discrete":
+        if self.dynamics.calculus == "discrete":
             return bool(show(Fact(motion.after_step(), fact.relation), region, effort))
         if noises and not motion.linear:
             return False
@@ -118,18 +118,18 @@ class Induction:
                 return False
         return True
 
-    def _jumps(self, fact: Fact, motion: Motion, region: Region, effort: int) -> bool:
+    def _jumps(self, fact: Fact, motion: LieDerivative, region: Region, effort: int) -> bool:
         """Doses at one time add, and each is worked out from the values before all of them."""
         one = Fraction(1)
         jumps = [
             (jump, slope)
-            for jump in self.setting.jumps
+            for jump in self.dynamics.jumps
             if region.expand(slope := motion.along({jump.state: one, jump.total: one}))
         ]
         if not jumps:
             return True
         if not motion.linear:
-            if len(self.setting.jumps) > 1 or (jump := jumps[0][0]).at_once > 1:
+            if len(self.dynamics.jumps) > 1 or (jump := jumps[0][0]).at_once > 1:
                 return False
             moved = {name: add(Name(name), jump.amount) for name in (jump.state, jump.total)}
             return bool(show(Fact(write_out(fact.expr, moved), fact.relation), region, effort))
@@ -149,10 +149,10 @@ class Induction:
         return True
 
 
-def dose_totals(setting: Setting, region: Region) -> list[Fact]:
+def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
     """A dose that is given n times has added at most n times its amount."""
     facts = []
-    for jump in setting.jumps:
+    for jump in dynamics.jumps:
         total, count = Name(jump.total), rational(len(jump.times))
         span = region.range_of(jump.amount)
         if span is None:
@@ -161,28 +161,32 @@ def dose_totals(setting: Setting, region: Region) -> list[Fact]:
             flip = rational(sign)
             if most <= 0:
                 facts.append(Fact(neg(mul(flip, total))))
-            elif jump.times and least >= 0 and setting.moving.isdisjoint(variables(jump.amount)):
+            elif jump.times and least >= 0 and dynamics.moving.isdisjoint(variables(jump.amount)):
                 facts.append(Fact(mul(flip, sub(mul(count, jump.amount), total))))
             elif jump.times and most < INF:
                 facts.append(Fact(sub(mul(count, rational(most)), mul(flip, total))))
     return facts
 
 
-def bounded(setting: Setting, region: Region) -> set[str]:
+def bounded(dynamics: Dynamics, region: Region) -> set[str]:
     """The states that are held between limits, which may depend on constants and doses."""
     # A table has finitely many doses, so they add up to something finite.
-    steady = {j.total for j in setting.jumps if set(setting.states).isdisjoint(variables(j.amount))}
-    moving = setting.moving - steady
+    steady = {
+        j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(variables(j.amount))
+    }
+    moving = dynamics.moving - steady
     spans = {name: region.ranges.get(name) for name in moving}
     held = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
     held |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
 
     def moves(name: str) -> bool:
-        return not moving.isdisjoint(variables(name.expr) if isinstance(name, Atom) else [name])
+        return not moving.isdisjoint(
+            variables(name.expr) if isinstance(name, Subexpression) else [name]
+        )
 
-    sides: list[Poly] = [p for _, p in region.facts]
+    sides: list[Polynomial] = [p for _, p in region.facts]
     sides += [-p for fact, p in region.facts if fact.relation == "=="]
-    for _ in setting.states:
+    for _ in dynamics.states:
         count = len(held)
         for poly in sides:
             terms = {m: 1 if c > 0 else -1 for m, c in poly.items() if any(map(moves, m))}
@@ -192,4 +196,4 @@ def bounded(setting: Setting, region: Region) -> set[str]:
                 held |= {(name, -sign) for name, sign in freed} if len(unheld) < 2 else set()
         if len(held) == count:
             break
-    return {state for state in setting.system.states if {(state, 1), (state, -1)} <= held}
+    return {state for state in dynamics.system.states if {(state, 1), (state, -1)} <= held}

@@ -14,15 +14,15 @@ from hybridmodels.expressions import Name, Num
 from hybridmodels.proofs.arithmetic.interval import Interval, between
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
 from hybridmodels.proofs.arithmetic.trees import ZERO, add, decimal, neg, sub, variables
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 
-from .invariants import Induction, Motion, bounded, dose_totals
-from .runs import solve
+from .float_solutions import solve
+from .invariants import Induction, LieDerivative, bounded, dose_totals
 from .signs import QUICK, THOROUGH, show
-from .stability import Field, Reduced
-from .sums import Ceilings, conservation_laws, energies, without_doses
+from .stability import ReducedSystem, VectorField
+from .sums import LinearBounds, conservation_laws, energies, without_doses
 from .tubes import Tube, enclose_run
-from .witnesses import Paths, Search
+from .witnesses import Paths, WitnessSearch
 
 _FEW = 12  # states, up to which the costlier guesses are made
 _SHARES = (0.9, 0.6, 0.3, 1.0)  # of a tube, after which the other proofs try to take over
@@ -39,27 +39,27 @@ class Knowledge:
     """`region` holds every solution at every time. Unless `thorough`, nothing is simulated."""
 
     def __init__(
-        self, setting: Setting, positive: Sequence[str], paths: Paths | None, thorough: bool
+        self, dynamics: Dynamics, positive: Sequence[str], paths: Paths | None, thorough: bool
     ) -> None:
-        self.setting, self.positive, self.thorough = setting, positive, thorough
-        self.states = setting.system.states
-        self.region = self.space = setting.space(positive)
-        self.induction = Induction(setting, self.space, setting.starts | {"t": ZERO})
-        self.search = Search(setting, self.space, paths)
+        self.dynamics, self.positive, self.thorough = dynamics, positive, thorough
+        self.states = dynamics.system.states
+        self.region = self.space = dynamics.space(positive)
+        self.induction = Induction(dynamics, self.space, dynamics.starts | {"t": ZERO})
+        self.search = WitnessSearch(dynamics, self.space, paths)
         self.effort, self._deep = QUICK if thorough else 1, False
 
-        laws = conservation_laws(setting)
-        sums = [without_doses(setting, law) for law in laws]
+        laws = conservation_laws(dynamics)
+        sums = [without_doses(dynamics, law) for law in laws]
         facts = [Fact(sub(s, self.induction.at_start(Fact(s)).expr), "==") for s in sums]
         kept = self._learn(facts)
         self.laws = [law for law, fact in zip(laws, facts) if fact in kept]
-        self.region = self.region.given(dose_totals(setting, self.region))
+        self.region = self.region.given(dose_totals(dynamics, self.region))
         signs = [Fact(Name(state)) for state in self.states]
         if len(self._learn(signs)) < len(signs):
             # Some amounts stay positive only while others stay small.
             signs = [s for s in signs if show(self.induction.at_start(s), self.space, 1)]
             self._learn([*signs, *self._ceilings(self.region.given(signs), False)])
-        self.region = self.region.given(dose_totals(setting, self.region))
+        self.region = self.region.given(dose_totals(dynamics, self.region))
 
     def _learn(self, candidates: Sequence[Fact]) -> list[Fact]:
         kept = self.induction.keep(candidates, self.region, self.effort)
@@ -68,7 +68,7 @@ class Knowledge:
 
     def _ceilings(self, hoped: Region, leaky: bool) -> list[Fact]:
         """One on all the states that lack an upper limit, or else one for each."""
-        ceilings, held = Ceilings(self.induction, hoped), bounded(self.setting, hoped)
+        ceilings, held = LinearBounds(self.induction, hoped), bounded(self.dynamics, hoped)
         free = [s for s in self.states if s not in held and hoped.span((s,)).hi == INF]
         if not free or len(self.states) > 200:
             return []
@@ -83,23 +83,23 @@ class Knowledge:
         for leaky in (False, True, True):
             self._learn(self._ceilings(self.region, leaky))
         for attempt in (self._learn_capacities, self.deepen, self._learn_from_tube):
-            if len(bounded(self.setting, self.region)) < len(self.states) <= _FEW:
+            if len(bounded(self.dynamics, self.region)) < len(self.states) <= _FEW:
                 attempt()
-        return bounded(self.setting, self.region)
+        return bounded(self.dynamics, self.region)
 
     def _learn_capacities(self) -> None:
         """A constant in a state's own rate is often its ceiling, as K is in logistic growth."""
-        starts, steady = self.setting.starts, self.space.ranges.keys() - self.setting.moving
+        starts, steady = self.dynamics.starts, self.space.ranges.keys() - self.dynamics.moving
         guesses = [
             Fact(sub(add(starts[state], Name(name)), Name(state)))
-            for state, rate in self.setting.field.items()
+            for state, rate in self.dynamics.field.items()
             for name in variables(rate)
             if name in steady and name not in self.space.values
         ]
         self.region = self.region.given(self.induction.keep(guesses[:20], self.region, 1))
 
     def _learn_from_tube(self) -> None:
-        held = bounded(self.setting, self.region)
+        held = bounded(self.dynamics, self.region)
         if not self.thorough or (tube := self._tube) is None or not len(tube.times.lo):
             return
         for state, size in zip(self.states, abs(tube.states).hi.max(0)):
@@ -116,7 +116,7 @@ class Knowledge:
         self._deep = True
         self._learn([Fact(Name(state), ">") for state in self.states])
         self._learn([Fact(neg(Name(state))) for state in self.states])
-        kept = [Fact(e) for e in energies(self.setting, self.space)]
+        kept = [Fact(e) for e in energies(self.dynamics, self.space)]
         self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
         rows = [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]
         if rows and self._is_finite:
@@ -131,7 +131,7 @@ class Knowledge:
     @cached_property
     def _is_finite(self) -> bool:
         """Whether every constant and input has a finite range."""
-        used = set(variables(*self.setting.expressions)) - {"t", *self.setting.states}
+        used = set(variables(*self.dynamics.expressions)) - {"t", *self.dynamics.states}
         return all(self.space.span((name,)).finite for name in used)
 
     def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
@@ -167,12 +167,12 @@ class Knowledge:
         induction, known = later or (self.induction, self.region)
         if not leaky and fact in induction.keep([fact, *others], known, self.effort):
             return Proof("invariant")
-        motion = Motion(fact.expr, induction.setting, known)
+        motion = LieDerivative(fact.expr, induction.dynamics, known)
         own = [state for state in self.states if state in motion.slopes]
         wanted = [{state: Fraction(sign)} for state in own[:_FEW] for sign in (1, -1)]
         if motion.linear:
             wanted = [{state: -(motion.weights[state] or Fraction(0)) for state in own}]
-        ceilings = Ceilings(induction, known)
+        ceilings = LinearBounds(induction, known)
         guesses = [guess for weights in wanted for guess in ceilings.over(weights, leaky)]
         helpers = induction.keep([*guesses, *others, fact], known, self.effort) if guesses else []
         if fact in helpers:
@@ -182,19 +182,19 @@ class Knowledge:
         return None
 
     @cached_property
-    def field(self) -> Field:
-        return Field(self.setting)
+    def field(self) -> VectorField:
+        return VectorField(self.dynamics)
 
     @cached_property
     def _tube(self) -> Tube | None:
-        setting, space = self.setting, self.space
-        times = [space.expand(time).number for jump in setting.jumps for time in jump.times]
-        timed = all(jump.times for jump in setting.jumps) and None not in times
+        dynamics, space = self.dynamics, self.space
+        times = [space.expand(time).number for jump in dynamics.jumps for time in jump.times]
+        timed = all(jump.times for jump in dynamics.jumps) and None not in times
         rough = next(self.search.runs(), None) if self._is_finite and timed else None
         if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
             return None
-        run = solve(setting, rough.values, points=min(12, max(2, 4000 // len(rough.times))))
-        if setting.calculus == "ode" and [float(t or 0) for t in times] != [
+        run = solve(dynamics, rough.values, points=min(12, max(2, 4000 // len(rough.times))))
+        if dynamics.calculus == "ode" and [float(t or 0) for t in times] != [
             t for t, _ in run.doses
         ]:
             return None
@@ -231,8 +231,8 @@ class Knowledge:
         def within(box: Interval) -> dict[str, Range]:
             return {s: _as_range(box[i]).meet(known.span((s,))) for i, s in enumerate(self.states)}
 
-        if not self.field.timed and self.setting.varying.isdisjoint(variables(*self.field.rates)):
-            reduced = Reduced(self.field, self.laws, self.space, box)
+        if not self.field.timed and self.dynamics.varying.isdisjoint(variables(*self.field.rates)):
+            reduced = ReducedSystem(self.field, self.laws, self.space, box)
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                     trap = reduced.trap(box, self._centre[reduced.free]) if reduced.free else box
@@ -240,7 +240,7 @@ class Knowledge:
                 trap = None
             if trap and show(fact, replace(known, ranges={**known.ranges, **within(trap)})):
                 return True
-        undosed = copy(self.setting)
+        undosed = copy(self.dynamics)
         undosed.jumps = []
         first = {f"{name} then": span for name, span in (within(box) | {"t": since}).items()}
         starts = {name.removesuffix(" then"): Name(name) for name in first}

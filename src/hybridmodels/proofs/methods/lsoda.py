@@ -32,7 +32,7 @@ class Accuracy(NamedTuple):
 ROUGH, CAREFUL = Accuracy(1e-8, 1e-12, 0, 1200), Accuracy(1e-11, 1e-14, 300, 12_000)
 
 
-class _Step(NamedTuple):
+class _LsodaStep(NamedTuple):
     t: float
     y: np.ndarray
     inside: Any  # the states as a function of time, within the step
@@ -56,7 +56,7 @@ class Integrator(NamedTuple):
             t = step.t
             yield t, step.y
 
-    def _accepted(self, t: float, y: np.ndarray, stop: float) -> Iterator[_Step]:
+    def _accepted(self, t: float, y: np.ndarray, stop: float) -> Iterator[_LsodaStep]:
         longest = stop / self.accuracy.least_steps if self.accuracy.least_steps else INF
         if not self.resolution.watched:
             yield from self._steps(t, y, stop, longest)
@@ -80,7 +80,9 @@ class Integrator(NamedTuple):
                     return
                 stretches = [stretch for stretch in stretches if stretch[0] > t]
 
-    def _count_sound(self, t: float, y: np.ndarray, block: list[_Step], peak: np.ndarray) -> int:
+    def _count_sound(
+        self, t: float, y: np.ndarray, block: list[_LsodaStep], peak: np.ndarray
+    ) -> int:
         """How many of the steps come before the first that may have passed over something."""
         times, ends = np.array([t, *(s.t for s in block)]), np.array([y, *(s.y for s in block)])
         middles = [s.inside((start + s.t) / 2) for start, s in zip(times, block)]
@@ -92,7 +94,7 @@ class Integrator(NamedTuple):
             allowed[i] += 2 * _HOP * times[i] * np.abs(after - before)
         return int(np.logical_and.accumulate((uncertainty <= allowed).all(axis=1)).sum())
 
-    def _steps(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_Step]:
+    def _steps(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
         for _ in range(_MOST_HOPS):
             for step in self._lsoda(t, y, stop, longest):
                 t, y = step.t, step.y
@@ -102,11 +104,11 @@ class Integrator(NamedTuple):
                 return
             line = _line(t, y, self.slope([t, *y]))
             t, y = end, line(end)
-            yield _Step(t, y, line)
+            yield _LsodaStep(t, y, line)
             if t == stop:
                 return
 
-    def _lsoda(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_Step]:
+    def _lsoda(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
         from scipy.integrate import LSODA
 
         early, late = np.nextafter(t, stop), np.nextafter(stop, t)  # the rates may jump at the ends
@@ -131,7 +133,7 @@ class Integrator(NamedTuple):
         ):
             short += self.resolution.has_switches and solver.t - t < _HOP * t
             t = solver.t
-            yield _Step(t, solver.y.copy(), dense and solver.dense_output())
+            yield _LsodaStep(t, solver.y.copy(), dense and solver.dense_output())
 
 
 def _line(start: float, y: np.ndarray, rate: np.ndarray) -> Callable[[Any], np.ndarray]:

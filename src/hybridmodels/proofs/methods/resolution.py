@@ -16,7 +16,7 @@ from hybridmodels.expressions import COMPARISONS, Call, Expr, Num
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, point, select
 from hybridmodels.proofs.arithmetic.trees import nodes, variables
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 
 _PLAIN_POWERS = (0, 1, 2, 3, 4)  # as in mass action; higher ones can shape a narrow peak
 _ROUNDING = 2.0**-50  # of a time. A step that ends on a switch does not reach beyond it.
@@ -26,9 +26,9 @@ class Resolution:
     """For the `rates` of a model's states, at these values of its constants."""
 
     def __init__(
-        self, setting: Setting, rates: Sequence[Expr], values: Mapping[str, float]
+        self, dynamics: Dynamics, rates: Sequence[Expr], values: Mapping[str, float]
     ) -> None:
-        self.states, self.rates, self.values = setting.system.states, rates, values
+        self.states, self.rates, self.values = dynamics.system.states, rates, values
         moving = {"t", *self.states}
         self.watched: list[Any] = [
             node

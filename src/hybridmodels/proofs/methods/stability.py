@@ -12,7 +12,7 @@ from hybridmodels.proofs.arithmetic.interval import Interval, between, point
 from hybridmodels.proofs.arithmetic.linear import echelon
 from hybridmodels.proofs.arithmetic.regions import Region
 from hybridmodels.proofs.arithmetic.trees import derivative, variables
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 
 
 def stack(items: Sequence[Interval], shape: tuple[int, ...] = ()) -> Interval:
@@ -34,12 +34,12 @@ def _transposed(a: Interval) -> Interval:
     return Interval(a.lo.T, a.hi.T)
 
 
-class Field:
+class VectorField:
     """The rates and their slopes over boxes of states, whose last axis runs over the states."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting, self.states = setting, setting.system.states
-        self.rates = list(setting.field.values())
+    def __init__(self, dynamics: Dynamics) -> None:
+        self.dynamics, self.states = dynamics, dynamics.system.states
+        self.rates = list(dynamics.field.values())
         place = {name: j for j, name in enumerate((*self.states, "t"))}
         self.slopes = {
             (i, place[name]): derivative(rate, name)
@@ -64,14 +64,18 @@ class Field:
         return Interval(lo, hi)
 
 
-class Reduced:
+class ReducedSystem:
     """The equations without the states that conservation laws settle, which would blur stability.
 
     The laws keep the totals that they have at `anchor`.
     """
 
     def __init__(
-        self, field: Field, laws: Sequence[Mapping[str, Fraction]], space: Region, anchor: Interval
+        self,
+        field: VectorField,
+        laws: Sequence[Mapping[str, Fraction]],
+        space: Region,
+        anchor: Interval,
     ) -> None:
         self.field, self.space, count = field, space, len(field.states)
         place = {name: j for j, name in enumerate(field.states)}
@@ -89,7 +93,7 @@ class Reduced:
         offset = anchor - self.spread @ anchor[self.free]
         settled = np.array([-i in rows for i in range(count)])
         self.offset = Interval(offset.lo * settled, offset.hi * settled)
-        dt = field.setting.step if field.setting.calculus == "discrete" else None
+        dt = field.dynamics.step if field.dynamics.calculus == "discrete" else None
         self.dt = dt and space.enclose(dt)
 
     def whole(self, z: Interval) -> Interval:
@@ -186,7 +190,7 @@ def _is_positive_definite(s: Interval) -> bool:
 
 
 def steady_states(
-    reduced: Reduced, slope: Any, guesses: Sequence[np.ndarray], size: np.ndarray
+    reduced: ReducedSystem, slope: Any, guesses: Sequence[np.ndarray], size: np.ndarray
 ) -> Iterator[tuple[np.ndarray, bool, bool | None]]:
     """Each one that is found, whether it is proved to exist, and whether it is stable."""
     from scipy.optimize import root

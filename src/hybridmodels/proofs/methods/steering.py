@@ -13,26 +13,26 @@ import numpy as np
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import hull, point
 from hybridmodels.proofs.arithmetic.trees import UNKNOWN
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 
 _PIECES = 64  # of a move, which ends with the last one that is certainly possible
 
 
 def steer(
-    setting: Setting, values: Mapping[str, float], t: float, y: np.ndarray, target: np.ndarray
+    dynamics: Dynamics, values: Mapping[str, float], t: float, y: np.ndarray, target: np.ndarray
 ) -> np.ndarray:
     """States as near to `target` as each source in turn is sure to be able to take `y`."""
-    states = setting.system.states
-    directions = np.array([[float(n.change.get(s, 0)) for s in states] for n in setting.noises])
+    states = dynamics.system.states
+    directions = np.array([[float(n.change.get(s, 0)) for s in states] for n in dynamics.noises])
     distances = np.linalg.lstsq(directions.T, target - y)[0]
-    for i, (noise, move) in enumerate(zip(setting.noises, distances[:, None] * directions)):
+    for i, (noise, move) in enumerate(zip(dynamics.noises, distances[:, None] * directions)):
         # Langevin noise is the root of its reaction's rate, and vanishes with it.
-        amplitude = setting.flows[i].rate if noise.rate == UNKNOWN else noise.rate
+        amplitude = dynamics.fluxes[i].rate if noise.rate == UNKNOWN else noise.rate
         marks = y + np.linspace(0, 1, _PIECES + 1)[:, None] * move
         pieces = hull(point(marks[:-1]), point(marks[1:]))
         box = {name: point(x) for name, x in values.items()} | {"t": point(t)}
         box |= {state: pieces[:, j] for j, state in enumerate(states)}
-        size, *drift = enclose_all([amplitude, *setting.field.values()], box.__getitem__)
+        size, *drift = enclose_all([amplitude, *dynamics.field.values()], box.__getitem__)
         possible = np.broadcast_to(abs(size).lo > 0, _PIECES)
         for rate in drift:
             possible = possible & np.isfinite(rate.hi - rate.lo)

@@ -7,8 +7,8 @@ from itertools import combinations_with_replacement as with_replacement
 from typing import Any, NamedTuple
 
 from hybridmodels.expressions import Expr, Name
+from hybridmodels.proofs.arithmetic.expansion import Monomial, Subexpression, expand
 from hybridmodels.proofs.arithmetic.linear import combination, echelon, null_space, whole
-from hybridmodels.proofs.arithmetic.polynomials import Atom, Monomial, expand
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
 from hybridmodels.proofs.arithmetic.trees import (
     add,
@@ -19,22 +19,22 @@ from hybridmodels.proofs.arithmetic.trees import (
     variables,
     write_out,
 )
-from hybridmodels.proofs.setting import NON_NEGATIVE, Setting
+from hybridmodels.proofs.dynamics import NON_NEGATIVE, Dynamics
 
-from .invariants import Induction, Motion
+from .invariants import Induction, LieDerivative
 from .signs import show
 
 Weights = dict[str, Fraction]
 _ONE = Fraction(1)
 
 
-def conservation_laws(setting: Setting) -> list[Weights]:
+def conservation_laws(dynamics: Dynamics) -> list[Weights]:
     """A basis, without negative weights where it can be. Only the structure counts, not values."""
-    states, count = setting.system.states, len(setting.system.reactions)
+    states, count = dynamics.system.states, len(dynamics.system.reactions)
     place = {state: i for i, state in enumerate(states)}
-    changes = [flow.change for flow in (*setting.flows[:count], *setting.noises)]
+    changes = [flux.change for flux in (*dynamics.fluxes[:count], *dynamics.noises)]
     terms: dict[Monomial, Weights] = {}
-    for rate, (state,) in setting.flows[count:]:
+    for rate, (state,) in dynamics.fluxes[count:]:
         for monomial, c in expand(rate).items():
             terms.setdefault(monomial, {})[state] = c
     rows = [{place[s]: c for s, c in change.items()} for change in (*changes, *terms.values())]
@@ -54,23 +54,23 @@ def conservation_laws(setting: Setting) -> list[Weights]:
     return [{states[i]: Fraction(c if law[0][1] > 0 else -c) for i, c in law} for law in scaled]
 
 
-def energies(setting: Setting, space: Region) -> list[Expr]:
+def energies(dynamics: Dynamics, space: Region) -> list[Expr]:
     """Conserved quadratics, such as an oscillator's energy."""
-    states = setting.system.states
+    states = dynamics.system.states
     if len(states) > 4:
         return []
     terms = [*map(Name, states), *(mul(*map(Name, p)) for p in with_replacement(states, 2))]
     rows: dict[Monomial, dict[int, Fraction]] = {}
     for i, term in enumerate(terms):
-        for monomial, c in space.expand(Motion(term, setting, space).rate).items():
+        for monomial, c in space.expand(LieDerivative(term, dynamics, space).rate).items():
             rows.setdefault(monomial, {})[i] = c
     laws = [law for law in null_space(rows.values(), len(terms)) if max(law) >= len(states)]
     return [add(*(mul(rational(c), terms[i]) for i, c in law.items())) for law in laws]
 
 
-def without_doses(setting: Setting, weights: Weights) -> Expr:
+def without_doses(dynamics: Dynamics, weights: Weights) -> Expr:
     """The weighted sum, less what doses have added to it."""
-    given = {jump.total: -weights[jump.state] for jump in setting.jumps if jump.state in weights}
+    given = {jump.total: -weights[jump.state] for jump in dynamics.jumps if jump.state in weights}
     return combine(weights | given)
 
 
@@ -82,20 +82,20 @@ class _Term(NamedTuple):
     change: Mapping[str, Fraction]
 
 
-class Ceilings:
+class LinearBounds:
     """Find `w` and the least `m` for which `d(w.x)/dt <= decay * (m - w.x)`, by linear program.
 
     `region` is what is hoped to hold. Nothing here is trusted: each guess is proved afterwards.
     """
 
     def __init__(self, induction: Induction, region: Region) -> None:
-        self.induction, self.setting, self.region = induction, induction.setting, region
+        self.induction, self.dynamics, self.region = induction, induction.dynamics, region
         self.spans: dict[Hashable, Range] = {}
 
     def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_Term]:
         for monomial, c in self.region.expand(rate).items():
-            inside = [variables(n.expr) if isinstance(n, Atom) else [n] for n in monomial]
-            moves = [not self.setting.moving.isdisjoint(names) for names in inside]
+            inside = [variables(n.expr) if isinstance(n, Subexpression) else [n] for n in monomial]
+            moves = [not self.dynamics.moving.isdisjoint(names) for names in inside]
             group = tuple(name for name, moving in zip(monomial, moves) if moving)
             steady = tuple(name for name, moving in zip(monomial, moves) if not moving)
             self.spans[group] = self.region.span(group)
@@ -110,14 +110,14 @@ class Ceilings:
 
     @cached_property
     def _by_monomial(self) -> list[_Term]:
-        return self._merged([t for flow in self.setting.flows for t in self._monomials(*flow)])
+        return self._merged([t for flux in self.dynamics.fluxes for t in self._monomials(*flux)])
 
     @cached_property
     def _by_reaction(self) -> list[_Term]:
         """A reaction that never runs backwards stays whole, whatever its rate law."""
         kept, rest = [], []
-        for i, (rate, change) in enumerate(self.setting.flows):
-            if i < len(self.setting.system.reactions) and show(Fact(rate), self.region, 1):
+        for i, (rate, change) in enumerate(self.dynamics.fluxes):
+            if i < len(self.dynamics.system.reactions) and show(Fact(rate), self.region, 1):
                 self.spans[i] = NON_NEGATIVE
                 kept.append(_Term(i, Range(_ONE, _ONE), change))
             else:
@@ -143,7 +143,7 @@ class Ceilings:
         if not found:
             return []
         weights, limit = min(found, key=lambda solution: solution[1])
-        total = without_doses(self.setting, weights)
+        total = without_doses(self.dynamics, weights)
         start = write_out(total, self.induction.starts)
         return [Fact(sub(rational(limit) if leaky else start, total))]
 
@@ -161,7 +161,7 @@ class Ceilings:
             return len(columns) - 1
 
         # The rows say: each term's weight, each group's weight, the inflow, and the start.
-        effects: dict[str, dict[Any, Any]] = {s: {} for s in self.setting.system.states}
+        effects: dict[str, dict[Any, Any]] = {s: {} for s in self.dynamics.system.states}
         for i, (group, steady, change) in enumerate(terms):
             for state, c in change.items():
                 effects[state][i] = c

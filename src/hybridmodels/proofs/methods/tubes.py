@@ -12,8 +12,8 @@ from hybridmodels.proofs.arithmetic.interval import Interval, hull, point, selec
 from hybridmodels.proofs.arithmetic.regions import Region
 from hybridmodels.runtime.deadline import check_time
 
-from .runs import Run
-from .stability import Field, around, stack
+from .float_solutions import FloatSolution
+from .stability import VectorField, around, stack
 
 
 class Tube(NamedTuple):
@@ -28,15 +28,19 @@ def _times(m: Interval, x: Interval) -> Interval:
     return (m @ x[..., None])[..., 0]
 
 
-def enclose_run(field: Field, space: Region, run: Run) -> Tube:
+def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
     """As much of the run as can be enclosed. Its doses must be at exactly known times."""
-    setting, y, count = field.setting, run.states, len(run.times) - 1
-    discrete, unit = setting.calculus == "discrete", np.eye(len(field.states))
+    dynamics, y, count = field.dynamics, run.states, len(run.times) - 1
+    discrete, unit = dynamics.calculus == "discrete", np.eye(len(field.states))
     clock = Interval(np.maximum(np.nextafter(run.times, -1), 0), np.nextafter(run.times, np.inf))
     t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
     dosed = (np.diff(run.times) == 0)[:, None]
     times, half = hull(t0, t1), point(0.5)
-    h = space.enclose(setting.step) * point(np.ones((count, 1))) if discrete else (t1 - t0)[:, None]
+    h = (
+        space.enclose(dynamics.step) * point(np.ones((count, 1)))
+        if discrete
+        else (t1 - t0)[:, None]
+    )
 
     if discrete:
         centre, when = y0, t0
@@ -53,7 +57,7 @@ def enclose_run(field: Field, space: Region, run: Run) -> Tube:
         middle = field.value(space, half * (y0 + y1) - sag, half * (t0 + t1))
         defect = middle - chord + turning * half * sweep
 
-    first = stack([space.enclose(setting.starts[state]) for state in field.states])
+    first = stack([space.enclose(dynamics.starts[state]) for state in field.states])
     radii = np.tile(abs(first - point(y[0])).hi + 1e-200, (count + 1, 1))
     best: Any = None
     for _ in range(4):
@@ -70,9 +74,9 @@ def enclose_run(field: Field, space: Region, run: Run) -> Tube:
         r0, r1 = point(radii[:-1]), point(radii[1:])
         early, late = (_times(point(m), r) + point(push) for r in (r0, r1))
         gain = (r1 - r0).lo
-        flows = (gain > (h * early).hi) & (gain > (h * late).hi)
+        fluxes = (gain > (h * early).hi) & (gain > (h * late).hi)
         widest = np.maximum(r0.hi, r1.hi)
-        good = np.where(stepwise, r1.lo >= early.hi, flows) & (widest < reach) & (r1.lo > 0)
+        good = np.where(stepwise, r1.lo >= early.hi, fluxes) & (widest < reach) & (r1.lo > 0)
         valid = int(np.logical_and.accumulate(good.all(1)).sum())
         if best is None or valid > len(best.times.lo):
             whole = hull(centre, y1) + Interval(-widest, widest)
@@ -82,11 +86,13 @@ def enclose_run(field: Field, space: Region, run: Run) -> Tube:
     return best
 
 
-def _doses(field: Field, space: Region, run: Run, box: Interval, t: Interval) -> Interval:
+def _doses(
+    field: VectorField, space: Region, run: FloatSolution, box: Interval, t: Interval
+) -> Interval:
     """What is added in each row, if it is one with doses."""
     total = point(np.zeros(box.lo.shape))
     for time, i in run.doses:
-        jump = field.setting.jumps[i]
+        jump = field.dynamics.jumps[i]
         [amount] = field.over([jump.amount], space, box, t)
         due = (run.times[:-1] == time)[:, None] & [state == jump.state for state in field.states]
         total = total + select(due, stack([amount], t.lo.shape), point(0.0))

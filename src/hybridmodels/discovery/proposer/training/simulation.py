@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hybridmodels.discovery.library.interpreter import Program
+from hybridmodels.discovery.library.interpreter import Bytecode
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.proposer.words import VARIABLES
 from hybridmodels.discovery.tasks import flow
@@ -19,13 +19,13 @@ _ARGUMENTS = (*VARIABLES, *(f"u{i}" for i in range(_WIDTH)))
 
 
 class Job(NamedTuple):
-    program: Program
+    program: Bytecode
     constants: np.ndarray
     course: flow.Course
     starts: np.ndarray  # (runs, states)
 
 
-def program_for(formula: Formula, equations: int, order: int, variables: int) -> Program:
+def program_for(formula: Formula, equations: int, order: int, variables: int) -> Bytecode:
     """The variables that are not states are the course's inputs."""
     states = order * equations
     names = [*VARIABLES[:states], *_ARGUMENTS[_WIDTH:][: variables - states]]

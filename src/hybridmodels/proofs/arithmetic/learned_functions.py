@@ -190,7 +190,7 @@ def _squash(z: Expr, scaler: BoundScaler, i: int) -> Expr:
     return call(kept, value)
 
 
-class Output(NamedTuple):
+class PredictorOutput(NamedTuple):
     """One output of a predictor."""
 
     predictor: Any

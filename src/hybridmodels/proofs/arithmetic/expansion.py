@@ -15,48 +15,48 @@ Monomial = tuple[str, ...]  # sorted, with a name for each power
 _MOST_TERMS, _HIGHEST_DEGREE, _MOST_BITS = 4000, 24, 20_000
 
 
-class Atom(str):
+class Subexpression(str):
     """A variable that stands for an expression. Its name is a digest of what that means."""
 
     expr: Call
-    args: list[Poly]
+    args: list[Polynomial]
 
 
 class TooLarge(ArithmeticError):
     """Multiplying out would take too long."""
 
 
-class Poly(dict[Monomial, Fraction]):
+class Polynomial(dict[Monomial, Fraction]):
     """The nonzero coefficient of each monomial."""
 
     @staticmethod
-    def of(terms: Iterable[tuple[Monomial, Fraction]]) -> Poly:
+    def of(terms: Iterable[tuple[Monomial, Fraction]]) -> Polynomial:
         total: dict[Monomial, Fraction] = {}
         for monomial, c in terms:
             total[monomial] = total[monomial] + c if monomial in total else c
-        return Poly({monomial: c for monomial, c in total.items() if c})
+        return Polynomial({monomial: c for monomial, c in total.items() if c})
 
-    def __add__(self, other: Poly) -> Poly:
-        return Poly.of([*self.items(), *other.items()])
+    def __add__(self, other: Polynomial) -> Polynomial:
+        return Polynomial.of([*self.items(), *other.items()])
 
-    def __neg__(self) -> Poly:
-        return Poly({monomial: -c for monomial, c in self.items()})
+    def __neg__(self) -> Polynomial:
+        return Polynomial({monomial: -c for monomial, c in self.items()})
 
-    def __sub__(self, other: Poly) -> Poly:
+    def __sub__(self, other: Polynomial) -> Polynomial:
         return self + -other
 
-    def __mul__(self, other: Poly) -> Poly:
+    def __mul__(self, other: Polynomial) -> Polynomial:
         if (
             len(self) * len(other) > _MOST_TERMS
             or self.degree + other.degree > _HIGHEST_DEGREE
             or self._bits() + other._bits() > _MOST_BITS
         ):
             raise TooLarge
-        return Poly.of(
+        return Polynomial.of(
             (tuple(sorted(m + n)), a * b) for m, a in self.items() for n, b in other.items()
         )
 
-    def __pow__(self, n: int) -> Poly:
+    def __pow__(self, n: int) -> Polynomial:
         result = constant(1)
         for _ in range(n):
             result = result * self
@@ -79,23 +79,23 @@ class Poly(dict[Monomial, Fraction]):
     def number(self) -> Fraction | None:
         return None if self.degree else self.get((), Fraction(0))
 
-    def replace(self, new: Mapping[str, Poly]) -> Poly:
+    def replace(self, new: Mapping[str, Polynomial]) -> Polynomial:
         terms = []
         for monomial, c in self.items():
-            term = Poly({tuple(name for name in monomial if name not in new): c})
+            term = Polynomial({tuple(name for name in monomial if name not in new): c})
             for name in monomial:
                 term = term * new[name] if name in new else term
             terms += term.items()
-        return Poly.of(terms)
+        return Polynomial.of(terms)
 
-    def ratio(self, other: Poly) -> Fraction | None:
+    def ratio(self, other: Polynomial) -> Fraction | None:
         """The number c for which this is c * other, if there is one."""
         ratios = {c / other[m] for m, c in self.items()} if self.keys() == other.keys() else ()
         return next(iter(ratios)) if len(ratios) == 1 else None
 
     def tree(self) -> Expr:
         def factor(name: str, n: int) -> Expr:
-            base = name.expr if isinstance(name, Atom) else Name(name)
+            base = name.expr if isinstance(name, Subexpression) else Name(name)
             return base if n == 1 else call("^", base, Num(n))
 
         return add(
@@ -106,12 +106,12 @@ class Poly(dict[Monomial, Fraction]):
         )
 
 
-def constant(value: Fraction | int) -> Poly:
-    return Poly({(): Fraction(value)} if value else {})
+def constant(value: Fraction | int) -> Polynomial:
+    return Polynomial({(): Fraction(value)} if value else {})
 
 
-def variable(name: str) -> Poly:
-    return Poly({(name,): Fraction(1)})
+def variable(name: str) -> Polynomial:
+    return Polynomial({(name,): Fraction(1)})
 
 
 def quotient(a: Monomial, b: Monomial) -> Monomial | None:
@@ -123,14 +123,14 @@ def quotient(a: Monomial, b: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
-def _atom(node: Call, args: list[Poly]) -> Poly:
+def _atom(node: Call, args: list[Polynomial]) -> Polynomial:
     terms = [sorted((m, hex(c.numerator), hex(c.denominator)) for m, c in a.items()) for a in args]
-    name = Atom("#" + blake2b(repr((node.op, terms)).encode(), digest_size=16).hexdigest())
+    name = Subexpression("#" + blake2b(repr((node.op, terms)).encode(), digest_size=16).hexdigest())
     name.expr, name.args = node, args
     return variable(name)
 
 
-def _operate(node: Call, args: list[Poly]) -> Poly:
+def _operate(node: Call, args: list[Polynomial]) -> Polynomial:
     numbers = [arg.number for arg in args]
     match node.op:
         case "+":
@@ -153,17 +153,17 @@ def _operate(node: Call, args: list[Poly]) -> Poly:
     return _atom(node, args) if exact is None else constant(exact)
 
 
-def _inverse(expr: Expr, poly: Poly) -> Poly:
+def _inverse(expr: Expr, poly: Polynomial) -> Polynomial:
     if number := poly.number:
         return constant(1 / number)
     return _atom(Call("/", (ONE, expr)), [constant(1), poly])
 
 
-def expand(expr: Expr, values: Mapping[str, Fraction] | None = None) -> Poly:
+def expand(expr: Expr, values: Mapping[str, Fraction] | None = None) -> Polynomial:
     """The polynomial that equals `expr` wherever that is defined."""
     known = values or {}
 
-    def visit(node: Expr, args: list[Poly]) -> Poly:
+    def visit(node: Expr, args: list[Polynomial]) -> Polynomial:
         if isinstance(node, Name):
             return constant(known[node.name]) if node.name in known else variable(node.name)
         if isinstance(node, Num):

@@ -8,29 +8,29 @@ from typing import NamedTuple
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import Distribution, ModelError, System, did_you_mean, parse
-from hybridmodels.equations.writing import constant_text, equilibration_text
+from hybridmodels.equations import ModelError, System, did_you_mean, parse
+from hybridmodels.equations.writing import constant_text, distribution_text, equilibration_text
 from hybridmodels.expressions import Expr, Name, Num, names, to_text
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.lowering import Lowering
-from hybridmodels.formats.sbml.network import Network, read_network
+from hybridmodels.formats.sbml.contents import SbmlContents, read_contents
+from hybridmodels.formats.sbml.importing import SbmlImporter
 from hybridmodels.formats.sbml.operations import TIME, own_name
 
-from .conditions import Conditions, read_samples, targets
-from .observables import as_dataset, read_quantities
+from .observables import as_dataset, read_observables
 from .parameters import Estimated, read_parameter
-from .tables import Row, Tables, read_tables
+from .protocols import Conditions, read_measurements, targets
+from .tables import TableRow, Tables, read_tables
 
 
-class Lowered(NamedTuple):
+class TranslatedProblem(NamedTuple):
     system: System
     data: Dataset
     estimated: dict[str, Estimated]
 
 
-def lower_problem(path: Path) -> Lowered:
+def lower_problem(path: Path) -> TranslatedProblem:
     tables = read_tables(path)
-    network = read_network(tables.model)
+    network = read_contents(tables.model)
     estimated = _add_parameters(tables, network)
 
     def check(expr: Expr, place: str) -> Expr:
@@ -42,19 +42,21 @@ def lower_problem(path: Path) -> Lowered:
                 )
         return expr
 
-    protocols, samples = read_samples(tables)
-    quantities = read_quantities(tables, samples, network, check)
+    protocols, measurements = read_measurements(tables)
+    quantities = read_observables(tables, measurements, network, check)
     conditions = Conditions(tables, list(protocols.values()), network, check)
     plan = conditions.equilibration()
-    sbml = Lowering(network, {*estimated, *conditions.columns})
+    sbml = SbmlImporter(network, {*estimated, *conditions.columns})
     lines = [f"{q.name} = {to_text(q.formula)}" for q in quantities]
-    lines += [f"noise {q.name} = {_text(q.noise)}" for q in quantities]
+    lines += [f"noise {q.name} = {distribution_text(q.noise)}" for q in quantities]
     used = {name for q in quantities for x in (q.formula, *q.noise.args) for name in names(x)}
     lines = [*sbml.lines(used), "", *lines]
     if plan:
         words = set(re.findall(r"\w+", " ".join(lines)))  # a condition may set what nothing reads
-        changes = {name: sbml.at_start(x) for name, x in plan.changes.items() if name in words}
-        resets = dict(sbml.stored(name, value) for name, value in plan.resets.items())
+        changes = {
+            name: sbml.symbols.at_start(x) for name, x in plan.changes.items() if name in words
+        }
+        resets = dict(sbml.symbols.stored(name, value) for name, value in plan.resets.items())
         lines.append(equilibration_text(replace(plan, changes=changes, resets=resets)))
 
     # Read once with the estimated parameters as inputs, to see which of them matter.
@@ -68,9 +70,9 @@ def lower_problem(path: Path) -> Lowered:
             what = f"a compartment, {name!r}, that changes size after pre-equilibration"
             raise unsupported(str(path), what, "Give it one size in both conditions.")
     for quantity in quantities:
-        if any(list(protocols.values())[s.experiment].steady for s in quantity.samples) and any(
-            TIME.name in draft.depends(x) for x in (quantity.formula, *quantity.noise.args)
-        ):
+        if any(
+            list(protocols.values())[s.experiment].steady for s in quantity.measurements
+        ) and any(TIME.name in draft.depends(x) for x in (quantity.formula, *quantity.noise.args)):
             what = f"measuring {quantity.name!r}, which depends on time, at time inf"
             raise unsupported(str(path), what, "Give a time by which it has settled.")
     idle = [name for name in estimated if name not in draft.inputs]
@@ -82,10 +84,10 @@ def lower_problem(path: Path) -> Lowered:
         idle
     )
     data = replace(as_dataset(quantities, list(protocols), inputs), notes=tuple(notes))
-    return Lowered(system, data, estimated)
+    return TranslatedProblem(system, data, estimated)
 
 
-def _add_parameters(tables: Tables, network: Network) -> dict[str, Estimated]:
+def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimated]:
     """Give the network the table's fixed values, and the names that only the tables define."""
     estimated, conditioned, states = {}, targets(tables), set(network.states)
     formulas = _words(tables.observables.values(), "observableFormula", "noiseFormula")
@@ -124,14 +126,12 @@ def _add_parameters(tables: Tables, network: Network) -> dict[str, Estimated]:
     return estimated
 
 
-def _words(rows: Iterable[Row], *columns: str) -> set[str]:
+def _words(rows: Iterable[TableRow], *columns: str) -> set[str]:
     return set(re.findall(r"\w+", " ".join(row.cells.get(c, "") for row in rows for c in columns)))
-
-
-def _text(distribution: Distribution) -> str:
-    return f"{distribution.family}({', '.join(map(to_text, distribution.args))})"
 
 
 def _declarations(estimated: dict[str, Estimated]) -> Iterator[str]:
     yield from (constant_text(each.constant) for each in estimated.values())
-    yield from (f"prior {name} = {_text(e.prior)}" for name, e in estimated.items() if e.prior)
+    yield from (
+        f"prior {name} = {distribution_text(e.prior)}" for name, e in estimated.items() if e.prior
+    )

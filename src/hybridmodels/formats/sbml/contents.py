@@ -37,7 +37,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class Network:
+class SbmlContents:
     source: str
     values: dict[str, Expr | None] = field(default_factory=dict)
     """At time 0, for each compartment, species and parameter."""
@@ -68,7 +68,7 @@ class Network:
         return [name for name in self.values if name in changed]
 
 
-def read_network(path: Path) -> Network:
+def read_contents(path: Path) -> SbmlContents:
     document = read_document(path)  # which owns the model, and must outlive it
     return _Reader(document.getModel(), str(path)).read()
 
@@ -79,11 +79,11 @@ def _number(is_set: bool, value: float) -> Expr | None:
 
 class _Reader:
     def __init__(self, model: Any, source: str) -> None:
-        self.model, self.network = model, Network(source)
+        self.model, self.network = model, SbmlContents(source)
         self.formulas = Formulas(model, source)
         self.place = self.formulas.place
 
-    def read(self) -> Network:
+    def read(self) -> SbmlContents:
         model, network = self.model, self.network
         for constraint in model.getListOfConstraints():
             cure = "Remove it, and check the claim with verify."

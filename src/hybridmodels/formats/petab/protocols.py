@@ -10,16 +10,16 @@ from hybridmodels.data import DataError
 from hybridmodels.equations import Equilibration
 from hybridmodels.expressions import Expr, Name, Num
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.network import Network
+from hybridmodels.formats.sbml.contents import SbmlContents
 from hybridmodels.formats.sbml.operations import ONE, ZERO, call, own_name, times
 
-from .observables import Check, Sample
-from .tables import Row, Tables, as_number, is_identifier
+from .observables import Check, Measurement
+from .tables import TableRow, Tables, as_number, is_identifier
 
 _LABELS = ("conditionId", "conditionName")
 
 
-class Protocol(NamedTuple):
+class ExperimentProtocol(NamedTuple):
     """One experiment. Its steady state is measured at time 0, after equilibrating under itself."""
 
     before: str | None
@@ -27,8 +27,8 @@ class Protocol(NamedTuple):
     steady: bool = False
 
 
-def read_samples(tables: Tables) -> tuple[dict[str, Protocol], list[Sample]]:
-    found: list[tuple[Row, Protocol, float]] = []
+def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], list[Measurement]]:
+    found: list[tuple[TableRow, ExperimentProtocol, float]] = []
     for row in tables.measurements:
         columns = "preequilibrationConditionId", "simulationConditionId"
         before, during = row.cells.get(columns[0]), row.identifier(columns[1])
@@ -40,25 +40,29 @@ def read_samples(tables: Tables) -> tuple[dict[str, Protocol], list[Sample]]:
         if math.isinf(time) and before:
             what = "a measurement at time inf after pre-equilibration"
             raise unsupported(row.place, what, "Give a time by which it has settled.")
-        protocol = Protocol(during, during, True) if math.isinf(time) else Protocol(before, during)
+        protocol = (
+            ExperimentProtocol(during, during, True)
+            if math.isinf(time)
+            else ExperimentProtocol(before, during)
+        )
         found.append((row, protocol, 0.0 if protocol.steady else time))
     # Experiments in a row that start from one steady state share the work of finding it.
-    groups: dict[tuple[str | None, bool], dict[Protocol, None]] = {}
+    groups: dict[tuple[str | None, bool], dict[ExperimentProtocol, None]] = {}
     for _, protocol, _ in found:
         groups.setdefault((protocol.before, protocol.steady), {})[protocol] = None
     protocols = {protocol: i for i, protocol in enumerate(chain(*groups.values()))}
-    samples = [Sample(row, protocols[protocol], time) for row, protocol, time in found]
+    measurements = [Measurement(row, protocols[protocol], time) for row, protocol, time in found]
     plain = len({p.before for p in protocols if not p.steady}) == 1
 
-    def label(p: Protocol) -> str:
+    def label(p: ExperimentProtocol) -> str:
         if p.steady:
             return f"{p.during} at steady state"
         return p.during if plain or not p.before else f"{p.during} after {p.before}"
 
-    return {label(protocol): protocol for protocol in protocols}, samples
+    return {label(protocol): protocol for protocol in protocols}, measurements
 
 
-def targets(tables: Tables) -> dict[str, Row]:
+def targets(tables: Tables) -> dict[str, TableRow]:
     """What the conditions set, each with a row that does."""
     found = {key: row for row in tables.conditions.values() for key in row.cells}
     for key, row in found.items():
@@ -71,7 +75,11 @@ class Conditions:
     """Writes the conditions into `network`, in terms of `columns`."""
 
     def __init__(
-        self, tables: Tables, protocols: Sequence[Protocol], network: Network, check: Check
+        self,
+        tables: Tables,
+        protocols: Sequence[ExperimentProtocol],
+        network: SbmlContents,
+        check: Check,
     ) -> None:
         self.tables, self.protocols, self.network, self.check = tables, protocols, network, check
         self.columns: dict[str, list[float]] = {}
@@ -114,19 +122,19 @@ class Conditions:
             return Num(value)
         return self.check(Name(own_name(row.identifier(key))), row.place)
 
-    def _first(self, key: str, row: Row) -> list[Expr]:
+    def _first(self, key: str, row: TableRow) -> list[Expr]:
         """In the first stage of each experiment."""
         return [
             self._or_default(self._cell(p.before or p.during, key), key, row)
             for p in self.protocols
         ]
 
-    def _or_default(self, value: Expr | None, key: str, row: Row) -> Expr:
+    def _or_default(self, value: Expr | None, key: str, row: TableRow) -> Expr:
         if (value := value or self.network.values[own_name(key)]) is None:
             raise DataError(f"{row.source}: {key!r} has no value in the model. Fill its column.")
         return value
 
-    def _state(self, key: str, row: Row) -> None:
+    def _state(self, key: str, row: TableRow) -> None:
         name = own_name(key)
         self.network.values[name] = self._by_experiment(f"{name}_0", self._first(key, row))
         cells = [
@@ -137,7 +145,7 @@ class Conditions:
                 f"{name}_reset", [x or Name(name) for x in cells]
             )
 
-    def _constant(self, key: str, row: Row) -> None:
+    def _constant(self, key: str, row: TableRow) -> None:
         name, network, first = own_name(key), self.network, self._first(key, row)
         values = [self._or_default(self._cell(p.during, key), key, row) for p in self.protocols]
         if first != values:

@@ -22,7 +22,7 @@ from hybridmodels.proofs.arithmetic.trees import (
     variables,
 )
 from hybridmodels.proofs.claims import exact_range
-from hybridmodels.proofs.setting import Setting
+from hybridmodels.proofs.dynamics import Dynamics
 from hybridmodels.runtime.deadline import check_time
 
 from .lsoda import ROUGH, Accuracy, Integrator
@@ -35,7 +35,7 @@ _NUDGE = 1e-13  # of a start: far above rounding, and below any tolerance
 _SHIFT = 1e-9  # of a state's size: far above what a careful solve overshoots by
 
 
-class Run(NamedTuple):
+class FloatSolution(NamedTuple):
     """A row for each time. The time of a dose has two: before it and after it."""
 
     values: dict[str, float]
@@ -45,11 +45,11 @@ class Run(NamedTuple):
     doses: Sequence[tuple[float, int]] = ()  # the time of each, and which it is
 
 
-def samples(setting: Setting, space: Region, skip: Collection[str]) -> Iterator[dict[str, float]]:
+def samples(dynamics: Dynamics, space: Region, skip: Collection[str]) -> Iterator[dict[str, float]]:
     """Values for the names that have a range: the usual ones first, then all sorts."""
     rng, seen = np.random.default_rng(0), []
     spans = {n: r for n, r in space.ranges.items() if n not in skip}
-    starts = {n: c.start for n, c in setting.system.constants.items() if c.start is not None}
+    starts = {n: c.start for n, c in dynamics.system.constants.items() if c.start is not None}
     for attempt in range(20 * _RUNS):
         values = {name: _draw(span, starts.get(name), attempt, rng) for name, span in spans.items()}
         for name in values:
@@ -91,7 +91,7 @@ def _draw(span: Range, start: float | None, attempt: int, rng: np.random.Generat
 
 
 def solve(
-    setting: Setting,
+    dynamics: Dynamics,
     values: dict[str, float],
     until: float | None = None,
     *,
@@ -100,34 +100,34 @@ def solve(
     points: int = 2,
     lean: int = 0,
     waypoints: Mapping[float, np.ndarray] = {},
-) -> Run:
+) -> FloatSolution:
     """Go `until` a time or as far as the budget allows, with this many points in each step.
 
     `usual` has rows of states that show their sizes. A `lean` of 1 or -1 disturbs the start and the
     thresholds, to show whether rounding decides the outcome. At each of the `waypoints`, noise
     takes the states towards those given.
     """
-    names = ["t", *setting.system.states]
-    amounts = numeric([jump.amount for jump in setting.jumps], names, values)
-    y = numeric([setting.starts[state] for state in names[1:]], [], values)([])
+    names = ["t", *dynamics.system.states]
+    amounts = numeric([jump.amount for jump in dynamics.jumps], names, values)
+    y = numeric([dynamics.starts[state] for state in names[1:]], [], values)([])
     y = y * (1 + lean * _NUDGE)
-    discrete, end = setting.calculus == "discrete", _HORIZON if until is None else until
-    dt = decimal(setting.given.dt or 1)
+    discrete, end = dynamics.calculus == "discrete", _HORIZON if until is None else until
+    dt = decimal(dynamics.given.dt or 1)
     doses = [
         (float(round(time / dt) * dt) if discrete else time, i)
-        for i, jump in enumerate(setting.jumps)
+        for i, jump in enumerate(dynamics.jumps)
         for time in (numeric(jump.times, [], values)([]) if jump.times else [0.0])
     ]
-    stops = {time for time, _ in doses} | (set() if discrete else _switches(setting, values))
+    stops = {time for time, _ in doses} | (set() if discrete else _switches(dynamics, values))
     times, rows, complete = [0.0], [y], all(time >= 0 for time, _ in doses)
     sizes = np.abs(y if usual is None else usual).reshape(-1, len(y)).max(0)
     sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0) * 1e-3)
-    rates = _shifted(setting, lean, sizes) if lean else list(setting.field.values())
+    rates = _shifted(dynamics, lean, sizes) if lean else list(dynamics.field.values())
     slope = numeric(rates, names, values)
     integrate = (
         partial(_march, slope, dt=dt)
         if discrete
-        else Integrator(slope, Resolution(setting, rates, values), sizes, accuracy, points)
+        else Integrator(slope, Resolution(dynamics, rates, values), sizes, accuracy, points)
     )
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for stop in [*sorted(time for time in {*stops, *waypoints} if 0 <= time < end), end]:
@@ -140,14 +140,14 @@ def solve(
                     rows.append(row)
                 complete = times[-1] == stop
             if complete and stop in waypoints:
-                rows[-1] = steer(setting, values, stop, rows[-1], waypoints[stop])
+                rows[-1] = steer(dynamics, values, stop, rows[-1], waypoints[stop])
             if complete and stop < end and (due := [i for time, i in doses if time == stop]):
                 y, given = rows[-1].copy(), amounts([stop, *rows[-1]])
                 for i in due:
-                    y[names.index(setting.jumps[i].state) - 1] += given[i]
+                    y[names.index(dynamics.jumps[i].state) - 1] += given[i]
                 times.append(stop)
                 rows.append(y)
-    return Run(values, np.array(times), np.array(rows), complete, doses)
+    return FloatSolution(values, np.array(times), np.array(rows), complete, doses)
 
 
 def _march(slope: Any, t: float, y: np.ndarray, stop: float, dt: Fraction) -> Iterator[Any]:
@@ -160,9 +160,9 @@ def _march(slope: Any, t: float, y: np.ndarray, stop: float, dt: Fraction) -> It
         y = new
 
 
-def _shifted(setting: Setting, lean: int, sizes: np.ndarray) -> list[Expr]:
+def _shifted(dynamics: Dynamics, lean: int, sizes: np.ndarray) -> list[Expr]:
     """The rates, with each condition on a state a little easier to meet (`lean` 1) or harder."""
-    usual = dict(zip(setting.system.states, sizes))
+    usual = dict(zip(dynamics.system.states, sizes))
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
         if not isinstance(node, Call):
@@ -174,21 +174,21 @@ def _shifted(setting: Setting, lean: int, sizes: np.ndarray) -> list[Expr]:
         slopes = [mul(Num(usual[n]), call("abs", derivative(gap(node), n))) for n in own]
         return call(">", gap(new), mul(Num(-lean * _SHIFT), add(*slopes))) if own else new
 
-    return list(reduce_tree(Call("all", tuple(setting.field.values())), visit).args)  # pyright: ignore[reportAttributeAccessIssue]
+    return list(reduce_tree(Call("all", tuple(dynamics.field.values())), visit).args)  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def has_thresholds(setting: Setting) -> bool:
+def has_thresholds(dynamics: Dynamics) -> bool:
     """Whether a condition in the rates involves a state."""
     found = [
-        n for n in nodes(*setting.field.values()) if isinstance(n, Call) and n.op in COMPARISONS
+        n for n in nodes(*dynamics.field.values()) if isinstance(n, Call) and n.op in COMPARISONS
     ]
-    return not set(setting.system.states).isdisjoint(variables(*found))
+    return not set(dynamics.system.states).isdisjoint(variables(*found))
 
 
-def _switches(setting: Setting, values: Mapping[str, float]) -> set[float]:
+def _switches(dynamics: Dynamics, values: Mapping[str, float]) -> set[float]:
     """The times at which the rates jump or bend, so that no pulse is stepped over."""
     gaps: list[Expr] = []
-    for node in nodes(*setting.field.values()):
+    for node in nodes(*dynamics.field.values()):
         if isinstance(node, Call) and node.op in (*COMPARISONS, "abs"):
             gaps.append(node.args[0] if node.op == "abs" else gap(node))
     found = set()

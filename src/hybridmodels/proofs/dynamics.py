@@ -14,7 +14,7 @@ from hybridmodels.expressions.printing import number_text
 from hybridmodels.models.from_text import is_gated
 
 from .arithmetic import trees
-from .arithmetic.networks import Output
+from .arithmetic.learned_functions import PredictorOutput
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.trees import ZERO, add, call, mul, rational, variables, write_out
 from .claims import exact_range, read_claim
@@ -33,7 +33,7 @@ class Given:
     system_size: float | None = None
     constants: Mapping[str, Span] = field(default_factory=dict)
     local: Collection[str] = ()  # the constants that were fitted for each experiment
-    learned: Mapping[str, Output] = field(default_factory=dict)
+    learned: Mapping[str, PredictorOutput] = field(default_factory=dict)
     gates: Mapping[str, float] = field(default_factory=dict)
     inputs: Mapping[str, Span] = field(default_factory=dict)
     steady: Collection[str] = ()  # the inputs that were constant in every experiment
@@ -41,14 +41,14 @@ class Given:
     hidden: bool = False  # whether some constant is the user's own code
 
 
-class Flow(NamedTuple):
+class Flux(NamedTuple):
     """The states gain `change` times `rate`."""
 
     rate: Expr
     change: Mapping[str, Fraction]
 
 
-class Jump(NamedTuple):
+class DoseJump(NamedTuple):
     """A dose. The extra state `total` adds up what it has given so far."""
 
     state: str
@@ -58,7 +58,7 @@ class Jump(NamedTuple):
     at_once: float  # how many of it can fall on one time
 
 
-class Setting:
+class Dynamics:
     def __init__(self, system: System, given: Given) -> None:
         self.system, self.given, self.calculus = system, given, given.calculus
         self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
@@ -80,9 +80,9 @@ class Setting:
         self.states = tuple(self.starts)
         self.moving = frozenset({"t", *self.states, *self.varying})
         self.assumed = self._read_assumptions()
-        self.flows, self.noises = self._flows()
+        self.fluxes, self.noises = self._flows()
         self.expressions = [*self.starts.values(), *(j.amount for j in self.jumps)]
-        self.expressions += [flow.rate for flow in (*self.flows, *self.noises)]
+        self.expressions += [flux.rate for flux in (*self.fluxes, *self.noises)]
         self.expressions += [time for jump in self.jumps for time in jump.times]
 
     def meanings_but(self, cut: Collection[str]) -> dict[str, Expr]:
@@ -160,7 +160,7 @@ class Setting:
         self.ranges |= {new: self.ranges[name] for name, new in first.items()}
         return write_out(expr, {"t": ZERO} | {name: Name(new) for name, new in first.items()})
 
-    def _jump(self, i: int) -> Jump:
+    def _jump(self, i: int) -> DoseJump:
         dose = self.system.doses[i]
         known = [fold(time, self.system.fixed) for time in dose.times]
         if self.calculus == "discrete" and None not in known:
@@ -168,7 +168,9 @@ class Setting:
         apart = None not in known and len(set(known)) == len(known)
         times = tuple(self._at_start(write_out(time, self.meanings)) for time in dose.times)
         at_once = INF if dose.column else 1 if apart else len(times)
-        return Jump(dose.state, f"doses {i}", write_out(dose.amount, self.meanings), times, at_once)
+        return DoseJump(
+            dose.state, f"doses {i}", write_out(dose.amount, self.meanings), times, at_once
+        )
 
     def _read_assumptions(self) -> list[Fact]:
         facts = []
@@ -187,7 +189,7 @@ class Setting:
             facts += [Fact(write_out(fact.expr, firsts), fact.relation) for fact in facts]
         return facts
 
-    def _flows(self) -> tuple[list[Flow], list[Flow]]:
+    def _flows(self) -> tuple[list[Flux], list[Flux]]:
         system, langevin = self.system, self.calculus == "sde" and self.given.system_size
         species = dict.fromkeys(s for r in system.reactions for s in r.reactants | r.products)
         # Under Langevin noise the solver counts a negative amount as 0.
@@ -197,12 +199,12 @@ class Setting:
             expr = write_out(expr, self.meanings)
             return write_out(expr, seen) if seen else expr
 
-        flows = [Flow(self.gated(r, solved(r.rate)), r.change) for r in system.reactions]
-        noises = [Flow(trees.UNKNOWN, flow.change) for flow in flows] if langevin else []
+        fluxes = [Flux(self.gated(r, solved(r.rate)), r.change) for r in system.reactions]
+        noises = [Flux(trees.UNKNOWN, flux.change) for flux in fluxes] if langevin else []
         if self.calculus == "sde":
-            noises += [Flow(solved(e), {s: Fraction(1)}) for s, e in system.diffusion.items()]
+            noises += [Flux(solved(e), {s: Fraction(1)}) for s, e in system.diffusion.items()]
         plain = [state for state in system.states if state not in species]
-        return flows + [Flow(solved(system.rates[s]), {s: Fraction(1)}) for s in plain], noises
+        return fluxes + [Flux(solved(system.rates[s]), {s: Fraction(1)}) for s in plain], noises
 
     def gated(self, reaction: Reaction, rate: Expr) -> Expr:
         if not is_gated(self.system, reaction):
@@ -264,7 +266,7 @@ class Setting:
     @cached_property
     def field(self) -> dict[str, Expr]:
         terms: dict[str, list[Expr]] = {state: [] for state in self.system.states}
-        for rate, change in self.flows:
+        for rate, change in self.fluxes:
             for state, n in change.items():
                 terms[state].append(mul(rational(n), rate))
         return {state: add(*own) for state, own in terms.items()}

@@ -1,0 +1,74 @@
+"""From the contents of an SBML file to the lines of a model."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from hybridmodels.equations import Reaction, System, parse
+from hybridmodels.equations.writing import reaction_text
+from hybridmodels.expressions import Expr, Name, names, to_text
+
+from .contents import SbmlContents, read_contents
+from .events import Events
+from .operations import ONE, ZERO, over, times
+from .symbols import Symbols
+
+
+def read_sbml_system(path: Path) -> System:
+    return parse(
+        "\n".join(SbmlImporter(read_contents(path)).lines()) + "\n", f"{path} (as model text)"
+    )
+
+
+class SbmlImporter:
+    """Writes the model text. `given` are the names that the caller defines, as for `Symbols`."""
+
+    def __init__(self, network: SbmlContents, given: Collection[str] = ()) -> None:
+        self.network = network
+        self.symbols = Symbols(network, given)
+
+    def lines(self, used: Collection[str] = ()) -> Iterator[str]:
+        """The statements of the model. `used` are the names in the caller's own lines."""
+        network, symbols = self.network, self.symbols
+        formulas = [*symbols.rules.values(), *network.rates.values()]
+        formulas += [x for event in network.events for x in event.assignments.values()]
+        used = {*used, *(name for expr in formulas for name in names(expr))}
+        for name, reaction in network.reactions.items():
+            yield from self._reaction(name, reaction, name in used)
+        reacting = {s for reaction in network.reactions.values() for s in reaction.species}
+        for name in symbols.states:
+            if name not in reacting:
+                state = symbols.amounts.get(name, name)
+                yield f"{state}' = {to_text(network.rates.get(name, ZERO))}"
+        yield ""
+        for name, amount in symbols.amounts.items():
+            yield f"{name} = {amount} / {network.species[name].compartment}"
+        yield from (f"{name} = {to_text(rule)}" for name, rule in network.rules.items())
+        constants = symbols.constants()
+        yield from (f"{name} = {to_text(value)}" for name, value in constants.items())
+        starts = symbols.starts()
+        doses = list(Events(symbols, constants).doses(starts))
+        yield ""
+        yield from (f"{state}(0) = {to_text(value)}" for state, value in starts.items())
+        yield from doses
+
+    def _reaction(self, name: str, reaction: Reaction, used: bool) -> Iterator[str]:
+        """Species in compartments of different sizes change at different rates: a line for each."""
+        scales: dict[tuple[Expr, Expr], list[str]] = {}
+        for each in reaction.reactants | reaction.products:
+            species = self.network.species[each]
+            plain = species.is_amount or each in self.symbols.amounts
+            size = ONE if plain else Name(species.compartment)
+            scales.setdefault((species.factor, size), []).append(each)
+        law = reaction.rate
+        if used or len(scales) != 1:
+            yield f"{name} = {to_text(law)}"
+            law = Name(name)
+        for (factor, size), own in scales.items():
+            left, right = (
+                {self.symbols.amounts.get(s, s): n for s, n in side.items() if s in own}
+                for side in (reaction.reactants, reaction.products)
+            )
+            rate = times(factor, over(law, size))
+            line = reaction_text(replace(reaction, reactants=left, products=right, rate=rate))
+            yield line if law == Name(name) else f"{line}  # {name}"
