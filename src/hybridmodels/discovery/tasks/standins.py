@@ -15,6 +15,7 @@ from hybridmodels.discovery.library.interpreter import Bytecode, run
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.models import Model
 from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen
+from hybridmodels.predictors.bounded import SMOOTH
 from hybridmodels.solvers import SolveError, Solver
 
 _MOST_EXPERIMENTS = 48
@@ -152,9 +153,10 @@ class StandIn(eqx.Module):
 
         def one(x: Array) -> Array:
             values = run(setting.program._replace(length=None), jnp.concatenate([x, constants]))
-            fixed, size = jax.lax.stop_gradient((warped(x, setting.warp, jnp), jnp.abs(values)))
-            near = 1 / (jnp.sum((fixed - setting.nodes) ** 2, axis=1) + 1e-12) ** 2
-            bump = (near / near.sum()) @ setting.bumps @ tuning
+            with jax.named_scope(SMOOTH):  # the solver would take each node for a pole
+                fixed, size = jax.lax.stop_gradient((warped(x, setting.warp, jnp), jnp.abs(values)))
+                near = 1 / (jnp.sum((fixed - setting.nodes) ** 2, axis=1) + 1e-12) ** 2
+                bump = (near / near.sum()) @ setting.bumps @ tuning
             return values + bump * (setting.height[0] * size + setting.height[1])
 
         x = _stacked(argument, self.layout.inputs)
