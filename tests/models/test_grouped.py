@@ -6,7 +6,7 @@ from pytest import approx
 
 from hybridmodels.equations import parse
 from hybridmodels.expressions import fold
-from hybridmodels.models import from_text
+from hybridmodels.models import vector_field
 from hybridmodels.models.grouped import grouped_field
 
 LAWS = [
@@ -30,7 +30,7 @@ def test_grouping_keeps_the_rates(seed):
     y = rng.uniform(0.1, 2, len(system.states))
 
     def values(wanted, t, y, inputs):
-        return from_text.evaluate(system, wanted, {"k": lambda: 0.7}, t, y, inputs)
+        return vector_field.evaluate(system, wanted, {"k": lambda: 0.7}, t, y, inputs)
 
     found = jax.jit(lambda t, y, u: grouped_field(system, values)(t, y, {"u": u}))(1.5, y, 4.0)
     known = dict(zip(system.states, y)) | {"k": 0.7, "K": 0.3, "t": 1.5, "u": 4.0}

@@ -63,9 +63,9 @@ def test_a_refit_sees_a_changed_global_and_the_old_fit_keeps_its_own(change):
         old.band("y")
 
     change("FACTOR", 1.0)
-    before = set(model.compiled)
+    before = set(model.compiled.programs)
     assert hm.fit(old.model, DATA, starts=1).parameters["k"] == pytest.approx(0.6, rel=1e-3)
-    assert set(model.compiled) == before
+    assert set(model.compiled.programs) == before
 
 
 @pytest.mark.parametrize(

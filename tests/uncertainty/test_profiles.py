@@ -64,9 +64,9 @@ def test_a_flat_valley_is_followed_to_the_end(fit):
 
 def test_profiles_and_resamples_compile_nothing_and_are_saved(line, tmp_path):
     fit = line[0]
-    before = set(fit.model.compiled)
+    before = set(fit.model.compiled.programs)
     found = fit.profile("a").bootstrap(20)
-    assert set(fit.model.compiled) == before
+    assert set(fit.model.compiled.programs) == before
     assert [e.method for e in found.uncertainty.parameters.values()][:2] == ["profile", "bootstrap"]
     found.write(tmp_path)
     assert (tmp_path / "profiles.png").exists()

@@ -12,9 +12,9 @@ from hybridmodels.equations.assembly import split_lines
 from hybridmodels.equations.syntax import NAME, read
 from hybridmodels.expressions import Name
 from hybridmodels.models import Model
-from hybridmodels.models.from_text import GATES
+from hybridmodels.models.gates import gate_widths, without_gate_widths
 from hybridmodels.models.supplied import as_learned, fit_statement, supply
-from hybridmodels.predictors import Parameter, unfrozen
+from hybridmodels.predictors import Parameter
 
 from .arguments import as_model, check_count
 
@@ -137,8 +137,8 @@ def circuit(
     if model.equations is None:
         raise ValueError("A Python model has no equations to make a circuit of. Write it as text.")
     term, statements = circuits.from_system(model.equations, inputs, outputs)
-    predictors = dict(model.predictors)
-    widths = dict(zip(model.states, unfrozen(predictors.pop(GATES, ()))))
+    predictors = without_gate_widths(model.predictors)
+    widths = gate_widths(model.equations, model.predictors)
     return Circuit(term, tuple(statements), predictors, widths)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -200,8 +201,7 @@ class Posterior:
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ holds them. ArviZ must be installed."""
-        import arviz  # pyright: ignore[reportMissingImports]
-
+        arviz: Any = import_module("arviz")  # whose releases differ in `from_dict`
         stats = {"diverging": self.divergent, "n_steps": self.leapfrogs}
         groups = {"posterior": self.draws, "sample_stats": stats}
         return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)

@@ -12,7 +12,7 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
-from hybridmodels.models.from_text import GATES
+from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
@@ -75,11 +75,7 @@ class Fit:
     @cached_property
     def predictors(self) -> Any:
         predictors = unfrozen(self.model.predictors)
-        return (
-            {k: v for k, v in predictors.items() if k != GATES}
-            if self.model.equations
-            else predictors
-        )
+        return without_gate_widths(predictors) if self.model.equations else predictors
 
     @property
     def data(self) -> Dataset:

@@ -9,8 +9,8 @@ import numpy as np
 
 from hybridmodels.equations import Constant
 from hybridmodels.models import Model
-from hybridmodels.models.from_text import GATES
-from hybridmodels.predictors import unfrozen
+from hybridmodels.models.diffusion import check_noise
+from hybridmodels.models.gates import gate_widths
 from hybridmodels.proofs.claims import Verdict
 from hybridmodels.proofs.dynamics import Given
 from hybridmodels.proofs.opaque import OpaqueProver
@@ -18,7 +18,6 @@ from hybridmodels.proofs.premises import read_predictors, with_inputs
 from hybridmodels.proofs.prover import MAX_STATES, Prover
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.verdicts import in_brief, verdicts
-from hybridmodels.simulation.calculi import check_noise
 from hybridmodels.solvers import SolveError, Solver
 
 from .arguments import as_model, as_solver, opened
@@ -132,9 +131,9 @@ def prover_for(
         learned={name: parts.learned.get(name, own) for name, own in system.learned.items()},
     )
     settled = parts.outputs.keys() >= system.learned.keys()
-    if settled and GATES in model.predictors:
-        widths = np.asarray(unfrozen(model.predictors[GATES])).tolist()
-        given = replace(given, gates=dict(zip(system.states, widths)))
+    widths = gate_widths(system, model.predictors)
+    if settled and widths:
+        given = replace(given, gates=widths)
     given = with_inputs(given, system, fit.problem.columns) if fit else given
     stochastic = solver.calculus == "sde" and settled and system.states
     return Prover(system, given, partial(_paths, model, solver) if stochastic else None, thorough)

@@ -100,7 +100,7 @@ class DesignTemplate(NamedTuple):
         problem = covariance.problem
         model, columns = _settable(problem, problem.model_at(covariance.point.x), varied)
         old, dependencies = problem.data.select(like), problem.columns.dependencies
-        means = problem.program.plan.outputs[: len(problem.noise)]
+        means = problem.program.layout.outputs[: len(problem.noise)]
         causes = [
             *sorted(filter(dependencies.is_input, dependencies.solving)),
             *inputs_of(dependencies, means),
@@ -108,7 +108,7 @@ class DesignTemplate(NamedTuple):
         causes += [dose.column for dose in model.doses if dose.column]
         table, fixed, empty = {}, {}, np.full(len(times), np.nan)
         for name in dict.fromkeys(
-            [*causes, *inputs_of(dependencies, problem.program.plan.outputs)]
+            [*causes, *inputs_of(dependencies, problem.program.layout.outputs)]
         ):
             cells = old.columns[problem.columns.find(name) or name]
             stated = name not in causes  # an error that is given row by row
@@ -187,7 +187,7 @@ def _settable(
     """A text model's fixed numbers and starting amounts become inputs, if they are varied."""
     dependencies, system = problem.columns.dependencies, model.equations
     inputs = [*filter(dependencies.is_input, dependencies.solving)]
-    inputs += inputs_of(dependencies, problem.program.plan.outputs)
+    inputs += inputs_of(dependencies, problem.program.layout.outputs)
     inputs += [dose.column for dose in model.doses if dose.column]
     local = [entry.name for entry in problem.unknowns.local_entries]
     numbers = [*system.fixed, *(f"{state}(0)" for state in system.states)] if system else []

@@ -8,14 +8,12 @@ import numpy as np
 
 from hybridmodels.equations import Learned, System
 from hybridmodels.expressions import Name, fold
-from hybridmodels.models import Model, from_text
-from hybridmodels.models.from_text import GATES, is_gated
+from hybridmodels.models import Model, from_text, gates
 from hybridmodels.predictors import (
     BoundedPredictor,
     BoundScaler,
     MLPPredictor,
     NeuralNPolynomial,
-    freeze,
 )
 from hybridmodels.simulation.batches import Samples, at_samples
 from hybridmodels.simulation.columns import Columns
@@ -23,7 +21,6 @@ from hybridmodels.simulation.inputs import experiment_of_rows, read_input
 
 from .scales import Scales
 
-_GATE = 1e-3  # the share of its usual amount at which a reactant starts to limit a learned rate
 _WIDTH = 12
 _SHARP = 1.5  # one hidden layer bends less than two, so its units start steeper
 
@@ -38,9 +35,8 @@ def with_learned(
         if name not in predictors:
             ranges = [_range(seen[key], scales.sizes.get(key, 1.0)) for key in learned.inputs]
             predictors[name] = _predictor(learned, ranges, scales.sizes[name], (seed, i))
-    if any(is_gated(system, reaction) for reaction in system.reactions):
-        predictors[GATES] = freeze(_GATE * np.array([scales.sizes[s] for s in system.states]))
-    return model.with_predictors(predictors)
+    widths = {state: gates.WIDTH * scales.sizes[state] for state in system.states}
+    return model.with_predictors(gates.with_gate_widths(system, predictors, widths))
 
 
 def _seen(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.expressions import Name
-from hybridmodels.simulation.batches import Bucket, Plan, Samples, pack
+from hybridmodels.simulation.batches import BatchLayout, Bucket, Samples, pack
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import experiment_of_rows
 
@@ -78,7 +78,7 @@ def gather(
     noise: Mapping[str, Noise],
     noise_sds: Sequence[str],
     single: bool,
-) -> tuple[Plan, list[Bucket], Observations]:
+) -> tuple[BatchLayout, list[Bucket], Observations]:
     data, each = columns.data, list(noise.values())
     table = np.stack(list(measured.values()), axis=1)
     rows = np.flatnonzero(~np.isnan(table).all(axis=1))
@@ -97,7 +97,7 @@ def gather(
         wanted[:, output] |= wanted[:, q]
     samples = Samples(experiment_of_rows(data)[rows], data.time[rows], rows, wanted)
     outputs = [*map(Name, measured), *sigmas]
-    plan, buckets = pack(columns, outputs, samples, range(count, len(outputs)), single)
+    layout, buckets = pack(columns, outputs, samples, range(count, len(outputs)), single)
 
     mean_at, sigma_at, sample, quantity = [], [], [], []
     for bucket in buckets:
@@ -135,4 +135,4 @@ def gather(
         observed, below, np.ones(len(sample)), samples.experiment[sample], rows[sample], quantity,
         noise_sd, sizes, families, mean_at, sigma_at if sigmas else None,
     )  # fmt: skip
-    return plan, buckets, cells
+    return layout, buckets, cells

@@ -112,9 +112,9 @@ class Problem:
         for name, own in noise.items():
             check_cells(columns, name, own.family, measured[name])
         noise_sds = list(dict.fromkeys(n.noise_sd for n in noise.values() if n.noise_sd))
-        plan, buckets, found = gather(columns, measured, noise, noise_sds, single_bucket)
+        layout, buckets, found = gather(columns, measured, noise, noise_sds, single_bucket)
         unknowns = Unknowns(values, noise_sds, data.names, guesses)
-        program = Program(model, values, plan, buckets, solver or Solver(), unknowns.typical)
+        program = Program(model, values, layout, buckets, solver or Solver(), unknowns.typical)
         return Problem(
             model, columns, noise, unknowns, unknowns.space, found, program, penalty, unknowns.start
         )

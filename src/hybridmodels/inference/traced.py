@@ -80,7 +80,12 @@ class Traced:
         noise = tuple(
             (name, n.family, n.noise_sd, n.expression) for name, n in problem.noise.items()
         )
-        structure = (problem.model.identity, program.values.skeleton, program.plan, program.solver)
+        structure = (
+            problem.model.identity,
+            program.values.skeleton,
+            program.layout,
+            program.solver,
+        )
         return (*structure, noise, len(problem.data), self.variant, self.reverse)
 
     def outputs(self, x: Array, arrays: Arrays, block: Block) -> tuple[Array, Array]:
@@ -104,7 +109,7 @@ class Traced:
         With `settle`, free deviations take their best values where those have a closed form.
         """
         tables, statuses = zip(*(self.outputs(x, arrays, block) for block in arrays.blocks))
-        problem, outputs = self.problem, self.problem.program.plan.outputs
+        problem, outputs = self.problem, self.problem.program.layout.outputs
         names = self._noise_sds
         sd = [x[int(i)] for i in problem.unknowns.noise_sds]
         if settle and names:

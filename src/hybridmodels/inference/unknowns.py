@@ -71,6 +71,11 @@ class Unknowns:
     def __len__(self) -> int:
         return len(self.start)
 
+    @property
+    def fingerprint(self) -> tuple[dict[str, int], np.ndarray]:
+        """For checkpoints."""
+        return self.index, self.start
+
     def split(self, x: Any) -> tuple[Any, Any]:
         """The model's shared values, and a row of local ones for each experiment."""
         local = x[self.shared_size :].reshape(len(self.experiments), len(self.local_entries))

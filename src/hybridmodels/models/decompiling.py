@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 
 from hybridmodels.expressions import Call, Expr, Num, reduce_tree
+from hybridmodels.runtime.unstable import Literal
 
 MAX_SIZE = 10_000  # operations in one expression, written out
 

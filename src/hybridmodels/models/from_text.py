@@ -1,26 +1,20 @@
 """Turn a parsed system into the predictors and functions that a Python user would write."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.equations import Reaction, System
+from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
-from hybridmodels.expressions.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
-from hybridmodels.predictors.bounded import SMOOTH
 from hybridmodels.solvers.steady_state import steady_state
 
-from .grouped import grouped_field
-
-GATES = "gate widths"
-"""Among the predictors: the amount of each state at which a learned reaction slows to a stop."""
+from .diffusion import stochastic_terms
+from .vector_field import evaluate, vector_field
 
 
 def constants(system: System) -> dict[str, Any]:
@@ -55,35 +49,6 @@ def _in_exponents(system: System) -> set[str]:
     return reached(system, exponents)
 
 
-def evaluate(
-    system: System,
-    expressions: Sequence[Expr],
-    predictors: Mapping[str, Any],
-    t: Any,
-    y: Any,
-    inputs: Mapping[str, Any],
-) -> list[Array]:
-    position = {name: i for i, name in enumerate(system.states)}
-
-    @cache
-    def lookup(name: str) -> Any:
-        if name in position:
-            return y[position[name]]
-        if name in system.constants:
-            return predictors[name]()
-        if name in system.learned:
-            keys = system.learned[name].inputs
-            return predictors[name](dict(zip(keys, values(map(Name, keys)))))
-        if name in system.definitions:
-            return values([Name(name)])[0]
-        return t if name == "t" else inputs[name]
-
-    def values(wanted: Iterable[Expr]) -> list[Array]:
-        return evaluate_all(wanted, lookup, system.definitions)
-
-    return values(expressions)
-
-
 def start_fn(system: System) -> Callable[..., Array]:
     starts = [system.initial.get(state, Num(0.0)) for state in system.states]
 
@@ -91,51 +56,6 @@ def start_fn(system: System) -> Callable[..., Array]:
         return jnp.array(evaluate(system, starts, predictors, 0.0, None, covariates), float)
 
     return y0
-
-
-def is_gated(system: System, reaction: Reaction) -> bool:
-    return not system.depends(reaction.rate).isdisjoint(system.learned)
-
-
-def gate(system: System, reaction: Reaction, rate: Array, y: Array, widths: Array) -> Array:
-    """A learned rate knows nothing of its reactants, so the reaction is stopped as they run out."""
-
-    def supply(species: Iterable[str]) -> Any:
-        index = [system.states.index(name) for name in species]
-        share = 1.0
-        for i in index:
-            share = share * jnp.tanh(jnp.maximum(y[i], 0.0) / widths[i])
-        return share
-
-    with jax.named_scope(SMOOTH):
-        forward = jnp.maximum(rate, 0.0)
-        return forward * supply(reaction.reactants) + (rate - forward) * supply(reaction.products)
-
-
-def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:
-    gated = [r for r in system.reactions if is_gated(system, r)]
-    if not gated:
-        rates = [system.rates[state] for state in system.states]
-
-        def values(wanted: Sequence[Expr], t: Any, y: Any, inputs: Any) -> list[Array]:
-            return evaluate(system, wanted, predictors, t, y, inputs)
-
-        return grouped_field(system, values) or (lambda *state: jnp.stack(values(rates, *state)))
-    reacting = {name for r in system.reactions for name in r.reactants | r.products}
-    plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
-    laws = [reaction.rate for reaction in system.reactions]
-
-    def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
-        found = evaluate(system, plain + laws, predictors, t, y, inputs)
-        dy = dict(zip(system.states, found))
-        for reaction, rate in zip(system.reactions, found[len(plain) :]):
-            if reaction in gated:
-                rate = gate(system, reaction, rate, y, predictors[GATES])
-            for name, change in reaction.change.items():
-                dy[name] = dy[name] + float(change) * rate
-        return jnp.stack(list(dy.values()))
-
-    return field
 
 
 def equilibration_reads(system: System) -> list[str]:
@@ -168,8 +88,6 @@ def simulate_fn(system: System) -> Callable[..., Array]:
         if system.equilibration:
             y0 = _equilibrated(system, predictors, y0, ts[-1], solver)
         if solver.calculus == "sde":
-            from .diffusion import stochastic_terms  # which builds on this module
-
             drift, noise = stochastic_terms(system, predictors, solver.system_size)
             return solver.solve(drift, ts, y0, noise)
         return solver.solve(vector_field(system, predictors), ts, y0)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any
+from uuid import uuid4
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,10 +14,14 @@ from hybridmodels.equations import System, parse, read_system
 from hybridmodels.expressions import Expr
 from hybridmodels.expressions.evaluate import evaluate_all
 from hybridmodels.predictors import Parameter
+from hybridmodels.runtime.worker_cache import WorkerCache, init_arguments
 from hybridmodels.solvers.solver import Solver
 
-from . import from_text
+from . import from_text, vector_field
+from .compiled import Compiled
 from .statements import read_doses, read_noise, read_priors
+
+_ON_WORKER: WorkerCache[dict[str, Any]] = WorkerCache()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +49,7 @@ class Model:
     hold: tuple[str, ...] = ()
     priors: Any = None
     equations: System | None = None
-    compiled: dict[Any, Any] = field(default_factory=dict)
-    """Programs, shared with every copy that differs only in its numbers."""
+    compiled: Compiled = field(default_factory=Compiled)
 
     def __post_init__(self) -> None:
         states = (self.states,) if isinstance(self.states, str) else tuple(self.states)
@@ -73,12 +77,19 @@ class Model:
 
     @staticmethod
     def from_equations(system: System) -> "Model":
-        simulate_fn, y0, compiled = _compile(system)
+        simulate_fn, y0, compiled = _functions_of(system)
         return Model(
-            from_text.constants(system), simulate_fn, system.states, y0,
-            noise=system.noise, doses=system.doses, hold=system.held, priors=system.priors,
-            equations=system, compiled=compiled,
-        )  # fmt: skip
+            from_text.constants(system),
+            simulate_fn,
+            system.states,
+            y0,
+            noise=system.noise,
+            doses=system.doses,
+            hold=system.held,
+            priors=system.priors,
+            equations=system,
+            compiled=compiled,
+        )
 
     def with_predictors(self, predictors: Any) -> "Model":
         return replace(self, predictors=predictors)
@@ -87,10 +98,19 @@ class Model:
     def identity(self) -> Any:
         """What a compiled program depends on, beside the structure of the predictors.
 
-        The functions of a text model never change. Users' own are known by their `reach.Code`.
+        The functions of a text model never change. Users' own are known by their `Code`.
         """
         functions = (self.simulate_fn, self.y0, self.observe) if self.equations else ()
         return *functions, self.states, self.doses, tuple(self.noise.items())
+
+    @property
+    def fingerprint(self) -> str:
+        """For checkpoints. What users' own functions compute is in that of a `Program`."""
+        return str(self)
+
+    def reduce_for_worker(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+        token = self.compiled.tokens.setdefault(self.identity, uuid4().hex)
+        return _model_on_worker, (token, init_arguments(self) | {"compiled": Compiled()})
 
     def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
         """Call the user's functions for one experiment, and check what they return."""
@@ -122,7 +142,7 @@ class Model:
     ) -> list[Array]:
         """Expressions over states, measured quantities, constants, inputs and time."""
         if self.equations is not None:
-            return from_text.evaluate(self.equations, expressions, predictors, t, y, inputs)
+            return vector_field.evaluate(self.equations, expressions, predictors, t, y, inputs)
         observed = self.observe(predictors, t, y, dict(inputs)) if self.observe else {}
         constants = _by_name(predictors)
 
@@ -162,9 +182,23 @@ class Model:
 
 
 @lru_cache(maxsize=32)
-def _compile(system: System) -> tuple[Any, Any, dict[Any, Any]]:
+def _functions_of(system: System) -> tuple[Any, Any, Compiled]:
     """The same text parsed again gets the same functions, and so compiles nothing."""
-    return from_text.simulate_fn(system), from_text.start_fn(system), {}
+    return from_text.simulate_fn(system), from_text.start_fn(system), Compiled()
+
+
+def _model_on_worker(token: str, arguments: dict[str, Any]) -> Model:
+    """A model that has been sent to a worker, with what the worker has compiled for it before.
+
+    A text model's programs are found by the identity of its functions, which each copy would
+    change. Users' functions are taken as sent, with the present values of the globals they read.
+    """
+    first = _ON_WORKER.get(token, lambda: arguments)
+    functions = ("simulate_fn", "y0", "observe") if arguments["equations"] else ()
+    shared = {name: first[name] for name in (*functions, "compiled")}
+    model = object.__new__(Model)  # it was checked where it was built
+    vars(model).update(arguments | shared)
+    return model
 
 
 def _by_name(predictors: Any) -> Mapping[str, Any]:

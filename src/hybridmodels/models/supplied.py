@@ -11,10 +11,8 @@ from hybridmodels.equations.writing import constant_text
 from hybridmodels.expressions import Num, fold
 from hybridmodels.predictors import BoundedPredictor, Parameter, freeze, unfrozen
 
-from .from_text import GATES, is_gated
+from . import gates
 from .model import Model
-
-_GATE = 1e-3  # of the largest start, where no data say how large an amount usually is
 
 
 def fit_statement(name: str, parameter: Parameter) -> str:
@@ -38,17 +36,16 @@ def as_learned(name: str, predictor: Any) -> Learned:
 
 
 def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:
-    """`model` with these predictors. `widths` are those of `GATES`, by state."""
+    """`model` with these predictors. `widths` are those of the gates, by state."""
     system = model.equations
     assert system is not None
     predictors = model.predictors | {n: x for n, x in given.items() if n in system.constants}
     for name in (name for name in system.learned if name in given):
         predictors[name] = _with_keys(given[name], system.learned[name].inputs)
-    if predictors.keys() >= system.learned.keys() and any(
-        is_gated(system, reaction) for reaction in system.reactions
-    ):
-        usual = _GATE * _largest_start(system)
-        predictors[GATES] = freeze(np.array([widths.get(s, usual) for s in system.states]))
+    if system.learned and predictors.keys() >= system.learned.keys():
+        # No data say how large an amount usually is.
+        usual = dict.fromkeys(system.states, gates.WIDTH * _largest_start(system))
+        predictors = gates.with_gate_widths(system, predictors, {**usual, **widths})
     return model.with_predictors(predictors)
 
 

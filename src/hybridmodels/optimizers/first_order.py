@@ -137,7 +137,7 @@ def train(
                 return _advance(traced, method, loss, *args)
 
         key = ("training", traced.key, optimiser or steps, version)
-        return problem.model.compiled.setdefault(key, jax.jit(advance))
+        return problem.model.compiled.training_loops.setdefault(key, jax.jit(advance))
 
     method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
     z, arrays = np.zeros(len(start)), arrays_of(problem)

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
+
+from hybridmodels.runtime.unstable import is_traced
 
 from .ranges import as_pairs, check_warp
 
@@ -40,7 +41,7 @@ class Parameter(eqx.Module):
         lower, upper = self.bounds = float(pairs[0, 0]), float(pairs[0, 1])
         if warp is not None:
             check_warp(warp, lower, upper)
-        if not isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        if not is_traced(value):
             value = np.array(math.nan if value is None else value, dtype=float)
             if np.any((value < lower) | (value > upper) | np.isinf(value)):
                 raise ValueError(

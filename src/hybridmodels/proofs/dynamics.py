@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hybridmodels.equations import ModelError, Reaction, System
 from hybridmodels.expressions import Call, Expr, Name, Num, fold
 from hybridmodels.expressions.printing import number_text
-from hybridmodels.models.from_text import is_gated
+from hybridmodels.models.gates import is_gated
 
 from .arithmetic import trees
 from .arithmetic.learned_functions import PredictorOutput

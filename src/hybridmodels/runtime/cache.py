@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import stat
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import compilation_cache
 from platformdirs import user_cache_path
+
+from .settings import require_float64
+from .unstable import keep_executables_in
 
 SIZE_LIMIT = 500_000_000  # bytes
 _LIBRARIES = ("jax", "jaxlib", "diffrax", "equinox", "lineax", "optimistix", "numpy")
+_WORTH_KEEPING = 0.03  # seconds of compilation
 _CHECKSUM = hashlib.sha256().digest_size
 
 
@@ -51,18 +55,23 @@ def folder() -> Path | None:
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Whoever can write there can run code in this process.
-        if os.name == "posix" and (path.stat().st_uid != os.getuid() or path.stat().st_mode & 0o22):
+        if _others_can_write(path):
             return None
         _prune(path)
     except OSError:
         return None
     if not jax.config.values["jax_compilation_cache_dir"] and os.access(path, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(path))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
-        compilation_cache.reset_cache()
-        # JAX has no public way to choose its store. Were this name to change, it would use its own.
-        compilation_cache._cache = _Store(path, ".executable")  # pyright: ignore[reportAttributeAccessIssue]
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING)
+        keep_executables_in(_Store(path, ".executable"))
     return path
+
+
+def _others_can_write(path: Path) -> bool:
+    if os.name != "posix":
+        return False
+    status = path.stat()
+    return status.st_uid != os.getuid() or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
 
 
 def _prune(path: Path) -> None:
@@ -78,9 +87,10 @@ def _prune(path: Path) -> None:
 
 @cache
 def _code_version() -> str:
-    """By content: installers and copies can give different files one time of modification."""
-    root, source = Path(__file__).parents[1], hashlib.sha256()
-    for file in sorted(root.rglob("*.py")):
+    """A digest of this package's source, the versions of the libraries, and the backend."""
+    source = hashlib.sha256()
+    # By content: installers and copies can give different files one time of modification.
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(file.read_bytes())
     return repr((source.hexdigest(), [*map(version, _LIBRARIES)], jax.default_backend()))
 
@@ -108,6 +118,7 @@ def kept(function: Callable[..., Any]) -> Any:
 
     @jax.jit
     def run(*args: Any) -> Any:
+        require_float64()
         leaves, tree = jax.tree.flatten(args)
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
         name = f"{function.__module__}.{function.__name__} {tree}"

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
@@ -20,16 +20,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from hybridmodels.inference.problem import Problem
-from hybridmodels.simulation.program import Program
-from hybridmodels.solvers.status import Variant
-
 
 class Checkpoint:
     """A folder with a file for each job. What finishes within `patience` seconds is not kept."""
 
     def __init__(self, folder: str | os.PathLike[str], patience: float = 0.0) -> None:
-        self.folder, self.due = Path(folder), time.monotonic() + patience
+        self.folder = Path(folder)
+        self.due = time.monotonic() + patience
         self.used: set[Path] = set()
         if not patience:
             try:
@@ -54,33 +51,41 @@ class CheckpointFile:
     """The results of one job. Nothing is digested until there is something to read or write."""
 
     def __init__(self, checkpoint: Checkpoint, job: Callable[..., Any]) -> None:
-        self.checkpoint, self.job, self.lock = checkpoint, job, threading.Lock()
+        self.checkpoint = checkpoint
+        self.job = job
+        self.lock = threading.Lock()
 
     @cached_property
     def file(self) -> Path:
         name = _digest((version("hybridmodels"), jax.__version__, self.job))
-        self.checkpoint.used.add(file := self.checkpoint.folder / f"{name}.jsonl")
+        file = self.checkpoint.folder / f"{name}.jsonl"
+        self.checkpoint.used.add(file)
         return file
 
     @cached_property
-    def _places(self) -> dict[str, int]:
+    def _offsets(self) -> dict[str, int]:
         """Where in the file each result of an earlier run is. A damaged one is computed again."""
-        places, place = {}, 0
+        offsets = {}
+        offset = 0
         if any(self.checkpoint.folder.glob("*.jsonl")) and self.file.exists():
             with self.file.open("rb") as file:
                 for line in file:
                     checksum, _, content = line.strip().partition(b" ")
                     if checksum == _checksum(content):
-                        places[json.loads(content)[0]] = place + len(checksum)
-                    place += len(line)
-        return places
+                        offsets[json.loads(content)[0]] = offset + len(checksum)
+                    offset += len(line)
+        return offsets
 
     def read(self, items: Mapping[int, Any]) -> dict[int, Any]:
+        """The results that an earlier run has left for any of `items`, under the same keys."""
+        if not self._offsets:
+            return {}
         found = {}
-        for i, item in items.items() if self._places else ():
-            if place := self._places.get(_digest(item)):
+        for i, item in items.items():
+            offset = self._offsets.get(_digest(item))
+            if offset is not None:
                 with self.file.open("rb") as file:
-                    file.seek(place)
+                    file.seek(offset)
                     found[i] = _decode(json.loads(file.readline())[1])
         return found
 
@@ -99,6 +104,7 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _encode(value: Any) -> Any:
+    """A result as JSON, in which `{kind: parts}` stands for an array, a dict or a tuple."""
     if isinstance(value, np.ndarray):
         content = base64.b64encode(value.astype("<f8", casting="equiv").tobytes())
         return {"array": [content.decode(), value.shape]}
@@ -112,6 +118,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(value: Any) -> Any:
+    """The inverse of `_encode`."""
     if isinstance(value, list):
         return list(map(_decode, value))
     if not isinstance(value, dict):
@@ -137,14 +144,13 @@ def _digest(value: Any) -> str:
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    """Equal in every process for equal values. An object may give its own `fingerprint`."""
+    """The bytes to hash for `value`, which are equal in every process for equal values.
+
+    A dataclass stands for its fields, a container for its items, and the rest for its `repr`.
+    An object for which that is wrong has an attribute `fingerprint`, which stands for it instead.
+    """
     value = getattr(value, "fingerprint", value)
-    if isinstance(value, Problem):
-        value = (
-            _computation(value.program), str(value.model), value.noise, value.unknowns.index,
-            value.unknowns.start, value.space, value.cells, value.penalty, value.anchor,
-        )  # fmt: skip
-    elif isinstance(value, partial):
+    if isinstance(value, partial):
         value = value.func, value.args, value.keywords
     elif isinstance(value, Mapping):
         value = list(value.items())
@@ -164,15 +170,3 @@ def _parts(value: Any) -> Iterator[bytes]:
         yield repr(value).encode()
     else:
         raise TypeError(f"{value!r} cannot be recognised in another process")
-
-
-@lru_cache(maxsize=1)
-def _computation(program: Program) -> str:
-    """What JAX would compile, which also covers the variables that a Python model closes over."""
-    values, solver = program.values, program.solver
-    batch = jax.tree.map(lambda x: x[0], program.buckets[0].batch)
-    lowered = jax.jit(partial(program.experiment, variant=Variant.FAST, reverse=False)).lower(
-        values.shared_vector(), np.zeros(len(values.local)), values.fixed, batch, np.zeros(2)
-    )
-    method = solver.method if isinstance(solver.method, str) else None
-    return _digest((lowered.as_text(), values.fixed, program.buckets, program.tolerances, method))

@@ -16,9 +16,10 @@ except ModuleNotFoundError as error:
         "Install the extra: pip install 'hybridmodels[cluster]'."
     ) from error
 
-from .workers import serial_algebra
+from .worker_cache import WorkerCache
 
 _TIMEOUT = 5  # seconds for the scheduler to answer
+_JOBS: WorkerCache[Callable[[Any], Any]] = WorkerCache()
 
 
 class ClusterError(RuntimeError):
@@ -27,11 +28,11 @@ class ClusterError(RuntimeError):
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[distributed.Client]:
-    """A client that the user made stays open."""
+    """A client for an address, or the user's own client, which then stays open."""
     if isinstance(scheduler, distributed.Client):
         if scheduler.status != "running":
             raise ValueError(f"The Dask client is {scheduler.status}. Connect a new one.")
-        yield _staffed(scheduler)
+        yield _with_workers(scheduler)
         return
     # Given no address, Dask would start a cluster of its own.
     if not (isinstance(scheduler, str) and scheduler.strip()):
@@ -47,22 +48,23 @@ def connected(scheduler: Any) -> Iterator[distributed.Client]:
             "address that it printed, such as tcp://HOST:8786."
         ) from error
     try:
-        yield _staffed(client)
+        yield _with_workers(client)
     finally:
         client.close()
 
 
-def _staffed(client: distributed.Client) -> distributed.Client:
-    """Wait before any time budget runs. A task, unlike a wait, makes an adaptive cluster grow."""
+def _with_workers(client: distributed.Client) -> distributed.Client:
+    """The client, once it has a worker, so that the wait counts against no time budget."""
     with _explained():
         if not client.nthreads():
             warnings.warn("The cluster has no workers yet. Waiting for one.", stacklevel=1)
-            client.submit(int, pure=False).result()
+            client.submit(int, pure=False).result()  # a task makes an adaptive cluster grow
     return client
 
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn Dask's errors into a `ClusterError` that names the cure."""
     try:
         yield
     except distributed.KilledWorker as error:
@@ -76,7 +78,7 @@ def _explained() -> Iterator[None]:
         ) from error
 
 
-class Parcel:
+class RemoteJob:
     """A job that is sent to the cluster once, for any number of batches."""
 
     def __init__(self, client: distributed.Client, job: Callable[[Any], Any]) -> None:
@@ -86,7 +88,7 @@ class Parcel:
         self.release = version("hybridmodels")
         with _explained():
             # Scattered data would be lost with their worker. The scheduler can repeat a task.
-            self.content = client.submit(bytes, pack(job), key=f"parcel-{self.token}")
+            self.content = client.submit(bytes, pack(job), key=f"shipped-{self.token}")
 
     def finishing(self, items: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
         """The key and the result of each item, as they finish."""
@@ -96,9 +98,13 @@ class Parcel:
         try:
             with _explained():
                 tasks = self.client.map(
-                    _work, list(map(pack, items.values())), key=[f"job-{batch}-{i}" for i in items],
-                    parcel=self.content, token=self.token, release=self.release,
-                )  # fmt: skip
+                    _work,
+                    list(map(pack, items.values())),
+                    key=[f"job-{batch}-{i}" for i in items],
+                    job=self.content,
+                    token=self.token,
+                    release=self.release,
+                )
                 futures = dict(zip(tasks, items))
                 for future in distributed.as_completed(futures, loop=self.client.loop):
                     yield futures[future], future.result()  # pyright: ignore[reportAttributeAccessIssue]
@@ -107,10 +113,13 @@ class Parcel:
                 future.release()  # which drops those that have not started
 
 
-def _work(item: bytes, parcel: bytes, token: str, release: str) -> Any:
-    from .shipping import unpack, unpack_once
+def _work(item: bytes, job: bytes, token: str, release: str) -> Any:
+    """On a worker: the result of a pickled job for one pickled item."""
+    from .shipping import unpack
 
-    if (own := version("hybridmodels")) != release:
-        raise ValueError(f"A worker has hybridmodels {own}. Install {release} on every worker.")
-    with serial_algebra():
-        return unpack_once(token, parcel)(unpack(item))
+    installed = version("hybridmodels")
+    if installed != release:
+        raise ValueError(
+            f"A worker has hybridmodels {installed}. Install {release} on every worker."
+        )
+    return _JOBS.get(token, lambda: unpack(job))(unpack(item))

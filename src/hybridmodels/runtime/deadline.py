@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# Not an argument, since the loops that check it lie under arithmetic that knows of no prover.
 _END = ContextVar("end", default=math.inf)
 
 

@@ -8,11 +8,14 @@ import jax
 import numpy as np
 from jax import lax
 
-_NUMBERS = 1_300_000
+_NUMBERS = 1_300_000  # in the result of one call: about 10 MB
 
 
 def side_by_side() -> bool:
-    """On a CPU a loop beats `vmap` fourfold: each solve takes only its own steps, in one kernel."""
+    """Whether independent solves run under `vmap`.
+
+    On a CPU a loop beats that fourfold: each solve takes only its own steps, in one kernel.
+    """
     return jax.default_backend() != "cpu"
 
 

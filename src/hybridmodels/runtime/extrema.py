@@ -6,26 +6,23 @@ silently 0. Comparing the arguments with each other is the same rule without tha
 replaced for the whole process, since `jnp.maximum`, `clip` and `hypot` in users' code all use it.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.interpreters import ad
+from jax import Array
+
+from .unstable import define_max_jvp, define_min_jvp
 
 
 def _share(tangent: Array, wins: Array, tie: Array) -> Array:
+    """All of an argument's tangent where it is the result, and half of it at a tie."""
     return tangent * jnp.where(tie, 0.5, wins).astype(tangent.dtype)
 
 
-def _define(primitive: Any, beats: Callable[[Array, Array], Array]) -> None:
-    ad.defjvp(
-        primitive,
-        lambda dx, x, y: _share(dx, beats(x, y), x == y),
-        lambda dy, x, y: _share(dy, beats(y, x), x == y),
-    )
-
-
 def mend_derivatives() -> None:
-    _define(lax.max_p, jnp.greater)
-    _define(lax.min_p, jnp.less)
+    define_max_jvp(
+        lambda dx, x, y: _share(dx, x > y, x == y),
+        lambda dy, x, y: _share(dy, y > x, x == y),
+    )
+    define_min_jvp(
+        lambda dx, x, y: _share(dx, x < y, x == y),
+        lambda dy, x, y: _share(dy, y < x, x == y),
+    )

@@ -15,7 +15,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from . import unstable
+from .unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, primitive_of
 
 tracing_as = jax.make_user_context("")
 """`jit`, `scan` and `diffeqsolve` keep the trace of a function for as long as it is the same
@@ -24,7 +26,10 @@ object. Under `with tracing_as(label)` they use only traces that were made under
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _JAX = str(Path(jax.__file__).parent)
 _OURS = str(Path(__file__).parents[1])
-_DIFFERENTIATE = {"custom_jvp_call": eqx.filter_jacfwd, "custom_vjp_call": eqx.filter_grad}
+_DIFFERENTIATE: dict[str, Callable[..., Any]] = {
+    Primitive.CUSTOM_JVP_CALL: eqx.filter_jacfwd,
+    Primitive.CUSTOM_VJP_CALL: eqx.filter_grad,
+}
 
 
 def trace(function: Callable[..., Any], *args: Any, afresh: bool) -> ClosedJaxpr:
@@ -35,17 +40,20 @@ def trace(function: Callable[..., Any], *args: Any, afresh: bool) -> ClosedJaxpr
 
 def has_kept_traces(jaxpr: Jaxpr) -> bool:
     """Whether JAX may have taken a part that users wrote from an earlier trace."""
-    return any(
-        eqn.primitive.name not in ("jit", "custom_jvp_call")
-        or not _is_written_in(inner, _JAX, _OURS)
-        or has_kept_traces(inner)
-        for eqn in jaxpr.eqns
-        for inner in jaxprs_in_params(eqn.params)
-    )
+    for eqn in jaxpr.eqns:
+        is_plain_call = primitive_of(eqn) in (Primitive.JIT, Primitive.CUSTOM_JVP_CALL)
+        for inner in unstable.jaxprs_in(eqn):
+            if (
+                not is_plain_call
+                or not _is_written_in(inner, _JAX, _OURS)
+                or has_kept_traces(inner)
+            ):
+                return True
+    return False
 
 
 def digest(traced: ClosedJaxpr, *settings: Any) -> str:
-    """Equal in every process for equal computations."""
+    """A hash of a trace and of `settings`, equal in every process for equal computations."""
     found = hashlib.sha256()
     for part in _parts((traced, settings), rules=True):
         found.update(len(part).to_bytes(8) + part)
@@ -53,11 +61,11 @@ def digest(traced: ClosedJaxpr, *settings: Any) -> str:
 
 
 def _is_written_in(jaxpr: Jaxpr, *folders: str) -> bool:
-    return (jaxpr.debug_info.func_filename or "").startswith(folders)
+    return unstable.source_file(jaxpr).startswith(folders)
 
 
 def _parts(value: Any, rules: bool) -> Iterator[bytes]:
-    """With `rules`, these include the derivatives that users have defined themselves."""
+    """The bytes to hash for `value`; with `rules`, those of users' own derivative rules too."""
     if isinstance(value, ClosedJaxpr):  # in JAX 0.12, every jaxpr is
         yield from _parts(value.consts, rules)
         yield from _jaxpr_parts(value.jaxpr, rules)
@@ -77,7 +85,7 @@ def _parts(value: Any, rules: bool) -> Iterator[bytes]:
 
 
 def _jaxpr_parts(jaxpr: Jaxpr, rules: bool) -> Iterator[bytes]:
-    """Printing a jaxpr would leave out the values of its arrays, and takes longer than tracing."""
+    """As `_parts`. Printing would leave out the values of arrays, and takes longer than tracing."""
     numbers = {var: i for i, var in enumerate((*jaxpr.constvars, *jaxpr.invars))}
 
     def operands(atoms: Any) -> Iterator[bytes]:
@@ -86,7 +94,7 @@ def _jaxpr_parts(jaxpr: Jaxpr, rules: bool) -> Iterator[bytes]:
 
     yield repr([var.aval for var in numbers]).encode()
     for eqn in jaxpr.eqns:
-        yield f"{eqn.primitive.name}{sorted(eqn.params)}".encode()
+        yield f"{primitive_of(eqn)}{sorted(eqn.params)}".encode()
         yield from operands(eqn.invars)
         yield from _parts([eqn.params[name] for name in sorted(eqn.params)], rules)
         if _calls_python(eqn):
@@ -98,27 +106,28 @@ def _jaxpr_parts(jaxpr: Jaxpr, rules: bool) -> Iterator[bytes]:
 
 
 def _calls_python(eqn: JaxprEqn) -> bool:
-    """Equinox's callbacks only raise the errors of `diffeqsolve`."""
-    function = getattr(eqn.params.get("callback"), "callback_func", None)
+    """Whether it is a callback other than Equinox's, which only raise `diffeqsolve`'s errors."""
+    function = unstable.python_callback(eqn)
     return function is not None and not getattr(function, "__module__", "").startswith("equinox.")
 
 
 def _has_users_rule(eqn: JaxprEqn) -> bool:
+    """Whether it calls a function with a custom derivative that no installed library wrote."""
+    if primitive_of(eqn) not in _DIFFERENTIATE:
+        return False
     installed = str(Path(_JAX).parent)
-    return eqn.primitive.name in _DIFFERENTIATE and not _is_written_in(
-        eqn.params["call_jaxpr"].jaxpr, installed, _OURS
-    )
+    return not _is_written_in(unstable.body_of(eqn).jaxpr, installed, _OURS)
 
 
 def _derivative(eqn: JaxprEqn) -> ClosedJaxpr:
     """The trace of a `custom_jvp` or `custom_vjp` rule, which JAX itself leaves until needed."""
-    closed_over = eqn.params["num_consts"]
+    closed_over = unstable.closed_over(eqn)
 
     def total(moving: Any, fixed: Any) -> Any:
-        outputs = eqn.primitive.bind(*fixed, *moving, **eqn.primitive.get_bind_params(eqn.params))
+        outputs = unstable.bind(eqn, *fixed, *moving)
         return sum(jnp.sum(x, dtype=float) for x in outputs)
 
     def derivative(*args: Any) -> Any:
-        return _DIFFERENTIATE[eqn.primitive.name](total)(args[closed_over:], args[:closed_over])
+        return _DIFFERENTIATE[primitive_of(eqn)](total)(args[closed_over:], args[:closed_over])
 
     return trace(derivative, *(x.aval for x in eqn.invars), afresh=True)

@@ -8,12 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:  # slow to import, and seldom needed
+    from distributed import Client
+
+    from .checkpoints import Checkpoint, CheckpointFile
+    from .cluster import RemoteJob
 
 A = TypeVar("A")
 B = TypeVar("B")
 
-_PLACE: ContextVar["_Place | None"] = ContextVar("place", default=None)
+# Set around a whole command, like a Dask default client, so that no algorithm need pass it on.
+_EXECUTOR: ContextVar["_Executor | None"] = ContextVar("executor", default=None)
 
 
 def cores() -> int:
@@ -39,47 +46,59 @@ def share_out(job: Callable[..., B], items: Iterable[Any], **local: Any) -> Iter
     `job` is a `partial` of a module's function, whose arguments and item determine the result.
     `local` arguments, such as a progress callback, are passed only within this process.
     """
-    place, here = _PLACE.get(), partial(job, **local)
-    return run_all(here, items) if place is None else place.run(job, here, items)
+    in_process = partial(job, **local)
+    executor = _EXECUTOR.get()
+    if executor is None:
+        return run_all(in_process, items)
+    return executor.run(job, in_process, items)
 
 
-class _Place:
-    """A client or a checkpoint, or both. Batches of the same job share their parcel and ledger."""
+class _Executor:
+    """A cluster or a checkpoint, or both. A job is sent and digested once for all its batches."""
 
-    def __init__(self, client: Any, checkpoint: Any) -> None:
-        self.client, self.checkpoint = client, checkpoint
-        self.job: Any = None
-        self.ledger: Any = None
-        self.parcel: Any = None
+    def __init__(self, client: "Client | None", checkpoint: "Checkpoint | None") -> None:
+        self.client = client
+        self.checkpoint = checkpoint
+        self.job: Callable[..., Any] | None = None
+        self.file: CheckpointFile | None = None
+        self.remote: RemoteJob | None = None
 
-    def run(self, job: Any, here: Any, items: Iterable[Any]) -> Iterator[Any]:
+    def run(
+        self, job: Callable[..., B], in_process: Callable[[Any], B], items: Iterable[Any]
+    ) -> Iterator[B]:
+        """The results in order: read from the checkpoint, or else computed and written to it."""
         from .checkpoints import CheckpointFile
 
         if job is not self.job:
-            self.job, self.parcel = job, None
-            self.ledger = self.checkpoint and CheckpointFile(self.checkpoint, job)
-        numbered, ledger = dict(enumerate(items)), self.ledger
-        done = ledger.read(numbered) if ledger else {}
+            self.job = job
+            self.remote = None
+            self.file = CheckpointFile(self.checkpoint, job) if self.checkpoint else None
+        file = self.file
+        numbered = dict(enumerate(items))
+        done = file.read(numbered) if file else {}
         waiting = {i: item for i, item in numbered.items() if i not in done}
 
-        def noted(i: int, result: Any) -> tuple[int, Any]:
-            if ledger:
-                ledger.write(numbered[i], result)
+        def recorded(i: int, result: B) -> tuple[int, B]:
+            if file:
+                file.write(numbered[i], result)
             return i, result
 
-        def finished() -> Generator[tuple[int, Any]]:
+        def finished() -> Generator[tuple[int, B]]:
             if self.client is None:
-                yield from run_all(lambda i: noted(i, here(waiting[i])), waiting)
-            else:
-                from .cluster import Parcel
+                yield from run_all(lambda i: recorded(i, in_process(waiting[i])), waiting)
+                return
+            from .cluster import RemoteJob
 
-                self.parcel = self.parcel or Parcel(self.client, job)
-                yield from (noted(*pair) for pair in self.parcel.finishing(waiting))
+            if self.remote is None:
+                self.remote = RemoteJob(self.client, partial(_with_serial_algebra, job))
+            for i, result in self.remote.finishing(waiting):
+                yield recorded(i, result)
 
         with closing(finished()) as results:
             for i in numbered:
                 while i not in done:
-                    done.update([next(results)])
+                    number, result = next(results)
+                    done[number] = result
                 yield done.pop(i)
 
 
@@ -100,11 +119,12 @@ def _running(scheduler: Any, checkpoint: Any, patience: float) -> Iterator[Any]:
 
             scheduler = stack.enter_context(connected(scheduler))
         kept = None if checkpoint is None else Checkpoint(checkpoint, patience)
-        stack.callback(_PLACE.reset, _PLACE.set(_Place(scheduler, kept)))
+        stack.callback(_EXECUTOR.reset, _EXECUTOR.set(_Executor(scheduler, kept)))
         yield kept
 
 
-_LOCK, _LIMITS = threading.Lock(), []
+_LOCK = threading.Lock()
+_LIMITS = []  # one for each `serial_algebra` that is open
 
 
 @cache
@@ -124,3 +144,8 @@ def serial_algebra() -> Iterator[None]:
     finally:
         with _LOCK:  # whichever thread leaves last restores what the first one found
             _LIMITS.pop().restore_original_limits()
+
+
+def _with_serial_algebra(job: Callable[[A], B], item: A) -> B:
+    with serial_algebra():
+        return job(item)

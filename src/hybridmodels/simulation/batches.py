@@ -18,7 +18,7 @@ _SLACK = 2000  # samples of padding that are never worth another bucket
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchLayout:
     """What a program computes at each sample, and where it finds each input in a `Batch`."""
 
     outputs: tuple[Expr, ...]
@@ -108,7 +108,7 @@ def pack(
     samples: Samples,
     spreads: Collection[int] = (),
     single: bool = False,
-) -> tuple[Plan, list[Bucket]]:
+) -> tuple[BatchLayout, list[Bucket]]:
     """`spreads` says which of the outputs belong to noise models; `single` makes one bucket."""
     data, dependencies, model = columns.data, columns.dependencies, columns.model
     if model.equations:
@@ -166,11 +166,11 @@ def pack(
         return Bucket(chosen, index, real, batch)
 
     lengths = np.diff(offsets)
-    plan = Plan(
+    layout = BatchLayout(
         tuple(outputs), tuple(constant), tuple(each.name for each in varying), tuple(per_sample),
         dependencies.offered, dependencies.code,
     )  # fmt: skip
-    return plan, [bucket(g) for g in ([np.flatnonzero(lengths)] if single else _group(lengths))]
+    return layout, [bucket(g) for g in ([np.flatnonzero(lengths)] if single else _group(lengths))]
 
 
 def _varying(inputs: list[Input], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

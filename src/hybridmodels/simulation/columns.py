@@ -8,8 +8,9 @@ import numpy as np
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
 from hybridmodels.equations import did_you_mean
-from hybridmodels.models.dependencies import Dependencies, find_dependencies, match
+from hybridmodels.models.dependencies import Dependencies, match
 from hybridmodels.models.model import Model
+from hybridmodels.models.tracing import find_dependencies
 from hybridmodels.models.values import Values
 from hybridmodels.solvers.solver import Solver
 
@@ -26,6 +27,11 @@ class Columns(NamedTuple):
     model: Model
     inputs: dict[str, Any]
     """Those that `read_input` has read so far."""
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        """For checkpoints. The numbers reach results only through what is built from them."""
+        return self.measured
 
     def find(self, name: str) -> str | None:
         return match(name, [*self.data.columns, *self.data.unreadable], self.names)
@@ -63,22 +69,29 @@ def cells(data: Dataset, column: str) -> np.ndarray:
 def read_columns(
     model: Model, values: Values, data: Dataset, solver: Solver | None = None
 ) -> Columns:
-    """`solver` is what the model will be solved with, whose settings users' functions may read."""
+    """Match the columns of `data` with the names of `model`.
+
+    `solver` is what the model will be solved with, whose settings users' functions may read.
+    """
     present = [*data.columns, *data.unreadable]
     dependencies = find_dependencies(model, values, present, solver)
     system = model.equations
-    constants = [*system.constants, *system.fixed] if system else []
-    inputs = system.inputs if system else filter(dependencies.is_input, dependencies.solving)
-    names = frozenset([*dependencies.quantities, *constants, *inputs])
-    if not system:
-        constants = [e.name for e in (*values.shared, *values.local) if e.name not in dependencies.solving
-                     or e.name not in dependencies.offered]  # fmt: skip
+    if system:
+        constants = [*system.constants, *system.fixed]
+        names = frozenset([*dependencies.quantities, *constants, *system.inputs])
+    else:
+        inputs = filter(dependencies.is_input, dependencies.solving)
+        names = frozenset([*dependencies.quantities, *inputs])
+        # A predictor may share its name with a covariate that the user's functions read.
+        covariates = dependencies.solving.intersection(dependencies.offered)
+        constants = [e.name for e in (*values.shared, *values.local) if e.name not in covariates]
     folded = {column.casefold() for column in present}
-    found = {
-        name: column
-        for name in (*constants, *dependencies.quantities)
-        if name.casefold() in folded and (column := match(name, present, names | {*constants}))
-    }
+    found = {}
+    for name in (*constants, *dependencies.quantities):
+        if name.casefold() in folded:
+            column = match(name, present, names | {*constants})
+            if column:
+                found[name] = column
     for name in constants:
         if name in found:
             raise DataError(

@@ -13,23 +13,30 @@ from jax import Array, lax
 
 from hybridmodels.expressions import Expr, Name
 from hybridmodels.models.model import Model
+from hybridmodels.solvers.context import SolveContext, SteadyState
 from hybridmodels.solvers.fixed_step import brownian
 from hybridmodels.solvers.schedule import Doses, Schedule
-from hybridmodels.solvers.solver import Run, Solver
-from hybridmodels.solvers.status import Status, Variant
-from hybridmodels.solvers.steady_state import SteadyState
+from hybridmodels.solvers.solver import Solver
+from hybridmodels.solvers.status import Variant
 
-from .batches import Batch, Plan
+from .batches import Batch, BatchLayout
 
 
 def run_experiment(
-    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, tolerances: Array,
-    *, variant: Variant | None, reverse: bool,
-) -> tuple[Array, Array]:  # fmt: skip
-    """The outputs, a row for each sample, and the `Outcome` as three numbers.
+    model: Model,
+    layout: BatchLayout,
+    solver: Solver,
+    predictors: Any,
+    batch: Batch,
+    tolerances: Array,
+    *,
+    variant: Variant | None,
+    reverse: bool,
+) -> tuple[Array, Array]:
+    """The outputs, a row for each sample, and the `SolveOutcome` as three numbers.
 
-    `tolerances` holds the relative tolerance and the step limit. With `batch.paths` the outputs have a
-    first axis over paths, and the outcome is the worst of them.
+    `tolerances` holds the relative tolerance and the step limit. With `batch.paths` the outputs
+    have a first axis over paths, and the outcome is the worst of them.
     """
     if batch.paths is not None:
 
@@ -37,62 +44,65 @@ def run_experiment(
             own = replace(solver, seed=reduce(brownian.output, label))
             one = batch._replace(paths=None)
             return run_experiment(
-                model, plan, own, predictors, one, tolerances, variant=variant, reverse=reverse
+                model, layout, own, predictors, one, tolerances, variant=variant, reverse=reverse
             )
 
         tables, outcomes = jax.vmap(path)(batch.paths)
         return tables, outcomes[jnp.argmax(outcomes[:, 0])]
     ys, outcome, _ = solve_experiment(
-        model, plan, solver, predictors, batch, tolerances, variant=variant, reverse=reverse
+        model, layout, solver, predictors, batch, tolerances, variant=variant, reverse=reverse
     )
-    return measure(model, plan, predictors, batch, ys, reverse=reverse), outcome
+    return measure(model, layout, predictors, batch, ys, reverse=reverse), outcome
 
 
-def _constant_inputs(plan: Plan, batch: Batch) -> dict[str, Any]:
-    unread: dict[str, Any] = dict.fromkeys(plan.unread, np.float64("nan"))
-    return unread | {name: batch.constant[i] for i, name in enumerate(plan.constant)}
+def _constant_inputs(layout: BatchLayout, batch: Batch) -> dict[str, Any]:
+    unread: dict[str, Any] = dict.fromkeys(layout.unread, np.float64("nan"))
+    return unread | {name: batch.constant[i] for i, name in enumerate(layout.constant)}
 
 
 def solve_experiment(
-    model: Model, plan: Plan, solver: Solver, predictors: Any, batch: Batch, tolerances: Array,
-    *, variant: Variant | None, reverse: bool, rest: SteadyState | None = None,
-) -> tuple[Array, Array, SteadyState | None]:  # fmt: skip
+    model: Model,
+    layout: BatchLayout,
+    solver: Solver,
+    predictors: Any,
+    batch: Batch,
+    tolerances: Array,
+    *,
+    variant: Variant | None,
+    reverse: bool,
+    steady_state: SteadyState | None = None,
+) -> tuple[Array, Array, SteadyState | None]:
     """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
-    constant = _constant_inputs(plan, batch)
-    schedule = Schedule(constant, plan.varying, batch.knots, batch.pieces)
+    constant = _constant_inputs(layout, batch)
+    schedule = Schedule(constant, layout.varying, batch.knots, batch.pieces)
     if model.doses:
         schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
-    run = Run(schedule, tolerances[0], tolerances[1], variant, reverse, rest=rest)
-    ys = model.simulate(predictors, batch.ts, constant, replace(solver, run=run))
-
-    outcome = jnp.array([Status.SOLVED, 0, 0], float)
-    for other in run.outcomes:
-        other = jnp.array(other, float)
-        first_failure = jnp.where(outcome[0] == Status.SOLVED, other, outcome)
-        outcome = first_failure.at[2].set(jnp.maximum(other[2], outcome[2]))
-    return ys, outcome, run.rest
+    rtol, max_steps = tolerances
+    context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state=steady_state)
+    ys = model.simulate(predictors, batch.ts, constant, replace(solver, context=context))
+    return ys, context.overall_outcome(), context.steady_state
 
 
 def measure(
-    model: Model, plan: Plan, predictors: Any, batch: Batch, ys: Array, *, reverse: bool
+    model: Model, layout: BatchLayout, predictors: Any, batch: Batch, ys: Array, *, reverse: bool
 ) -> Array:
     """The outputs at each sample, from the states at `batch.ts`."""
-    constant = _constant_inputs(plan, batch)
+    constant = _constant_inputs(layout, batch)
 
     def at_sample(t: Array, y: Array, own: Array, wanted: Array) -> Array:
-        inputs = constant | {name: own[i] for i, name in enumerate(plan.per_sample)}
+        inputs = constant | {name: own[i] for i, name in enumerate(layout.per_sample)}
         if not reverse:
-            return _stack(model.evaluate(plan.outputs, predictors, t, y, inputs))
+            return _stack(model.evaluate(layout.outputs, predictors, t, y, inputs))
         # Going backwards, even an unused 0/0 would spoil the gradient. Cut it off at its inputs.
         found = []
-        for output, keep in zip(plan.outputs, wanted):
+        for output, keep in zip(layout.outputs, wanted):
             seen = (predictors, y) if _is_state(model, output) else _only_if(keep, (predictors, y))
             found += model.evaluate([output], seen[0], t, seen[1], inputs)
         return _stack(found)
 
     ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])
-    if all(_is_state(model, output) for output in plan.outputs):
-        index = [model.states.index(o.name) for o in plan.outputs if isinstance(o, Name)]
+    if all(_is_state(model, output) for output in layout.outputs):
+        index = [model.states.index(o.name) for o in layout.outputs if isinstance(o, Name)]
         return ys if index == list(range(ys.shape[1])) else ys[:, np.array(index)]
     return jax.vmap(at_sample)(ts, ys, batch.per_sample, batch.wanted)
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.expressions import Name
+from hybridmodels.models.diffusion import check_noise
 from hybridmodels.models.from_text import reached
 from hybridmodels.models.values import Values
 from hybridmodels.solvers.solver import Solver
 from hybridmodels.solvers.status import SolveError
 
 from .batches import Bucket, Samples, pack
-from .calculi import check_noise
 from .columns import Columns
 from .program import Program
 
@@ -39,9 +39,9 @@ def solve_paths(
         check_noise(system, solver.system_size)
         solving = dependencies.solving | reached(system, system.diffusion.values())
         columns = columns._replace(dependencies=dependencies._replace(solving=solving))
-    plan, buckets = pack(columns, [Name(name) for name in quantities], samples)
+    layout, buckets = pack(columns, [Name(name) for name in quantities], samples)
     # Seeds travel as data, and few widths are used, so that little needs compiling again.
-    program = Program(model, values, plan, buckets, replace(solver, seed=0))
+    program = Program(model, values, layout, buckets, replace(solver, seed=0))
     width = _BLOCK if paths.number > 16 else 16
     shared, local = values.shared_vector(), values.local_matrix(data.names)
     table = np.empty((len(quantities), paths.number, len(samples.time)))

@@ -1,34 +1,39 @@
 """Compile a model once, and run it over buckets of experiments."""
 
+import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, Literal, NamedTuple
+from uuid import uuid4
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.models.dependencies import has_changed
 from hybridmodels.models.model import Model
+from hybridmodels.models.tracing import has_changed
 from hybridmodels.models.values import Values
-from hybridmodels.runtime import cache, devices
+from hybridmodels.runtime import cache, devices, unstable
 from hybridmodels.runtime.fingerprint import tracing_as
 from hybridmodels.runtime.garbage import uncollected
+from hybridmodels.runtime.settings import require_float64
+from hybridmodels.runtime.worker_cache import WorkerCache, init_arguments
 from hybridmodels.solvers.sensitivities import jacobian
 from hybridmodels.solvers.solver import Solver
-from hybridmodels.solvers.status import Outcome, SolveError, Status, Variant, describe
+from hybridmodels.solvers.status import SolveError, SolveOutcome, Status, Variant, describe
 
-from .batches import Batch, Bucket, Plan
+from .batches import Batch, BatchLayout, Bucket
 from .calculi import check_times
 from .outputs import run_experiment
 from .stages import run_in_stages, stages_pay
 
 _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
 _COMPILING = threading.Lock()
+_ON_WORKER: WorkerCache["Program"] = WorkerCache()
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
 
 
@@ -59,7 +64,7 @@ class Solved(NamedTuple):
     """For each bucket `(experiments, samples, outputs, 1 + derivatives)`; empty after a failure."""
     variant: Variant
     steps: int
-    failure: tuple[int, Outcome] | None = None
+    failure: tuple[int, SolveOutcome] | None = None
     """The first experiment that failed, or -1 if that is unknown, and how."""
 
     def why(self, experiments: Sequence[str]) -> str:
@@ -75,7 +80,7 @@ class Program:
 
     model: Model
     values: Values
-    plan: Plan
+    layout: BatchLayout
     buckets: list[Bucket]
     solver: Solver
     typical: np.ndarray | None = None
@@ -89,9 +94,28 @@ class Program:
     def tolerances(self) -> Tolerances:
         return Tolerances(self.solver.rtol, self.solver.max_steps)
 
+    @cached_property
+    def fingerprint(self) -> tuple[Any, ...]:
+        """For checkpoints: what JAX would compile, which covers what a Python model closes over."""
+        values = self.values
+        batch = jax.tree.map(lambda x: x[0], self.buckets[0].batch)
+        lowered = jax.jit(partial(self.experiment, variant=Variant.FAST, reverse=False)).lower(
+            values.shared_vector(), np.zeros(len(values.local)), values.fixed, batch, np.zeros(2)
+        )
+        code = hashlib.sha256(lowered.as_text().encode()).hexdigest()
+        method = self.solver.method if isinstance(self.solver.method, str) else None
+        return code, values.fixed, self.buckets, self.tolerances, method
+
+    @cached_property
+    def _token(self) -> str:
+        return uuid4().hex
+
+    def reduce_for_worker(self) -> tuple[Callable[..., "Program"], tuple[Any, ...]]:
+        return _program_on_worker, (self._token, init_arguments(self))
+
     def check_unchanged(self) -> None:
         """An old fit must not be mixed with what users' code computes now."""
-        if has_changed(self.model, self.values, self.plan.unread, self.plan.code):
+        if has_changed(self.model, self.values, self.layout.unread, self.layout.code):
             raise SolveError(
                 "The model's code, or a variable that it reads, has changed since this result was "
                 "made. Change it back, or fit again. On a cluster, restart the workers after "
@@ -100,17 +124,17 @@ class Program:
 
     def _tracing(self) -> Any:
         """A context in which JAX reuses no trace of another version of users' code."""
-        return tracing_as(self.plan.code.digest if self.plan.code else "")
+        return tracing_as(self.layout.code.digest if self.layout.code else "")
 
     def experiment(
         self, shared: Array, local: Array, fixed: Any, batch: Batch, tolerances: Array,
         *, variant: Variant | None, reverse: bool,
     ) -> tuple[Array, Array]:  # fmt: skip
-        """One experiment of a batch, in JAX: its outputs, and its `Outcome` as an array."""
+        """One experiment of a batch, in JAX: its outputs, and its `SolveOutcome` as an array."""
         predictors = self.values.skeleton.build(shared, local, fixed)
         with self._tracing():
             return run_experiment(
-                self.model, self.plan, self.solver, predictors, batch, tolerances,
+                self.model, self.layout, self.solver, predictors, batch, tolerances,
                 variant=variant, reverse=reverse,
             )  # fmt: skip
 
@@ -129,6 +153,7 @@ class Program:
 
     def together(self, calls: Sequence[Call], derivatives: bool, width: int) -> list[Solved]:
         """As a call for each of up to `width` starts, which a device may run side by side."""
+        require_float64()
         found: dict[int, Solved] = {}
         variants = [call[2].variant for call in calls]
         for variant in _VARIANTS:  # each leads only to later ones
@@ -143,7 +168,7 @@ class Program:
                     before = going.pop(j)
                     steps = max(before.steps, int(most))
                     if worst == Status.SOLVED:
-                        table = result[6:].reshape(*bucket.real.shape, len(self.plan.outputs), -1)
+                        table = result[6:].reshape(*bucket.real.shape, len(self.layout.outputs), -1)
                         going[j] = Solved([*before.outputs, table], variant, steps)
                         continue
                     # A search that has cut the step limit wants a quick answer, and reports none.
@@ -152,7 +177,7 @@ class Program:
                     )
                     if variants[j] == variant:
                         where = bucket.experiments[int(first)] if first >= 0 else -1
-                        found[j] = Solved([], variant, steps, (where, Outcome(*outcome)))
+                        found[j] = Solved([], variant, steps, (where, SolveOutcome(*outcome)))
             found |= going
             if len(found) == len(calls):
                 break
@@ -195,8 +220,8 @@ class Program:
         ]
         try:
             found = devices.launch(compiled, devices.lanes(kind.width), rows, arrays)
-        except (jax.errors.JaxRuntimeError, ValueError) as error:
-            if "callback" not in str(error).lower():  # not a check in the user's own solve
+        except unstable.ERRORS_AT_RUN_TIME as error:
+            if not unstable.raised_in_callback(error):
                 raise
             if len(calls) == 1:
                 return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
@@ -217,15 +242,22 @@ class Program:
             row = np.zeros(2 + count + size * len(values.local))
             args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
             shapes = tuple((arg.shape, arg.dtype) for arg in args)
-            settings = (values.skeleton, self.plan, self.solver, structure, kind.mode, kind.variant)
+            settings = (
+                values.skeleton,
+                self.layout,
+                self.solver,
+                structure,
+                kind.mode,
+                kind.variant,
+            )
             settings += (devices.side_by_side(),)
             key = (self.model.identity, *settings, shapes)
             with _COMPILING:
-                if (compiled := self.model.compiled.get(key)) is None:
+                if (compiled := self.model.compiled.programs.get(key)) is None:
                     self.check_unchanged()
                     with self._tracing():
                         compiled = self._compile(args, structure, kind, repr(settings))
-                    self.model.compiled[key] = compiled
+                    self.model.compiled.programs[key] = compiled
             self._ready[part, kind] = compiled, jax.device_put(arrays), own
         return self._ready[part, kind]
 
@@ -261,7 +293,7 @@ class Program:
 
                 if not reverse and stages_pay(self.model, self.values, batches, derivatives):
                     tables, outcomes = run_in_stages(
-                        self.model, self.values, self.plan, self.solver,
+                        self.model, self.values, self.layout, self.solver,
                         shared, locals_.reshape(shape), fixed, batches, tolerances, typical,
                         variant=variant, derivatives=derivatives,
                     )  # fmt: skip
@@ -286,18 +318,14 @@ class Program:
             lowered = jax.jit(run).lower(*args)
         except (TypeError, ValueError) as error:
             # The user's own loop may allow only one mode, as a plain call of diffeqsolve does.
-            if ("Reverse-mode" if reverse else "custom_vjp") not in str(error):
+            forbids = unstable.forbids_reverse_mode if reverse else unstable.forbids_forward_mode
+            if not forbids(error):
                 raise
             lowered = jax.jit(program(not reverse)).lower(*args)
-        return lowered.compile(_compiler_options(kind))
+        # Only these programs lose no speed by it.
+        fast_compile = kind.mode == "forward" and Variant.STIFF not in kind.variant
+        return lowered.compile(unstable.compiler_options(fast_compile=fast_compile))
 
 
-def _compiler_options(kind: _Kind) -> dict[str, Any] | None:
-    if jax.__version_info__ >= (0, 11):  # which has no older emitters
-        return None
-    # These compile a quarter sooner and run as fast.
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-    if kind.mode == "forward" and Variant.STIFF not in kind.variant:
-        # A sixth sooner again. Other programs run more slowly for it.
-        options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
-    return options
+def _program_on_worker(token: str, arguments: dict[str, Any]) -> Program:
+    return _ON_WORKER.get(token, lambda: Program(**arguments))

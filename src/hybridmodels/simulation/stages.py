@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hybridmodels.models.dependencies import find_dependencies
 from hybridmodels.models.from_text import equilibration_reads
 from hybridmodels.models.model import Model
+from hybridmodels.models.tracing import find_dependencies
 from hybridmodels.models.values import Values
 from hybridmodels.runtime.devices import over_experiments, side_by_side
+from hybridmodels.solvers.context import SteadyState
 from hybridmodels.solvers.sensitivities import push_forward, units
 from hybridmodels.solvers.solver import Solver
 from hybridmodels.solvers.status import Variant
-from hybridmodels.solvers.steady_state import SteadyState
 
-from .batches import Batch, Plan
+from .batches import Batch, BatchLayout
 from .outputs import measure, solve_experiment
 
 
@@ -45,7 +45,7 @@ def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) 
 
 
 def run_in_stages(
-    model: Model, values: Values, plan: Plan, solver: Solver,
+    model: Model, values: Values, layout: BatchLayout, solver: Solver,
     shared: Array, locals_: Array, fixed: Any, batches: Batch, tolerances: Array, typical: Any,
     *, variant: Variant, derivatives: bool,
 ) -> tuple[Array, Array]:  # fmt: skip
@@ -66,13 +66,13 @@ def run_in_stages(
 
         def solve(x: Array, y: Array | None) -> tuple[Any, Any]:
             ys, outcome, new = solve_experiment(
-                model, plan, solver, predictors(x), batch, tolerances,
-                variant=variant, reverse=False, rest=rest and rest._replace(y=y),
+                model, layout, solver, predictors(x), batch, tolerances,
+                variant=variant, reverse=False, steady_state=rest and rest._replace(y=y),
             )  # fmt: skip
             return (ys, new and new.y), (outcome, new)
 
         def outputs(x: Array, ys: Array) -> tuple[Array, None]:
-            return measure(model, plan, predictors(x), batch, ys, reverse=False), None
+            return measure(model, layout, predictors(x), batch, ys, reverse=False), None
 
         (ys, _), (slopes, rest_slopes), (outcome, new) = push_forward(
             solve, (x, rest and rest.y), (directions[through_solver], rest_slopes)

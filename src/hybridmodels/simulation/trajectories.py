@@ -63,8 +63,8 @@ def solve_at(
     data = columns.data
     local = values.local_matrix(data.names)
     _check_values(columns.model, values, local, data)
-    plan, buckets = pack(columns, [Name(name) for name in quantities], samples)
-    program = Program(columns.model, values, plan, buckets, solver)
+    layout, buckets = pack(columns, [Name(name) for name in quantities], samples)
+    program = Program(columns.model, values, layout, buckets, solver)
     solved = program(values.shared_vector(), local, program.tolerances, derivatives)
     if solved.failure is not None:
         raise SolveError(solved.why(data.names))

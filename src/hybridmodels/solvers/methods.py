@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+Method = diffrax.AbstractSolver
+"""It must estimate its error, since the loop in `adaptive` chooses the steps."""
+
 _SMALL = 16  # states; for more, a library's product is worth its call
 
 
@@ -187,3 +190,12 @@ class Rosenbrock(_AbstractFifthOrder):
         damped = solve.diagonal() < 0
         info = {"y0": y0, "y1": y1, "k": [_mix(row, ks) for row in _DENSE], "damped": damped}
         return y1, ks[-1], info, None, diffrax.RESULTS.successful
+
+
+def choose_method(setting: str | Method, stiff: bool) -> Method:
+    """The method that `Solver.method` stands for, in a system that has proved `stiff` or not."""
+    if not isinstance(setting, str):
+        return setting
+    if setting == "auto":
+        setting = "stiff" if stiff else "explicit"
+    return {"explicit": Explicit, "stiff": Rosenbrock}[setting]()

@@ -1,73 +1,115 @@
 """An experiment's inputs and doses, as the solver meets them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from operator import add
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+VectorField = Callable[[Array, Array, dict[str, Array]], Array]
+"""(t, y, inputs) -> dy/dt."""
+
+State = TypeVar("State", Array, list[Array])
+
 
 class Doses(NamedTuple):
     times: Array
-    kinds: np.ndarray  # which of the model's dose statements each one follows
+    statements: np.ndarray  # which of the model's dose statements each one follows
     cells: Array  # the value in its column, where it has one
     increment: Callable[[Array, Array, dict[str, Array], Array, Array], Array]
-    """(t, y, inputs, kind, cell) -> what is added to y."""
+    """(t, y, inputs, statement, cell) -> what is added to y."""
+
+
+def give_dose(
+    y: State, undosed: State, time_has_passed: Array, increment: Callable[[State], State]
+) -> tuple[State, State]:
+    """The state after a dose, and the `undosed` state to pass on to the next.
+
+    Doses at one time all take their amounts from the state before the first of them, so their
+    order does not matter. That is `y` if time has passed since the last dose, and else `undosed`.
+    """
+    undosed = jax.tree.map(lambda new, old: jnp.where(time_has_passed, new, old), y, undosed)
+    return jax.tree.map(add, y, increment(undosed)), undosed
 
 
 class Schedule(NamedTuple):
     """Varying inputs are straight on each piece of time: before, between and after the knots."""
 
-    constant: dict[str, Any]
+    constant: dict[str, Array]
     varying: tuple[str, ...] = ()
-    knots: Any = None
-    pieces: Any = None  # (len(knots) + 1, 3, len(varying)): a time, the value then, the slope
+    knots: Array | None = None
+    pieces: Array | None = None
+    """`(len(knots) + 1, 3, len(varying))`: a time, the value then, and the slope."""
     doses: Doses | None = None
 
-    def varying_at(self, t: Array, piece: Array) -> Array:
-        if not self.varying:
+    def piece_at(self, t: Array | float) -> Array:
+        """The piece that holds at `t`. At a knot, that is the one which begins there."""
+        return jnp.zeros((), int) if self.knots is None else jnp.sum(self.knots <= t)
+
+    def varying_at(self, t: Array | float, piece: Array | None) -> Array:
+        """The values of the varying inputs, on the straight line of this piece."""
+        if self.pieces is None:
             return jnp.zeros(0)
         anchor, value, slope = self.pieces[piece]
         return value + slope * (t - anchor)
 
     def named(self, varying: Array) -> dict[str, Array]:
+        """All inputs by name, given the values of those that vary."""
         return self.constant | {name: varying[i] for i, name in enumerate(self.varying)}
 
-    def inputs(self, t: Any) -> dict[str, Array]:
-        piece = jnp.sum(self.knots <= t) if self.varying else jnp.zeros((), int)
-        return self.named(self.varying_at(t, piece))
+    def inputs(self, t: Array | float) -> dict[str, Array]:
+        return self.named(self.varying_at(t, self.piece_at(t)))
 
 
 class Stops(NamedTuple):
     """Samples, knots and doses in one order of time. At one time, samples come first."""
 
     times: Array
-    samples: Any  # where the samples are among them
-    piece: Any  # the piece of the inputs that leads up to each
-    kind: Any  # -1 where there is no dose
-    cell: Any
-    breaks: Any  # whether each is a knot or a dose
+    samples: Array | slice  # where the samples are among them
+    # These are None if there are only samples.
+    piece: Array | None = None  # of the inputs, on the way to each stop
+    statement: Array | None = None  # as in `Doses`; -1 where there is no dose
+    cell: Array | None = None
+    breaks: Array | None = None  # whether each is a knot or a dose
 
 
 def merge(ts: Array, schedule: Schedule) -> Stops:
-    if not schedule.varying and schedule.doses is None:
-        return Stops(ts, slice(None), None, None, None, None)
-    knots = schedule.knots if schedule.varying else np.zeros(0)
-    dose_times, kinds, cells = (schedule.doses or (np.zeros(0), np.zeros(0, int), np.zeros(0)))[:3]
+    """The stops of a solve that is sampled at `ts`."""
+    doses = schedule.doses
+    if not schedule.varying and doses is None:
+        return Stops(ts, slice(None))
+    knots = np.zeros(0) if schedule.knots is None else schedule.knots
+    if doses is None:
+        dose_times, statements, cells = np.zeros(0), np.zeros(0, int), np.zeros(0)
+    else:
+        dose_times, statements, cells = doses.times, doses.statements, doses.cells
     # What comes after the last sample is never reached. Not `minimum`: at a tie it would give the
     # time half of its derivative.
     events = jnp.concatenate([knots, dose_times])
     times = jnp.concatenate([ts, jnp.where(events > ts[-1], ts[-1], events)])
     order = jnp.argsort(lax.stop_gradient(times), stable=True)
-    plain = len(ts) + len(knots)
-    is_knot = (order >= len(ts)) & (order < plain)
+    first_dose = len(ts) + len(knots)
+    is_knot = (order >= len(ts)) & (order < first_dose)
     return Stops(
         # Times out of order must still be found out, and sorting would hide them.
-        jnp.where((ts[1:] >= ts[:-1]).all(), times[order], jnp.nan),
-        jnp.argsort(order)[: len(ts)],
-        jnp.cumsum(is_knot) - is_knot,
-        jnp.concatenate([np.full(plain, -1), kinds])[order],
-        jnp.concatenate([np.zeros(plain), cells])[order],
-        order >= len(ts),
+        times=jnp.where((ts[1:] >= ts[:-1]).all(), times[order], jnp.nan),
+        samples=jnp.argsort(order)[: len(ts)],
+        piece=jnp.cumsum(is_knot) - is_knot,
+        statement=jnp.concatenate([np.full(first_dose, -1), statements])[order],
+        cell=jnp.concatenate([np.zeros(first_dose), cells])[order],
+        breaks=order >= len(ts),
     )
+
+
+def flat_rates(f: VectorField, t: Array, y: Array, inputs: dict[str, Array]) -> Array:
+    """`f(t, y, inputs)` as a vector, checked to have one rate for each state."""
+    dy = jnp.asarray(f(t, y, inputs), float)
+    if dy.size != y.size:
+        raise ValueError(
+            f"The vector field returns shape {dy.shape}, but y0 has shape {y.shape}. "
+            "Return one rate for each state."
+        )
+    return dy.ravel()

@@ -1,40 +1,28 @@
 """The solver that a `simulate_fn` is given."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from numbers import Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import get_opaque_trace_state, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
-from hybridmodels.simulation.calculi import check_settings
+from hybridmodels.runtime.settings import require_float64
+from hybridmodels.runtime.unstable import is_traced
 
-from .adaptive.guards import Kind, find_guards
+from .context import SolveContext
 from .fixed_step.grid import snap
-from .schedule import Schedule, merge
+from .schedule import Schedule, VectorField
 from .sensitivities import jacobian
-from .status import Outcome, SolveError, Status, Variant, describe
+from .status import SolveError, SolveOutcome, Status, Variant, describe
 
-VectorField = Callable[[Array, Array, dict[str, Array]], Any]
-
-
-@dataclass
-class Run:
-    """What the fitter sets for one experiment, and what it learns about the solves."""
-
-    schedule: Schedule
-    rtol: Any
-    max_steps: Any
-    variant: Variant | None = None  # None decides inside the compiled program, which compiles two
-    reverse: bool = False
-    trace: Any = field(default_factory=get_opaque_trace_state)
-    outcomes: list[Outcome] = field(default_factory=list)
-    rest: Any = None  # the last steady state, as a `steady.SteadyState`
+CALCULI = ("ode", "sde", "discrete")
+METHODS = ("auto", "explicit", "stiff")  # which `methods.choose_method` resolves
 
 
 @dataclass(frozen=True)
@@ -58,10 +46,10 @@ class Solver:
     dt: float | None = field(default=None, kw_only=True)
     system_size: float | None = field(default=None, kw_only=True)
     seed: Any = field(default=0, kw_only=True)
-    run: Run | None = field(default=None, compare=False, repr=False, kw_only=True)
+    context: SolveContext | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.method not in ("auto", "explicit", "stiff") and not hasattr(self.method, "step"):
+        if self.method not in METHODS and not hasattr(self.method, "step"):
             raise ValueError(
                 f"There is no method {self.method!r}. Use 'auto', 'explicit', 'stiff' or a Diffrax "
                 "solver such as diffrax.Dopri8()."
@@ -73,9 +61,10 @@ class Solver:
             )
         if np.ndim(self.atol):
             object.__setattr__(self, "atol", tuple(map(float, np.ravel(self.atol))))
-        check_settings(self.calculus, self.dt, self.system_size)
+        _check_calculus(self.calculus, self.dt, self.system_size)
         for name in ("dt", "system_size"):
-            object.__setattr__(self, name, getattr(self, name) and float(getattr(self, name)))
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, float(getattr(self, name)))
 
     def snap(self, times: np.ndarray) -> np.ndarray:
         """Times that have values: under the discrete calculus, the last step up to each."""
@@ -83,7 +72,7 @@ class Solver:
 
     def inputs(self, t: Any) -> dict[str, Array]:
         """The experiment's inputs at one time. A vector field gets the same as its `args`."""
-        return self.run.schedule.inputs(t) if self.run else {}
+        return self.context.schedule.inputs(t) if self.context else {}
 
     def solve(
         self, f: VectorField, ts: Any, y0: Any, diffusion: VectorField | None = None
@@ -94,6 +83,7 @@ class Solver:
         value for each state, or a matrix with a column for each independent source.
         A failure raises `SolveError`. Under `jax.jit`, where it cannot, every value is NaN.
         """
+        require_float64()
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         if ts.ndim != 1 or not ts.size:
             raise ValueError(f"ts has shape {ts.shape}. Give a flat array of at least one time.")
@@ -101,110 +91,82 @@ class Solver:
             raise ValueError(
                 "The sde calculus needs noise. Give it as solver.solve(f, ts, y0, diffusion=g)."
             )
-        if self.calculus == "ode":
-            solve = partial(self._solve, f, ts, y0)
-        else:
-            from .fixed_step.euler import march  # imports Diffrax
+        context = self.context
+        if context is None:
+            return self._solve_outside_a_program(f, diffusion, ts, y0)
+        if context.can_report():
+            ys, outcome = self._solve(f, diffusion, ts, y0, context, context.variant)
+        else:  # a failure shows only as NaN, and no other variant can be asked for
+            ys, _ = self._solve(f, diffusion, ts, y0, context, None)
+            outcome = SolveOutcome(Status.SOLVED, 0.0, 0)
+        context.report(outcome)
+        return ys
 
-            def solve(run: Run, variant: Variant | None) -> tuple[Array, Outcome]:
-                return march(self, f, diffusion if self.calculus == "sde" else None, ts, y0, run)
-
-        if self.run is not None:
-            # From inside the user's own vmap or scan no status can be handed out, only NaN.
-            direct = self.run.trace == get_opaque_trace_state()
-            ys, outcome = solve(self.run, self.run.variant if direct else None)
-            self.run.outcomes.append(outcome if direct else Outcome(Status.SOLVED, 0.0, 0))
-            return ys
-        run = Run(Schedule({}), self.rtol, self.max_steps)
+    def _solve_outside_a_program(
+        self, f: VectorField, diffusion: VectorField | None, ts: Array, y0: Array
+    ) -> Array:
+        """For a direct call by the user, who may differentiate it in either mode."""
+        context = SolveContext(Schedule({}), self.rtol, self.max_steps)
         constants = jax.make_jaxpr(lambda t, y: f(t, y, {}))(ts[0], y0).consts
-        if self.calculus == "ode" and not _is_traced(constants, ts[0], y0):
-            ys, outcome = solve(run, Variant.FAST)  # and the rest is compiled only if need be
-            if outcome.status == Status.SOLVED:
+        if self.calculus == "ode" and not _any_traced(constants, ts[0], y0):
+            ys, outcome = self._solve(f, diffusion, ts, y0, context, Variant.FAST)
+            if outcome.status == Status.SOLVED:  # and no other variant need be compiled
                 return ys
-        ys, outcome = _in_either_mode(lambda: solve(run, None))
-        if not _is_traced(outcome) and outcome.status != Status.SOLVED:
+        ys, outcome = _in_either_mode(lambda: self._solve(f, diffusion, ts, y0, context, None))
+        if not _any_traced(outcome) and outcome.status != Status.SOLVED:
             raise SolveError(f"The solve failed {describe(outcome)}.")
         return ys
 
     def _solve(
-        self, f: VectorField, ts: Array, y0: Array, run: Run, variant: Variant | None
-    ) -> tuple[Array, Outcome]:
-        # Importing Diffrax takes a fifth of a second, and a cached program does without it.
-        from .adaptive.flow import Flow
-        from .adaptive.integration import integrate
-        from .methods import Explicit, Rosenbrock
+        self,
+        f: VectorField,
+        diffusion: VectorField | None,
+        ts: Array,
+        y0: Array,
+        context: SolveContext,
+        variant: Variant | None,
+    ) -> tuple[Array, SolveOutcome]:
+        """Run the loop of this calculus."""
+        # Both import Diffrax, which takes a fifth of a second. A cached program does without it.
+        if self.calculus == "ode":
+            from .adaptive.solve import solve_adaptively
 
-        schedule, stops = run.schedule, merge(ts, run.schedule)
+            return solve_adaptively(f, ts, y0, context, variant, method=self.method, atol=self.atol)
+        from .fixed_step.euler import solve_in_fixed_steps
 
-        def slope(t: Array, y: Array, varying: Array) -> Array:
-            dy = jnp.asarray(f(t, y.reshape(y0.shape), schedule.named(varying)), float)
-            if dy.size != y0.size:
-                raise ValueError(
-                    f"The vector field returns shape {dy.shape}, but y0 has shape {y0.shape}. "
-                    "Return one rate for each state."
-                )
-            return dy.ravel()
-
-        def at_stop(function: Callable[..., Any], constants: Sequence[Any]) -> Callable[..., Any]:
-            def call(t: Array, y: Array, stop: Array, *more: Array) -> Any:
-                piece = stops.piece[stop] if schedule.varying else stop
-                return function(constants, t, y, schedule.varying_at(t, piece), *more)
-
-            return jax.jit(call)  # traced once, however many stages call it
-
-        def jump(t: Array, y: Array, stop: Array) -> Array:
-            assert schedule.doses is not None
-            return schedule.doses.increment(
-                t, y, schedule.inputs(t), stops.kind[stop], stops.cell[stop]
-            )
-
-        shapes = [
-            jax.ShapeDtypeStruct(s, float) for s in ((), (y0.size,), (len(schedule.varying),))
-        ]
-        traced = jax.make_jaxpr(slope)(*shapes)
-        guards = find_guards(traced)
-
-        def field(constants: Sequence[Any], *arguments: Array) -> Array:
-            return jaxpr_as_fun(traced.replace(consts=constants))(*arguments)[0]
-
-        def flow_with(constants: Sequence[Any]) -> Flow:
-            flow = Flow(at_stop(field, constants), schedule.doses and jump, stops.breaks)
-            if guards is None:
-                return flow
-            forced = at_stop(guards.forced, constants)
-            return flow._replace(
-                field=forced if Kind.ROOT in guards.kinds else flow.field, forced=forced,
-                guards=at_stop(guards.values, constants), kinds=guards.kinds, slides=guards.slides,
-            )  # fmt: skip
-
-        def go(variant: Variant, skip: Any = False) -> tuple[Array, Outcome]:
-            method, carefully = self.method, Variant.CAREFUL in variant
-            hand_over = method == "auto" and Variant.STIFF not in variant
-            if isinstance(method, str):
-                method = Explicit() if hand_over or method == "explicit" else Rosenbrock()
-            return integrate(
-                flow_with, traced.consts, stops.times, y0.ravel(), method,
-                rtol=run.rtol, atol=np.asarray(self.atol), max_steps=run.max_steps,
-                reverse=run.reverse, carefully=carefully, skip=skip, hand_over=hand_over,
-            )  # fmt: skip
-
-        if variant is None and self.method == "auto":
-            ys, outcome = go(Variant.FAST)
-            again = outcome.status != Status.SOLVED
-            second = go(Variant.ROBUST, skip=~again)
-            ys, outcome = jax.tree.map(partial(jnp.where, again), second, (ys, outcome))
-        else:
-            ys, outcome = go(Variant.ROBUST if variant is None else variant)
-        # A product, so that the derivatives of a failure are NaN as well.
-        ys = ys[stops.samples] * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
-        return ys.reshape(len(ts), *y0.shape), outcome
+        assert self.dt is not None
+        noise = diffusion if self.calculus == "sde" else None
+        return solve_in_fixed_steps(f, noise, ts, y0, context, dt=self.dt, seed=self.seed)
 
 
-def _is_traced(*values: Any) -> bool:
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values))  # pyright: ignore[reportAttributeAccessIssue]
+def _check_calculus(calculus: str, dt: Any, system_size: Any) -> None:
+    if calculus not in CALCULI:
+        raise ValueError(f"There is no calculus {calculus!r}. Use 'ode', 'sde' or 'discrete'.")
+    for name, value in (("dt", dt), ("system_size", system_size)):
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise ValueError(f"{name} must be a positive number; got {value!r}.")
+    if calculus == "ode" and dt is not None:
+        raise ValueError(
+            "The ode calculus chooses its own steps, so dt (--dt) has no meaning. Leave it out, or "
+            "choose the calculus 'discrete' or 'sde' (--calculus)."
+        )
+    if calculus != "ode" and dt is None:
+        advice = "the time from one value to the next"
+        if calculus == "sde":
+            advice = "a hundredth of the fastest time scale or less"
+        raise ValueError(f"The {calculus} calculus needs a step. Give dt (--dt): {advice}.")
+    if calculus != "sde" and system_size is not None:
+        raise ValueError(
+            "system_size (--system-size) sets the noise of reactions, and only the calculus 'sde' "
+            "has noise. Choose that (--calculus sde), or leave it out."
+        )
 
 
-def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, Outcome]:
+def _any_traced(*values: Any) -> bool:
+    return any(map(is_traced, jax.tree.leaves(values)))
+
+
+def _in_either_mode(solve: Callable[[], tuple[Array, SolveOutcome]]) -> tuple[Array, SolveOutcome]:
     """Let `jax.grad` and `jax.jacfwd` both cross the loop, by way of its whole Jacobian."""
     pure, captured = jax.closure_convert(solve)
     flat, unflatten = ravel_pytree(captured)
@@ -215,10 +177,10 @@ def _in_either_mode(solve: Callable[[], tuple[Array, Outcome]]) -> tuple[Array, 
 
     def derivative(primals: tuple[Array], tangents: tuple[Array]) -> Any:
         ys, outcome = wrapped(*primals)
-        _, slopes, _ = jacobian(value, *primals)
-        return (ys, outcome), (slopes @ tangents[0], jnp.zeros_like(outcome))
+        _, sensitivities, _ = jacobian(value, *primals)
+        return (ys, outcome), (sensitivities @ tangents[0], jnp.zeros_like(outcome))
 
     wrapped = jax.custom_jvp(value)
     wrapped.defjvp(derivative)
     ys, outcome = wrapped(flat)
-    return ys, Outcome(*jax.lax.stop_gradient(outcome))
+    return ys, SolveOutcome(*jax.lax.stop_gradient(outcome))

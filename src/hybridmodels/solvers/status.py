@@ -34,7 +34,7 @@ class Variant(IntFlag):
         return Variant.ROBUST if retry and stepping else self
 
 
-class Outcome(NamedTuple):
+class SolveOutcome(NamedTuple):
     status: Any
     time: Any  # how far the solve came
     steps: Any
@@ -89,7 +89,7 @@ _CAUSES = {
 }
 
 
-def describe(outcome: Outcome) -> str:
+def describe(outcome: SolveOutcome) -> str:
     """When a solve failed, and the likely cause."""
     when = "at an unknown time" if math.isnan(outcome.time) else f"at t = {outcome.time:.6g}"
     return f"{when}: {_CAUSES[int(outcome.status)]}"

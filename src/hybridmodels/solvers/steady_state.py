@@ -2,34 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .context import SolveContext, SteadyState
 from .schedule import Schedule
-from .solver import Run, Solver
-from .status import Outcome, Status
+from .solver import Solver
+from .status import SolveOutcome, Status
 
 # Each stretch is this many times the length of the experiment. The first is long, since a slow
 # process that has not yet begun to show looks steady too.
 _STRETCHES = 10.0 ** np.arange(2, 13)
+_STEADY = 100  # times rtol: what the errors of a stretch may add up to in a state that is steady
+_FLOOR = 1e-4  # of its peak: a state that is smaller is judged as if it had this size
 
 
-class SteadyState(NamedTuple):
-    """The steady state that was found last, for the next experiment that needs the same."""
-
-    key: Array  # all that it depends on; NaN until there is one
-    span: Array  # of the longest experiment that may take it
-    y: Any
+class _Approach(NamedTuple):
+    t: Array
+    y: Array
+    peak: Array  # the largest size of each state so far
+    report: Array  # the status, and the most steps of a stretch
 
 
 def steady_state(
-    solver: Solver, field: Callable[[Array, Array], Array], y0: Array,
-    span: Array, wanted: Any, key: Array,
-) -> Array:  # fmt: skip
-    """Solve over ever longer stretches, until one of them changes nothing.
+    solver: Solver,
+    field: Callable[[Array, Array], Array],
+    y0: Array,
+    span: Array,
+    wanted: Array,
+    key: Array,
+) -> Array:
+    """Solve `dy/dt = field(t, y)` over ever longer stretches, until one of them changes nothing.
+
+    `span` is the length of the experiment, and `key` holds all that the steady state depends on.
+    Nothing is solved if it is not `wanted`, or if the last one found had the same key.
 
     Newton's method would be quicker, but conserved sums make its matrix singular, and it can end
     in a state that the model never reaches. Time runs on from 0, and no doses are given.
@@ -39,34 +48,42 @@ def steady_state(
             f"'equilibrate' needs the calculus 'ode', not {solver.calculus!r}. Use that, or remove "
             "the line and state the starts."
         )
-    outer = solver.run or Run(Schedule({}), solver.rtol, solver.max_steps)
-    known = outer.rest or SteadyState(key + jnp.nan, span, y0)
-    span, same = known.span, (key == known.key).all()
-    unit = lax.stop_gradient(jnp.where(span > 0, span, 1.0))
+    outer = solver.context or SolveContext(Schedule({}), solver.rtol, solver.max_steps)
+    known = outer.steady_state or SteadyState(key + jnp.nan, span, y0)
+    is_known = (key == known.key).all()
+    unit = lax.stop_gradient(jnp.where(known.span > 0, known.span, 1.0))
 
-    def stretch(t: Array, y: Array, peak: Array, report: Array, length: Array) -> Any:
-        run = Run(Schedule({}), outer.rtol, outer.max_steps, outer.variant, outer.reverse)
-        own = replace(solver, run=run, method="stiff")
-        [new] = own.solve(lambda since, y, _: field(t + since, y), length[None], y)
-        status, _, steps = run.outcomes[0]
-        size, change = lax.stop_gradient((jnp.abs(new), jnp.abs(new - y)))
-        peak = jnp.maximum(peak, size)
-        allowed = np.asarray(solver.atol) + 100 * outer.rtol * jnp.maximum(size, 1e-4 * peak)
-        calm = jnp.where((change <= allowed).all(), Status.SOLVED, Status.RUNNING)
-        failure = jnp.where(status == Status.DOUBTFUL, status, Status.NO_STEADY_STATE)
-        status = jnp.where(status == Status.SOLVED, calm, failure)
-        return t + length, new, peak, jnp.array([status, jnp.maximum(steps, report[1])], float)
+    def stretch(now: _Approach, length: Array) -> _Approach:
+        inner = SolveContext(
+            Schedule({}), outer.rtol, outer.max_steps, outer.variant, outer.reverse
+        )
+        stiff = replace(solver, context=inner, method="stiff")
+        [y] = stiff.solve(lambda since, y, _: field(now.t + since, y), length[None], now.y)
+        [outcome] = inner.outcomes
+        size, change = lax.stop_gradient((jnp.abs(y), jnp.abs(y - now.y)))
+        peak = jnp.maximum(now.peak, size)
+        allowed = np.asarray(solver.atol) + _STEADY * outer.rtol * jnp.maximum(size, _FLOOR * peak)
+        if_solved = jnp.where((change <= allowed).all(), Status.SOLVED, Status.RUNNING)
+        asks_for_care = outcome.status == Status.DOUBTFUL
+        if_failed = jnp.where(asks_for_care, outcome.status, Status.NO_STEADY_STATE)
+        status = jnp.where(outcome.status == Status.SOLVED, if_solved, if_failed)
+        t = now.t + length
+        report = jnp.array([status, jnp.maximum(outcome.steps, now.report[1])], float)
+        return _Approach(t, y, peak, report)
 
-    def step(carry: Any, length: Array) -> tuple[Any, None]:
-        running = carry[3][0] == Status.RUNNING
-        return lax.cond(running, stretch, lambda *same: same[:4], *carry, length), None
+    def unless_ended(now: _Approach, length: Array) -> tuple[_Approach, None]:
+        running = now.report[0] == Status.RUNNING
+        return lax.cond(running, stretch, lambda same, _: same, now, length), None
 
-    report = jnp.array([jnp.where(wanted & ~same, Status.RUNNING, Status.SOLVED), 0], float)
-    first = jnp.zeros(()), y0, lax.stop_gradient(jnp.abs(y0)), report
-    (_, y, _, (status, steps)), _ = lax.scan(step, first, unit * _STRETCHES)
+    report = jnp.array([jnp.where(wanted & ~is_known, Status.RUNNING, Status.SOLVED), 0], float)
+    first = _Approach(jnp.zeros(()), y0, lax.stop_gradient(jnp.abs(y0)), report)
+    last, _ = lax.scan(unless_ended, first, unit * _STRETCHES)
+    status, steps = last.report
     solved = status == Status.SOLVED
     status = jnp.where(status == Status.RUNNING, Status.NO_STEADY_STATE, status)
-    outer.outcomes.append(Outcome(status, 0.0, steps))
-    y = jnp.where(same, known.y, jnp.where(solved, y, jnp.nan))
-    outer.rest = SteadyState(jnp.where(wanted, key, known.key), span, jnp.where(wanted, y, known.y))
+    outer.report(SolveOutcome(status, 0.0, steps))
+    y = jnp.where(is_known, known.y, jnp.where(solved, last.y, jnp.nan))
+    outer.steady_state = SteadyState(
+        jnp.where(wanted, key, known.key), known.span, jnp.where(wanted, y, known.y)
+    )
     return y

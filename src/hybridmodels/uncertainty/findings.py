@@ -113,7 +113,7 @@ def about_data(problem: Problem) -> list[str]:
     )
     inputs = [
         *filter(dependencies.is_input, dependencies.solving),
-        *inputs_of(dependencies, problem.program.plan.outputs),
+        *inputs_of(dependencies, problem.program.layout.outputs),
     ]
     inputs += [dose.column for dose in problem.model.doses if dose.column]
     if unused := columns.unused(inputs):

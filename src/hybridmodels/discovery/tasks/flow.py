@@ -12,7 +12,7 @@ from hybridmodels.discovery.library.interpreter import Bytecode, TooLong, lower,
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.expressions import Expr
 from hybridmodels.runtime.cache import kept
-from hybridmodels.solvers.adaptive.flow import Flow
+from hybridmodels.solvers.adaptive.dynamics import Dynamics
 from hybridmodels.solvers.adaptive.integration import integrate
 from hybridmodels.solvers.methods import Explicit
 from hybridmodels.solvers.status import Status
@@ -79,7 +79,7 @@ def follow(
         return jnp.where(fresh[stop], starts[stop] - y, 0.0)
 
     ys, outcome = integrate(
-        lambda _: Flow(field, jump, fresh), (), clock, starts[0], Explicit(),
+        lambda _: Dynamics(field, jump, fresh), (), clock, starts[0], Explicit(),
         rtol=rtol, atol=atol, max_steps=limit, reverse=False,
     )  # fmt: skip
     return jnp.where(fresh[:, None], starts, ys), outcome.status

@@ -28,7 +28,7 @@ from hybridmodels.inference.likelihood import Derivatives, derivatives
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.models import Model
-from hybridmodels.models.from_text import GATES
+from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.models.values import split
 from hybridmodels.optimizers.levenberg_marquardt import minimise
 from hybridmodels.predictors import Parameter, freeze
@@ -168,7 +168,7 @@ class Rates:
         if model.equations:
             # Formulas are not gated in a model's text, so they must do without here too.
             model = Model.from_equations(replace(model.equations, reactions=()))
-            predictors = {name: part for name, part in predictors.items() if name != GATES}
+            predictors = without_gate_widths(predictors)
         return model.with_predictors(predictors)
 
     def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, Setting]:

@@ -17,11 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.runtime.unstable import is_traced
 from hybridmodels.solvers.sensitivities import push_forward
 from hybridmodels.solvers.status import Status
 
-from .flow import Flow, Place, arrive
-from .stepping import LoopState, Move, Settings, attempt, cross
+from .dynamics import Dynamics, Position, arrive
+from .stepping import LoopSettings, LoopState, StepRecord, attempt, cross
 
 _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
@@ -39,9 +40,9 @@ class _Probed(NamedTuple):
 class _Step(NamedTuple):
     """An entry of the tape."""
 
-    start: Place
+    start: Position
     stop: Array
-    move: Move
+    move: StepRecord
     y1: Array
 
 
@@ -51,57 +52,60 @@ class _Tape(NamedTuple):
 
 
 def run_for_reverse(
-    flow_with: Callable[[Sequence[Any]], Flow],
+    dynamics_with: Callable[[Sequence[Any]], Dynamics],
     constants: Sequence[Any],
     method: Any,
-    settings: Settings,
+    settings: LoopSettings,
     start: LoopState,
 ) -> tuple[Array, LoopState]:
     """The states at the stops, and the last state of the loop, which has no derivatives."""
-    flow = flow_with(constants)
+    dynamics = dynamics_with(constants)
     held, held_settings = lax.stop_gradient((constants, settings))
     # A network's biases already move all that its matrices do, at a fraction of the cost.
     probed = [
-        i for i, x in enumerate(constants)
-        if isinstance(x, jax.core.Tracer) and eqx.is_inexact_array(x) and x.ndim < 2  # pyright: ignore[reportAttributeAccessIssue]
-    ]  # fmt: skip
+        i
+        for i, x in enumerate(constants)
+        if is_traced(x) and eqx.is_inexact_array(x) and x.ndim < 2
+    ]
     changes = [_generic_change(held[i], i) for i in probed]
 
     def choose(now: _Probed) -> tuple[_Probed, _Step]:
         def step(moving: Any, own: list[Array]) -> Any:
             changed = dict(enumerate(held)) | dict(zip(probed, own))
             state = _with(now.state, moving)
-            after, move, y1 = attempt(flow_with([*changed.values()]), method, held_settings, state)
+            after, move, y1 = attempt(
+                dynamics_with([*changed.values()]), method, held_settings, state
+            )
             return _moving(after), (after, move, y1)
 
         at = _moving(now.state), [held[i] for i in probed]
         _, tangents, (after, move, y1) = push_forward(step, at, (now.tangents, changes))
-        return _Probed(after, tangents), _Step(now.state.place, now.state.stop, move, y1)
+        return _Probed(after, tangents), _Step(now.state.position, now.state.stop, move, y1)
 
-    def retake(place: Place, step: _Step) -> tuple[Place, Array]:
-        (t, y, _), (_, stop, move, known) = place, step
+    def retake(position: Position, step: _Step) -> tuple[Position, Array]:
+        (t, y, _), (_, stop, move, known) = position, step
         target = settings.stops[stop]
         length = jnp.where(move.arrives, target - t, move.h)
         t1 = jnp.where(move.arrives, target, t + move.h)
-        y, term = flow.settled(t, y, stop, move.regime), flow.term(t, stop, move.regime)
+        y, term = dynamics.settled(t, y, stop, move.regime), dynamics.term(t, stop, move.regime)
         y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
         y1 = _value_of(known, y1)
         if move.crossed is not None:
-            y1 += cross(flow, (t, y), (t1, y1), stop, move.regime, move.crossed)[0]
-        return arrive(flow, place, t1, y1, stop, move.arrives), y1
+            y1 += cross(dynamics, (t, y), (t1, y1), stop, move.regime, move.crossed)[0]
+        return arrive(dynamics, position, t1, y1, stop, move.arrives), y1
 
-    first = _with_probe(lax.stop_gradient(start), flow, seed=len(constants))
+    first = _with_probe(lax.stop_gradient(start), dynamics, seed=len(constants))
     chooser: Any = eqx.filter_closure_convert(choose, first)
-    retaker = eqx.filter_closure_convert(retake, start.place, _zeros(chooser.out_struct[1]))
+    retaker = eqx.filter_closure_convert(retake, start.position, _zeros(chooser.out_struct[1]))
     arrays, code = eqx.partition(chooser, eqx.is_array)
     chooser = eqx.combine(lax.stop_gradient(arrays), code)
-    ys, last = _solve((retaker, start.place), chooser, first, len(settings.stops))
+    ys, last = _solve((retaker, start.position), chooser, first, len(settings.stops))
     return ys, lax.stop_gradient(last)
 
 
 @eqx.filter_custom_vjp
 def _solve(
-    differentiated: tuple[Any, Place], choose: Any, first: _Probed, stops: int
+    differentiated: tuple[Any, Position], choose: Any, first: _Probed, stops: int
 ) -> tuple[Array, LoopState]:
     """`differentiated` has `retake`, with all that it closes over, and the starting place."""
     return _forward(None, differentiated, choose, first, stops)[0]
@@ -117,7 +121,7 @@ def _forward(
         checkpoints = _put(checkpoints, jnp.where(is_kept, slot, len(_CHECKPOINTS)), now)
         return *_record(choose, now, ys, tape), checkpoints, number + 1
 
-    ys, none = jnp.zeros((stops, len(first.state.place.y))), jnp.zeros((), int)
+    ys, none = jnp.zeros((stops, len(first.state.position.y))), jnp.zeros((), int)
     tape = _Tape(_zeros(choose.out_struct[1], _SEGMENT), none)
     checkpoints = _zeros(first, len(_CHECKPOINTS) + 1)  # the last takes what is not kept
     last, ys, tape, checkpoints, segments = lax.while_loop(
@@ -129,7 +133,7 @@ def _forward(
 def _backward(
     kept: Any, cotangents: Any, perturbed: Any, differentiated: Any, choose: Any, *_: Any
 ) -> Any:
-    (last_tape, checkpoints, segments), (retake, place) = kept, differentiated
+    (last_tape, checkpoints, segments), (retake, position) = kept, differentiated
     varied, fixed = eqx.partition(retake, perturbed[0])
     of_ys = cotangents[0]
 
@@ -146,19 +150,19 @@ def _backward(
     def segment(done: Array, carry: Any) -> Any:
         adjoints, tape = carry
 
-        def step_back(i: Array, adjoints: tuple[Any, Place]) -> tuple[Any, Place]:
-            (total, of_place), step = adjoints, _get(tape.steps, tape.length - 1 - i)
+        def step_back(i: Array, adjoints: tuple[Any, Position]) -> tuple[Any, Position]:
+            (total, of_position), step = adjoints, _get(tape.steps, tape.length - 1 - i)
             _, pull_back = jax.vjp(
                 lambda own, start: eqx.combine(own, fixed)(start, step), varied, step.start
             )
             of_y1 = jnp.where(step.move.arrives, of_ys[step.stop], 0.0)
-            share, of_place = pull_back((of_place, of_y1))
-            return jax.tree.map(jnp.add, total, share), of_place
+            share, of_position = pull_back((of_position, of_y1))
+            return jax.tree.map(jnp.add, total, share), of_position
 
         adjoints = lax.fori_loop(0, tape.length, step_back, adjoints)
         return adjoints, recorded_again(segments - done - 2, tape)
 
-    adjoints = _zeros((varied, place))
+    adjoints = _zeros((varied, position))
     if of_ys is not None:
         adjoints, _tape = lax.fori_loop(0, segments, segment, (adjoints, last_tape))
     return adjoints[0], eqx.filter(adjoints[1], perturbed[1])
@@ -207,10 +211,12 @@ def _get(stacked: Any, index: Array) -> Any:
     return jax.tree.map(lambda rows: lax.dynamic_index_in_dim(rows, index, 0, False), stacked)
 
 
-def _with_probe(start: LoopState, flow: Flow, seed: int) -> _Probed:
-    change = _generic_change(start.place.y, seed, at_zero=0.0)
-    place, method_state = _zeros(_moving(start), 1)
-    return _Probed(start, (place._replace(y=change, undosed=flow.jump and change), method_state))
+def _with_probe(start: LoopState, dynamics: Dynamics, seed: int) -> _Probed:
+    change = _generic_change(start.position.y, seed, at_zero=0.0)
+    position, method_state = _zeros(_moving(start), 1)
+    return _Probed(
+        start, (position._replace(y=change, undosed=dynamics.jump and change), method_state)
+    )
 
 
 def _generic_change(x: Array, seed: int, at_zero: float = 1.0) -> Array:
@@ -219,14 +225,14 @@ def _generic_change(x: Array, seed: int, at_zero: float = 1.0) -> Array:
     return jnp.where(x == 0, at_zero, x) * shares
 
 
-def _moving(now: LoopState) -> tuple[Place, Any]:
+def _moving(now: LoopState) -> tuple[Position, Any]:
     """The parts of the loop's state that have tangents."""
-    return now.place, eqx.filter(now.method_state, eqx.is_inexact_array)
+    return now.position, eqx.filter(now.method_state, eqx.is_inexact_array)
 
 
-def _with(now: LoopState, moving: tuple[Place, Any]) -> LoopState:
+def _with(now: LoopState, moving: tuple[Position, Any]) -> LoopState:
     state = eqx.combine(moving[1], now.method_state)
-    return now._replace(place=moving[0], method_state=state)
+    return now._replace(position=moving[0], method_state=state)
 
 
 @jax.custom_jvp

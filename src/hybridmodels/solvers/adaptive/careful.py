@@ -36,7 +36,7 @@ class Assumptions(NamedTuple):
         )
 
 
-class Record(NamedTuple):
+class ErrorHistory(NamedTuple):
     """For each state."""
 
     worst: Array  # the largest error of a step that was taken
@@ -45,21 +45,21 @@ class Record(NamedTuple):
     lost: Array  # whether it has been below its floor, and whether it has grown back from there
 
     @staticmethod
-    def empty(y: Array) -> "Record":
+    def empty(y: Array) -> "ErrorHistory":
         zero = jnp.zeros(y.shape)
-        return Record(zero, zero, zero + jnp.inf, zero + _FOLLOWING)
+        return ErrorHistory(zero, zero, zero + jnp.inf, zero + _FOLLOWING)
 
 
-class Tolerance(NamedTuple):
+class ErrorBounds(NamedTuple):
     allowed: Array
     plain: Array  # the first term of the rule alone
     floor: Array
 
 
 def tolerance(
-    assumed: Assumptions, record: Record, peak: Array, y0: Array, y1: Array, error: Array,
+    assumed: Assumptions, record: ErrorHistory, peak: Array, y0: Array, y1: Array, error: Array,
     *, steps_in_timescale: Array, stalled: Array, rtol: Any, atol: Any,
-) -> Tolerance:  # fmt: skip
+) -> ErrorBounds:  # fmt: skip
     """All of `y0`, `y1` and `error` are magnitudes.
 
     A state that runs out in finite time cannot be followed to any depth: time has `stalled` then.
@@ -78,13 +78,13 @@ def tolerance(
 
     plain, faint = jnp.maximum(plain, headed(peak)), jnp.maximum(faint, headed(y0))
     allowed = atol + jnp.maximum(jnp.minimum(plain, faint), record.rounding)
-    return Tolerance(allowed, atol + plain, jnp.maximum(floor, record.rounding))
+    return ErrorBounds(allowed, atol + plain, jnp.maximum(floor, record.rounding))
 
 
 def after_step(
-    assumed: Assumptions, record: Record, peak: Array, limits: Tolerance,
+    assumed: Assumptions, record: ErrorHistory, peak: Array, limits: ErrorBounds,
     y0: Array, y1: Array, error: Array, *, h: Array, taken: Array, crawling: Array,
-) -> Record:  # fmt: skip
+) -> ErrorHistory:  # fmt: skip
     size, error, floor = jnp.abs(y1), jnp.abs(error), limits.floor
     back = (record.lost == _LOST) & (size > 100 * LEAP * floor)
     lost = jnp.where(back, _BACK, record.lost)
@@ -95,7 +95,7 @@ def after_step(
     failed = ~taken & (error > limits.allowed)
     rounding = failed & (error > 1e-3 * jnp.abs(y1 - y0)) & (error > 0.5 * h * record.rejected)
     small = error < jnp.maximum(limits.plain, assumed.rounding)
-    return Record(
+    return ErrorHistory(
         jnp.where(taken, jnp.maximum(record.worst, error), record.worst),
         jnp.where(rounding & (small | crawling), 10 * error, record.rounding),
         jnp.where(failed, error / h, jnp.inf),
@@ -103,7 +103,9 @@ def after_step(
     )
 
 
-def too_coarse(assumed: Assumptions, record: Record, peak: Array, rtol: Any, atol: Any) -> Array:
+def too_coarse(
+    assumed: Assumptions, record: ErrorHistory, peak: Array, rtol: Any, atol: Any
+) -> Array:
     """For each state, whether some step's error was too large for the scale that it really had.
 
     One that is all rounding error has no scale. It passes if it is negligible beside the others,
@@ -114,12 +116,14 @@ def too_coarse(assumed: Assumptions, record: Record, peak: Array, rtol: Any, ato
     return record.worst > SLACK * (atol + rtol * peak + TINY) + negligible
 
 
-def regrew(record: Record, atol: Any) -> Array:
+def regrew(record: ErrorHistory, atol: Any) -> Array:
     """For each state. With an `atol`, the user has said what does not matter."""
     return (record.lost == _BACK) & (atol == 0)
 
 
-def revised(assumed: Assumptions, record: Record, peak: Array, rtol: Any, atol: Any) -> Assumptions:
+def revised(
+    assumed: Assumptions, record: ErrorHistory, peak: Array, rtol: Any, atol: Any
+) -> Assumptions:
     """The scales that a pass has found, in place of the assumptions that it proved wrong."""
     wrong = too_coarse(assumed, record, peak, rtol, atol)
     return assumed._replace(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .guards import Kind
+from .guards import GuardKind
 
 _SATURATED = 40.0  # exp(-40) is lost in rounding, so beyond it a ramp is flat
 _RAMP_WIDTH = 2.0  # about the distance from the real axis to the poles of tanh and the logistic
@@ -56,11 +56,11 @@ def judge(
     `path` has the states at the start, the middle and the end. `instant` is the event tolerance.
     """
 
-    def of(*chosen: Kind) -> np.ndarray:
+    def of(*chosen: GuardKind) -> np.ndarray:
         return np.isin(kinds, chosen)
 
     (y0, _, y1), points = path, [*zip((0.0, 0.5, 1.0), path)]
-    lenient, located = of(Kind.KINK, Kind.POWER), of(Kind.SWITCH, Kind.KINK)
+    lenient, located = of(GuardKind.KINK, GuardKind.POWER), of(GuardKind.SWITCH, GuardKind.KINK)
     if (lenient | located).any():
         points.append((0.0, nudged(y0, 10 * tolerance)))
     if removable:
@@ -84,35 +84,35 @@ def judge(
         watched &= ~lenient | (farthest > uncertainty)  # what hovers within it is no feature
         # A state that is slow for its size takes longer than an instant to change its last digit.
         unresolved = located & (high - low <= _LAST_DIGITS / rtol * uncertainty)
-        at_root = (of(Kind.ROOT) & (a != c) & (jnp.abs(a) < uncertainty)).any()
+        at_root = (of(GuardKind.ROOT) & (a != c) & (jnp.abs(a) < uncertainty)).any()
 
     # A guard that starts at exactly 0 may leave it at any time, which matters only to a switch.
-    crossed = (jnp.sign(a) != jnp.sign(c)) & ((a != 0) | of(Kind.SWITCH))
-    crossed &= watched & of(Kind.SWITCH, Kind.KINK, Kind.POLE)
+    crossed = (jnp.sign(a) != jnp.sign(c)) & ((a != 0) | of(GuardKind.SWITCH))
+    crossed &= watched & of(GuardKind.SWITCH, GuardKind.KINK, GuardKind.POLE)
     share = jnp.where(crossed, jnp.where(a == 0, 0.1, a / (a - c)), 2.0)
 
     # Between its ends a guard may come only twice as near to 0, and a power only e times as high.
-    width = _RAMP_WIDTH * of(Kind.RAMP)
+    width = _RAMP_WIDTH * of(GuardKind.RAMP)
     nearer = jnp.minimum(jnp.abs(a), jnp.abs(c)) + width
     dips = 2 * (nearest + width) < nearer
     if located.any():
         # The parabola misplaces a turn a little, which could hide a graze close to one end.
         grazes = (jnp.abs(offset) < 0.65) & (nearer < -0.02 * bend * jnp.sign(a))
         dips |= located & (grazes | ((a == 0) & (low < 0) & (high > 0)))
-    dips &= ~of(Kind.PHASE, Kind.POWER, Kind.ROOT)
-    if of(Kind.POWER).any():
+    dips &= ~of(GuardKind.PHASE, GuardKind.POWER, GuardKind.ROOT)
+    if of(GuardKind.POWER).any():
         ends = jnp.maximum(jnp.abs(a), jnp.abs(c))
-        dips |= of(Kind.POWER) & (companion * (farthest - ends) > ends)
+        dips |= of(GuardKind.POWER) & (companion * (farthest - ends) > ends)
     dips &= watched & ~crossed
 
     # A guard such as log(t) has no value at first. Steps close in on where it gets one.
-    appears = ~jnp.isfinite(a) & jnp.isfinite(c) & ~of(Kind.ROOT)
+    appears = ~jnp.isfinite(a) & jnp.isfinite(c) & ~of(GuardKind.ROOT)
     blocked = (crossed | dips | appears) & ~short & ~unresolved
     reach = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - instant / 2, instant)
     reach = jnp.where(crossed, reach, jnp.clip(vertex, 0.1, 0.7) * h)
     reach = jnp.where(appears, jnp.where(jnp.isfinite(b), 0.01, 0.5) * h, reach)
     stride = jnp.inf
-    if (pole := of(Kind.POLE)).any():
+    if (pole := of(GuardKind.POLE)).any():
         harmless = np.zeros(len(kinds), bool)
         if removable:
             # In 0/0 the quotient goes smoothly on. In S / (K + S) it only seems to, from afar.
@@ -125,10 +125,10 @@ def judge(
         blocked = jnp.where(pole & ~appears, (crossed | dips) & ~harmless, blocked)
         reach = jnp.where(pole & crossed, jnp.clip(0.9 * share, 0.01, 0.9) * h, reach)
 
-    if (paced := of(Kind.RAMP, Kind.PHASE)).any():
+    if (paced := of(GuardKind.RAMP, GuardKind.PHASE)).any():
         room = jnp.where(nearest < _SATURATED, _RAMP_STRIDE * (nearest + _RAMP_WIDTH), jnp.inf)
         pace = jnp.where(paced & watched, high - low, 0.0)
-        pace /= jnp.where(of(Kind.PHASE), _PHASE_STRIDE, room)
+        pace /= jnp.where(of(GuardKind.PHASE), _PHASE_STRIDE, room)
         longest = instant + 0.8 * h / jnp.minimum(pace, 8)
         stride = _least(jnp.where(pace > 0, longest, jnp.inf))
         hasty = (pace > 1) & ~short
@@ -136,7 +136,7 @@ def judge(
 
     reach = _least(jnp.where(blocked, reach, jnp.inf))
     crosses = _least(jnp.where(located, share, 2.0)) < 2 if located.any() else None
-    switched, unresolved = crossed & of(Kind.SWITCH), (crossed & unresolved).any()
+    switched, unresolved = crossed & of(GuardKind.SWITCH), (crossed & unresolved).any()
     return GuardCheck(reach < jnp.inf, reach, stride, crosses, switched, unresolved, at_root)
 
 

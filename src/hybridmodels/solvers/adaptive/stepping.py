@@ -13,9 +13,9 @@ from hybridmodels.solvers.sensitivities import sensitivity_error
 from hybridmodels.solvers.status import Status
 
 from . import accuracy, careful, crossings
-from .careful import Assumptions, Record, Tolerance
-from .flow import Flow, Place, Regime, arrive
-from .guards import Kind
+from .careful import Assumptions, ErrorBounds, ErrorHistory
+from .dynamics import Dynamics, Position, Regime, arrive
+from .guards import GuardKind
 
 _RESOLVED = 1e-13  # of the time: a few hundred units in its last place
 _SHORTEST = 1e-60  # of the time scale. A step from t = 0 has no rounding to stop it shrinking
@@ -25,7 +25,7 @@ _CRAWL = 200  # steps in a row that are each negligible beside the time gone and
 _STALL = 500  # steps in a row too short to move the time: enough for a boundary layer of 1e-30
 
 
-class Settings(NamedTuple):
+class LoopSettings(NamedTuple):
     """What stays the same from step to step."""
 
     stops: Array
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
     assumed: Assumptions | None  # in a careful solve
 
 
-class Move(NamedTuple):
+class StepRecord(NamedTuple):
     """The last attempt: all that is needed to take it again."""
 
     taken: Array
@@ -50,7 +50,7 @@ class Move(NamedTuple):
 class LoopState(NamedTuple):
     """What a solve has no need of is None."""
 
-    place: Place
+    position: Position
     stop: Array
     dt: Array  # what the error allows
     reach: Any  # a shorter step, while closing in on a zero of a guard
@@ -66,43 +66,50 @@ class LoopState(NamedTuple):
 
 
 def begin(
-    flow: Flow, method: Any, settings: Settings, y0: Array, status: Any, hand_over: bool
+    dynamics: Dynamics,
+    method: Any,
+    settings: LoopSettings,
+    y0: Array,
+    status: Any,
+    detect_stiffness: bool,
 ) -> LoopState:
-    """With `hand_over`, a system that proves stiff will end with `Status.STIFF`."""
+    """With `detect_stiffness`, a system that proves stiff will end with `Status.STIFF`."""
     zero, count = jnp.zeros(()), jnp.zeros((), jnp.int32)
-    dt, smooth = 0.02 * settings.timescale, flow.breaks is None and not flow.has_switches
+    dt, smooth = 0.02 * settings.timescale, dynamics.breaks is None and not dynamics.has_switches
 
     def init() -> Any:
-        return method.init(flow.term(zero, count, None), zero, dt, y0, None)
+        return method.init(dynamics.term(zero, count, None), zero, dt, y0, None)
 
     unset = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype))
     return LoopState(
-        Place(zero, y0, flow.jump and y0), count, dt, flow.guards and zero + jnp.inf,
-        lax.stop_gradient(jnp.abs(y0)), settings.assumed and Record.empty(y0),
+        Position(zero, y0, dynamics.jump and y0), count, dt, dynamics.guards and zero + jnp.inf,
+        lax.stop_gradient(jnp.abs(y0)), settings.assumed and ErrorHistory.empty(y0),
         init() if smooth else unset(jax.eval_shape(init)), None if smooth else jnp.array(True),
-        count, count if hand_over else None, count, settings.assumed and count,
+        count, count if detect_stiffness else None, count, settings.assumed and count,
         jnp.asarray(status, jnp.int32),
     )  # fmt: skip
 
 
 def attempt(
-    flow: Flow, method: Any, settings: Settings, now: LoopState
-) -> tuple[LoopState, Move, Array]:
+    dynamics: Dynamics, method: Any, settings: LoopSettings, now: LoopState
+) -> tuple[LoopState, StepRecord, Array]:
     """The progress after one attempt, its move, and the state at its end before any dose."""
-    target, place = _at(settings.stops, now.stop), now.place
-    t, end = lax.stop_gradient((place.t, settings.stops[-1]))
+    target, position = _at(settings.stops, now.stop), now.position
+    t, end = lax.stop_gradient((position.t, settings.stops[-1]))
     # A step this short may cross a switch: the shift in time is far within the tolerance.
     instant = _RESOLVED * t + 1e-3 * settings.rtol * settings.timescale
     wish = now.dt if now.reach is None else jnp.minimum(now.dt, now.reach)
-    arrives = place.t + 1.01 * wish >= target
-    length = jnp.where(arrives, target - place.t, wish)
-    t1 = jnp.where(arrives, target, place.t + wish)
+    arrives = position.t + 1.01 * wish >= target
+    length = jnp.where(arrives, target - position.t, wish)
+    t1 = jnp.where(arrives, target, position.t + wish)
 
     regime = (
-        _regime(flow, settings, now, instant) if settings.assumed and flow.has_regimes else None
+        _regime(dynamics, settings, now, instant)
+        if settings.assumed and dynamics.has_regimes
+        else None
     )
-    start = flow.settled(place.t, place.y, now.stop, regime)
-    term = flow.term(place.t, now.stop, regime)
+    start = dynamics.settled(position.t, position.y, now.stop, regime)
+    term = dynamics.term(position.t, now.stop, regime)
     stale = True if regime else False if now.jumped is None else now.jumped
     y1, errors, info, method_state, result = method.step(
         term, jnp.zeros(()), length, start, None, now.method_state, stale
@@ -120,38 +127,40 @@ def attempt(
     dt = jnp.where(taken & (h < 0.99 * now.dt), jnp.maximum(dt, now.dt), dt)
 
     reach, crossed, jumped = None, None, False
-    if flow.guards:
+    if dynamics.guards:
         middle = method.interpolation_cls(t0=0.0, t1=h, **info).evaluate(h / 2)
-        check = _by_guards(flow, settings, now, limits, (old, middle, new), h, instant, regime)
+        check = _by_guards(dynamics, settings, now, limits, (old, middle, new), h, instant, regime)
         # Across a switch the error falls only as h, so it may take all that time can resolve.
         passes = (
             (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t) | check.unresolved
         )
         taken, dt, reach = _overruled(check, now, h, taken, dt, finite, passes)
-        if check.crosses is not None and Kind.ROOT in flow.kinds and not settings.assumed:
+        if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
             doubtful |= taken & check.crosses & check.at_root
-        if flow.has_switches:
+        if dynamics.has_switches:
             crossed = check.switched & taken
-            shift, slides = cross(flow, (place.t, start), (t1, y1), now.stop, regime, crossed)
+            shift, slides = cross(
+                dynamics, (position.t, start), (t1, y1), now.stop, regime, crossed
+            )
             y1, jumped = y1 + shift, crossed.any()
             doubtful |= slides & (settings.assumed is None)
     y1 += accuracy.above_underflow(old, new)
 
     arrived = taken & arrives
-    there = arrive(flow, place, t1, y1, now.stop, arrived)
+    there = arrive(dynamics, position, t1, y1, now.stop, arrived)
     peak, dosed = jnp.maximum(now.peak, jnp.abs(new)), lax.stop_gradient(there.y)
-    if flow.jump:
+    if dynamics.jump:
         peak = jnp.maximum(peak, jnp.abs(dosed))
-    if flow.breaks is not None:
-        jumped |= arrived & _at(flow.breaks, now.stop)
+    if dynamics.breaks is not None:
+        jumped |= arrived & _at(dynamics.breaks, now.stop)
     there, peak, method_state, jumped = jax.tree.map(
         partial(jnp.where, taken),
         (there, peak, method_state, None if now.jumped is None else jumped),
-        (place, now.peak, now.method_state, now.jumped),
+        (position, now.peak, now.method_state, now.jumped),
     )
     short = (h < 1e-4 * (end - t)) & (h < 1e-3 * t) & ~arrives
     after = now._replace(
-        place=there, stop=now.stop + arrived, dt=dt, reach=reach, peak=peak,
+        position=there, stop=now.stop + arrived, dt=dt, reach=reach, peak=peak,
         method_state=method_state, jumped=jumped, steps=now.steps + 1,
         short_steps=jnp.where(short, now.short_steps + 1, 0),
     )  # fmt: skip
@@ -166,10 +175,10 @@ def attempt(
         stiff = _is_stiff(info, limits.allowed) | (of_slopes > _FAR * own)
         after = after._replace(stiff_steps=now.stiff_steps + (taken & stiff & (end - t > _FAR * h)))
     stuck = ~taken & (dt < _SHORTEST * settings.timescale)
-    if not settings.assumed and Kind.ROOT in flow.kinds:  # it may be a root just below 0
+    if not settings.assumed and GuardKind.ROOT in dynamics.kinds:  # it may be a root just below 0
         stuck, doubtful = jnp.array(False), doubtful | stuck
     status = _status(settings, now, arrived & (target >= end), stuck, finite, doubtful)
-    return after._replace(status=status), Move(taken, h, arrives, regime, crossed), y1
+    return after._replace(status=status), StepRecord(taken, h, arrives, regime, crossed), y1
 
 
 def _overruled(
@@ -192,7 +201,12 @@ def _overruled(
 
 
 def _status(
-    settings: Settings, now: LoopState, done: Array, stuck: Array, finite: Array, doubtful: Array
+    settings: LoopSettings,
+    now: LoopState,
+    done: Array,
+    stuck: Array,
+    finite: Array,
+    doubtful: Array,
 ) -> Array:
     """Of several reasons to end, the last one that holds."""
     endings = [(now.steps - now.stop >= settings.max_steps, Status.TOO_MANY_STEPS)]
@@ -224,8 +238,14 @@ def _inverse_root(x: Array, n: int) -> Array:
 
 
 def _tolerance(
-    settings: Settings, now: LoopState, y0: Array, y1: Array, error: Array, h: Array, target: Array
-) -> Tolerance:
+    settings: LoopSettings,
+    now: LoopState,
+    y0: Array,
+    y1: Array,
+    error: Array,
+    h: Array,
+    target: Array,
+) -> ErrorBounds:
     if settings.assumed:
         steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
         return careful.tolerance(
@@ -236,13 +256,13 @@ def _tolerance(
     scale = jnp.maximum(now.peak, settings.least)
     floor = accuracy.floor_at(scale)
     plain, faint = accuracy.terms(jnp.maximum(y0, y1), scale, floor, settings.rtol)
-    return Tolerance(settings.atol + jnp.minimum(plain, faint), settings.atol + plain, floor)
+    return ErrorBounds(settings.atol + jnp.minimum(plain, faint), settings.atol + plain, floor)
 
 
 def _excess(
-    settings: Settings,
+    settings: LoopSettings,
     now: LoopState,
-    limits: Tolerance,
+    limits: ErrorBounds,
     y0: Array,
     y1: Array,
     error: Array,
@@ -267,41 +287,43 @@ def _is_stiff(info: Any, allowed: Array) -> Array:
 
 
 def cross(
-    flow: Flow, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
+    dynamics: Dynamics, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
     regime: Regime | None, crossed: Array,
 ) -> tuple[Array, Array]:  # fmt: skip
-    """`Flow.saltation`, at no cost to the steps that cross nothing."""
+    """`Dynamics.saltation`, at no cost to the steps that cross nothing."""
     return lax.cond(
         crossed.any(),
-        lambda: flow.saltation(start, end, stop, regime, crossed),
+        lambda: dynamics.saltation(start, end, stop, regime, crossed),
         lambda: (jnp.zeros_like(end[1]), jnp.array(False)),
     )
 
 
-def _regime(flow: Flow, settings: Settings, now: LoopState, instant: Array) -> Regime:
-    assert flow.guards
-    t, y = lax.stop_gradient((now.place.t, now.place.y))
+def _regime(dynamics: Dynamics, settings: LoopSettings, now: LoopState, instant: Array) -> Regime:
+    assert dynamics.guards
+    t, y = lax.stop_gradient((now.position.t, now.position.y))
     limits = _tolerance(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
     # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
     around = [y, crossings.nudged(y, limits.allowed), crossings.nudged(y, -limits.allowed)]
-    values, _ = jax.vmap(flow.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
+    values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
     widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
     flips = jnp.zeros((0, 0))
-    if flow.slides.any():
-        rate = flow.field(t, y, now.stop)
-        flips = flow.switches(now.stop, widths).sliding(t, y, limits.plain, instant, rate)
+    if dynamics.slides.any():
+        rate = dynamics.field(t, y, now.stop)
+        flips = dynamics.switches(now.stop, widths).sliding(t, y, limits.plain, instant, rate)
     return lax.stop_gradient(Regime(flips, widths))
 
 
 def _by_guards(
-    flow: Flow, settings: Settings, now: LoopState, limits: Tolerance,
+    dynamics: Dynamics, settings: LoopSettings, now: LoopState, limits: ErrorBounds,
     path: tuple[Array, Array, Array], h: Array, instant: Array, regime: Regime | None,
 ) -> crossings.GuardCheck:  # fmt: skip
-    assert flow.guards
-    (old, middle, new), t = path, lax.stop_gradient(now.place.t)
-    ignored, removable = np.zeros(len(flow.kinds), bool), None
+    assert dynamics.guards
+    (old, middle, new), t = path, lax.stop_gradient(now.position.t)
+    ignored, removable = np.zeros(len(dynamics.kinds), bool), None
     if regime is not None:
-        ignored = jnp.array(ignored).at[np.flatnonzero(flow.slides)].set(regime.flips.any(axis=0))
+        ignored = (
+            jnp.array(ignored).at[np.flatnonzero(dynamics.slides)].set(regime.flips.any(axis=0))
+        )
     if settings.assumed:
         still = (jnp.abs(new - old) <= settings.rtol * jnp.maximum(now.peak, settings.least)).all()
         removable = crossings.Removable(
@@ -312,10 +334,10 @@ def _by_guards(
         middle, new = (jnp.where(gone & (old != 0), old, y) for y in (middle, new))
 
     def at(share: float, y: Array) -> tuple[Array, Array]:
-        assert flow.guards
-        return lax.stop_gradient(flow.guards(t + share * h, y, now.stop))
+        assert dynamics.guards
+        return lax.stop_gradient(dynamics.guards(t + share * h, y, now.stop))
 
     path = old, middle, new
     return crossings.judge(
-        flow.kinds, at, path, limits.allowed, ignored, h, instant, settings.rtol, removable
+        dynamics.kinds, at, path, limits.allowed, ignored, h, instant, settings.rtol, removable
     )

@@ -5,9 +5,10 @@ SplitMix64, and a table turns its bits into normal numbers. Drawing is most of t
 stochastic solve, and `jax.random.normal` takes several times as long on a CPU.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,13 @@ from jax import Array, lax
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _FINE = 7
 _FIRST = np.float32(0.5).view(np.int32)
+
+
+class NoiseSource(NamedTuple):
+    """One Brownian motion W. State `i` gains `shares[i] * amplitude * dW`."""
+
+    amplitude: Array | float
+    shares: Mapping[int, Array | float]
 
 
 def _mix(z: Array) -> Array:

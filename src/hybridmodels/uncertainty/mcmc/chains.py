@@ -18,7 +18,7 @@ from jax import Array, lax
 from hybridmodels.inference.priors import Prior, with_default
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.optimizers.multistart import Progress
-from hybridmodels.runtime import cache
+from hybridmodels.runtime import cache, unstable
 from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 from hybridmodels.solvers.status import Variant
@@ -93,7 +93,7 @@ def _advance(
 def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[..., Any], _State]:
     """The compiled loop, and a state of the right shapes."""
     shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(frame))
-    key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled
+    key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled.samplers
     if key not in known:
         cache.folder()
         args = frame, np.zeros(2, np.uint32), np.int64(0), np.int64(0), np.float64(0)
@@ -104,7 +104,9 @@ def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[...
         try:
             known[key] = jax.jit(advance).lower(blank, *args).compile(), blank
         except TypeError as error:
-            if "custom_vjp" not in str(error) or density.reverse:  # the user's own diffeqsolve
+            if (
+                not unstable.forbids_forward_mode(error) or density.reverse
+            ):  # the user's own diffeqsolve
                 raise
             known[key] = _compiled(replace(density, reverse=True), frame, warmup)
     return known[key]
@@ -159,8 +161,8 @@ def run_chains(
             tables.append(table)
             watch(number, total)
         table = np.stack(tables)
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "callback" not in str(error).lower():
+    except unstable.ERRORS_AT_RUN_TIME as error:
+        if not unstable.raised_in_callback(error):
             raise
         raise SolveError(
             "A check inside simulate_fn raised an error for one proposal, which ends a chain. "

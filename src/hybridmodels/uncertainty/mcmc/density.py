@@ -94,7 +94,7 @@ class _Sensed(Traced):
 
 def _relative(problem: Problem) -> np.ndarray:
     """Which outputs must stay positive: spreads, and the means of counts and log-normal values."""
-    found = np.ones(len(problem.program.plan.outputs), bool)
+    found = np.ones(len(problem.program.layout.outputs), bool)
     found[: len(problem.noise)] = [
         n.family not in ("normal", "laplace") for n in problem.noise.values()
     ]

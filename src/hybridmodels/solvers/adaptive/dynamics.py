@@ -1,7 +1,7 @@
 """What is integrated, and how a step moves it: the part of a solve that has derivatives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import diffrax
 import jax
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .guards import Kind
+from hybridmodels.solvers.schedule import give_dose
+
+from .guards import GuardKind
 from .sliding import Switches
 
 
@@ -20,7 +22,7 @@ class Regime(NamedTuple):
     widths: Array  # as in `Guards.forced`
 
 
-class Flow(NamedTuple):
+class Dynamics(NamedTuple):
     """Each function takes `(t, y, stop)`, where `stop` counts the stops that have been reached."""
 
     field: Callable[..., Array]
@@ -36,11 +38,11 @@ class Flow(NamedTuple):
 
     @property
     def has_switches(self) -> bool:
-        return bool((self.kinds == Kind.SWITCH).any())
+        return bool((self.kinds == GuardKind.SWITCH).any())
 
     @property
     def has_regimes(self) -> bool:
-        return bool(self.slides.any() or Kind.ROOT in self.kinds)
+        return bool(self.slides.any() or GuardKind.ROOT in self.kinds)
 
     def switches(self, stop: Array, widths: Array) -> Switches:
         guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
@@ -101,7 +103,7 @@ class Flow(NamedTuple):
         late = jnp.where(moving, lax.stop_gradient(gap) - gap, 0.0) / jnp.where(moving, speed, 1.0)
         mean = late.sum() / jnp.maximum(moving.sum(), 1)
         shift = jnp.where(moving.any(), before - after, 0.0) * mean
-        if (self.kinds == Kind.SWITCH).sum() > 1:
+        if (self.kinds == GuardKind.SWITCH).sum() > 1:
             held = lax.stop_gradient((*end, stop, -jnp.sign(speed) * moving))
             shift += lax.cond(
                 moving.sum() > 1,
@@ -122,15 +124,18 @@ class Flow(NamedTuple):
         return jnp.nan_to_num(rates[:-1] - rates[-1])
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     t: Array
     y: Array
-    undosed: Any  # y before any of the doses at time t; None if there are no doses
+    undosed: Array | None  # y before any of the doses at time t; None if there are no doses
 
 
-def arrive(flow: Flow, now: Place, t1: Array, y1: Array, stop: Array, arrived: Array) -> Place:
+def arrive(
+    dynamics: Dynamics, now: Position, t1: Array, y1: Array, stop: Array, arrived: Array
+) -> Position:
     """The place after a step to `(t1, y1)`, with the dose that is due if it has `arrived`."""
-    if flow.jump is None:
-        return Place(t1, y1, None)
-    undosed = jnp.where(t1 > now.t, y1, now.undosed)
-    return Place(t1, jnp.where(arrived, y1 + flow.jump(t1, undosed, stop), y1), undosed)
+    jump = dynamics.jump
+    if jump is None or now.undosed is None:
+        return Position(t1, y1, None)
+    dosed, undosed = give_dose(y1, now.undosed, t1 > now.t, lambda y: jump(t1, y, stop))
+    return Position(t1, jnp.where(arrived, dosed, y1), undosed)

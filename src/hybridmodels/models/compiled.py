@@ -1,0 +1,26 @@
+"""What has been compiled for a model, or learned by tracing it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .dependencies import Dependencies
+
+
+@dataclass(eq=False)
+class Compiled:
+    """A cache that a model shares with every copy that differs only in its numbers.
+
+    Each key holds all that its entry depends on, so an entry never goes out of date.
+    """
+
+    programs: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    """Solves over a batch of experiments, with or without derivatives."""
+    training_loops: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    samplers: dict[Hashable, tuple[Callable[..., Any], Any]] = field(default_factory=dict)
+    """Each loop of NUTS, and a state of the shapes that it takes."""
+    dependencies: dict[Hashable, Dependencies] = field(default_factory=dict)
+    tokens: dict[Hashable, str] = field(default_factory=dict)
+    """By which the workers of a cluster know the model again."""
+    needs_fresh_traces: bool = False
+    """Whether the user's code has parts of which JAX would reuse an earlier trace."""

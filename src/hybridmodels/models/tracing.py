@@ -1,0 +1,217 @@
+"""Find the `Dependencies` of a model: from its text, or by tracing the user's functions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hybridmodels.data import DataError
+from hybridmodels.data.dataset import listing
+from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import names
+from hybridmodels.predictors import Parameter, has_users_code, unfrozen
+from hybridmodels.runtime import fingerprint
+from hybridmodels.runtime.settings import require_float64
+from hybridmodels.runtime.unstable import ClosedJaxpr, inputs_used_by
+from hybridmodels.solvers.context import SolveContext
+from hybridmodels.solvers.schedule import Schedule
+from hybridmodels.solvers.solver import Solver
+
+from .dependencies import Code, Dependencies, match
+from .from_text import reached
+from .model import Model
+from .values import Values
+
+
+def find_dependencies(
+    model: Model, values: Values, columns: Sequence[str], solver: Solver | None = None
+) -> Dependencies:
+    """Users' code is traced at every call, since nothing else shows whether it has changed."""
+    require_float64()
+    solver = replace(solver or Solver(), seed=0)  # seeds reach a program as data
+    if model.equations:
+        code, traced = _code(model, values, (), solver), None
+    else:
+        traced = _trace_with_columns(model, values, columns, solver)
+        code = Code(traced.digest, solver)
+    known = model.compiled.dependencies
+    key = (model.identity, values.skeleton, tuple(columns), code)
+    if key not in known:
+        dependencies = _of_python(model, traced) if traced else _of_text(model)
+        solving = set(dependencies.solving)
+        for dose in model.doses:
+            solving |= dependencies.measuring(dose.amount) - {dose.column}
+            solving.update(*map(dependencies.measuring, dose.times))
+        known[key] = dependencies._replace(solving=frozenset(solving), code=code)
+    return known[key]
+
+
+def has_changed(model: Model, values: Values, offered: Sequence[str], code: Code | None) -> bool:
+    """Code that differs from each trace to the next, as with a callback, has no one version."""
+    if code is None:
+        return False
+    now = _code(model, values, offered, code.solver)
+    return now != code and now == _code(model, values, offered, code.solver)
+
+
+def _code(model: Model, values: Values, offered: Sequence[str], solver: Solver) -> Code | None:
+    if (system := model.equations) is None:
+        return Code(_trace(model, values, list(offered), solver).digest, solver)
+    own = [name for name in system.learned if has_users_code(model.predictors.get(name))]
+    if not own:
+        return None
+
+    rates = unfrozen({name: model.predictors[name] for name in own})
+
+    def evaluate(arrays: Any, inputs: Any) -> Any:
+        return [rate(inputs[name]) for name, rate in eqx.combine(arrays, rates).items()]
+
+    inputs = {name: dict.fromkeys(system.learned[name].inputs, np.float64(0)) for name in own}
+    traced = _trace_now(model, evaluate, eqx.filter(rates, eqx.is_array), inputs)
+    return Code(fingerprint.digest(traced), solver)
+
+
+def _trace_now(model: Model, function: Callable[..., Any], *args: Any) -> ClosedJaxpr:
+    """Tracing afresh takes several times as long, so it is kept for the models that need it."""
+    if not model.compiled.needs_fresh_traces:
+        traced = fingerprint.trace(function, *args, afresh=False)
+        if not fingerprint.has_kept_traces(traced.jaxpr):
+            return traced
+        model.compiled.needs_fresh_traces = True
+    return fingerprint.trace(function, *args, afresh=True)
+
+
+def _of_text(model: Model) -> Dependencies:
+    system = model.equations
+    assert system is not None
+    before = system.equilibration.expressions if system.equilibration else ()
+    return Dependencies(
+        (*system.states, *system.definitions, *system.learned),
+        frozenset(reached(system, [*system.rates.values(), *system.initial.values(), *before])),
+        cache(system.depends),
+        frozenset(system.inputs).__contains__,
+    )
+
+
+@dataclass(frozen=True)
+class _Stub(Solver):
+    """Passes dependencies on, and solves nothing."""
+
+    calls: list[str] = field(default_factory=list, kw_only=True, compare=False, repr=False)
+    """The settings of each solve, which users may have replaced."""
+
+    def solve(self, f: Any, ts: Any, y0: Any, diffusion: Any = None) -> Array:
+        self.calls.append(repr(self))
+        ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
+        # Values of their own, so that a trace tells reading `y` from reading `y0`.
+        t, y = -ts[0], -y0
+        terms = [term(t, y, self.inputs(0.0)) for term in (f, diffusion) if term]
+        y = y0 + sum(jnp.asarray(term, float).sum() for term in terms)
+        return jnp.broadcast_to(y, (len(ts), *y0.shape))
+
+
+class _Trace(NamedTuple):
+    """Of a Python model. Its last inputs are `offered` twice and `watched`, each sorted."""
+
+    traced: ClosedJaxpr
+    offered: list[str]
+    watched: list[str]
+    observed: list[str]
+    digest: str
+
+
+def _trace_with_columns(
+    model: Model, values: Values, columns: Sequence[str], solver: Solver
+) -> _Trace:
+    """Trace the user's functions with every column on offer."""
+    offered = [column for column in columns if column not in model.states]
+    while True:
+        try:
+            return _trace(model, values, offered, solver)
+        except KeyError as error:
+            key = str(error.args[0]) if error.args else ""
+            if key in offered or match(key, offered, model.states) is None:
+                raise DataError(
+                    f"The model asks for {key!r}, which is not among its covariates "
+                    f"({listing(offered) or 'none'}) or predictors "
+                    f"({listing(model.constant_names) or 'none'}). "
+                    f"{did_you_mean(key, [*offered, *model.constant_names])}"
+                    "Add a column of that name to the data, or correct the name."
+                ) from error
+            offered.append(key)
+
+
+def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> _Trace:
+    # A deviation that nothing else reads can be estimated in closed form.
+    in_noise = {n for noise in model.noise.values() for arg in noise.args for n in names(arg)}
+    watched = [
+        name
+        for name in sorted(in_noise & set(model.constant_names))
+        if isinstance(model.predictors, dict)
+        and isinstance(unfrozen(model.predictors[name]), Parameter)
+    ]
+    settings = {each.name: getattr(solver, each.name) for each in fields(solver) if each.compare}
+    calls: list[str] = []
+    order: list[str] = []
+
+    def run(
+        numbers: Any, ts: Array, t: Array, y: Array, once: Any, changing: Any, constants: Any
+    ) -> Any:
+        own = values.skeleton.build(*numbers)
+        own = own | {n: Parameter(v) for n, v in constants.items()} if watched else own
+        calls.clear()
+        stub = _Stub(**settings, context=SolveContext(Schedule(changing), 0.0, 0), calls=calls)
+        ys = model.simulate(own, ts, once, stub)
+        observed = model.observe(own, t, y, dict(changing)) if model.observe else {}
+        if not isinstance(observed, Mapping) or any(jnp.size(v) != 1 for v in observed.values()):
+            raise ValueError(
+                "observe is given one time and one state vector, and must return a dict with one "
+                "number for each quantity, as in {'total': y[0] + y[1]}."
+            )
+        order[:] = observed
+        return [ys, *map(jnp.asarray, observed.values())]
+
+    count = len(model.states)
+    numbers = values.shared_vector(), np.zeros(len(values.local)), values.fixed
+    scalars = [dict.fromkeys(group, np.float64(0)) for group in (offered, offered, watched)]
+    traced = _trace_now(
+        model, run, numbers, np.zeros(count + 2), np.float64(0), np.zeros(count), *scalars
+    )
+    if model.doses and not calls:
+        raise ValueError("The model has doses, but only solver.solve can give them. Solve with it.")
+    return _Trace(traced, offered, watched, order, fingerprint.digest(traced, order, calls))
+
+
+def _of_python(model: Model, trace: _Trace) -> Dependencies:
+    """See what reaches a result."""
+    jaxpr, offered, watched, order = (
+        trace.traced.jaxpr,
+        trace.offered,
+        trace.watched,
+        trace.observed,
+    )
+    labels = [name for group in (offered, offered, watched) for name in sorted(group)]
+
+    def used_by(output: int) -> list[bool]:
+        used = inputs_used_by(jaxpr, output)
+        return used[len(used) - len(labels) :]
+
+    def labelled(used: Iterable[bool]) -> frozenset[str]:
+        return frozenset(name for name, flag in zip(labels, used) if flag)
+
+    solving = used_by(0)
+    observing = {name: labelled(used_by(i + 1)) for i, name in enumerate(order)}
+    known = {*model.states, *order, *model.constant_names, "t"}
+    return Dependencies(
+        tuple(dict.fromkeys([*model.states, *order])),
+        labelled(solving) | (set(model.constant_names) - set(watched)),
+        lambda expr: frozenset(names(expr)).union(*(observing.get(n, ()) for n in names(expr))),
+        lambda name: name not in known or (name in offered and name not in order),
+        labelled(solving[: len(offered)]),
+        tuple(offered),
+    )

@@ -1,0 +1,72 @@
+"""The expressions and the vector field of a text model, evaluated in JAX."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from hybridmodels.equations import System
+from hybridmodels.expressions import Expr, Name, Num
+from hybridmodels.expressions.evaluate import evaluate_all
+
+from .gates import gated_rate, is_gated
+from .grouped import grouped_field
+
+
+def evaluate(
+    system: System,
+    expressions: Sequence[Expr],
+    predictors: Mapping[str, Any],
+    t: Any,
+    y: Any,
+    inputs: Mapping[str, Any],
+) -> list[Array]:
+    """The value of each expression at the time `t` and the states `y`."""
+    position = {name: i for i, name in enumerate(system.states)}
+
+    @cache
+    def lookup(name: str) -> Any:
+        if name in position:
+            return y[position[name]]
+        if name in system.constants:
+            return predictors[name]()
+        if name in system.learned:
+            keys = system.learned[name].inputs
+            return predictors[name](dict(zip(keys, values(map(Name, keys)))))
+        if name in system.definitions:
+            return values([Name(name)])[0]
+        return t if name == "t" else inputs[name]
+
+    def values(wanted: Iterable[Expr]) -> list[Array]:
+        return evaluate_all(wanted, lookup, system.definitions)
+
+    return values(expressions)
+
+
+def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:
+    """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates."""
+    gated = [r for r in system.reactions if is_gated(system, r)]
+    if not gated:
+        rates = [system.rates[state] for state in system.states]
+
+        def values(wanted: Sequence[Expr], t: Any, y: Any, inputs: Any) -> list[Array]:
+            return evaluate(system, wanted, predictors, t, y, inputs)
+
+        return grouped_field(system, values) or (lambda *state: jnp.stack(values(rates, *state)))
+    reacting = {name for r in system.reactions for name in r.reactants | r.products}
+    plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
+    laws = [reaction.rate for reaction in system.reactions]
+
+    def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
+        found = evaluate(system, plain + laws, predictors, t, y, inputs)
+        dy = dict(zip(system.states, found))
+        for reaction, rate in zip(system.reactions, found[len(plain) :]):
+            if reaction in gated:
+                rate = gated_rate(system, reaction, rate, y, predictors)
+            for name, change in reaction.change.items():
+                dy[name] = dy[name] + float(change) * rate
+        return jnp.stack(list(dy.values()))
+
+    return field

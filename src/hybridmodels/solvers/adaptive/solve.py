@@ -1,0 +1,113 @@
+"""An adaptive solve of a vector field: trace it, find its guards, choose a method, integrate."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hybridmodels.runtime.unstable import ClosedJaxpr, run_jaxpr
+from hybridmodels.solvers.context import SolveContext
+from hybridmodels.solvers.methods import Method, choose_method
+from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
+from hybridmodels.solvers.status import SolveOutcome, Status, Variant
+
+from .dynamics import Dynamics
+from .guards import GuardKind, Guards, find_guards
+from .integration import integrate
+
+
+def solve_adaptively(
+    f: VectorField,
+    ts: Array,
+    y0: Array,
+    context: SolveContext,
+    variant: Variant | None,
+    *,
+    method: str | Method,
+    atol: float | tuple[float, ...],
+) -> tuple[Array, SolveOutcome]:
+    """The states at `ts`, all NaN after a failure.
+
+    Without a `variant`, the method "auto" tries the fast one and falls back on the robust one
+    inside the compiled program. Any other method takes the robust one at once.
+    """
+    schedule = context.schedule
+    stops = merge(ts, schedule)
+
+    def rates(t: Array, y: Array, varying: Array) -> Array:
+        return flat_rates(f, t, y.reshape(y0.shape), schedule.named(varying))
+
+    shapes = (), (y0.size,), (len(schedule.varying),)
+    traced = jax.make_jaxpr(rates)(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes))
+    dynamics_with = partial(_dynamics, traced, find_guards(traced), schedule, stops)
+
+    def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
+        detect_stiffness = method == "auto" and Variant.STIFF not in variant
+        return integrate(
+            dynamics_with,
+            traced.consts,
+            stops.times,
+            y0.ravel(),
+            choose_method(method, stiff=Variant.STIFF in variant),
+            rtol=context.rtol,
+            atol=np.asarray(atol),
+            max_steps=context.max_steps,
+            reverse=context.reverse,
+            carefully=Variant.CAREFUL in variant,
+            skip=skip,
+            detect_stiffness=detect_stiffness,
+        )
+
+    if variant is None and method == "auto":
+        ys, outcome = solve(Variant.FAST)
+        failed = outcome.status != Status.SOLVED
+        second = solve(Variant.ROBUST, skip=~failed)
+        ys, outcome = jax.tree.map(partial(jnp.where, failed), second, (ys, outcome))
+    else:
+        ys, outcome = solve(Variant.ROBUST if variant is None else variant)
+    # A product, so that the derivatives of a failure are NaN as well.
+    ys = ys[stops.samples] * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
+    return ys.reshape(len(ts), *y0.shape), outcome
+
+
+def _dynamics(
+    traced: ClosedJaxpr,
+    guards: Guards | None,
+    schedule: Schedule,
+    stops: Stops,
+    constants: Sequence[Array],
+) -> Dynamics:
+    """What the loop integrates, with these values for the arrays that the field closed over."""
+
+    def by_stop(function: Callable[..., Any]) -> Callable[..., Any]:
+        """From a function of `(constants, t, y, varying inputs)`, one of `(t, y, stop)`."""
+
+        def call(t: Array, y: Array, stop: Array, *more: Array) -> Any:
+            piece = stops.piece[stop] if schedule.varying and stops.piece is not None else None
+            return function(constants, t, y, schedule.varying_at(t, piece), *more)
+
+        return jax.jit(call)  # traced once, however many stages call it
+
+    def dose(t: Array, y: Array, stop: Array) -> Array:
+        assert schedule.doses and stops.statement is not None and stops.cell is not None
+        inputs = schedule.inputs(t)
+        return schedule.doses.increment(t, y, inputs, stops.statement[stop], stops.cell[stop])
+
+    field = by_stop(lambda *arguments: run_jaxpr(traced, *arguments)[0])
+    jump = None if schedule.doses is None else dose
+    if guards is None:
+        return Dynamics(field, jump, stops.breaks)
+    forced = by_stop(guards.forced)
+    return Dynamics(
+        field=forced if GuardKind.ROOT in guards.kinds else field,
+        jump=jump,
+        breaks=stops.breaks,
+        guards=by_stop(guards.values),
+        kinds=guards.kinds,
+        slides=guards.slides,
+        forced=forced,
+    )
