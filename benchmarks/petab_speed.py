@@ -42,7 +42,7 @@ def ours(path, seed):
 
     import hybridmodels as hm
     from hybridmodels.inference.problem import Problem
-    from hybridmodels.optimizers.multistart import descend
+    from hybridmodels.optimizers.descent import descend
     from hybridmodels.optimizers.starts import named_start, scatter
     from hybridmodels.simulation.program import Tolerances
     from hybridmodels.solvers.status import Variant

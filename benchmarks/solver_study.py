@@ -18,7 +18,7 @@ from random_models import draw
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Failure, Problem
-from hybridmodels.inference.traced import Traced, arrays_of
+from hybridmodels.inference.traced import TracedObjective, arrays_of
 
 VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
 REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
@@ -69,10 +69,10 @@ def error(found, expected):
 
 def by_reverse_mode(problem, variant, weights):
     """The gradient of a weighted sum of all states, as Optax gets it."""
-    traced, arrays = Traced(problem, variant, reverse=True), arrays_of(problem)
+    traced, arrays = TracedObjective(problem, variant, reverse=True), arrays_of(problem)
 
     def total(x):
-        table, status = traced.outputs(x, arrays, arrays.blocks[0])
+        table, status = traced.outputs(x, arrays, arrays.buckets[0])
         return (table[0] * weights).sum(), status
 
     gradient, status = jax.jit(jax.grad(total, has_aux=True))(problem.unknowns.start)

@@ -111,7 +111,7 @@ def test_only_the_users_own_step_limit_is_no_failure(run, monkeypatch):
 
 
 def test_ctrl_c_prints_and_saves_the_best_so_far(run, monkeypatch):
-    watch, seen = multistart._Search.watch, []
+    watch, seen = multistart._Multistart.watch, []
 
     def interrupt(self, point):
         watch(self, point)
@@ -119,7 +119,7 @@ def test_ctrl_c_prints_and_saves_the_best_so_far(run, monkeypatch):
         if len(seen) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(multistart._Search, "watch", interrupt)
+    monkeypatch.setattr(multistart._Multistart, "watch", interrupt)
     result = run("fit", "m.model", "d.csv", "--starts", 1, "--out", "out", "--no-plot")
     assert result.exit_code == 1 and "interrupted" in result.stdout
     saved = hm.load("out/fit.hmfit")

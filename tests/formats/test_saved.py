@@ -55,8 +55,8 @@ def test_everything_comes_back(refitted, tmp_path):
     refitted.save(tmp_path / "a.hmfit")
     loaded = hm.load(tmp_path / "a.hmfit")
     assert (loaded.status, loaded.solver) == (refitted.status, refitted.solver)
-    assert loaded.problem.penalty == 0.25
-    np.testing.assert_array_equal(loaded.problem.anchor, refitted.problem.anchor)
+    assert loaded.problem.latent.penalty == 0.25
+    np.testing.assert_array_equal(loaded.problem.latent.mean, refitted.problem.latent.mean)
     np.testing.assert_array_equal(loaded.x, refitted.x)
     np.testing.assert_equal(loaded.history, refitted.history)
     np.testing.assert_equal(vars(loaded.data), vars(refitted.data))

@@ -8,8 +8,9 @@ from pytest import approx
 from scipy import optimize, stats
 
 import hybridmodels as hm
-from hybridmodels.inference.likelihood import derivatives, negative_log_likelihood
-from hybridmodels.inference.traced import Traced, arrays_of
+from hybridmodels.equations import NOISE
+from hybridmodels.inference.likelihood import FAMILIES
+from hybridmodels.inference.traced import TracedObjective, arrays_of
 
 LAWS = {
     "normal": lambda m, s: stats.norm(m, s),
@@ -26,21 +27,36 @@ def log_likelihood(family, y, mean, sigma, below=False):
     return np.where(below, law.logcdf(y), exact)
 
 
+def test_every_family_of_the_language_has_a_likelihood_and_an_oracle():
+    assert FAMILIES.keys() == NOISE.keys() == LAWS.keys()
+
+
+@pytest.mark.parametrize("family", LAWS)
+def test_draws_follow_the_law(family):
+    law, same = LAWS[family](6.0, 0.4), np.ones(20_000)
+    draws = FAMILIES[family].draw(6 * same, 0.4 * same, np.random.default_rng(0))
+    limits = law.ppf([0.1, 0.5, 0.9])
+    assert (draws[:, None] <= limits).mean(axis=0) == approx(law.cdf(limits), abs=0.012)
+
+
 @pytest.mark.parametrize("family", LAWS)
 @given(st.integers(1, 12), st.floats(0.5, 12), st.floats(0.5, 3), st.booleans())
-def test_values_match_scipy_and_slopes_match_differences(family, y, mean, sigma, below):
+def test_values_match_scipy_and_derivatives_match_differences(family, y, mean, sigma, below):
     below = np.array([below and family not in ("poisson", "negbinomial")])
 
     def value(m, s):
-        return negative_log_likelihood(
-            family, np.array([float(y)]), np.array([m]), np.array([s]), below
+        return FAMILIES[family].negative_log_likelihood(
+            np.array([float(y)]), np.array([m]), np.array([s]), below
         )[0]
 
     rounding = 1.1e-3 if family == "laplace" else 1e-9
     assert -value(mean, sigma) == approx(
         log_likelihood(family, y, mean, sigma, below)[0], abs=rounding
     )
-    found, h = derivatives(family, *(np.array([float(v)]) for v in (y, mean, sigma)), below), 1e-6
+    found, h = (
+        FAMILIES[family].derivatives(*(np.array([float(v)]) for v in (y, mean, sigma)), below),
+        1e-6,
+    )
     by_mean = (value(mean + h, sigma) - value(mean - h, sigma)) / (2 * h)
     by_sigma = (value(mean, sigma + h) - value(mean, sigma - h)) / (2 * h)
     assert (found.by_mean[0], found.by_sigma[0]) == approx((by_mean, by_sigma), abs=1e-5)
@@ -130,8 +146,8 @@ def test_every_method_keeps_deviations_within_their_bounds(family, ranges):
         assert fit.log_likelihood == approx(-best.fun, abs=1e-3)
 
 
-@pytest.mark.parametrize("settle", [False, True])
-def test_the_compiled_likelihood_is_the_same_one(settle):
+@pytest.mark.parametrize("profiled", [False, True])
+def test_the_compiled_likelihood_is_the_same_one(profiled):
     """That of Optax and of the sampler, with exact values, a bound and a spread that varies."""
     text = "A = 1 - exp(-k * t)\nB = k * t\nfit k, sa in [0.2, 1], cv\n"
     model = hm.Model.parse(text + "noise A = normal(sa)\nnoise B = normal(cv * B)")
@@ -140,7 +156,6 @@ def test_the_compiled_likelihood_is_the_same_one(settle):
     k, sa, cv = fit.x[[fit.problem.unknowns.index[name] for name in ("k", "sa", "cv")]]
     expected = stats.norm.logpdf(a, 1 - np.exp(-k * t), sa)[1:].sum()
     expected += stats.norm.logpdf(b[1:], k * t[1:], cv * k * t[1:]).sum()
-    value, _ = Traced(fit.problem).negative_log_likelihood(
-        jnp.asarray(fit.x), arrays_of(fit.problem), settle
-    )
+    objective = TracedObjective(fit.problem, profiled=profiled)
+    value, _ = objective(jnp.asarray(fit.x), arrays_of(fit.problem))
     assert [-float(value), fit.log_likelihood] == approx([expected, expected])

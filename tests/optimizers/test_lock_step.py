@@ -9,7 +9,7 @@ from scipy.optimize import curve_fit
 import hybridmodels as hm
 from hybridmodels.inference import observations
 from hybridmodels.inference.problem import Failure, Problem
-from hybridmodels.optimizers import multistart
+from hybridmodels.optimizers import descent, multistart
 from hybridmodels.runtime import workers
 
 EVERY_NOISE = """
@@ -51,7 +51,7 @@ def assert_alike(one, other):
 def test_starts_together_score_as_each_alone_and_one_may_fail(mixed):
     xs = mixed.unknowns.start * np.random.default_rng(1).uniform(0.5, 2, (4, len(mixed.unknowns)))
     xs[1, mixed.unknowns.index["c"]] = -5  # which makes a spread negative
-    points = mixed.evaluate_together(xs, [mixed.program.tolerances] * 4, 4)
+    points = mixed.evaluate_together(xs, [mixed.tolerances] * 4, 4)
     assert isinstance(points[1], Failure) and points[1].reason() == mixed.evaluate(xs[1]).reason()
     for i in (0, 2, 3):
         assert_alike(points[i], mixed.evaluate(xs[i]))
@@ -60,8 +60,8 @@ def test_starts_together_score_as_each_alone_and_one_may_fail(mixed):
 @pytest.mark.parametrize("size", [1, 7, 50])
 def test_the_size_of_the_parts_changes_no_score(mixed, size, monkeypatch):
     whole = mixed.evaluate(mixed.unknowns.start)
-    monkeypatch.setattr(observations, "_PART", size)
-    assert len(observations.in_parts(mixed.cells)) > 2
+    monkeypatch.setattr(observations, "_CHUNK", size)
+    assert len(mixed.observations.in_chunks()) > 2
     assert_alike(replace(mixed).evaluate(mixed.unknowns.start), whole)
 
 
@@ -75,7 +75,7 @@ def decay():
 def test_a_stiff_start_and_a_failing_one_leave_the_others_alone(decay):
     problem = Problem.build(decay[0], hm.read_data(decay[1]))
     xs = [np.array([3, k, 1.0]) for k in (0.7, 1e7, np.nan, 2)]
-    points = problem.evaluate_together(xs, [problem.program.tolerances] * 4, 4)
+    points = problem.evaluate_together(xs, [problem.tolerances] * 4, 4)
     assert isinstance(points.pop(2), Failure)
     assert [point.prediction.tolerances.variant for point in points] == [False, True, False]
     for k, point in zip((0.7, 1e7, 2), points):
@@ -89,13 +89,13 @@ def test_many_starts_end_alike_with_any_workers_and_after_a_checkpoint(
         found = hm.fit(*decay, starts=101, **options).search.optima
         return [(value, *x) for value, x in found]
 
-    groups, together = [], multistart._descend_together
+    groups, together = [], multistart.descend_together
 
     def counted(problem, items, *rest):
         groups.extend([len(items)] * (len(items) > 1))
         return together(problem, items, *rest)
 
-    monkeypatch.setattr(multistart, "_descend_together", counted)
+    monkeypatch.setattr(multistart, "descend_together", counted)
     monkeypatch.setattr(workers, "cores", lambda: 1)
     first = optima()
     assert groups == [34, 34, 33]
@@ -107,5 +107,5 @@ def test_many_starts_end_alike_with_any_workers_and_after_a_checkpoint(
     groups.clear()
     assert optima(checkpoint=tmp_path) == first and not groups
 
-    monkeypatch.setattr(multistart, "_GROUP", 1000)  # each start alone
+    monkeypatch.setattr(descent, "_GROUP", 1000)  # each start alone
     np.testing.assert_allclose(np.array(optima())[:, 0], np.array(first)[:, 0], atol=1e-6)

@@ -8,7 +8,7 @@ import pytest
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Problem
-from hybridmodels.inference.traced import Traced, arrays_of
+from hybridmodels.inference.traced import TracedObjective, arrays_of
 from hybridmodels.runtime import devices
 from hybridmodels.solvers.status import Variant
 
@@ -23,8 +23,8 @@ def test_the_gradient_that_optax_gets_is_exact(variant, side_by_side, monkeypatc
     t, a, measured = np.tile(TIMES, 2), np.repeat([2.0, 5.0], 3), np.linspace(1, 0.1, 6)
     model = hm.Model.parse("A' = -k * A\nA(0) = a\nfit k = 0.4\nnoise A = normal(0.1)")
     problem = Problem.build(model, hm.read_data({"experiment": a, "t": t, "a": a, "A": measured}))
-    traced, mean = Traced(problem, variant, reverse=True), a * np.exp(-0.4 * t)
-    gradient = jax.jit(jax.grad(lambda x: traced.negative_log_likelihood(x, arrays_of(problem))[0]))
+    traced, mean = TracedObjective(problem, variant, reverse=True), a * np.exp(-0.4 * t)
+    gradient = jax.jit(jax.grad(lambda x: traced(x, arrays_of(problem))[0]))
     np.testing.assert_allclose(
         gradient(np.array([0.4])), (measured - mean) @ (t * mean) / 0.01, 1e-6
     )
@@ -41,8 +41,8 @@ def test_a_solve_of_any_number_of_steps_has_an_exact_gradient():
     def bound(t):
         return Problem.build(model, hm.read_data({"time": t, "x": np.zeros(2)}))
 
-    traced = Traced(problem := bound([1.0, 2.0]), reverse=True)
-    gradient = jax.jit(jax.grad(lambda x, arrays: traced.negative_log_likelihood(x, arrays)[0]))
+    traced = TracedObjective(problem := bound([1.0, 2.0]), reverse=True)
+    gradient = jax.jit(jax.grad(lambda x, arrays: traced(x, arrays)[0]))
     order = [problem.unknowns.index[name] for name in "wad"]
     for end in (3, 30, 100, 700):
         t = np.array([0.4 * end, end])
@@ -59,8 +59,8 @@ def test_a_maximum_whose_argument_is_worked_out_twice():
         f"T' = v\ny' = if({u} < 1, sqrt(abs(1 - {u})), 0)\nT(0) = 300\nfit v = 239, c = 360.54"
     )
     problem = Problem.build(model, hm.read_data({"time": [0.3], "y": [1]}), hm.Solver("explicit"))
-    traced, arrays = Traced(problem, Variant.CAREFUL, reverse=True), arrays_of(problem)
-    gradient = jax.jit(jax.grad(lambda x: traced.outputs(x, arrays, arrays.blocks[0])[0].sum()))
+    traced, arrays = TracedObjective(problem, Variant.CAREFUL, reverse=True), arrays_of(problem)
+    gradient = jax.jit(jax.grad(lambda x: traced.outputs(x, arrays, arrays.buckets[0])[0].sum()))
     by_v = gradient(problem.unknowns.start)[problem.unknowns.index["v"]]
     assert by_v == pytest.approx(-1.25 * np.pi / 2 / 239**2, rel=2e-3)
 

@@ -50,4 +50,4 @@ def test_sampling_does_not_freeze_the_weights(enzyme):
     assert (drawn.upper - drawn.lower) / 1.645 == approx(
         (curved.upper - curved.lower) / 2, rel=0.35
     )
-    assert np.std(posterior.predictive(50).mean(axis=0) - fit.problem.cells.observed) < 0.06
+    assert np.std(posterior.predictive(50).mean(axis=0) - fit.problem.observations.observed) < 0.06

@@ -9,10 +9,12 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
-from hybridmodels.inference.problem import PENALTY, Problem
+from hybridmodels.inference.latent import PENALTY
+from hybridmodels.inference.problem import Problem
+from hybridmodels.optimizers.descent import STEPS
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
-from hybridmodels.optimizers.multistart import STEPS, Found, search
-from hybridmodels.optimizers.starts import named_start, scatter
+from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
+from hybridmodels.optimizers.starts import named_start
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
@@ -90,10 +92,15 @@ def fit(
         raise ValueError(f"penalty must be 0 or more; got {penalty}.")
     data, apart = _hold_out(data, holdout)
     problem = Problem.build(
-        model, data, solver, penalty=penalty, seed=seed, single_bucket=batch_size is not None
+        model,
+        data,
+        solver,
+        penalty=penalty,
+        seed=seed,
+        single_bucket=batch_size is not None,
+        start_priors=petab.start_priors if petab else None,
     )
-    problem = replace(problem, start_priors=petab.start_priors) if petab else problem
-    if loss is not None and problem.cells.below is not None:
+    if loss is not None and problem.observations.below is not None:
         raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
     if not problem.searched.free.any() and steps != 0:
         raise ValueError(
@@ -106,8 +113,8 @@ def fit(
 
         def run(problem: Problem, starts: Any = given, tune: bool = tune) -> Found:
             if trains:
-                options = {"batch_size": batch_size, "loss": loss, "progress": tell}
-                return _train(problem, starts, optimizer, steps, seed, options)
+                method = _first_order(optimizer, steps, batch_size, loss, seed, tell)
+                return search(problem, starts, seed=seed, optimiser=method)
             limit = STEPS if steps is None else steps
             return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
 
@@ -115,7 +122,7 @@ def fit(
             spent = steps == 0 or (found.status == STEP_LIMIT and not trains)
             if spent or loss or is_large(problem):
                 return found
-            return run(replace(problem, penalty=found.penalty), [found.point.x], False)
+            return run(problem.with_latent(found.latent), [found.point.x], False)
 
         if petab:  # its likelihood is defined for us, with every row
             found = run(_with_stated_noise(problem) if steps == 0 else problem)
@@ -135,34 +142,32 @@ def fit(
         held_out.point  # noqa: B018
     except SolveError as error:
         note = f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
-        columns = problem.columns._replace(data=replace(data, notes=(*data.notes, note)))
-        return replace(result, problem=replace(result.problem, columns=columns))
+        return replace(result, problem=result.problem.with_note(note))
     return replace(result, held_out=held_out)
 
 
 def _with_stated_noise(problem: Problem) -> Problem:
     """PEtab's nominal values include the deviations, which a fit would set to their best."""
-    free, shared = problem.space.free.copy(), problem.program.values.shared_vector()
-    free[np.intersect1d(problem.unknowns.noise_sds, np.flatnonzero(~np.isnan(shared)))] = False
-    return replace(problem, space=problem.space._replace(free=free))
+    noise_sds = problem.unknowns.noise_sds
+    return problem.holding(noise_sds[problem.unknowns.stated[noise_sds]])
 
 
 def is_large(problem: Problem) -> bool:
-    size, cells = problem.unknowns.shared_size, len(problem.cells.observed)
+    size, cells = problem.unknowns.shared_size, len(problem.observations.observed)
     too_many = size > _MOST_UNKNOWNS or size * cells > _MOST_DERIVATIVES
-    return too_many and bool(problem.unknowns.network.any())
+    return too_many and bool(problem.has_latent)
 
 
 def score(fitted: Fit, data: Dataset) -> Fit:
     """The fitted model on other experiments. Only constants of their own are fitted to them."""
-    problem = Problem.build(fitted.model, data, fitted.problem.program.solver, penalty=0.0)
+    problem = Problem.build(fitted.model, data, fitted.problem.solver, penalty=0.0)
     free = np.arange(len(problem.unknowns)) >= problem.unknowns.shared_size
     start = problem.unknowns.start.copy()
     for name, i in problem.unknowns.index.items():
         if i in problem.unknowns.noise_sds:
             known = fitted.problem.unknowns.index.get(name)
             free[i], start[i] = known is None, start[i] if known is None else fitted.point.x[known]
-    problem = replace(problem, space=problem.space._replace(free=free))
+    problem = problem.with_space(free=free)
     if problem.searched.free.any():
         return _as_fit(problem, search(problem, [start]))
     return Fit(problem, start, "evaluated", Search())
@@ -172,8 +177,7 @@ def _as_fit(problem: Problem, found: Found) -> Fit:
     record = Search(
         found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
     )
-    if found.penalty != problem.penalty:
-        problem = replace(problem, penalty=found.penalty)
+    problem = problem.with_latent(found.latent)
     return Fit(problem, found.point.x, found.status, record, known=found.point)
 
 
@@ -187,36 +191,10 @@ def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dat
     return data.select(name for name in data.names if name not in apart.names), apart
 
 
-def _train(
-    problem: Problem, starts: Any, optimizer: Any, steps: int | None, seed: int, options: Any
-) -> Found:
+def _first_order(
+    optimizer: Any, steps: int | None, batch_size: int | None, loss: Any, seed: int, tell: Progress
+) -> Optimiser:
     from hybridmodels.optimizers import first_order  # imports Optax
-    from hybridmodels.runtime.workers import run_all
 
-    if not isinstance(starts, list):
-        more = (
-            scatter(problem, starts - 1, np.random.default_rng(seed)) if (starts or 1) > 1 else ()
-        )
-        starts = [problem.unknowns.start, *more]
-
-    def job(start: np.ndarray) -> Found | SolveError:
-        limit = first_order.STEPS if steps is None else steps
-        try:
-            return first_order.train(problem, start, optimizer, steps=limit, seed=seed, **options)
-        except SolveError as error:
-            return error
-
-    results = []
-    try:
-        results.extend(run_all(job, starts))
-    except KeyboardInterrupt:
-        results = [r._replace(status=INTERRUPTED) for r in results if isinstance(r, Found)]
-        if not results:
-            raise
-    found = sorted((r for r in results if isinstance(r, Found)), key=lambda r: r.optima[0][0])
-    if not found:
-        raise SolveError(str(results[0]))
-    return found[0]._replace(
-        optima=[r.optima[0] for r in found], starts=len(results),
-        failed_starts=len(results) - len(found), failed_solves=sum(r.failed_solves for r in found),
-    )  # fmt: skip
+    steps = first_order.STEPS if steps is None else steps
+    return first_order.FirstOrder(optimizer, steps, batch_size, loss, seed, tell)

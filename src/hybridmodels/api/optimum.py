@@ -1,12 +1,11 @@
 """The search for the best fit, with what the noise asks for before and after it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from hybridmodels.inference.exact import check_noiseless, with_exact_values
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.problem import Failure, Point, Problem, solved
 from hybridmodels.optimizers.dose_timing import check_samples_at_doses
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.optimizers.multistart import Found
@@ -54,7 +53,7 @@ def find_optimum(
 def _searched(
     problem: Problem, search: Searcher, resume: Resume, trains: bool
 ) -> tuple[Problem, Found]:
-    if trains or not problem.cells.observed.all():  # zeros could lead the search astray
+    if trains or not problem.observations.observed.all():  # zeros could lead the search astray
         problem = _marked_at_start(problem, derivatives=not trains)
     found = search(short_columns.guarded(problem))
     for _ in range(_SEARCHES):
@@ -64,7 +63,7 @@ def _searched(
         if marked is problem:
             break
         problem, guarded = marked, short_columns.guarded(marked)
-        if problem.cells.sigma_at is not None:
+        if problem.observations.sigma_at is not None:
             found = search(guarded)
         else:
             found = _continued(guarded, found, resume(guarded, found))
@@ -77,7 +76,7 @@ def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found
     """Refit with the weights of `short_columns`, from none at all until they settle."""
     if not short_columns.may_be_short(problem).any():
         return found
-    problem, index = replace(problem, penalty=found.penalty), problem.unknowns.noise_sds
+    problem, index = problem.with_latent(found.latent), problem.unknowns.noise_sds
     latest = found
     try:
         point = with_derivatives(problem, _scored(problem, found.point))
@@ -100,15 +99,12 @@ def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found
 
 
 def _scored(problem: Problem, point: Point) -> Point:
-    scored = problem.score(point.x, point.prediction)
-    if isinstance(scored, Failure):
-        raise SolveError(scored.reason())
-    return scored
+    return solved(problem.score(point.x, point.prediction))
 
 
 def _continued(problem: Problem, first: Found, last: Found) -> Found:
     """The record of the `first` search, shifted to end on the loss of `problem` at the `last`."""
-    point = _scored(replace(problem, penalty=first.penalty), last.point)
+    point = _scored(problem.with_latent(first.latent), last.point)
     shift = point.value - first.point.value
     path, optima = ([(v + shift, x) for v, x in pairs] for pairs in (first.path, first.optima))
     if last is not first:

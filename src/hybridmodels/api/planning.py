@@ -9,12 +9,12 @@ import numpy as np
 from hybridmodels.decisions.design import Target, choose
 from hybridmodels.decisions.experiments import DesignTemplate, read_range, sampling_times, settings
 from hybridmodels.equations import did_you_mean
+from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Failure
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.bands import rate_errors
 from hybridmodels.uncertainty.freedom import LEAST
 from hybridmodels.uncertainty.information import of_noise
@@ -95,12 +95,12 @@ def design(
             "the noise in the model, as in 'noise all = normal(0.1)', and fit again."
         )
     times = sampling_times(problem, vary.pop("time", None))
-    largest = np.bincount(problem.cells.experiment).argmax()
+    largest = np.bincount(problem.observations.experiment).argmax()
     like = problem.data.names[largest] if like is None else str(like)
     bench = DesignTemplate.of(covariance, list(vary), times, like)
     if samples is None:
-        own = problem.cells.experiment == problem.data.names.index(like)
-        samples = min(len(np.unique(problem.data.time[problem.cells.row[own]])), _SAMPLES)
+        own = problem.observations.experiment == problem.data.names.index(like)
+        samples = min(len(np.unique(problem.data.time[problem.observations.row[own]])), _SAMPLES)
         samples = min(samples, len(times)) or 1
     if samples > len(times):
         raise ValueError(f"There are {len(times)} times to choose from, too few for {samples}.")
@@ -147,7 +147,7 @@ def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], T
     root, noise = covariance.root, of_noise(problem, covariance.point)
     constants = {
         name: i
-        for name, i in findings.constants(problem).items()
+        for name, i in constant_places(problem).items()
         if i < len(root.shared) and not noise[i] and problem.space.free[i]
     }
     rates = dict(learned_predictors(fit.model.predictors))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridmodels.formats.archive import write_atomically
+from hybridmodels.inference.constants import constant_places, derived_numbers
 from hybridmodels.inference.priors import Prior
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.problem import Problem, solved
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
-from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty import findings
+from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.assessment import named
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
-from hybridmodels.uncertainty.bootstrap import simulated
 from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
 
 from .folders import report_files, write_folder
@@ -50,9 +49,9 @@ class Posterior:
 
     @cached_property
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
-        own, flat = findings.constants(self.problem), self.x.reshape(-1, self.x.shape[-1])
-        names = findings.derived(self.problem, flat[0])
-        table = np.array([[*findings.derived(self.problem, x).values()] for x in flat if names])
+        own, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
+        names = derived_numbers(self.problem, flat[0])
+        table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if names])
         return {
             "parameters": {name: self.x[..., i] for name, i in own.items()},
             "derived": {n: column.reshape(self.x.shape[:2]) for n, column in zip(names, table.T)},
@@ -87,7 +86,7 @@ class Posterior:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found, index = findings.about_data(self.problem), self.problem.unknowns.index
+        found, index = cautions.about_data(self.problem), self.problem.unknowns.index
         few = [n for n in index if min(self.summary[n].ess_bulk, self.summary[n].ess_tail) < 200]
         if not self.converged:
             found.append(
@@ -119,7 +118,8 @@ class Posterior:
                 "ranges or priors to the mode that is physically right."
             )
         weak = [prior.name for prior in self.priors if prior.stated is None]
-        if vague := [name for name in self.unidentifiable if name.partition("[")[0] in weak]:
+        declared = self.problem.unknowns.declared
+        if vague := [name for name in self.unidentifiable if declared[name] in weak]:
             found.append(
                 f"The data alone do not identify {named(vague)}, so the result rests on the "
                 "default prior. State one of your own."
@@ -163,22 +163,19 @@ class Posterior:
         return rate_band_of_draws(self.problem, self.modes[0][1], self._some(1000), rate, inputs)
 
     def predictive(self, count: int = 400, seed: int = 0) -> np.ndarray:
-        """Simulated data sets, a row for each, at the measurements in `problem.cells`."""
+        """Simulated data sets, a row for each, at the measurements in `problem.observations`."""
         problem, mode, rng = self.problem, self.modes[0][1], np.random.default_rng(seed)
         network, found = problem.unknowns.network, []
-        held = replace(problem, space=problem.space._replace(free=np.zeros(len(mode), bool)))
-        positive = np.array([n.family not in ("normal", "laplace") for n in problem.noise.values()])
+        held = problem.holding(slice(None))
+        positive = problem.observations.where_family(lambda family: family.positive_mean)
         for x in self._some(count):
-            point = held.evaluate(np.where(network, mode, x))
-            if isinstance(point, Failure):
-                raise SolveError(point.reason())
+            point = solved(held.evaluate(np.where(network, mode, x)))
             table, size = point.prediction.mean.copy(), problem.unknowns.model_size
             change = table[:, 1 : size + 1] @ ((x - mode) * network)[:size]
-            by_factor = positive[problem.cells.quantity] & (table[:, 0] > 0)
+            by_factor = positive & (table[:, 0] > 0)
             table[by_factor, 0] *= np.exp(change[by_factor] / table[by_factor, 0])
             table[~by_factor, 0] += change[~by_factor]
-            point = point._replace(prediction=point.prediction._replace(mean=table))
-            found.append(simulated(problem.cells, point, rng))
+            found.append(problem.observations.draw(table[:, 0], point.sigma, rng))
         return np.array(found)
 
     def _some(self, count: int) -> np.ndarray:

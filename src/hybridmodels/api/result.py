@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data import Dataset
+from hybridmodels.inference.constants import constant_places, derived_numbers
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
@@ -19,11 +20,12 @@ from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.summary import summary
 from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
-from hybridmodels.uncertainty import findings
+from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
+from hybridmodels.uncertainty.metrics import Metrics, metrics, sum_of_squares
 from hybridmodels.uncertainty.noise_sds import noise_sds
 from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.residuals import misses_of_fit
@@ -84,7 +86,7 @@ class Fit:
     @property
     def solver(self) -> Solver:
         """How the model was solved, and under which calculus."""
-        return self.problem.program.solver
+        return self.problem.solver
 
     @property
     def converged(self) -> bool:
@@ -93,7 +95,7 @@ class Fit:
     @cached_property
     def parameters(self) -> dict[str, float]:
         """The fitted constants by name."""
-        places = findings.constants(self.problem)
+        places = constant_places(self.problem)
         found = {name: float(self.x[i]) for name, i in places.items()}
         if not any(n.noise_sd in found or n.expression for n in self.problem.noise.values()):
             return found
@@ -116,17 +118,17 @@ class Fit:
     @cached_property
     def derived(self) -> dict[str, float]:
         """The definitions that follow from the constants alone."""
-        return findings.derived(self.problem, self.x)
+        return derived_numbers(self.problem, self.x)
 
     @cached_property
-    def metrics(self) -> dict[str, dict[str, Any]]:
+    def metrics(self) -> dict[str, Metrics]:
         """For each measured quantity: `n`, `r2`, `rmse`, and its noise."""
-        return findings.metrics(self.problem, self.point, self._noise_sds)
+        return metrics(self.problem, self.point, self._noise_sds)
 
     @property
     def sum_of_squares(self) -> float:
         """Unweighted, on logarithms under log-normal noise, and without censored cells."""
-        return findings.sum_of_squares(self.problem, self.point)
+        return sum_of_squares(self.problem, self.point)
 
     @property
     def log_likelihood(self) -> float:
@@ -134,7 +136,7 @@ class Fit:
 
     @property
     def n_observations(self) -> int:
-        return len(self.problem.cells.observed)
+        return len(self.problem.observations.observed)
 
     @property
     def buckets(self) -> list[dict[str, Any]]:
@@ -147,7 +149,7 @@ class Fit:
     @cached_property
     def history(self) -> dict[str, np.ndarray]:
         """`loss` and each constant, along the descent of the best start."""
-        path, index = self.search.path, findings.constants(self.problem)
+        path, index = self.search.path, constant_places(self.problem)
         places = np.array([x for _, x in path]).reshape(len(path), len(self.x))
         return {name: places[:, i] for name, i in index.items()} | {
             "loss": np.array([value for value, _ in path])
@@ -190,9 +192,9 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = in_words(self.lack_of_fit_evidence) + findings.about_data(self.problem)
-        found += findings.on_bounds(self.problem, self.x)
-        found += findings.about_search(self.problem, self.status, self.search.optima)
+        found = in_words(self.lack_of_fit_evidence) + cautions.about_data(self.problem)
+        found += cautions.about_bounds(self.problem, self.x)
+        found += cautions.about_search(self.problem, self.status, self.search.optima)
         return found + self.uncertainty.warnings
 
     def predict(self, data: Any = None, **options: Any) -> Any:

@@ -2,11 +2,10 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from hybridmodels.data import read_data
-from hybridmodels.inference.priors import stated_priors, with_default
+from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.optimizers.multistart import Found, search
@@ -17,8 +16,9 @@ from hybridmodels.solvers import Solver
 from hybridmodels.uncertainty.covariance import DOUBT, Covariance
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.mcmc.chains import compile_ahead, run_chains
+from hybridmodels.uncertainty.mcmc.default_priors import stated_priors, with_default, within_priors
 from hybridmodels.uncertainty.mcmc.density import Density
-from hybridmodels.uncertainty.mcmc.modes import find_modes, within_priors
+from hybridmodels.uncertainty.mcmc.modes import find_modes
 from hybridmodels.uncertainty.short_columns import guarded
 
 from .arguments import as_model, as_solver, check_count, opened
@@ -71,8 +71,8 @@ def sample(
         check_count(name, count, least)
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {target_accept}.")
-    problem = replace(Problem.build(model, data, solver, seed=seed), start_priors=start_priors)
-    if not problem.unknowns.index and not problem.unknowns.network.any():
+    problem = Problem.build(model, data, solver, seed=seed, start_priors=start_priors)
+    if not problem.unknowns.index and not problem.has_latent:
         raise ValueError("The model has nothing to sample. Declare constants with 'fit k'.")
     if is_large(problem):
         raise ValueError("The networks are too large to sample. Use smaller ones.")
@@ -95,15 +95,16 @@ def sample(
             tell("compiling", 0, None)
         if found.status == INTERRUPTED:
             raise KeyboardInterrupt
-        problem, best = replace(problem, penalty=found.penalty), found.point
+        problem, best = problem.with_latent(found.latent), found.point
         estimates = intervals(Covariance.at(problem, best))
         priors = [with_default(prior, problem, best.x, estimates.parameters) for prior in priors]
         # Where one or two values are fitted exactly, the posterior is a funnel with no end.
-        problem = replace(guarded(problem, fewer_than=3), penalty=problem.penalty / DOUBT)
-        box, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
-        mode = modes[0][1]
-        density = Density(problem, priors, box, mode.point.prediction.tolerances.variant)
+        problem = guarded(problem, fewer_than=3).with_penalty(problem.latent.penalty / DOUBT)
+        transform, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
+        mode = modes[0]
+        variant = mode.at.point.prediction.tolerances.variant
+        density = Density(LogPosterior(problem, priors, transform), variant)
         drawn = run_chains(density, mode, chains, warmup, draws, target_accept, seed, tell)
-    places = [(share, each.point.x) for share, each in modes]
+    places = [(each.share, each.at.point.x) for each in modes]
     vague = [name for name, e in estimates.parameters.items() if e.identifiable is False]
     return Posterior(problem, drawn.x, drawn.divergent, drawn.leapfrogs, priors, places, vague)

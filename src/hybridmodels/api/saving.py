@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hybridmodels.formats.archive import FormatError
 from hybridmodels.formats.saved import Saved, read_fit, write_fit
+from hybridmodels.inference.problem import solved
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.solvers import Solver
@@ -43,16 +45,22 @@ def load(
     given = {name: getattr(model, name, None) if x is None else x for name, x in given.items()}
     saved = read_fit(path, {n: x for n, x in (given | {"solver": solver}).items() if x is not None})
     fit = _as_fit(saved)
-    _check_predictions(fit, saved.predicted, path)
-    return fit
+    return _with_predictions(fit, saved.predicted) if _agrees(fit, saved.predicted, path) else fit
 
 
-def _check_predictions(fit: Fit, saved: np.ndarray, path: Any) -> None:
+def _with_predictions(fit: Fit, saved: np.ndarray) -> Fit:
+    """So that its figures are those that were reported, to the last digit."""
+    prediction = fit.point.prediction._replace(mean=saved[:, None])
+    return replace(fit, known=solved(fit.problem.score(fit.x, prediction)))
+
+
+def _agrees(fit: Fit, saved: np.ndarray, path: Any) -> bool:
     """Other code, the user's or ours, must not give other results in silence."""
     # An interrupted fit may have been saved while the solver's tolerance was still coarse.
     slack = max(1e-2 if fit.status == INTERRUPTED else 1e-4, 1000 * fit.solver.rtol)
+    agrees = True
     for q, name in enumerate(fit.problem.noise):
-        own = fit.problem.cells.quantity == q
+        own = fit.problem.observations.quantity == q
         gap = np.abs(fit.point.mean[own] - saved[own]).max()
         if gap <= slack * np.abs(saved[own]).max():
             continue
@@ -60,6 +68,8 @@ def _check_predictions(fit: Fit, saved: np.ndarray, path: Any) -> None:
         if fit.model.equations is None:
             raise FormatError(f"{cause} Pass the code that the fit was made with.")
         warnings.warn(f"{cause} Repeat the fit before you rely on it.", stacklevel=3)
+        agrees = False
+    return agrees
 
 
 def _as_saved(fit: Fit) -> Saved:

@@ -8,12 +8,12 @@ import numpy as np
 
 from hybridmodels.data import read_data
 from hybridmodels.equations import did_you_mean
+from hybridmodels.inference.constants import constant_places
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.columns import read_columns
 from hybridmodels.simulation.trajectories import samples_at
 from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.bands import Band, rate_band, trajectory_band
 from hybridmodels.uncertainty.bootstrap import bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
@@ -38,7 +38,7 @@ def _covariance(fit: Fit) -> Covariance:
 
 def with_profiles(fit: Fit, names: str | Iterable[str] | None, progress: bool | None) -> Fit:
     problem, covariance = fit.problem, _covariance(fit)
-    places = {n: i for n, i in findings.constants(problem).items() if problem.searched.free[i]}
+    places = {n: i for n, i in constant_places(problem).items() if problem.searched.free[i]}
     _, _, absorbed, dof = intervals(covariance)  # profiles of `absorbed` show only the penalty
     places = {name: i for name, i in places.items() if dof[name] >= LEAST}
     if names is None:
@@ -46,13 +46,14 @@ def with_profiles(fit: Fit, names: str | Iterable[str] | None, progress: bool | 
         places = {n: i for n, i in places.items() if n not in absorbed and (few or i < shared)}
     else:
         names = [names] if isinstance(names, str) else list(names)
-        known = {*places, *(name.partition("[")[0] for name in places)}
+        declared = problem.unknowns.declared
+        known = {*places, *(declared[label] for label in places)}
         if wrong := [name for name in names if name not in known]:
             raise ValueError(
                 f"{wrong[0]!r} has no profile. {did_you_mean(wrong[0], known)}"
                 f"Choose from {', '.join(list(places)[:12])}."
             )
-        places = {n: i for n, i in places.items() if n in names or n.partition("[")[0] in names}
+        places = {n: i for n, i in places.items() if n in names or declared[n] in names}
     with progress_bar(progress) as tell:
         return replace(fit, profiles={**fit.profiles, **profiles(covariance, places, tell)})
 

@@ -12,10 +12,9 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.equations import did_you_mean
 from hybridmodels.expressions import Name
-from hybridmodels.inference.likelihood import derivatives
+from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.models import Model
-from hybridmodels.models.dependencies import inputs_of
 from hybridmodels.simulation.overrides import override_inputs
 from hybridmodels.uncertainty.covariance import Covariance
 
@@ -63,7 +62,7 @@ def settings(vary: Mapping[str, Any], rng: np.random.Generator) -> list[dict[str
 
 def sampling_times(problem: Problem, given: Any) -> np.ndarray:
     """By default up to the latest sample so far. They lie closer together near the start."""
-    sampled = problem.data.time[problem.cells.row]
+    sampled = problem.data.time[problem.observations.row]
     if given is None:
         low = 0.0 if problem.model.states else float(sampled.min())
         given = (low, float(sampled.max())) if low < sampled.max() else low
@@ -76,7 +75,7 @@ def sampling_times(problem: Problem, given: Any) -> np.ndarray:
         fine = np.append(0, np.geomspace(early, high - low, 1000))
         share = (fine / fine[-1] + np.log1p(fine / early) / np.log1p(fine[-1] / early)) / 2
         times = _tidy(low + np.interp(np.linspace(0, 1, _TIMES), share, fine), low, high)
-    return np.unique(problem.program.solver.snap(times))
+    return np.unique(problem.solver.snap(times))
 
 
 class DesignTemplate(NamedTuple):
@@ -100,16 +99,9 @@ class DesignTemplate(NamedTuple):
         problem = covariance.problem
         model, columns = _settable(problem, problem.model_at(covariance.point.x), varied)
         old, dependencies = problem.data.select(like), problem.columns.dependencies
-        means = problem.program.layout.outputs[: len(problem.noise)]
-        causes = [
-            *sorted(filter(dependencies.is_input, dependencies.solving)),
-            *inputs_of(dependencies, means),
-        ]
-        causes += [dose.column for dose in model.doses if dose.column]
+        causes = problem.inputs(of_noise=False)
         table, fixed, empty = {}, {}, np.full(len(times), np.nan)
-        for name in dict.fromkeys(
-            [*causes, *inputs_of(dependencies, problem.program.layout.outputs)]
-        ):
+        for name in dict.fromkeys([*causes, *problem.inputs()]):
             cells = old.columns[problem.columns.find(name) or name]
             stated = name not in causes  # an error that is given row by row
             new = (
@@ -118,9 +110,8 @@ class DesignTemplate(NamedTuple):
             table[name] = np.append(cells, new)
             if not stated and len(values := np.unique(cells[~np.isnan(cells)])) == 1:
                 fixed[name] = float(values[0])
-        for (
-            name
-        ) in dependencies.offered:  # a Python model may ask for these, although they do not matter
+        # A Python model may ask for these, although they do not matter.
+        for name in dependencies.offered:
             if name in old.columns and name not in (*table, *problem.columns.measured.values()):
                 table[name] = np.append(old.columns[name], empty)
         for name in problem.noise:
@@ -141,14 +132,14 @@ class DesignTemplate(NamedTuple):
         covariance, fitted = self.covariance, self.covariance.problem
         inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
-        problem = Problem.build(self.model, data, fitted.program.solver)
+        problem = Problem.build(self.model, data, fitted.solver)
         x = problem.unknowns.start.copy()
         local = problem.unknowns.split(x)[1][0]
         local[:] = [setting.get(e.name, v) for e, v in zip(problem.unknowns.local_entries, local)]
         prediction = problem.predict(x)
         if isinstance(prediction, Failure):
             return prediction
-        size, cells = problem.unknowns.model_size, problem.cells
+        size, cells = problem.unknowns.model_size, problem.observations
         # The constants of the new experiment are all but unknown beforehand.
         wide = 1e3 * np.maximum(np.abs(local), problem.unknowns.split(problem.space.scale)[1][0])
         errors = prediction.mean[:, 1 : size + 1] @ covariance.root.shared[:size]
@@ -164,17 +155,18 @@ class DesignTemplate(NamedTuple):
 
     def _weight(self, q: int, mean: np.ndarray, sigma: Any) -> np.ndarray:
         problem, point = self.covariance.problem, self.covariance.point
-        noise, cells = list(problem.noise.values())[q], problem.cells
+        noise, cells = list(problem.noise.values())[q], problem.observations
         own = cells.quantity == q
         if noise.expression is None:
             sigma = np.full(len(mean), point.sigma[own][0])
-        weight = derivatives(noise.family, mean, mean, sigma, None, expected=True).mean_weight
+        family = FAMILIES[noise.family]
+        weight = family.derivatives(mean, mean, sigma, None, expected=True).mean_weight
         # Relative noise would make a trace as telling as a peak, but nobody could measure it.
-        if noise.family == "lognormal":
+        if family.log_scale:
             weight = weight * (mean >= 0.5 * cells.observed[own].min())
-        elif noise.family in ("normal", "laplace"):
+        elif family.has_scale:
             weight = weight * np.minimum(sigma / (0.5 * point.sigma[own].min()), 1) ** 2
-        elif noise.family in ("poisson", "negbinomial"):
+        else:
             weight = weight * (mean > 1e-6)
         if cells.below is not None and (own & cells.below).any():
             weight = weight * (mean > cells.observed[own & cells.below].min())
@@ -185,10 +177,7 @@ def _settable(
     problem: Problem, model: Model, varied: Sequence[str]
 ) -> tuple[Model, dict[str, str]]:
     """A text model's fixed numbers and starting amounts become inputs, if they are varied."""
-    dependencies, system = problem.columns.dependencies, model.equations
-    inputs = [*filter(dependencies.is_input, dependencies.solving)]
-    inputs += inputs_of(dependencies, problem.program.layout.outputs)
-    inputs += [dose.column for dose in model.doses if dose.column]
+    system, inputs = model.equations, problem.inputs()
     local = [entry.name for entry in problem.unknowns.local_entries]
     numbers = [*system.fixed, *(f"{state}(0)" for state in system.states)] if system else []
     for state, start in system.initial.items() if system else ():

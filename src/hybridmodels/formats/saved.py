@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ class Saved(NamedTuple):
     x: np.ndarray
     status: str
     predicted: np.ndarray
-    """At `problem.cells`."""
+    """At `problem.observations`."""
     path: Places
     optima: Places
     counts: Mapping[str, int]
@@ -46,7 +45,7 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
         "written_by": version("hybridmodels"),
         "summary": summary,
         "model": _write_model(fit.problem.model, writer),
-        "solver": _write_solver(fit.problem.program.solver),
+        "solver": _write_solver(fit.problem.solver),
         "fit": _write_result(fit, writer, ""),
     }
     document |= write_intervals(fit.profiles or {}, fit.resampled, writer)
@@ -240,14 +239,14 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
         return {"loss": loss, "values": by_name(f"{part}/values", table, names)}
 
     predicted = np.full((len(problem.noise), len(problem.data.time)), np.nan)
-    predicted[problem.cells.quantity, problem.cells.row] = fit.predicted
+    predicted[problem.observations.quantity, problem.observations.row] = fit.predicted
     return {
         "status": fit.status,
         "data": _write_data(problem.data, writer, f"{folder}data/"),
         "values": by_name("values", fit.x),
         "free": by_name("free", problem.space.free, () if problem.space.free.all() else layout),
-        "penalty": problem.penalty,
-        "anchor": by_name("anchor", problem.anchor),
+        "penalty": problem.latent.penalty,
+        "anchor": by_name("anchor", problem.latent.mean),
         "predicted": {
             name: writer.put(f"{folder}predicted/{name}", column)
             for name, column in zip(problem.noise, predicted)
@@ -260,7 +259,7 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
 
 def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any]:
     """For each quantity, the rows of its exact values."""
-    cells = problem.cells
+    cells = problem.observations
     if cells.exact is None:
         return {}
     rows = {n: cells.row[cells.exact & (cells.quantity == q)] for q, n in enumerate(problem.noise)}
@@ -270,10 +269,10 @@ def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any
 def _read_exact(saved: Mapping[str, Any], reader: Reader, problem: Problem) -> Problem:
     if "exact" not in saved:
         return problem
-    cells, exact = problem.cells, np.zeros(len(problem.cells.row), bool)
+    cells, exact = problem.observations, np.zeros(len(problem.observations.row), bool)
     for q, name in enumerate(problem.noise):
         exact |= (cells.quantity == q) & np.isin(cells.row, reader.get(saved["exact"][name]))
-    return replace(problem, cells=cells._replace(exact=exact))
+    return problem.with_observations(exact=exact)
 
 
 def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Saved:
@@ -297,22 +296,21 @@ def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Save
 
     with reader.checking():
         # Older fits hold no deviation for a column of few values. It follows from the residuals.
-        unnamed = problem.unknowns.entries[len(problem.program.values.shared) :]
-        known = {*saved["values"], *saved["predicted"], *(entry.name for entry in unnamed)}
+        known = {*saved["values"], *saved["predicted"], *problem.unknowns.unnamed}
         if different := sorted({*layout, *problem.noise} ^ known):
             raise FormatError(
                 f"{reader.path} and the model disagree about {different[0]!r}: only one of them "
                 "has it. Pass the code that the fit was made with."
             )
         free = by_name(saved["free"], fill=1.0) > 0
-        anchor, space = by_name(saved["anchor"], fill=1.0), problem.space._replace(free=free)
-        problem = _read_exact(saved, reader, replace(problem, anchor=anchor, space=space))
+        latent = problem.latent._replace(mean=by_name(saved["anchor"], fill=1.0))
+        problem = _read_exact(saved, reader, problem.with_space(free=free).with_latent(latent))
         predicted = [
             reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise
         ]
         return Saved(
             problem, by_name(saved["values"], fill=1.0), str(saved["status"]),
-            np.array(predicted)[problem.cells.quantity, problem.cells.row],
+            np.array(predicted)[problem.observations.quantity, problem.observations.row],
             places(saved["history"]), places(saved["optima"]),
             {name: int(count) for name, count in saved["counts"].items()},
         )  # fmt: skip

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
-from hybridmodels.uncertainty import findings
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.intervals import Estimate
 from hybridmodels.uncertainty.profiles import Profile
@@ -44,7 +44,7 @@ def read_intervals(reader: Reader, problem: Problem) -> tuple[dict[str, Profile]
                 ends(p),
                 bool(p["failed"]),
             )
-            for name in findings.constants(problem)
+            for name in constant_places(problem)
             if (p := stored.get(name))
         }
         if (saved := reader.document.get("bootstrap")) is None:

@@ -1,4 +1,12 @@
-"""A Gauss-Newton matrix in which the constants of different experiments never meet."""
+"""A symmetric matrix over the unknowns, in which those of different experiments never meet.
+
+    | A    B_1' B_2' ... |
+    | B_1  D_1           |
+    | B_2       D_2      |
+
+A belongs to the shared unknowns and D_e to the local ones of experiment e. Keeping the blocks apart
+makes time and memory linear in the number of experiments.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,15 +17,11 @@ LARGE = 100  # below this size calling overhead is all, and SciPy is slow to imp
 
 
 class Arrowhead(NamedTuple):
-    """Over the shared values, then the local ones experiment by experiment.
+    """Without local blocks, `diagonal`, `scaled` and `plus_diagonal` also take a stack."""
 
-    Keeping the blocks apart makes time and memory linear in the number of experiments.
-    Without local values, `diagonal`, `scaled` and `plus_diagonal` also take a stack of matrices.
-    """
-
-    shared: np.ndarray
-    cross: np.ndarray | None = None  # (experiments, local, shared)
-    local: np.ndarray | None = None  # (experiments, local, local)
+    shared: np.ndarray  # A
+    cross: np.ndarray | None = None  # B: (experiments, local, shared)
+    local: np.ndarray | None = None  # D: (experiments, local, local)
 
     def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.local is not None
@@ -29,6 +33,7 @@ class Arrowhead(NamedTuple):
         return np.append(self.shared.diagonal(), self.local.diagonal(axis1=1, axis2=2))
 
     def scaled(self, unit: np.ndarray) -> "Arrowhead":
+        """diag(unit) M diag(unit)."""
         if self.local is None or self.cross is None:
             return Arrowhead(self.shared * unit[..., None, :] * unit[..., None])
         shared, local = self._split(unit)
@@ -54,17 +59,27 @@ class Arrowhead(NamedTuple):
         first = self.shared @ shared + np.einsum("els,el->s", self.cross, local)
         return np.append(first, self.cross @ shared + np.einsum("elm,em->el", self.local, local))
 
+    def schur_complement(self, local_factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A - sum_e B_e' D_e^-1 B_e, and each D_e^-1 B_e.
+
+        `local_factor` has an L_e with L_e L_e' = D_e^-1 for each experiment. The caller makes it,
+        and so decides what becomes of a block that is singular.
+        """
+        assert self.cross is not None
+        half = local_factor.mT @ self.cross
+        return self.shared - np.tensordot(half, half, ((0, 1), (0, 1))), local_factor @ half
+
     def inverse(self) -> Callable[[np.ndarray], np.ndarray]:
         """A function that solves with this matrix, which must be positive definite."""
-        if self.local is None or self.cross is None:
+        if self.local is None:
             return _inverse(self.shared)
-        cross, blocks = self.cross, np.linalg.inv(self.local)
-        response = blocks @ cross
-        schur = _inverse(self.shared - np.tensordot(cross, response, ((0, 1), (0, 1))))
+        factor = np.linalg.inv(np.linalg.cholesky(self.local)).mT
+        complement, response = self.schur_complement(factor)
+        solve_shared, blocks = _inverse(complement), factor @ factor.mT
 
         def solve(x: np.ndarray) -> np.ndarray:
             shared, local = self._split(x)
-            first = schur(shared - np.einsum("els,el->s", response, local))
+            first = solve_shared(shared - np.einsum("els,el->s", response, local))
             return np.append(first, np.einsum("elm,em->el", blocks, local) - response @ first)
 
         return solve

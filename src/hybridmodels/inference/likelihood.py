@@ -1,57 +1,30 @@
-"""The noise models, cell by cell. `below` marks values that are only known to lie under a limit."""
+"""The noise models: for each, the likelihood of one observation, with its derivatives and draws.
+
+Every method works elementwise. `sigma` is the family's one parameter: a standard deviation, a
+scale or a dispersion. `below` is None, or marks values that are only known to lie under `observed`.
+`xp` is NumPy or `jax.numpy`, so that every optimiser and the sampler use the same formula.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from importlib import import_module
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-SCALE_FAMILIES = ("normal", "lognormal", "laplace")
+Values = Any
+"""An array of NumPy or of JAX."""
+
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 _CORNER = 1e-3  # Laplace's kink is rounded over this share of its scale, so that it has a gradient
-_LEAST_COUNT, _LEAST_DISPERSION = 1e-10, 1e-9
+_LEAST_COUNT = 1e-10  # the smallest mean of a count, whose logarithm is taken
+_LEAST_DISPERSION = 1e-9  # below this a negative binomial is Poisson's, to rounding
 _LEAST_SHARE = 1e-100  # of a limit; a log-normal mean of 0 lies below it for certain
 
 
-def _special(xp: Any) -> Any:
-    return import_module("scipy.special" if xp is np else "jax.scipy.special")
-
-
-def residual(family: str, observed: Any, mean: Any, xp: Any = np) -> Any:
-    return xp.log(observed / mean) if family == "lognormal" else observed - mean
-
-
-def _off_zero(family: str, limit: Any, mean: Any, below: Any, xp: Any = np) -> Any:
-    if family != "lognormal" or below is None:
-        return mean
-    return xp.where(below, xp.maximum(mean, _LEAST_SHARE * limit), mean)
-
-
-def negative_log_likelihood(
-    family: str, observed: Any, mean: Any, sigma: Any, below: Any, xp: Any = np
-) -> Any:
-    """The negative log-likelihood. `xp` is NumPy or `jax.numpy`; `below` may be None."""
-    if family not in SCALE_FAMILIES:
-        special, mean = _special(xp), xp.maximum(mean, _LEAST_COUNT)
-        if family == "poisson":
-            return mean - observed * xp.log(mean) + special.gammaln(observed + 1)
-        r = 1 / xp.maximum(sigma, _LEAST_DISPERSION)
-        ways = special.betaln(r, observed + 1) + xp.log(observed + r)
-        return ways + r * xp.log1p(mean / r) + observed * xp.log1p(r / mean)
-    z = residual(family, observed, _off_zero(family, observed, mean, below, xp), xp) / sigma
-    if family == "laplace":
-        exact = xp.hypot(z, _CORNER) + xp.log(2 * sigma)
-        if below is None:
-            return exact
-        tail = xp.where(z < 0, math.log(2) - z, -xp.log1p(-0.5 * xp.exp(-xp.abs(z))))
-        return xp.where(below, tail, exact)
-    exact = 0.5 * z * z + xp.log(sigma * observed if family == "lognormal" else sigma)
-    exact += _LOG_ROOT_TAU
-    return exact if below is None else xp.where(below, -_special(xp).log_ndtr(z), exact)
-
-
 class Derivatives(NamedTuple):
-    """Derivatives of `negative_log_likelihood`, and positive stand-ins for its second derivatives."""
+    """Of the negative log-likelihood. The weights are positive stand-ins for the second ones."""
 
     by_mean: np.ndarray
     by_sigma: np.ndarray
@@ -59,78 +32,259 @@ class Derivatives(NamedTuple):
     sigma_weight: np.ndarray
 
 
-def derivatives(
-    family: str,
-    observed: np.ndarray,
-    mean: np.ndarray,
-    sigma: np.ndarray,
-    below: np.ndarray | None,
-    expected: bool = False,
-) -> Derivatives:
-    """The weights are Fisher's information; under Laplace noise, only if `expected` is set."""
-    if family not in SCALE_FAMILIES:
-        return _count_derivatives(family, observed, np.maximum(mean, _LEAST_COUNT), sigma)
-    mean = _off_zero(family, observed, mean, below)
-    z = residual(family, observed, mean) / sigma
-    if family == "laplace":
-        bend = 1 / np.hypot(z, _CORNER)  # reweighted least squares
-        pull, bend = z * bend, 1.0 if expected else bend
-    else:
-        pull, bend = z, 1.0
-    stretch, breadth = 1 - pull * z, 1.0 if family == "laplace" else 2.0
-    if below is not None:
-        if family == "laplace":
-            hazard = np.where(z < 0, 1.0, 1 / (2 * np.exp(np.minimum(np.abs(z), 700)) - 1))
-            curve = hazard
-        else:
-            hazard = np.exp(-0.5 * z * z - _LOG_ROOT_TAU - _special(np).log_ndtr(z))
-            curve = np.clip(hazard * (hazard + z), 0, 1)
-        pull, stretch = np.where(below, -hazard, pull), np.where(below, hazard * z, stretch)
-        bend, breadth = np.where(below, curve, bend), np.where(below, curve * z * z, breadth)
-    unit = 1 / (sigma * mean if family == "lognormal" else sigma)
-    return Derivatives(-pull * unit, stretch / sigma, bend * unit * unit, breadth / (sigma * sigma))
+class Family(ABC):
+    """A noise model. `FAMILIES` has one of each, by the name that a model's text gives it."""
+
+    has_scale: ClassVar[bool] = False
+    """Whether `sigma` is the scale of a continuous value, which can then lie below a limit."""
+    log_scale: ClassVar[bool] = False
+    """Whether residuals and `sigma` refer to the logarithm of a value."""
+    positive_mean: ClassVar[bool] = False
+    """Whether the likelihood needs a mean above 0."""
+    root_mean_square: ClassVar[bool] = False
+    """Whether the likeliest `sigma` is the root mean square of the residuals."""
+
+    def residual(self, observed: Values, mean: Values, xp: ModuleType = np) -> Values:
+        return xp.log(observed / mean) if self.log_scale else observed - mean
+
+    @abstractmethod
+    def negative_log_likelihood(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
+    ) -> Values: ...
+
+    @abstractmethod
+    def derivatives(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+    ) -> Derivatives:
+        """With `expected` the weights are Fisher's information; without, what suits a descent."""
+
+    @abstractmethod
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Simulated observations."""
+
+    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+        """The values that this noise could never give, and what to tell the user of them."""
+        return np.zeros(len(observed), bool), ""
 
 
-def _count_derivatives(
-    family: str, y: np.ndarray, mean: np.ndarray, sigma: np.ndarray
-) -> Derivatives:
-    if family == "poisson":
-        return Derivatives(1 - y / mean, np.zeros_like(mean), 1 / mean, np.zeros_like(mean))
-    a, digamma = np.maximum(sigma, _LEAST_DISPERSION), _special(np).digamma
-    r, variance = 1 / a, mean + a * mean * mean
-    exact = r * r * (digamma(y + r) - digamma(r) - np.log1p(mean / r) + (mean - y) / (r + mean))
-    near_poisson = a * (1 + y + mean) < 1e-5  # where the exact form cancels to nothing
-    by_sigma = np.where(near_poisson, 0.5 * (y - (y - mean) ** 2), exact)
-    return Derivatives(
-        (mean - y) / variance, by_sigma, 1 / variance, 0.5 * (mean**2 / variance) ** 2
-    )
+class LocationScale(Family):
+    """The density is f(z) / sigma, with z = residual / sigma. Below a limit it is F(z)."""
+
+    has_scale = True
+    sigma_information: ClassVar[float]
+    """Fisher's information on log sigma."""
+
+    @abstractmethod
+    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+        """-log f(z)."""
+
+    @abstractmethod
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+        """The first derivative of -log f(z), and the weight that stands for the second."""
+
+    @abstractmethod
+    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+        """-log F(z)."""
+
+    @abstractmethod
+    def _cdf_derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first derivative of -log F(z), and the weight that stands for the second."""
+
+    @abstractmethod
+    def normal_quantile(self, z: np.ndarray) -> np.ndarray:
+        """The standard normal value that has the probability F(z) below it."""
+
+    def negative_log_likelihood(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
+    ) -> Values:
+        z = self.residual(observed, self._off_zero(observed, mean, below, xp), xp) / sigma
+        width = sigma * observed if self.log_scale else sigma
+        measured = self._minus_log_density(z, xp) + xp.log(width)
+        return measured if below is None else xp.where(below, self._minus_log_cdf(z, xp), measured)
+
+    def derivatives(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+    ) -> Derivatives:
+        mean = self._off_zero(observed, mean, below, np)
+        z = self.residual(observed, mean) / sigma
+        by_z, z_weight = self._density_derivatives(z, expected)
+        by_log_sigma, log_sigma_weight = 1 - by_z * z, self.sigma_information
+        if below is not None:
+            first, second = self._cdf_derivatives(z)
+            by_z = np.where(below, first, by_z)
+            z_weight = np.where(below, second, z_weight)
+            by_log_sigma = np.where(below, -first * z, by_log_sigma)
+            log_sigma_weight = np.where(below, second * z * z, log_sigma_weight)
+        z_by_mean = -1 / (sigma * mean if self.log_scale else sigma)
+        return Derivatives(
+            by_mean=by_z * z_by_mean,
+            by_sigma=by_log_sigma / sigma,
+            mean_weight=z_weight * z_by_mean * z_by_mean,
+            sigma_weight=log_sigma_weight / (sigma * sigma),
+        )
+
+    def _off_zero(self, limit: Values, mean: Values, below: Values, xp: ModuleType) -> Values:
+        """The mean, kept above 0 where its logarithm is compared with that of a limit."""
+        if not self.log_scale or below is None:
+            return mean
+        return xp.where(below, xp.maximum(mean, _LEAST_SHARE * limit), mean)
 
 
-def count_tails(
-    family: str, count: np.ndarray, mean: np.ndarray, sigma: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """P(Y < count) and P(Y > count), each accurate where it is small.
+class _Normal(LocationScale):
+    root_mean_square = True
+    sigma_information = 2.0
 
-    They are incomplete gamma and beta functions (Abramowitz and Stegun 26.4.21 and 26.5.26).
+    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+        return 0.5 * z * z + _LOG_ROOT_TAU
+
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+        return z, 1.0
+
+    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+        return -_special(xp).log_ndtr(z)
+
+    def _cdf_derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inverse_mills = np.exp(self._minus_log_cdf(z, np) - self._minus_log_density(z, np))
+        return -inverse_mills, np.clip(inverse_mills * (inverse_mills + z), 0, 1)
+
+    def normal_quantile(self, z: np.ndarray) -> np.ndarray:
+        return z
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(mean, sigma)
+
+
+class _LogNormal(_Normal):
+    """`mean` is the median."""
+
+    log_scale = positive_mean = True
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return mean * np.exp(rng.normal(0, sigma))
+
+    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+        cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
+        return observed <= 0, cure
+
+
+class _Laplace(LocationScale):
+    """f(z) = exp(-|z|) / 2."""
+
+    sigma_information = 1.0
+
+    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+        return xp.hypot(z, _CORNER) + math.log(2)
+
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+        weight = 1 / np.hypot(z, _CORNER)  # that of iteratively reweighted least squares
+        return z * weight, 1.0 if expected else weight
+
+    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+        return xp.where(z < 0, math.log(2) - z, -xp.log1p(-0.5 * xp.exp(-xp.abs(z))))
+
+    def _cdf_derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        finite = np.minimum(np.abs(z), 700)  # or exp would overflow
+        ratio = np.where(z < 0, 1.0, 1 / (2 * np.exp(finite) - 1))  # f / F
+        return -ratio, ratio
+
+    def normal_quantile(self, z: np.ndarray) -> np.ndarray:
+        return -np.sign(z) * _special(np).ndtri_exp(-np.abs(z) - math.log(2))
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.laplace(mean, sigma)
+
+
+class Counts(Family):
+    positive_mean = True
+
+    @abstractmethod
+    def tails(
+        self, count: np.ndarray, mean: np.ndarray, sigma: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """P(Y < count) and P(Y > count), each accurate where it is small."""
+
+    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+        cure = "must be a count: a whole number, 0 or more. Otherwise use normal noise"
+        return (observed < 0) | (observed % 1 > 0) | below, cure
+
+
+class _Poisson(Counts):
+    """P(y) = mean^y exp(-mean) / y!. It has no `sigma`."""
+
+    def negative_log_likelihood(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
+    ) -> Values:
+        mean = xp.maximum(mean, _LEAST_COUNT)
+        return mean - observed * xp.log(mean) + _special(xp).gammaln(observed + 1)
+
+    def derivatives(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+    ) -> Derivatives:
+        mean, zero = np.maximum(mean, _LEAST_COUNT), np.zeros_like(mean)
+        return Derivatives(1 - observed / mean, zero, 1 / mean, zero)
+
+    def tails(
+        self, count: np.ndarray, mean: np.ndarray, sigma: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        special, mean = _special(np), np.maximum(mean, _LEAST_COUNT)
+        fewer = np.where(count > 0, special.gammaincc(count, mean), 0.0)
+        return fewer, special.gammainc(count + 1, mean)
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(np.maximum(mean, _LEAST_COUNT)).astype(float)
+
+
+class _NegativeBinomial(Counts):
+    """The variance is mean + sigma mean^2. With r = 1 / sigma and q = mean / (mean + r),
+
+    P(y) = q^y (1 - q)^r / ((y + r) B(r, y + 1)).
     """
-    special, mean = _special(np), np.maximum(mean, _LEAST_COUNT)
-    if family == "poisson":
-        fewer, more = special.gammaincc(count, mean), special.gammainc(count + 1, mean)
-    else:
+
+    def negative_log_likelihood(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
+    ) -> Values:
+        mean, r = xp.maximum(mean, _LEAST_COUNT), 1 / xp.maximum(sigma, _LEAST_DISPERSION)
+        normaliser = _special(xp).betaln(r, observed + 1) + xp.log(observed + r)
+        return normaliser + r * xp.log1p(mean / r) + observed * xp.log1p(r / mean)
+
+    def derivatives(
+        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+    ) -> Derivatives:
+        y, digamma = observed, _special(np).digamma
+        mean, sigma = np.maximum(mean, _LEAST_COUNT), np.maximum(sigma, _LEAST_DISPERSION)
+        r, variance = 1 / sigma, mean + sigma * mean * mean
+        by_r = digamma(r) - digamma(y + r) + np.log1p(mean / r) + (y - mean) / (r + mean)
+        near_poisson = sigma * (1 + y + mean) < 1e-5  # where `by_r` cancels to nothing
+        return Derivatives(
+            by_mean=(mean - y) / variance,
+            by_sigma=np.where(near_poisson, 0.5 * (y - (y - mean) ** 2), -r * r * by_r),
+            mean_weight=1 / variance,
+            sigma_weight=0.5 * (mean**2 / variance) ** 2,
+        )
+
+    def tails(
+        self, count: np.ndarray, mean: np.ndarray, sigma: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        special, mean = _special(np), np.maximum(mean, _LEAST_COUNT)
         r = 1 / np.maximum(sigma, _LEAST_DISPERSION)
         q = mean / (mean + r)
-        fewer, more = special.betaincc(count, r, q), special.betainc(count + 1, r, q)
-    return np.where(count > 0, fewer, 0.0), more
+        fewer = np.where(count > 0, special.betaincc(count, r, q), 0.0)
+        return fewer, special.betainc(count + 1, r, q)
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean, sigma = np.maximum(mean, _LEAST_COUNT), np.maximum(sigma, _LEAST_DISPERSION)
+        return rng.poisson(rng.gamma(1 / sigma, mean * sigma)).astype(float)
 
 
-def draw(family: str, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Simulated measurements."""
-    if family == "lognormal":
-        return mean * np.exp(rng.normal(0, sigma))
-    if family in SCALE_FAMILIES:
-        return getattr(rng, family)(mean, sigma)
-    mean = np.maximum(mean, _LEAST_COUNT)
-    if family == "negbinomial":
-        a = np.maximum(sigma, _LEAST_DISPERSION)
-        mean = rng.gamma(1 / a, mean * a)
-    return rng.poisson(mean).astype(float)
+FAMILIES: dict[str, Family] = {
+    "normal": _Normal(),
+    "lognormal": _LogNormal(),
+    "laplace": _Laplace(),
+    "poisson": _Poisson(),
+    "negbinomial": _NegativeBinomial(),
+}
+
+
+def _special(xp: ModuleType) -> Any:
+    """Special functions, imported late since that is slow."""
+    return import_module("scipy.special" if xp is np else "jax.scipy.special")

@@ -13,13 +13,13 @@ from hybridmodels.models.statements import SHARED
 from hybridmodels.models.values import Values
 from hybridmodels.simulation.columns import Columns
 
-from .likelihood import SCALE_FAMILIES
+from .likelihood import FAMILIES
 
 
 class Noise(NamedTuple):
-    """The spread is the deviation named `noise_sd`, or else `expression`.
+    """Of one quantity. Its sigma is the constant named `noise_sd`, or else `expression`, if any.
 
-    A deviation is a number that nothing but the noise reads, so it has a closed-form estimate.
+    A noise sd is a constant that nothing but the noise reads, so that it can be profiled out.
     """
 
     family: str
@@ -27,8 +27,8 @@ class Noise(NamedTuple):
     expression: Expr | None = None
 
 
-def size(values: np.ndarray) -> float:
-    """The root mean square of the filled cells."""
+def root_mean_square(values: np.ndarray) -> float:
+    """Of those that are not NaN."""
     filled = values[~np.isnan(values)]
     return float(np.sqrt(filled @ filled / max(len(filled), 1)))
 
@@ -36,17 +36,19 @@ def size(values: np.ndarray) -> float:
 def assign_noise(
     columns: Columns, values: Values, measured: Mapping[str, np.ndarray]
 ) -> dict[str, Noise]:
+    """The noise of each measured quantity: as stated, or else normal with a noise sd of its own."""
     model, dependencies = columns.model, columns.dependencies
     if unknown := [name for name in model.noise if name not in (*dependencies.quantities, "all")]:
         raise ValueError(
             f"There is a noise model for {unknown[0]!r}, which the model does not give. "
-            f"{did_you_mean(unknown[0], dependencies.quantities)}It gives {listing(dependencies.quantities)}."
+            f"{did_you_mean(unknown[0], dependencies.quantities)}"
+            f"It gives {listing(dependencies.quantities)}."
         )
     stated = {name: model.noise.get(name, model.noise.get("all")) for name in measured}
     plain = {
         name: noise.args[0].name
         for name, noise in stated.items()
-        if noise and noise.family in SCALE_FAMILIES and noise.args
+        if noise and FAMILIES[noise.family].has_scale and noise.args
         if isinstance(noise.args[0], Name)
     }
     others = [
@@ -74,13 +76,13 @@ def assign_noise(
 def noise_groups(
     columns: Columns, noise: Mapping[str, Noise], constants: Iterable[str]
 ) -> np.ndarray:
-    """For each measured quantity a number, which those share whose noise has a constant in common.
+    """A number for each measured quantity, shared by those whose noise has a constant in common.
 
-    It is -1 where the noise is given. A spread such as `0.05 * A` is given, although it follows A.
+    It is -1 where the noise is given. A sigma such as `0.05 * A` is given, although it follows A.
     """
     needs = [{own.noise_sd} if own.noise_sd else set() for own in noise.values()]
     if any(own.expression is not None for own in noise.values()):
-        fitted = {name.partition("[")[0] for name in constants}
+        fitted = set(constants)
         if system := columns.model.equations:
             curves = [*system.rates.values(), *system.initial.values(), *map(Name, noise)]
             fitted -= set().union(*map(system.depends, curves))
@@ -96,17 +98,10 @@ def noise_groups(
     return np.unique(np.append(labels, -1), return_inverse=True)[1][:-1] - 1
 
 
-def check_cells(columns: Columns, name: str, family: str, cells: np.ndarray) -> None:
+def check_possible(columns: Columns, name: str, family: str, cells: np.ndarray) -> None:
     """Refuse measurements that this noise model could never have produced."""
     data, column = columns.data, columns.measured[name]
-    if family == "lognormal":
-        wrong = cells <= 0
-        cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
-    elif family not in SCALE_FAMILIES:
-        wrong = (cells < 0) | (cells % 1 > 0) | data.below.get(column, False)
-        cure = "must be a count: a whole number, 0 or more. Otherwise use normal noise"
-    else:
-        return
+    wrong, cure = FAMILIES[family].impossible(cells, data.below.get(column, False))
     if wrong.any():
         row = int(wrong.argmax())
         sign = "<" if column in data.below and data.below[column][row] else ""

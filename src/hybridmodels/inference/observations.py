@@ -1,7 +1,8 @@
 """The measured values as flat arrays, and where a program's outputs for them are."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,66 +11,140 @@ from hybridmodels.simulation.batches import BatchLayout, Bucket, Samples, pack
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import experiment_of_rows
 
-from .likelihood import SCALE_FAMILIES
-from .noise import Noise, size
+from .likelihood import FAMILIES, Derivatives, Family, Values
+from .noise import Noise, root_mean_square
 
-_PART = 16_384  # cells whose intermediate arrays stay in the processor's cache
+_CHUNK = 16_384  # observations whose intermediate arrays stay in the processor's cache
+_FAINT = 1e-4  # of a column's size: down to here the solver's error is relative to the value
+
+Index = slice | np.ndarray
+
+
+def data_terms(
+    family: Family,
+    observed: Values,
+    mean: Values,
+    sigma: Values,
+    below: Values,
+    exact: Values,
+    xp: ModuleType = np,
+) -> Values:
+    """What each observation adds to the objective: its negative log-likelihood.
+
+    An `exact` value adds only what it costs to miss it, and so rewards no small sigma.
+    """
+    terms = family.negative_log_likelihood(observed, mean, sigma, below, xp)
+    if exact is None:
+        return terms
+    perfect = family.negative_log_likelihood(observed, observed, sigma, below, xp)
+    return terms - xp.where(exact, perfect, 0.0)
 
 
 class Observations(NamedTuple):
-    """One entry for each measured value. Those of an experiment stand together."""
+    """One entry for each measured value. Those of an experiment stand together.
+
+    `mean` and `sigma` may have a first axis over starts.
+    """
 
     observed: np.ndarray
     below: np.ndarray | None
+    """Which are only known to lie under `observed`."""
     weight: np.ndarray
-    """How many times it counts; other than 1 only in resamples."""
+    """How many times each counts; other than 1 in resamples, and in parts of the data."""
     experiment: np.ndarray
     row: np.ndarray
     quantity: np.ndarray
     noise_sd: np.ndarray
-    """Which deviation sets its spread; one past the last where an expression does."""
+    """Which of `Unknowns.noise_sds` is its sigma; one past the last where an expression is."""
     size: np.ndarray
-    """What the solver's relative error is relative to, in the units of the spread."""
-    families: tuple[tuple[str, Any], ...]
-    """Each noise family with an index of its cells."""
+    """What the solver's relative error is relative to, in the units of sigma."""
+    families: tuple[tuple[str, Index], ...]
+    """The name of each noise family, with an index of its observations."""
     mean_at: list[np.ndarray]
-    """For each bucket, the places of its cells in the flattened outputs."""
+    """For each bucket, the places of its observations' means in the flattened outputs."""
     sigma_at: list[np.ndarray] | None
     exact: np.ndarray | None = None
     """Values that are known rather than measured; see `exact.py`. They say nothing of the noise."""
 
     @property
     def readings(self) -> np.ndarray:
-        """Which cells show the noise: those that are neither exact nor below a limit."""
+        """Which show the noise: those that are neither exact nor below a limit."""
         found = np.ones(len(self.observed), bool) if self.below is None else ~self.below
         return found if self.exact is None else found & ~self.exact
 
-    def take(self, index: np.ndarray) -> "Observations":
-        """Some of the cells, for the functions of `likelihood`."""
+    def where_family(self, test: Callable[[Family], bool]) -> np.ndarray:
+        """Which have a noise family that passes the test."""
+        found = np.zeros(len(self.observed), bool)
+        for name, own in self.families:
+            found[own] = test(FAMILIES[name])
+        return found
+
+    def residuals(self, mean: np.ndarray) -> np.ndarray:
+        """Observed minus predicted; the difference of logarithms under log-normal noise."""
+        return self._by_family(lambda f, own: f.residual(self.observed[own], mean[..., own]))
+
+    def terms(self, mean: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """`data_terms`, not yet weighted."""
+
+        def of(family: Family, own: Index) -> np.ndarray:
+            values = self.observed[own], mean[..., own], sigma[..., own]
+            return data_terms(family, *values, _at(self.below, own), _at(self.exact, own))
+
+        return self._by_family(of)
+
+    def derivatives(
+        self, mean: np.ndarray, sigma: np.ndarray, expected: bool = False
+    ) -> Derivatives:
+        """Of `terms`. With `expected`, the weights are Fisher's information."""
+
+        def of(family: Family, own: Index) -> Derivatives:
+            values = self.observed[own], mean[..., own], sigma[..., own]
+            return family.derivatives(*values, _at(self.below, own), expected)
+
+        found = Derivatives(*self._by_family(of))
+        if self.exact is None:
+            return found
+        return found._replace(
+            by_sigma=found.by_sigma - self.exact / sigma,
+            sigma_weight=found.sigma_weight * ~self.exact,
+        )
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """New measurements from the noise models."""
+        return self._by_family(lambda family, own: family.draw(mean[own], sigma[own], rng))
+
+    def _by_family(self, function: Callable[[Family, Index], Values]) -> Values:
+        """Call `function` for each family and its observations, and join the last axes."""
+        parts = [function(FAMILIES[name], own) for name, own in self.families]
+        if len(parts) == 1:
+            return parts[0]
+        found = np.empty((*np.shape(parts[0])[:-1], len(self.observed)))
+        for (_, own), part in zip(self.families, parts):
+            found[..., own] = part
+        return found
+
+    def take(self, index: Index) -> "Observations":
+        """Some of them. `mean_at` and `sigma_at` still describe all."""
         arrays = {name: x[index] for name, x in self._asdict().items() if isinstance(x, np.ndarray)}
-        families = self.families
-        if len(families) > 1:
-            families = tuple((kind, np.flatnonzero(np.isin(index, own))) for kind, own in families)
-        return self._replace(**arrays, families=families)
+        if len(self.families) == 1:
+            return self._replace(**arrays)
+        families = []
+        for name, own in self.families:
+            chosen = np.zeros(len(self.observed), bool)
+            chosen[own] = True
+            families.append((name, np.flatnonzero(chosen[index])))
+        return self._replace(**arrays, families=tuple(families))
+
+    def in_chunks(self) -> list[tuple[slice, "Observations"]]:
+        """Runs of observations to work through one at a time, each with its place among all."""
+        if len(self.observed) <= _CHUNK:
+            return [(slice(None), self)]
+        runs = (slice(first, first + _CHUNK) for first in range(0, len(self.observed), _CHUNK))
+        return [(own, self.take(own)) for own in runs]
 
 
-def in_parts(cells: Observations) -> list[tuple[slice, Observations]]:
-    """Runs of cells to work through one at a time, each with its place among all."""
-    if len(cells.observed) <= _PART:
-        return [(slice(None), cells)]
-
-    def within(index: Any, own: slice) -> Any:
-        if isinstance(index, slice):
-            return index
-        return index[slice(*np.searchsorted(index, [own.start, own.stop]))] - own.start
-
-    found = []
-    for first in range(0, len(cells.observed), _PART):
-        own = slice(first, first + _PART)
-        arrays = {name: x[own] for name, x in cells._asdict().items() if isinstance(x, np.ndarray)}
-        families = tuple((family, within(index, own)) for family, index in cells.families)
-        found.append((own, cells._replace(**arrays, families=families)))
-    return found
+def _at(flags: np.ndarray | None, index: Index) -> np.ndarray | None:
+    return None if flags is None else flags[index]
 
 
 def gather(
@@ -77,62 +152,86 @@ def gather(
     measured: Mapping[str, np.ndarray],
     noise: Mapping[str, Noise],
     noise_sds: Sequence[str],
-    single: bool,
+    single_bucket: bool,
 ) -> tuple[BatchLayout, list[Bucket], Observations]:
-    data, each = columns.data, list(noise.values())
+    """The observations of a table, and the batches in which a program predicts them.
+
+    The program's outputs are the measured quantities, and then the expressions that give a sigma.
+    """
+    data, each, count = columns.data, list(noise.values()), len(measured)
     table = np.stack(list(measured.values()), axis=1)
     rows = np.flatnonzero(~np.isnan(table).all(axis=1))
-    table, count = table[rows], len(measured)
-    sigmas = list(dict.fromkeys(n.expression for n in each if n.expression is not None))
-    # A quantity without such an expression points at itself, which is never read.
-    sigma_of = np.array(
-        [
-            q if n.expression is None else count + sigmas.index(n.expression)
-            for q, n in enumerate(each)
-        ]
-    )
-    wanted = np.zeros((len(rows), count + len(sigmas)), bool)
+    table = table[rows]
+    expressions = list(dict.fromkeys(n.expression for n in each if n.expression is not None))
+    outputs = [*map(Name, measured), *expressions]
+    sigma_output = np.arange(count)  # without an expression it is the mean's, and is never read
+    wanted = np.zeros((len(rows), len(outputs)), bool)
     wanted[:, :count] = ~np.isnan(table)
-    for q, output in enumerate(sigma_of):
-        wanted[:, output] |= wanted[:, q]
+    for q, own in enumerate(each):
+        if own.expression is not None:
+            sigma_output[q] = count + expressions.index(own.expression)
+            wanted[:, sigma_output[q]] |= wanted[:, q]
     samples = Samples(experiment_of_rows(data)[rows], data.time[rows], rows, wanted)
-    outputs = [*map(Name, measured), *sigmas]
-    layout, buckets = pack(columns, outputs, samples, range(count, len(outputs)), single)
+    layout, buckets = pack(columns, outputs, samples, range(count, len(outputs)), single_bucket)
 
     mean_at, sigma_at, sample, quantity = [], [], [], []
     for bucket in buckets:
         place, q = np.nonzero(bucket.batch.wanted[..., :count].reshape(-1, count))
         mean_at.append(place * len(outputs) + q)
-        sigma_at.append(place * len(outputs) + sigma_of[q])
+        sigma_at.append(place * len(outputs) + sigma_output[q])
         sample.append(bucket.samples.ravel()[place])
         quantity.append(q)
     sample, quantity = np.concatenate(sample), np.concatenate(quantity)
-    observed, below = table[sample, quantity], None
-    if not data.below.keys().isdisjoint(columns.measured.values()):
-        none = np.zeros(len(data.time), bool)
-        flags = np.stack(
-            [data.below.get(columns.measured[name], none) for name in measured], axis=1
-        )
-        below = flags[rows[sample], quantity]
-
-    sizes = np.array([size(column) for column in table.T])
-    sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)[quantity]
-    index = [noise_sds.index(n.noise_sd) if n.noise_sd else len(noise_sds) for n in each]
-    noise_sd = np.array(index)[quantity]
-    # An expression may follow the value down through many decades; a deviation cannot.
-    sizes = np.where(noise_sd < len(noise_sds), sizes, np.maximum(np.abs(observed), 1e-4 * sizes))
-    kinds = dict.fromkeys(n.family for n in each)
-    families = tuple(
-        (kind, np.flatnonzero(np.array([n.family == kind for n in each])[quantity]))
-        if len(kinds) > 1
-        else (kind, slice(None))
-        for kind in kinds
+    observed = table[sample, quantity]
+    numbers = [noise_sds.index(n.noise_sd) if n.noise_sd else len(noise_sds) for n in each]
+    observations = Observations(
+        observed=observed,
+        below=_below_limits(columns, list(measured), rows[sample], quantity),
+        weight=np.ones(len(sample)),
+        experiment=samples.experiment[sample],
+        row=rows[sample],
+        quantity=quantity,
+        noise_sd=np.array(numbers)[quantity],
+        size=_sizes(table, each, observed, quantity),
+        families=_families(each, quantity),
+        mean_at=mean_at,
+        sigma_at=sigma_at if expressions else None,
     )
-    for kind, own in families:
-        if kind == "lognormal" or kind not in SCALE_FAMILIES:
-            sizes[own] = float(kind == "lognormal")
-    cells = Observations(
-        observed, below, np.ones(len(sample)), samples.experiment[sample], rows[sample], quantity,
-        noise_sd, sizes, families, mean_at, sigma_at if sigmas else None,
-    )  # fmt: skip
-    return layout, buckets, cells
+    return layout, buckets, observations
+
+
+def _below_limits(
+    columns: Columns, names: Sequence[str], row: np.ndarray, quantity: np.ndarray
+) -> np.ndarray | None:
+    """Which observations were written as `<limit`; None if none was."""
+    data = columns.data
+    if data.below.keys().isdisjoint(columns.measured.values()):
+        return None
+    none = np.zeros(len(data.time), bool)
+    flags = [data.below.get(columns.measured[name], none) for name in names]
+    return np.stack(flags, axis=1)[row, quantity]
+
+
+def _sizes(
+    table: np.ndarray, noise: Sequence[Noise], observed: np.ndarray, quantity: np.ndarray
+) -> np.ndarray:
+    """`Observations.size`. `table` has a column for each quantity."""
+    of_column = np.array([root_mean_square(column) for column in table.T])
+    sizes = np.where(of_column > 0, of_column, of_column.max() or 1.0)[quantity]
+    for q, own in enumerate(noise):
+        family = FAMILIES[own.family]
+        if family.log_scale or not family.has_scale:
+            sizes[quantity == q] = 1.0 if family.log_scale else 0.0
+        elif own.noise_sd is None:  # an expression may follow the value down through many decades
+            index = quantity == q
+            sizes[index] = np.maximum(np.abs(observed[index]), _FAINT * sizes[index])
+    return sizes
+
+
+def _families(noise: Sequence[Noise], quantity: np.ndarray) -> tuple[tuple[str, Index], ...]:
+    names = [own.family for own in noise]
+    if len(set(names)) == 1:
+        return ((names[0], slice(None)),)
+    return tuple(
+        (name, np.flatnonzero((np.array(names) == name)[quantity])) for name in dict.fromkeys(names)
+    )

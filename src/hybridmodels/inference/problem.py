@@ -1,8 +1,16 @@
-"""A model bound to data: the objective, its gradient and its curvature at any values."""
+"""A model bound to data: the objective that every optimiser and the sampler minimise.
+
+    -log p(data | unknowns)  -  log p(latent | precisions)  [-  log p(constants), when sampling]
+          `data_term`                   `latent`                    `priors`, in `posterior`
+
+`evaluate` gives it with a Gauss-Newton matrix, in NumPy. `traced.TracedObjective` is the same sum
+as a JAX function.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,50 +19,58 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.equations import Distribution
 from hybridmodels.models import Model
-from hybridmodels.models.values import refill, split
+from hybridmodels.models.dependencies import inputs_of
+from hybridmodels.models.values import Values, refill, split
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.simulation.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.simulation.program import Program, Solved, Tolerances
-from hybridmodels.solvers import Solver
+from hybridmodels.solvers import SolveError, Solver
 
 from .arrowhead import Arrowhead
+from .data_term import DataTerm, DataValue
+from .latent import PENALTY, LatentNormal
 from .learned import with_learned
-from .likelihood import negative_log_likelihood
-from .noise import Noise, assign_noise, check_cells, noise_groups
-from .observations import Observations, gather
+from .noise import Noise, assign_noise, check_possible, noise_groups
+from .observations import Index, Observations, gather
 from .scales import Scales
-from .scoring import Score, Scorer
-from .sigmas import Sigmas, each_family
+from .sigmas import Sigmas
 from .transforms import ParameterSpace
 from .unknowns import Unknowns
 
-PENALTY = 1.0
-"""The precision of a normal prior around each weight's starting value."""
-
 
 class Prediction(NamedTuple):
-    """A row for each cell: the value, then its derivatives by shared and by own local values."""
+    """A row for each observation: the value, then its sensitivities to shared and local values."""
 
     mean: np.ndarray
     sigma: np.ndarray | None  # where expressions give it
     tolerances: Tolerances
+    """With the variant of the solver that proved necessary."""
     steps: int
 
 
 class Point(NamedTuple):
+    """The objective at `x`."""
+
     x: np.ndarray
     value: float
-    """The negative log-likelihood plus the penalty on weights."""
     log_likelihood: float
     sigma: np.ndarray
     prediction: Prediction
-    gradient: Any  # None, like the curvature, if no derivatives were asked for
-    gauss_newton: Any
+    gradient: np.ndarray
+    """Empty, like the matrix, if no derivatives were asked for."""
+    gauss_newton: Arrowhead
     resolution: float
+    """The gain that a shift of the size of the solver's error would promise."""
 
     @property
     def mean(self) -> np.ndarray:
         return self.prediction.mean[:, 0]
+
+    def without_derivatives(self) -> "Point":
+        """For keeping: Jacobians are large. The means go too."""
+        prediction = self.prediction._replace(mean=np.zeros((0, 1)), sigma=None)
+        sigma = self.sigma.copy()  # a view would keep that of all starts in its group
+        return self._replace(prediction=prediction, gauss_newton=_NO_MATRIX, sigma=sigma)
 
 
 class Failure(NamedTuple):
@@ -63,21 +79,31 @@ class Failure(NamedTuple):
     reason: Callable[[], str]
 
 
+_NO_GRADIENT, _NO_MATRIX = np.zeros(0), Arrowhead(np.zeros((0, 0)))
+
+
+def solved(result: Any) -> Any:
+    """A `Point` or a `Prediction` as it is. A `Failure` is raised."""
+    if isinstance(result, Failure):
+        raise SolveError(result.reason())
+    return result
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`dataclasses.replace` with other `cells` or `space` reuses the compiled programs."""
+    """Unknowns in; the objective, its gradient and its Gauss-Newton matrix out.
 
-    model: Model
+    The `with_...` methods give variations of it, which all reuse its compiled programs.
+    """
+
     columns: Columns
     noise: dict[str, Noise]
-    """By measured quantity, in the order that `cells.quantity` counts them."""
+    """By measured quantity, in the order that `observations.quantity` counts them."""
     unknowns: Unknowns
     space: ParameterSpace
-    cells: Observations
+    observations: Observations
+    latent: LatentNormal
     program: Program
-    penalty: float
-    anchor: np.ndarray
-    """The values towards which the penalty pulls the weights."""
     start_priors: Mapping[str, Distribution] = field(default_factory=dict)
     """From which the random starts of these constants are drawn."""
 
@@ -90,7 +116,9 @@ class Problem:
         penalty: float = PENALTY,
         seed: int = 0,
         single_bucket: bool = False,
+        start_priors: Mapping[str, Distribution] | None = None,
     ) -> "Problem":
+        """`seed` draws the first weights of the rates that a text model learns."""
         check_fittable(solver and solver.calculus)
         values = split(model.predictors)
         columns = read_columns(model, values, data, solver)
@@ -98,45 +126,125 @@ class Problem:
         measured = {name: cells(data, column) for name, column in columns.measured.items()}
         measured = {name: x for name, x in measured.items() if not np.isnan(x).all()}
         guesses = {}
-        if system := model.equations:
-            unset = system.learned.keys() - model.predictors.keys()
-            starts = [entry.value for entry in (*values.shared, *values.local) if not entry.network]
-            stated = [constant.start for constant in system.constants.values()]
-            if unset or not (all(stated) and all((np.abs(start) > 0).all() for start in starts)):
-                scales = Scales(system, columns, measured)
-                guesses = scales.sizes
-                if unset:
-                    model = with_learned(model, columns, measured, scales, seed)
-                    values, columns = split(model.predictors), columns._replace(model=model)
+        if (system := model.equations) and _needs_guesses(model, values):
+            scales = Scales(system, columns, measured)
+            guesses = scales.sizes
+            if system.learned.keys() - model.predictors.keys():
+                model = with_learned(model, columns, measured, scales, seed)
+                values, columns = split(model.predictors), columns._replace(model=model)
         noise = assign_noise(columns, values, measured)
         for name, own in noise.items():
-            check_cells(columns, name, own.family, measured[name])
+            check_possible(columns, name, own.family, measured[name])
         noise_sds = list(dict.fromkeys(n.noise_sd for n in noise.values() if n.noise_sd))
-        layout, buckets, found = gather(columns, measured, noise, noise_sds, single_bucket)
+        layout, buckets, observations = gather(columns, measured, noise, noise_sds, single_bucket)
         unknowns = Unknowns(values, noise_sds, data.names, guesses)
-        program = Program(model, values, layout, buckets, solver or Solver(), unknowns.typical)
         return Problem(
-            model, columns, noise, unknowns, unknowns.space, found, program, penalty, unknowns.start
+            columns=columns,
+            noise=noise,
+            unknowns=unknowns,
+            space=unknowns.space,
+            observations=observations,
+            latent=LatentNormal.of_weights(unknowns.network, unknowns.start, penalty),
+            program=Program(model, values, layout, buckets, solver or Solver(), unknowns.typical),
+            start_priors=start_priors or {},
         )
+
+    # What it is made of.
+
+    @property
+    def model(self) -> Model:
+        return self.columns.model
 
     @property
     def data(self) -> Dataset:
         return self.columns.data
 
+    @property
+    def solver(self) -> Solver:
+        return self.program.solver
+
+    @property
+    def tolerances(self) -> Tolerances:
+        """The solver's own, which evaluations take by default."""
+        return self.program.tolerances
+
+    @cached_property
+    def has_latent(self) -> bool:
+        return bool(self.latent.members.any())
+
     @cached_property
     def searched(self) -> ParameterSpace:
-        """What an optimiser moves: all that is free but the deviations, which `score` sets."""
-        free = self.space.free.copy()
-        free[self.unknowns.noise_sds] = False
-        return self.space._replace(free=free)
+        """What an optimiser moves: all that is free but the noise sds, which `score` sets."""
+        return _holding(self.space, self.unknowns.noise_sds)
 
     @property
     def sigmas(self) -> Sigmas:
-        return self._scorer.sigmas
+        return self._data_term.sigmas
+
+    @cached_property
+    def noise_groups(self) -> np.ndarray:
+        """For each quantity, the group whose noise has constants in common; -1 if it is given."""
+        return noise_groups(self.columns, self.noise, self.unknowns.places)
+
+    def inputs(self, of_noise: bool = True) -> list[str]:
+        """The names of all inputs that predictions read; with `of_noise`, those of sigmas too."""
+        dependencies, outputs = self.columns.dependencies, self.program.layout.outputs
+        names = sorted(filter(dependencies.is_input, dependencies.solving))
+        names += inputs_of(dependencies, outputs if of_noise else outputs[: len(self.noise)])
+        names += [dose.column for dose in self.model.doses if dose.column]
+        return list(dict.fromkeys(names))
 
     def model_at(self, x: np.ndarray) -> Model:
         predictors = refill(self.model.predictors, *self.unknowns.split(x), self.data.names)
         return self.model.with_predictors(predictors)
+
+    # Variations.
+
+    def with_space(self, **changes: np.ndarray) -> "Problem":
+        """With other fields of `space`, such as `free` or `lower`."""
+        return replace(self, space=self.space._replace(**changes))
+
+    def holding(self, index: Index | int) -> "Problem":
+        """With these unknowns kept at the values that they are given."""
+        return replace(self, space=_holding(self.space, index))
+
+    def with_start(self, start: np.ndarray) -> "Problem":
+        unknowns = copy(self.unknowns)
+        unknowns.start = start
+        return replace(self, unknowns=unknowns)
+
+    def with_observations(self, **changes: np.ndarray | None) -> "Problem":
+        """With other fields of `observations`, such as `observed` or `exact`."""
+        return replace(self, observations=self.observations._replace(**changes))
+
+    def reweighted(self, factor: np.ndarray) -> "Problem":
+        """With each observation counted so many times as often."""
+        return self.with_observations(weight=self.observations.weight * factor)
+
+    def with_latent(self, latent: LatentNormal) -> "Problem":
+        return self if latent is self.latent else replace(self, latent=latent)
+
+    def with_penalty(self, penalty: float) -> "Problem":
+        return self.with_latent(self.latent.with_penalty(penalty))
+
+    def with_frozen_values(self, predictors: Any) -> "Problem":
+        """With the arrays that are not fitted taken from predictors of the same structure."""
+        return replace(self, program=replace(self.program, values=split(predictors)))
+
+    def with_note(self, note: str) -> "Problem":
+        """With one more remark on the data, for the warnings of a fit."""
+        data = replace(self.data, notes=(*self.data.notes, note))
+        return replace(self, columns=self.columns._replace(data=data))
+
+    def delayed(self, delay: float) -> "Problem":
+        """With every sample taken so much later."""
+        buckets = [
+            bucket._replace(batch=bucket.batch._replace(ts=bucket.batch.ts + delay))
+            for bucket in self.program.buckets
+        ]
+        return replace(self, program=replace(self.program, buckets=buckets))
+
+    # The objective.
 
     def evaluate(
         self, x: np.ndarray, tolerances: Tolerances | None = None, derivatives: bool = True
@@ -144,103 +252,131 @@ class Problem:
         prediction = self.predict(x, tolerances, derivatives)
         return prediction if isinstance(prediction, Failure) else self.score(x, prediction)
 
-    def evaluate_together(
-        self, xs: Sequence[np.ndarray], tolerances_of: Sequence[Tolerances], width: int
-    ) -> list[Point | Failure]:
-        """`evaluate` for up to `width` starts, whose efforts have one tolerance."""
-        calls = [(*self.unknowns.split(x), tolerances) for x, tolerances in zip(xs, tolerances_of)]
-        solved = self.program.together(calls, True, width)
-        found: list[Any] = [self._prediction(*pair) for pair in zip(solved, tolerances_of)]
-        if not (good := [i for i, each in enumerate(found) if isinstance(each, Prediction)]):
-            return found
-        x, means = np.array([xs[i] for i in good]), np.array([found[i].mean for i in good])
-        given = np.array([found[i].sigma for i in good]) if self.cells.sigma_at else None
-        with np.errstate(all="ignore"):
-            *fields, matrices, sensitivities = self._scorer(x, means, given, tolerances_of[0].rtol)
-            matrices = map(Arrowhead, *(part for part in matrices if part is not None))
-            for i, score in zip(good, map(Score, *fields, matrices, sensitivities)):
-                found[i] = self._point(score, found[i])
-        return found
-
     def predict(
         self, x: np.ndarray, tolerances: Tolerances | None = None, derivatives: bool = True
     ) -> Prediction | Failure:
-        tolerances = tolerances or self.program.tolerances
-        return self._prediction(
-            self.program(*self.unknowns.split(x), tolerances, derivatives), tolerances
-        )
-
-    def _prediction(self, solved: Solved, tolerances: Tolerances) -> Prediction | Failure:
-        if solved.failure is not None:
-            return Failure(lambda: solved.why(self.data.names))
-        tables = [table.reshape(-1, table.shape[-1]) for table in solved.outputs]
-
-        def take(places: list[np.ndarray]) -> np.ndarray:
-            parts = [table.take(at, 0) for table, at in zip(tables, places)]
-            return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-        sigma = self.cells.sigma_at and take(self.cells.sigma_at)
-        whole = len(tables) == 1 and len(tables[0]) == len(self.cells.observed)
-        mean = tables[0] if whole else take(self.cells.mean_at)
-        tolerances = Tolerances(tolerances.rtol, tolerances.max_steps, solved.variant)
-        return Prediction(mean, sigma, tolerances, solved.steps)  # pyright: ignore[reportArgumentType]
+        """The first half of `evaluate`: solve the model."""
+        tolerances = tolerances or self.tolerances
+        result = self.program(*self.unknowns.split(x), tolerances, derivatives)
+        return self._prediction(result, tolerances)
 
     @np.errstate(all="ignore")
     def score(
         self, x: np.ndarray, prediction: Prediction, expected: bool = False
     ) -> Point | Failure:
-        """Set the free deviations to their best values, and compare with the data.
+        """The second half: set each free noise sd to its best value, and sum the terms.
 
-        With `expected`, the curvature is Fisher's information under every noise model.
+        With `expected`, the matrix is Fisher's information under every noise model.
         """
         mean, sigma, tolerances, _ = prediction
-        return self._point(self._scorer(x, mean, sigma, tolerances.rtol, expected), prediction)
+        return self._point(self._data_term(x, mean, sigma, tolerances.rtol, expected), prediction)
 
-    def _point(self, score: Score, prediction: Prediction) -> Point | Failure:
-        x, value, sigma, gradient, gauss_newton, sensitivity = score
-        value, log_likelihood = float(value), -float(value)
-        if self._stiffness is not None:
-            shift = (x - self.anchor) * self._stiffness
-            value += 0.5 * float(shift @ (x - self.anchor))
-            if gauss_newton is not None:
-                gradient, gauss_newton = (
-                    gradient + shift,
-                    gauss_newton.plus_diagonal(self._stiffness),
-                )
-        if not math.isfinite(
-            value if gauss_newton is None else value + gauss_newton.diagonal().sum()
-        ):
-            return Failure(lambda: self._not_finite(prediction, sigma))
-        resolution = prediction.tolerances.rtol**2 * float(sensitivity)
-        return Point(
-            x, value, log_likelihood, sigma, prediction, gradient, gauss_newton, resolution
-        )
-
-    @cached_property
-    def noise_groups(self) -> np.ndarray:
-        """For each quantity, the group whose noise has constants in common; -1 if it is given."""
-        return noise_groups(self.columns, self.noise, self.unknowns.index)
-
-    @cached_property
-    def _stiffness(self) -> np.ndarray | None:
-        return self.penalty * self.unknowns.network if self.unknowns.network.any() else None
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self.cells, self.unknowns, self.space)
+    def evaluate_together(
+        self, xs: Sequence[np.ndarray], tolerances: Sequence[Tolerances], width: int
+    ) -> list[Point | Failure]:
+        """`evaluate` for up to `width` starts at once, whose tolerances have one `rtol`."""
+        calls = [(*self.unknowns.split(x), own) for x, own in zip(xs, tolerances)]
+        results = map(self._prediction, self.program.together(calls, True, width), tolerances)
+        found: dict[int, Point | Failure] = {}
+        good: dict[int, Prediction] = {}
+        for i, result in enumerate(results):
+            if isinstance(result, Failure):
+                found[i] = result
+            else:
+                good[i] = result
+        if good:
+            points = self._score_together([xs[i] for i in good], list(good.values()))
+            found |= zip(good, points)
+        return [found[i] for i in range(len(xs))]
 
     @np.errstate(all="ignore")
-    def _not_finite(self, prediction: Prediction, sigma: np.ndarray) -> str:
-        terms = each_family(negative_log_likelihood, self.cells, prediction.mean[:, 0], sigma)
-        broken = ~np.isfinite(terms + prediction.mean.sum(axis=1))
-        i = int(broken.argmax() if broken.any() else np.abs(prediction.mean).max(axis=1).argmax())
-        if (unsolved := ~np.isfinite(prediction.mean[:, 0])).any():
-            i = int(unsolved.argmax())
-        name, value = list(self.noise)[self.cells.quantity[i]], prediction.mean[i, 0]
+    def _score_together(
+        self, xs: Sequence[np.ndarray], predictions: Sequence[Prediction]
+    ) -> list[Point | Failure]:
+        means = np.array([each.mean for each in predictions])
+        given = None
+        if self.observations.sigma_at:
+            given = np.array([each.sigma for each in predictions])
+        stack = self._data_term(np.array(xs), means, given, predictions[0].tolerances.rtol)
+        assert stack.gradient is not None and stack.gauss_newton is not None
+        matrices = map(Arrowhead, *(block for block in stack.gauss_newton if block is not None))
+        fields = stack.x, stack.value, stack.sigma, stack.gradient, matrices, stack.squared_means
+        return list(map(self._point, map(DataValue, *fields), predictions))
+
+    @cached_property
+    def _data_term(self) -> DataTerm:
+        return DataTerm(self.observations, self.unknowns, self.space)
+
+    def _prediction(self, result: Solved, tolerances: Tolerances) -> Prediction | Failure:
+        """Pick the rows of the observations out of a program's padded outputs."""
+        if result.failure is not None:
+            return Failure(lambda: result.why(self.data.names))
+        tables = [table.reshape(-1, table.shape[-1]) for table in result.outputs]
+        observations = self.observations
+
+        def take(places: list[np.ndarray]) -> np.ndarray:
+            parts = [table.take(at, 0) for table, at in zip(tables, places)]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        is_unpadded = len(tables) == 1 and len(tables[0]) == len(observations.observed)
+        mean = tables[0] if is_unpadded else take(observations.mean_at)
+        sigma = take(observations.sigma_at) if observations.sigma_at else None
+        needed = Tolerances(tolerances.rtol, tolerances.max_steps, result.variant)
+        return Prediction(mean, sigma, needed, result.steps)
+
+    def _point(self, data: DataValue, prediction: Prediction) -> Point | Failure:
+        """Add the latent term to that of the data."""
+        x, value, sigma, gradient, matrix, squared_means = data
+        if self.has_latent:
+            value = value + self.latent.value(x)
+            if gradient is not None and matrix is not None:
+                gradient = gradient + self.latent.gradient(x)
+                matrix = matrix.plus_diagonal(self.latent.precision)
+        if not math.isfinite(value if matrix is None else value + matrix.diagonal().sum()):
+            return Failure(lambda: self._why_not_finite(prediction, sigma))
+        return Point(
+            x,
+            float(value),
+            -float(data.value),
+            sigma,
+            prediction,
+            _NO_GRADIENT if gradient is None else gradient,
+            _NO_MATRIX if matrix is None else matrix,
+            prediction.tolerances.rtol**2 * float(squared_means),
+        )
+
+    @np.errstate(all="ignore")
+    def _why_not_finite(self, prediction: Prediction, sigma: np.ndarray) -> str:
+        """Name the observation that spoils the objective, and the likely cause."""
+        table, observations = prediction.mean, self.observations
+        unsolved = ~np.isfinite(table[:, 0])
+        broken = ~np.isfinite(observations.terms(table[:, 0], sigma) + table.sum(axis=1))
+        if unsolved.any() or broken.any():
+            i = int((unsolved if unsolved.any() else broken).argmax())
+        else:  # the sums have overflowed
+            i = int(np.abs(table).max(axis=1).argmax())
+        name, value = list(self.noise)[observations.quantity[i]], table[i, 0]
         if not np.isfinite(value):
             cause = f"is {value}. Look for a division by zero or a logarithm of 0 or less"
-        elif not np.isfinite(prediction.mean[i]).all():
+        elif not np.isfinite(table[i]).all():
             cause = "has no finite derivative. Look for a division by zero, or a root of zero"
         else:
             cause = f"is {value:g}, which its noise model rules out, or its spread is not positive"
-        return f"The model's {name!r} for {self.data.where(self.cells.row[i])} {cause}."
+        return f"The model's {name!r} for {self.data.where(observations.row[i])} {cause}."
+
+
+def _holding(space: ParameterSpace, index: Index | int) -> ParameterSpace:
+    free = space.free.copy()
+    free[index] = False
+    return space._replace(free=free)
+
+
+def _needs_guesses(model: Model, values: Values) -> bool:
+    """Whether a text model has a rate yet to be made, or a constant whose start shows no size."""
+    system = model.equations
+    assert system is not None
+    if system.learned.keys() - model.predictors.keys():
+        return True
+    starts = [entry.value for entry in (*values.shared, *values.local) if not entry.network]
+    stated = [constant.start for constant in system.constants.values()]
+    return not (all(stated) and all((np.abs(start) > 0).all() for start in starts))

@@ -15,7 +15,8 @@ from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, reduce_tree
 from hybridmodels.simulation.columns import Columns
 
-from .noise import size
+from .likelihood import FAMILIES
+from .noise import root_mean_square
 
 _ENERGY = 5e4  # J/mol
 Size = Any  # coefficients of the unknown logarithms, then a number; None for an exact zero
@@ -28,8 +29,8 @@ class Scales:
         self, system: System, columns: Columns, measured: Mapping[str, np.ndarray]
     ) -> None:
         times = columns.data.time
-        known = {name: size(cells) for name, cells in measured.items()}
-        known |= {n: size(columns.input(n)) for n in system.inputs if columns.find(n)}
+        known = {name: root_mean_square(cells) for name, cells in measured.items()}
+        known |= {n: root_mean_square(columns.input(n)) for n in system.inputs if columns.find(n)}
         known["t"] = float(np.median(times[times > 0])) if (times > 0).any() else 1.0
         self.values = system.fixed | known
         for name, c in system.constants.items():
@@ -73,7 +74,7 @@ class Scales:
         for name, noise in system.noise.items():
             measured = [q for q in (*system.states, *system.definitions) if q in self.values]
             subject = self.named.get(measured[0] if name == "all" and measured else name)
-            absolute = noise.family in ("normal", "laplace") and subject is not None
+            absolute = not FAMILIES[noise.family].positive_mean and subject is not None
             for arg in noise.args:
                 self._expect(arg, self._number(0.1) + (subject if absolute else 0), 0.3)
 

@@ -1,139 +1,129 @@
-"""The spread of the noise in each cell, with estimated deviations at their best values."""
+"""The sigma of each observation: from an expression, or a noise sd at its likeliest value.
 
-from collections.abc import Callable
-from typing import Any
+A noise sd is read by nothing but the noise, so it is profiled out of the objective: for given
+means its best value is known, and no optimiser has to move it.
+"""
+
+from types import ModuleType
 
 import numpy as np
 
-from .likelihood import Derivatives, derivatives, residual
+from .likelihood import FAMILIES, Derivatives, Values
 from .observations import Observations
 from .transforms import ParameterSpace
 
-FLOOR = 10  # times the solver's error: no spread is taken to be smaller
+FLOOR = 10  # times the solver's error: no sigma is taken to be smaller
+_MOST_ITERATIONS, _SETTLED = 500, 1e-11  # of EM, and the relative change at which it ends
 
 
-def each_family(
-    function: Callable[..., Any],
-    cells: Observations,
-    mean: np.ndarray,
-    sigma: np.ndarray,
-    *more: Any,
-) -> Any:
-    """Apply a function of `likelihood` to the cells of each noise family, and join the results."""
-    if len(cells.families) == 1:
-        return function(cells.families[0][0], cells.observed, mean, sigma, cells.below, *more)
-    found = None
-    for family, own in cells.families:
-        below = None if cells.below is None else cells.below[own]
-        own_values = cells.observed[own], mean[..., own], sigma[..., own]
-        part = np.array(function(family, *own_values, below, *more))
-        found = np.empty((*part.shape[:-1], mean.shape[-1])) if found is None else found
-        found[..., own] = part
-    return found
+def floored(sigma: Values, size: Values, rtol: Values, xp: ModuleType = np) -> Values:
+    """The value of an expression as a sigma: at least the floor, and NaN if clearly negative."""
+    floor = FLOOR * rtol * size
+    return xp.where(sigma < -floor, xp.nan, xp.maximum(sigma, floor))
 
 
-def _squares(family: str, observed: np.ndarray, mean: np.ndarray, sigma: Any, below: Any) -> Any:
-    return residual(family, observed, mean) ** 2
+def likeliest_sd(
+    squares: Values, count: Values, lower: Values, upper: Values, xp: ModuleType = np
+) -> Values:
+    """sqrt(sum of squares / count), within its bounds."""
+    return xp.minimum(xp.maximum(xp.sqrt(squares / count), lower), upper)
 
 
-def has_closed_form(cells: Observations) -> bool:
-    """Whether the best value of each deviation is the root mean square of its residuals."""
-    return cells.below is None and all(family != "laplace" for family, _ in cells.families)
+def has_closed_form(observations: Observations) -> bool:
+    """Whether the best value of each noise sd is the root mean square of its residuals."""
+    families = (FAMILIES[name] for name, _ in observations.families)
+    return observations.below is None and not any(
+        family.has_scale and not family.root_mean_square for family in families
+    )
 
 
 class Sigmas:
-    """`index` says where the deviations are among the unknowns. A first axis runs over starts."""
+    """`index` says where the noise sds are among the unknowns. A first axis may run over starts."""
 
     def __init__(
-        self,
-        cells: Observations,
-        parts: list[tuple[slice, Observations]],
-        index: np.ndarray,
-        space: ParameterSpace,
+        self, observations: Observations, index: np.ndarray, space: ParameterSpace
     ) -> None:
-        self.cells, self.parts, self.index = cells, parts, index
+        self.observations, self.chunks, self.index = observations, observations.in_chunks(), index
         self.counts = sizes = np.zeros(len(index))
-        for _, part in parts:
-            counted = part.weight if part.exact is None else part.weight * ~part.exact
-            self.counts = self.counts + self._sums(part, counted)
-            sizes = sizes + self._sums(part, counted * part.size)
+        for _, chunk in self.chunks:
+            counted = chunk.weight if chunk.exact is None else chunk.weight * ~chunk.exact
+            self.counts = self.counts + self._sums(chunk, counted)
+            sizes = sizes + self._sums(chunk, counted * chunk.size)
         self.sizes = sizes / (self.counts + 1e-300)
+        """For each noise sd, the mean of `Observations.size`."""
         self.free = space.free[index] & (self.counts > 0)
         self.bounds = space.lower[index], space.upper[index]
-        self.closed_form = has_closed_form(cells)
-
-    def _sums(self, cells: Observations, terms: np.ndarray) -> np.ndarray:
-        """Over the cells of each deviation."""
-        bins = len(self.index) + 1
-        if terms.ndim == 1:
-            return np.bincount(cells.noise_sd, terms, bins)[:-1]
-        places = cells.noise_sd + bins * np.arange(len(terms))[:, None]
-        return np.bincount(places.ravel(), terms.ravel(), bins * len(terms)).reshape(-1, bins)[
-            :, :-1
-        ]
-
-    def _sigma(self, cells: Observations, sd: np.ndarray, given: np.ndarray | None) -> np.ndarray:
-        if not len(self.index):
-            return np.ones((*sd.shape[:-1], len(cells.observed))) if given is None else given
-        sigma = sd.take(cells.noise_sd, -1, mode="clip")
-        if given is None:
-            return sigma
-        return np.where(cells.noise_sd < len(self.index), sigma, given)
+        self.closed_form = has_closed_form(observations)
 
     def limits(self, rtol: float) -> tuple[np.ndarray, np.ndarray]:
-        """The range of each deviation: its own bounds, and no less than the solver's error."""
+        """The range of each noise sd: its own bounds, and no less than the solver's error."""
         lower, upper = self.bounds
         return np.maximum(lower, FLOOR * rtol * self.sizes), upper
 
-    def settle(
+    def estimate(
         self, x: np.ndarray, mean: np.ndarray, given: np.ndarray | None, rtol: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The unknowns with the best free deviations, and the spreads; `given` by expressions.
+        """The unknowns with each free noise sd at its best, and the sigma of each observation.
 
-        Each deviation is rescaled by its residuals: once, or with censored cells by EM iterations.
+        `given` has the values of expressions. Without a closed form, expectation-maximisation
+        finds the best value.
         """
-        lower, upper = self.limits(rtol)
         if given is not None:
-            floor = FLOOR * rtol * self.cells.size
-            given = np.where(given < -floor, np.nan, np.maximum(given, floor))
-        held = x.take(self.index, -1)
+            given = floored(given, self.observations.size, rtol)
+        held, (lower, upper) = x.take(self.index, -1), self.limits(rtol)
 
-        def bounded(squares: np.ndarray) -> np.ndarray:
-            best = np.minimum(np.maximum(np.sqrt(squares / self.counts), lower), upper)
-            return np.where(self.free, best, held)
+        def best(squares: np.ndarray) -> np.ndarray:
+            return np.where(self.free, likeliest_sd(squares, self.counts, lower, upper), held)
 
         if not len(self.index):
             sd = held
         elif self.closed_form:
-            sd = bounded(self._squares(mean))
+            sd = best(self._squares(mean))
         else:
             sd = np.where(self.free, self.sizes, held)
-            for _ in range(500):
-                sd, last = bounded(sd**2 * self._expected(mean, sd, given)), sd
-                if not (np.abs(sd / last - 1) > 1e-11).any():
+            for _ in range(_MOST_ITERATIONS):
+                last = sd
+                sd = best(sd**2 * self._expected_squares(mean, sd, given))
+                if not (np.abs(sd / last - 1) > _SETTLED).any():
                     break
         x = x.copy()
         x.T[self.index] = sd.T
-        return x, self._sigma(self.cells, sd, given)
+        return x, self._of_each(self.observations, sd, given)
 
-    def _squares(self, mean: np.ndarray) -> Any:
-        """Of the residuals, summed for each deviation."""
+    def derivatives(self, chunk: Observations, each: Derivatives) -> tuple[np.ndarray, np.ndarray]:
+        """What a chunk adds to the gradient and to the Gauss-Newton diagonal of each noise sd."""
+        first, second = chunk.weight * each.by_sigma, chunk.weight * each.sigma_weight
+        return self._sums(chunk, first), self._sums(chunk, second)
+
+    def _of_each(self, chunk: Observations, sd: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+        """The sigma of each observation; 1 where its family has none."""
+        if not len(self.index):
+            return np.ones((*sd.shape[:-1], len(chunk.observed))) if given is None else given
+        sigma = sd.take(chunk.noise_sd, -1, mode="clip")
+        return sigma if given is None else np.where(chunk.noise_sd < len(self.index), sigma, given)
+
+    def _sums(self, chunk: Observations, terms: np.ndarray) -> np.ndarray:
+        """`terms`, summed over the observations of each noise sd."""
+        bins = len(self.index) + 1
+        if terms.ndim == 1:
+            return np.bincount(chunk.noise_sd, terms, bins)[:-1]
+        places = chunk.noise_sd + bins * np.arange(len(terms))[:, None]
+        sums = np.bincount(places.ravel(), terms.ravel(), bins * len(terms))
+        return sums.reshape(-1, bins)[:, :-1]
+
+    def _squares(self, mean: np.ndarray) -> Values:
+        """The sum of squared residuals of each noise sd."""
         total = 0.0
-        for own, cells in self.parts:
-            squares = each_family(_squares, cells, mean[..., own], cells.size)
-            total += self._sums(cells, cells.weight * squares)
+        for own, chunk in self.chunks:
+            total += self._sums(chunk, chunk.weight * chunk.residuals(mean[..., own]) ** 2)
         return total
 
-    def _expected(self, mean: np.ndarray, sd: np.ndarray, given: np.ndarray | None) -> Any:
-        """What takes their place under other noise, in units of `sd`."""
+    def _expected_squares(self, mean: np.ndarray, sd: np.ndarray, given: Values) -> Values:
+        """The sum of 1 - d(term)/d(log sigma), which under normal noise is that of E[z^2]."""
         total = 0.0
-        for own, cells in self.parts:
-            sigma = self._sigma(cells, sd, None if given is None else given[..., own])
-            stretch = each_family(derivatives, cells, mean[..., own], sigma)[1]
-            total += self._sums(cells, cells.weight * np.maximum(1 - sigma * stretch, 0))
+        for own, chunk in self.chunks:
+            sigma = self._of_each(chunk, sd, None if given is None else given[..., own])
+            by_log_sigma = sigma * chunk.derivatives(mean[..., own], sigma).by_sigma
+            counted = 1.0 if chunk.exact is None else ~chunk.exact
+            total += self._sums(chunk, chunk.weight * np.maximum(counted - by_log_sigma, 0))
         return total
-
-    def derivatives(self, cells: Observations, slope: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-        """What these cells add to the gradient and to the curvature along each deviation."""
-        pull, bend = cells.weight * slope.by_sigma, cells.weight * slope.sigma_weight
-        return self._sums(cells, pull), self._sums(cells, bend)

@@ -1,8 +1,12 @@
-"""A problem's likelihood as a JAX function, for methods that run inside one compiled program."""
+"""The objective of a `Problem` as a JAX function, for methods that run in one compiled program.
 
-from collections.abc import Callable
+It sums the same terms as `Problem.evaluate`, but over the padded arrays of the experiments:
+picking out the observations would cost a scatter on the way back.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,162 +17,183 @@ from hybridmodels.runtime.devices import over_experiments
 from hybridmodels.simulation.batches import Batch
 from hybridmodels.solvers.status import Status, Variant
 
-from .likelihood import negative_log_likelihood, residual
+from .latent import LatentNormal
+from .likelihood import FAMILIES, Values
+from .observations import data_terms
 from .problem import Problem
-from .sigmas import FLOOR, has_closed_form
+from .sigmas import floored, has_closed_form, likeliest_sd
+
+Loss = Callable[[Array, Array], Array]
+"""A user's own function of one predicted and one observed value."""
 
 
-class Block(NamedTuple):
-    """A bucket and its cells, as `(experiments, samples, quantities)`; empty cells weigh 0."""
+class PaddedBucket(NamedTuple):
+    """A bucket with its observations, as `(experiments, samples, quantities)`. Padding weighs 0."""
 
-    experiments: Any
+    experiments: Values
     batch: Batch
-    observed: Any
-    weight: Any
-    size: Any
-    below: Any
-    exact: Any
+    observed: Values
+    weight: Values
+    size: Values
+    below: Values
+    exact: Values
+    by_latent: Values = None
+    """For a `linearised.LinearisedObjective`: `(experiments, samples, outputs, latent)`."""
 
 
 class Arrays(NamedTuple):
-    """Pass these as arguments of a compiled function, and other data compile nothing."""
+    """All numbers of a problem. Pass them as arguments, and other data compile nothing."""
 
-    fixed: list[Any]
-    blocks: list[Block]
-    limits: Any
-    """The least and the greatest value of each deviation, and whether it is free."""
-    tolerances: Any
+    fixed: list[Values]
+    buckets: list[PaddedBucket]
+    sd_limits: tuple[Values, Values, Values]
+    """The least and the greatest value of each noise sd, and whether it is free."""
+    latent: LatentNormal
+    tolerances: Values
+    """`rtol` and `max_steps`."""
+    expansion_point: Values = None
+    """For a `linearised.LinearisedObjective`."""
 
 
 def arrays_of(problem: Problem) -> Arrays:
-    cells, program, blocks, first = problem.cells, problem.program, [], 0
-    for bucket, places in zip(program.buckets, cells.mean_at):
-        own, first = slice(first, first + len(places)), first + len(places)
+    observations, program, buckets, first = problem.observations, problem.program, [], 0
+    for bucket, places in zip(program.buckets, observations.mean_at):
+        own = slice(first, first + len(places))
+        first += len(places)
         grids = []
-        for values, empty in (
-            (cells.observed, 1.0),
-            (cells.weight, 0.0),
-            (cells.size, 1.0),
-            (cells.below, False),
-            (cells.exact, False),
+        for values, padding in (
+            (observations.observed, 1.0),
+            (observations.weight, 0.0),
+            (observations.size, 1.0),
+            (observations.below, False),
+            (observations.exact, False),
         ):
-            grid = np.full(bucket.batch.wanted.shape, empty)
+            grid = np.full(bucket.batch.wanted.shape, padding)
             if values is not None:
                 grid.flat[places] = values[own]
             grids.append(None if values is None else grid[..., : len(problem.noise)])
-        blocks.append(Block(bucket.experiments, bucket.batch, *grids))
-    limits = (*problem.sigmas.limits(program.tolerances.rtol), problem.sigmas.free)
-    return Arrays(program.values.fixed, blocks, limits, np.array(program.tolerances[:2], float))
+        buckets.append(PaddedBucket(bucket.experiments, bucket.batch, *grids))
+    sd_limits = (*problem.sigmas.limits(problem.solver.rtol), problem.sigmas.free)
+    tolerances = np.array([problem.solver.rtol, problem.solver.max_steps], float)
+    return Arrays(program.values.fixed, buckets, sd_limits, problem.latent, tolerances)
 
 
 @dataclass(frozen=True)
-class Traced:
+class TracedObjective:
     """Reads only the structure of `problem`; every number comes from `Arrays`.
 
-    `reverse` says in which mode the caller differentiates. A status other than `Status.SOLVED`
-    comes with an infinite value, and `Variant.after` says what to try then.
+    `reverse` says in which mode the caller differentiates. With `profiled`, each free noise sd
+    takes its best value where that has a closed form. A `loss` takes the likelihood's place.
     """
 
     problem: Problem
     variant: Variant | None = Variant.FAST
     reverse: bool = False
+    profiled: bool = False
+    loss: Loss | None = None
 
     @property
-    def key(self) -> Any:
-        """Equal for problems that can share a compiled function."""
+    def key(self) -> Hashable:
+        """Equal for objectives that can share a compiled function, if they have one `loss`."""
         problem, program = self.problem, self.problem.program
-        noise = tuple(
-            (name, n.family, n.noise_sd, n.expression) for name, n in problem.noise.items()
-        )
         structure = (
             problem.model.identity,
             program.values.skeleton,
             program.layout,
             program.solver,
         )
-        return (*structure, noise, len(problem.data), self.variant, self.reverse)
+        modes = self.variant, self.reverse, self.profiled
+        return (*structure, tuple(problem.noise.items()), len(problem.data), *modes)
 
-    def outputs(self, x: Array, arrays: Arrays, block: Block) -> tuple[Array, Array]:
-        """The program's outputs for one block, with 1 where they are not wanted; and the status."""
-        shared, local = self.problem.unknowns.split(x)
+    def __call__(self, x: Array, arrays: Arrays, share: float = 1.0) -> tuple[Array, Array]:
+        """The objective and the solver's status, where `arrays` have this `share` of the data.
 
-        def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
-            return self.problem.program.experiment(
-                shared, own[0], arrays.fixed, own[1], arrays.tolerances,
-                variant=self.variant, reverse=self.reverse,
-            )  # fmt: skip
-
-        table, outcomes = over_experiments(one, (local[block.experiments], block.batch))
-        return jnp.where(block.batch.wanted, table, 1.0), lax.stop_gradient(outcomes[:, 0].max())
-
-    def negative_log_likelihood(
-        self, x: Array, arrays: Arrays, settle: bool = False
-    ) -> tuple[Array, Array]:
-        """The negative log-likelihood, and the status.
-
-        With `settle`, free deviations take their best values where those have a closed form.
+        A status other than `Status.SOLVED` comes with an infinite value, and `Variant.after` says
+        what to try then.
         """
-        tables, statuses = zip(*(self.outputs(x, arrays, block) for block in arrays.blocks))
+        tables, statuses = zip(*(self.outputs(x, arrays, bucket) for bucket in arrays.buckets))
+        if self.loss is None:
+            value = self._data_term(x, tables, arrays) / share
+        else:
+            value = self._summed_loss(self.loss, tables, arrays) / share
+        if self.problem.has_latent:
+            value += arrays.latent.value(x)
+        status = jnp.array(statuses).max()
+        broken = (status == Status.SOLVED) & ~jnp.isfinite(value)
+        status = jnp.where(broken, Status.NOT_FINITE, status)
+        return jnp.where(status == Status.SOLVED, value, jnp.inf), status
+
+    def outputs(self, x: Array, arrays: Arrays, bucket: PaddedBucket) -> tuple[Array, Array]:
+        """The program's outputs for one bucket, with 1 for padding; and the worst status."""
+        shared, local = self.problem.unknowns.split(x)
+        table, outcomes = over_experiments(
+            lambda own: self._experiment(shared, own[0], own[1], arrays),
+            (local[bucket.experiments], bucket.batch),
+        )
+        return jnp.where(bucket.batch.wanted, table, 1.0), lax.stop_gradient(outcomes[:, 0].max())
+
+    def _experiment(
+        self, shared: Array, local: Array, batch: Batch, arrays: Arrays
+    ) -> tuple[Array, Array]:
+        return self.problem.program.experiment(
+            shared,
+            local,
+            arrays.fixed,
+            batch,
+            arrays.tolerances,
+            variant=self.variant,
+            reverse=self.reverse,
+        )
+
+    def _data_term(self, x: Array, tables: Sequence[Array], arrays: Arrays) -> Values:
         problem, outputs = self.problem, self.problem.program.layout.outputs
-        names = self._noise_sds
-        sd = [x[int(i)] for i in problem.unknowns.noise_sds]
-        if settle and names:
-            sd = self._settled(jnp.array(sd), tables, arrays)
-        total = 0.0
-        for table, block in zip(tables, arrays.blocks):
+        noise_sds, total = self._noise_sds(x, tables, arrays), 0.0
+        for table, bucket in zip(tables, arrays.buckets):
             for q, noise in enumerate(problem.noise.values()):
-                if noise.expression is not None:
-                    sigma = table[..., outputs.index(noise.expression, len(problem.noise))]
-                    floor = FLOOR * arrays.tolerances[0] * block.size[..., q]
-                    sigma = jnp.where(sigma < -floor, jnp.nan, jnp.maximum(sigma, floor))
+                if noise.expression is None:
+                    sigma = noise_sds[noise.noise_sd] if noise.noise_sd else 1.0
                 else:
-                    sigma = sd[names.index(noise.noise_sd)] if noise.noise_sd else 1.0
-                below = None if block.below is None else block.below[..., q]
-                observed = block.observed[..., q]
-                terms = negative_log_likelihood(
-                    noise.family, observed, table[..., q], sigma, below, jnp
-                )
-                if block.exact is not None:
-                    hit = negative_log_likelihood(
-                        noise.family, observed, observed, sigma, below, jnp
-                    )
-                    terms -= jnp.where(block.exact[..., q], hit, 0.0)
-                total += jnp.sum(block.weight[..., q] * terms)
-        return _checked(total, statuses)
+                    given = table[..., outputs.index(noise.expression, len(problem.noise))]
+                    sigma = floored(given, bucket.size[..., q], arrays.tolerances[0], jnp)
+                below = None if bucket.below is None else bucket.below[..., q]
+                exact = None if bucket.exact is None else bucket.exact[..., q]
+                family, observed = FAMILIES[noise.family], bucket.observed[..., q]
+                terms = data_terms(family, observed, table[..., q], sigma, below, exact, jnp)
+                total += jnp.sum(bucket.weight[..., q] * terms)
+        return total
 
-    def custom(self, x: Array, arrays: Arrays, loss: Callable[..., Any]) -> tuple[Array, Array]:
-        """The sum over cells of `loss(predicted, observed)`, and the status."""
-        tables, statuses = zip(*(self.outputs(x, arrays, block) for block in arrays.blocks))
-        total, each = 0.0, jax.vmap(lambda p, o: jnp.sum(loss(p, o)))
-        for table, block in zip(tables, arrays.blocks):
-            terms = each(table[..., : len(self.problem.noise)].ravel(), block.observed.ravel())
-            total += jnp.sum(jnp.where(block.weight.ravel() > 0, block.weight.ravel() * terms, 0.0))
-        return _checked(total, statuses)
+    def _noise_sds(self, x: Array, tables: Sequence[Array], arrays: Arrays) -> dict[str, Array]:
+        """By name. Without a closed form, even a `profiled` one is left to the optimiser."""
+        problem = self.problem
+        names = list(dict.fromkeys(n.noise_sd for n in problem.noise.values() if n.noise_sd))
+        held = [x[int(i)] for i in problem.unknowns.noise_sds]
+        if not (self.profiled and names):
+            return dict(zip(names, held))
+        (lower, upper, free), sd = arrays.sd_limits, jnp.array(held)
+        if has_closed_form(problem.observations):
+            squares, counts = self._sums_of_squares(names, lax.stop_gradient(tables), arrays)
+            best = jnp.where(counts > 0, likeliest_sd(squares, counts, lower, upper, jnp), sd)
+        else:  # not `clip`, which would halve the gradient on a bound
+            best = jnp.where(sd < lower, lower, jnp.where(sd > upper, upper, sd))
+        return dict(zip(names, jnp.where(free, best, sd)))
 
-    @property
-    def _noise_sds(self) -> list[str]:
-        return list(dict.fromkeys(n.noise_sd for n in self.problem.noise.values() if n.noise_sd))
+    def _sums_of_squares(self, names: list[str], tables: Sequence[Array], arrays: Arrays) -> Array:
+        """Two rows: for each noise sd the sum of its squared residuals, and their number."""
+        sums = dict.fromkeys(names, jnp.zeros(2))
+        for table, bucket in zip(tables, arrays.buckets):
+            counted = bucket.weight if bucket.exact is None else bucket.weight * ~bucket.exact
+            for q, noise in enumerate(self.problem.noise.values()):
+                if noise.noise_sd:
+                    family = FAMILIES[noise.family]
+                    residuals = family.residual(bucket.observed[..., q], table[..., q], jnp)
+                    squares = (bucket.weight[..., q] * residuals**2).sum()
+                    sums[noise.noise_sd] += jnp.array([squares, counted[..., q].sum()])
+        return jnp.array(list(sums.values())).T
 
-    def _settled(self, sd: Array, tables: Any, arrays: Arrays) -> Array:
-        """As `Sigmas.settle`. Without a closed form, the optimiser moves the deviations."""
-        lower, upper, free = arrays.limits
-        best = sd
-        if has_closed_form(self.problem.cells):
-            sums = dict.fromkeys(self._noise_sds, jnp.zeros(2))
-            for table, block in zip(lax.stop_gradient(tables), arrays.blocks):
-                counted = block.weight if block.exact is None else block.weight * ~block.exact
-                for q, noise in enumerate(self.problem.noise.values()):
-                    if noise.noise_sd:
-                        error = residual(noise.family, block.observed[..., q], table[..., q], jnp)
-                        own = (block.weight[..., q] * error**2).sum(), counted[..., q].sum()
-                        sums[noise.noise_sd] += jnp.array(own)
-            squares, counts = jnp.array(list(sums.values())).T
-            best = jnp.where(counts > 0, jnp.sqrt(squares / counts), sd)
-        best = jnp.where(best < lower, lower, jnp.where(best > upper, upper, best))
-        return jnp.where(free, best, sd)
-
-
-def _checked(total: Any, statuses: Any) -> tuple[Array, Array]:
-    status = jnp.array(statuses).max()
-    status = jnp.where((status == Status.SOLVED) & ~jnp.isfinite(total), Status.NOT_FINITE, status)
-    return jnp.where(status == Status.SOLVED, total, jnp.inf), status
+    def _summed_loss(self, loss: Loss, tables: Sequence[Array], arrays: Arrays) -> Values:
+        of_each, total = jax.vmap(lambda mean, observed: jnp.sum(loss(mean, observed))), 0.0
+        for table, bucket in zip(tables, arrays.buckets):
+            means, weight = table[..., : len(self.problem.noise)].ravel(), bucket.weight.ravel()
+            terms = of_each(means, bucket.observed.ravel())
+            total += jnp.sum(jnp.where(weight > 0, weight * terms, 0.0))
+        return total

@@ -3,20 +3,23 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from hybridmodels.models.values import Entry, Values
 
-from .transforms import ParameterSpace, spans_decades
+from .likelihood import Values as Vector
+from .transforms import STEP_SHARE, ParameterSpace, spans_decades
 
-_FADED = 1e-7  # of the size that the data suggest
-_WARPS = {"linear": -1, None: 0, "log": 1}
+_FADED = 1e-7  # of the size that the data suggest; a start below it shows no size of its own
+_ROOM = 0.7  # of its upper bound; a guess beyond that is no better than the middle of the range
 
 
 class Unknowns:
-    """The model's shared values, then deviations that it does not name, then the local values."""
+    """The model's shared values, then the noise sds that it does not name, then the local values.
+
+    Local values are those of which each experiment has its own. They stand by experiment.
+    """
 
     def __init__(
         self,
@@ -25,47 +28,47 @@ class Unknowns:
         experiments: Sequence[str],
         guesses: Mapping[str, float],
     ) -> None:
+        """`guesses` has the sizes that the data suggest for some constants."""
         named = {entry.name for entry in values.shared}
-        extra = [Entry(n, np.ones(()), (0.0, np.inf)) for n in noise_sds if n not in named]
-        self.entries, self.local_entries = (*values.shared, *extra), values.local
+        unnamed = [Entry(n, np.ones(()), (0.0, np.inf)) for n in noise_sds if n not in named]
+        self.entries, self.local_entries = (*values.shared, *unnamed), values.local
+        self.unnamed = tuple(entry.name for entry in unnamed)
         self.experiments = tuple(experiments)
-        sizes = [entry.value.size for entry in self.entries]
-        self.model_size = sum(sizes) - len(extra)
+        self.shared_size = sum(entry.value.size for entry in self.entries)
+        self.model_size = self.shared_size - len(unnamed)
         """How many of the shared values the model itself reads."""
-        self.shared_size = sum(sizes)
+        self.noise_sds = np.array([self._first[name] for name in noise_sds], int)
+        """Where those are."""
 
-        first = dict(zip((entry.name for entry in self.entries), accumulate(sizes, initial=0)))
-        self.noise_sds = np.array([first[name] for name in noise_sds], int)
-
-        def settings(entries: Sequence[Entry]) -> list[tuple[float, ...]]:
-            return [
-                (*e.bounds, _WARPS[e.warp], e.network, e.gain, guesses.get(e.name, np.nan))
-                for e in entries
-            ]
-
-        table = np.array(settings(self.entries) + settings(values.local) * len(experiments))
-        repeats = sizes + [1] * (len(table) - len(sizes))
-        lower, upper, warp, network, self.gain, guess = table.reshape(-1, 6).T.repeat(repeats, 1)
-        self.network = network > 0
+        self.network = self._each([entry.network for entry in self._all_entries]) > 0
+        """Which are weights of networks."""
+        self.gain = self._each([entry.gain for entry in self._all_entries])
+        lower = self._each([entry.bounds[0] for entry in self._all_entries])
+        upper = self._each([entry.bounds[1] for entry in self._all_entries])
+        guess = self._each([guesses.get(entry.name, np.nan) for entry in self._all_entries])
+        warp = self._each([{"linear": -1, None: 0, "log": 1}[e.warp] for e in self._all_entries])
         log = np.where(warp == 0, spans_decades(lower, upper), warp > 0)
 
         local = values.local_matrix(experiments)
         for column, entry in zip(local.T, values.local):
             if entry.experiments:  # new experiments start from what the old ones had
                 column[np.isnan(column)] = np.median(entry.value)
-        start = np.concatenate([values.shared_vector(), np.ones(len(extra)), local.ravel()])
+        start = np.concatenate([values.shared_vector(), np.ones(len(unnamed)), local.ravel()])
         self.guessed = np.isnan(start)
         """Which have no start of the user's."""
         self.sized = ~np.isnan(guess)
         """For which the data suggest a size."""
+        self.stated = ~self.guessed
+        """Which have a start of the user's, noise sds included."""
+        self.stated[self.model_size : self.shared_size] = False
         if self.guessed.any():
             start = np.where(self.guessed, _inside(guess, lower, upper, log), start)
         self.start = start
         self.guessed[self.noise_sds] = False
-        # An earlier fit may have left a constant at 0, or as near to it as makes no difference.
+
         scale = np.where(np.abs(start) < _FADED * guess, guess, np.abs(start))
-        bounded = ~log & np.isfinite(upper - lower)
-        scale = np.where(self.network, 1 / 0.3, np.where(bounded, upper - lower, scale))
+        scale = np.where(~log & np.isfinite(upper - lower), upper - lower, scale)
+        scale = np.where(self.network, 1 / STEP_SHARE, scale)
         self.space = ParameterSpace(lower, upper, np.ones(len(start), bool), log, scale)
 
     def __len__(self) -> int:
@@ -76,7 +79,7 @@ class Unknowns:
         """For checkpoints."""
         return self.index, self.start
 
-    def split(self, x: Any) -> tuple[Any, Any]:
+    def split(self, x: Vector) -> tuple[Vector, Vector]:
         """The model's shared values, and a row of local ones for each experiment."""
         local = x[self.shared_size :].reshape(len(self.experiments), len(self.local_entries))
         return x[: self.model_size], local
@@ -84,22 +87,64 @@ class Unknowns:
     @property
     def typical(self) -> np.ndarray:
         """The size of each shared value that the model reads, and then of each local one."""
-        shared, local = self.split(np.where(self.space.scale > 0, self.space.scale, 1.0))
+        shared, local = self.split(self.space.with_known_scales().scale)
         return np.append(shared, local.max(axis=0))
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """Where each constant is, by the name that it is reported under. Weights have none."""
-        found, first = {}, 0
+        """Where each constant is, by its label: `k`, `k[0]` or `k[run1]`. Weights have none."""
+        return {label: i for label, _, i in self._constants}
+
+    @cached_property
+    def declared(self) -> dict[str, str]:
+        """For each label, the name that the model gives the constant: `k` for `k[run1]`."""
+        return {label: name for label, name, _ in self._constants}
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """Where all values of each constant are, by the name that the model gives it."""
+        found: dict[str, list[int]] = {}
+        for _, name, i in self._constants:
+            found.setdefault(name, []).append(i)
+        return found
+
+    @cached_property
+    def _constants(self) -> list[tuple[str, str, int]]:
+        """The label, the name and the place of each value that is no weight."""
+        found = []
         for entry in self.entries:
-            if not entry.network:
-                for i, place in enumerate(np.ndindex(entry.value.shape)):
-                    found[entry.name + (str(list(place)) if place else "")] = first + i
-            first += entry.value.size
+            for i, place in enumerate(() if entry.network else np.ndindex(entry.value.shape)):
+                label = f"{entry.name}{list(place)}" if place else entry.name
+                found.append((label, entry.name, self._first[entry.name] + i))
         for j, entry in enumerate(self.local_entries):
             for e, experiment in enumerate(self.experiments):
-                found[f"{entry.name}[{experiment}]"] = first + e * len(self.local_entries) + j
+                place = self.shared_size + e * len(self.local_entries) + j
+                found.append((local_label(entry.name, experiment), entry.name, place))
         return found
+
+    @cached_property
+    def _first(self) -> dict[str, int]:
+        """Where each shared entry begins."""
+        starts = accumulate((entry.value.size for entry in self.entries), initial=0)
+        return {entry.name: first for entry, first in zip(self.entries, starts)}
+
+    @property
+    def _all_entries(self) -> tuple[Entry, ...]:
+        return (*self.entries, *self.local_entries)
+
+    def _each(self, settings: Sequence[float]) -> np.ndarray:
+        """From a number for each of `_all_entries` to one for each unknown."""
+        return np.array(settings, float)[self._entry_of_each]
+
+    @cached_property
+    def _entry_of_each(self) -> np.ndarray:
+        shared = np.arange(len(self.entries)).repeat([e.value.size for e in self.entries])
+        local = len(self.entries) + np.arange(len(self.local_entries))
+        return np.append(shared, np.tile(local, len(self.experiments)))
+
+
+def local_label(name: str, experiment: str) -> str:
+    return f"{name}[{experiment}]"
 
 
 def _inside(guess: np.ndarray, lower: np.ndarray, upper: np.ndarray, log: np.ndarray) -> np.ndarray:
@@ -107,6 +152,6 @@ def _inside(guess: np.ndarray, lower: np.ndarray, upper: np.ndarray, log: np.nda
     size = np.where(np.isnan(guess), 1.0, guess)
     with np.errstate(invalid="ignore"):
         middle = np.where(log & (lower > 0), np.sqrt(lower * upper), (lower + upper) / 2)
-    fits = log & ~np.isnan(guess) & (size > lower) & (size < 0.7 * upper)
+    fits = log & ~np.isnan(guess) & (size > lower) & (size < _ROOM * upper)
     one_sided = np.where(np.isfinite(upper), upper - size, np.maximum(lower, 0) + size)
     return np.where(fits, size, np.where(np.isfinite(upper - lower), middle, one_sided))

@@ -1,8 +1,9 @@
-"""Fit with an Optax optimiser and reverse-mode gradients, for models with very many weights."""
+"""Descend with an Optax optimiser and reverse-mode gradients, for models with very many weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,183 +11,151 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from hybridmodels.inference.likelihood import Values
 from hybridmodels.inference.problem import Failure, Point, Problem
-from hybridmodels.inference.traced import Arrays, Traced, arrays_of
+from hybridmodels.inference.traced import Arrays, Loss, TracedObjective, arrays_of
+from hybridmodels.inference.transforms import Transform
 from hybridmodels.runtime import cache, fingerprint
 from hybridmodels.solvers import SolveError
 from hybridmodels.solvers.status import Status, Variant
 
-from .levenberg_marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT
-from .multistart import COARSE, Found, Progress
+from .descent import COARSE
+from .levenberg_marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT, Descent
+from .multistart import Progress
 
 STEPS = 2000
+_RATE, _FINAL_SHARE = 1e-2, 1e-2  # Adam's learning rate, and the share of it that a cosine leaves
 _CHUNK = 20  # steps in one compiled call; between calls come progress, history and Ctrl-C
-_FLAT = 1e-6  # a gradient counts as zero below this share of the first one
+_FLAT = 1e-6  # a gradient counts as zero below this share of the largest one
 
 
-class _Frame(NamedTuple):
-    """The optimiser works on `z`, the steps of `ParameterSpace` away from `origin`."""
+class _Coordinates(NamedTuple):
+    """The optimiser moves u, the steps from the start: the numbers of that `Transform`."""
 
-    origin: Any
-    unit: Any
-    log: Any
-    down: Any
-    up: Any
-    stiffness: Any
-    anchor: Any
-    count: Any  # of cells; the loss is a mean, so that learning rates suit any amount of data
-
-    def place(self, z: Any, xp: Any) -> Any:
-        return self.origin + self.unit * xp.where(self.log, xp.expm1(z * self.log), z)
+    offset: Values
+    scale: Values
+    down: Values  # the steps that end on the bounds
+    up: Values
+    observations: Values  # the loss is a mean, so that learning rates suit any amount of data
 
 
-class _State(NamedTuple):
-    z: Any  # to be tried next
-    good: Any  # the latest that could be solved
-    loss: Any  # there
-    slope: Any
-    optimiser: Any
-    failures: Any
-    status: Any
+class _Iterate(NamedTuple):
+    u: Values  # to be tried next
+    solved_u: Values  # the latest that could be solved
+    loss: Values  # there
+    steepest: Values  # the largest entry of the projected gradient there
+    optimiser_state: Values
+    failures: Values
+    status: Values  # of the solver, if it has asked for another variant
 
 
-def _advance(
-    traced: Traced, optimiser: Any, loss: Callable[..., Any] | None,
-    state: _State, frame: _Frame, arrays: Arrays, batches: Any, count: Array,
-) -> _State:  # fmt: skip
-    def step(i: Array, now: _State) -> _State:
-        own, share = arrays, 1.0
-        if batches is not None:
-            own = arrays._replace(blocks=jax.tree.map(lambda x: x[batches[i]], arrays.blocks))
-            share = batches.shape[1] / len(arrays.blocks[0].experiments)
+@dataclass(frozen=True)
+class FirstOrder:
+    """A `multistart.Optimiser`. `batch_size` needs a problem with a single bucket."""
 
-        def objective(z: Array) -> tuple[Array, Array]:
-            x = frame.place(
-                jnp.where(z < frame.down, frame.down, jnp.where(z > frame.up, frame.up, z)), jnp
+    optimiser: optax.GradientTransformation | None = None
+    """By default Adam."""
+    steps: int = STEPS
+    batch_size: int | None = None
+    loss: Loss | None = None
+    seed: int = 0
+    progress: Progress = lambda what, done, total: None
+
+    def __call__(self, problem: Problem, start: np.ndarray) -> Descent[Point]:
+        first = problem.evaluate(start, derivatives=False)
+        if isinstance(first, Failure):
+            raise SolveError(f"The starting values do not work. {first.reason()}")
+        batches = self._mini_batches(len(problem.data))
+        path, status, failures = self._iterate(problem, first, batches)
+        if path and not np.isfinite(path[-1][0]):
+            raise SolveError(
+                "The loss or its gradient is not finite at the starting values. Look for a root, "
+                "logarithm or division at zero in the model or the loss."
             )
-            total, status = (
-                traced.custom(x, own, loss)
-                if loss
-                else traced.negative_log_likelihood(x, own, settle=True)
+        comparable = path[-1:] if batches else path  # the losses of mini-batches are not
+        value, x = min(comparable or [(first.value, first.x)], key=lambda entry: entry[0])
+        point = problem.evaluate(x, first.prediction.tolerances, derivatives=False)
+        if isinstance(point, Failure):
+            raise SolveError(
+                f"The trained model cannot be solved for every experiment. {point.reason()}"
             )
-            penalty = 0.5 * frame.stiffness @ (x - frame.anchor) ** 2
-            return (total / share + penalty) / frame.count, status
+        return Descent(point, value, status, path, failures)
 
-        (value, status), gradient = jax.value_and_grad(objective, has_aux=True)(now.z)
-        updates, memory = optax.with_extra_args_support(optimiser).update(
-            gradient, now.optimiser, now.z,
-            value=value, grad=gradient, value_fn=lambda z: objective(z)[0],
-        )  # fmt: skip
-        slope = jnp.abs(jnp.clip(now.z - gradient, frame.down, frame.up) - now.z).max()
-        z = jnp.clip(now.z + updates, frame.down, frame.up)
-        worked = jnp.isfinite(value + z.sum() + slope)
-        taken = _State(z, now.z, value, slope, memory, now.failures, now.status)
-        hands_over = (status == Status.STIFF) | (status == Status.DOUBTFUL)
-        failed = now._replace(z=(now.z + now.good) / 2, failures=now.failures + ~hands_over)
-        new = jax.tree.map(partial(jnp.where, worked), taken, failed)
-        return new._replace(status=jnp.where(hands_over, status, now.status))
+    def _iterate(
+        self, problem: Problem, first: Point, batches: Iterator[np.ndarray] | None
+    ) -> tuple[list[tuple[float, np.ndarray]], str, int]:
+        """The loss and the unknowns after each chunk, the status, and how many solves failed."""
+        space, count = problem.space.with_known_scales(), problem.observations.weight.sum()
+        transform = space.around(first.x, space.unit(first.x) / problem.unknowns.gain)
+        down, up = np.nan_to_num(space.limits(transform)) * space.free
+        coordinates = _Coordinates(transform.offset, transform.scale, down, up, count)
+        arrays = arrays_of(problem)
+        if self.optimiser is None and problem.has_latent:  # Adam's last steps are far coarser
+            arrays.tolerances[0] = max(arrays.tolerances[0], COARSE)
+        arrays = jax.device_put(arrays)
 
-    return lax.fori_loop(0, count, step, state)
+        cache.folder()
+        u, (inf, zero, solved) = np.zeros(len(first.x)), np.array([np.inf, 0, Status.SOLVED])
+        optimiser_state = jax.tree.map(np.asarray, jax.jit(self._method().init)(u))
+        now = _Iterate(u, u, inf, inf, optimiser_state, zero, solved)
+        variant = first.prediction.tolerances.variant
+        advance = self._compiled(problem, transform, variant)
+        path, status, done, steepest = [], STEP_LIMIT, 0, 0.0
+        try:
+            while done < self.steps and status == STEP_LIMIT:
+                chunk = min(_CHUNK, self.steps - done) if done else 1
+                new = advance(now, coordinates, arrays, next(batches) if batches else None, chunk)
+                if (needed := variant.after(float(new.status))) != variant:
+                    variant, advance = needed, self._compiled(problem, transform, needed)
+                    continue
+                now, done, steepest = new, done + chunk, max(steepest, float(new.steepest))
+                x = np.clip(transform(np.asarray(now.solved_u)), space.lower, space.upper)
+                path.append((float(now.loss) * count, x))
+                if batches is None and float(now.steepest) <= _FLAT * steepest < np.inf:
+                    status = CONVERGED
+                self.progress("steps", done, self.steps)
+        except KeyboardInterrupt:
+            status = INTERRUPTED
+        return path, status, int(now.failures)
 
+    def _method(self) -> optax.GradientTransformation:
+        schedule = optax.cosine_decay_schedule(_RATE, max(self.steps, 1), alpha=_FINAL_SHARE)
+        return self.optimiser or optax.adam(schedule)
 
-def _version(optimiser: Any, loss: Callable[..., Any] | None, size: int) -> str:
-    """A digest of the user's optimiser and loss, which may read variables that have changed."""
+    def _compiled(
+        self, problem: Problem, transform: Transform, variant: Variant
+    ) -> Callable[..., _Iterate]:
+        """`_advance` for this problem, from the model's store of compiled functions."""
+        objective = TracedObjective(problem, variant, reverse=True, profiled=True, loss=self.loss)
+        digest, method = self._digest(len(problem.unknowns)), self._method()
 
-    def run(z: Array, predicted: Array, observed: Array) -> Any:
-        update = optimiser and optax.with_extra_args_support(optimiser).update(
-            z, optimiser.init(z), z, value=predicted, grad=z, value_fn=jnp.sum
-        )
-        return update, loss and loss(predicted, observed)
+        def advance(*args: Values) -> _Iterate:
+            with fingerprint.tracing_as(digest):
+                return _advance(objective, transform, method, *args)
 
-    numbers = np.zeros(size), np.zeros(()), np.zeros(())
-    return fingerprint.digest(fingerprint.trace(run, *numbers, afresh=True))
-
-
-def train(
-    problem: Problem,
-    start: np.ndarray,
-    optimiser: Any = None,
-    *,
-    steps: int = STEPS,
-    batch_size: int | None = None,
-    loss: Callable[..., Any] | None = None,
-    seed: int = 0,
-    progress: Progress = lambda what, done, total: None,
-) -> Found:
-    """`batch_size` needs a problem with a single bucket."""
-    first = problem.evaluate(start, derivatives=False)
-    if isinstance(first, Failure):
-        raise SolveError(f"The starting values do not work. {first.reason()}")
-    space = problem.space._replace(
-        scale=np.where(problem.space.scale > 0, problem.space.scale, 1.0)
-    )
-    unit = space.unit(first.x) / problem.unknowns.gain
-    down, up = (steps_to * space.free for steps_to in np.nan_to_num(space.reach(first.x, unit)))
-    stiffness = problem.penalty * problem.unknowns.network
-    frame = _Frame(
-        first.x, unit, space.log, down, up, stiffness, problem.anchor, problem.cells.weight.sum()
-    )
-    cache.folder()
-
-    def compiled(variant: Variant) -> Callable[..., _State]:
-        traced = Traced(problem, variant, reverse=True)
-        version = _version(optimiser, loss, len(start))
-
-        def advance(*args: Any) -> _State:
-            with fingerprint.tracing_as(version):
-                return _advance(traced, method, loss, *args)
-
-        key = ("training", traced.key, optimiser or steps, version)
+        key = ("training", objective.key, transform.key, self.optimiser or self.steps, digest)
         return problem.model.compiled.training_loops.setdefault(key, jax.jit(advance))
 
-    method = optimiser or optax.adam(optax.cosine_decay_schedule(1e-2, max(steps, 1), alpha=1e-2))
-    z, arrays = np.zeros(len(start)), arrays_of(problem)
-    if optimiser is None and problem.unknowns.network.any():  # Adam's last steps are far coarser
-        arrays.tolerances[0] = max(arrays.tolerances[0], COARSE)
-    arrays = jax.device_put(arrays)
-    inf, zero, solved = np.array([np.inf, 0, Status.SOLVED])
-    state = _State(z, z, inf, inf, jax.tree.map(np.asarray, jax.jit(method.init)(z)), zero, solved)
-    variant = first.prediction.tolerances.variant
-    advance, rng = compiled(variant), np.random.default_rng(seed)
-    experiments = len(arrays.blocks[0].experiments)
-    batches = (
-        _batches(experiments, batch_size, rng) if batch_size and batch_size < experiments else None
-    )
-    path, status, done, steepest = [], STEP_LIMIT, 0, 0.0
-    try:
-        while done < steps and status == STEP_LIMIT:
-            count = min(_CHUNK, steps - done) if done else 1
-            new = advance(state, frame, arrays, batches and next(batches), count)
-            if (needed := variant.after(float(new.status))) != variant:
-                variant, advance = needed, compiled(needed)
-                continue
-            state, done, steepest = new, done + count, max(steepest, float(new.slope))
-            x = np.clip(frame.place(np.asarray(state.good), np), space.lower, space.upper)
-            path.append((float(state.loss) * frame.count, x))
-            if batches is None and float(state.slope) <= _FLAT * steepest < np.inf:
-                status = CONVERGED
-            progress("steps", done, steps)
-    except KeyboardInterrupt:
-        status = INTERRUPTED
-    if path and not np.isfinite(path[-1][0]):
-        raise SolveError(
-            "The loss or its gradient is not finite at the starting values. Look for a root, "
-            "logarithm or division at zero in the model or the loss."
-        )
-    # The losses of different mini-batches cannot be compared.
-    kept = (path[-1:] if batches else path) or [(first.value, first.x)]
-    value, x = min(kept, key=lambda entry: entry[0])
-    point = problem.evaluate(x, first.prediction.tolerances, derivatives=False)
-    if not isinstance(point, Point):
-        raise SolveError(
-            f"The trained model cannot be solved for every experiment. {point.reason()}"
-        )
-    return Found(
-        point, status, path, [(value, point.x)], 1, 0, int(state.failures), problem.penalty
-    )
+    def _digest(self, size: int) -> str:
+        """Of the user's optimiser and loss, which may read variables that have changed."""
+        optimiser, loss = self.optimiser, self.loss
+
+        def run(u: Array, predicted: Array, observed: Array) -> Values:
+            update = optimiser and optax.with_extra_args_support(optimiser).update(
+                u, optimiser.init(u), u, value=predicted, grad=u, value_fn=jnp.sum
+            )
+            return update, loss and loss(predicted, observed)
+
+        numbers = np.zeros(size), np.zeros(()), np.zeros(())
+        return fingerprint.digest(fingerprint.trace(run, *numbers, afresh=True))
+
+    def _mini_batches(self, experiments: int) -> Iterator[np.ndarray] | None:
+        if not self.batch_size or self.batch_size >= experiments:
+            return None
+        return _shuffled(experiments, self.batch_size, np.random.default_rng(self.seed))
 
 
-def _batches(experiments: int, size: int, rng: np.random.Generator) -> Any:
+def _shuffled(experiments: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Endless chunks of mini-batches, which go through all experiments before any comes again."""
     waiting = np.zeros(0, int)
     while True:
@@ -194,3 +163,50 @@ def _batches(experiments: int, size: int, rng: np.random.Generator) -> Any:
             waiting = np.append(waiting, rng.permutation(experiments))
         chunk, waiting = np.split(waiting, [_CHUNK * size])
         yield chunk.reshape(_CHUNK, size)
+
+
+def _advance(
+    objective: TracedObjective,
+    transform: Transform,
+    optimiser: optax.GradientTransformation,
+    start: _Iterate,
+    coordinates: _Coordinates,
+    arrays: Arrays,
+    batches: Array | None,
+    count: Array,
+) -> _Iterate:
+    """Take `count` projected steps. After one that cannot be solved, go half the way back."""
+    transform = transform._replace(offset=coordinates.offset, scale=coordinates.scale)
+    down, up = coordinates.down, coordinates.up
+
+    def step(i: Array, now: _Iterate) -> _Iterate:
+        own, share = arrays, 1.0
+        if batches is not None:
+            chosen = batches[i]
+            own = arrays._replace(buckets=jax.tree.map(lambda x: x[chosen], arrays.buckets))
+            share = batches.shape[1] / len(arrays.buckets[0].experiments)
+
+        def mean_loss(u: Array) -> tuple[Array, Array]:
+            inside = jnp.where(u < down, down, jnp.where(u > up, up, u))  # `clip` halves gradients
+            value, status = objective(transform(inside, jnp), own, share)
+            return value / coordinates.observations, status
+
+        (loss, status), gradient = jax.value_and_grad(mean_loss, has_aux=True)(now.u)
+        updates, optimiser_state = optax.with_extra_args_support(optimiser).update(
+            gradient,
+            now.optimiser_state,
+            now.u,
+            value=loss,
+            grad=gradient,
+            value_fn=lambda u: mean_loss(u)[0],
+        )
+        steepest = jnp.abs(jnp.clip(now.u - gradient, down, up) - now.u).max()
+        u = jnp.clip(now.u + updates, down, up)
+        taken = _Iterate(u, now.u, loss, steepest, optimiser_state, now.failures, now.status)
+        hands_over = (status == Status.STIFF) | (status == Status.DOUBTFUL)
+        failed = now._replace(u=(now.u + now.solved_u) / 2, failures=now.failures + ~hands_over)
+        worked = jnp.isfinite(loss + u.sum() + steepest)
+        new = jax.tree.map(partial(jnp.where, worked), taken, failed)
+        return new._replace(status=jnp.where(hands_over, status, now.status))
+
+    return lax.fori_loop(0, count, step, start)

@@ -1,14 +1,19 @@
-"""Levenberg-Marquardt in a box, as a trust-region method."""
+"""Levenberg-Marquardt in a box, as a trust-region method.
+
+Each step minimises a `QuadraticModel` within a radius. The ratio of the actual gain to the
+predicted one decides whether the step is taken, and how the radius changes. A descent has converged
+when a full Newton step promises next to nothing, which is a test of the gradient in any units.
+"""
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from hybridmodels.inference.arrowhead import LARGE, Arrowhead
 from hybridmodels.inference.transforms import ParameterSpace
+
+from .quadratic_model import Evaluation, QuadraticModel
 
 CONVERGED = "converged"
 STEP_LIMIT = "stopped at the step limit"
@@ -16,35 +21,25 @@ STALLED = "stalled: no step improves the fit, but the gradient is not zero"
 FAILED = "failed at the start"
 INTERRUPTED = "interrupted"
 
-_RIDGE = 1e-3  # a gain that lies over 30 steps away along a flat direction does not count
+TOLERANCE = 1e-13  # the promised gain under which a descent ends
+RADIUS = 1.5  # of the first step
+
+_ACCEPTED, _POOR, _GOOD, _AMPLE = 1e-4, 0.25, 0.6, 1.3  # ratios of actual to predicted gain
+_LEAST_RADIUS, _MOST_RADIUS = 1e-9, 10.0
 _NEGLIGIBLE = 1e-4  # a gain that moves no constant by over 1.5% of its standard error
+_PATIENCE = 25  # steps that may be taken for negligible gains
 _CLOSE = 0.1  # under this gain, steps are short enough for gradients to show the curvature
 _CLIFF = 10.0  # a loss that no short step brings about in a smooth model
-_ANGLE = 0.01  # the least cosine between a step and the change of gradient that it teaches
 
-
-class Local(Protocol):
-    """An objective near one point. It should be on the scale of a log-likelihood."""
-
-    @property
-    def x(self) -> np.ndarray: ...
-    @property
-    def value(self) -> float: ...
-    @property
-    def gradient(self) -> np.ndarray: ...
-    @property
-    def gauss_newton(self) -> Arrowhead: ...
-    @property
-    def resolution(self) -> float:
-        """The gain that a shift of the size of the solver's error would promise."""
-        ...
-
-
-P = TypeVar("P", bound=Local)
+P = TypeVar("P", bound=Evaluation)
+_Reply = tuple[P | None, QuadraticModel | None]
+"""A point, or None for a failure; and its model, if that has been made already."""
 
 
 class Descent(NamedTuple, Generic[P]):
     point: P | None
+    value: float
+    """Of what was minimised; infinite without a point."""
     status: str
     path: list[tuple[float, np.ndarray]]
     """The value and the place after each accepted step."""
@@ -55,14 +50,23 @@ def minimise(
     evaluate: Callable[[np.ndarray], P | None],
     start: np.ndarray,
     space: ParameterSpace,
-    **settings: Any,
+    *,
+    steps: int = 500,
+    tolerance: float = TOLERANCE,
+    radius: float = RADIUS,
 ) -> Descent[P]:
-    """Descend until a Newton step promises less than `tolerance`: a test of the gradient.
+    """Descend until a Newton step promises less than `tolerance`.
 
     `evaluate` returns None where it fails, which rejects that step. Each call is one of `steps`.
-    The first step is about as long as `radius`.
     """
-    return minimise_together(lambda asked: [evaluate(asked[0])], [start], space, **settings)[0]
+    return minimise_together(
+        lambda asked: [evaluate(asked[0])],
+        [start],
+        space,
+        steps=steps,
+        tolerance=tolerance,
+        radius=radius,
+    )[0]
 
 
 def minimise_together(
@@ -71,15 +75,15 @@ def minimise_together(
     space: ParameterSpace,
     *,
     steps: int = 500,
-    tolerance: float = 1e-13,
-    radius: float = 1.5,
+    tolerance: float = TOLERANCE,
+    radius: float = RADIUS,
 ) -> list[Descent[P]]:
     """Independent descents in lock-step. `evaluate` gets the next place of each that goes on."""
-    runs = [_descent(start, space, steps, tolerance, radius) for start in starts]
+    runs = [_TrustRegion[P](space, steps, radius).descend(start, tolerance) for start in starts]
     asked, found = {i: next(run) for i, run in enumerate(runs)}, {}
     while asked:
         points = evaluate(asked)
-        for i, reply in zip(list(asked), zip(points, _Model.at_each(points, space))):
+        for i, reply in zip(list(asked), zip(points, QuadraticModel.at_each(points, space))):
             try:
                 asked[i] = runs[i].send(reply)
             except StopIteration as end:
@@ -88,184 +92,106 @@ def minimise_together(
     return [found[i] for i in range(len(starts))]
 
 
-def _descent(
-    start: np.ndarray, space: ParameterSpace, steps: int, tolerance: float, radius: float
-) -> Generator[np.ndarray, tuple[Any, "_Model | None"], Descent[Any]]:
-    """Yields places. It is sent each one's point, and its model if that has been made already."""
-    now, model = yield start
-    if now is None:
-        return Descent(None, FAILED, [], 1)
-    if not space.scale.all():  # a start of 0 has no size, so ask how far the data let it move
-        bend = now.gauss_newton.diagonal()
-        sensed = 10 / np.sqrt(np.where(bend > 0, bend, 100.0))
-        space = space._replace(scale=np.where(space.scale > 0, space.scale, sensed))
-    path, failures, patience = [(now.value, now.x)], 0, 25
-    model = model or _Model.at(now, space)
-    left, missing = steps, None
+class _TrustRegion(Generic[P]):
+    """One descent. Its generators yield the places to evaluate, and are sent a `_Reply` to each."""
 
-    def attempt(point: Local, model: _Model, step: np.ndarray) -> Generator[np.ndarray, Any, Any]:
-        nonlocal left, failures
-        reply = yield space.move(point.x, model.unit, step, (model.down, model.up))
-        left, failures = left - 1, failures + (reply[0] is None)
+    def __init__(self, space: ParameterSpace, steps: int, radius: float) -> None:
+        self.space, self.steps_left, self.radius = space, steps, radius
+        self.failures = 0
+        self.correction: np.ndarray | None = None
+
+    def descend(
+        self, start: np.ndarray, tolerance: float
+    ) -> Generator[np.ndarray, _Reply[P], Descent[P]]:
+        now, model = yield start
+        if now is None:
+            return Descent(None, math.inf, FAILED, [], 1)
+        self._find_scales(now)
+        model = model or QuadraticModel.at(now, self.space)
+        path, patience = [(now.value, now.x)], _PATIENCE
+        while self.steps_left > 0:
+            patience -= model.gain < _NEGLIGIBLE
+            settled = model.gain < max(tolerance, now.resolution)
+            if settled or patience < 0 or self.radius < _LEAST_RADIUS:
+                break
+            after, model = yield from self._iterate(now, model)
+            if after is not now:
+                now = after
+                path.append((now.value, now.x))
+        if model.gain < max(tolerance, _NEGLIGIBLE, 10 * now.resolution):
+            status = CONVERGED
+        else:
+            status = STALLED if self.radius < _LEAST_RADIUS or patience < 0 else STEP_LIMIT
+        return Descent(now, now.value, status, path, self.failures)
+
+    def _find_scales(self, start: P) -> None:
+        """A start of 0 has no size, so take ten times its standard error."""
+        if not self.space.scale.all():
+            diagonal = start.gauss_newton.diagonal()
+            sensed = 10 / np.sqrt(np.where(diagonal > 0, diagonal, 100.0))
+            scale = np.where(self.space.scale > 0, self.space.scale, sensed)
+            self.space = self.space._replace(scale=scale)
+
+    def _iterate(
+        self, now: P, model: QuadraticModel
+    ) -> Generator[np.ndarray, _Reply[P], tuple[P, QuadraticModel]]:
+        """Try one step. The point and the model after it; `now` itself if it is rejected."""
+        step = model.step(self.radius)
+        predicted, length = model.predicted_gain(step), math.sqrt(step @ step)
+        trial, there = (yield from self._try(model, step)) if predicted > 0 else (None, None)
+        ratio = -1.0 if trial is None else _actual_gain(now, trial) / predicted
+
+        if predicted > 0 and (trial is None or ratio * predicted < -_CLIFF):
+            # The model may be another one on a bound itself, as S / (K + S) is at K = 0.
+            landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
+            if landed.any():
+                self.space = self.space.opened(now.x, landed & (step < 0), landed & (step > 0))
+                model = QuadraticModel.at(now, self.space)
+                if (model.down > step).any() or (model.up < step).any():
+                    return now, model
+
+        if trial is not None and ratio < _POOR and predicted < _CLOSE:
+            self.correction = model.secant_correction(step, trial.gradient, self.correction)
+        elif self.correction is not None and ratio > _AMPLE:
+            self.correction = self.correction / 4
+
+        if trial is not None and ratio < _POOR and self.steps_left and predicted > _NEGLIGIBLE:
+            # In a curved valley a long step ends up on the wall. Try to come down from there.
+            there = there or QuadraticModel.at(trial, self.space)
+            back = there.step(length / 4)
+            if trial.value - there.predicted_gain(back) < now.value - _POOR * predicted:
+                lower, below = yield from self._try(there, back)
+                if lower is not None and lower.value < trial.value:
+                    trial, there, ratio = lower, below, _actual_gain(now, lower) / predicted
+
+        if ratio < _POOR:
+            self.radius = min(self.radius, length or self.radius) * (0.5 if ratio > 0 else 0.25)
+        elif ratio > _GOOD:
+            self.radius = min(max(self.radius, 2 * length), _MOST_RADIUS)
+        if trial is not None and ratio > _ACCEPTED:
+            now, model = trial, there or QuadraticModel.at(trial, self.space)
+        if self.correction is not None:
+            model.correct(self.correction)
+        return now, model
+
+    def _try(
+        self, model: QuadraticModel, step: np.ndarray
+    ) -> Generator[np.ndarray, _Reply[P], _Reply[P]]:
+        reply = yield self.space.move(model.steps, step, (model.down, model.up))
+        self.steps_left -= 1
+        self.failures += reply[0] is None
         return reply
 
-    while left > 0:
-        patience -= model.gain < _NEGLIGIBLE
-        if model.gain < max(tolerance, now.resolution) or patience < 0 or radius < 1e-9:
-            break
-        step = model.step(radius)
-        promised, length = model.promise(step), math.sqrt(step @ step)
-        trial, there = (yield from attempt(now, model, step)) if promised > 0 else (None, None)
-        share = -1.0 if trial is None else _gain(now, trial) / promised
-        landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
-        if landed.any() and promised > 0 and (trial is None or share * promised < -_CLIFF):
-            # The model may be another one on the bound itself, as S / (K + S) is at K = 0.
-            space = space.opened(now.x, landed & (step < 0), landed & (step > 0))
-            model = _Model.at(now, space)
-            if (model.down > step).any() or (model.up < step).any():
-                continue
-        if trial is not None and share < 0.25 and promised < _CLOSE:
-            missing = model.missed(step, trial.gradient, space.log, missing)
-        elif missing is not None and share > 1.3:
-            missing = missing / 4
-        if trial is not None and share < 0.25 and left and promised > _NEGLIGIBLE:
-            # In a curved valley a long step ends up on the wall. Try to come down from there.
-            there = there or _Model.at(trial, space)
-            back = there.step(0.25 * length)
-            if trial.value - there.promise(back) < now.value - 0.25 * promised:
-                lower, below = yield from attempt(trial, there, back)
-                if lower is not None and lower.value < trial.value:
-                    trial, there, share = lower, below, _gain(now, lower) / promised
-        if share < 0.25:
-            radius = min(radius, length or radius) * (0.5 if share > 0 else 0.25)
-        elif share > 0.6:
-            radius = min(max(radius, 2 * length), 10.0)
-        if trial is not None and share > 1e-4:
-            now, model = trial, there or _Model.at(trial, space)
-            path.append((now.value, now.x))
-        if missing is not None:
-            model.add(missing)
-    if model.gain < max(tolerance, _NEGLIGIBLE, 10 * now.resolution):
-        return Descent(now, CONVERGED, path, failures)
-    return Descent(now, STALLED if radius < 1e-9 or patience < 0 else STEP_LIMIT, path, failures)
 
+def _actual_gain(old: Evaluation, new: Evaluation) -> float:
+    """The fall in value. Near the optimum it comes from the gradients, by the trapezoidal rule.
 
-def _gain(old: Local, new: Local) -> float:
-    """Close to the optimum, values drown in solver error long before gradients do."""
+    There values drown in the solver's error long before gradients do.
+    """
     gain = old.value - new.value
-    if abs(gain) < min(30 * math.sqrt(old.resolution), _NEGLIGIBLE) + 1e-14 * abs(old.value):
-        by_slope = 0.5 * float((old.gradient + new.gradient) @ (old.x - new.x))
-        if abs(by_slope) < _NEGLIGIBLE:
-            return by_slope
+    noise = min(30 * math.sqrt(old.resolution), _NEGLIGIBLE) + 1e-14 * abs(old.value)
+    if abs(gain) < noise:
+        by_gradients = 0.5 * float((old.gradient + new.gradient) @ (old.x - new.x))
+        if abs(by_gradients) < _NEGLIGIBLE:
+            return by_gradients
     return gain
-
-
-def _in_steps(
-    x: np.ndarray, gradient: np.ndarray, gauss_newton: Arrowhead, space: ParameterSpace
-) -> Any:
-    """The arrays of a `_Model`, for one point or for a stack."""
-    unit = space.unit(x)
-    down, up = space.reach(x, unit)
-    room = np.where(gradient > 0, down, up)
-    moving = unit * (space.free & (room != 0))
-    gradient, gauss_newton = gradient * moving, gauss_newton.scaled(moving)
-    diagonal = gauss_newton.diagonal()
-    ridge = _RIDGE + 1e-13 * diagonal
-    if np.count_nonzero(faint := (diagonal < _RIDGE) & (gradient != 0)):
-        # A constant that is fading away may go all the way to its bound.
-        needed = np.abs(gradient[faint] / room[faint]) + 1e-14
-        near = np.abs(room[faint]) < 30
-        ridge[faint] = np.where(near, np.minimum(needed, _RIDGE), _RIDGE)
-    return unit, down, up, moving != 0, gradient, ridge, gauss_newton
-
-
-@dataclass
-class _Model:
-    """The quadratic model at one point, in steps of `ParameterSpace`."""
-
-    unit: np.ndarray
-    down: np.ndarray
-    up: np.ndarray
-    moving: np.ndarray
-    gradient: np.ndarray
-    ridge: np.ndarray
-    plain: Arrowhead
-    solve: Callable[[np.ndarray], np.ndarray]
-
-    def __post_init__(self) -> None:
-        self.gauss_newton, self.newton = self.plain, -self.solve(self.gradient)
-        self.gain = -0.5 * float(self.gradient @ self.newton)
-
-    @staticmethod
-    def at(point: Local, space: ParameterSpace) -> "_Model":
-        *arrays, gauss_newton = _in_steps(point.x, point.gradient, point.gauss_newton, space)
-        return _Model(*arrays, gauss_newton, gauss_newton.plus_diagonal(arrays[-1]).inverse())  # pyright: ignore[reportCallIssue]
-
-    @staticmethod
-    def at_each(points: Sequence[Local | None], space: ParameterSpace) -> list["_Model | None"]:
-        """Many small models cost hardly more than one. Others are left until they are needed."""
-        good = [point for point in points if point is not None]
-        small = len(good) > 1 and len(good[0].x) < LARGE and good[0].gauss_newton.local is None
-        if not (small and space.scale.all()):
-            return [None] * len(points)
-        stacks = zip(*((point.x, point.gradient, point.gauss_newton.shared) for point in good))
-        x, gradient, shared = map(np.array, stacks)
-        *arrays, gauss_newton = _in_steps(x, gradient, Arrowhead(shared), space)
-        inverses = np.linalg.inv(gauss_newton.plus_diagonal(arrays[-1]).shared)
-        solves = (inverse.__matmul__ for inverse in inverses)
-        models = map(_Model, *arrays, map(Arrowhead, gauss_newton.shared), solves)
-        return [None if point is None else next(models) for point in points]
-
-    @np.errstate(over="ignore")  # a gradient that large teaches nothing
-    def missed(
-        self, step: np.ndarray, gradient: np.ndarray, log: np.ndarray, known: np.ndarray | None
-    ) -> np.ndarray | None:
-        """`known`, plus the curvature that the gradient after a poor step shows to be missing.
-
-        Gauss-Newton leaves out what the residuals add. Where that is all the curvature there is,
-        steps overshoot, and the small radius that follows makes every other constant creep.
-        """
-        if self.plain.local is not None or len(step) >= LARGE:
-            return None
-        after = gradient * self.unit * np.exp(step * log)
-        excess = (after - self.gradient - self.gauss_newton.times(step)) * self.moving
-        if step @ excess <= _ANGLE * math.sqrt((step @ step) * (excess @ excess)):
-            return known
-        return np.outer(excess, excess) / (step @ excess) + (0 if known is None else known)
-
-    def add(self, missing: np.ndarray) -> None:
-        """This changes the steps, but not `gain`, by which convergence is judged."""
-        missing = missing + np.diag(1e-13 * missing.diagonal())  # or it can swamp the ridge
-        self.gauss_newton = Arrowhead(
-            self.plain.shared + missing * np.outer(self.moving, self.moving)
-        )
-        self.solve = self.gauss_newton.plus_diagonal(self.ridge).inverse()
-        self.newton = -self.solve(self.gradient)
-
-    def promise(self, step: np.ndarray) -> float:
-        return -float(step @ (self.gradient + 0.5 * self.gauss_newton.times(step)))
-
-    def step(self, radius: float) -> np.ndarray:
-        """Moré's iteration for the damping that gives about this length, then the bounds."""
-        step, solve, damping, length = self.newton, self.solve, 0.0, 0.0
-        for _ in range(30):
-            length = math.sqrt(step @ step)
-            if length < 1.25 * radius:
-                break
-            damping += (length / radius - 1) * length**2 / (step @ solve(step))
-            solve = self.gauss_newton.plus_diagonal(self.ridge + damping).inverse()
-            step = -solve(self.gradient)
-        if length < 2 * radius and not np.count_nonzero((step < self.down) | (step > self.up)):
-            return step
-        inside = np.ones(len(step), bool)
-        for _ in range(4):
-            clipped = np.minimum(np.maximum(step, self.down), self.up)
-            if (clipped == step).all():
-                break
-            # Hold those that met a bound there, and let the others make up for it.
-            inside &= clipped == step
-            held = clipped * ~inside
-            rest = self.gauss_newton.scaled(inside * 1.0).plus_diagonal(self.ridge + damping)
-            step = held - rest.inverse()((self.gradient + self.gauss_newton.times(held)) * inside)
-        step = step * min(1.0, 2 * radius / (np.sqrt(step @ step) + 1e-300))
-        return np.minimum(np.maximum(step, self.down), self.up)

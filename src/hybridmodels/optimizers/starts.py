@@ -60,7 +60,7 @@ def named_start(problem: Problem, values: Mapping[str, float]) -> np.ndarray:
     """The model's own start, with some constants set by name."""
     x, index, space = problem.unknowns.start.copy(), problem.unknowns.index, problem.space
     for name, value in values.items():
-        places = [i for key, i in index.items() if name in (key, key.partition("[")[0])]
+        places = [index[name]] if name in index else problem.unknowns.places.get(name)
         if not places:
             raise ValueError(
                 f"A start sets {name!r}, which is not a fitted constant. "

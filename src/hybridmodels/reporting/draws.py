@@ -80,7 +80,7 @@ def _divergences(divergent: np.ndarray) -> dict[str, Line2D]:
 
 def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
     """The measurements over the spread of simulated ones, for each experiment and quantity."""
-    cells, data, names = problem.cells, problem.data, list(problem.noise)
+    cells, data, names = problem.observations, problem.data, list(problem.noise)
     layout = np.unique(np.column_stack([cells.experiment, cells.quantity]), axis=0)
     note = f"The first {MOST_PANELS} of {len(layout)} panels" * (len(layout) > MOST_PANELS)
     figure, axes = panels(len(layout[:MOST_PANELS]), note)

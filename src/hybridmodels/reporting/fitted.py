@@ -10,7 +10,7 @@ from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.trajectories import solve_at
-from hybridmodels.uncertainty import findings
+from hybridmodels.uncertainty import metrics
 
 
 class Fitted(Protocol):
@@ -55,7 +55,7 @@ def varying_inputs(problem: Problem) -> list[str]:
     system = problem.model.equations
     if system is None or not system.timeless or problem.data.time.any():
         return []
-    values = {name: problem.columns.input(name)[problem.cells.row] for name in system.inputs}
+    values = {name: problem.columns.input(name)[problem.observations.row] for name in system.inputs}
     levels = {name: len(np.unique(x)) for name, x in values.items() if np.isfinite(x).all()}
     return sorted((name for name in levels if levels[name] > 1), key=lambda name: -levels[name])
 
@@ -66,14 +66,16 @@ def abscissa(problem: Problem) -> str:
 
 def places(problem: Problem, along: str) -> np.ndarray:
     """Of each cell, along the time `t` or along an input."""
-    return (problem.data.time if along == "t" else problem.columns.input(along))[problem.cells.row]
+    return (problem.data.time if along == "t" else problem.columns.input(along))[
+        problem.observations.row
+    ]
 
 
 def measured(fit: Fitted, along: str = "t") -> Measured:
     """The input `along` takes the place of `time`."""
 
     def of(part: Fitted) -> Measured:
-        problem, point, cells = part.problem, part.point, part.problem.cells
+        problem, point, cells = part.problem, part.point, part.problem.observations
         return Measured(
             np.array(problem.data.names, object)[cells.experiment],
             places(problem, along),
@@ -81,7 +83,7 @@ def measured(fit: Fitted, along: str = "t") -> Measured:
             cells.observed,
             np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
             point.mean,
-            findings.residuals(problem, point),
+            metrics.residuals(problem, point),
             point.sigma,
             np.full(len(cells.row), part is not fit),
         ).where(np.lexsort((cells.quantity, cells.row)))
@@ -104,7 +106,7 @@ def abscissa_label(problem: Problem) -> str:
 
 def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> Samples:
     """Times for smooth curves up to the last measurement, closer where samples are and at doses."""
-    data, cells, grids = fit.problem.data, fit.problem.cells, []
+    data, cells, grids = fit.problem.data, fit.problem.observations, []
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]
         sampled = data.time[cells.row[cells.experiment == i]]
@@ -118,7 +120,7 @@ def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> 
             grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
         if (later := knots[knots > 0]).size and first >= 0:
             grid.append(np.geomspace(later[0], later[-1], count // 2))
-        grids.append(np.unique(fit.problem.program.solver.snap(np.concatenate(grid))))
+        grids.append(np.unique(fit.problem.solver.snap(np.concatenate(grid))))
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 
 
@@ -126,4 +128,4 @@ def values_at(fit: Fitted, names: Sequence[str], samples: Samples) -> np.ndarray
     """A column for each of `names`, which may be quantities or inputs."""
     problem = fit.problem
     values = split(fit.model.predictors)
-    return solve_at(problem.columns, values, names, samples, problem.program.solver)[..., 0]
+    return solve_at(problem.columns, values, names, samples, problem.solver)[..., 0]

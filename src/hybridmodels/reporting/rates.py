@@ -84,7 +84,7 @@ def _visited(fit: Fitted, keys: list[str]) -> dict[str, np.ndarray]:
     keys = [key for key in dict.fromkeys(keys) if key in known]
     if not keys:
         return {}
-    experiments = np.unique(fit.problem.cells.experiment).tolist()
+    experiments = np.unique(fit.problem.observations.experiment).tolist()
     samples = dense_samples(fit, experiments, max(4, min(100, 20_000 // len(experiments))))
     table = values_at(fit, keys, samples)
     table = table[np.isfinite(table).all(axis=1)]

@@ -24,7 +24,7 @@ def setup(solved: Sequence[Solved], most: int) -> list[Section]:
     notes = [f"{counted(len(data), 'experiment')}."]
     if not problem.model.timeless or data.time.any():
         notes[0] += f" {time}; origin: {data.time_origin}."
-    if (solver := problem.program.solver).calculus == "discrete":
+    if (solver := problem.solver).calculus == "discrete":
         notes.append(f"Discrete calculus: forward differences of step {number(solver.dt)}.")
     return [
         Section("Set-up", notes=notes + unstated(problem.model.equations)),

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridmodels.inference.constants import constant_places
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.optimizers.multistart import SAME
 
-from . import findings
 from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
 from .covariance import Covariance, student
@@ -68,7 +68,7 @@ def assess(
     """An interval comes from a profile if there is one, else from resamples, else the curvature."""
     problem, point = covariance.problem, covariance.point
     parameters, derived, absorbed, dof = intervals(covariance)
-    places, warnings = findings.constants(problem), []
+    places, warnings = constant_places(problem), []
     if status == CONVERGED:
         unasked = {n: e for n, e in parameters.items() if n not in profiled}
         profiled = {**_doubts(covariance, unasked, dof), **profiled}
@@ -80,7 +80,8 @@ def assess(
         parameters[name] = parameters[name]._replace(ci95=profile.ci95, method="profile")
         if None in profile.ci95 and not profile.failed:
             parameters[name] = parameters[name]._replace(se=None, identifiable=False)
-    if vague := {n.partition("[")[0] for n in profiled if parameters[n].identifiable is False}:
+    declared = problem.unknowns.declared
+    if vague := {declared[n] for n in profiled if parameters[n].identifiable is False}:
         derived = intervals(covariance, vague).derived if resampled is None else derived
     warnings += _about_profiles(profiled)
 
@@ -91,8 +92,8 @@ def assess(
     warnings += _about_loose({name: parameters[name] for name in loose}, fixed, absorbed)
     warnings += _about_rivals(covariance, parameters, optima)
     warnings += _about_unknown_noise(covariance, [n for n in dof if dof[n] < LEAST])
-    exact = problem.cells.exact
-    values = len(problem.cells.observed) - (0 if exact is None else exact.sum())
+    exact = problem.observations.exact
+    values = len(problem.observations.observed) - (0 if exact is None else exact.sum())
     count = covariance.freedom.used + int(of_noise(problem, point).sum())
     return Uncertainty(
         parameters, derived, warnings, fixed,
@@ -108,7 +109,7 @@ def _doubts(
     covariance: Covariance, parameters: Mapping[str, Estimate], dof: Mapping[str, float]
 ) -> dict[str, Profile]:
     """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
-    problem, places = covariance.problem, findings.constants(covariance.problem)
+    problem, places = covariance.problem, constant_places(covariance.problem)
     scales, noise = noise_sds(covariance), of_noise(problem, covariance.point)
     reach = dict(zip(dof, student(list(dof.values())).tolist()))
     wide = {
@@ -118,7 +119,7 @@ def _doubts(
         if e.se and reach[name] * e.se > _WIDE * e.value
     }
     prediction = covariance.point.prediction
-    if not wide or work(problem, prediction) * len(wide) > _WORK or problem.unknowns.network.any():
+    if not wide or work(problem, prediction) * len(wide) > _WORK or problem.has_latent:
         return {}
 
     def differs(estimate: Estimate, profile: Profile) -> bool:
@@ -158,10 +159,12 @@ def named(names: Iterable[str]) -> str:
 def _about_unknown_noise(covariance: Covariance, without_errors: list[str]) -> list[str]:
     if not (unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST]):
         return []
-    cells, errors = covariance.problem.cells, "there are no standard errors"
+    observations, errors = covariance.problem.observations, "there are no standard errors"
     if covariance.dof >= LEAST:
         errors += f" for {named(without_errors)}" if without_errors else " for what follows from it"
-    uncounted = " Values that are exact or below a limit do not count." * (not cells.readings.all())
+    uncounted = " Values that are exact or below a limit do not count." * (
+        not observations.readings.all()
+    )
     return [
         f"There are no more measurements of {named(unknown)} than fitted numbers, so the noise is "
         f"unknown, {errors}, and the log-likelihood and AIC say nothing.{uncounted} Measure more, "
@@ -207,9 +210,9 @@ def _about_rivals(
     optima: Sequence[tuple[float, np.ndarray]],
 ) -> list[str]:
     """Intervals are local, and cannot see an optimum elsewhere that fits as well."""
-    if len(optima) < 2 or covariance.problem.unknowns.network.any():
+    if len(optima) < 2 or covariance.problem.has_latent:
         return []
-    places, freedom = findings.constants(covariance.problem), covariance.freedom
+    places, freedom = constant_places(covariance.problem), covariance.freedom
     limit = threshold(freedom.total, 1 + freedom.used / max(freedom.total, LEAST)) / 2
     # The other starts were followed only roughly.
     blur = 0.05 * covariance.problem.space.unit(optima[0][1])

@@ -36,7 +36,7 @@ def trajectory_band(
     """Arrays of `(samples, quantities)`. Infinite where the data leave a quantity open."""
     problem, root = covariance.problem, covariance.root
     values = split(problem.model_at(covariance.point.x).predictors)
-    table = solve_at(columns, values, quantities, samples, problem.program.solver, True)
+    table = solve_at(columns, values, quantities, samples, problem.solver, True)
     number = {name: i for i, name in enumerate(problem.data.names)}
     experiment = np.array([number.get(name, 0) for name in columns.data.names])[samples.experiment]
     value, half = table[..., 0], np.empty(table.shape[:2])

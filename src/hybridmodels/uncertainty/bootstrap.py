@@ -1,20 +1,20 @@
 """Refit resampled data. Only arrays change, so nothing is compiled."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.likelihood import SCALE_FAMILIES, draw
-from hybridmodels.inference.observations import Observations
+from hybridmodels.inference.constants import constant_places, derived_numbers, derived_values
+from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.optimizers.descent import descend, threads_for
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
-from hybridmodels.optimizers.multistart import Progress, descend, threads_for
+from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 
-from . import findings
+from . import metrics
 from .covariance import Covariance, student
 from .freedom import LEAST
 from .information import of_noise
@@ -40,7 +40,10 @@ class Bootstrap(NamedTuple):
 def check_resampling(problem: Problem, by: str) -> None:
     if by not in KINDS:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
-    if by == "experiments" and len(np.unique(problem.cells.experiment)) < _FEWEST_EXPERIMENTS:
+    if (
+        by == "experiments"
+        and len(np.unique(problem.observations.experiment)) < _FEWEST_EXPERIMENTS
+    ):
         raise ValueError(
             f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals."
         )
@@ -54,7 +57,7 @@ def bootstrap(
     progress: Progress = lambda what, done, total: None,
 ) -> Bootstrap:
     problem, best = covariance.problem, covariance.point
-    places, results = findings.constants(problem), []
+    places, results = constant_places(problem), []
     with threads_for(problem):
         job = partial(_refit, covariance, *covariance.for_refits(), places, by, seed)
         for result in share_out(job, range(count)):
@@ -74,10 +77,11 @@ def bootstrap(
     }
     fitted = _named(problem, places, best.x)
     if by == "experiments":
-        runs = len(np.unique(problem.cells.experiment))
+        runs = len(np.unique(problem.observations.experiment))
         dof, stretch = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
-        own = tuple(f"[{name}]" for name in problem.data.names)
-        skipped |= {n for n in fitted if n.endswith(own) and problem.unknowns.local_entries}
+        skipped |= {label for label, i in places.items() if i >= problem.unknowns.shared_size}
+        derived = derived_values(problem, best.x)
+        skipped |= {label for label, each in derived.items() if each.experiment is not None}
     values = {name: np.array([result[name] for result in kept]) for name in fitted}
     estimates = {}
     for name, drawn in values.items():
@@ -91,7 +95,7 @@ def bootstrap(
 
 
 def _named(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
-    return {name: float(x[i]) for name, i in places.items()} | findings.derived(problem, x)
+    return {name: float(x[i]) for name, i in places.items()} | derived_numbers(problem, x)
 
 
 def _refit(
@@ -99,7 +103,7 @@ def _refit(
     seed: int, number: int,
 ) -> dict[str, float] | None:  # fmt: skip
     resample = _with_residuals if by == "residuals" else _with_experiments
-    other = replace(problem, cells=resample(covariance, np.random.default_rng([seed, number])))
+    other = resample(problem, covariance, np.random.default_rng([seed, number]))
     found = descend(other, best.x, best.prediction.tolerances, tolerance=1e-5)
     converged = found.status == CONVERGED
     return _named(problem, places, found.point.x) if found.point and converged else None
@@ -114,42 +118,35 @@ def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:
     return np.maximum(middle + factor * (ends - middle), 0 if drawn.min() >= 0 else -np.inf)
 
 
-def simulated(cells: Observations, point: Point, rng: np.random.Generator) -> np.ndarray:
-    """New measurements from the noise models."""
-    found = np.empty(len(point.mean))
-    for family, own in cells.families:
-        found[own] = draw(family, point.mean[own], point.sigma[own], rng)
-    return found
-
-
-def _with_residuals(covariance: Covariance, rng: np.random.Generator) -> Observations:
+def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Generator) -> Problem:
     """Shuffle each quantity's own residuals, where they are all that is known of the noise.
 
     Counts, given deviations and columns with values below a limit draw from the noise model.
     """
-    problem, point = covariance.problem, covariance.point
-    cells, inflation = problem.cells, covariance.inflation**0.5
-    observed = simulated(cells, point._replace(sigma=point.sigma * inflation), rng)
-    below = None if cells.below is None else np.zeros(len(observed), bool)
-    errors, estimated = findings.residuals(problem, point), covariance.freedom.group >= 0
-    exact = np.zeros(len(observed), bool) if cells.exact is None else cells.exact
-    observed[exact] = cells.observed[exact]
+    point = covariance.point
+    observations, inflation = problem.observations, covariance.inflation**0.5
+    observed = observations.draw(point.mean, point.sigma * inflation, rng)
+    below = None if observations.below is None else np.zeros(len(observed), bool)
+    errors, estimated = metrics.residuals(problem, point), covariance.freedom.group >= 0
+    exact = np.zeros(len(observed), bool) if observations.exact is None else observations.exact
+    observed[exact] = observations.observed[exact]
     for q, noise in enumerate(problem.noise.values()):
-        own = np.flatnonzero((cells.quantity == q) & ~exact)
-        if below is not None and cells.below is not None and cells.below[own].any():
-            limit = np.where(cells.below[own], cells.observed[own], np.inf)
-            limit = np.where(cells.below[own], limit, limit.min())
+        own = np.flatnonzero((observations.quantity == q) & ~exact)
+        if below is not None and observations.below is not None and observations.below[own].any():
+            limit = np.where(observations.below[own], observations.observed[own], np.inf)
+            limit = np.where(observations.below[own], limit, limit.min())
             below[own], observed[own] = observed[own] < limit, np.maximum(observed[own], limit)
-        elif noise.family in SCALE_FAMILIES and estimated[q] and len(own) >= FEW_VALUES:
+        elif FAMILIES[noise.family].has_scale and estimated[q] and len(own) >= FEW_VALUES:
             pool = errors[own] / point.sigma[own]
             new = rng.choice(pool - pool.mean(), len(own)) * (point.sigma * inflation)[own]
             mean = point.mean[own]
-            observed[own] = mean * np.exp(new) if noise.family == "lognormal" else mean + new
-    return cells._replace(observed=observed, below=below)
+            observed[own] = mean * np.exp(new) if FAMILIES[noise.family].log_scale else mean + new
+    return problem.with_observations(observed=observed, below=below)
 
 
-def _with_experiments(covariance: Covariance, rng: np.random.Generator) -> Observations:
-    cells = covariance.problem.cells
-    measured = np.unique(cells.experiment)
+def _with_experiments(problem: Problem, _: Covariance, rng: np.random.Generator) -> Problem:
+    """Draw experiments with replacement."""
+    observations = problem.observations
+    measured = np.unique(observations.experiment)
     times = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)
-    return cells._replace(weight=cells.weight * times[cells.experiment])
+    return problem.reweighted(times[observations.experiment])

@@ -96,9 +96,9 @@ class Covariance(NamedTuple):
         """
         problem, x, index = self.problem, self.point.x.copy(), self.problem.unknowns.noise_sds
         if self.is_weighted:
-            own = problem.cells.noise_sd < len(index)
+            own = problem.observations.noise_sd < len(index)
             sigma = self.point.sigma * np.sqrt(self.fitted.inflation)
-            x[index[problem.cells.noise_sd[own]]] = sigma[own]
+            x[index[problem.observations.noise_sd[own]]] = sigma[own]
             problem = short_columns.holding(problem, np.ones(len(index), bool))
         point = problem.score(x, self.point.prediction)
         assert isinstance(point, Point)

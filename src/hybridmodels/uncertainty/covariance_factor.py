@@ -29,13 +29,17 @@ class CovarianceFactor(NamedTuple):
         if cross is None or local is None:
             cross, local = np.zeros((experiments, 0, size)), np.zeros((experiments, 0, 0))
         local, flat_local = _inverse_root(local, floor)
-        half = local.swapaxes(1, 2) @ cross
-        shared, flat = _inverse_root(shared - np.tensordot(half, half, ((0, 1), (0, 1))), floor)
+        complement, response = Arrowhead(shared, cross).schur_complement(local)
+        shared, flat = _inverse_root(complement, floor)
         own = unit[size:].reshape(*local.shape[:2], 1)
         flat = np.hstack([np.broadcast_to(flat, (experiments, size)), flat_local])
         return CovarianceFactor(
-            unit[:size, None] * shared, -own * (local @ half @ shared), own * local, flat
+            unit[:size, None] * shared, -own * (response @ shared), own * local, flat
         )
+
+    def log_determinant(self) -> float:
+        """Of the factor, which is half that of the covariance."""
+        return float(np.linalg.slogdet(self.shared)[1] + np.linalg.slogdet(self.local)[1].sum())
 
     def rows(self, jacobian: np.ndarray, experiment: np.ndarray) -> np.ndarray:
         """The errors of quantities with these derivatives by shared and by own local values."""

@@ -21,7 +21,7 @@ import numpy as np
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.sigmas import FLOOR
 
-from . import findings
+from . import metrics
 from .information import Information, of_noise
 
 LEAST = 0.5
@@ -35,7 +35,7 @@ _MANY, _MOST_APART = 100, 8  # beyond 8 groups, those with over 100 degrees are 
 class Component(NamedTuple):
     """One independent constant of the noise: its cells, and a_ij for each."""
 
-    cells: np.ndarray
+    observations: np.ndarray
     loading: np.ndarray
     dof: float
     """Of its group."""
@@ -61,14 +61,14 @@ class Freedom(NamedTuple):
     @staticmethod
     def of(fitted: Information) -> "Freedom":
         """`fitted` has the weights that the fit had."""
-        problem, cells, used = fitted.problem, fitted.problem.cells, fitted.used()
+        problem, observations, used = fitted.problem, fitted.problem.observations, fitted.used()
         group = problem.noise_groups
-        of_cell = group[cells.quantity]
-        counted = np.where(cells.readings, of_cell, -1)
+        of_cell = group[observations.quantity]
+        counted = np.where(observations.readings, of_cell, -1)
         readings = np.bincount(counted + 1, minlength=group.max() + 2)[1:]
-        alike = not group.any() and cells.below is None and cells.sigma_at is None
+        alike = not group.any() and observations.below is None and observations.sigma_at is None
         if alike or (readings > _AMPLE * used).all():
-            left = readings * (1 - used / max(cells.readings.sum(), 1))
+            left = readings * (1 - used / max(observations.readings.sum(), 1))
             left = _without_flukes(fitted, counted, left)
             inflation = np.append(readings / np.maximum(left, LEAST), 1.0)[of_cell]
             return Freedom(used, group, np.round(left, 6), np.maximum(inflation, 1.0), [])
@@ -81,7 +81,7 @@ class Freedom(NamedTuple):
             loadings = _loadings(fitted, own, leverage[own], left[g])
             components.append([Component(own, column, left[g]) for column in loadings.T])
             if left[g] >= LEAST:
-                bias = (leverage[own] * cells.readings[own]) @ loadings / 2
+                bias = (leverage[own] * observations.readings[own]) @ loadings / 2
                 inflation[own] = np.maximum(1 + loadings @ bias, 1.0)
         return Freedom(used, group, np.round(left, 6), inflation, list(_merged(components, left)))
 
@@ -99,8 +99,8 @@ def _without_flukes(fitted: Information, group: np.ndarray, left: np.ndarray) ->
     """One spare value that is fitted perfectly, as rounded ones can be, shows no noise."""
     problem, point, left = fitted.problem, fitted.point, np.maximum(left, 0)
     for g in np.flatnonzero(left < 1 + LEAST):
-        errors = np.abs(findings.residuals(problem, point))[group == g]
-        if (errors <= FLOOR * problem.program.solver.rtol * problem.cells.size[group == g]).all():
+        errors = np.abs(metrics.residuals(problem, point))[group == g]
+        if (errors <= FLOOR * problem.solver.rtol * problem.observations.size[group == g]).all():
             left[g] = 0
     return left
 
@@ -114,13 +114,13 @@ def _loadings(
     if (sigma := point.prediction.sigma) is None or left < LEAST:
         return alike
     shared, local = problem.unknowns.split(of_noise(problem, point))
-    by_expression = problem.cells.noise_sd[own] == len(problem.unknowns.noise_sds)
+    by_expression = problem.observations.noise_sd[own] == len(problem.unknowns.noise_sds)
     loadings = 2 * sigma[own, 1 : 1 + len(shared)][:, shared] / point.sigma[own, None]
     loadings = loadings[:, loadings.any(axis=0)]
     if local.any() or not by_expression.all() or loadings.shape[1] < 2:
         return alike
     loadings /= np.linalg.norm(loadings, axis=0)
-    weight = (1 - leverage) * problem.cells.readings[own] / 2
+    weight = (1 - leverage) * problem.observations.readings[own] / 2
     sizes, axes = np.linalg.eigh(loadings.T @ (loadings * weight[:, None]))
     kept = sizes > 1e-9 * sizes[-1]  # the rest is rounding: constants that act alike
     return loadings @ axes[:, kept] / np.sqrt(sizes[kept])
@@ -134,9 +134,11 @@ def _merged(components: list[list[Component]], left: np.ndarray) -> Iterator[Com
     for own, merged in zip(components, merge):
         yield from () if merged else own
     if merge.any():
-        cells = np.sort(np.concatenate([own[0].cells for own, m in zip(components, merge) if m]))
+        observations = np.sort(
+            np.concatenate([own[0].observations for own, m in zip(components, merge) if m])
+        )
         dof = left[merge].min()
-        yield Component(cells, np.full(len(cells), np.sqrt(2 / dof)), dof)
+        yield Component(observations, np.full(len(observations), np.sqrt(2 / dof)), dof)
 
 
 class Shares(NamedTuple):
@@ -149,7 +151,7 @@ class Shares(NamedTuple):
 
     @staticmethod
     def of(information: Information, components: list[Component]) -> "Shares":
-        rows, experiment = information.rows(), information.problem.cells.experiment
+        rows, experiment = information.rows(), information.problem.observations.experiment
         size, (experiments, count, _) = len(information.root.shared), information.root.local.shape
 
         def gram(own: np.ndarray | slice, weight: np.ndarray) -> Arrowhead:
@@ -165,9 +167,11 @@ class Shares(NamedTuple):
 
         squares = np.zeros(len(rows))
         for each in components:
-            squares[each.cells] += each.excess * each.loading**2
+            squares[each.observations] += each.excess * each.loading**2
         whole, squared = (gram(slice(None), weight) for weight in (np.ones(len(rows)), squares))
-        return Shares(whole, squared, [(gram(c.cells, c.loading), c.excess) for c in components])
+        return Shares(
+            whole, squared, [(gram(c.observations, c.loading), c.excess) for c in components]
+        )
 
     def of_errors(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What to add to the variance of each error, and its degrees of freedom.

@@ -1,15 +1,11 @@
 """Fisher's information at a fit, and how much of it each measurement gives."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.likelihood import Derivatives, derivatives
-from hybridmodels.inference.problem import Failure, Point, Problem
-from hybridmodels.inference.sigmas import each_family
-from hybridmodels.solvers import SolveError
+from hybridmodels.inference.problem import Point, Problem, solved
 
 from .covariance_factor import CovarianceFactor
 
@@ -31,30 +27,33 @@ class Information(NamedTuple):
     def at(
         problem: Problem, point: Point, inflation: np.ndarray, prior: np.ndarray | None = None
     ) -> "Information":
-        cells = problem.cells._replace(weight=problem.cells.weight / inflation)
-        scored = replace(problem, cells=cells, penalty=0.0).score(point.x, point.prediction, True)
-        if isinstance(scored, Failure):
-            raise SolveError(scored.reason())
+        data_alone = problem.reweighted(1 / inflation).with_penalty(0.0)
+        scored = solved(data_alone.score(point.x, point.prediction, expected=True))
         root = root_of(problem, scored.gauss_newton, precision(problem) if prior is None else prior)
         return Information(problem, point, inflation, scored.gauss_newton, root)
 
     def off_bounds(self) -> "Information":
         """With the constants held that ended on a bound, since they could not follow the data."""
         space, x = self.problem.space, self.point.x
-        free = space.free & (space.lower < x) & (x < space.upper)
-        if (free == space.free).all():
+        on_bound = space.free & ((x <= space.lower) | (x >= space.upper))
+        if not on_bound.any():
             return self
-        problem = replace(self.problem, space=space._replace(free=free))
+        problem = self.problem.holding(on_bound)
         return self._replace(root=root_of(problem, self.matrix, precision(problem)))
 
     def rows(self, index: np.ndarray | None = None) -> np.ndarray:
         """How the errors move these predictions, in units of their noise: Z = W^(1/2) J R."""
-        cells, own = self.problem.cells, slice(None) if index is None else index
-        cells = cells if index is None else cells.take(index)
+        observations, own = self.problem.observations, slice(None) if index is None else index
+        observations = observations if index is None else observations.take(index)
         table, sigma = self.point.prediction.mean[own], self.point.sigma[own]
-        weight = Derivatives(*each_family(derivatives, cells, table[:, 0], sigma, True)).mean_weight
-        jacobian = table[:, 1:] * np.sqrt(weight * cells.weight / self.inflation[own])[:, None]
-        return self.root.rows(jacobian, cells.experiment) * ~self.root.flat[cells.experiment]
+        weight = observations.derivatives(table[:, 0], sigma, expected=True).mean_weight
+        jacobian = (
+            table[:, 1:] * np.sqrt(weight * observations.weight / self.inflation[own])[:, None]
+        )
+        return (
+            self.root.rows(jacobian, observations.experiment)
+            * ~self.root.flat[observations.experiment]
+        )
 
     def leverage(self) -> np.ndarray:
         """The diagonal of the hat matrix Z Z': the share of each value that the fit follows."""
@@ -72,20 +71,17 @@ class Information(NamedTuple):
 def with_derivatives(problem: Problem, point: Point) -> Point:
     if point.prediction.mean.shape[1] > 1:
         return point
-    prediction = problem.predict(point.x, point.prediction.tolerances)
-    if isinstance(prediction, Failure):
-        raise SolveError(prediction.reason())
-    return point._replace(prediction=prediction)
+    return point._replace(prediction=solved(problem.predict(point.x, point.prediction.tolerances)))
 
 
 def precision(problem: Problem) -> np.ndarray:
-    """Of the normal prior around `problem.anchor`; 0 for constants."""
-    return max(problem.penalty, _LEAST_PRECISION) * problem.unknowns.network
+    """Of the prior of each latent variable; 0 for constants."""
+    return np.maximum(problem.latent.precision, _LEAST_PRECISION) * problem.latent.members
 
 
 def root_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:
     # Below this, an eigenvalue is rounding or solver error.
-    floor = float(np.clip((10 * problem.program.solver.rtol) ** 2, 1e-12, 1e-8))
+    floor = float(np.clip((10 * problem.solver.rtol) ** 2, 1e-12, 1e-8))
     return CovarianceFactor.of(
         information.plus_diagonal(prior), problem.space.free, len(problem.data), floor
     )

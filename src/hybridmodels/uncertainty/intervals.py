@@ -8,8 +8,14 @@ import numpy as np
 
 from hybridmodels.equations import System
 from hybridmodels.expressions import Expr, Name, Num, reduce_tree
+from hybridmodels.inference.constants import (
+    Derived,
+    constant_places,
+    derived_numbers,
+    derived_values,
+)
+from hybridmodels.inference.problem import Problem
 
-from . import findings
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
 from .information import of_noise
@@ -43,9 +49,10 @@ class Intervals(NamedTuple):
 def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
     """`unbounded` names constants that a profile has shown to be open."""
     problem, x, root = covariance.problem, covariance.point.x, covariance.root
-    space, places = problem.space, findings.constants(problem)
+    space, places = problem.space, constant_places(problem)
     index = np.array(list(places.values()), int)
-    values, jacobian, experiment = _derived(covariance)
+    values, declared = derived_values(problem, x), problem.unknowns.declared
+    jacobian, experiment = _derived_jacobian(problem, x, values)
     if not places:
         return Intervals({}, {}, [], {})
 
@@ -76,22 +83,22 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         elif flat or (vast and known):
             parameters[name] = Estimate(value, identifiable=False)
         elif not known or not space.free[i]:
-            measured = space.free[i] and problem.cells.readings.any()
+            measured = space.free[i] and problem.observations.readings.any()
             parameters[name] = Estimate(value, identifiable=True if measured else None)
         else:
             # A wide error is a factor if it comes from a trade with other constants.
             log = space.log[i] and (half < value or value * alone[i] * error > 10 * half)
-            by_factors |= {name.partition("[")[0]} if log else set()
+            by_factors |= {declared[name]} if log else set()
             ends = _ends(value, half, log)
             if noise[i] and lower >= 0:  # a part of the noise, which the fit underestimates
                 ends[1] *= noise_bias(covariance)
             parameters[name] = _estimate(value, error, np.clip(ends, lower, upper))
 
     derived, system = {}, problem.model.equations
-    vague = {name.partition("[")[0] for name, e in parameters.items() if not e.identifiable}
-    for (name, value), (error, half, known, flat) in zip(values.items(), each[len(index) :]):
+    vague = {declared[name] for name, e in parameters.items() if not e.identifiable}
+    for (name, own), (error, half, known, flat) in zip(values.items(), each[len(index) :]):
         assert system is not None
-        expr = Name(name.partition("[")[0])
+        expr, value = Name(own.name), own.value
         needs, positive = system.depends(expr) & system.constants.keys(), _positive(system, expr)
         # A combination may be sure although its parts are not, but then it is far surer than they.
         unsure = 10.0 if needs.isdisjoint(unbounded) else 0.2
@@ -116,14 +123,14 @@ def _ends(value: float, half: float, log: Any) -> np.ndarray:
     return value * np.exp(np.clip(both / value, -200, 200)) if log else value + both
 
 
-def _derived(covariance: Covariance) -> tuple[Mapping[str, float], np.ndarray, np.ndarray]:
-    """The derived values, their derivatives by central differences, and their experiments."""
-    problem, x = covariance.problem, covariance.point.x
-    unknowns, values = problem.unknowns, findings.derived(problem, x)
+def _derived_jacobian(
+    problem: Problem, x: np.ndarray, values: Mapping[str, Derived]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The derivatives of these derived values, by central differences, and their experiments."""
+    unknowns = problem.unknowns
     shared, local = unknowns.split(np.arange(len(x)))
     jacobian = np.zeros((len(values), len(shared) + local.shape[1]))
-    number = {f"{name}]": i for i, name in enumerate(unknowns.experiments)}
-    experiment = np.array([number.get(name.partition("[")[2], 0) for name in values], int)
+    experiment = np.array([each.experiment or 0 for each in values.values()], int)
     steps = 1e-6 * np.where(
         x != 0, np.abs(x), np.where(problem.space.scale > 0, problem.space.scale, 1)
     )
@@ -131,10 +138,10 @@ def _derived(covariance: Covariance) -> tuple[Mapping[str, float], np.ndarray, n
         if not unknowns.network[moved].any():
             step = np.zeros(len(x))
             step[moved] = steps[moved]
-            up, down = (list(findings.derived(problem, x + s).values()) for s in (step, -step))
+            up, down = (list(derived_numbers(problem, x + s).values()) for s in (step, -step))
             with np.errstate(invalid="ignore"):
                 column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
-    return values, jacobian, experiment
+    return jacobian, experiment
 
 
 def _positive(system: System, expr: Expr) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridmodels.data.dataset import listing
 
-from .findings import r_squared
+from .metrics import r_squared
 from .residual_tests import Evidence, Sample, against_stated_noise, f_tests, runs
 
 LEVEL = 0.01

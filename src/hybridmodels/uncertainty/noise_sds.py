@@ -20,7 +20,7 @@ class Deviation(NamedTuple):
 def _scales(covariance: Covariance) -> dict[int, int]:
     """The free constants that a spread is proportional to, each with one of its cells."""
     problem, point = covariance.problem, covariance.point
-    noise_sd, index = problem.cells.noise_sd, problem.unknowns.noise_sds
+    noise_sd, index = problem.observations.noise_sd, problem.unknowns.noise_sds
     cell = np.zeros(len(index) + 1, int)
     cell[noise_sd] = np.arange(len(noise_sd))
     found = dict(zip(index.tolist(), cell.tolist()))
@@ -34,8 +34,8 @@ def _scales(covariance: Covariance) -> dict[int, int]:
 
 def noise_bias(covariance: Covariance) -> float:
     """The factor by which maximum likelihood underestimates the noise, on the whole."""
-    cells, freedom = covariance.problem.cells, covariance.freedom
-    estimated = (freedom.group[cells.quantity] >= 0) & cells.readings
+    observations, freedom = covariance.problem.observations, covariance.freedom
+    estimated = (freedom.group[observations.quantity] >= 0) & observations.readings
     return max(float(estimated.sum() / max(freedom.total, LEAST)) ** 0.5, 1.0)
 
 
@@ -53,7 +53,7 @@ def noise_sds(covariance: Covariance) -> dict[int, Deviation | None]:
     errors = np.linalg.norm(covariance.root.of_unknowns(np.array(list(scales), int))[0], axis=1)
     for (i, cell), se in zip(scales.items(), errors):
         factor = np.sqrt(freedom.inflation[cell])
-        if freedom.left[freedom.group[problem.cells.quantity[cell]]] < LEAST:
+        if freedom.left[freedom.group[problem.observations.quantity[cell]]] < LEAST:
             found[i] = None
             continue
         dof = max(0.5 * (x[i] / se) ** 2, LEAST)  # fewer than the column has, under Laplace noise

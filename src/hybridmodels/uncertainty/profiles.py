@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.problem import Failure, Point, Prediction, Problem
-from hybridmodels.optimizers.multistart import Progress, descend, threads_for
+from hybridmodels.optimizers.descent import descend, threads_for
+from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
 from .covariance import DOUBT, Covariance, student
@@ -119,12 +120,14 @@ class _Walk:
     ) -> None:
         space = covariance.problem.space
         se = np.linalg.norm(covariance.root.of_unknowns(np.array([i]))[0])
-        free, scale = space.free.copy(), np.where(space.scale > 0, space.scale, 1.0)
-        free[i], scale[i] = False, space.scale[i] or abs(best.x[i]) or min(se, 1.0)
-        self.problem = replace(covariance.problem, space=space._replace(free=free))
+        scale = space.with_known_scales().scale
+        scale[i] = space.scale[i] or abs(best.x[i]) or min(se, 1.0)
+        self.problem = covariance.problem.holding(i)
         self.space = self.problem.searched._replace(scale=scale)
-        self.best, self.i, self.sign, self.unit = best, i, sign, self.space.unit(best.x)
-        self.room = abs(self.space.reach(best.x, self.unit)[sign > 0][i])
+        self.best, self.i, self.sign = best, i, sign
+        self.steps = self.space.around(best.x)
+        self.unit = self.steps.scale
+        self.room = abs(self.space.limits(self.steps)[sign > 0][i])
         self.first = float(self.unit[i] / se)
         self.seen: list[tuple[float, float]] = []
         self.failed, self.budget = False, budget
@@ -139,7 +142,7 @@ class _Walk:
     def value(self, distance: float) -> float:
         step = np.zeros(len(self.unit))
         step[self.i] = self.sign * distance
-        return float(self.space.move(self.best.x, self.unit, step)[self.i])
+        return float(self.space.move(self.steps, step)[self.i])
 
     def stop(self, distance: float, point: Point) -> _Stop:
         space, i, x = self.space, self.i, point.x
@@ -147,8 +150,7 @@ class _Walk:
         unit[i] = unit[i] if space.log[i] else self.unit[i]
         moving = space.free & (x > space.lower) & (x < space.upper)
         own = np.arange(len(x)) == i
-        others = point.gauss_newton.scaled(unit * moving)
-        solve = others.plus_diagonal(1e-3 + 1e-13 * others.diagonal()).inverse()
+        solve = regularised(point.gauss_newton.scaled(unit * moving)).inverse()
         tangent = self.sign * (own - solve(point.gauss_newton.times(own * unit) * unit * moving))
         root = math.sqrt(max(2 * (point.value - self.best.value), 0.0))
         climb = float(point.gradient @ (unit * tangent))
@@ -158,7 +160,7 @@ class _Walk:
         """Start where the valley leads, or else straight across from `near`."""
         x, step = near.point.x, near.tangent * (distance - near.distance)
         step = np.where(self.space.log, np.clip(step, -10, 10), step)
-        for start in (self.space.move(x, self.space.unit(x), step), x.copy()):
+        for start in (self.space.move(self.space.around(x), step), x.copy()):
             start[self.i] = self.value(distance)
             tolerances = near.point.prediction.tolerances
             found = descend(

@@ -6,14 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from hybridmodels.inference.likelihood import (
-    SCALE_FAMILIES,
-    count_tails,
-    negative_log_likelihood,
-    residual,
-)
+from hybridmodels.inference.likelihood import FAMILIES, Counts, LocationScale
 from hybridmodels.inference.problem import Point, Problem
-from hybridmodels.optimizers.multistart import threads_for
+from hybridmodels.optimizers.descent import threads_for
 
 from .covariance import Covariance
 from .information import Information
@@ -25,39 +20,41 @@ _SOLVER_ERROR = 100  # times its tolerance, over a whole run
 
 
 def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None) -> list[Miss]:
-    resolution = _SOLVER_ERROR * problem.program.solver.rtol
+    resolution = _SOLVER_ERROR * problem.solver.rtol
     with threads_for(problem):
         return misses(quantities(problem, point, covariance), resolution)
 
 
 def quantities(problem: Problem, point: Point, covariance: Covariance | None) -> Iterator[Quantity]:
-    cells, data = problem.cells, problem.data
+    observations, data = problem.observations, problem.data
     groups, used = problem.noise_groups, covariance.freedom.used if covariance else 0.0
     fitted = covariance and covariance.fitted.off_bounds()
     for q, (name, noise) in enumerate(problem.noise.items()):
-        own = cells.quantity == q
-        own = np.flatnonzero(own if cells.exact is None else own & ~cells.exact)
-        below = None if cells.below is None else cells.below[own]
-        readings = noise.family, cells.observed[own], point.mean[own], point.sigma[own]
-        if noise.family in SCALE_FAMILIES:
-            score = distance = _quantiles(*readings, below)
+        own = observations.quantity == q
+        own = np.flatnonzero(own if observations.exact is None else own & ~observations.exact)
+        below = None if observations.below is None else observations.below[own]
+        family = FAMILIES[noise.family]
+        readings = observations.observed[own], point.mean[own], point.sigma[own]
+        if isinstance(family, LocationScale):
+            score = distance = _quantiles(family, *readings, below)
         else:
-            distance = _deviance_residuals(*readings)
-            score = _randomised_quantiles(*readings, distance)
+            assert isinstance(family, Counts)
+            distance = _deviance_residuals(family, *readings)
+            score = _randomised_quantiles(family, *readings, distance)
         if not (kept := np.isfinite(score)).all():
             own, score, distance = own[kept], score[kept], distance[kept]
-        rows = cells.row[own]
+        rows = observations.row[own]
         stated = groups[q] < 0
         yield Quantity(
             name,
-            Sample(score, point.mean[own], data.time[rows], cells.experiment[own]),
-            cells.observed[own],
+            Sample(score, point.mean[own], data.time[rows], observations.experiment[own]),
+            observations.observed[own],
             partial(_where, problem, rows),
             fitted and partial(_followed, fitted, own),
             local=len(problem.unknowns.local_entries),
             # The fit may have taken all that it used from another column, or from this one.
             stated_dof=len(own) - used * (len(problem.noise) == 1) if stated else None,
-            plain=noise.noise_sd is not None and noise.family != "lognormal",
+            plain=noise.noise_sd is not None and not family.log_scale,
             distance=distance,
         )
 
@@ -68,23 +65,25 @@ def _where(problem: Problem, rows: np.ndarray, i: int) -> str:
 
 def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     index = own[chosen]
-    rows = fitted.root.side_by_side(fitted.rows(index), fitted.problem.cells.experiment[index])
+    rows = fitted.root.side_by_side(
+        fitted.rows(index), fitted.problem.observations.experiment[index]
+    )
     return rows[:, rows.any(axis=0)]
 
 
 @np.errstate(all="ignore")
 def _deviance_residuals(
-    family: str, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray
+    family: Counts, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray
 ) -> np.ndarray:
     fitted, best = (
-        negative_log_likelihood(family, observed, m, sigma, None) for m in (mean, observed)
+        family.negative_log_likelihood(observed, m, sigma, None) for m in (mean, observed)
     )
     return np.sign(observed - mean) * np.sqrt(2 * np.maximum(fitted - best, 0))
 
 
 @np.errstate(all="ignore")
 def _randomised_quantiles(
-    family: str, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray, far_out: np.ndarray
+    family: Counts, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray, far_out: np.ndarray
 ) -> np.ndarray:
     """The normal quantiles of P(Y < y) + u P(Y = y) for uniform u (Dunn and Smyth 1996).
 
@@ -96,8 +95,8 @@ def _randomised_quantiles(
     # The counts are the seed. One seed for all would give every table of a shape the same draws,
     # and so the same false alarm, should those draws happen to form a pattern.
     share = np.random.default_rng(zlib.crc32(observed.tobytes())).random(len(observed))
-    fewer, more = count_tails(family, observed, mean, sigma)
-    same = np.exp(-negative_log_likelihood(family, observed, mean, sigma, None))
+    fewer, more = family.tails(observed, mean, sigma)
+    same = np.exp(-family.negative_log_likelihood(observed, mean, sigma, None))
     lower, upper = fewer + share * same, more + (1 - share) * same
     score = np.where(lower < upper, ndtri(lower), -ndtri(upper))
     return np.where(np.isfinite(score), score, far_out)
@@ -105,7 +104,7 @@ def _randomised_quantiles(
 
 @np.errstate(all="ignore")
 def _quantiles(
-    family: str,
+    family: LocationScale,
     observed: np.ndarray,
     mean: np.ndarray,
     sigma: np.ndarray,
@@ -115,8 +114,7 @@ def _quantiles(
     from scipy.special import log_ndtr, ndtri_exp
 
     def normal(values: np.ndarray | float) -> np.ndarray:
-        z = residual(family, values, mean) / sigma
-        return -np.sign(z) * ndtri_exp(-np.abs(z) - np.log(2)) if family == "laplace" else z
+        return family.normal_quantile(family.residual(values, mean) / sigma)
 
     score = normal(observed)
     if below is None or not below.any():

@@ -10,8 +10,6 @@ likelihood (REML) under a prior proportional to the deviation, which keeps it of
 column draws the fit to itself, the less freedom it has left, and the less it weighs.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from hybridmodels.inference.problem import Point, Problem
@@ -29,13 +27,13 @@ _ROUNDS = 30
 
 def counts(problem: Problem, share: np.ndarray | float = 1.0) -> np.ndarray:
     """The readings of each deviation, each counted as this share of one."""
-    cells, bins = problem.cells, len(problem.unknowns.noise_sds) + 1
-    return np.bincount(cells.noise_sd, cells.readings * share, bins)[:-1]
+    observations, bins = problem.observations, len(problem.unknowns.noise_sds) + 1
+    return np.bincount(observations.noise_sd, observations.readings * share, bins)[:-1]
 
 
 def may_be_short(problem: Problem) -> np.ndarray:
     """The deviations that could reach 0 at another's expense, judged without a fit."""
-    index, noise_sd = problem.unknowns.noise_sds, problem.cells.noise_sd
+    index, noise_sd = problem.unknowns.noise_sds, problem.observations.noise_sd
     if len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
         return np.zeros(len(index), bool)
     readings, space = counts(problem), problem.space
@@ -61,14 +59,12 @@ def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
     lower[index] = np.minimum(
         _SEARCH_FLOOR * problem.sigmas.sizes[few], problem.space.upper[index] / 2
     )
-    return replace(problem, space=problem.space._replace(lower=lower))
+    return problem.with_space(lower=lower)
 
 
 def holding(problem: Problem, which: np.ndarray) -> Problem:
     """The problem in which these deviations keep the values that they are given."""
-    free = problem.space.free.copy()
-    free[problem.unknowns.noise_sds[which]] = False
-    return replace(problem, space=problem.space._replace(free=free))
+    return problem.holding(problem.unknowns.noise_sds[which])
 
 
 def most_inflation(problem: Problem, point: Point) -> np.ndarray:
@@ -76,8 +72,10 @@ def most_inflation(problem: Problem, point: Point) -> np.ndarray:
 
     The column then sets only the constants that no other column sets.
     """
-    cells, sized = problem.cells, problem.cells.size > 0
-    sigmas, sizes = (np.bincount(cells.quantity, x * sized) for x in (point.sigma, cells.size))
+    observations, sized = problem.observations, problem.observations.size > 0
+    sigmas, sizes = (
+        np.bincount(observations.quantity, x * sized) for x in (point.sigma, observations.size)
+    )
     noisiest = (sigmas[sizes > 0] / sizes[sizes > 0]).max()
     largest = min(_DISTRUST * noisiest, 1.0) * problem.sigmas.sizes
     return np.maximum(largest / point.x[problem.unknowns.noise_sds], 1.0) ** 2
@@ -85,7 +83,7 @@ def most_inflation(problem: Problem, point: Point) -> np.ndarray:
 
 def by_cell(problem: Problem, inflation: np.ndarray) -> np.ndarray:
     """From one factor for each deviation; 1 where an expression gives the spread."""
-    return np.append(inflation, 1.0)[problem.cells.noise_sd]
+    return np.append(inflation, 1.0)[problem.observations.noise_sd]
 
 
 def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarray:

@@ -13,9 +13,9 @@ from hybridmodels.discovery.library.terms import Formula, Powers, Term, coordina
 from hybridmodels.equations import Constant, Reaction, System, parse
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
 from hybridmodels.runtime.deadline import check_time
-from hybridmodels.uncertainty.findings import r_squared
 from hybridmodels.uncertainty.intervals import Estimate
 from hybridmodels.uncertainty.lack_of_fit import Miss, Quantity, misses
+from hybridmodels.uncertainty.metrics import r_squared
 
 from .ranking import FLOOR, TIE, Trial
 from .rounds import Search

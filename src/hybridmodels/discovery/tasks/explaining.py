@@ -24,8 +24,8 @@ from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
-from hybridmodels.uncertainty.findings import sum_of_squares
 from hybridmodels.uncertainty.lack_of_fit import Quantity
+from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.residuals import quantities
 
 from .rates import Rates, whitened
@@ -58,7 +58,7 @@ def read_back(
 ) -> Findings:
     """Formulas for the functions that `problem` has learned at `x`, refitted to its data."""
     model = problem.model_at(x)
-    visits = visits_of(model, problem.data, replace(problem.program.solver, rtol=FLOOR / 10))
+    visits = visits_of(model, problem.data, replace(problem.solver, rtol=FLOOR / 10))
     counts = [(len(v.layout.inputs), v.outputs.shape[1]) for v in visits.values()]
     if (
         not counts
@@ -81,7 +81,7 @@ def read_back(
     search, pilot = search_for(task), search_for(task.on(_on(problem, x, part))) if part else None
     describe = partial(_describe, task, model.equations)
     findings, tied = conclude(search, search.run(pilot), describe, readings, ())
-    learned = problem.evaluate(x, problem.program.tolerances._replace(rtol=FLOOR / 10))
+    learned = problem.evaluate(x, problem.tolerances._replace(rtol=FLOOR / 10))
     if isinstance(learned, Failure) or not tied:
         return findings
     warnings = _against_network(problem, learned, tied[0], task.series)
@@ -100,8 +100,8 @@ def read_back(
 
 def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
     """The fitted model on a part of its data, with the same values taken as exact."""
-    part = Problem.build(problem.model_at(x), data, problem.program.solver)
-    if problem.cells.exact is None:
+    part = Problem.build(problem.model_at(x), data, problem.solver)
+    if problem.observations.exact is None:
         return part
     prediction = part.predict(part.unknowns.start)
     return (
@@ -138,7 +138,9 @@ def _against_network(
     """A network gains half a nat from noise for each direction in which its weights are pinned."""
     weights = problem.unknowns.network[: problem.unknowns.shared_size]
     bends = np.linalg.eigvalsh(marginal(learned.gauss_newton)[np.ix_(weights, weights)])
-    freedom = float(np.sum(np.clip(1 - problem.penalty / np.maximum(bends, 1e-12), 0, 1))) + 1
+    freedom = (
+        float(np.sum(np.clip(1 - problem.latent.penalty / np.maximum(bends, 1e-12), 0, 1))) + 1
+    )
     share = independent_share(whitened(problem, learned)[0], series)
     gap = share * (best.state.point.value + learned.log_likelihood)
     if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + 3:

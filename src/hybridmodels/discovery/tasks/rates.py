@@ -24,16 +24,14 @@ from hybridmodels.discovery.search.pilots import farthest_points
 from hybridmodels.discovery.search.ranking import FLOOR, Trial, marginal, series_of
 from hybridmodels.discovery.search.regression import Response, compressed
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.likelihood import Derivatives, derivatives
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
-from hybridmodels.models.values import split
 from hybridmodels.optimizers.levenberg_marquardt import minimise
 from hybridmodels.predictors import Parameter, freeze
 from hybridmodels.simulation.program import Tolerances
-from hybridmodels.uncertainty.findings import sum_of_squares
+from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.short_columns import guarded
 
 from .flow import padded
@@ -61,18 +59,9 @@ class Refit(NamedTuple):
 
 def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
     """Residuals of unit variance under any noise model, and the weights that make them so."""
-    cells = problem.cells
-    residuals, weights = np.empty((2, len(cells.observed)))
-    for family, own in cells.families:
-        below = None if cells.below is None else cells.below[own]
-        slope = Derivatives(
-            *derivatives(
-                family, cells.observed[own], point.mean[own], point.sigma[own], below, True
-            )
-        )
-        weights[own] = np.sqrt(slope.mean_weight) + 1e-150
-        residuals[own] = -slope.by_mean / weights[own]
-    return residuals, weights
+    each = problem.observations.derivatives(point.mean, point.sigma, expected=True)
+    weights = np.sqrt(each.mean_weight) + 1e-150
+    return -each.by_mean / weights, weights
 
 
 def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -142,8 +131,10 @@ class Rates:
         return other
 
     def _bind(self, fitted: Problem) -> None:
-        built = Problem.build(self._model, fitted.data, fitted.program.solver)
-        self.problem = guarded(replace(built, cells=built.cells._replace(exact=fitted.cells.exact)))
+        built = Problem.build(self._model, fitted.data, fitted.solver)
+        self.problem = guarded(
+            replace(built, cells=built.observations._replace(exact=fitted.observations.exact))
+        )
         unknowns, names = self.problem.unknowns, self._functions
         self._slots = np.array(
             [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in names]
@@ -151,7 +142,7 @@ class Rates:
         self._others = np.setdiff1d(np.arange(len(unknowns)), self._slots)
         self.others = self._others[self._others < unknowns.shared_size]
         """Where the shared constants are that belong to no formula."""
-        cells = self.problem.cells
+        cells = self.problem.observations
         self.series = series_of(cells.experiment, cells.quantity, self.problem.data.time[cells.row])
         self.fingerprint = self.problem, self.space, self.points, self._own, self._learned
 
@@ -202,15 +193,15 @@ class Rates:
 
     def _problem(self, formula: Formula, probe: int | None = None) -> Problem:
         """The same compiled problem, with other data in its stand-ins."""
-        settings, program = self._settings(formula, probe), self.problem.program
+        settings = self._settings(formula, probe)
         predictors = replace_learned(
             self.problem.model.predictors,
             lambda name, old: StandIn(old.tuning, freeze(settings[name]), old.layout),
         )
-        return replace(self.problem, program=replace(program, values=split(predictors)))
+        return self.problem.with_frozen_values(predictors)
 
     def _effort(self, near: Trial | None) -> Tolerances:
-        full = self.problem.program.tolerances
+        full = self.problem.tolerances
         if near is None:
             return Tolerances(FLOOR / 10, min(full.max_steps, 5000))
         prediction = near.state.point.prediction
@@ -302,14 +293,14 @@ class Rates:
         )
         whole = np.hstack([jacobian[:, self.others[self.others < size]], whole])
         count = whole.shape[1] - probed.shape[1] - 1
-        experiments = self.problem.cells.experiment
+        experiments = self.problem.observations.experiment
         for e in np.unique(experiments) if jacobian.shape[1] > size else ():
             rows = experiments == e
             whole[rows] = _without(whole[rows], jacobian[rows, size:])
         both, rest, hidden = compressed(_without(whole[:, count:], whole[:, :count]))
         operators = np.zeros((len(both), *self._own.shape))
         operators[:, self._own] = both[:, :-1]
-        floor = np.median(FLOOR * self.problem.cells.size / point.sigma) ** 2
+        floor = np.median(FLOOR * self.problem.observations.size / point.sigma) ** 2
         return Response(
             self.points, values, operators.swapaxes(0, 1), both[:, -1], rest, hidden, floor
         )

@@ -15,7 +15,8 @@ from blackjax.adaptation.window_adaptation import build_schedule
 from blackjax.mcmc import hmc, nuts
 from jax import Array, lax
 
-from hybridmodels.inference.priors import Prior, with_default
+from hybridmodels.inference.posterior import LogPosterior
+from hybridmodels.inference.priors import Prior
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.runtime import cache, unstable
@@ -23,8 +24,9 @@ from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 from hybridmodels.solvers.status import Variant
 
-from .density import Density, Frame
-from .modes import Box, Mode
+from .default_priors import with_default
+from .density import Density, DensityArrays
+from .modes import Mode
 
 DEPTH = 10
 _CHUNK = 100  # draws in one compiled call; between calls come progress and Ctrl-C
@@ -47,11 +49,17 @@ class _State(NamedTuple):
 
 
 def _advance(
-    density: Density, warmup: int,
-    state: _State | None, frame: Frame, seed: Array, first: Array, count: Array, target: Array,
-) -> tuple[_State, Array]:  # fmt: skip
+    density: Density,
+    warmup: int,
+    state: _State | None,
+    arrays: DensityArrays,
+    seed: Array,
+    first: Array,
+    count: Array,
+    target: Array,
+) -> tuple[_State, Array]:
     """Warm-up and sampling share one loop: `window_adaptation` would compile the solver thrice."""
-    size, key = len(frame.centre), jax.random.wrap_key_data(seed)
+    size, key = len(arrays.mode), jax.random.wrap_key_data(seed)
     start_size, adapt_size, final_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
     start_metric, adapt_metric, final_metric = mass_matrix_adaptation(True, _TRUST)
     schedule, kernel = build_schedule(warmup), nuts.build_kernel()
@@ -71,7 +79,7 @@ def _advance(
         warming, (slow, window_ends) = number < warmup, jnp.asarray(schedule)[number]
         step_size: Any = jnp.where(warming, jnp.exp(sizes.log_step_size), final_size(sizes))
         chain, info = kernel(
-            jax.random.fold_in(key, number), chain, lambda z: density(z, frame)[0],
+            jax.random.fold_in(key, number), chain, lambda z: density(z, arrays)[0],
             step_size, metric.inverse_mass_matrix, DEPTH,
         )  # fmt: skip
         sizes = either(warming, adapt_size(sizes, info.acceptance_rate), sizes)
@@ -81,7 +89,7 @@ def _advance(
             (start_size(final_size(sizes)), final_metric(metric)), (sizes, metric),
         )  # fmt: skip
         row = jnp.append(
-            density(chain.position, frame)[1],
+            density(chain.position, arrays)[1],
             jnp.array([info.is_divergent, info.num_integration_steps]),
         )
         return _State(chain, sizes, metric), table.at[i].set(row)
@@ -90,13 +98,15 @@ def _advance(
     return lax.fori_loop(0, count, step, start)
 
 
-def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[..., Any], _State]:
+def _compiled(
+    density: Density, arrays: DensityArrays, warmup: int
+) -> tuple[Callable[..., Any], _State]:
     """The compiled loop, and a state of the right shapes."""
-    shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(frame))
+    shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
     key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled.samplers
     if key not in known:
         cache.folder()
-        args = frame, np.zeros(2, np.uint32), np.int64(0), np.int64(0), np.float64(0)
+        args = arrays, np.zeros(2, np.uint32), np.int64(0), np.int64(0), np.float64(0)
         advance = partial(_advance, density, warmup)
         blank = jax.tree.map(
             lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(advance, None, *args)[0]
@@ -108,30 +118,36 @@ def _compiled(density: Density, frame: Frame, warmup: int) -> tuple[Callable[...
                 not unstable.forbids_forward_mode(error) or density.reverse
             ):  # the user's own diffeqsolve
                 raise
-            known[key] = _compiled(replace(density, reverse=True), frame, warmup)
+            known[key] = _compiled(replace(density, reverse=True), arrays, warmup)
     return known[key]
 
 
 def compile_ahead(problem: Problem, priors: Sequence[Prior], warmup: int) -> None:
     """Compile the sampler that most problems need, while another core searches for the mode."""
-    if not problem.unknowns.network.any():
+    if not problem.has_latent:
         start = problem.unknowns.start
         priors = [with_default(prior, problem, start, {}) for prior in priors]
-        density = Density(problem, priors, Box.of(problem.space, start))
-        _compiled(density, density.blank_frame(), warmup)
+        density = Density(LogPosterior(problem, priors, problem.space.unconstrained(start)))
+        _compiled(density, density.blank_arrays(), warmup)
 
 
 def _chain(
-    density: Density, frame: Frame, warmup: int, draws: int, target: float, seed: int, number: int,
+    density: Density,
+    arrays: DensityArrays,
+    warmup: int,
+    draws: int,
+    target: float,
+    seed: int,
+    number: int,
     watch: Callable[[int, int], None] = lambda number, done: None,
-) -> np.ndarray:  # fmt: skip
-    frame, tables = jax.device_put(frame), []
+) -> np.ndarray:
+    arrays, tables = jax.device_put(arrays), []
     with _COMPILING:
-        advance, state = _compiled(density, frame, warmup)
+        advance, state = _compiled(density, arrays, warmup)
     key = np.random.SeedSequence([seed, number]).generate_state(2)
     for done in range(0, warmup + draws, _CHUNK):
         count = min(_CHUNK, warmup + draws - done)
-        state, table = advance(state, frame, key, *np.array([done, count]), np.float64(target))
+        state, table = advance(state, arrays, key, *np.array([done, count]), np.float64(target))
         tables.append(np.asarray(table)[:count])
         watch(number, done + count)
     return np.concatenate(tables)[warmup:]
@@ -147,7 +163,7 @@ def run_chains(
     seed: int,
     progress: Progress,
 ) -> Chains:
-    job = partial(_chain, density, density.frame(mode), warmup, draws, target, seed)
+    job = partial(_chain, density, density.arrays(mode), warmup, draws, target, seed)
     stop, done, total, tables = Event(), np.zeros(chains, int), warmup + draws, []
 
     def watch(number: int, count: int) -> None:
@@ -187,7 +203,7 @@ def _variant_in_tails(density: Density, mode: Mode, chains: Chains) -> Variant:
     if not chains.divergent.any() or needed == Variant.ROBUST:
         return needed
     x = chains.x.reshape(-1, chains.x.shape[-1])
-    x = np.where(problem.unknowns.network, mode.point.x, x)
+    x = np.where(problem.unknowns.network, mode.at.point.x, x)
     extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
     edge = x[np.append(extremes, np.flatnonzero(chains.divergent)[:20])]
     beyond = edge + 0.5 * (edge - np.median(x, axis=0))

@@ -1,171 +1,93 @@
 """The modes of a posterior, in the unbounded coordinates that the sampler moves in."""
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.priors import Prior, log_priors
-from hybridmodels.inference.problem import Failure, Point, Problem
-from hybridmodels.inference.transforms import ParameterSpace
+from hybridmodels.inference.posterior import LogPosterior, PosteriorPoint
+from hybridmodels.inference.priors import Prior
+from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.transforms import ParameterSpace, Transform
+from hybridmodels.optimizers.descent import threads_for
 from hybridmodels.optimizers.levenberg_marquardt import minimise
-from hybridmodels.optimizers.multistart import threads_for
 from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
 
-_LINE, _EXP, _SOFTPLUS, _SIGMOID = range(4)
 _MOST = 6  # optima of the likelihood to follow up
 _HOPELESS = 15.0  # how far one may lie below the best, in log-posterior, and still be followed
-
-
-class Box(NamedTuple):
-    """`x = edge + width * g(u)`, where `g` is the identity, exp, softplus or sigmoid."""
-
-    edge: Any
-    width: Any
-    kinds: Any
-
-    @staticmethod
-    def of(space: ParameterSpace, x: np.ndarray) -> "Box":
-        """Softplus keeps the ridge straight where a constant trades off linearly, as Ea does."""
-        low, high = np.isfinite(space.lower), np.isfinite(space.upper)
-        kinds = np.select(
-            [low & high, low & space.log, low | high], [_SIGMOID, _EXP, _SOFTPLUS], _LINE
-        )
-        edge = np.select([low, high], [space.lower, space.upper], 0.0)
-        size = np.where(x != edge, np.abs(x - edge), np.where(space.scale > 0, space.scale, 1.0))
-        size = np.where(kinds == _LINE, np.maximum(size, space.scale), size / 10)
-        return Box(
-            edge, np.select([low & high, high], [space.upper - space.lower, -size], size), kinds
-        )
-
-    def place(self, u: Any, xp: Any = np) -> tuple[Any, Any]:
-        """`x`, and the logarithm of `g'(u)`: the change of variables, up to a constant."""
-        g, log_slope = u, 0 * u
-        if (own := self.kinds == _EXP).any():
-            g, log_slope = xp.where(own, xp.exp(u * own), g), u * own
-        if (self.kinds >= _SOFTPLUS).any():
-            soft, sigmoid = xp.logaddexp(0, u), self.kinds == _SIGMOID
-            g = xp.where(sigmoid, xp.exp(u - soft), xp.where(self.kinds == _SOFTPLUS, soft, g))
-            log_slope = log_slope + (self.kinds >= _SOFTPLUS) * (u - soft) - sigmoid * soft
-        return self.edge + self.width * g, log_slope
-
-    @np.errstate(all="ignore")
-    def inverse(self, x: np.ndarray) -> np.ndarray:
-        """A value on a bound is moved just inside."""
-        g = (x - self.edge) / self.width
-        inside = np.where(g > 0, g, 1e-6)
-        share = np.minimum(inside, 1 - 1e-6)
-        ways = [g, np.log(inside), inside + np.log(-np.expm1(-inside)), np.log(share / (1 - share))]
-        return np.choose(self.kinds, ways)
+_AT_ODDS = 5.0  # a prior that favours the user's start by so much may have a mode of its own
+_APART = 0.1  # in some coordinate; starts that are closer count as one
+_DISTINCT = 9.0  # the squared Mahalanobis distance from which two modes are two
 
 
 class Mode(NamedTuple):
-    """The negative log-posterior near `x`, which here is in unbounded coordinates."""
-
-    x: np.ndarray
-    value: float
-    gradient: np.ndarray
-    gauss_newton: Arrowhead
-    resolution: float
-    point: Point
-
-    def root(self, problem: Problem) -> CovarianceFactor:
-        return CovarianceFactor.of(
-            self.gauss_newton, np.ones(len(self.x), bool), len(problem.data), 1e-15
-        )
-
-    def log_mass(self, problem: Problem) -> float:
-        """By Laplace's approximation."""
-        root = self.root(problem)
-        return (
-            np.linalg.slogdet(root.shared)[1] + np.linalg.slogdet(root.local)[1].sum() - self.value
-        )
-
-
-def within_priors(problem: Problem, priors: Sequence[Prior]) -> Problem:
-    """The problem with its ranges and starts cut to where the priors are not zero."""
-    lower, upper, unknowns = (
-        problem.space.lower.copy(),
-        problem.space.upper.copy(),
-        copy(problem.unknowns),
-    )
-    for prior in priors:
-        lower[list(prior.places)], upper[list(prior.places)] = prior.lower, prior.upper
-    start = unknowns.start
-    with np.errstate(invalid="ignore"):
-        inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, lower + np.abs(start))
-    unknowns.start = np.where((start < lower) | (start > upper), inside, start)
-    return replace(
-        problem, unknowns=unknowns, space=problem.space._replace(lower=lower, upper=upper)
-    )
+    at: PosteriorPoint
+    factor: CovarianceFactor
+    """Of Laplace's approximation there."""
+    share: float
+    """Of the posterior's mass, by that approximation."""
 
 
 def find_modes(
     problem: Problem, priors: Sequence[Prior], optima: Sequence[tuple[float, np.ndarray]]
-) -> tuple[Box, list[tuple[float, Mode]]]:
-    """From the likelihood's optima, best first. Each mode comes with its share of the mass."""
-    space, noise_sds = problem.space, problem.unknowns.noise_sds
-    lower, free = space.lower.copy(), space.free.copy()
-    lower[noise_sds] = problem.sigmas.limits(problem.program.solver.rtol)[0]
-    free[noise_sds] = False
-    problem = replace(problem, space=space._replace(lower=lower, free=free))
-    box, endless = Box.of(problem.space, optima[0][1]), np.full(len(lower), np.inf)
-    steps = ParameterSpace(
-        -endless, endless, endless > 0, endless < 0, np.full(len(lower), 1 / 0.3)
-    )
-    tolerance, failures = 0.1 if problem.unknowns.network.any() else 1e-4, []
+) -> tuple[Transform, list[Mode]]:
+    """The coordinates, and the modes that the likelihood's optima lead to, the heaviest first."""
+    noise_sds, lower = problem.unknowns.noise_sds, problem.space.lower.copy()
+    lower[noise_sds] = problem.sigmas.limits(problem.solver.rtol)[0]
+    problem = problem.with_space(lower=lower).holding(noise_sds)  # so that they are not profiled
+    posterior = LogPosterior(problem, priors, problem.space.unconstrained(optima[0][1]))
+    failures: list[Failure] = []
 
-    def cost(u: np.ndarray) -> np.ndarray:
-        x, log_slope = box.place(u)
-        return -log_priors(priors, x) - log_slope
-
-    @np.errstate(all="ignore")
-    def evaluate(u: np.ndarray) -> Mode | None:
-        (x, log_slope), h = box.place(u), 1e-3
-        prediction = problem.predict(x)
-        point = (
-            prediction if isinstance(prediction, Failure) else problem.score(x, prediction, True)
-        )
-        if isinstance(point, Failure):
-            failures.append(point)
+    def evaluate(u: np.ndarray) -> PosteriorPoint | None:
+        found = posterior.evaluate(u)
+        if isinstance(found, Failure):
+            failures.append(found)
             return None
-        slope, (here, up, down) = box.width * np.exp(log_slope), map(cost, (u, u + h, u - h))
-        bend = point.gradient * slope * (box.place(u + h)[1] - box.place(u - h)[1]) / (2 * h)
-        bend = np.maximum(bend + (up - 2 * here + down) / h**2, 1e-6)
-        if not np.isfinite(bend).all():
-            return None
-        return Mode(
-            u, point.value + here.sum(), point.gradient * slope + (up - down) / (2 * h),
-            point.gauss_newton.scaled(slope).plus_diagonal(bend), point.resolution, point,
-        )  # fmt: skip
+        return found
 
-    modes: list[Mode] = []
-    tried: list[np.ndarray] = []
-
-    def is_new(u: np.ndarray) -> bool:
-        return all((u - m.x) @ m.gauss_newton.times(u - m.x) > 9 for m in modes)
-
-    with np.errstate(all="ignore"):
-        starts = [(value + cost(u).sum(), u) for value, x in optima for u in [box.inverse(x)]]
-        best, own = box.inverse(optima[0][1]), box.inverse(problem.unknowns.start)
-        own[noise_sds] = best[noise_sds]
-        starts = [u for value, u in starts if not value > starts[0][0] + _HOPELESS]
-        if cost(own).sum() < cost(best).sum() - 5:  # a prior at odds with the data may have a mode
-            starts.insert(1, own)
+    space, tolerance = ParameterSpace.unbounded(len(lower)), 0.1 if problem.has_latent else 1e-4
+    points: list[PosteriorPoint] = []
     with threads_for(problem):
-        # Networks have many optima that mean the same.
-        for u in starts[:1] if problem.unknowns.network.any() else starts:
-            if len(tried) < _MOST and all(np.abs(u - other).max() > 0.1 for other in tried):
-                tried.append(u)
-                mode = minimise(evaluate, u, steps, tolerance=tolerance).point
-                modes += [mode] if mode and is_new(mode.x) else []
-    if not modes:
-        cause = failures[0].reason() if failures else "Look for a prior far from the best fit."
+        for start in _starts(posterior, optima):
+            point = minimise(evaluate, start, space, tolerance=tolerance).point
+            if point and all(_distance(point.x, other) > _DISTINCT for other in points):
+                points.append(point)
+    if not points:
+        cause = failures[0].reason()
         raise SolveError(f"The posterior cannot be evaluated near the best fit. {cause}")
-    masses = np.array([mode.log_mass(problem) for mode in modes])
-    shares = np.exp(masses - masses.max())
-    return box, sorted(zip((shares / shares.sum()).tolist(), modes), key=lambda pair: -pair[0])
+    factors = [
+        CovarianceFactor.of(p.gauss_newton, space.free, len(problem.data), 1e-15) for p in points
+    ]
+    log_masses = np.array([f.log_determinant() - p.value for f, p in zip(factors, points)])
+    masses = np.exp(log_masses - log_masses.max())
+    modes = map(Mode, points, factors, (masses / masses.sum()).tolist())
+    return posterior.transform, sorted(modes, key=lambda mode: -mode.share)
+
+
+def _distance(u: np.ndarray, mode: PosteriorPoint) -> float:
+    """The squared Mahalanobis distance from a mode."""
+    return float((u - mode.x) @ mode.gauss_newton.times(u - mode.x))
+
+
+@np.errstate(all="ignore")
+def _starts(
+    posterior: LogPosterior, optima: Sequence[tuple[float, np.ndarray]]
+) -> list[np.ndarray]:
+    """Where to look for modes: at the optima that the priors leave a chance."""
+    problem, transform = posterior.problem, posterior.transform
+    places = [transform.inverse(x) for _, x in optima]
+    if problem.has_latent:  # networks have many optima that mean the same
+        return places[:1]
+    prior = [posterior.prior_terms(u).sum() for u in places]
+    values = [value + own for (value, _), own in zip(optima, prior)]
+    candidates = [u for u, value in zip(places, values) if not value > values[0] + _HOPELESS]
+    own = transform.inverse(problem.unknowns.start)
+    own[problem.unknowns.noise_sds] = places[0][problem.unknowns.noise_sds]
+    if posterior.prior_terms(own).sum() < prior[0] - _AT_ODDS:
+        candidates.insert(1, own)
+    starts: list[np.ndarray] = []
+    for u in candidates:
+        if len(starts) < _MOST and all(np.abs(u - other).max() > _APART for other in starts):
+            starts.append(u)
+    return starts

@@ -1,0 +1,133 @@
+"""Levenberg-Marquardt descents of a `Problem`: one at a time, or several in lock-step."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.inference.arrowhead import LARGE
+from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.runtime import devices
+from hybridmodels.runtime.workers import serial_algebra
+from hybridmodels.simulation.program import Tolerances
+from hybridmodels.solvers.status import Variant
+
+from .levenberg_marquardt import RADIUS, TOLERANCE, Descent, minimise_together
+
+STEPS = 500
+COARSE = 1e-5  # the solver's tolerance while starts are compared
+
+# Weights have no digits that anyone reads, and creep on long after the fit has settled.
+_NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.1, 0.03
+# A trial that needs over so many solver steps, plus so many times the last, is not worth finishing.
+_SOLVER_STEPS, _SOLVER_STEP_FACTOR = 2000, 20
+_THREADED = 5000  # entries of the Jacobian, below which BLAS starts no threads
+
+_GROUP, _GROUP_NUMBERS = 50, 20_000_000  # the most starts in lock-step, and numbers in their tables
+_LIGHT = 20_000  # updates of a state or a sensitivity; so few take no longer than Python's share
+_STIFF_COST = 10  # of a stiff step, in explicit ones
+
+Watch = Callable[[Point | Failure], None]
+"""Sees every evaluation, and may raise to end the descent."""
+
+
+class Start(NamedTuple):
+    x: np.ndarray
+    tolerances: Tolerances
+
+
+def unwatched(point: Point | Failure) -> None:
+    pass
+
+
+def descend(
+    problem: Problem,
+    start: np.ndarray,
+    tolerances: Tolerances | None = None,
+    *,
+    steps: int = STEPS,
+    tolerance: float = 0.0,
+    watch: Watch = unwatched,
+) -> Descent[Point]:
+    """One descent. `tolerances` are the solver's; `tolerance` is the gain under which it ends."""
+    starts = [Start(start, tolerances or problem.tolerances)]
+    return descend_together(problem, starts, 1, steps, tolerance, watch)[0]
+
+
+def descend_together(
+    problem: Problem,
+    starts: Sequence[Start],
+    width: int,
+    steps: int,
+    tolerance: float,
+    watch: Watch,
+) -> list[Descent[Point]]:
+    """Independent descents, whose evaluations share one call for up to `width` starts."""
+    tolerances = [start.tolerances for start in starts]
+
+    def noted(i: int, point: Point | Failure) -> Point | None:
+        watch(point)
+        if isinstance(point, Failure):
+            return None
+        rtol, _, variant = point.prediction.tolerances
+        limit = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * point.prediction.steps
+        tolerances[i] = Tolerances(rtol, min(problem.solver.max_steps, limit), variant)
+        return point
+
+    def evaluate(asked: Mapping[int, np.ndarray]) -> list[Point | None]:
+        if width == 1:
+            return [noted(0, problem.evaluate(asked[0], tolerances[0]))]
+        own = [tolerances[i] for i in asked]
+        return list(map(noted, asked, problem.evaluate_together([*asked.values()], own, width)))
+
+    learning = learns(problem)
+    with threads_for(problem):
+        return minimise_together(
+            evaluate,
+            [start.x for start in starts],
+            problem.searched,
+            steps=steps,
+            tolerance=max(tolerance, _NETWORK_TOLERANCE if learning else TOLERANCE),
+            radius=_NETWORK_RADIUS if learning else RADIUS,
+        )
+
+
+def lock_step_width(problem: Problem, starts: Sequence[Start]) -> int:
+    """How many starts go in lock-step. Workers have no say in it, so they change no result."""
+    columns = 1 + problem.unknowns.model_size + len(problem.unknowns.local_entries)
+    numbers = len(problem.observations.observed) * columns
+    # On a CPU, lock-step saves Python's time alone, and leaves fewer jobs to share among the cores.
+    if not devices.side_by_side():
+        many_small = len(starts) > _GROUP and numbers <= _LIGHT and not learns(problem)
+        if not (many_small and _solves_quickly(problem, starts[0], columns)):
+            return 1
+    most = min(_GROUP, max(_GROUP_NUMBERS // (numbers + columns**2), 1))
+    return math.ceil(len(starts) / math.ceil(len(starts) / most))
+
+
+def _solves_quickly(problem: Problem, start: Start, columns: int) -> bool:
+    """Whether a solve takes no longer than the Python around it."""
+    first = problem.predict(*start)
+    if isinstance(first, Failure):
+        return False
+    if not (first.steps or problem.model.equations):  # the user's own solver, whose cost is unknown
+        return False
+    updates = len(problem.data) * first.steps * len(problem.model.states) * columns
+    return updates * (_STIFF_COST if Variant.STIFF in first.tolerances.variant else 1) <= _LIGHT
+
+
+def learns(problem: Problem) -> bool:
+    """Whether weights of networks are free."""
+    return problem.has_latent and bool((problem.unknowns.network & problem.space.free).any())
+
+
+def threads_for(problem: Problem) -> AbstractContextManager[None]:
+    """Keeps BLAS to one thread. A small problem is spared the cost of asking for that."""
+    size = problem.unknowns.shared_size
+    if size >= LARGE:
+        import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
+    elif size * len(problem.observations.observed) <= _THREADED:
+        return nullcontext()
+    return serial_algebra()

@@ -1,0 +1,52 @@
+"""Warnings about a fit's data, its bounds and its search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybridmodels.data.dataset import listing
+from hybridmodels.equations import did_you_mean
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.problem import Problem
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
+from hybridmodels.optimizers.multistart import SAME
+
+_MOST_LISTED = 10
+
+
+def about_data(problem: Problem) -> list[str]:
+    """The notes from reading the table, unused columns, and experiments without measurements."""
+    columns, inputs, found = problem.columns, problem.inputs(), list(problem.data.notes)
+    if unused := columns.unused(inputs):
+        hint = did_you_mean(unused[0], columns.names - {*columns.measured, *inputs})
+        noun = "Unused columns" if len(unused) > 1 else "Unused column"
+        found.append(f"{noun} {listing(unused)}: the model does not read it. {hint}".strip())
+    counts = np.bincount(problem.observations.experiment, minlength=len(problem.data))
+    if silent := [name for name, count in zip(problem.data.names, counts) if not count]:
+        found.append(f"Nothing was measured in experiment {listing(silent)}.")
+    return found
+
+
+def about_bounds(problem: Problem, x: np.ndarray) -> list[str]:
+    found = [
+        f"{label} ended on its {side} bound, {bound[i]:g}. If it can lie beyond, widen its range."
+        for side, bound in (("lower", problem.space.lower), ("upper", problem.space.upper))
+        for label, i in constant_places(problem).items()
+        if x[i] == bound[i]
+    ]
+    if len(found) <= _MOST_LISTED:
+        return found
+    return [*found[: _MOST_LISTED - 1], f"{len(found) - _MOST_LISTED + 1} more ended on a bound."]
+
+
+def about_search(
+    problem: Problem, status: str, optima: Sequence[tuple[float, np.ndarray]]
+) -> list[str]:
+    found = [] if status == CONVERGED or not optima else [f"The fit has not converged: {status}."]
+    alone = len(optima) > 3 and optima[1][0] > optima[0][0] + SAME
+    if alone and not problem.has_latent:
+        found.append(
+            f"Only one of {len(optima)} starts reached this optimum, so a better one may exist. "
+            "Try more starts."
+        )
+    return found

@@ -1,0 +1,95 @@
+"""How close a fit comes to its data."""
+
+from collections.abc import Mapping
+from typing import TypedDict
+
+import numpy as np
+
+from hybridmodels.expressions import to_text
+from hybridmodels.inference.noise import Noise
+from hybridmodels.inference.problem import Point, Problem
+
+
+class Metrics(TypedDict):
+    """Of one measured quantity, under the keys of the JSON."""
+
+    n: int
+    below_limit: int
+    r2: float | None
+    rmse: float | None
+    noise: str
+    spread: float | str | None
+    """Its sigma: a number, an expression where it varies, or None if it is unknown or absent."""
+    spread_estimated: bool
+
+
+@np.errstate(all="ignore")  # a value below its limit may have a mean of 0
+def residuals(problem: Problem, point: Point) -> np.ndarray:
+    return problem.observations.residuals(point.mean)
+
+
+def sum_of_squares(problem: Problem, point: Point) -> float:
+    """Unweighted, and without the values below a limit."""
+    return float(np.sum(residuals(problem, point)[_uncensored(problem)] ** 2))
+
+
+def r_squared(observed: np.ndarray, predicted: np.ndarray) -> float | None:
+    """1 - mean squared error / variance. None if the values do not vary."""
+    if not (len(observed) and np.ptp(observed) > 0):
+        return None
+    return 1 - float(np.mean((observed - predicted) ** 2) / observed.var())
+
+
+def metrics(
+    problem: Problem, point: Point, reported: Mapping[str, float | None]
+) -> dict[str, Metrics]:
+    """By quantity. `reported` has, by name, the noise sds to give in place of those at `point`."""
+    observations, uncensored, found = problem.observations, _uncensored(problem), {}
+    for q, (name, noise) in enumerate(problem.noise.items()):
+        own = observations.quantity == q
+        observed, mean = observations.observed[own & uncensored], point.mean[own & uncensored]
+        reads = _read_by(problem, noise)
+        found[name] = Metrics(
+            n=int(own.sum()),
+            below_limit=int((own & ~uncensored).sum()),
+            r2=r_squared(observed, mean),
+            rmse=float(np.mean((observed - mean) ** 2)) ** 0.5 if len(mean) else None,
+            noise=noise.family,
+            spread=_reported_sigma(problem, point, noise, point.sigma[own], reported),
+            spread_estimated=bool(noise.noise_sd or reads & problem.unknowns.places.keys()),
+        )
+    return found
+
+
+def _reported_sigma(
+    problem: Problem,
+    point: Point,
+    noise: Noise,
+    sigmas: np.ndarray,
+    reported: Mapping[str, float | None],
+) -> float | str | None:
+    if noise.noise_sd:
+        return reported.get(noise.noise_sd, float(sigmas[0]))
+    if noise.expression is None:
+        return None
+    if np.ptp(sigmas) > 0:
+        return to_text(noise.expression)
+    factor = min(_read_by(problem, noise) & reported.keys(), default=None)  # sigma is proportional
+    if factor is None:
+        return float(sigmas[0])
+    value = reported[factor]
+    return value and float(sigmas[0] * value / point.x[problem.unknowns.index[factor]])
+
+
+def _read_by(problem: Problem, noise: Noise) -> frozenset[str]:
+    """The names on which an expression for sigma depends."""
+    if noise.expression is None:
+        return frozenset()
+    return problem.columns.dependencies.measuring(noise.expression)
+
+
+def _uncensored(problem: Problem) -> np.ndarray:
+    observations = problem.observations
+    if observations.below is None:
+        return np.ones(len(observations.observed), bool)
+    return ~observations.below
