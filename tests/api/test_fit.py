@@ -187,7 +187,7 @@ def test_a_large_network_is_trained_by_optax_unasked():
         hm.MLPPredictor(1, 1, 64), ("start",), (1, 4), hm.BoundScaler((0, 2))
     )
     fit = hm.fit(hm.Model(rate, simulate_fn, ("A",), lambda p, c: [c["start"]]), runs())
-    assert fit.point.gauss_newton is None
+    assert not fit.point.gauss_newton.shared.size
     assert float(fit.predictors({"start": 2.5})) == approx(0.4, rel=0.02)
 
 

@@ -8,7 +8,8 @@ from scipy.optimize import lsq_linear
 
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.transforms import ParameterSpace, spans_decades
-from hybridmodels.optimizers.levenberg_marquardt import CONVERGED, STALLED, _Model, minimise
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED, STALLED, minimise
+from hybridmodels.optimizers.quadratic_model import QuadraticModel
 
 
 def around(start, lower, upper):
@@ -86,6 +87,6 @@ def test_blocks_act_as_the_whole_matrix(seed, shared, local):
 def test_a_vast_missing_curvature_leaves_a_damped_step_in_other_directions():
     x, wall = np.ones(3), np.array([2.0**50, 2.0**50, 0])
     point = SimpleNamespace(x=x, gradient=-9 * x, gauss_newton=Arrowhead(np.eye(3)))
-    model = _Model.at(point, around(x, 0 * x, np.inf * x))
-    model.add(np.outer(wall, wall))
+    model = QuadraticModel.at(point, around(x, 0 * x, np.inf * x))
+    model.correct(np.outer(wall, wall))
     assert model.step(1.0) == approx([0, 0, 1], abs=0.01)
