@@ -14,6 +14,7 @@ from hybridmodels.data import Dataset
 from hybridmodels.discovery.library.interpreter import Bytecode, run
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.models import Model
+from hybridmodels.models.compiled import Compiled
 from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen
 from hybridmodels.predictors.bounded import SMOOTH
 from hybridmodels.solvers import SolveError, Solver
@@ -100,7 +101,9 @@ def visits_of(model: Model, data: Dataset, solver: Solver) -> dict[str, Visits]:
         record = records[name] = _Record()
         return _Watched(predictor, lambda: record)
 
-    watched = replace(model, predictors=replace_learned(model.predictors, watch), compiled={})
+    watched = replace(
+        model, predictors=replace_learned(model.predictors, watch), compiled=Compiled()
+    )
     if not records:
         return {}
     some = np.random.default_rng(0).permutation(len(data))[:_MOST_EXPERIMENTS]
