@@ -23,7 +23,7 @@ from hybridmodels.solvers import SolveError, Solver
 from .arguments import as_model, as_solver, check_count, opened
 from .exchange import PetabProblem
 from .optimum import find_optimum, weigh_short_columns
-from .result import Fit, Search
+from .result import Fit, SearchRecord
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
 
@@ -170,11 +170,11 @@ def score(fitted: Fit, data: Dataset) -> Fit:
     problem = problem.with_space(free=free)
     if problem.searched.free.any():
         return _as_fit(problem, search(problem, [start]))
-    return Fit(problem, start, "evaluated", Search())
+    return Fit(problem, start, "evaluated", SearchRecord())
 
 
 def _as_fit(problem: Problem, found: Found) -> Fit:
-    record = Search(
+    record = SearchRecord(
         found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
     )
     problem = problem.with_latent(found.latent)

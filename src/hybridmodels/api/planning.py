@@ -16,8 +16,8 @@ from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.bands import rate_errors
-from hybridmodels.uncertainty.freedom import LEAST
-from hybridmodels.uncertainty.information import of_noise
+from hybridmodels.uncertainty.freedom import LEAST_DOF
+from hybridmodels.uncertainty.information import noise_parameters
 from hybridmodels.uncertainty.intervals import intervals
 
 from .arguments import check_count, opened
@@ -89,7 +89,7 @@ def design(
     if experiments > _MOST_EXPERIMENTS:
         raise ValueError(f"At most {_MOST_EXPERIMENTS} experiments are planned at once.")
     problem, covariance, vary = fit.problem, fit.covariance, dict(vary or {})
-    if covariance.dof < LEAST:
+    if covariance.dof < LEAST_DOF:
         raise ValueError(
             "This fit has too few measurements to know its noise, which a design needs. State "
             "the noise in the model, as in 'noise all = normal(0.1)', and fit again."
@@ -109,7 +109,7 @@ def design(
     tried = [(each, bench.rows(each)) for each in settings(vary, np.random.default_rng(seed))]
     usable = [(each, rows) for each, rows in tried if not isinstance(rows, Failure)]
     warnings = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
-    if unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST]:
+    if unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST_DOF]:
         warnings.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
     if failures := [rows for _, rows in tried if isinstance(rows, Failure)]:
         cause = f"{len(failures)} of {len(tried)} settings cannot be solved. {failures[0].reason()}"
@@ -129,7 +129,7 @@ def design(
 
     proposals = [
         Proposal(
-            bench.fixed | usable[c.candidate][0], times[c.times].tolist(), c.gain, errors(c.root)
+            bench.fixed | usable[c.candidate][0], times[c.times].tolist(), c.gain, errors(c.factor)
         )
         for c in choose([rows for _, rows in usable], target, experiments, samples)
     ]
@@ -144,7 +144,7 @@ def design(
 
 def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], Target]:
     problem, covariance = fit.problem, fit.covariance
-    root, noise = covariance.root, of_noise(problem, covariance.point)
+    root, noise = covariance.factor, noise_parameters(problem, covariance.point)
     constants = {
         name: i
         for name, i in constant_places(problem).items()
@@ -153,8 +153,8 @@ def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], T
     rates = dict(learned_predictors(fit.model.predictors))
     names: list[str] = [about] if isinstance(about, str) else list(dict.fromkeys(about or ()))
     if not names:
-        absorbed = intervals(covariance).absorbed
-        names = [name for name in constants if name not in absorbed] or list(rates)
+        confounded = intervals(covariance).confounded
+        names = [name for name in constants if name not in confounded] or list(rates)
     for name in names:
         if name not in constants and name not in rates:
             raise ValueError(

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from hybridmodels.uncertainty.bands import Band
 
 
-class Search(NamedTuple):
+class SearchRecord(NamedTuple):
     """How the optimum was found. `path` and `optima` hold pairs of loss and unknowns."""
 
     path: Sequence[tuple[float, np.ndarray]] = ()
@@ -54,7 +54,7 @@ class Fit:
     x: np.ndarray
     """All unknowns, in the order of `problem.unknowns`."""
     status: str
-    search: Search
+    search: SearchRecord
     held_out: "Fit | None" = None
     """The same model on the experiments that were left out."""
     known: Point | None = field(default=None, kw_only=True)

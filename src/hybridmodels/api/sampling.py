@@ -13,7 +13,7 @@ from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import Solver
-from hybridmodels.uncertainty.covariance import DOUBT, Covariance
+from hybridmodels.uncertainty.covariance import PENALTY_RELAXATION, Covariance
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.mcmc.chains import compile_ahead, run_chains
 from hybridmodels.uncertainty.mcmc.default_priors import stated_priors, with_default, within_priors
@@ -99,7 +99,9 @@ def sample(
         estimates = intervals(Covariance.at(problem, best))
         priors = [with_default(prior, problem, best.x, estimates.parameters) for prior in priors]
         # Where one or two values are fitted exactly, the posterior is a funnel with no end.
-        problem = guarded(problem, fewer_than=3).with_penalty(problem.latent.penalty / DOUBT)
+        problem = guarded(problem, fewer_than=3).with_penalty(
+            problem.latent.penalty / PENALTY_RELAXATION
+        )
         transform, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
         mode = modes[0]
         variant = mode.at.point.prediction.tolerances.variant

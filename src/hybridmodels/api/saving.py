@@ -14,7 +14,7 @@ from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.solvers import Solver
 
-from .result import Fit, Search
+from .result import Fit, SearchRecord
 
 _COUNTS = ("starts", "failed_starts", "failed_solves")
 
@@ -81,7 +81,9 @@ def _as_saved(fit: Fit) -> Saved:
 
 
 def _as_fit(saved: Saved) -> Fit:
-    search = Search(saved.path, saved.optima, *(saved.counts.get(name, 0) for name in _COUNTS))
+    search = SearchRecord(
+        saved.path, saved.optima, *(saved.counts.get(name, 0) for name in _COUNTS)
+    )
     return Fit(
         saved.problem, saved.x, saved.status, search, saved.held_out and _as_fit(saved.held_out),
         profiles=saved.profiles or {}, resampled=saved.resampled,

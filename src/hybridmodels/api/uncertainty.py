@@ -17,7 +17,7 @@ from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.bands import Band, rate_band, trajectory_band
 from hybridmodels.uncertainty.bootstrap import bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
-from hybridmodels.uncertainty.freedom import LEAST
+from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.profiles import profiles
 
@@ -28,7 +28,7 @@ _MOST_PROFILES = 100  # beyond this many constants, those of single experiments 
 
 
 def _covariance(fit: Fit) -> Covariance:
-    if fit.covariance.dof < LEAST:
+    if fit.covariance.dof < LEAST_DOF:
         raise SolveError(
             "There are no more measurements than fitted numbers, so the noise is unknown. "
             "Measure more, or state the noise, as in normal(0.1)."
@@ -39,11 +39,11 @@ def _covariance(fit: Fit) -> Covariance:
 def with_profiles(fit: Fit, names: str | Iterable[str] | None, progress: bool | None) -> Fit:
     problem, covariance = fit.problem, _covariance(fit)
     places = {n: i for n, i in constant_places(problem).items() if problem.searched.free[i]}
-    _, _, absorbed, dof = intervals(covariance)  # profiles of `absorbed` show only the penalty
-    places = {name: i for name, i in places.items() if dof[name] >= LEAST}
+    _, _, confounded, dof = intervals(covariance)  # profiles of `confounded` show only the penalty
+    places = {name: i for name, i in places.items() if dof[name] >= LEAST_DOF}
     if names is None:
         few, shared = len(places) <= _MOST_PROFILES, problem.unknowns.shared_size
-        places = {n: i for n, i in places.items() if n not in absorbed and (few or i < shared)}
+        places = {n: i for n, i in places.items() if n not in confounded and (few or i < shared)}
     else:
         names = [names] if isinstance(names, str) else list(names)
         declared = problem.unknowns.declared
@@ -71,8 +71,8 @@ def band(fit: Fit, name: str, inputs: Mapping[str, Any] | None, data: Any, times
         return rate_band(_covariance(fit), name, inputs)
     problem = fit.problem
     table = fit.data if data is None else read_data(data, timeless=problem.model.timeless)
-    problem.program.check_unchanged()
-    columns = read_columns(problem.model, problem.program.values, table, fit.solver)
+    problem.check_code_unchanged()
+    columns = read_columns(problem.model, problem.values, table, fit.solver)
     if name not in columns.dependencies.quantities:
         raise ValueError(
             f"The model gives no {name!r}. {did_you_mean(name, columns.dependencies.quantities)}"
@@ -87,7 +87,7 @@ def band(fit: Fit, name: str, inputs: Mapping[str, Any] | None, data: Any, times
 
 
 def _has_bands(fit: Fit) -> bool:
-    return fit.uncertainty.aic is not None and fit.covariance.dof >= LEAST
+    return fit.uncertainty.aic is not None and fit.covariance.dof >= LEAST_DOF
 
 
 def trajectory_bands(fit: Fit) -> Any:

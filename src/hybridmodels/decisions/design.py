@@ -34,7 +34,7 @@ class Choice(NamedTuple):
     times: list[int]
     gain: float
     """In nats, beyond the choices before it."""
-    root: np.ndarray
+    factor: np.ndarray
     """What is left of the errors after it."""
 
 

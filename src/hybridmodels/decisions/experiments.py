@@ -142,7 +142,7 @@ class DesignTemplate(NamedTuple):
         size, cells = problem.unknowns.model_size, problem.observations
         # The constants of the new experiment are all but unknown beforehand.
         wide = 1e3 * np.maximum(np.abs(local), problem.unknowns.split(problem.space.scale)[1][0])
-        errors = prediction.mean[:, 1 : size + 1] @ covariance.root.shared[:size]
+        errors = prediction.mean[:, 1 : size + 1] @ covariance.factor.shared[:size]
         errors = np.hstack([errors, prediction.mean[:, size + 1 :] * wide])
         block = np.zeros((len(self.times), len(fitted.noise), errors.shape[1]))
         for q, name in enumerate(fitted.noise):

@@ -8,7 +8,7 @@ as a JAX function.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -167,6 +167,28 @@ class Problem:
     def tolerances(self) -> Tolerances:
         """The solver's own, which evaluations take by default."""
         return self.program.tolerances
+
+    @property
+    def values(self) -> Values:
+        """The model's predictors as arrays, at their starting values."""
+        return self.program.values
+
+    @property
+    def constant_inputs(self) -> Collection[str]:
+        """The inputs that keep one value throughout each experiment."""
+        return self.program.layout.constant
+
+    @property
+    def padded_groups(self) -> list[tuple[list[str], int]]:
+        """The names of the experiments that are solved as one batch, and its number of times."""
+        return [
+            ([self.data.names[i] for i in bucket.experiments], bucket.real.shape[1])
+            for bucket in self.program.buckets
+        ]
+
+    def check_code_unchanged(self) -> None:
+        """Raise `SolveError` if a Python model has been edited since this was built."""
+        self.program.check_unchanged()
 
     @cached_property
     def has_latent(self) -> bool:

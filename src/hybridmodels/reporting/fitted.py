@@ -13,7 +13,7 @@ from hybridmodels.simulation.trajectories import solve_at
 from hybridmodels.uncertainty import metrics
 
 
-class Fitted(Protocol):
+class FitView(Protocol):
     @property
     def problem(self) -> Problem: ...
     @property
@@ -25,10 +25,10 @@ class Fitted(Protocol):
     @property
     def history(self) -> Mapping[str, np.ndarray]: ...
     @property
-    def held_out(self) -> "Fitted | None": ...
+    def held_out(self) -> "FitView | None": ...
 
 
-def parts(fit: Fitted) -> list[Fitted]:
+def parts(fit: FitView) -> list[FitView]:
     """The fit, and then its held-out part if it has one."""
     return [fit] if fit.held_out is None else [fit, fit.held_out]
 
@@ -71,10 +71,10 @@ def places(problem: Problem, along: str) -> np.ndarray:
     ]
 
 
-def measured(fit: Fitted, along: str = "t") -> Measured:
+def measured(fit: FitView, along: str = "t") -> Measured:
     """The input `along` takes the place of `time`."""
 
-    def of(part: Fitted) -> Measured:
+    def of(part: FitView) -> Measured:
         problem, point, cells = part.problem, part.point, part.problem.observations
         return Measured(
             np.array(problem.data.names, object)[cells.experiment],
@@ -104,7 +104,7 @@ def abscissa_label(problem: Problem) -> str:
     return label("time" if name == "t" else name, unit_of(problem, name))
 
 
-def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> Samples:
+def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) -> Samples:
     """Times for smooth curves up to the last measurement, closer where samples are and at doses."""
     data, cells, grids = fit.problem.data, fit.problem.observations, []
     for i in experiments:
@@ -124,7 +124,7 @@ def dense_samples(fit: Fitted, experiments: Sequence[int], count: int = 240) -> 
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 
 
-def values_at(fit: Fitted, names: Sequence[str], samples: Samples) -> np.ndarray:
+def values_at(fit: FitView, names: Sequence[str], samples: Samples) -> np.ndarray:
     """A column for each of `names`, which may be quantities or inputs."""
     problem = fit.problem
     values = split(fit.model.predictors)

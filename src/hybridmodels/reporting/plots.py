@@ -16,7 +16,7 @@ from hybridmodels.simulation.batches import Samples
 
 from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
 from .fitted import (
-    Fitted,
+    FitView,
     Measured,
     abscissa,
     abscissa_label,
@@ -33,7 +33,7 @@ Bands = Callable[[Any, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | 
 """From a fit or its held-out part, quantities and samples: two arrays (samples, quantities)."""
 
 
-def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> Figure:
+def parity(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
     cells, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades = _shades(cells)
@@ -51,7 +51,7 @@ def parity(fit: Fitted, experiments: Names = None, quantities: Names = None) -> 
     return figure
 
 
-def residuals(fit: Fitted, experiments: Names = None, quantities: Names = None) -> Figure:
+def residuals(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
     cells, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades, more = _shades(cells), {}
@@ -77,7 +77,7 @@ def residuals(fit: Fitted, experiments: Names = None, quantities: Names = None) 
 
 
 def trajectories(
-    fit: Fitted, experiments: Names = None, quantities: Names = None, bands: Bands | None = None
+    fit: FitView, experiments: Names = None, quantities: Names = None, bands: Bands | None = None
 ) -> Figure:
     """A few experiments share a panel, more get one each, and of very many a sample is shown."""
     cells, names, note = _select(fit, experiments, quantities)
@@ -113,7 +113,7 @@ def trajectories(
     return figure
 
 
-def loss(fit: Fitted) -> Figure:
+def loss(fit: FitView) -> Figure:
     """The descent of the best start. A constant per experiment has one panel."""
     history, families = dict(fit.history), {}
     values = history.pop("loss")
@@ -143,7 +143,7 @@ def _only(cells: Measured, column: str, names: Iterable[str]) -> Measured:
     return cells.where(np.array([name in wanted for name in getattr(cells, column)], bool))
 
 
-def _select(fit: Fitted, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
+def _select(fit: FitView, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
     """The cells to show, their quantities, and a title if some had to be left out."""
     cells = measured(fit, abscissa(fit.problem))
     for column, given in (("experiment", experiments), ("quantity", quantities)):
@@ -186,7 +186,7 @@ def _best_to_worst(cells: Measured) -> list[str]:
 
 
 def _curves(
-    fit: Fitted, cells: Measured, names: Sequence[str], bands: Bands | None
+    fit: FitView, cells: Measured, names: Sequence[str], bands: Bands | None
 ) -> dict[tuple[str, str], list[np.ndarray]]:
     """By experiment and quantity: times, values, and the two edges of a band if there is one."""
     found, shown = {}, set(cells.experiment)
@@ -213,11 +213,11 @@ def _curves(
     return found
 
 
-def _family(fit: Fitted, name: str) -> str:
+def _family(fit: FitView, name: str) -> str:
     return next(p.problem.noise[name].family for p in parts(fit) if name in p.problem.noise)
 
 
-def _is_logarithmic(fit: Fitted, name: str) -> bool:
+def _is_logarithmic(fit: FitView, name: str) -> bool:
     return _family(fit, name) == "lognormal"
 
 
@@ -263,7 +263,7 @@ def _legend(
     legend(figure, entries | (more or {}))
 
 
-def _time_axis(ax: Axes, fit: Fitted, times: np.ndarray) -> None:
+def _time_axis(ax: Axes, fit: FitView, times: np.ndarray) -> None:
     """Logarithmic where most samples would otherwise crowd at the start."""
     ax.set_xlabel(abscissa_label(fit.problem))
     later = np.unique(times[times > 0])

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from hybridmodels.predictors import BoundedPredictor, learned_predictors
 
 from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
-from .fitted import Fitted, dense_samples, unit_of, values_at
+from .fitted import FitView, dense_samples, unit_of, values_at
 
 Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] | None]
 """From the name of a predictor and arrays of its inputs: lower and upper (points, outputs)."""
@@ -48,7 +48,7 @@ class _Rate(NamedTuple):
         return np.unique(np.quantile(values, shares, method="nearest"))
 
 
-def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
+def learned(fit: FitView, bands: Bands | None = None) -> Figure:
     """A panel for each output and input. Other inputs are held at typical values."""
     found = dict(learned_predictors(fit.model.predictors))
     if not found:
@@ -77,7 +77,7 @@ def learned(fit: Fitted, bands: Bands | None = None) -> Figure:
     return figure
 
 
-def _visited(fit: Fitted, keys: list[str]) -> dict[str, np.ndarray]:
+def _visited(fit: FitView, keys: list[str]) -> dict[str, np.ndarray]:
     """Where these inputs go between time 0 and the last measurement of each fitted experiment."""
     columns = fit.problem.columns
     known = {*columns.names, *columns.dependencies.offered, *fit.model.constant_names, "t"}

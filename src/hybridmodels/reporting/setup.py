@@ -68,7 +68,7 @@ def _given(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[tuple[str, i
         for name in needed:
             if (place := index.get(name, index.get(f"{name}[{run}]"))) is not None:
                 known[name] = x[place]
-            elif name in problem.program.layout.constant:
+            elif name in problem.constant_inputs:
                 known[name] = np.nanmax(
                     problem.columns.input(name)[slice(*data.offsets[i : i + 2])]
                 )

@@ -11,9 +11,9 @@ from hybridmodels.optimizers.multistart import SAME
 
 from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
-from .covariance import Covariance, student
-from .freedom import LEAST
-from .information import of_noise
+from .covariance import Covariance, t_quantile
+from .freedom import LEAST_DOF
+from .information import noise_parameters
 from .intervals import Estimate, intervals
 from .noise_sds import noise_bias, noise_sds
 from .profiles import Profile, profiles, threshold, work
@@ -67,7 +67,7 @@ def assess(
 ) -> Uncertainty:
     """An interval comes from a profile if there is one, else from resamples, else the curvature."""
     problem, point = covariance.problem, covariance.point
-    parameters, derived, absorbed, dof = intervals(covariance)
+    parameters, derived, confounded, dof = intervals(covariance)
     places, warnings = constant_places(problem), []
     if status == CONVERGED:
         unasked = {n: e for n, e in parameters.items() if n not in profiled}
@@ -86,15 +86,17 @@ def assess(
     warnings += _about_profiles(profiled)
 
     loose = {
-        n: i for n, i in places.items() if parameters[n].identifiable is False and n not in absorbed
+        n: i
+        for n, i in places.items()
+        if parameters[n].identifiable is False and n not in confounded
     }
     fixed = tuple(combinations(covariance, loose))
-    warnings += _about_loose({name: parameters[name] for name in loose}, fixed, absorbed)
+    warnings += _about_loose({name: parameters[name] for name in loose}, fixed, confounded)
     warnings += _about_rivals(covariance, parameters, optima)
-    warnings += _about_unknown_noise(covariance, [n for n in dof if dof[n] < LEAST])
+    warnings += _about_unknown_noise(covariance, [n for n in dof if dof[n] < LEAST_DOF])
     exact = problem.observations.exact
     values = len(problem.observations.observed) - (0 if exact is None else exact.sum())
-    count = covariance.freedom.used + int(of_noise(problem, point).sum())
+    count = covariance.freedom.used + int(noise_parameters(problem, point).sum())
     return Uncertainty(
         parameters, derived, warnings, fixed,
         _correlations(covariance, {n: i for n, i in places.items() if parameters[n].se}),
@@ -110,8 +112,8 @@ def _doubts(
 ) -> dict[str, Profile]:
     """Profile the wide intervals where that is cheap, and keep the profiles that disagree."""
     problem, places = covariance.problem, constant_places(covariance.problem)
-    scales, noise = noise_sds(covariance), of_noise(problem, covariance.point)
-    reach = dict(zip(dof, student(list(dof.values())).tolist()))
+    scales, noise = noise_sds(covariance), noise_parameters(problem, covariance.point)
+    reach = dict(zip(dof, t_quantile(list(dof.values())).tolist()))
     wide = {
         name: i
         for name, e in parameters.items()
@@ -138,7 +140,7 @@ def _doubts(
 
 
 def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, dict[str, float]]:
-    root = covariance.root
+    root = covariance.factor
     if len(places) > _MOST_CORRELATED:
         places = {name: i for name, i in places.items() if i < len(root.shared)}
     if not places:
@@ -157,10 +159,10 @@ def named(names: Iterable[str]) -> str:
 
 
 def _about_unknown_noise(covariance: Covariance, without_errors: list[str]) -> list[str]:
-    if not (unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST]):
+    if not (unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST_DOF]):
         return []
     observations, errors = covariance.problem.observations, "there are no standard errors"
-    if covariance.dof >= LEAST:
+    if covariance.dof >= LEAST_DOF:
         errors += f" for {named(without_errors)}" if without_errors else " for what follows from it"
     uncounted = " Values that are exact or below a limit do not count." * (
         not observations.readings.all()
@@ -173,7 +175,7 @@ def _about_unknown_noise(covariance: Covariance, without_errors: list[str]) -> l
 
 
 def _about_loose(
-    loose: Mapping[str, Estimate], fixed: tuple[Combination, ...], absorbed: list[str]
+    loose: Mapping[str, Estimate], fixed: tuple[Combination, ...], confounded: list[str]
 ) -> list[str]:
     def subject(names: Any) -> str:
         return f"{named(names)} {'is' if len(names) == 1 else 'are'} not identifiable"
@@ -196,9 +198,9 @@ def _about_loose(
             f"{subject(rest)}: very different values fit these data as well. Give a value from "
             "elsewhere, or measure under other conditions."
         )
-    if absorbed:
+    if confounded:
         found.append(
-            f"{subject(absorbed)}: a learned function can take over the effect. Give a value from "
+            f"{subject(confounded)}: a learned function can take over the effect. Give a value from "
             "elsewhere, or give that function fewer inputs."
         )
     return found
@@ -213,7 +215,7 @@ def _about_rivals(
     if len(optima) < 2 or covariance.problem.has_latent:
         return []
     places, freedom = constant_places(covariance.problem), covariance.freedom
-    limit = threshold(freedom.total, 1 + freedom.used / max(freedom.total, LEAST)) / 2
+    limit = threshold(freedom.total, 1 + freedom.used / max(freedom.total, LEAST_DOF)) / 2
     # The other starts were followed only roughly.
     blur = 0.05 * covariance.problem.space.unit(optima[0][1])
     for value, x in optima[1:]:

@@ -34,7 +34,7 @@ def trajectory_band(
     covariance: Covariance, columns: Columns, quantities: Sequence[str], samples: Samples
 ) -> Band:
     """Arrays of `(samples, quantities)`. Infinite where the data leave a quantity open."""
-    problem, root = covariance.problem, covariance.root
+    problem, root = covariance.problem, covariance.factor
     values = split(problem.model_at(covariance.point.x).predictors)
     table = solve_at(columns, values, quantities, samples, problem.solver, True)
     number = {name: i for i, name in enumerate(problem.data.names)}
@@ -61,9 +61,9 @@ def _linearised(
     problem: Problem, x: np.ndarray, name: str, inputs: Mapping[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """A learned rate before its output is bounded, `(points, outputs)`, and its Jacobian."""
-    values, (shared, local) = problem.program.values, problem.unknowns.split(x)
+    values, (shared, local) = problem.values, problem.unknowns.split(x)
     arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
-    problem.program.check_unchanged()
+    problem.check_code_unchanged()
     # A compiled function would be reused for a later fit, after users' code has changed.
     own = has_users_code(problem.model.predictors)
     unbounded = _unbounded if own else _unbounded_compiled
@@ -76,7 +76,7 @@ def rate_errors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The unbounded values of a learned rate, and their rows of errors."""
     value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs)
-    return value, jacobian @ covariance.root.shared[: jacobian.shape[-1]]
+    return value, jacobian @ covariance.factor.shared[: jacobian.shape[-1]]
 
 
 def _unbounded(
@@ -98,7 +98,7 @@ _unbounded_compiled = eqx.filter_jit(_unbounded)
 def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
     """A value for each point, or a row if there are several outputs; inside the rate's bounds."""
     value, rows = rate_errors(covariance, name, inputs)
-    rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.root.local.shape[1])))
+    rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.factor.local.shape[1])))
     half = covariance.errors(rows, np.zeros(len(rows), int)).half_width.reshape(value.shape)
     return _band(covariance.problem, name, np.stack([value, value - half, value + half]))
 

@@ -15,9 +15,9 @@ from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 
 from . import metrics
-from .covariance import Covariance, student
-from .freedom import LEAST
-from .information import of_noise
+from .covariance import Covariance, t_quantile
+from .freedom import LEAST_DOF
+from .information import noise_parameters
 from .intervals import Estimate, intervals
 from .short_columns import FEW_VALUES
 
@@ -73,7 +73,9 @@ def bootstrap(
     dof, stretch = intervals(covariance).dof, 1.0
     # Resamples of noise constants are biased low, and the constants of one experiment never vary.
     skipped = {
-        name for name, noise in zip(places, of_noise(problem, best)[[*places.values()]]) if noise
+        name
+        for name, noise in zip(places, noise_parameters(problem, best)[[*places.values()]])
+        if noise
     }
     fitted = _named(problem, places, best.x)
     if by == "experiments":
@@ -85,8 +87,8 @@ def bootstrap(
     values = {name: np.array([result[name] for result in kept]) for name in fitted}
     estimates = {}
     for name, drawn in values.items():
-        if name not in skipped and dof[name] >= LEAST and np.isfinite(drawn).all():
-            ends = _widened(drawn, stretch * student(dof[name]) / student(np.inf))
+        if name not in skipped and dof[name] >= LEAST_DOF and np.isfinite(drawn).all():
+            ends = _widened(drawn, stretch * t_quantile(dof[name]) / t_quantile(np.inf))
             if (i := places.get(name)) is not None:
                 ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
             se = stretch * float(drawn.std(ddof=1))

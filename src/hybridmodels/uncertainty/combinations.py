@@ -29,7 +29,7 @@ def combinations(covariance: Covariance, loose: dict[str, int]) -> list[Combinat
     names, index = list(loose)[:_MOST], np.array(list(loose.values())[:_MOST], int)
     if len(names) < 2:
         return []
-    root, x = covariance.root, covariance.point.x[index]
+    root, x = covariance.factor, covariance.point.x[index]
     rows = root.side_by_side(*root.of_unknowns(index))
     se = np.linalg.norm(rows, axis=1)
     directions, lengths, _ = np.linalg.svd(rows / se[:, None], full_matrices=False)

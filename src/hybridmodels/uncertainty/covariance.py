@@ -9,10 +9,10 @@ from hybridmodels.inference.problem import Point, Problem
 
 from . import short_columns
 from .covariance_factor import CovarianceFactor
-from .freedom import LEAST, Freedom, Shares
-from .information import Information, precision, root_of, with_derivatives
+from .freedom import LEAST_DOF, Freedom, Shares
+from .information import Information, factor_of, precision, with_derivatives
 
-DOUBT = 1000.0
+PENALTY_RELAXATION = 1000.0
 """Errors take the penalty on weights to be so many times weaker than the fit did.
 
 The penalty smooths a rate, and errors under the same penalty leave out much of that bias.
@@ -26,12 +26,12 @@ class Errors(NamedTuple):
     @property
     def known(self) -> np.ndarray:
         """False where an error rests on noise that the data leave unknown."""
-        return self.dof >= LEAST
+        return self.dof >= LEAST_DOF
 
     @property
     def half_width(self) -> np.ndarray:
         """Of the 95% interval."""
-        return np.where(self.known, student(self.dof) * self.se, np.inf)
+        return np.where(self.known, t_quantile(self.dof) * self.se, np.inf)
 
 
 class Covariance(NamedTuple):
@@ -42,7 +42,7 @@ class Covariance(NamedTuple):
     """With derivatives."""
     information: Arrowhead
     """Of the data alone, corrected for the degrees of freedom that the fit used."""
-    root: CovarianceFactor
+    factor: CovarianceFactor
     freedom: Freedom
     shares: Shares | None
     fitted: Information
@@ -54,17 +54,21 @@ class Covariance(NamedTuple):
         fitted = Information.at(problem, point, np.ones(len(point.mean)))
         if (short := short_columns.short(fitted)).any():
             inflation = short_columns.inflation_of(problem, point, short)
-            fitted = Information.at(problem, point, short_columns.by_cell(problem, inflation))
-        freedom, prior = Freedom.of(fitted), precision(problem) / DOUBT
+            fitted = Information.at(
+                problem, point, short_columns.by_observation(problem, inflation)
+            )
+        freedom, prior = Freedom.of(fitted), precision(problem) / PENALTY_RELAXATION
         if np.ptp(ratio := freedom.inflation / fitted.inflation) == 0:
             matrix = fitted.matrix.scaled(np.full(len(point.x), ratio[0] ** -0.5))
             corrected = Information(
-                problem, point, freedom.inflation, matrix, root_of(problem, matrix, prior)
+                problem, point, freedom.inflation, matrix, factor_of(problem, matrix, prior)
             )
         else:
             corrected = Information.at(problem, point, freedom.inflation, prior)
         shares = Shares.of(corrected, freedom.components) if freedom.components else None
-        return Covariance(problem, point, corrected.matrix, corrected.root, freedom, shares, fitted)
+        return Covariance(
+            problem, point, corrected.matrix, corrected.factor, freedom, shares, fitted
+        )
 
     @property
     def dof(self) -> float:
@@ -117,11 +121,13 @@ class Covariance(NamedTuple):
             np.maximum(prior, 1e4 * rounding),
             np.maximum(np.minimum(1e-6 * prior, 1e-7), rounding),
         )
-        return root_of(problem, self.information, firm), root_of(problem, self.information, loose)
+        return factor_of(problem, self.information, firm), factor_of(
+            problem, self.information, loose
+        )
 
 
-def student(dof: Any) -> Any:
+def t_quantile(dof: Any) -> Any:
     """How many standard errors a 95% interval reaches to each side."""
     from scipy.special import stdtrit
 
-    return stdtrit(np.clip(dof, LEAST, 1e12), 0.975)
+    return stdtrit(np.clip(dof, LEAST_DOF, 1e12), 0.975)

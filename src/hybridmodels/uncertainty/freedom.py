@@ -22,9 +22,9 @@ from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.sigmas import FLOOR
 
 from . import metrics
-from .information import Information, of_noise
+from .information import Information, noise_parameters
 
-LEAST = 0.5
+LEAST_DOF = 0.5
 """With fewer degrees of freedom than this, the noise is unknown."""
 
 _NONE = 0.01  # stands for no freedom, so that an error with a seventh of such noise is unknown
@@ -70,7 +70,7 @@ class Freedom(NamedTuple):
         if alike or (readings > _AMPLE * used).all():
             left = readings * (1 - used / max(observations.readings.sum(), 1))
             left = _without_flukes(fitted, counted, left)
-            inflation = np.append(readings / np.maximum(left, LEAST), 1.0)[of_cell]
+            inflation = np.append(readings / np.maximum(left, LEAST_DOF), 1.0)[of_cell]
             return Freedom(used, group, np.round(left, 6), np.maximum(inflation, 1.0), [])
         leverage, inflation = fitted.leverage(), fitted.inflation.copy()
         left = np.bincount(counted + 1, 1 - leverage, len(readings) + 1)[1:]
@@ -80,7 +80,7 @@ class Freedom(NamedTuple):
             own = np.flatnonzero(of_cell == g)
             loadings = _loadings(fitted, own, leverage[own], left[g])
             components.append([Component(own, column, left[g]) for column in loadings.T])
-            if left[g] >= LEAST:
+            if left[g] >= LEAST_DOF:
                 bias = (leverage[own] * observations.readings[own]) @ loadings / 2
                 inflation[own] = np.maximum(1 + loadings @ bias, 1.0)
         return Freedom(used, group, np.round(left, 6), inflation, list(_merged(components, left)))
@@ -98,7 +98,7 @@ class Freedom(NamedTuple):
 def _without_flukes(fitted: Information, group: np.ndarray, left: np.ndarray) -> np.ndarray:
     """One spare value that is fitted perfectly, as rounded ones can be, shows no noise."""
     problem, point, left = fitted.problem, fitted.point, np.maximum(left, 0)
-    for g in np.flatnonzero(left < 1 + LEAST):
+    for g in np.flatnonzero(left < 1 + LEAST_DOF):
         errors = np.abs(metrics.residuals(problem, point))[group == g]
         if (errors <= FLOOR * problem.solver.rtol * problem.observations.size[group == g]).all():
             left[g] = 0
@@ -110,10 +110,10 @@ def _loadings(
 ) -> np.ndarray:
     """The a_i of one group's cells, in coordinates where their information is the unit matrix."""
     problem, point = fitted.problem, fitted.point
-    alike = np.full((len(own), 1), np.sqrt(2 / (left if left >= LEAST else _NONE)))
-    if (sigma := point.prediction.sigma) is None or left < LEAST:
+    alike = np.full((len(own), 1), np.sqrt(2 / (left if left >= LEAST_DOF else _NONE)))
+    if (sigma := point.prediction.sigma) is None or left < LEAST_DOF:
         return alike
-    shared, local = problem.unknowns.split(of_noise(problem, point))
+    shared, local = problem.unknowns.split(noise_parameters(problem, point))
     by_expression = problem.observations.noise_sd[own] == len(problem.unknowns.noise_sds)
     loadings = 2 * sigma[own, 1 : 1 + len(shared)][:, shared] / point.sigma[own, None]
     loadings = loadings[:, loadings.any(axis=0)]
@@ -152,7 +152,10 @@ class Shares(NamedTuple):
     @staticmethod
     def of(information: Information, components: list[Component]) -> "Shares":
         rows, experiment = information.rows(), information.problem.observations.experiment
-        size, (experiments, count, _) = len(information.root.shared), information.root.local.shape
+        size, (experiments, count, _) = (
+            len(information.factor.shared),
+            information.factor.local.shape,
+        )
 
         def gram(own: np.ndarray | slice, weight: np.ndarray) -> Arrowhead:
             z, weighted = rows[own], rows[own] * weight[:, None]

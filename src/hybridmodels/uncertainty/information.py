@@ -20,7 +20,7 @@ class Information(NamedTuple):
     inflation: np.ndarray
     matrix: Arrowhead
     """Of the data alone."""
-    root: CovarianceFactor
+    factor: CovarianceFactor
     """With the prior on the weights of networks."""
 
     @staticmethod
@@ -29,7 +29,9 @@ class Information(NamedTuple):
     ) -> "Information":
         data_alone = problem.reweighted(1 / inflation).with_penalty(0.0)
         scored = solved(data_alone.score(point.x, point.prediction, expected=True))
-        root = root_of(problem, scored.gauss_newton, precision(problem) if prior is None else prior)
+        root = factor_of(
+            problem, scored.gauss_newton, precision(problem) if prior is None else prior
+        )
         return Information(problem, point, inflation, scored.gauss_newton, root)
 
     def off_bounds(self) -> "Information":
@@ -39,7 +41,7 @@ class Information(NamedTuple):
         if not on_bound.any():
             return self
         problem = self.problem.holding(on_bound)
-        return self._replace(root=root_of(problem, self.matrix, precision(problem)))
+        return self._replace(factor=factor_of(problem, self.matrix, precision(problem)))
 
     def rows(self, index: np.ndarray | None = None) -> np.ndarray:
         """How the errors move these predictions, in units of their noise: Z = W^(1/2) J R."""
@@ -51,8 +53,8 @@ class Information(NamedTuple):
             table[:, 1:] * np.sqrt(weight * observations.weight / self.inflation[own])[:, None]
         )
         return (
-            self.root.rows(jacobian, observations.experiment)
-            * ~self.root.flat[observations.experiment]
+            self.factor.rows(jacobian, observations.experiment)
+            * ~self.factor.flat[observations.experiment]
         )
 
     def leverage(self) -> np.ndarray:
@@ -62,10 +64,10 @@ class Information(NamedTuple):
 
     def used(self) -> float:
         """How many numbers the curves took from the data. A weight counts by its share."""
-        problem, root, size = self.problem, self.root, len(self.root.shared)
+        problem, root, size = self.problem, self.factor, len(self.factor.shared)
         used = problem.space.free.sum() - root.flat[0, :size].sum() - root.flat[:, size:].sum()
         used -= precision(problem)[:size] @ (root.shared**2 * ~root.flat[0, :size]).sum(axis=1)
-        return max(round(float(used - of_noise(problem, self.point).sum()), 6), 0.0)
+        return max(round(float(used - noise_parameters(problem, self.point).sum()), 6), 0.0)
 
 
 def with_derivatives(problem: Problem, point: Point) -> Point:
@@ -79,7 +81,7 @@ def precision(problem: Problem) -> np.ndarray:
     return np.maximum(problem.latent.precision, _LEAST_PRECISION) * problem.latent.members
 
 
-def root_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:
+def factor_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:
     # Below this, an eigenvalue is rounding or solver error.
     floor = float(np.clip((10 * problem.solver.rtol) ** 2, 1e-12, 1e-8))
     return CovarianceFactor.of(
@@ -87,7 +89,7 @@ def root_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> Cova
     )
 
 
-def of_noise(problem: Problem, point: Point) -> np.ndarray:
+def noise_parameters(problem: Problem, point: Point) -> np.ndarray:
     """Which free unknowns set a spread and leave the curves alone."""
     unknowns, (mean, sigma) = problem.unknowns, point.prediction[:2]
     found = np.zeros(len(unknowns), bool)

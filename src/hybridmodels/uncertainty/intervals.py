@@ -18,7 +18,7 @@ from hybridmodels.inference.problem import Problem
 
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
-from .information import of_noise
+from .information import noise_parameters
 from .noise_sds import noise_bias, noise_sds
 
 
@@ -40,7 +40,7 @@ class Estimate(NamedTuple):
 class Intervals(NamedTuple):
     parameters: dict[str, Estimate]
     derived: dict[str, Estimate]
-    absorbed: list[str]
+    confounded: list[str]
     """The constants whose effect a learned function can take over."""
     dof: dict[str, float]
     """The degrees of freedom of each constant and derived value."""
@@ -48,7 +48,7 @@ class Intervals(NamedTuple):
 
 def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
     """`unbounded` names constants that a profile has shown to be open."""
-    problem, x, root = covariance.problem, covariance.point.x, covariance.root
+    problem, x, root = covariance.problem, covariance.point.x, covariance.factor
     space, places = problem.space, constant_places(problem)
     index = np.array(list(places.values()), int)
     values, declared = derived_values(problem, x), problem.unknowns.declared
@@ -63,15 +63,15 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
     rows = rows_of(root)
     errors, loose = covariance.errors(*rows), root.is_open(*rows)
     se = errors.se
-    absorbed = np.zeros(len(se), bool)
+    confounded = np.zeros(len(se), bool)
     if (problem.unknowns.network & space.free).any():
         # An error that grows with the prior on the weights was set by that prior, not by data.
         firm, wide = (np.linalg.norm(rows_of(other)[0], axis=1) for other in covariance.loosened())
-        absorbed = (wide > 6 * firm) & ~loose
-    loose |= absorbed
+        confounded = (wide > 6 * firm) & ~loose
+    loose |= confounded
     alone, sigmas = covariance.information.diagonal() ** 0.5, noise_sds(covariance)
     each = list(zip(se, errors.half_width, errors.known, loose))
-    parameters, by_factors, noise = {}, set(), of_noise(problem, covariance.point)
+    parameters, by_factors, noise = {}, set(), noise_parameters(problem, covariance.point)
     for (name, i), (error, half, known, flat) in zip(places.items(), each):
         value, lower, upper = float(x[i]), space.lower[i], space.upper[i]
         size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
@@ -111,7 +111,7 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
             ends = np.maximum(_ends(value, half, log), 0 if positive else -np.inf)
             derived[name] = _estimate(value, error, ends)
     dof = dict(zip([*places, *values], errors.dof.tolist()))
-    return Intervals(parameters, derived, [name for name, a in zip(places, absorbed) if a], dof)
+    return Intervals(parameters, derived, [name for name, a in zip(places, confounded) if a], dof)
 
 
 def _estimate(value: float, se: float, ends: Any) -> Estimate:

@@ -8,7 +8,7 @@ import numpy as np
 from hybridmodels.data.dataset import listing
 
 from .metrics import r_squared
-from .residual_tests import Evidence, Sample, against_stated_noise, f_tests, runs
+from .residual_tests import Evidence, Residuals, against_stated_noise, f_tests, runs
 
 LEVEL = 0.01
 """The chance of a false alarm, which all tests of a fit share equally (Bonferroni)."""
@@ -22,11 +22,11 @@ _WORST = 3
 _SMALL, _GROSS_ERROR, _GROSS_R2 = range(4, 13), 0.3, 1 / 3
 
 
-class Quantity(NamedTuple):
+class QuantityResiduals(NamedTuple):
     """The readings of one measured quantity."""
 
     name: str
-    sample: Sample
+    sample: Residuals
     observed: np.ndarray
     where: Callable[[int], str]
     """The place of a reading in the table."""
@@ -44,7 +44,7 @@ class Quantity(NamedTuple):
     """What ranks the worst rows, if the scores are partly random."""
 
 
-class Row(NamedTuple):
+class WorstRow(NamedTuple):
     where: str
     time: float
     observed: float
@@ -57,7 +57,7 @@ class Miss(NamedTuple):
     p_value: float | None
     """Of that test alone; None for a miss that shows by its size."""
     r2: float | None
-    worst_rows: tuple[Row, ...]
+    worst_rows: tuple[WorstRow, ...]
     ratio: float
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def in_words(found: Sequence[Miss]) -> list[str]:
     return [*words, f"Lack of fit in {listing(others)} too."] if others else words
 
 
-def misses(quantities: Iterable[Quantity], resolution: float = 0.0) -> list[Miss]:
+def misses(quantities: Iterable[QuantityResiduals], resolution: float = 0.0) -> list[Miss]:
     """The quantities that the model misses, the surest first.
 
     Errors below `resolution`, as a share of the values, may be the solver's.
@@ -107,12 +107,12 @@ def misses(quantities: Iterable[Quantity], resolution: float = 0.0) -> list[Miss
     return sorted(found, key=lambda miss: miss.p_value or 0.0)
 
 
-def _relative_error(each: Quantity) -> float:
+def _relative_error(each: QuantityResiduals) -> float:
     error, size = each.observed - each.sample.predicted, each.observed @ each.observed
     return float(error @ error / size) ** 0.5 if size else np.inf
 
 
-def _evidence(each: Quantity, resolution: float) -> list[Evidence]:
+def _evidence(each: QuantityResiduals, resolution: float) -> list[Evidence]:
     sample, count = each.sample, len(each.observed)
     if not count:
         return []
@@ -142,7 +142,7 @@ def _chosen(experiment: np.ndarray, local: int) -> np.ndarray:
     return chosen
 
 
-def _is_gross(each: Quantity) -> bool:
+def _is_gross(each: QuantityResiduals) -> bool:
     """Values of both signs may be noise around 0, of which no model explains anything."""
     observed = each.observed
     if len(observed) not in _SMALL or not each.plain or observed.min() < 0 < observed.max():
@@ -151,13 +151,15 @@ def _is_gross(each: Quantity) -> bool:
     return r2 is not None and r2 < _GROSS_R2 and _relative_error(each) > _GROSS_ERROR
 
 
-def _miss(each: Quantity, evidence: Evidence) -> Miss:
+def _miss(each: QuantityResiduals, evidence: Evidence) -> Miss:
     sample = each.sample
     count = min(_WORST, len(sample.score))
     distance = np.abs(sample.score if each.distance is None else each.distance)
     worst: Sequence[int] = np.argpartition(-distance, count - 1)[:count].tolist()
     rows = tuple(
-        Row(each.where(i), *(float(x[i]) for x in (sample.time, each.observed, sample.predicted)))
+        WorstRow(
+            each.where(i), *(float(x[i]) for x in (sample.time, each.observed, sample.predicted))
+        )
         for i in sorted(worst, key=lambda i: -distance[i])
     )
     r2 = r_squared(each.observed, sample.predicted)

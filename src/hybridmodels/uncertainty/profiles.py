@@ -13,9 +13,9 @@ from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
-from .covariance import DOUBT, Covariance, student
-from .freedom import LEAST
-from .information import precision, root_of
+from .covariance import PENALTY_RELAXATION, Covariance, t_quantile
+from .freedom import LEAST_DOF
+from .information import factor_of, precision
 
 _POINTS = 60  # at most, to each side
 _FAR = 1e5  # times the constant's size; a profile that is still low there is open
@@ -54,15 +54,17 @@ def threshold(dof: float, inflation: float, held: bool = False) -> float:
     `inflation` is the constant's variance over the one that the loss shows, which is n / dof for
     one deviation. With the deviations `held`, the loss is a sum of squares, with no logarithm.
     """
-    square, dof = float(student(dof)) ** 2, max(dof, LEAST)
+    square, dof = float(t_quantile(dof)) ** 2, max(dof, LEAST_DOF)
     return inflation * (square if held or dof == np.inf else dof * math.log1p(square / dof))
 
 
 def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
-    problem, errors = covariance.problem, covariance.errors(*covariance.root.of_unknowns(index))
+    problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
     if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
-        shown = root_of(problem, covariance.fitted.matrix, precision(problem) / DOUBT)
+        shown = factor_of(
+            problem, covariance.fitted.matrix, precision(problem) / PENALTY_RELAXATION
+        )
         inflation = (errors.se / np.linalg.norm(shown.of_unknowns(index)[0], axis=1)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())
     return [threshold(*pair, covariance.is_weighted) for pair in pairs]
@@ -119,7 +121,7 @@ class _Walk:
         self, covariance: Covariance, best: Point, i: int, sign: int, budget: float
     ) -> None:
         space = covariance.problem.space
-        se = np.linalg.norm(covariance.root.of_unknowns(np.array([i]))[0])
+        se = np.linalg.norm(covariance.factor.of_unknowns(np.array([i]))[0])
         scale = space.with_known_scales().scale
         scale[i] = space.scale[i] or abs(best.x[i]) or min(se, 1.0)
         self.problem = covariance.problem.holding(i)

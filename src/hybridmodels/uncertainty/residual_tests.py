@@ -32,7 +32,7 @@ _FLOORS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
 _EXCESS = 1.5  # times the stated variance; a deviation is seldom known to better than a fifth
 
 
-class Sample(NamedTuple):
+class Residuals(NamedTuple):
     """Residuals in order of experiment and time, scaled so that they should be standard normal."""
 
     score: np.ndarray
@@ -40,8 +40,8 @@ class Sample(NamedTuple):
     time: np.ndarray
     experiment: np.ndarray
 
-    def take(self, index: np.ndarray | slice) -> "Sample":
-        return Sample(*(x[index] for x in self))
+    def take(self, index: np.ndarray | slice) -> "Residuals":
+        return Residuals(*(x[index] for x in self))
 
 
 class Evidence(NamedTuple):
@@ -51,7 +51,7 @@ class Evidence(NamedTuple):
     """Of the residuals to the noise that they were held against."""
 
 
-def runs(sample: Sample) -> list[Evidence]:
+def runs(sample: Residuals) -> list[Evidence]:
     from scipy.special import ndtr
 
     score, experiment = sample.score, sample.experiment
@@ -69,7 +69,7 @@ def against_stated_noise(score: np.ndarray, dof: float) -> list[Evidence]:
     return [Evidence("stated noise", p_value, (squares / dof) ** 0.5)]
 
 
-def f_tests(sample: Sample, followed: np.ndarray, spent: float, plain: bool) -> list[Evidence]:
+def f_tests(sample: Residuals, followed: np.ndarray, spent: float, plain: bool) -> list[Evidence]:
     """For a trend, and against replicates.
 
     `followed` has the rows Z of the hat matrix Z Z'. `spent` is any further freedom that the fit
@@ -111,7 +111,7 @@ def _relative_weights(predicted: np.ndarray, floor: np.ndarray | float) -> np.nd
     return np.exp(logarithm - logarithm.sum(axis=-1, keepdims=True) / len(predicted))
 
 
-def _likeliest_floor(sample: Sample, basis: np.ndarray) -> _Floor | None:
+def _likeliest_floor(sample: Residuals, basis: np.ndarray) -> _Floor | None:
     """None if plain noise is likelier than relative noise with any floor.
 
     The restricted deviance of n values with the weighted basis X of p columns is
@@ -144,7 +144,7 @@ _Pattern = tuple[str, np.ndarray, tuple[int, ...]]
 """A test's name, its terms as rows, and the last of each nested set; no sets for the best two."""
 
 
-def _patterns(sample: Sample) -> Iterator[_Pattern]:
+def _patterns(sample: Residuals) -> Iterator[_Pattern]:
     times = _distinct(np.sort(sample.time))
     rank, degrees = times.searchsorted(sample.time), _TIME_DEGREES if len(times) > 1 else (0,)
     yield "trend in time", _powers(rank, degrees[-1]), degrees
@@ -173,7 +173,7 @@ def _powers(values: np.ndarray, degree: int) -> np.ndarray:
     return powers
 
 
-def _replicates(sample: Sample) -> np.ndarray | None:
+def _replicates(sample: Residuals) -> np.ndarray | None:
     """A number that replicates share: within an experiment, or else across like experiments."""
     order = np.lexsort((sample.experiment, sample.time, sample.predicted))
     _, predicted, time, experiment = sample.take(order)

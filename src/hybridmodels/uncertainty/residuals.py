@@ -12,8 +12,8 @@ from hybridmodels.optimizers.descent import threads_for
 
 from .covariance import Covariance
 from .information import Information
-from .lack_of_fit import Miss, Quantity, misses
-from .residual_tests import Sample
+from .lack_of_fit import Miss, QuantityResiduals, misses
+from .residual_tests import Residuals
 
 _CLEARLY_ABOVE = 2.0  # deviations; a value below a limit is tested if the model lies so far above
 _SOLVER_ERROR = 100  # times its tolerance, over a whole run
@@ -25,7 +25,9 @@ def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None)
         return misses(quantities(problem, point, covariance), resolution)
 
 
-def quantities(problem: Problem, point: Point, covariance: Covariance | None) -> Iterator[Quantity]:
+def quantities(
+    problem: Problem, point: Point, covariance: Covariance | None
+) -> Iterator[QuantityResiduals]:
     observations, data = problem.observations, problem.data
     groups, used = problem.noise_groups, covariance.freedom.used if covariance else 0.0
     fitted = covariance and covariance.fitted.off_bounds()
@@ -45,9 +47,9 @@ def quantities(problem: Problem, point: Point, covariance: Covariance | None) ->
             own, score, distance = own[kept], score[kept], distance[kept]
         rows = observations.row[own]
         stated = groups[q] < 0
-        yield Quantity(
+        yield QuantityResiduals(
             name,
-            Sample(score, point.mean[own], data.time[rows], observations.experiment[own]),
+            Residuals(score, point.mean[own], data.time[rows], observations.experiment[own]),
             observations.observed[own],
             partial(_where, problem, rows),
             fitted and partial(_followed, fitted, own),
@@ -65,7 +67,7 @@ def _where(problem: Problem, rows: np.ndarray, i: int) -> str:
 
 def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     index = own[chosen]
-    rows = fitted.root.side_by_side(
+    rows = fitted.factor.side_by_side(
         fitted.rows(index), fitted.problem.observations.experiment[index]
     )
     return rows[:, rows.any(axis=0)]

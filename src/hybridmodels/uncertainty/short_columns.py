@@ -81,7 +81,7 @@ def most_inflation(problem: Problem, point: Point) -> np.ndarray:
     return np.maximum(largest / point.x[problem.unknowns.noise_sds], 1.0) ** 2
 
 
-def by_cell(problem: Problem, inflation: np.ndarray) -> np.ndarray:
+def by_observation(problem: Problem, inflation: np.ndarray) -> np.ndarray:
     """From one factor for each deviation; 1 where an expression gives the spread."""
     return np.append(inflation, 1.0)[problem.observations.noise_sd]
 
@@ -94,7 +94,7 @@ def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarra
     readings, most = counts(problem), most_inflation(problem, point)
     found, damping, last = np.where(which, most, 1.0), np.ones(len(which)), np.zeros(len(which))
     for _ in range(_ROUNDS):
-        leverage = Information.at(problem, point, by_cell(problem, found)).leverage()
+        leverage = Information.at(problem, point, by_observation(problem, found)).leverage()
         spare = counts(problem, 1 - leverage) - 1
         wanted = readings / np.maximum(spare, np.maximum(readings, 1) / most)
         step = np.log(np.where(which, wanted / found, 1.0))

@@ -14,7 +14,7 @@ from hybridmodels.equations import Constant, Reaction, System, parse
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
 from hybridmodels.runtime.deadline import check_time
 from hybridmodels.uncertainty.intervals import Estimate
-from hybridmodels.uncertainty.lack_of_fit import Miss, Quantity, misses
+from hybridmodels.uncertainty.lack_of_fit import Miss, QuantityResiduals, misses
 from hybridmodels.uncertainty.metrics import r_squared
 
 from .ranking import FLOOR, TIE, Trial
@@ -239,7 +239,7 @@ def conclude(
     search: Search,
     trials: Sequence[Trial],
     describe: Callable[[Trial], Description],
-    readings: Callable[[Trial], Sequence[Quantity]],
+    readings: Callable[[Trial], Sequence[QuantityResiduals]],
     warnings: Iterable[str],
     null: Formula | None = None,
 ) -> tuple[Findings, list[Trial]]:

@@ -24,7 +24,7 @@ from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
-from hybridmodels.uncertainty.lack_of_fit import Quantity
+from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.residuals import quantities
 
@@ -74,7 +74,7 @@ def read_back(
     def search_for(task: Rates) -> Search:
         return Search(task, budget, gate(accept, partial(_describe, task, model.equations)))
 
-    def readings(trial: Trial) -> list[Quantity]:
+    def readings(trial: Trial) -> list[QuantityResiduals]:
         return list(quantities(task.problem, trial.state.point, None))
 
     part = pilot_table(problem.data, problem.columns.measured.values())

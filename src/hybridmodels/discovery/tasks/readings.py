@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from hybridmodels.discovery.search.ranking import Trial
-from hybridmodels.uncertainty.lack_of_fit import Quantity
-from hybridmodels.uncertainty.residual_tests import Sample
+from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
+from hybridmodels.uncertainty.residual_tests import Residuals
 
 from .traces import Measurements, Traces
 
 
-def of_traces(traces: Traces, trial: Trial) -> list[Quantity]:
+def of_traces(traces: Traces, trial: Trial) -> list[QuantityResiduals]:
     def place(stop: int) -> str:
         run = traces.experiments[np.searchsorted(traces.offsets, stop, "right") - 1]
         return f"experiment {run}, " * (len(traces.experiments) > 1) + f"t = {traces.time[stop]:g}"
@@ -25,7 +25,7 @@ def of_traces(traces: Traces, trial: Trial) -> list[Quantity]:
 
 def of_relation(
     target: str, inputs: Sequence[str], points: np.ndarray, data: Measurements, trial: Trial
-) -> list[Quantity]:
+) -> list[QuantityResiduals]:
     def place(stop: int) -> str:
         return ", ".join(f"{name} = {x:g}" for name, x in zip(inputs, points[:, stop]))
 
@@ -36,14 +36,14 @@ def of_relation(
 def _quantities(
     names: Sequence[str], data: Measurements, trial: Trial, time: np.ndarray,
     experiment: np.ndarray, starts: int, place: Callable[[int], str],
-) -> list[Quantity]:  # fmt: skip
+) -> list[QuantityResiduals]:  # fmt: skip
     """`time`, `experiment` and `place` are by stop."""
     found, predicted = [], trial.state.prediction.values
     for column, name in enumerate(names):
         own = np.flatnonzero(data.column == column)
         stops = data.stop[own]
-        sample = Sample(trial.residuals[own], predicted[own], time[stops], experiment[stops])
+        sample = Residuals(trial.residuals[own], predicted[own], time[stops], experiment[stops])
         where = partial(lambda stops, i: place(stops[i]), stops)
         spent = starts + len(trial.covariance) / len(names)
-        found.append(Quantity(name, sample, data.value[own], where, spent=spent))
+        found.append(QuantityResiduals(name, sample, data.value[own], where, spent=spent))
     return found
