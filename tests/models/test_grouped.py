@@ -3,7 +3,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.integrate import solve_ivp
 
+import hybridmodels as hm
 from hybridmodels.equations import parse
 from hybridmodels.expressions import fold
 from hybridmodels.models import vector_field
@@ -36,3 +38,25 @@ def test_grouping_keeps_the_rates(seed):
     known = dict(zip(system.states, y)) | {"k": 0.7, "K": 0.3, "t": 1.5, "u": 4.0}
     known["warm"] = np.exp(-0.7 * 1.5)
     assert np.asarray(found) == approx([fold(system.rates[s], known) for s in system.states])
+
+
+def test_a_random_network_is_solved_as_scipy_solves_it():
+    rng, species, count = np.random.default_rng(0), 8, 30
+    triples = np.array([rng.choice(species, 3, replace=False) for _ in range(count)])
+    k, y0 = rng.uniform(0.2, 2, count).round(3), rng.uniform(0.5, 2, species).round(3)
+    lines = [f"x{i}(0) = {start}" for i, start in enumerate(y0)]
+    for j, (a, b, c) in enumerate(triples):
+        law = f"k{j} * x{a} * x{b}" if j % 2 else f"k{j} * x{a} * x{b} / (0.3 + x{a})"
+        lines += [f"x{a} + x{b} -> 2 x{c} : {law}", f"fit k{j} = {k[j]}"]
+    model = hm.Model.parse("\n".join(lines))
+    assert grouped_field(model.equations, lambda wanted, *_: [1.0] * len(wanted)) is not None
+
+    def rates(t, y):
+        a, b, c = triples.T
+        flux = k * y[a] * y[b] / np.where(np.arange(count) % 2, 1, 0.3 + y[a])
+        return sum(n * np.bincount(i, flux, species) for n, i in [(-1, a), (-1, b), (2, c)])
+
+    times = [0.1, 0.5, 2.0]
+    expected = solve_ivp(rates, (0, 2), y0, "DOP853", times, rtol=1e-11, atol=1e-13).y
+    found = hm.simulate(model, times=times)
+    assert np.array([found[f"x{i}"] for i in range(species)]) == approx(expected, rel=1e-6)

@@ -149,6 +149,8 @@ def test_a_model_that_cannot_travel_is_refused(client):
 
 def test_an_interrupted_run_resumes(client, tmp_path, descents):
     problem = Problem.build(MODEL, DATA)
+    # Or one worker could finish all other starts while the second compiles for the first.
+    hm.fit(MODEL, DATA, starts=8, scheduler=client)
 
     def interrupt(what, done, total):
         if done == 5:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from hybridmodels.cli import app
 from hybridmodels.discovery.proposer import network
-from hybridmodels.discovery.proposer.training import phases
+from hybridmodels.discovery.proposer.training import lessons, phases
 
 TINY = phases.Recipe((3, 1, 1), width=32, layers=1, batch=8, seed=5)
 
@@ -44,10 +44,17 @@ def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypa
     assert log[2]["nats"] < 0.8 * log[1]["nats"]
 
 
-def test_the_weights_in_the_package_are_small_and_come_from_the_default_command():
+def test_the_weights_in_the_package_have_the_default_size_and_read_the_data():
+    proposer, recipe = network.load(), phases.Recipe()
     assert network.WEIGHTS.stat().st_size < 10_000_000
-    with np.load(network.WEIGHTS, allow_pickle=False) as file:
-        assert str(file["origin"]) == phases.Recipe().command
+    assert (proposer.slots.shape[1], len(proposer.decoder)) == (recipe.width, recipe.layers)
+
+    tasks = lessons.fresh_tasks(np.random.default_rng(2027), 24, stages=2)
+    own = lessons.lessons_of(tasks, [task.circuit for task in tasks])
+    swapped = own._replace(tokens=np.roll(own.tokens, 1, axis=0))
+    nats = jax.jit(lambda proposer, batch: lessons.loss(proposer, batch)[1].mean())
+    # A true circuit is far likelier given its own measurements than given another task's.
+    assert nats(proposer, own) < 0.5 * nats(proposer, swapped)
 
 
 @pytest.mark.parametrize("change", [{"width": 100}, {"batch": 12}, {"rounds": (5, 0, 1)}])

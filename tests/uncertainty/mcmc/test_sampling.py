@@ -165,8 +165,10 @@ def test_diagnostics_agree_with_blackjax(memory, offset):
 
 
 def test_the_draws_convert_to_arviz(priors):
-    pytest.importorskip("arviz")
-    assert (priors.to_arviz().posterior["u"].to_numpy() == priors["u"]).all()
+    converted = priors.to_arviz()
+    assert converted.posterior["u"].dims == ("chain", "draw")
+    assert (converted.posterior["u"].to_numpy() == priors["u"]).all()
+    assert (converted.sample_stats["diverging"].to_numpy() == priors.divergent).all()
 
 
 @pytest.mark.parametrize(
