@@ -1,4 +1,8 @@
-"""The two default integration methods, as Diffrax solvers for a flat state vector."""
+"""The two default integration methods, as Diffrax solvers for a flat state vector.
+
+The loop in `adaptive` takes any Diffrax solver that estimates its error. To give one a name, add
+it to `choose_method` and to `solver.METHODS`.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -14,6 +18,7 @@ Method = diffrax.AbstractSolver
 """It must estimate its error, since the loop in `adaptive` chooses the steps."""
 
 _SMALL = 16  # states; for more, a library's product is worth its call
+_LAPACK = 36  # states, from which LAPACK inverts a matrix faster
 
 
 class _Polynomial(diffrax.AbstractLocalInterpolation):
@@ -32,8 +37,8 @@ class _Polynomial(diffrax.AbstractLocalInterpolation):
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
         s = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1.0, self.t1 - self.t0)
-        bend = reduce(lambda total, k: k + s * total, reversed(self.k))
-        return (1 - s) * self.y0 + s * self.y1 + s * (1 - s) * bend
+        horner = reduce(lambda total, k: k + s * total, reversed(self.k))
+        return (1 - s) * self.y0 + s * self.y1 + s * (1 - s) * horner
 
 
 class _AbstractFifthOrder(diffrax.AbstractAdaptiveSolver):
@@ -47,7 +52,8 @@ class _AbstractFifthOrder(diffrax.AbstractAdaptiveSolver):
         return terms.vf(t0, y0, args)
 
 
-def _combine(weights: Any, stages: list[Array]) -> Any:
+def _combine(weights: Any, stages: list[Array]) -> Array:
+    """`sum(weight * stage)`, with no operation for a weight of 0."""
     terms = [lax.mul(np.float64(w), k) for w, k in zip(weights, stages) if w]
     return sum(terms[1:], terms[0])
 
@@ -55,6 +61,7 @@ def _combine(weights: Any, stages: list[Array]) -> Any:
 class Explicit(_AbstractFifthOrder):
     """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster.
 
+    C. Tsitouras, Computers & Mathematics with Applications 62, 770 (2011).
     Its state is the last stage, which is also the first of the next step.
     """
 
@@ -77,6 +84,7 @@ class Explicit(_AbstractFifthOrder):
             points.append(y0 + h * _combine(row, stages))
             stages.append(terms.vf(t0 + node * h, points[-1], args))
         y1, error = points[-1], h * _combine(tableau.b_error, stages)
+        # Only the guards and the test for stiffness read what follows.
         span, start, before, end, k = lax.stop_gradient((h, y0, points[-2], y1, stages))
         hermite = [span * k[0] - (end - start), 2 * (end - start) - span * (k[0] + k[-1])]
         # The last two stages share a time, so their difference probes the fastest mode.
@@ -112,7 +120,7 @@ _C = _square([
 ])  # fmt: skip
 _NODES = np.array([0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716,
                    0.4288403609558664, 1, 1, 1])  # fmt: skip
-_DRIFT = np.array([_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
+_D = np.array([_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
                    2.325825639765069, 0, 0, 0])  # fmt: skip
 _DENSE = np.array([
     [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
@@ -125,12 +133,12 @@ _DENSE = np.array([
 
 
 def inverse(matrix: Array) -> Array:
-    """Gauss-Jordan with partial pivoting.
+    """The inverse of a matrix, by Gauss-Jordan elimination with partial pivoting.
 
     LAPACK stops XLA from turning the whole solve into one kernel, and pays only for many states.
     """
     n = len(matrix)
-    if n >= 36:
+    if n >= _LAPACK:
         return jnp.linalg.inv(matrix)
     index = np.arange(n)
 
@@ -144,7 +152,7 @@ def inverse(matrix: Array) -> Array:
     return lax.fori_loop(0, n, eliminate, jnp.concatenate([matrix, np.eye(n)], axis=1))[:, n:]
 
 
-def _mix(weights: Any, rows: Array) -> Array:
+def _matmul(weights: Any, rows: Array) -> Array:
     """`weights @ rows`. With derivatives that is a product of matrices, which leaves the kernel."""
     if rows.shape[-1] > _SMALL:
         return weights @ rows
@@ -155,6 +163,12 @@ class Rosenbrock(_AbstractFifthOrder):
     """Rodas5P: L-stable, stiffly accurate and of order 5, for stiff systems.
 
     A Diffrax solver, so `diffeqsolve` takes it too. Between steps it is of order 4.
+    With J = df/dy and f_t = df/dt at the start of the step, stage i solves the linear system
+
+        (I - gamma h J) k_i = gamma (h f(t + node_i h, y + sum_j A_ij k_j) + D_i h^2 f_t
+                                     + sum_j C_ij k_j),
+
+    and the last stage is the estimate of the error.
     """
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
@@ -164,31 +178,33 @@ class Rosenbrock(_AbstractFifthOrder):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
     ) -> Any:
         h = t1 - t0
-        _, slope = jax.linearize(lambda y: terms.vf(t0, y, args), y0)
-        _, drift = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (jnp.ones_like(t0),))
+        _, jacobian_times = jax.linearize(lambda y: terms.vf(t0, y, args), y0)
+        _, f_t = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (jnp.ones_like(t0),))
         identity = np.eye(len(y0))
-        jacobian = jax.vmap(slope, out_axes=1)(identity)
-        solve = inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
+        jacobian = jax.vmap(jacobian_times, out_axes=1)(identity)
+        inverted = inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
 
         def stage(ks: Array, row: Any) -> tuple[Array, None]:
             i, a, c, node, d = row
-            f = terms.vf(t0 + node * h, y0 + _mix(a, ks), args)
-            right = _GAMMA * (h * (f + d * h * drift) + _mix(c, ks))
+            f = terms.vf(t0 + node * h, y0 + _matmul(a, ks), args)
+            right = _GAMMA * (h * (f + d * h * f_t) + _matmul(c, ks))
             # One round of refinement makes up for the explicit inverse. It also carries the
             # exact derivative, without differentiating the inverse or forming dJ.
-            k = solve @ lax.stop_gradient(right)
+            k = inverted @ lax.stop_gradient(right)
             # Stored first, or XLA works out every rate again for each row of the inverse.
-            ks = lax.dynamic_update_index_in_dim(ks, right - k + _GAMMA * h * slope(k), i, 0)
-            k = k + _mix(solve, lax.dynamic_index_in_dim(ks, i, keepdims=False))
+            ks = lax.dynamic_update_index_in_dim(
+                ks, right - k + _GAMMA * h * jacobian_times(k), i, 0
+            )
+            k = k + _matmul(inverted, lax.dynamic_index_in_dim(ks, i, keepdims=False))
             return lax.dynamic_update_index_in_dim(ks, k, i, 0), None
 
-        rows = (np.arange(8), _A, _C, _NODES, _DRIFT)
+        rows = (np.arange(8), _A, _C, _NODES, _D)
         ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
-        y1 = y0 + _mix(_A[-1], ks) + ks[-1]
+        y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
         # L-stability also damps a state that should grow, once the step is so long that its
         # 1 / (1 - gamma h lambda) is negative.
-        damped = solve.diagonal() < 0
-        info = {"y0": y0, "y1": y1, "k": [_mix(row, ks) for row in _DENSE], "damped": damped}
+        damped = inverted.diagonal() < 0
+        info = {"y0": y0, "y1": y1, "k": [_matmul(row, ks) for row in _DENSE], "damped": damped}
         return y1, ks[-1], info, None, diffrax.RESULTS.successful
 
 

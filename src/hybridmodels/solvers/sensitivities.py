@@ -1,6 +1,6 @@
 """Forward derivatives of a solve, with their error under control.
 
-A state at rest has no error, however long the step, but its sensitivities do. So the step size
+A steady state has no error, however long the step, but its sensitivities do. So the step size
 has to depend on the tangents, which `jax.jacfwd` cannot arrange: each tangent would get steps of
 its own. Here the directions share a named axis, and every step is judged by the worst of them.
 """
@@ -14,18 +14,21 @@ from jax import Array, lax
 
 _DIRECTIONS = "directions of the sensitivities"
 _LOOSER = 100  # times the tolerance of the states: errors in a gradient only slow a descent down
-_RESTING = 1e-6  # of a state: what it may move in a step and still count as resting
+_STEADY = 1e-6  # of a state: what it may move in a step and still count as steady
 _ROUNDING = 1e-13  # of a state: a smaller sensitivity may be nothing but cancellation
+_THREE_DIGITS = 1e-3
+_NEAR_ZERO = 1e8  # a parameter of unknown size may be this many times its value, though at most 1
 
 
 def push_forward(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[Any, ...]) -> Any:
-    """What `f` returns first, its derivatives in each of the directions, and what it adds.
+    """For `value, aux = f(*at)`: the value, its derivatives along each direction, and `aux`.
 
+    `directions` are like `at`, with one more first axis.
     A direction should be about as long as its parameter is large.
     """
     if not len(jax.tree.leaves(directions)[0]):
-        found, extra = f(*at)
-        return found, jax.tree.map(lambda x: jnp.zeros((0, *x.shape)), found), extra
+        value, aux = f(*at)
+        return value, jax.tree.map(lambda x: jnp.zeros((0, *x.shape)), value), aux
     each = jax.vmap(
         lambda *d: jax.jvp(f, at, d, has_aux=True), out_axes=(None, 0, None), axis_name=_DIRECTIONS
     )
@@ -33,18 +36,18 @@ def push_forward(f: Callable[..., Any], at: tuple[Any, ...], directions: tuple[A
 
 
 def jacobian(
-    f: Callable[[Array], tuple[Array, Any]], x: Array, typical: Any = None
+    f: Callable[[Array], tuple[Array, Any]], x: Array, typical: Array | None = None
 ) -> tuple[Array, Array, Any]:
-    """What `f` returns first, its Jacobian with a last axis over `x`, and what it adds."""
+    """For `value, aux = f(x)`: the value, its Jacobian with a last axis over `x`, and `aux`."""
     unit = units(x, typical)
-    found, slopes, extra = push_forward(f, (x,), (jnp.diag(unit),))
-    return found, jnp.moveaxis(slopes, 0, -1) / unit, extra
+    value, tangents, aux = push_forward(f, (x,), (jnp.diag(unit),))
+    return value, jnp.moveaxis(tangents, 0, -1) / unit, aux
 
 
-def units(x: Array, typical: Any = None) -> Array:
+def units(x: Array, typical: Array | None = None) -> Array:
     """The size of each parameter. Where none is known, a small value may be a large one's zero."""
     size = lax.stop_gradient(jnp.abs(x))
-    typical = jnp.minimum(1e8 * size, 1.0) if typical is None else typical
+    typical = jnp.minimum(_NEAR_ZERO * size, 1.0) if typical is None else typical
     return jnp.fmax(jnp.where(size > 0, size, 1.0), typical)
 
 
@@ -53,7 +56,8 @@ def sensitivity_error(y0: Array, y1: Array, error: Array, allowed: Array, rtol: 
     """The worst error of a sensitivity `s`, as a multiple of `100 * (allowed + rtol * |s|)`.
 
     That takes each direction to be as long as its parameter is large, which may be a guess. So
-    where a state rests, and nothing else resolves its dynamics, a far smaller `s` keeps 3 digits.
+    where a state is steady, and nothing else resolves its dynamics, a far smaller `s` keeps three
+    digits.
 
     `s` is the tangent of `y1`, and its error that of `error`. Outside `push_forward` this is 0.
     """
@@ -62,13 +66,14 @@ def sensitivity_error(y0: Array, y1: Array, error: Array, allowed: Array, rtol: 
 
 @sensitivity_error.defjvp
 def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    (y0, y1, _, allowed, rtol), (_, s, error, _, _) = primals, tangents
-    rests = jnp.abs(y1 - y0) <= _RESTING * jnp.abs(y0)
-    plain = _LOOSER * (allowed + rtol * jnp.abs(s))
-    faint = 1e-3 * jnp.abs(s) + jnp.where(rests, _ROUNDING * allowed / rtol, jnp.inf)
-    excess = jnp.abs(error) / jnp.minimum(plain, faint)
+    y0, y1, _, allowed, rtol = primals
+    _, s, error, _, _ = tangents
+    steady = jnp.abs(y1 - y0) <= _STEADY * jnp.abs(y0)
+    usual = _LOOSER * (allowed + rtol * jnp.abs(s))
+    if_steady = _THREE_DIGITS * jnp.abs(s) + jnp.where(steady, _ROUNDING * allowed / rtol, jnp.inf)
+    ratio = jnp.abs(error) / jnp.minimum(usual, if_steady)
     try:
-        worst = lax.pmax(lax.stop_gradient(jnp.where(excess > 0, excess, 0.0)), _DIRECTIONS).max()
+        worst = lax.pmax(lax.stop_gradient(jnp.where(ratio > 0, ratio, 0.0)), _DIRECTIONS).max()
     except NameError:  # the axis is not there
         worst = jnp.zeros(())
     return worst, jnp.zeros(())

@@ -27,7 +27,10 @@ class Variant(IntFlag):
     ROBUST = 3
 
     def after(self, status: float, retry: bool = False) -> "Variant":
-        """What to try after a solve that ended so; the same if there is nothing more to try."""
+        """What to try after a solve that ended so; the same if there is nothing more to try.
+
+        With `retry`, a failure of the steps themselves is tried again with the robust variant.
+        """
         if status in (Status.STIFF, Status.DOUBTFUL):
             return self | (Variant.STIFF if status == Status.STIFF else Variant.CAREFUL)
         stepping = Status.TOO_MANY_STEPS <= status <= Status.NO_STEADY_STATE
@@ -35,6 +38,8 @@ class Variant(IntFlag):
 
 
 class SolveOutcome(NamedTuple):
+    """Scalars: traced inside a program, and Python numbers outside it."""
+
     status: Any
     time: Any  # how far the solve came
     steps: Any

@@ -3,11 +3,11 @@
 The rule is relative, so that units do not matter. With `y` the size of a state in the step, and
 `scale` the largest size that it has had:
 
-    allowed = atol + min(rtol * max(y, 1e-4 * scale),  loose * max(y, 1e-30 * scale))
+    allowed = atol + min(rtol * max(y, 1e-4 * scale),  loose_rtol * max(y, 1e-30 * scale))
 
 The first term is the usual mixed tolerance, with a floor that follows the state's own scale. The
-second makes a state far below its scale keep half the digits, `loose = sqrt(rtol) / 10`, since it
-may be compared on a log scale or grow back.
+second makes a state far below its scale keep half the digits, `loose_rtol = sqrt(rtol) / 10`,
+since it may be compared on a log scale or grow back.
 
 The rule rests on two assumptions, and a solve that breaks one is repeated by `careful`:
 
@@ -22,44 +22,53 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-FULL = 1e-4  # of its scale: down to here a state has all the digits of rtol
+Atol = Any
+"""One number or one for each state. As a NumPy array it decides while tracing what is checked."""
+
+FULL_ACCURACY = 1e-4  # of its scale: down to here a state has all the digits of rtol
 FOLLOWED = 1e-30  # and down to here half. Each further decade would cost steps in every decay
 TINY = 1e-290  # below this, the error of a step would underflow
 SLACK = 10  # how many times too large an error may have been, without calling for another solve
 LEAP = 1e4  # a state that gains this factor in one step is being refilled, not growing by itself
-SEED = 1e-8  # low enough for trace species. Each decade lower would cost steps in every chain
+TRACE_LEVEL = 1e-8  # low enough for trace species. Each decade lower costs steps in every chain
+CLEAR = 100  # times its floor: a state of this size is clear of the errors allowed below the floor
 
 
-def least_scale(start: Array, reached: Array) -> Array:
-    """Where all of the `start` is 0, the sizes that are soon `reached` stand in for it."""
+def initial_scale(start: Array, reached: Array) -> Array:
+    """The scale of each state at first: its `start`, or else a trace of the smallest start.
+
+    Where all of the `start` is 0, the sizes that are soon `reached` stand in for it.
+    """
     known = jnp.where(start.max() > 0, start, reached)
     smallest = jnp.where(known > 0, known, jnp.inf).min()
-    return jnp.where(start > 0, start, SEED * jnp.where(smallest < jnp.inf, smallest, 1.0))
+    return jnp.where(start > 0, start, TRACE_LEVEL * jnp.where(smallest < jnp.inf, smallest, 1.0))
 
 
-def loose(rtol: Any) -> Any:
+def loose_rtol(rtol: Array | float) -> Array:
     return jnp.maximum(0.1 * jnp.sqrt(rtol), rtol)
 
 
-def terms(size: Array, scale: Array, floor: Array, rtol: Any) -> tuple[Array, Array]:
-    """The two terms of the rule."""
-    return rtol * jnp.maximum(size, FULL * scale), loose(rtol) * jnp.maximum(size, floor)
+def terms(size: Array, scale: Array, floor: Array, rtol: Array | float) -> tuple[Array, Array]:
+    """The two terms of the rule: the mixed tolerance, and the loose relative one."""
+    return rtol * jnp.maximum(size, FULL_ACCURACY * scale), loose_rtol(rtol) * jnp.maximum(
+        size, floor
+    )
 
 
-def floor_at(scale: Array, followed: Any = FOLLOWED) -> Array:
+def floor_at(scale: Array, followed: Array | float = FOLLOWED) -> Array:
     """The size below which a state is not followed."""
     return followed * scale + 10 * TINY
 
 
 def creeps_back(y0: Array, y1: Array, peak: Array, floor: Array) -> Array:
     """Whether a state that once had a size grows out of its floor in this step, without a leap."""
-    level = 100 * floor  # clear of the errors that are allowed below the floor
+    level = CLEAR * floor
     return (y0 < level) & (y1 >= level) & (y1 < LEAP * level) & (peak > LEAP * level)
 
 
-def stayed_too_small(peak: Array, least: Array) -> Array:
+def stayed_too_small(peak: Array, least_scale: Array) -> Array:
     """Whether a state was judged by a scale that it never came near."""
-    return (peak > 0) & (SLACK * peak < FULL * least)
+    return (peak > 0) & (SLACK * peak < FULL_ACCURACY * least_scale)
 
 
 def above_underflow(y0: Array, y1: Array) -> Array:

@@ -18,11 +18,12 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.runtime.unstable import is_traced
+from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.sensitivities import push_forward
 from hybridmodels.solvers.status import Status
 
 from .dynamics import Dynamics, Position, arrive
-from .stepping import LoopSettings, LoopState, StepRecord, attempt, cross
+from .stepping import LoopSettings, LoopState, StepRecord, attempt
 
 _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
@@ -37,24 +38,22 @@ class _Probed(NamedTuple):
     tangents: Any
 
 
-class _Step(NamedTuple):
-    """An entry of the tape."""
-
+class _TapeEntry(NamedTuple):
     start: Position
     stop: Array
-    move: StepRecord
+    record: StepRecord
     y1: Array
 
 
 class _Tape(NamedTuple):
-    steps: _Step  # each array has a first axis of `_SEGMENT`
+    steps: _TapeEntry  # each array has a first axis of `_SEGMENT`
     length: Array
 
 
 def run_for_reverse(
     dynamics_with: Callable[[Sequence[Any]], Dynamics],
     constants: Sequence[Any],
-    method: Any,
+    method: Method,
     settings: LoopSettings,
     start: LoopState,
 ) -> tuple[Array, LoopState]:
@@ -69,30 +68,37 @@ def run_for_reverse(
     ]
     changes = [_generic_change(held[i], i) for i in probed]
 
-    def choose(now: _Probed) -> tuple[_Probed, _Step]:
+    def choose(now: _Probed) -> tuple[_Probed, _TapeEntry]:
+        """Attempt a step, judged by the sensitivities to the generic change as well."""
+
         def step(moving: Any, own: list[Array]) -> Any:
             changed = dict(enumerate(held)) | dict(zip(probed, own))
-            state = _with(now.state, moving)
-            after, move, y1 = attempt(
+            state = _with_moving(now.state, moving)
+            after, record, y1 = attempt(
                 dynamics_with([*changed.values()]), method, held_settings, state
             )
-            return _moving(after), (after, move, y1)
+            return _moving(after), (after, record, y1)
 
         at = _moving(now.state), [held[i] for i in probed]
-        _, tangents, (after, move, y1) = push_forward(step, at, (now.tangents, changes))
-        return _Probed(after, tangents), _Step(now.state.position, now.state.stop, move, y1)
+        _, tangents, (after, record, y1) = push_forward(step, at, (now.tangents, changes))
+        return _Probed(after, tangents), _TapeEntry(now.state.position, now.state.stop, record, y1)
 
-    def retake(position: Position, step: _Step) -> tuple[Position, Array]:
-        (t, y, _), (_, stop, move, known) = position, step
+    def retake(position: Position, step: _TapeEntry) -> tuple[Position, Array]:
+        """Take an accepted step again, as a function of its start and of the constants."""
+        t, y = position.t, position.y
+        stop, record = step.stop, step.record
         target = settings.stops[stop]
-        length = jnp.where(move.arrives, target - t, move.h)
-        t1 = jnp.where(move.arrives, target, t + move.h)
-        y, term = dynamics.settled(t, y, stop, move.regime), dynamics.term(t, stop, move.regime)
+        length = jnp.where(record.arrives, target - t, record.h)
+        t1 = jnp.where(record.arrives, target, t + record.h)
+        y, term = (
+            dynamics.projected(t, y, stop, record.regime),
+            dynamics.term(t, stop, record.regime),
+        )
         y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
-        y1 = _value_of(known, y1)
-        if move.crossed is not None:
-            y1 += cross(dynamics, (t, y), (t1, y1), stop, move.regime, move.crossed)[0]
-        return arrive(dynamics, position, t1, y1, stop, move.arrives), y1
+        y1 = _value_of(step.y1, y1)
+        if record.crossed is not None:
+            y1 += dynamics.cross((t, y), (t1, y1), stop, record.regime, record.crossed)[0]
+        return arrive(dynamics, position, t1, y1, stop, record.arrives), y1
 
     first = _with_probe(lax.stop_gradient(start), dynamics, seed=len(constants))
     chooser: Any = eqx.filter_closure_convert(choose, first)
@@ -107,13 +113,18 @@ def run_for_reverse(
 def _solve(
     differentiated: tuple[Any, Position], choose: Any, first: _Probed, stops: int
 ) -> tuple[Array, LoopState]:
-    """`differentiated` has `retake`, with all that it closes over, and the starting place."""
+    """The solve, whose derivatives are those of `differentiated`.
+
+    That holds `retake`, with all that it closes over, and the starting position.
+    """
     return _forward(None, differentiated, choose, first, stops)[0]
 
 
 def _forward(
     perturbed: Any, differentiated: Any, choose: Any, first: _Probed, stops: int
 ) -> tuple[tuple[Array, LoopState], Any]:
+    """Solve, and keep the tape of the last segment, the checkpoints and the count of segments."""
+
     def segment(carry: Any) -> Any:
         now, ys, tape, checkpoints, number = carry
         slot = _slot(number)
@@ -133,11 +144,15 @@ def _forward(
 def _backward(
     kept: Any, cotangents: Any, perturbed: Any, differentiated: Any, choose: Any, *_: Any
 ) -> Any:
-    (last_tape, checkpoints, segments), (retake, position) = kept, differentiated
+    """Carry the adjoints back through every accepted step, from the last segment to the first."""
+    last_tape, checkpoints, segments = kept
+    retake, position = differentiated
     varied, fixed = eqx.partition(retake, perturbed[0])
     of_ys = cotangents[0]
 
     def recorded_again(number: Array, tape: _Tape) -> _Tape:
+        """The tape of this segment, from the last checkpoint before it. Below 0 there is none."""
+
         def advance(_: Array, carry: tuple[_Probed, _Tape]) -> tuple[_Probed, _Tape]:
             now, _ys, tape = _record(choose, carry[0], None, carry[1])
             return now, tape
@@ -151,11 +166,12 @@ def _backward(
         adjoints, tape = carry
 
         def step_back(i: Array, adjoints: tuple[Any, Position]) -> tuple[Any, Position]:
-            (total, of_position), step = adjoints, _get(tape.steps, tape.length - 1 - i)
+            total, of_position = adjoints
+            step = _get(tape.steps, tape.length - 1 - i)
             _, pull_back = jax.vjp(
                 lambda own, start: eqx.combine(own, fixed)(start, step), varied, step.start
             )
-            of_y1 = jnp.where(step.move.arrives, of_ys[step.stop], 0.0)
+            of_y1 = jnp.where(step.record.arrives, of_ys[step.stop], 0.0)
             share, of_position = pull_back((of_position, of_y1))
             return jax.tree.map(jnp.add, total, share), of_position
 
@@ -178,7 +194,7 @@ def _record(choose: Any, now: _Probed, ys: Any, tape: _Tape) -> tuple[_Probed, A
     def advance(carry: tuple[_Probed, Any, _Tape]) -> tuple[_Probed, Any, _Tape]:
         now, ys, tape = carry
         after, step = choose(now)
-        tape = _Tape(_put(tape.steps, tape.length, step), tape.length + step.move.taken)
+        tape = _Tape(_put(tape.steps, tape.length, step), tape.length + step.record.taken)
         return after, None if ys is None else _put(ys, step.stop, step.y1), tape
 
     def goes_on(carry: tuple[_Probed, Any, _Tape]) -> Array:
@@ -192,7 +208,7 @@ def _is_running(now: _Probed) -> Array:
 
 
 def _slot(segment: Array) -> Array:
-    """Of the last checkpoint up to this segment."""
+    """The index of the last checkpoint up to this segment."""
     return (segment >= _CHECKPOINTS[1:]).sum()
 
 
@@ -212,6 +228,7 @@ def _get(stacked: Any, index: Array) -> Any:
 
 
 def _with_probe(start: LoopState, dynamics: Dynamics, seed: int) -> _Probed:
+    """The state at time 0, with a generic change of the starting values as its tangent."""
     change = _generic_change(start.position.y, seed, at_zero=0.0)
     position, method_state = _zeros(_moving(start), 1)
     return _Probed(
@@ -230,7 +247,8 @@ def _moving(now: LoopState) -> tuple[Position, Any]:
     return now.position, eqx.filter(now.method_state, eqx.is_inexact_array)
 
 
-def _with(now: LoopState, moving: tuple[Position, Any]) -> LoopState:
+def _with_moving(now: LoopState, moving: tuple[Position, Any]) -> LoopState:
+    """`now`, with other values for the parts that `_moving` gives."""
     state = eqx.combine(moving[1], now.method_state)
     return now._replace(position=moving[0], method_state=state)
 

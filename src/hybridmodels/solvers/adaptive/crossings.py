@@ -5,7 +5,7 @@ the parabola through those values.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ _RAMP_STRIDE = 3.0  # times the distance to those poles
 _PHASE_STRIDE = 1.5  # radians; a parabola follows a sine that far to within 2%
 _LAST_DIGITS = 2e-16  # of a state, for each of the 10 to 30 tolerances by which it is nudged
 _REMOVABLE = 1e-6  # of the usual step. Closer to 0/0, rounding would spoil the derivatives
+_NUDGE = 10  # tolerances by which the states are moved, to see how uncertain a guard is
+_NOT_CROSSED = 2.0  # in place of the share of the step at which a guard is 0
 
 
 class Removable(NamedTuple):
@@ -32,87 +34,118 @@ class Removable(NamedTuple):
 class GuardCheck(NamedTuple):
     blocked: Array
     """Whether the step must be rejected whatever its error."""
-    reach: Array
+    event_dt: Array
     """The length to try then."""
-    stride: Any
+    longest_step: Array | float
     """The longest step that ramps and angles allow here."""
     crosses: Array | None
     """Whether it crosses a switch or a kink; None if the field has none."""
     switched: Array
     """For each guard, whether it is a switch that the step crosses."""
-    unresolved: Any
+    unresolved: Array
     """Whether no shorter step would move the states enough to cross it."""
-    at_root: Any
+    at_root: Array | np.bool_ | bool
     """Whether the base of a root is within its tolerance of 0, where its slope is infinite."""
 
 
-def judge(
-    kinds: np.ndarray, at: Callable[[Any, Array], tuple[Array, Array]],
-    path: tuple[Array, Array, Array], tolerance: Array, ignored: Any,
-    h: Array, instant: Array, rtol: Any, removable: Removable | None,
-) -> GuardCheck:  # fmt: skip
-    """`at(share of the step, y)` gives the guards and their companions.
+class _Parabola(NamedTuple):
+    """The course of each guard over a step, with s from 0 to 1:
 
-    `path` has the states at the start, the middle and the end. `instant` is the event tolerance.
+    g(s) = start + s * (end - start + bulge * (1 - s))
+    """
+
+    start: Array
+    middle: Array
+    end: Array
+    bulge: Array
+    offset: Array  # of its vertex from s = 1/2
+    vertex: Array  # that s, kept within the step
+    low: Array
+    high: Array
+    nearest: Array  # the least |g|
+    farthest: Array  # the largest
+
+    @staticmethod
+    def through(start: Array, middle: Array, end: Array) -> "_Parabola":
+        bulge = 4 * middle - 2 * start - 2 * end
+        offset = (end - start) / jnp.where(bulge == 0, 1e-300, 2 * bulge)
+        vertex = jnp.clip(0.5 + offset, 0, 1)
+        turn = start + vertex * (end - start + bulge * (1 - vertex))
+        low = jnp.minimum(jnp.minimum(start, end), turn)
+        high = jnp.maximum(jnp.maximum(start, end), turn)
+        nearest = jnp.maximum(jnp.maximum(low, -high), 0)
+        farthest = jnp.maximum(high, -low)
+        return _Parabola(start, middle, end, bulge, offset, vertex, low, high, nearest, farthest)
+
+
+def judge(
+    kinds: np.ndarray,
+    guards_at: Callable[..., tuple[Array, Array]],
+    path: tuple[Array, Array, Array],
+    h: Array,
+    *,
+    tolerance: Array,
+    rtol: Array | float,
+    event_tolerance: Array,
+    ignored: Array | np.ndarray,
+    removable: Removable | None,
+) -> GuardCheck:
+    """Whether the guards allow a step of length `h`, and if not, what length to try.
+
+    `guards_at(share of the step, y)` gives the guards and their companions. `path` has the states
+    at the start, the middle and the end, and `tolerance` the error that each state is allowed.
+    A step may cross a zero only if it is about as short as the `event_tolerance`.
     """
 
     def of(*chosen: GuardKind) -> np.ndarray:
         return np.isin(kinds, chosen)
 
-    (y0, _, y1), points = path, [*zip((0.0, 0.5, 1.0), path)]
-    lenient, located = of(GuardKind.KINK, GuardKind.POWER), of(GuardKind.SWITCH, GuardKind.KINK)
+    located = of(GuardKind.SWITCH, GuardKind.KINK)  # their zeros are closed in on, and crossed
+    lenient = of(GuardKind.KINK, GuardKind.POWER)
+    pole = of(GuardKind.POLE)
+    paced = of(GuardKind.RAMP, GuardKind.PHASE)
+
+    y0, middle, y1 = path
+    points = [(0.0, y0), (0.5, middle), (1.0, y1)]
     if (lenient | located).any():
-        points.append((0.0, nudged(y0, 10 * tolerance)))
-    if removable:
+        points.append((0.0, nudged(y0, _NUDGE * tolerance)))
+    if removable:  # the end, with each state that changed its sign put at 0
         points.append((1.0, jnp.where(jnp.sign(y0) * jnp.sign(y1) < 0, 0.0, y1)))
     shares, states = zip(*points)
-    values, companions = jax.vmap(at)(np.array(shares), jnp.stack(states))
-    (a, b, c), companion, last_companion = values[:3], companions[0], companions[2]
-    bend = 4 * b - 2 * a - 2 * c
-    offset = (c - a) / jnp.where(bend == 0, 1e-300, 2 * bend)
-    vertex = jnp.clip(0.5 + offset, 0, 1)
-    turn = a + vertex * (c - a + bend * (1 - vertex))
-    low = jnp.minimum(jnp.minimum(a, c), turn)
-    high = jnp.maximum(jnp.maximum(a, c), turn)
-    nearest, farthest = jnp.maximum(jnp.maximum(low, -high), 0), jnp.maximum(high, -low)
+    values, companions = jax.vmap(guards_at)(np.array(shares), jnp.stack(states))
+    on_path = values[:3]
+    companion, last_companion = companions[0], companions[2]
+    g = _Parabola.through(*on_path)
 
-    watched = jnp.isfinite(bend) & ~ignored
-    short, unresolved = h <= 2 * instant, np.zeros(len(kinds), bool)
+    watched = jnp.isfinite(g.bulge) & ~ignored
+    short = h <= 2 * event_tolerance
+    unresolved = np.zeros(len(kinds), bool)
     at_root = False
     if (lenient | located).any():
-        uncertainty = jnp.abs(values[3] - a)
-        watched &= ~lenient | (farthest > uncertainty)  # what hovers within it is no feature
-        # A state that is slow for its size takes longer than an instant to change its last digit.
-        unresolved = located & (high - low <= _LAST_DIGITS / rtol * uncertainty)
-        at_root = (of(GuardKind.ROOT) & (a != c) & (jnp.abs(a) < uncertainty)).any()
+        uncertainty = jnp.abs(values[3] - g.start)
+        watched &= ~lenient | (g.farthest > uncertainty)  # what hovers within it is no feature
+        # A state that is slow for its size keeps its last digit for longer than the tolerance.
+        unresolved = located & (g.high - g.low <= _LAST_DIGITS / rtol * uncertainty)
+        at_root = (of(GuardKind.ROOT) & (g.start != g.end) & (jnp.abs(g.start) < uncertainty)).any()
 
     # A guard that starts at exactly 0 may leave it at any time, which matters only to a switch.
-    crossed = (jnp.sign(a) != jnp.sign(c)) & ((a != 0) | of(GuardKind.SWITCH))
-    crossed &= watched & of(GuardKind.SWITCH, GuardKind.KINK, GuardKind.POLE)
-    share = jnp.where(crossed, jnp.where(a == 0, 0.1, a / (a - c)), 2.0)
-
-    # Between its ends a guard may come only twice as near to 0, and a power only e times as high.
-    width = _RAMP_WIDTH * of(GuardKind.RAMP)
-    nearer = jnp.minimum(jnp.abs(a), jnp.abs(c)) + width
-    dips = 2 * (nearest + width) < nearer
-    if located.any():
-        # The parabola misplaces a turn a little, which could hide a graze close to one end.
-        grazes = (jnp.abs(offset) < 0.65) & (nearer < -0.02 * bend * jnp.sign(a))
-        dips |= located & (grazes | ((a == 0) & (low < 0) & (high > 0)))
-    dips &= ~of(GuardKind.PHASE, GuardKind.POWER, GuardKind.ROOT)
-    if of(GuardKind.POWER).any():
-        ends = jnp.maximum(jnp.abs(a), jnp.abs(c))
-        dips |= of(GuardKind.POWER) & (companion * (farthest - ends) > ends)
+    crossed = (jnp.sign(g.start) != jnp.sign(g.end)) & ((g.start != 0) | of(GuardKind.SWITCH))
+    crossed &= watched & (located | pole)
+    secant_zero = jnp.where(g.start == 0, 0.1, g.start / (g.start - g.end))
+    share = jnp.where(crossed, secant_zero, _NOT_CROSSED)
+    dips = _dips(kinds, located, g, companion)
     dips &= watched & ~crossed
-
     # A guard such as log(t) has no value at first. Steps close in on where it gets one.
-    appears = ~jnp.isfinite(a) & jnp.isfinite(c) & ~of(GuardKind.ROOT)
+    appears = ~jnp.isfinite(g.start) & jnp.isfinite(g.end) & ~of(GuardKind.ROOT)
     blocked = (crossed | dips | appears) & ~short & ~unresolved
-    reach = jnp.maximum(jnp.where(share < 0.99, share, 0.9) * h - instant / 2, instant)
-    reach = jnp.where(crossed, reach, jnp.clip(vertex, 0.1, 0.7) * h)
-    reach = jnp.where(appears, jnp.where(jnp.isfinite(b), 0.01, 0.5) * h, reach)
-    stride = jnp.inf
-    if (pole := of(GuardKind.POLE)).any():
+
+    # Try next to end just before the zero, or at the bottom of the dip.
+    before_zero = jnp.where(share < 0.99, share, 0.9) * h - event_tolerance / 2
+    event_dt = jnp.maximum(before_zero, event_tolerance)
+    event_dt = jnp.where(crossed, event_dt, jnp.clip(g.vertex, 0.1, 0.7) * h)
+    event_dt = jnp.where(appears, jnp.where(jnp.isfinite(g.middle), 0.01, 0.5) * h, event_dt)
+
+    if pole.any():  # no step is short enough to cross one, unless it is only 0/0
         harmless = np.zeros(len(kinds), bool)
         if removable:
             # In 0/0 the quotient goes smoothly on. In S / (K + S) it only seems to, from afar.
@@ -120,24 +153,56 @@ def judge(
             close = crossed & smooth & (h <= _REMOVABLE * removable.usual)
             # However small K is, that denominator still has its sign where S reaches 0.
             at_zero = values[-1]
-            beyond_zero = (at_zero != c) & (jnp.sign(at_zero) == jnp.sign(a))
+            beyond_zero = (at_zero != g.end) & (jnp.sign(at_zero) == jnp.sign(g.start))
             harmless = ((short & removable.still) | close) & ~beyond_zero
         blocked = jnp.where(pole & ~appears, (crossed | dips) & ~harmless, blocked)
-        reach = jnp.where(pole & crossed, jnp.clip(0.9 * share, 0.01, 0.9) * h, reach)
+        event_dt = jnp.where(pole & crossed, jnp.clip(0.9 * share, 0.01, 0.9) * h, event_dt)
 
-    if (paced := of(GuardKind.RAMP, GuardKind.PHASE)).any():
-        room = jnp.where(nearest < _SATURATED, _RAMP_STRIDE * (nearest + _RAMP_WIDTH), jnp.inf)
-        pace = jnp.where(paced & watched, high - low, 0.0)
+    longest_step = jnp.inf
+    if paced.any():  # `pace` is how far a guard moved, as a multiple of how far it may
+        room = jnp.where(g.nearest < _SATURATED, _RAMP_STRIDE * (g.nearest + _RAMP_WIDTH), jnp.inf)
+        pace = jnp.where(paced & watched, g.high - g.low, 0.0)
         pace /= jnp.where(of(GuardKind.PHASE), _PHASE_STRIDE, room)
-        longest = instant + 0.8 * h / jnp.minimum(pace, 8)
-        stride = _least(jnp.where(pace > 0, longest, jnp.inf))
-        hasty = (pace > 1) & ~short
-        blocked, reach = blocked | hasty, jnp.where(hasty, longest, reach)
+        longest = event_tolerance + 0.8 * h / jnp.minimum(pace, 8)
+        longest_step = _least(jnp.where(pace > 0, longest, jnp.inf))
+        too_fast = (pace > 1) & ~short
+        blocked = blocked | too_fast
+        event_dt = jnp.where(too_fast, longest, event_dt)
 
-    reach = _least(jnp.where(blocked, reach, jnp.inf))
-    crosses = _least(jnp.where(located, share, 2.0)) < 2 if located.any() else None
-    switched, unresolved = crossed & of(GuardKind.SWITCH), (crossed & unresolved).any()
-    return GuardCheck(reach < jnp.inf, reach, stride, crosses, switched, unresolved, at_root)
+    event_dt = _least(jnp.where(blocked, event_dt, jnp.inf))
+    crosses = None
+    if located.any():
+        crosses = _least(jnp.where(located, share, _NOT_CROSSED)) < 2
+    return GuardCheck(
+        switched=crossed & of(GuardKind.SWITCH),
+        unresolved=(crossed & unresolved).any(),
+        blocked=event_dt < jnp.inf,
+        event_dt=event_dt,
+        longest_step=longest_step,
+        crosses=crosses,
+        at_root=at_root,
+    )
+
+
+def _dips(kinds: np.ndarray, located: np.ndarray, g: _Parabola, exponent: Array) -> Array:
+    """Which guards may hide a pulse or a pair of zeros between the ends of the step.
+
+    There a guard may come only twice as near to 0 as at the ends, and a power with this `exponent`
+    only e times as high.
+    """
+    width = _RAMP_WIDTH * (kinds == GuardKind.RAMP)
+    nearer_end = jnp.minimum(jnp.abs(g.start), jnp.abs(g.end)) + width
+    dips = 2 * (g.nearest + width) < nearer_end
+    if located.any():
+        # The parabola misplaces a turn a little, which could hide a graze close to one end.
+        grazes = (jnp.abs(g.offset) < 0.65) & (nearer_end < -0.02 * g.bulge * jnp.sign(g.start))
+        dips |= located & (grazes | ((g.start == 0) & (g.low < 0) & (g.high > 0)))
+    dips &= ~np.isin(kinds, (GuardKind.PHASE, GuardKind.POWER, GuardKind.ROOT))
+    power = kinds == GuardKind.POWER
+    if power.any():
+        higher_end = jnp.maximum(jnp.abs(g.start), jnp.abs(g.end))
+        dips |= power & (exponent * (g.farthest - higher_end) > higher_end)
+    return dips
 
 
 def nudged(y: Array, tolerance: Array) -> Array:
@@ -147,5 +212,5 @@ def nudged(y: Array, tolerance: Array) -> Array:
 
 
 def _least(x: Array) -> Array:
-    """XLA drops a reduction of one number, and then works that number out anew for each use."""
+    """`x.min()`. XLA drops a reduction of one number, and then works it out anew for each use."""
     return jnp.append(x, np.inf).min()

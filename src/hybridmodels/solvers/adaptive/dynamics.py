@@ -23,7 +23,10 @@ class Regime(NamedTuple):
 
 
 class Dynamics(NamedTuple):
-    """Each function takes `(t, y, stop)`, where `stop` counts the stops that have been reached."""
+    """The vector field, its jumps at stops, and its guards.
+
+    Each function takes `(t, y, stop)`, where `stop` counts the stops that have been reached.
+    """
 
     field: Callable[..., Array]
     jump: Callable[..., Array] | None = None
@@ -45,6 +48,7 @@ class Dynamics(NamedTuple):
         return bool(self.slides.any() or GuardKind.ROOT in self.kinds)
 
     def switches(self, stop: Array, widths: Array) -> Switches:
+        """The switches along which the solution may slide, on the way to the next stop."""
         guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
         assert guards and forced
         free = jnp.zeros(len(self.kinds))
@@ -54,6 +58,7 @@ class Dynamics(NamedTuple):
         )
 
     def rate(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
+        """dy/dt: the field, with the changes of the `regime` if there is one."""
         if regime is None:
             return self.field(t, y, stop)
         switches, free = self.switches(stop, regime.widths), jnp.zeros(len(regime.flips))
@@ -65,7 +70,7 @@ class Dynamics(NamedTuple):
             lambda: switches.forced(t, y, free),
         )
 
-    def settled(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
+    def projected(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
         """The state, exactly on the switches that slide."""
         if regime is None or not len(regime.flips):
             return y
@@ -73,18 +78,41 @@ class Dynamics(NamedTuple):
         return lax.cond(regime.flips.any(), lambda: project(t, y, regime.flips), lambda: y)
 
     def term(self, t: Array, stop: Array, regime: Regime | None) -> diffrax.ODETerm:
-        """Time counts from `t`, so that a step may be shorter than the rounding error of `t`."""
+        """`rate` for Diffrax. Time counts from `t`, so a step may be below the rounding of `t`."""
         rate = self.rate if regime is None else jax.jit(self.rate)  # traced once for all stages
         return diffrax.ODETerm(lambda since, y, _: rate(t + since, y, stop, regime))
 
-    def saltation(
-        self, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
-        regime: Regime | None, crossed: Array,
-    ) -> tuple[Array, Array]:  # fmt: skip
+    def cross(
+        self,
+        start: tuple[Array, Array],
+        end: tuple[Array, Array],
+        stop: Array,
+        regime: Regime | None,
+        crossed: Array,
+    ) -> tuple[Array, Array]:
         """What crossing these switches adds to the state, and whether it would cross back.
 
-        A switch that comes later by dt shifts the state by (rate before - rate after) * dt. The
-        term has the value 0 and carries only that derivative.
+        `start` and `end` are the `(t, y)` of a step. One that crosses nothing costs nothing here.
+        """
+        return lax.cond(
+            crossed.any(),
+            lambda: self._saltation(start, end, stop, regime, crossed),
+            lambda: (jnp.zeros_like(end[1]), jnp.array(False)),
+        )
+
+    def _saltation(
+        self,
+        start: tuple[Array, Array],
+        end: tuple[Array, Array],
+        stop: Array,
+        regime: Regime | None,
+        crossed: Array,
+    ) -> tuple[Array, Array]:
+        """`cross`, for a step that does cross a switch g = 0.
+
+        If g changes by dg, the switch comes later by dt = -dg / (the speed of g), which shifts the
+        state by (rate before - rate after) * dt. The shift has the value 0, and carries only that
+        derivative: the jump in the sensitivities.
         """
 
         def gaps(t: Array, y: Array) -> Array:
@@ -92,25 +120,29 @@ class Dynamics(NamedTuple):
             return self.guards(t, y, stop)[0]
 
         def motion(t: Array, y: Array) -> tuple[Array, Array]:
+            """dy/dt and dg/dt."""
             rate = self.rate(t, y, stop, regime)
             return rate, jax.jvp(gaps, (t, y), (jnp.ones(()), rate))[1]
 
         both = lax.stop_gradient(jax.tree.map(lambda *x: jnp.stack(x), start, end))
-        (before, after), (speed, onward) = lax.stop_gradient(lax.map(lambda x: motion(*x), both))
+        rates, speeds = lax.stop_gradient(lax.map(lambda x: motion(*x), both))
+        before, after = rates
+        speed, speed_after = speeds
         gap, h = gaps(*start), lax.stop_gradient(end[0] - start[0])
         # A guard that has not come there at its own speed was only thrown by another switch.
         moving = crossed & (jnp.abs(speed) > 0) & (jnp.abs(gap) <= 10 * h * jnp.abs(speed))
         late = jnp.where(moving, lax.stop_gradient(gap) - gap, 0.0) / jnp.where(moving, speed, 1.0)
-        mean = late.sum() / jnp.maximum(moving.sum(), 1)
-        shift = jnp.where(moving.any(), before - after, 0.0) * mean
+        mean_late = late.sum() / jnp.maximum(moving.sum(), 1)
+        shift = jnp.where(moving.any(), before - after, 0.0) * mean_late
         if (self.kinds == GuardKind.SWITCH).sum() > 1:
             held = lax.stop_gradient((*end, stop, -jnp.sign(speed) * moving))
             shift += lax.cond(
                 moving.sum() > 1,
-                lambda: ((late - mean) * moving) @ self._own_jumps(*held),
+                lambda: ((late - mean_late) * moving) @ self._own_jumps(*held),
                 lambda: jnp.zeros_like(shift),
             )
-        return shift, (moving & self.slides & (jnp.sign(speed) * jnp.sign(onward) < 0)).any()
+        turns_back = moving & self.slides & (jnp.sign(speed) * jnp.sign(speed_after) < 0)
+        return shift, turns_back.any()
 
     def _own_jumps(self, t: Array, y: Array, stop: Array, old_sides: Array) -> Array:
         """Where switches coincide, a row for each: how the rate differs if it alone is late."""
@@ -133,7 +165,7 @@ class Position(NamedTuple):
 def arrive(
     dynamics: Dynamics, now: Position, t1: Array, y1: Array, stop: Array, arrived: Array
 ) -> Position:
-    """The place after a step to `(t1, y1)`, with the dose that is due if it has `arrived`."""
+    """The position after a step to `(t1, y1)`, with the dose that is due if it has `arrived`."""
     jump = dynamics.jump
     if jump is None or now.undosed is None:
         return Position(t1, y1, None)

@@ -7,11 +7,12 @@ scale its tolerances, so the loops are ours.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.status import SolveOutcome, Status
 
 from . import accuracy, careful
@@ -22,9 +23,13 @@ from .stepping import LoopSettings, LoopState, attempt, begin
 
 _PASSES = 3  # the scales that a far too coarse solve has found may themselves be wrong
 _EXPLODED = 1e10  # times the largest start, or the first value of a quotient
+_FASTEST = 1e-12  # of the whole span: the least time scale that a start is credited with
+_AGREEING = 100  # times the loose tolerance: by how much two passes that agree may differ
 
 
 class _Pass(NamedTuple):
+    """One whole solve of those that a careful solve takes."""
+
     ys: Array
     outcome: SolveOutcome
     assumed: Assumptions  # for the next pass
@@ -33,21 +38,24 @@ class _Pass(NamedTuple):
 
 
 def integrate(
-    dynamics_with: Callable[[Sequence[Any]], Dynamics],
-    constants: Sequence[Any],
+    dynamics_with: Callable[[Sequence[Array]], Dynamics],
+    constants: Sequence[Array],
     stops: Array,
     y0: Array,
-    method: Any,
+    method: Method,
     *,
-    rtol: Any,
-    atol: Any,
-    max_steps: Any,
+    rtol: Array | float,
+    atol: accuracy.Atol,
+    max_steps: Array | int,
     reverse: bool,
     carefully: bool = False,
-    skip: Any = False,
+    skip: Array | bool = False,
     detect_stiffness: bool = False,
 ) -> tuple[Array, SolveOutcome]:
     """The states on arrival at each of the sorted `stops`, starting from time 0.
+
+    `dynamics_with(constants)` gives what is integrated, and `reverse` prepares for reverse-mode
+    derivatives by those constants. With `skip`, no step is taken.
 
     Steps end exactly on the stops, so nothing is interpolated. Step sizes carry no derivatives.
     A solve ends with `Status.DOUBTFUL` where it has to be done `carefully`, and under
@@ -57,7 +65,7 @@ def integrate(
     end = lax.stop_gradient(stops[-1])
     size, rate = lax.stop_gradient((jnp.abs(y0), jnp.abs(dynamics.field(jnp.zeros(()), y0, count))))
     timescale = jnp.min(jnp.where((size > 0) & (rate > 0), size / rate, end), initial=jnp.inf)
-    timescale = jnp.clip(timescale, 1e-12 * end, end)
+    timescale = jnp.clip(timescale, _FASTEST * end, end)
     ordered = (stops[0] >= 0) & (stops[1:] >= stops[:-1]).all() & jnp.isfinite(end)
     if reverse:
         from .adjoint import run_for_reverse
@@ -66,13 +74,19 @@ def integrate(
     else:
         run = partial(_run, dynamics)
 
-    least = accuracy.least_scale(size, rate * timescale)
+    least_scale = accuracy.initial_scale(size, rate * timescale)
     wanted = ordered & ~jnp.asarray(skip)
     idle = jnp.where(ordered, Status.SOLVED, Status.BAD_TIMES).astype(jnp.int32)
 
     def solve(assumed: Assumptions | None) -> tuple[Array, LoopState]:
         settings = LoopSettings(
-            stops, timescale, rtol, atol, max_steps, assumed.least if assumed else least, assumed
+            stops,
+            timescale,
+            rtol,
+            atol,
+            max_steps,
+            assumed.least_scale if assumed else least_scale,
+            assumed,
         )
         status = jnp.where(wanted, Status.RUNNING, idle)
         ys, last = run(
@@ -81,12 +95,13 @@ def integrate(
         # Stops that repeat the last time, such as padding, cost no steps.
         reached = (jnp.arange(len(ys)) < last.stop)[:, None]
         ys = jnp.where(reached, ys, ys[jnp.maximum(last.stop - 1, 0)])
+        # What `above_underflow` held up is 0 to the user.
         ys -= lax.stop_gradient(jnp.where(ys == accuracy.TINY, ys, 0.0))
-        return ys, last._replace(status=_cause(dynamics, y0, least, last))
+        return ys, last._replace(status=_cause(dynamics, y0, least_scale, last))
 
     if not carefully:
         ys, last = solve(None)
-        small = accuracy.stayed_too_small(last.peak, least) & (atol == 0)
+        small = accuracy.stayed_too_small(last.peak, least_scale) & (atol == 0)
         status = jnp.where(
             (last.status == Status.SOLVED) & small.any(), Status.DOUBTFUL, last.status
         )
@@ -100,55 +115,69 @@ def integrate(
 
     nothing = jnp.zeros((len(stops), len(y0))), SolveOutcome(idle, jnp.zeros(()), count)
     done, _ = lax.scan(
-        if_needed, _Pass(*nothing, Assumptions.first(size, least), wanted, count), length=_PASSES
+        if_needed,
+        _Pass(*nothing, Assumptions.first(size, least_scale), wanted, count),
+        length=_PASSES,
     )
     return done.ys, done.outcome
 
 
 def _run(
-    dynamics: Dynamics, method: Any, settings: LoopSettings, start: LoopState
+    dynamics: Dynamics, method: Method, settings: LoopSettings, start: LoopState
 ) -> tuple[Array, LoopState]:
+    """Attempt steps until the solve ends. Each writes its states to the row of the next stop."""
+
     def advance(carry: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
         ys, now = carry
         after, _, y1 = attempt(dynamics, method, settings, now)
-        return lax.dynamic_update_index_in_dim(
-            ys, y1, now.stop, 0, allow_negative_indices=False
-        ), after
+        ys = lax.dynamic_update_index_in_dim(ys, y1, now.stop, 0, allow_negative_indices=False)
+        return ys, after
 
     empty = jnp.zeros((len(settings.stops), len(start.position.y)))
     return lax.while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (empty, start))
 
 
-def _cause(dynamics: Dynamics, y0: Array, least: Array, last: LoopState) -> Array:
+def _cause(dynamics: Dynamics, y0: Array, least_scale: Array, last: LoopState) -> Array:
     """The status of a solve, with the reason why it got stuck where the end shows one."""
-    (t, y, _), y0, status = lax.stop_gradient(last.position), lax.stop_gradient(y0), last.status
+    t, y, _ = lax.stop_gradient(last.position)
+    y0 = lax.stop_gradient(y0)
+    status = last.status
     stuck = (status == Status.ABRUPT) | (status == Status.NOT_FINITE)
-    usual = jnp.where(y0 != 0, least, least / accuracy.SEED).max()
+    usual = jnp.where(y0 != 0, least_scale, least_scale / accuracy.TRACE_LEVEL).max()
     exploded = (last.short_steps > 0) & (jnp.abs(y).max() > _EXPLODED * usual)
     cause = jnp.where((stuck | (status == Status.DOUBTFUL)) & exploded, Status.BLEW_UP, status)
-    if not (dynamics.guards and last.record and GuardKind.POLE in dynamics.kinds):
+    if not (dynamics.guards and last.history and GuardKind.POLE in dynamics.kinds):
         return cause
-    (first, before), (final, after) = lax.stop_gradient(
+    (first_denominator, first_quotient), (denominator, quotient) = lax.stop_gradient(
         (dynamics.guards(0 * t, y0, 0 * last.stop), dynamics.guards(t, y, last.stop))
     )
-    vanished = _EXPLODED * jnp.abs(final) <= jnp.abs(first)
-    pole = (dynamics.kinds == GuardKind.POLE) & vanished & ~(jnp.abs(after) < 1e6 * jnp.abs(before))
+    vanished = _EXPLODED * jnp.abs(denominator) <= jnp.abs(first_denominator)
+    pole = (dynamics.kinds == GuardKind.POLE) & vanished
+    pole &= ~(jnp.abs(quotient) < 1e6 * jnp.abs(first_quotient))  # so that NaN counts as large
     return jnp.where(stuck & pole.any(), Status.POLE, cause)
 
 
-def _judged(before: _Pass, ys: Array, last: LoopState, rtol: Any, atol: Any) -> _Pass:
+def _judged(
+    before: _Pass, ys: Array, last: LoopState, rtol: Array | float, atol: accuracy.Atol
+) -> _Pass:
     """A careful pass, checked against what it took for granted."""
-    assumed, record, status, count = before.assumed, last.record, last.status, before.number + 1
-    coarse = careful.too_coarse(assumed, record, last.peak, rtol, atol).any()
+    assumed, history, status = before.assumed, last.history, last.status
+    assert history
+    count = before.number + 1
+    coarse = careful.too_coarse(assumed, history, last.peak, rtol, atol).any()
     coarse &= status == Status.SOLVED
     # What came back from below its floor is right if a far lower floor gives the same.
     change = lax.stop_gradient(jnp.abs(ys - before.ys))
-    agrees = (before.number > 0) & (change <= 100 * accuracy.loose(rtol) * last.peak).all()
-    regrew = careful.regrew(record, atol) & ~agrees & (status != Status.STIFF)
+    agrees = (before.number > 0) & (
+        change <= _AGREEING * accuracy.loose_rtol(rtol) * last.peak
+    ).all()
+    regrew = careful.regrew(history, atol) & ~agrees & (status != Status.STIFF)
     hopeless = (regrew & (assumed.followed == 0)).any()
     status = jnp.where(regrew.any(), Status.UNDERFLOW, jnp.where(coarse, Status.ROUNDING, status))
     return _Pass(
-        ys, SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps),
-        careful.revised(assumed, record, last.peak, rtol, atol),
-        (coarse | regrew.any()) & ~hopeless, count,
-    )  # fmt: skip
+        ys,
+        SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps),
+        careful.revised(assumed, history, last.peak, rtol, atol),
+        (coarse | regrew.any()) & ~hopeless,
+        count,
+    )

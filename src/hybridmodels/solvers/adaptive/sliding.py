@@ -40,6 +40,7 @@ class Switches(NamedTuple):
         return fields[0], speeds[0], fields[1:] - fields[0], speeds[1:] - speeds[0]
 
     def field(self, t: Array, y: Array, flips: Array) -> Array:
+        """Filippov's field."""
         below, speed, changes, effects = self._sides(t, y, flips)
         # Within a step another switch may take its effect away, as when the fuel runs out.
         share = _cancel(speed, effects, flips) + ((effects.diagonal() >= 0) & (speed > 0))
@@ -53,13 +54,18 @@ class Switches(NamedTuple):
         _, _, changes, effects = lax.stop_gradient(self._sides(t, y, flips))
         return y + _cancel(self.gaps(t, y), effects, flips) @ changes
 
-    def sliding(self, t: Array, y: Array, tolerance: Array, instant: Array, rate: Array) -> Array:
+    def sliding(
+        self, t: Array, y: Array, tolerance: Array, event_tolerance: Array, rate: Array
+    ) -> Array:
         """`flips` for the switches that `y` is on, to within its tolerance, and cannot leave."""
         gaps, normals = self.gaps(t, y), jax.jacfwd(self.gaps, 1)(t, y) * tolerance
         speed = jax.jvp(self.gaps, (t, y), (jnp.ones(()), rate))[1]
-        near = jnp.abs(gaps) <= 10 * jnp.abs(normals).sum(axis=1) + 4 * instant * jnp.abs(speed)
+        near = jnp.abs(gaps) <= 10 * jnp.abs(normals).sum(axis=1) + 4 * event_tolerance * jnp.abs(
+            speed
+        )
 
         def among_near() -> Array:
+            # Switches with parallel normals are one condition, which the first of them leads.
             unit = normals / jnp.abs(normals).max(axis=1, keepdims=True)
             unit /= jnp.linalg.norm(unit, axis=1, keepdims=True)
             cosine = unit @ unit.T
@@ -67,6 +73,7 @@ class Switches(NamedTuple):
             leads = ~jnp.tril(same, -1).any(axis=1)
             flips = jnp.where(same & leads[:, None], jnp.sign(cosine), 0.0)
             _, speed, _, effects = self._sides(t, y, flips)
+            # It slides if flipping it turns the solution back, and some mixture holds it there.
             flips *= (effects.diagonal() < 0)[:, None]
             share = _cancel(speed, effects, flips)
             return flips * ((share >= 0) & (share <= 1))[:, None]

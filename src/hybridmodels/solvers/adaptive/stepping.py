@@ -1,4 +1,4 @@
-"""One attempt at a step: take it, judge it, and choose the next."""
+"""One attempt at a step: take it, judge it by its error and by the guards, and choose the next."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,20 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.sensitivities import sensitivity_error
 from hybridmodels.solvers.status import Status
 
-from . import accuracy, careful, crossings
+from . import accuracy, careful, controller, crossings
 from .careful import Assumptions, ErrorBounds, ErrorHistory
 from .dynamics import Dynamics, Position, Regime, arrive
 from .guards import GuardKind
 
+_FIRST_STEP = 0.02  # of the time scale
+_STRETCH = 1.01  # a step grows this much to reach a stop, rather than leave a sliver
 _RESOLVED = 1e-13  # of the time: a few hundred units in its last place
+_EVENT_SHARE = 1e-3  # of the tolerance: the error from crossing a switch in one short step
 _SHORTEST = 1e-60  # of the time scale. A step from t = 0 has no rounding to stop it shrinking
 _STIFF_STEPS = 15  # limited by stability, with over `_FAR` such steps to go, prove a system stiff
 _FAR = 1000
 _CRAWL = 200  # steps in a row that are each negligible beside the time gone and the time to go
+_OF_TIME_GONE, _OF_TIME_TO_GO = 1e-3, 1e-4  # what is negligible there
 _STALL = 500  # steps in a row too short to move the time: enough for a boundary layer of 1e-30
+_WRONGLY_DAMPED = 100  # the error ratio of a step that damped a state which should have grown
 
 
 class LoopSettings(NamedTuple):
@@ -30,125 +36,165 @@ class LoopSettings(NamedTuple):
 
     stops: Array
     timescale: Array  # in which the fastest state changes by its own size, at the start
-    rtol: Any
-    atol: Any
-    max_steps: Any
-    least: Array  # the scale of each state until it has grown beyond it
+    rtol: Array | float
+    atol: accuracy.Atol
+    max_steps: Array | int
+    least_scale: Array  # the scale of each state until it has grown beyond it
     assumed: Assumptions | None  # in a careful solve
 
 
 class StepRecord(NamedTuple):
-    """The last attempt: all that is needed to take it again."""
+    """All that is needed to take an attempted step again."""
 
-    taken: Array
+    taken: Array  # whether it was accepted
     h: Array
-    arrives: Array
-    regime: Any
-    crossed: Any  # the switches that it crosses, or None
+    arrives: Array  # whether it ends on a stop
+    regime: Regime | None
+    crossed: Array | None  # the switches that it crosses
 
 
 class LoopState(NamedTuple):
-    """What a solve has no need of is None."""
+    """What one attempt hands to the next. What a solve has no need of is None."""
 
     position: Position
-    stop: Array
-    dt: Array  # what the error allows
-    reach: Any  # a shorter step, while closing in on a zero of a guard
-    peak: Array
-    record: Any
+    stop: Array  # how many stops have been reached
+    dt: Array  # the step that the error allows
+    event_dt: Array | None  # a shorter step, while closing in on a zero of a guard
+    peak: Array  # the largest size of each state so far
+    history: ErrorHistory | None
     method_state: Any
-    jumped: Any  # whether the method's state is out of date
-    steps: Array
-    stiff_steps: Any
+    jumped: Array | None  # whether the method's state is out of date
+    steps: Array  # the attempts so far
+    stiff_steps: Array | None  # these three count towards `_STIFF_STEPS`, `_CRAWL` and `_STALL`
     short_steps: Array
-    stalled_steps: Any
+    stalled_steps: Array | None
     status: Array
+
+
+class _Trial(NamedTuple):
+    """A step of the method that has yet to be judged. It carries no derivatives."""
+
+    h: Array
+    y0: Array
+    y1: Array
+    error: Array
+    info: dict[str, Any]  # for the method's interpolation; ours add "probe" or "damped"
 
 
 def begin(
     dynamics: Dynamics,
-    method: Any,
+    method: Method,
     settings: LoopSettings,
     y0: Array,
-    status: Any,
+    status: Array,
     detect_stiffness: bool,
 ) -> LoopState:
-    """With `detect_stiffness`, a system that proves stiff will end with `Status.STIFF`."""
-    zero, count = jnp.zeros(()), jnp.zeros((), jnp.int32)
-    dt, smooth = 0.02 * settings.timescale, dynamics.breaks is None and not dynamics.has_switches
+    """The state at time 0. With `detect_stiffness`, a stiff system will end as `Status.STIFF`."""
+    zero = jnp.zeros(())
+    count = jnp.zeros((), jnp.int32)
+    dt = _FIRST_STEP * settings.timescale
+    may_jump = dynamics.breaks is not None or dynamics.has_switches
 
     def init() -> Any:
         return method.init(dynamics.term(zero, count, None), zero, dt, y0, None)
 
-    unset = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype))
+    def blank() -> Any:
+        """Where the field may jump, the first step works out the state, as after any jump."""
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(init))
+
     return LoopState(
-        Position(zero, y0, dynamics.jump and y0), count, dt, dynamics.guards and zero + jnp.inf,
-        lax.stop_gradient(jnp.abs(y0)), settings.assumed and ErrorHistory.empty(y0),
-        init() if smooth else unset(jax.eval_shape(init)), None if smooth else jnp.array(True),
-        count, count if detect_stiffness else None, count, settings.assumed and count,
-        jnp.asarray(status, jnp.int32),
-    )  # fmt: skip
+        position=Position(zero, y0, y0 if dynamics.jump else None),
+        stop=count,
+        dt=dt,
+        event_dt=zero + jnp.inf if dynamics.guards else None,
+        peak=lax.stop_gradient(jnp.abs(y0)),
+        history=ErrorHistory.empty(y0) if settings.assumed else None,
+        method_state=blank() if may_jump else init(),
+        jumped=jnp.array(True) if may_jump else None,
+        steps=count,
+        stiff_steps=count if detect_stiffness else None,
+        short_steps=count,
+        stalled_steps=count if settings.assumed else None,
+        status=jnp.asarray(status, jnp.int32),
+    )
 
 
 def attempt(
-    dynamics: Dynamics, method: Any, settings: LoopSettings, now: LoopState
+    dynamics: Dynamics, method: Method, settings: LoopSettings, now: LoopState
 ) -> tuple[LoopState, StepRecord, Array]:
-    """The progress after one attempt, its move, and the state at its end before any dose."""
+    """Try one step towards the next stop, and accept or reject it.
+
+    Returns the state of the loop afterwards, a record of the step, and the states at its end before
+    any dose. Each `if` is decided while tracing, so a model pays only for what it has.
+    """
+    # Choose the step.
     target, position = _at(settings.stops, now.stop), now.position
     t, end = lax.stop_gradient((position.t, settings.stops[-1]))
     # A step this short may cross a switch: the shift in time is far within the tolerance.
-    instant = _RESOLVED * t + 1e-3 * settings.rtol * settings.timescale
-    wish = now.dt if now.reach is None else jnp.minimum(now.dt, now.reach)
-    arrives = position.t + 1.01 * wish >= target
-    length = jnp.where(arrives, target - position.t, wish)
-    t1 = jnp.where(arrives, target, position.t + wish)
+    event_tolerance = _RESOLVED * t + _EVENT_SHARE * settings.rtol * settings.timescale
+    planned = now.dt if now.event_dt is None else jnp.minimum(now.dt, now.event_dt)
+    arrives = position.t + _STRETCH * planned >= target
+    length = jnp.where(arrives, target - position.t, planned)
+    t1 = jnp.where(arrives, target, position.t + planned)
 
-    regime = (
-        _regime(dynamics, settings, now, instant)
-        if settings.assumed and dynamics.has_regimes
-        else None
-    )
-    start = dynamics.settled(position.t, position.y, now.stop, regime)
+    # Take it.
+    regime = None
+    stale = False if now.jumped is None else now.jumped
+    if settings.assumed and dynamics.has_regimes:
+        regime = _regime(dynamics, settings, now, event_tolerance)
+        stale = True
+    y0 = dynamics.projected(position.t, position.y, now.stop, regime)
     term = dynamics.term(position.t, now.stop, regime)
-    stale = True if regime else False if now.jumped is None else now.jumped
-    y1, errors, info, method_state, result = method.step(
-        term, jnp.zeros(()), length, start, None, now.method_state, stale
+    y1, error, info, method_state, result = method.step(
+        term, jnp.zeros(()), length, y0, None, now.method_state, stale
     )
-    h, old, new, error, info = lax.stop_gradient((length, start, y1, errors, info))
+    assert error is not None
+    trial = _Trial(*lax.stop_gradient((length, y0, y1, error, info)))
+    h = trial.h
 
-    limits = _tolerance(settings, now, jnp.abs(old), jnp.abs(new), jnp.abs(error), h, target)
-    own = _excess(settings, now, limits, old, new, error, info)
+    # Judge it by the errors of the states and of their sensitivities.
+    sizes = jnp.abs(trial.y0), jnp.abs(trial.y1), jnp.abs(trial.error)
+    bounds = _error_bounds(settings, now, *sizes, h, target)
+    of_states = _error_ratio(settings, now, bounds, trial)
     if result is not diffrax.RESULTS.successful:
-        own = jnp.where(result == diffrax.RESULTS.successful, own, jnp.inf)
-    of_slopes = sensitivity_error(start, y1, errors, limits.allowed, jnp.asarray(settings.rtol))
-    excess = jnp.maximum(own, jnp.where(h > 2 * instant, lax.stop_gradient(of_slopes), 0.0))
-    taken, finite, doubtful = excess <= 1, own < jnp.inf, jnp.isnan(own)
-    dt = h * jnp.clip(0.9 * _inverse_root(excess, method.order(term)), 0.2, 10.0)
-    dt = jnp.where(taken & (h < 0.99 * now.dt), jnp.maximum(dt, now.dt), dt)
+        of_states = jnp.where(result == diffrax.RESULTS.successful, of_states, jnp.inf)
+    of_sensitivities = sensitivity_error(y0, y1, error, bounds.allowed, jnp.asarray(settings.rtol))
+    # The sensitivities jump in the step that crosses a switch, so there they do not count.
+    counted = jnp.where(h > 2 * event_tolerance, lax.stop_gradient(of_sensitivities), 0.0)
+    ratio = jnp.maximum(of_states, counted)
+    taken = ratio <= 1
+    finite = of_states < jnp.inf
+    doubtful = jnp.isnan(of_states)  # whether the solve must be repeated carefully
+    order = method.order(term)
+    assert order is not None
+    dt = controller.next_step_size(h, now.dt, ratio, taken, order)
 
-    reach, crossed, jumped = None, None, False
+    # Judge it by the guards.
+    event_dt, crossed, jumped = None, None, False
     if dynamics.guards:
-        middle = method.interpolation_cls(t0=0.0, t1=h, **info).evaluate(h / 2)
-        check = _by_guards(dynamics, settings, now, limits, (old, middle, new), h, instant, regime)
-        # Across a switch the error falls only as h, so it may take all that time can resolve.
-        passes = (
-            (jnp.abs(error) <= limits.plain).all() | (h <= 2 * _RESOLVED * t) | check.unresolved
+        middle = method.interpolation_cls(t0=0.0, t1=h, **trial.info).evaluate(h / 2)
+        check = _check_guards(
+            dynamics, settings, now, bounds, trial, middle, event_tolerance, regime
         )
-        taken, dt, reach = _overruled(check, now, h, taken, dt, finite, passes)
+        # Across a switch the error falls only as h, so it may take all that time can resolve.
+        accurate = (jnp.abs(trial.error) <= bounds.mixed).all()
+        may_cross = accurate | (h <= 2 * _RESOLVED * t) | check.unresolved
+        taken, dt, event_dt = _overruled(check, now, h, taken, dt, finite, may_cross)
         if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
             doubtful |= taken & check.crosses & check.at_root
         if dynamics.has_switches:
             crossed = check.switched & taken
-            shift, slides = cross(
-                dynamics, (position.t, start), (t1, y1), now.stop, regime, crossed
-            )
-            y1, jumped = y1 + shift, crossed.any()
+            shift, slides = dynamics.cross((position.t, y0), (t1, y1), now.stop, regime, crossed)
+            y1 = y1 + shift
+            jumped = crossed.any()
             doubtful |= slides & (settings.assumed is None)
-    y1 += accuracy.above_underflow(old, new)
+    y1 += accuracy.above_underflow(trial.y0, trial.y1)
 
+    # Move on if it is accepted, and give the dose that is due.
     arrived = taken & arrives
     there = arrive(dynamics, position, t1, y1, now.stop, arrived)
-    peak, dosed = jnp.maximum(now.peak, jnp.abs(new)), lax.stop_gradient(there.y)
+    peak = jnp.maximum(now.peak, jnp.abs(trial.y1))
+    dosed = lax.stop_gradient(there.y)
     if dynamics.jump:
         peak = jnp.maximum(peak, jnp.abs(dosed))
     if dynamics.breaks is not None:
@@ -158,21 +204,39 @@ def attempt(
         (there, peak, method_state, None if now.jumped is None else jumped),
         (position, now.peak, now.method_state, now.jumped),
     )
-    short = (h < 1e-4 * (end - t)) & (h < 1e-3 * t) & ~arrives
+
+    # Count the signs of trouble, and see whether the solve ends here.
+    short = (h < _OF_TIME_TO_GO * (end - t)) & (h < _OF_TIME_GONE * t) & ~arrives
     after = now._replace(
-        position=there, stop=now.stop + arrived, dt=dt, reach=reach, peak=peak,
-        method_state=method_state, jumped=jumped, steps=now.steps + 1,
+        position=there,
+        stop=now.stop + arrived,
+        dt=dt,
+        event_dt=event_dt,
+        peak=peak,
+        method_state=method_state,
+        jumped=jumped,
+        steps=now.steps + 1,
         short_steps=jnp.where(short, now.short_steps + 1, 0),
-    )  # fmt: skip
+    )
     if settings.assumed:
-        record = careful.after_step(
-            settings.assumed, now.record, now.peak, limits, old, dosed, error,
-            h=h, taken=taken, crawling=now.short_steps > _CRAWL,
-        )  # fmt: skip
+        assert now.history and now.stalled_steps is not None
+        history = careful.after_step(
+            settings.assumed,
+            now.history,
+            now.peak,
+            bounds,
+            trial.y0,
+            dosed,
+            trial.error,
+            h=h,
+            taken=taken,
+            crawling=now.short_steps > _CRAWL,
+        )
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
-        after = after._replace(record=record, stalled_steps=stalled)
+        after = after._replace(history=history, stalled_steps=stalled)
     if now.stiff_steps is not None:
-        stiff = _is_stiff(info, limits.allowed) | (of_slopes > _FAR * own)
+        stiff = controller.is_limited_by_stability(trial.info["probe"], bounds.allowed)
+        stiff |= of_sensitivities > _FAR * of_states
         after = after._replace(stiff_steps=now.stiff_steps + (taken & stiff & (end - t > _FAR * h)))
     stuck = ~taken & (dt < _SHORTEST * settings.timescale)
     if not settings.assumed and GuardKind.ROOT in dynamics.kinds:  # it may be a root just below 0
@@ -181,23 +245,146 @@ def attempt(
     return after._replace(status=status), StepRecord(taken, h, arrives, regime, crossed), y1
 
 
-def _overruled(
-    check: crossings.GuardCheck, now: LoopState, h: Array,
-    taken: Array, dt: Array, finite: Array, may_cross: Array,
-) -> tuple[Array, Array, Array]:  # fmt: skip
-    """Whether to take the step, the next `dt`, and the next `reach`, given the guards.
+def _at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
-    The error of a step across a zero says nothing about the steps on either side, so `dt` stays.
+
+def _error_bounds(
+    settings: LoopSettings,
+    now: LoopState,
+    y0: Array,
+    y1: Array,
+    error: Array,
+    h: Array,
+    target: Array,
+) -> ErrorBounds:
+    """By the rule of `accuracy`, or of `careful`. `y0`, `y1` and `error` are magnitudes."""
+    if settings.assumed:
+        assert now.history and now.stalled_steps is not None
+        steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
+        return careful.error_bounds(
+            settings.assumed,
+            now.history,
+            now.peak,
+            y0,
+            y1,
+            error,
+            steps_in_timescale=steps,
+            stalled=now.stalled_steps > _STALL // 10,
+            rtol=settings.rtol,
+            atol=settings.atol,
+        )
+    scale = jnp.maximum(now.peak, settings.least_scale)
+    floor = accuracy.floor_at(scale)
+    mixed, relative = accuracy.terms(jnp.maximum(y0, y1), scale, floor, settings.rtol)
+    return ErrorBounds(settings.atol + jnp.minimum(mixed, relative), settings.atol + mixed, floor)
+
+
+def _error_ratio(
+    settings: LoopSettings, now: LoopState, bounds: ErrorBounds, trial: _Trial
+) -> Array:
+    """The worst error of a state as a multiple of what is allowed.
+
+    It is infinite if a value is not finite, and NaN if the solve must be repeated carefully.
     """
+    ratio = jnp.abs(trial.error) / bounds.allowed
+    if "damped" in trial.info:  # no error shows that, where the state is too small to be followed
+        unseen = trial.info["damped"] & (trial.y0 != 0) & (jnp.abs(trial.y1) < bounds.floor)
+        ratio = jnp.where(unseen, _WRONGLY_DAMPED, ratio)
+    has_atol = isinstance(settings.atol, jax.Array) or np.all(settings.atol)
+    if settings.assumed is None and not has_atol:
+        back = accuracy.creeps_back(jnp.abs(trial.y0), jnp.abs(trial.y1), now.peak, bounds.floor)
+        ratio = jnp.where(back & (ratio <= 1), jnp.nan, ratio)
+    return jnp.where(jnp.isfinite(trial.y1 + trial.error), ratio, jnp.inf).max()
+
+
+def _regime(
+    dynamics: Dynamics, settings: LoopSettings, now: LoopState, event_tolerance: Array
+) -> Regime:
+    """For the next step: which switches slide, and over what width each root is made straight."""
+    assert dynamics.guards
+    t, y = lax.stop_gradient((now.position.t, now.position.y))
+    bounds = _error_bounds(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
+    # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
+    around = [y, crossings.nudged(y, bounds.allowed), crossings.nudged(y, -bounds.allowed)]
+    values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
+    widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
+    flips = jnp.zeros((0, 0))
+    if dynamics.slides.any():
+        rate = dynamics.field(t, y, now.stop)
+        switches = dynamics.switches(now.stop, widths)
+        flips = switches.sliding(t, y, bounds.mixed, event_tolerance, rate)
+    return lax.stop_gradient(Regime(flips, widths))
+
+
+def _check_guards(
+    dynamics: Dynamics,
+    settings: LoopSettings,
+    now: LoopState,
+    bounds: ErrorBounds,
+    trial: _Trial,
+    middle: Array,
+    event_tolerance: Array,
+    regime: Regime | None,
+) -> crossings.GuardCheck:
+    """`crossings.judge` of a step that passes through `middle`. Sliding switches are left out."""
+    guards, y0, y1 = dynamics.guards, trial.y0, trial.y1
+    assert guards
+    t = lax.stop_gradient(now.position.t)
+    ignored = np.zeros(len(dynamics.kinds), bool)
+    if regime is not None:
+        may_slide = np.flatnonzero(dynamics.slides)
+        ignored = jnp.array(ignored).at[may_slide].set(regime.flips.any(axis=0))
+    removable = None
+    if settings.assumed:
+        change = jnp.abs(y1 - y0)
+        still = (change <= settings.rtol * jnp.maximum(now.peak, settings.least_scale)).all()
+        usual = jnp.minimum(now.dt, lax.stop_gradient(settings.stops[-1]))
+        removable = crossings.Removable(usual, still)
+        # What is left of a state that is no longer followed changes sign at random.
+        gone = jnp.maximum(jnp.abs(y0), jnp.abs(y1)) < accuracy.FOLLOWED * now.peak
+        middle, y1 = (jnp.where(gone & (y0 != 0), y0, y) for y in (middle, y1))
+
+    def guards_at(share: float, y: Array) -> tuple[Array, Array]:
+        return lax.stop_gradient(guards(t + share * trial.h, y, now.stop))
+
+    return crossings.judge(
+        dynamics.kinds,
+        guards_at,
+        (y0, middle, y1),
+        trial.h,
+        tolerance=bounds.allowed,
+        rtol=settings.rtol,
+        event_tolerance=event_tolerance,
+        ignored=ignored,
+        removable=removable,
+    )
+
+
+def _overruled(
+    check: crossings.GuardCheck,
+    now: LoopState,
+    h: Array,
+    taken: Array,
+    dt: Array,
+    finite: Array,
+    may_cross: Array,
+) -> tuple[Array, Array, Array]:
+    """Whether to accept the step, the next `dt`, and the next `event_dt`, given the guards.
+
+    `taken` and `dt` are what the error alone would say. The error of a step across a zero says
+    nothing about the steps on either side, so there `dt` stays as it was.
+    """
+    assert now.event_dt is not None
     blocked = check.blocked & finite
-    reach = jnp.where(blocked, check.reach, 4 * now.reach)
-    dt = jnp.where(blocked, now.dt, jnp.minimum(dt, check.stride))
+    event_dt = jnp.where(blocked, check.event_dt, 4 * now.event_dt)  # an old limit soon fades
+    dt = jnp.where(blocked, now.dt, jnp.minimum(dt, check.longest_step))
     if check.crosses is not None:
         crosses = check.crosses & finite & ~blocked
         taken = jnp.where(crosses, may_cross, taken)
-        reach = jnp.where(crosses, jnp.where(may_cross, jnp.inf, h / 10), reach)
+        event_dt = jnp.where(crosses, jnp.where(may_cross, jnp.inf, h / 10), event_dt)
         dt = jnp.where(crosses, now.dt, dt)
-    return taken & ~blocked, dt, reach
+    return taken & ~blocked, dt, event_dt
 
 
 def _status(
@@ -208,136 +395,18 @@ def _status(
     finite: Array,
     doubtful: Array,
 ) -> Array:
-    """Of several reasons to end, the last one that holds."""
+    """The `Status` after an attempt. Of several reasons to end, the one listed last counts."""
+    # The step that ends on each stop is free.
     endings = [(now.steps - now.stop >= settings.max_steps, Status.TOO_MANY_STEPS)]
-    if settings.assumed:
+    if now.stalled_steps is not None:  # a careful solve, after which there is no other to ask for
         stuck |= now.stalled_steps > _STALL
     else:
         endings.append((doubtful | (now.short_steps > 2 * _CRAWL), Status.DOUBTFUL))
     endings += [(stuck, Status.ABRUPT), (stuck & ~finite, Status.NOT_FINITE)]
     if now.stiff_steps is not None:
         endings.append((now.stiff_steps >= _STIFF_STEPS, Status.STIFF))
+    endings.append((done & ~doubtful, Status.SOLVED))
     status: Any = Status.RUNNING
-    for ends, reason in [*endings, (done & ~doubtful, Status.SOLVED)]:
+    for ends, reason in endings:
         status = jnp.where(ends, reason, status)
     return status.astype(jnp.int32)
-
-
-def _at(array: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def _inverse_root(x: Array, n: int) -> Array:
-    """x^(-1/n) to within 4%, which is all that a step size needs, at a tenth of the cost.
-
-    Read as an integer, a positive float is nearly a linear function of its logarithm.
-    """
-    one = np.float64(0.98).view(np.int64)
-    bits = lax.bitcast_convert_type(jnp.abs(x), jnp.int64)
-    return lax.bitcast_convert_type(one + lax.div(one - bits, np.int64(n)), jnp.float64)
-
-
-def _tolerance(
-    settings: LoopSettings,
-    now: LoopState,
-    y0: Array,
-    y1: Array,
-    error: Array,
-    h: Array,
-    target: Array,
-) -> ErrorBounds:
-    if settings.assumed:
-        steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
-        return careful.tolerance(
-            settings.assumed, now.record, now.peak, y0, y1, error,
-            steps_in_timescale=steps, stalled=now.stalled_steps > _STALL // 10,
-            rtol=settings.rtol, atol=settings.atol,
-        )  # fmt: skip
-    scale = jnp.maximum(now.peak, settings.least)
-    floor = accuracy.floor_at(scale)
-    plain, faint = accuracy.terms(jnp.maximum(y0, y1), scale, floor, settings.rtol)
-    return ErrorBounds(settings.atol + jnp.minimum(plain, faint), settings.atol + plain, floor)
-
-
-def _excess(
-    settings: LoopSettings,
-    now: LoopState,
-    limits: ErrorBounds,
-    y0: Array,
-    y1: Array,
-    error: Array,
-    info: Any,
-) -> Array:
-    """The worst error as a multiple of what is allowed. NaN calls for a careful solve."""
-    excess = jnp.abs(error) / limits.allowed
-    if "damped" in info:  # no error shows that, where the state is too small to be followed
-        excess = jnp.where(info["damped"] & (y0 != 0) & (jnp.abs(y1) < limits.floor), 100, excess)
-    if settings.assumed is None and not (
-        isinstance(settings.atol, jax.Array) or np.all(settings.atol)
-    ):
-        back = accuracy.creeps_back(jnp.abs(y0), jnp.abs(y1), now.peak, limits.floor)
-        excess = jnp.where(back & (excess <= 1), jnp.nan, excess)
-    return jnp.where(jnp.isfinite(y1 + error), excess, jnp.inf).max()
-
-
-def _is_stiff(info: Any, allowed: Array) -> Array:
-    """Whether h |lambda| > 1 for the fastest mode in the error: Hairer and Wanner's test."""
-    moved, pushed = info["probe"]
-    return ((jnp.abs(pushed) - jnp.abs(moved)) / allowed).sum() > 0
-
-
-def cross(
-    dynamics: Dynamics, start: tuple[Array, Array], end: tuple[Array, Array], stop: Array,
-    regime: Regime | None, crossed: Array,
-) -> tuple[Array, Array]:  # fmt: skip
-    """`Dynamics.saltation`, at no cost to the steps that cross nothing."""
-    return lax.cond(
-        crossed.any(),
-        lambda: dynamics.saltation(start, end, stop, regime, crossed),
-        lambda: (jnp.zeros_like(end[1]), jnp.array(False)),
-    )
-
-
-def _regime(dynamics: Dynamics, settings: LoopSettings, now: LoopState, instant: Array) -> Regime:
-    assert dynamics.guards
-    t, y = lax.stop_gradient((now.position.t, now.position.y))
-    limits = _tolerance(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
-    # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
-    around = [y, crossings.nudged(y, limits.allowed), crossings.nudged(y, -limits.allowed)]
-    values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
-    widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
-    flips = jnp.zeros((0, 0))
-    if dynamics.slides.any():
-        rate = dynamics.field(t, y, now.stop)
-        flips = dynamics.switches(now.stop, widths).sliding(t, y, limits.plain, instant, rate)
-    return lax.stop_gradient(Regime(flips, widths))
-
-
-def _by_guards(
-    dynamics: Dynamics, settings: LoopSettings, now: LoopState, limits: ErrorBounds,
-    path: tuple[Array, Array, Array], h: Array, instant: Array, regime: Regime | None,
-) -> crossings.GuardCheck:  # fmt: skip
-    assert dynamics.guards
-    (old, middle, new), t = path, lax.stop_gradient(now.position.t)
-    ignored, removable = np.zeros(len(dynamics.kinds), bool), None
-    if regime is not None:
-        ignored = (
-            jnp.array(ignored).at[np.flatnonzero(dynamics.slides)].set(regime.flips.any(axis=0))
-        )
-    if settings.assumed:
-        still = (jnp.abs(new - old) <= settings.rtol * jnp.maximum(now.peak, settings.least)).all()
-        removable = crossings.Removable(
-            jnp.minimum(now.dt, lax.stop_gradient(settings.stops[-1])), still
-        )
-        # What is left of a state that is no longer followed changes sign at random.
-        gone = jnp.maximum(jnp.abs(old), jnp.abs(new)) < accuracy.FOLLOWED * now.peak
-        middle, new = (jnp.where(gone & (old != 0), old, y) for y in (middle, new))
-
-    def at(share: float, y: Array) -> tuple[Array, Array]:
-        assert dynamics.guards
-        return lax.stop_gradient(dynamics.guards(t + share * h, y, now.stop))
-
-    path = old, middle, new
-    return crossings.judge(
-        dynamics.kinds, at, path, limits.allowed, ignored, h, instant, settings.rtol, removable
-    )

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
-_FINE = 7
+_FINE = 7  # the table has 2^7 pieces for each doubling of the tail probability
 _FIRST = np.float32(0.5).view(np.int32)
 
 
@@ -27,6 +27,7 @@ class NoiseSource(NamedTuple):
 
 
 def _mix(z: Array) -> Array:
+    """The output function of SplitMix64."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
@@ -42,8 +43,8 @@ def output(stream: Any, position: Any) -> Array:
 
 
 @cache
-def _lines() -> tuple[np.ndarray, np.ndarray]:
-    """|z| as a function of its tail probability p = m / 2^31, in straight pieces.
+def _quantile_table() -> tuple[np.ndarray, np.ndarray]:
+    """The intercepts and slopes of straight pieces of |z|, against its tail probability m / 2^31.
 
     Each doubling of m has the same number of pieces, so the bits of m as a float32 number them.
     """
@@ -61,7 +62,7 @@ def normal(word: Array) -> Array:
     piece = (lax.bitcast_convert_type(m, jnp.int32) - _FIRST) >> np.int32(23 - _FINE)
     level, slope = (
         jnp.asarray(x).at[piece].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for x in _lines()
+        for x in _quantile_table()
     )
     size = level + slope * m
     return jnp.where(signed < 0, -size, size)
