@@ -14,11 +14,13 @@ from scipy.optimize import linprog
 import hybridmodels as hm
 from hybridmodels.equations import parse_expression
 from hybridmodels.predictors.networks import ACTIVATIONS
+from hybridmodels.proofs.arithmetic.derivatives import derivative
 from hybridmodels.proofs.arithmetic.enclosures import enclose
+from hybridmodels.proofs.arithmetic.floats import float_function
 from hybridmodels.proofs.arithmetic.interval import Interval
 from hybridmodels.proofs.arithmetic.learned_functions import PredictorOutput
 from hybridmodels.proofs.arithmetic.linear import combination
-from hybridmodels.proofs.arithmetic.trees import derivative, numeric, write_out
+from hybridmodels.proofs.arithmetic.rewriting import write_out
 
 
 def power(x, n):
@@ -89,7 +91,7 @@ def test_a_network_and_its_slope_are_enclosed(activation, scaler):
     here, there = (np.asarray(rate({"x": x + h, "y": y})) for h in (0, 1e-3))
     box = {"x": Interval(x - 1e-9, x + 1e-3), "y": Interval(y - 1e-9, y + 1e-9)}
     value, slope = enclose(tree, box.get), enclose(derivative(tree, "x"), box.get)
-    assert [numeric([tree], "xy", {})(p)[0] for p in zip(x, y)] == pytest.approx(here)
+    assert [float_function([tree], "xy", {})(p)[0] for p in zip(x, y)] == pytest.approx(here)
     assert np.all((value.lo <= here) & (here <= value.hi))
     secant = (there - here) / 1e-3
     assert np.all((slope.lo - 1e-9 <= secant) & (secant <= slope.hi + 1e-9))

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from hybridmodels.expressions.arithmetic import fold
-from hybridmodels.expressions.tree import Expr, Num, names, substitute
+from hybridmodels.expressions import Expr, Num, fold, names, substitute
 
 from .checks import check, require
 from .circuits import statements

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Collection
 
+from hybridmodels.expressions import Call, Expr, Name, Num, names, reduce_tree, to_text
 from hybridmodels.expressions.arithmetic import apply, fold
-from hybridmodels.expressions.printing import to_text
-from hybridmodels.expressions.tree import Call, Expr, Name, Num, names, reduce_tree
 
 from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft

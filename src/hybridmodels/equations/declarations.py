@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hybridmodels.expressions.tree import Expr
+from hybridmodels.expressions import Expr
 
 
 @dataclass(frozen=True)

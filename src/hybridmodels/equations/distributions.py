@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hybridmodels.expressions.arithmetic import fold
-from hybridmodels.expressions.tree import Expr
+from hybridmodels.expressions import Expr, fold
 
 from .errors import Line, did_you_mean
 from .syntax import read

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from hybridmodels.expressions.tree import Call, Expr, Name, names
+from hybridmodels.expressions import Call, Expr, Name, names
 
 from .declarations import Dose, Equilibration, Reaction
 from .distributions import Distribution

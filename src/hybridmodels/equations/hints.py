@@ -2,7 +2,7 @@
 
 import re
 
-from hybridmodels.expressions.tree import FUNCTIONS
+from hybridmodels.expressions import FUNCTIONS
 
 from .errors import did_you_mean
 

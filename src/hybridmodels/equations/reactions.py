@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from hybridmodels.expressions.tree import Call, Expr, Name, Num
+from hybridmodels.expressions import Call, Expr, Name, Num
 
 from .declarations import Reaction
 

@@ -7,7 +7,16 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
-from hybridmodels.expressions.tree import COMPARISONS, FUNCTIONS, Call, Expr, Name, Num
+from hybridmodels.expressions import (
+    COMPARISONS,
+    FUNCTIONS,
+    OPERATORS,
+    Call,
+    Expr,
+    Name,
+    Num,
+    is_call,
+)
 
 from .errors import Line
 from .hints import function_cure, syntax_cure
@@ -89,7 +98,6 @@ _PLAIN = str.maketrans(
     "\u2212\u2013\u2011\u00d7\u00b7\u22c5\u2217\u00f7\u2019\u2032\u200b\ufeff", "---****/''  "
 )
 _SPELLINGS = {"**": "^", "≤": "<=", "≥": ">="}
-_FORMS = {"if": "if(a > b, x, y)", "arrhenius": "arrhenius(k_ref, Ea, T, T_ref)"}
 
 
 class _Slip(Exception):
@@ -105,6 +113,10 @@ def _tree(item: Expr | Token) -> Expr:
     if item.type == "NUMBER" or item == "inf":
         return Num(float(item))
     return Call("pi") if item == "pi" else Name(str(item))
+
+
+def _usage(function: str) -> str:
+    return f"Write {function}({', '.join(OPERATORS[function].arguments)})."
 
 
 def _plain(item: Any) -> Any:
@@ -135,16 +147,17 @@ class _Reader(Transformer):
             if args == (Num(0),):
                 return Name(f"{op}(0)")
             raise _Slip(f"unknown function '{op}'", function_cure(op), at)
-        count = FUNCTIONS[op]
-        if len(args) != count and not (count == 2 and len(args) > 2):
-            form = _FORMS.get(op, f"{op}(x)" if count == 1 else f"{op}(a, b)")
+        operator = OPERATORS[op]
+        count = operator.arity
+        chained = operator.associative and len(args) > count
+        if len(args) != count and not chained:
             cause = f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}"
-            raise _Slip(cause, f"Write {form}.", at)
+            raise _Slip(cause, _usage(op), at)
         for place, arg in enumerate(args):
-            if (isinstance(arg, Call) and arg.op in COMPARISONS) != (op == "if" and place == 0):
+            if is_call(arg, *COMPARISONS) != (op == "if" and place == 0):
                 cause = "a comparison belongs first in an if, and only there"
-                raise _Slip(cause, f"Write {_FORMS['if']}.", at)
-        return reduce(lambda a, b: Call(op, (a, b)), args) if count == 2 else Call(op, args)
+                raise _Slip(cause, _usage("if"), at)
+        return reduce(lambda a, b: Call(op, (a, b)), args) if chained else Call(op, args)
 
     def sums(self, *items: Expr) -> tuple[Expr, ...]:
         return tuple(map(_tree, items))

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hybridmodels.expressions.printing import to_text
-from hybridmodels.expressions.tree import Expr, Name, names
+from hybridmodels.expressions import Expr, Name, names, to_text
 
 from .declarations import Constant, Dose, Equilibration, Learned, Reaction
 from .distributions import Distribution

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from fractions import Fraction
 
+from hybridmodels.expressions import Call, Expr
 from hybridmodels.expressions.printing import number_text, to_text
-from hybridmodels.expressions.tree import Call, Expr
 
 from .declarations import Constant, Dose, Equilibration, Learned, Reaction
 from .distributions import Distribution

@@ -4,8 +4,7 @@ The solver takes each top-level comparison in a trace for a switch. The guards i
 therefore compare only inside `custom_jvp` functions.
 """
 
-import math
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -15,23 +14,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from .arithmetic import GAS_CONSTANT, apply
-from .tree import Call, Expr, Name, Num, walk
+from .arithmetic import apply
+from .operators import OPERATORS
+from .tree import Call, Expr, Name, Num, is_call, walk
 
 Lookup = Callable[[str], Any] | Mapping[str, Any]
 _Value = Any  # a float where the value is known while tracing, else an array
 NOTHING = 1e-100  # a base below this counts as 0, since higher derivatives would overflow
 ROOT = "fractional power"
 """The name scope by which the solver knows a square root, or a power that may be below 1."""
+_NEAR_THE_ROOT = 30  # nodes: enough for formulas as people write them, and tracing stays linear
+_MOST_UNROLLED = 1024  # the highest whole power that is computed by multiplying
 
 
 @jax.custom_jvp
 def _sqrt(x: Array) -> Array:
+    """The square root, which is 0 for a negative number."""
     return lax.sqrt(lax.max(x, 0.0))
 
 
 @_sqrt.defjvp
 def _sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """d sqrt(x) = dx / (2 sqrt(x)), and 0 from x = 0 down."""
     root = _sqrt(*primals)
     flat = primals[0] < NOTHING
     return root, jnp.where(flat, 0.0, 0.5 / jnp.where(flat, 1.0, root)) * tangents[0]
@@ -39,12 +43,15 @@ def _sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
 
 @jax.custom_jvp
 def _real_power(x: Array, n: Array) -> Array:
+    """x^n, which is 0 for a negative x unless n is a whole number."""
     return jnp.where((x < 0) & (n != jnp.floor(n)), 0.0, lax.pow(x, n))
 
 
 def _real_power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """d(x^n) = n x^(n - 1) dx + x^n log(x) dn, with 0 for the parts that are not finite."""
     (x, n), (dx, dn) = primals, tangents
-    value, terms = _real_power(x, n), []
+    value = _real_power(x, n)
+    terms = []
     if not isinstance(dx, SymbolicZero):
         # Below the power 1 the slope at 0 is infinite; take that of the flat, negative side.
         flat = (jnp.abs(x) < NOTHING) & (n < 1)
@@ -60,53 +67,37 @@ _real_power.defjvp(_real_power_jvp, symbolic_zeros=True)
 
 
 def _root(*args: _Value) -> Array:
+    """`_sqrt(x)` or `_real_power(x, n)`, in the scope that tells the solver to watch x = 0."""
     with jax.named_scope(ROOT):
         return _sqrt(*args) if len(args) == 1 else _real_power(*args)
 
 
 def _power(x: _Value, n: _Value) -> Array:
-    if isinstance(n, float) and n.is_integer() and abs(n) <= 1024:
+    """x^n, in the cheapest form that what is known while tracing allows."""
+    if isinstance(n, float) and n.is_integer() and abs(n) <= _MOST_UNROLLED:
         return lax.integer_pow(x, int(n))
     if isinstance(n, float) and n == 0.5:
         return _root(x)
     if isinstance(x, float) and x > 0:
         return lax.pow(x, n)
-    return _real_power(x, n) if isinstance(n, float) and not 0 < n < 1 else _root(x, n)
+    if isinstance(n, float) and not 0 < n < 1:
+        return _real_power(x, n)
+    return _root(x, n)
 
 
-def _arrhenius(k_ref: _Value, energy: _Value, temperature: _Value, reference: _Value) -> Array:
-    gap = _apply("-", _apply("/", 1.0, reference), _apply("/", 1.0, temperature))
-    return lax.mul(k_ref, _apply("exp", _apply("*", _apply("/", energy, GAS_CONSTANT), gap)))
+_GUARDED: dict[str, Callable[..., Array]] = {"pow": _power, "sqrt": _root}
+"""What takes the place of the functions of `lax` that give nan at or below 0."""
 
 
-_RULES: dict[str, Callable[..., Array]] = {
-    "+": lax.add,
-    "-": lax.sub,
-    "*": lax.mul,
-    "/": lax.div,
-    "^": _power,
-    "neg": lax.neg,
-    "<": lax.lt,
-    "<=": lax.le,
-    ">": lax.gt,
-    ">=": lax.ge,
-    "exp": lax.exp,
-    "log": lax.log,
-    "log10": lambda x: lax.div(lax.log(x), math.log(10)),
-    "sqrt": _root,
-    "sin": lax.sin,
-    "cos": lax.cos,
-    "tan": lax.tan,
-    "tanh": lax.tanh,
-    "abs": lax.abs,
-    "min": lax.min,
-    "max": lax.max,
-    "arrhenius": _arrhenius,
-}
-
-
-def _apply(op: str, *args: _Value) -> _Value:
-    return apply(op, args) if all(isinstance(a, float) for a in args) else _RULES[op](*args)
+def _apply(op: str, args: Sequence[_Value]) -> _Value:
+    """One operation, which is traced only if an argument is."""
+    if all(isinstance(arg, float) for arg in args):
+        return apply(op, args)
+    operator = OPERATORS[op]
+    if operator.lax is None:
+        return operator.by_definition(args, _apply, float)
+    rule = _GUARDED.get(operator.lax) or getattr(lax, operator.lax)
+    return rule(*args)
 
 
 @dataclass
@@ -124,13 +115,18 @@ class _Scope:
     values: dict[Expr, _Value] = field(default_factory=dict)
 
     def guard(self, value: _Value) -> _Value:
+        """The same value, with derivatives that vanish unless this branch is taken."""
         if isinstance(value, float):
             return value
-        pair = value, lax.stop_gradient(value)
-        return jnp.where(self.condition, *(pair if self.side else pair[::-1]))
+        frozen = lax.stop_gradient(value)
+        if self.side:
+            return jnp.where(self.condition, value, frozen)
+        return jnp.where(self.condition, frozen, value)
 
 
 class _Evaluation:
+    """The values of nodes so far, so that each is traced once in each branch."""
+
     def __init__(self, lookup: Lookup, definitions: Mapping[str, Expr]) -> None:
         self.lookup = lookup.__getitem__ if isinstance(lookup, Mapping) else lookup
         self.definitions = definitions
@@ -138,7 +134,8 @@ class _Evaluation:
 
     def value(self, expr: Expr) -> _Value:
         """Run `_steps` on a stack of our own, since trees can be deeper than Python's."""
-        stack, result = [(expr, self.root, self._steps(expr, self.root))], None
+        stack = [(expr, self.root, self._steps(expr, self.root))]
+        result = None
         while stack:
             node, scope, steps = stack[-1]
             try:
@@ -147,7 +144,8 @@ class _Evaluation:
                 result = scope.values[node] = finished.value
                 stack.pop()
             else:
-                if (result := scope.values.get(node)) is None:
+                result = scope.values.get(node)
+                if result is None:
                     stack.append((node, scope, self._steps(node, scope)))
         return result
 
@@ -177,25 +175,28 @@ class _Evaluation:
             args.append((yield arg, scope))
         if node.op in ("/", "exp") and self._can_be_infinite(node.args[-1]):
             args[-1] = _still_at_infinity(args[-1])
-        return _apply(node.op, *args)
+        return _apply(node.op, args)
 
     def _can_be_infinite(self, expr: Expr) -> bool:
-        """Looks no further than formulas as people write them, so that it stays linear."""
-        return any(
-            node.op in ("/", "exp", "log", "log10")
-            if isinstance(node, Call)
-            else isinstance(node, Name) and node.name in self.definitions
-            for node in islice(walk(expr), 30)
-        )
+        """Whether an unbounded operator, or a definition that may hide one, is near the root."""
+        for node in islice(walk(expr), _NEAR_THE_ROOT):
+            if isinstance(node, Call) and OPERATORS[node.op].unbounded:
+                return True
+            if isinstance(node, Name) and node.name in self.definitions:
+                return True
+        return False
 
 
 def _still_at_infinity(x: _Value) -> _Value:
-    """`1 / (1 + K / S)` and `exp(-K / S)` are 0 at S = 0, where the chain rule gives inf * 0."""
+    """The same value, with no derivatives where it is infinite.
+
+    `1 / (1 + K / S)` and `exp(-K / S)` are 0 at S = 0, where the chain rule gives inf * 0.
+    """
     return x if isinstance(x, float) else jnp.where(lax.is_finite(x), x, lax.stop_gradient(x))
 
 
 def _has_if(expr: Expr) -> bool:
-    return any(isinstance(node, Call) and node.op == "if" for node in walk(expr))
+    return any(is_call(node, "if") for node in walk(expr))
 
 
 def _as_real(value: Any) -> _Value:

@@ -1,10 +1,7 @@
 """Expressions as text."""
 
-from .tree import COMPARISONS, Call, Expr, Name, Num
-
-_COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
-_BINARY = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "^": _POWER}
-_BINARY |= dict.fromkeys(COMPARISONS, _COMPARISON)
+from .operators import OPERATORS, Precedence
+from .tree import Call, Expr, Name, Num
 
 
 def number_text(value: float, digits: int | None = None) -> str:
@@ -31,25 +28,31 @@ def to_text(expr: Expr, digits: int | None = None) -> str:
     return "".join(pieces)
 
 
-def _strength(node: Expr) -> int:
-    if isinstance(node, Call):
-        return _SIGN if node.op == "neg" else _BINARY.get(node.op, _ATOM)
-    return _SIGN if isinstance(node, Num) and str(node.value).startswith("-") else _ATOM
+def _precedence(node: Expr) -> Precedence:
+    if isinstance(node, Call) and node.op in OPERATORS:
+        return OPERATORS[node.op].precedence
+    is_negative = isinstance(node, Num) and str(node.value).startswith("-")
+    return Precedence.SIGN if is_negative else Precedence.PRIMARY
 
 
 def _operand(node: Expr, least: int) -> list[Expr | str]:
-    return [node] if _strength(node) >= least else ["(", node, ")"]
+    """The node, in brackets if its precedence is below `least`."""
+    return [node] if _precedence(node) >= least else ["(", node, ")"]
 
 
 def _layout(node: Call) -> list[Expr | str]:
-    op, args = node.op, node.args
-    if op == "pi":
+    """The signs and the arguments of one call, in the order in which they are written."""
+    op, args, precedence = node.op, node.args, _precedence(node)
+    if not args:
         return [op]
     if op == "neg":
         # "-2" is a negative number, so the negation of a number keeps its brackets.
-        return ["-", *_operand(args[0], _ATOM + 1 if isinstance(args[0], Num) else _SIGN)]
+        if isinstance(args[0], Num):
+            return ["-(", args[0], ")"]
+        return ["-", *_operand(args[0], Precedence.SIGN)]
     if op == "^":
-        return [*_operand(args[0], _ATOM), op, *_operand(args[1], _SIGN)]
-    if op in _BINARY:
-        return [*_operand(args[0], _BINARY[op]), f" {op} ", *_operand(args[1], _BINARY[op] + 1)]
-    return [f"{op}(", *[piece for arg in args for piece in (", ", arg)][1:], ")"]
+        return [*_operand(args[0], Precedence.PRIMARY), op, *_operand(args[1], Precedence.SIGN)]
+    if precedence < Precedence.PRIMARY:
+        return [*_operand(args[0], precedence), f" {op} ", *_operand(args[1], precedence + 1)]
+    later = [piece for arg in args[1:] for piece in (", ", arg)]
+    return [f"{op}(", args[0], *later, ")"]

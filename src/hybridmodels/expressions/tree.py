@@ -1,23 +1,17 @@
 """The expression tree.
 
 A sum of n terms is n levels deep, so nothing here recurses. Code that consumes a tree should
-go through `walk` or `reduce_tree` for the same reason.
+go through `walk` or `reduce_tree` for the same reason. A node may be the argument of several
+others: `walk` then meets it each time, and the other functions once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
-
-COMPARISONS = ("<", "<=", ">", ">=")
-# Each function with its number of arguments.
-FUNCTIONS = {
-    **dict.fromkeys(("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs"), 1),
-    **{"min": 2, "max": 2, "if": 3, "arrhenius": 4},
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +29,7 @@ class Name:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call:
-    """An operator (`+ - * / ^ neg`), a comparison, `pi` or a function, with its arguments."""
+    """An operator, by its key in `OPERATORS`, with its arguments."""
 
     op: str
     args: tuple[Expr, ...] = ()
@@ -68,6 +62,11 @@ class Call:
 Expr = Num | Name | Call
 
 
+def is_call(expr: Expr, *ops: str) -> TypeGuard[Call]:
+    """Whether the root of `expr` is one of these operators."""
+    return isinstance(expr, Call) and expr.op in ops
+
+
 def walk(expr: Expr) -> Iterator[Expr]:
     """Yield every node, each before its arguments, from left to right."""
     stack = [expr]
@@ -80,21 +79,52 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 def reduce_tree(expr: Expr, visit: Callable[[Any, list[T]], T]) -> T:
     """Compute `visit(node, results for its arguments)` from the leaves up to the root."""
+    return reduce_trees([expr], visit)[0]
+
+
+def reduce_trees(expressions: Iterable[Expr], visit: Callable[[Any, list[T]], T]) -> list[T]:
+    """`reduce_tree` for several roots, with one visit to a node that they share."""
+    roots = list(expressions)
     done: dict[int, T] = {}
-    stack = [expr]
+    stack = roots[::-1]
     while stack:
         node = stack[-1]
         args = node.args if isinstance(node, Call) else ()
-        if waiting := [arg for arg in args if id(arg) not in done]:
+        waiting = [arg for arg in args if id(arg) not in done]
+        if waiting:
             stack.extend(reversed(waiting))
-        elif id(stack.pop()) not in done:
+            continue
+        stack.pop()
+        if id(node) not in done:
             done[id(node)] = visit(node, [done[id(arg)] for arg in args])
-    return done[id(expr)]
+    return [done[id(root)] for root in roots]
 
 
-def names(expr: Expr) -> tuple[str, ...]:
-    """The names in an expression, once each, in reading order."""
-    return tuple(dict.fromkeys(node.name for node in walk(expr) if isinstance(node, Name)))
+def nodes(*expressions: Expr) -> list[Expr]:
+    """Every node once, each after its arguments."""
+    found: list[Expr] = []
+    reduce_trees(expressions, lambda node, _: found.append(node))
+    return found
+
+
+def names(*expressions: Expr) -> tuple[str, ...]:
+    """The names in the expressions, once each, in reading order."""
+    found: dict[str, None] = {}
+    seen: set[int] = set()
+    stack = list(reversed(expressions))
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Name):
+            found[node.name] = None
+        elif isinstance(node, Call) and id(node) not in seen:
+            seen.add(id(node))
+            stack.extend(reversed(node.args))
+    return tuple(found)
+
+
+def written_size(expr: Expr) -> int:
+    """The number of nodes, with a shared one counted at each use."""
+    return reduce_tree(expr, lambda _, sizes: 1 + sum(sizes))
 
 
 def substitute(expr: Expr, mapping: Mapping[str, Expr | float]) -> Expr:
@@ -110,10 +140,12 @@ def substitute(expr: Expr, mapping: Mapping[str, Expr | float]) -> Expr:
 
 
 def _flatten(expr: Expr) -> list[Num | Name | tuple[str, int]]:
+    """The tree in prefix notation, which can be compared and pickled without recursion."""
     return [(node.op, len(node.args)) if isinstance(node, Call) else node for node in walk(expr)]
 
 
 def _unflatten(items: list[Num | Name | tuple[str, int]]) -> Expr:
+    """The tree that `_flatten` made these items of."""
     stack: list[Expr] = []
     for item in reversed(items):
         if isinstance(item, tuple):

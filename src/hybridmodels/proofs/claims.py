@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from hybridmodels.equations import ModelError, did_you_mean, parse_expression
 from hybridmodels.expressions import Expr, fold, names
+from hybridmodels.expressions.builders import sub
+from hybridmodels.expressions.polynomials import decimal
 
 from .arithmetic.regions import Fact, Range
-from .arithmetic.trees import decimal, sub, write_out
+from .arithmetic.rewriting import write_out
 
 PROVED, REFUTED, UNKNOWN = "proved", "refuted", "unknown"
 MAX_LENGTH = 10_000

@@ -9,14 +9,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hybridmodels.equations import ModelError, Reaction, System
-from hybridmodels.expressions import Call, Expr, Name, Num, fold
+from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, nodes
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul, sub
 from hybridmodels.expressions.printing import number_text
 from hybridmodels.models.gates import is_gated
 
-from .arithmetic import trees
+from .arithmetic.custom import UNDEFINED, rational
 from .arithmetic.learned_functions import PredictorOutput
 from .arithmetic.regions import INF, Fact, Range, Region
-from .arithmetic.trees import ZERO, add, call, mul, rational, variables, write_out
+from .arithmetic.rewriting import last_arguments, write_out
 from .claims import exact_range, read_claim
 from .methods.signs import show
 
@@ -93,7 +94,7 @@ class Dynamics:
             while waiting:
                 name = waiting[-1]
                 own = system.definitions.get(name)
-                needs = system.learned[name].inputs if own is None else variables(own)
+                needs = system.learned[name].inputs if own is None else names(own)
                 needs = [n for n in needs if n in system.definitions or n in self.networks]
                 if missing := [n for n in needs if n not in found]:
                     waiting += missing
@@ -135,11 +136,9 @@ class Dynamics:
     def _kelvin_floors(self) -> dict[str, float]:
         """The temperatures of `arrhenius` are taken to be 1 K or more."""
         found = {}
-        for node in trees.nodes(*self.system.expressions()):
+        for node in nodes(*self.system.expressions()):
             for side in node.args[2:] if isinstance(node, Call) and node.op == "arrhenius" else ():
-                warm = Region({}).given(
-                    [Fact(trees.sub(write_out(side, self.meanings), trees.ONE))]
-                )
+                warm = Region({}).given([Fact(sub(write_out(side, self.meanings), ONE))])
                 found |= {name: float(span.lo) for name, span in warm.ranges.items()}
         return found
 
@@ -156,7 +155,7 @@ class Dynamics:
 
     def _at_start(self, expr: Expr) -> Expr:
         """A name that varies has another value at time 0 than later."""
-        first = {name: f"{name} at 0" for name in variables(expr) if name in self.varying}
+        first = {name: f"{name} at 0" for name in names(expr) if name in self.varying}
         self.ranges |= {new: self.ranges[name] for name, new in first.items()}
         return write_out(expr, {"t": ZERO} | {name: Name(new) for name, new in first.items()})
 
@@ -177,7 +176,7 @@ class Dynamics:
         for text in self.given.assume:
             claim = read_claim(text, self.names, "assumption")
             own = [comparison.fact(self.meanings) for comparison in claim.comparisons]
-            reached = variables(*(fact.expr for fact in own))
+            reached = names(*(fact.expr for fact in own))
             if claim.domain or not own or not {"t", *self.states}.isdisjoint(reached):
                 raise ModelError(
                     f"The assumption {text!r} must compare constants and inputs only, as in "
@@ -200,7 +199,7 @@ class Dynamics:
             return write_out(expr, seen) if seen else expr
 
         fluxes = [Flux(self.gated(r, solved(r.rate)), r.change) for r in system.reactions]
-        noises = [Flux(trees.UNKNOWN, flux.change) for flux in fluxes] if langevin else []
+        noises = [Flux(UNDEFINED, flux.change) for flux in fluxes] if langevin else []
         if self.calculus == "sde":
             noises += [Flux(solved(e), {s: Fraction(1)}) for s, e in system.diffusion.items()]
         plain = [state for state in system.states if state not in species]
@@ -233,13 +232,11 @@ class Dynamics:
         exponent or a logarithm, and inputs that are a denominator.
         """
         expressions = list(expressions)
-        delicate = trees.delicate(call("all", *expressions), ("/", "^", "log"))
+        delicate = last_arguments(expressions, "/", "^", "log")
         free = self.system.constants.keys() - self.given.constants.keys()
-        found = [n for n in variables(*delicate) if n in free and self.ranges[n].lo == 0]
-        below = {
-            n.name for n in trees.delicate(call("all", *expressions), "/") if isinstance(n, Name)
-        }
-        stated = variables(*(fact.expr for fact in self.assumed))
+        found = [n for n in names(*delicate) if n in free and self.ranges[n].lo == 0]
+        below = {n.name for n in last_arguments(expressions, "/") if isinstance(n, Name)}
+        stated = names(*(fact.expr for fact in self.assumed))
         unseen = (n for n in self.system.inputs if n in below and n not in self.given.inputs)
         return found + [name for name in unseen if self.ranges[name].lo <= 0 and name not in stated]
 
@@ -277,7 +274,7 @@ class Dynamics:
 
     def assumptions(self, expressions: Sequence[Expr], positive: Collection[str] = ()) -> list[str]:
         """Those that bear on these expressions."""
-        used = {name.removesuffix(" at 0") for name in variables(*expressions)}
+        used = {name.removesuffix(" at 0") for name in names(*expressions)}
         found = [note for name, note in self.notes.items() if name in used]
         if fitted := [name for name in self.given.constants if name in used]:
             single = [n for n in fitted if self.ranges[n].lo == self.ranges[n].hi]

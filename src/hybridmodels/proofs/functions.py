@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.expressions import Expr, Name
+from hybridmodels.expressions import Expr, Name, names
+from hybridmodels.expressions.builders import neg
 
+from .arithmetic.derivatives import derivative
+from .arithmetic.floats import float_function, float_values
 from .arithmetic.regions import INF, Fact, Range, Region
-from .arithmetic.trees import derivative, neg, numeric, variables, write_out
+from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
 from .dynamics import Dynamics
 from .methods.bisection import lowest
@@ -26,7 +29,7 @@ def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
     fitted = not dynamics.networks.keys().isdisjoint(claim.names)
     swept = {*claim.domain, *(fitted_inputs(claim, dynamics) if fitted else ())}
     meanings = dynamics.meanings | dynamics.meanings_but(swept)
-    used = variables(*(write_out(expr, meanings) for expr in claim.expressions))
+    used = names(*(write_out(expr, meanings) for expr in claim.expressions))
     moving = {"t", *dynamics.states} if claim.domain else dynamics.moving
     return not (moving - swept).intersection(used)
 
@@ -53,7 +56,7 @@ class BoxProver:
         self.meanings = {name: expr for name, expr in self.meanings.items() if name not in cut}
         self.trees = [write_out(expr, self.meanings) for expr in claim.expressions]
         self.positive = [n for n in dynamics.divisors(self.trees) if n not in claim.domain]
-        space, self.used = dynamics.space(self.positive), variables(*self.trees)
+        space, self.used = dynamics.space(self.positive), names(*self.trees)
         ranges = {name: space.ranges.get(name, Range()) for name in self.used} | given
         for name in (n for n in self.used if n not in given):
             if name in dynamics.states or name in dynamics.meanings:
@@ -61,7 +64,7 @@ class BoxProver:
                 own = reachable().range_of(meaning) if meaning else reachable().span((name,))
                 ranges[name] = own or Range()
         values = {n: x for n, x in space.values.items() if n not in given}
-        facts = [f for f, _ in space.facts if given.keys().isdisjoint(variables(f.expr))]
+        facts = [f for f, _ in space.facts if given.keys().isdisjoint(names(f.expr))]
         self.region = Region({**space.ranges, **ranges}, values).given(facts)
         self.follows_solutions = any(
             n not in given and (n in dynamics.states or n in dynamics.meanings) for n in self.used
@@ -94,7 +97,7 @@ class BoxProver:
         methods = [show(fact, self.region, 3 * THOROUGH) for fact in facts]
         for i, fact in enumerate(facts):
             if not methods[i] and (found := point_against(fact, self.region, self._guesses())):
-                left, right = numeric(self.trees[2 * i : 2 * i + 2], [], found)([]).tolist()
+                left, right = float_values(self.trees[2 * i : 2 * i + 2], found).tolist()
                 point = self._shown(found)
                 place = f" at {values_text(point)}" if point else ""
                 reason = f"The two sides are {left:.9g} and {right:.9g}{place}."
@@ -126,7 +129,7 @@ class BoxProver:
         found = point_against(Fact(slope), inner, guesses)
         for first in [found] if found else guesses[:1]:
             if pair := self._pair(tree, first):
-                values = [float(numeric([tree], [], point)([])[0]) for point in pair]
+                values = [float(float_values([tree], point)[0]) for point in pair]
                 points = [self._shown(point) for point in pair]
                 reason = (
                     f"It is {values[0]:.9g} at {values_text(points[0])}, and {values[1]:.9g} at "
@@ -142,7 +145,7 @@ class BoxProver:
         width = float(span.hi - span.lo) if span.finite else 10 * (1 + abs(x))
         steps = width * np.concatenate([np.linspace(0, 1, 101), 10 ** np.linspace(-13, -2, 45)])
         grid = np.unique(np.clip([x - steps, x + steps], float(span.lo), float(span.hi)))
-        function = numeric([tree], [along], first)
+        function = float_function([tree], [along], first)
         values = self.claim.trend * np.array([function([place])[0] for place in grid])
         with np.errstate(all="ignore"):
             low = int(np.nan_to_num(np.fmax.accumulate(values) - values).argmax())

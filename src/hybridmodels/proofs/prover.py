@@ -6,9 +6,12 @@ from fractions import Fraction
 
 from hybridmodels.equations import ModelError, System
 from hybridmodels.expressions import Expr, Name, Num, to_text
+from hybridmodels.expressions.builders import call, mul, neg, sub
 
+from .arithmetic.custom import rational
+from .arithmetic.floats import float_values
 from .arithmetic.regions import INF, Fact, Range, Region
-from .arithmetic.trees import call, mul, neg, numeric, rational, sub, write_out
+from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_claim
 from .dynamics import Dynamics, Given
 from .functions import BoxProver, is_about_a_function, learned_range
@@ -127,7 +130,7 @@ class Prover:
     def _refuted(self, text: str, comparison: Comparison, witness: Witness) -> Verdict:
         dynamics = self.dynamics
         sides = [write_out(side, dynamics.meanings) for side in (comparison.left, comparison.right)]
-        left, right = numeric(sides, [], witness.values | witness.now)([]).tolist()
+        left, right = float_values(sides, witness.values | witness.now).tolist()
         details = witness_of(witness, dynamics) | {"left": left, "right": right}
         reason = f"At t = {witness.now['t']:.6g} the two sides are {left:.9g} and {right:.9g}"
         return Verdict(text, REFUTED, reason + circumstances(witness, dynamics), details)
@@ -151,7 +154,7 @@ class Prover:
             reason = f"It never {way} at any state that a solution can reach."
             return self._proved(claim.text, reason, known, [tree])
         if dynamics.faithful and (pair := known.search.reversal(rising)):
-            values = [float(numeric([tree], [], m.values | m.now)([])[0]) for m in pair]
+            values = [float(float_values([tree], m.values | m.now)[0]) for m in pair]
             times = [witness.now["t"] for witness in pair]
             details = witness_of(pair[1], dynamics) | {"times": times, "values": values}
             reason = " and ".join(f"{x:.9g} at t = {t:.6g}" for x, t in zip(values, times))

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from hybridmodels.expressions import Name
+from hybridmodels.expressions import Name, names
 
 from .arithmetic.regions import INF, Fact
-from .arithmetic.trees import variables
 from .dynamics import Dynamics
 from .methods.knowledge import Knowledge, Proof
 from .methods.witnesses import Witness, free_values, stand_in
@@ -34,7 +33,7 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
         helped = f", since {' and '.join(texts)}" if texts else ""
         doses = " No dose breaks it." if dynamics.jumps else ""
         return f"It holds at the start, and {kept}{helped}.{doses}"
-    own = [name for name in variables(fact.expr) if name in states]
+    own = [name for name in names(fact.expr) if name in states]
     if not own:
         return "It follows from the ranges of its parts."
     if known.region.expand(fact.expr) == {(own[0],): 1} and fact.relation == ">=":
@@ -52,7 +51,7 @@ def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
     hoped = known.region.given(Fact(Name(state)) for state in dynamics.field)
     for state, rate in dynamics.field.items():
         if not hoped.enclose(rate).defined:
-            used = variables(rate)
+            used = names(rate)
             loose = [n for n in dynamics.system.inputs if n in used and not hoped.span((n,)).finite]
             cure = f" Assume a range for {loose[-1]}." if loose else ""
             return f"The rate of {state} may be undefined, as by a division by zero.{cure}"
@@ -77,7 +76,7 @@ def witness_of(witness: Witness, dynamics: Dynamics) -> dict[str, Any]:
 
 def circumstances(witness: Witness, dynamics: Dynamics) -> str:
     """The end of a sentence about a witness."""
-    system, used = dynamics.system, variables(*dynamics.expressions)
+    system, used = dynamics.system, names(*dynamics.expressions)
     chosen = free_values(dynamics, witness.values)
     chosen |= {name: witness.values[name] for name in system.learned if name in witness.values}
     chosen = {name: x for name, x in chosen.items() if name in used} or chosen

@@ -6,10 +6,12 @@ from fractions import Fraction
 import numpy as np
 
 from hybridmodels.expressions import Expr, Name, Num, to_text
+from hybridmodels.expressions.builders import add, mul
 
+from .arithmetic.custom import rational
+from .arithmetic.floats import float_function
 from .arithmetic.interval import point
 from .arithmetic.regions import Region
-from .arithmetic.trees import add, mul, numeric, rational
 from .claims import PROVED, UNKNOWN, Verdict
 from .methods.float_solutions import at
 from .methods.knowledge import Knowledge
@@ -54,7 +56,7 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
     amounts = np.array([known.region.span((state,)).lo >= 0 for state in states])
     shape = _SCATTERED * (len(states) <= 12), len(states)
     scattered = 2 * size * np.random.default_rng(0).uniform(amounts - 1.0, 1, shape)
-    slope = numeric(dynamics.field.values(), states, run.values)
+    slope = float_function(dynamics.field.values(), states, run.values)
 
     used = {
         name for rate in dynamics.system.rates.values() for name in dynamics.system.depends(rate)

@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import Any
 
 from hybridmodels.expressions import Expr, Name, Num, to_text
+from hybridmodels.expressions.builders import add, mul, sub
+from hybridmodels.expressions.polynomials import Polynomial, Subexpression, decimal
 from hybridmodels.expressions.printing import number_text
 
-from .arithmetic.expansion import Polynomial, Subexpression
 from .arithmetic.regions import INF, Range
-from .arithmetic.trees import add, decimal, mul, sub
 
 
 def outward(value: Any, up: bool, digits: int = 6) -> str:

@@ -1,38 +1,44 @@
 """Expressions as SymPy objects and as LaTeX. They are built from the tree, never from text."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import sympy
 
-from hybridmodels.expressions import GAS_CONSTANT, Expr, Name, Num, reduce_tree
+from hybridmodels.expressions import OPERATORS, Expr, Name, Num, reduce_tree
 
-_RULES: dict[str, Any] = {
-    **{op: getattr(sympy, op) for op in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh")},
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
-    **{"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge},
-    **{
-        "^": operator.pow,
-        "neg": operator.neg,
-        "abs": sympy.Abs,
-        "min": sympy.Min,
-        "max": sympy.Max,
-    },
+_WITHOUT_A_FUNCTION: dict[str, Callable[..., Any]] = {
+    "-": operator.sub,
+    "/": operator.truediv,
+    "neg": operator.neg,
     "pi": lambda: sympy.pi,
-    "log10": lambda x: sympy.log(x, 10),
     "if": lambda test, then, otherwise: sympy.Piecewise((then, test), (otherwise, True)),
-    "arrhenius": lambda k, energy, t, at: k * sympy.exp(energy / GAS_CONSTANT * (1 / at - 1 / t)),
 }
+_LARGEST_INTEGER = 1e6  # a larger one reads better as a float, with an exponent
+
+
+def _number(value: float) -> sympy.Basic:
+    is_whole = value.is_integer() and abs(value) < _LARGEST_INTEGER
+    return sympy.Integer(int(value)) if is_whole else sympy.Float(value)
+
+
+def _apply(op: str, args: list[sympy.Basic]) -> sympy.Basic:
+    if op in _WITHOUT_A_FUNCTION:
+        return _WITHOUT_A_FUNCTION[op](*args)
+    entry = OPERATORS[op]
+    if entry.sympy is None:
+        return entry.by_definition(args, _apply, _number)
+    return getattr(sympy, entry.sympy)(*args)
 
 
 def to_sympy(expr: Expr) -> Any:
     """Every name becomes a plain symbol, `E`, `I` and `gamma` included."""
 
-    def visit(node: Expr, args: list[Any]) -> Any:
-        if isinstance(node, Num):
-            whole = node.value.is_integer() and abs(node.value) < 1e6
-            return sympy.Integer(int(node.value)) if whole else sympy.Float(node.value)
-        return sympy.Symbol(node.name) if isinstance(node, Name) else _RULES[node.op](*args)
+    def visit(node: Expr, args: list[sympy.Basic]) -> sympy.Basic:
+        if isinstance(node, Name):
+            return sympy.Symbol(node.name)
+        return _number(node.value) if isinstance(node, Num) else _apply(node.op, args)
 
     return reduce_tree(expr, visit)
 

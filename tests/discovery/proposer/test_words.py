@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hybridmodels as hm
+from hybridmodels.discovery.library.forms import Variable
 from hybridmodels.discovery.proposer import words as w
 from hybridmodels.discovery.proposer.embedding import FEATURES, TOKENS
 from hybridmodels.discovery.proposer.network import Proposer, load
@@ -16,6 +17,7 @@ from hybridmodels.discovery.proposer.sketches import (
     Piece,
     Shape,
     circuit_of,
+    form_of,
     in_order,
     shape_at,
     sketch_of,
@@ -116,3 +118,10 @@ def test_circuits_are_multiplied_out_and_new_factors_are_kept():
     assert sketch("exp(a) * 2 + x1 - x1") == sketch("k * x1 + b")
     (piece,) = sketch("k * x0 * tanh(a * x2 + b)")
     assert piece == Piece((1, 0, 0, 0, 0, 0), (Shape("tanh(c1 * x0 + c2)", (2,)),))
+
+
+def test_each_constant_of_a_new_factor_is_fitted_on_its_own():
+    (piece,) = sketch_of(w.words_of(parse_expression("tanh(a * x0 + b * x1)")))
+    assert piece.shapes == (Shape("tanh(c1 * x0 + c2 * x1)", (0, 1)),)
+    seen = [Variable(name, 0.5, 2.0) for name in ("x0", "x1")]
+    assert list(form_of(piece.shapes[0].text).axes(*seen)) == ["c1", "c2"]

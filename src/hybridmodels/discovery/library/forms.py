@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.equations import MIN_KELVIN, ModelError, parse_expression
-from hybridmodels.expressions import GAS_CONSTANT, Call, names, walk
-
-from .interpreter import OPERATIONS
+from hybridmodels.expressions import COMPARISONS, GAS_CONSTANT, is_call, names, walk, written_size
 
 
 class Variable(NamedTuple):
@@ -250,6 +248,7 @@ CRYSTALLINE = (
 )  # fmt: skip
 
 MAX_OWN_CONSTANTS = 3
+_MAX_OWN_SYMBOLS = 40  # so that a formula with it still fits the interpreter
 
 
 def own_forms(texts: Iterable[str], variables: Sequence[str]) -> list[Form]:
@@ -266,12 +265,11 @@ def _own_form(text: str, known: Sequence[str]) -> Form:
             f"The form {text!r} must use one of {', '.join(known)} and at most {MAX_OWN_CONSTANTS} "
             "constants. Leave out the factor in front, which is fitted anyway."
         )
-    nodes = list(walk(expr))
-    used = {node.op for node in nodes if isinstance(node, Call)}
-    if used - {*OPERATIONS, "pi", "arrhenius"} or len(nodes) > 40:
+    has_condition = any(is_call(node, "if", *COMPARISONS) for node in walk(expr))
+    if has_condition or written_size(expr) > _MAX_OWN_SYMBOLS:
         raise ModelError(
-            f"The form {text!r} has a condition or more than 40 symbols. Write a short expression, "
-            "with min and max in place of if."
+            f"The form {text!r} has a condition or more than {_MAX_OWN_SYMBOLS} symbols. Write a "
+            "short expression, with min and max in place of if."
         )
 
     def axes(*seen: Variable) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 A search tries hundreds of formulas. Passed as data, they all share one compiled program.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hybridmodels.expressions import GAS_CONSTANT, Call, Expr, Name, Num, fold, reduce_tree
+from hybridmodels.expressions import COMPARISONS, OPERATORS, Call, Expr, Name, Num, reduce_tree
+from hybridmodels.expressions.arithmetic import apply
 from hybridmodels.expressions.evaluate import evaluate
 
-_BINARY = ("+", "-", "*", "/", "^", "min", "max")
-OPERATIONS = (*_BINARY, "neg", "exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs")
+OPERATIONS = tuple(op for op, entry in OPERATORS.items() if entry.lax and op not in COMPARISONS)
+"""The instruction set. Other operators run by their definitions, and `if` does not run."""
 _CODES = {op: code for code, op in enumerate(OPERATIONS)}
+_MULTIPLIED_POWERS = range(1, 9)  # these are cheaper as products
+
+_Operand = int | float
+"""A register, or a float for a number that has not needed one yet."""
 
 
 class TooLong(ValueError):
@@ -26,7 +31,8 @@ class TooLong(ValueError):
 class Bytecode(NamedTuple):
     """Instructions `(operation, register, register)`, each of which fills the next register.
 
-    The first registers hold the arguments, and then `literals`.
+    The first registers hold the arguments, and then `literals`. `code` is padded beyond `length`,
+    and `outputs` lists the registers of the results.
     """
 
     code: Any
@@ -43,36 +49,32 @@ def lower(
     numbers: dict[float, int] = {}
     steps: dict[tuple[int, int, int], int] = {}
 
-    def number(value: float) -> int:
-        return len(arguments) + numbers.setdefault(value, len(numbers))
+    def register(operand: _Operand) -> int:
+        if isinstance(operand, float):
+            return len(arguments) + numbers.setdefault(operand, len(numbers))
+        return operand
 
-    def emit(op: str, a: int, b: int | None = None) -> int:
-        step = (_CODES[op], a, a if b is None else b)
+    def whole_power(base: _Operand, n: int) -> _Operand:
+        if n == 1:
+            return base
+        return emit("*", [whole_power(base, n // 2), whole_power(base, n - n // 2)])
+
+    def emit(op: str, args: list[_Operand]) -> _Operand:
+        if all(isinstance(arg, float) for arg in args):
+            return apply(op, args)
+        if op == "^" and isinstance(args[1], float) and args[1] in _MULTIPLIED_POWERS:
+            return whole_power(args[0], int(args[1]))
+        if op not in _CODES:
+            return OPERATORS[op].by_definition(args, emit, float)
+        step = _CODES[op], register(args[0]), register(args[-1])
         return len(arguments) + literals + steps.setdefault(step, len(steps))
 
-    def power(base: int, n: int) -> int:
-        return base if n == 1 else emit("*", power(base, n // 2), power(base, n - n // 2))
-
-    def visit(node: Expr, args: list[Any]) -> int | float:
-        """A register, or a float for a number that has not needed one yet."""
+    def visit(node: Expr, args: list[_Operand]) -> _Operand:
         if isinstance(node, Name):
             return places[node.name]
-        if isinstance(node, Num) or not args:
-            return float(fold(node) or 0.0)
-        if node.op == "^" and isinstance(args[1], float) and args[1] in range(1, 9):
-            return power(place(args[0]), int(args[1]))
-        args = [place(arg) for arg in args]
-        if node.op == "arrhenius":
-            k, energy, now, reference = args
-            gap = emit("/", emit("-", now, reference), emit("*", now, reference))
-            exponent = emit("*", emit("/", energy, number(GAS_CONSTANT)), gap)
-            return emit("*", k, emit("exp", exponent))
-        return emit(node.op, *args)
+        return node.value if isinstance(node, Num) else emit(node.op, args)
 
-    def place(value: int | float) -> int:
-        return number(value) if isinstance(value, float) else value
-
-    outputs = [place(reduce_tree(expr, visit)) for expr in expressions]
+    outputs = [register(reduce_tree(expr, visit)) for expr in expressions]
     if len(steps) > size or len(numbers) > literals:
         raise TooLong(f"The formulas need {len(steps)} operations and {len(numbers)} numbers.")
     code = np.array([*steps, *[(0, 0, 0)] * (size - len(steps))], np.int32)
@@ -80,8 +82,9 @@ def lower(
     return Bytecode(code, np.int32(len(steps)), values, np.array(outputs, np.int32))
 
 
-def _with_slopes(op: str) -> Any:
-    expr = Call(op, (Name("a"), Name("b"))[: 1 + (op in _BINARY)])
+def _with_partials(op: str) -> Callable[[Array, Array], Array]:
+    """An instruction as a function of its two registers: its value and both partial derivatives."""
+    expr = Call(op, (Name("a"), Name("b"))[: OPERATORS[op].arity])
 
     def branch(a: Array, b: Array) -> Array:
         value, slope = jax.linearize(lambda a, b: evaluate(expr, {"a": a, "b": b}), a, b)
@@ -90,7 +93,7 @@ def _with_slopes(op: str) -> Any:
     return branch
 
 
-_BRANCHES = [_with_slopes(op) for op in OPERATIONS]
+_BRANCHES = [_with_partials(op) for op in OPERATIONS]
 
 
 @jax.custom_jvp
@@ -100,18 +103,22 @@ def _operate(op: Array, a: Array, b: Array) -> Array:
 
 @_operate.defjvp
 def _operate_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The branches stay scalar, however many tangents there are."""
+    """The chain rule, outside the switch, so that its branches stay scalar for any tangents."""
     value, by_a, by_b = lax.switch(primals[0], _BRANCHES, *primals[1:])
     return value, by_a * tangents[1] + by_b * tangents[2]
 
 
 def _read(array: Array, index: Array) -> Array:
+    """`array[index]`, without the cost of allowing for a negative index."""
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 @jax.jit  # so that the stages of a solver share one trace
 def run(program: Bytecode, arguments: Array) -> Array:
-    """The outputs. Without a `length` the padding runs too, which allows reverse mode."""
+    """Run the program, and return its outputs.
+
+    Without a `length` the padding runs too, which allows reverse mode.
+    """
     code, length, literals, outputs = program
     first = len(arguments) + len(literals)
 

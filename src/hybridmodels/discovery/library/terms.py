@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -11,16 +11,22 @@ import numpy as np
 
 from hybridmodels.equations import parse_expression
 from hybridmodels.expressions import (
-    GAS_CONSTANT,
-    Call,
     Expr,
     Name,
     Num,
-    fold,
+    is_call,
     names,
-    reduce_tree,
     substitute,
 )
+from hybridmodels.expressions.builders import (
+    ZERO,
+    append_factor,
+    call,
+    map_first_factor,
+    minus,
+    power,
+)
+from hybridmodels.expressions.vectorising import vectorise
 
 from .forms import Axis, Form, Variable
 
@@ -29,36 +35,7 @@ Direction = tuple[int, ...]
 """How much a term adds to each output: one equation, or the stoichiometry of a reaction."""
 
 _parsed = cache(parse_expression)
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    return (
-        base if np.ndim(exponent) == 0 and exponent % 1 == 0 else np.maximum(base, 0)
-    ) ** exponent
-
-
-_NUMPY: dict[str, Callable[..., Any]] = {
-    **{op: getattr(np, op) for op in ("exp", "log", "log10", "sin", "cos", "tan", "tanh", "abs")},
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "neg": np.negative},
-    **{"^": _power, "sqrt": lambda x: _power(x, 0.5), "min": np.minimum, "max": np.maximum},
-    "arrhenius": lambda k, energy, t, at: k * np.exp(energy / GAS_CONSTANT * (1 / at - 1 / t)),
-}
-
-
-def _vectorised(expr: Expr, arguments: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
-    """The expression as a function of a list of NumPy arrays."""
-
-    def visit(node: Expr, args: list[Any]) -> Callable[[Sequence[Any]], Any]:
-        if isinstance(node, Name):
-            place = arguments.index(node.name)
-            return lambda values: values[place]
-        if isinstance(node, Num) or not args:
-            number = fold(node)
-            return lambda values: number
-        rule = _NUMPY[node.op]
-        return lambda values: rule(*[arg(values) for arg in args])
-
-    return reduce_tree(expr, visit)
+_WHOLE_EXPONENTS: dict[Expr, int] = {Num(n): n for n in range(2, 9)}
 
 
 class Family:
@@ -80,7 +57,7 @@ class Family:
         self.names = tuple(variable.name for variable in chosen)
         fixed = {name: value for name, value in settings.items() if name not in axes}
         self.expr = substitute(_parsed(form.text), fixed)
-        self._function = _vectorised(self.expr, (*self.slots, *self.constants))
+        self._function = vectorise(self.expr, (*self.slots, *self.constants))
         self.units = tuple(axis.unit for axis in axes.values())
 
         def coordinate(axis: Axis, value: Any) -> Any:
@@ -167,9 +144,9 @@ def opposite(direction: Direction) -> Direction:
 
 def monomial(powers: Powers, points: np.ndarray) -> np.ndarray:
     value = np.ones(points.shape[1])
-    for x, power in zip(points, powers):
-        if power:
-            value = value * x**power
+    for x, n in zip(points, powers):
+        if n:
+            value = value * x**n
     return value
 
 
@@ -233,9 +210,9 @@ class Formula(NamedTuple):
 
         def product(term: Term, coefficient: Expr) -> Expr:
             powers = sorted(zip(term.powers, variables), key=lambda pair: pair[0] < 0)
-            factors = [_raised(Name(name), power) for power, name in powers if power]
-            factors += sorted(_joined(map(factor, term.factors)), key=_is_quotient)
-            return reduce(_times, factors, coefficient)
+            factors = [power(Name(name), n) for n, name in powers if n]
+            factors += sorted(_joined(map(factor, term.factors)), key=lambda f: is_call(f, "/"))
+            return reduce(append_factor, factors, coefficient)
 
         return [product(term, coefficient) for term, coefficient in zip(self.terms, constants)]
 
@@ -245,56 +222,29 @@ class Formula(NamedTuple):
         for term, product, sign in zip(self.terms, products, signs):
             for i, share in enumerate(term.direction):
                 if share:
-                    totals[i] = _plus(totals[i], _scaled(product, abs(share)), share * sign < 0)
-        return [total or Num(0) for total in totals]
-
-
-def _raised(base: Expr, power: int) -> Expr:
-    if power < 0:
-        return Call("/", (Num(1), _raised(base, -power)))
-    return base if power == 1 else Call("^", (base, Num(power)))
+                    totals[i] = _plus(totals[i], product, -share if sign < 0 else share)
+        return [total or ZERO for total in totals]
 
 
 def _joined(factors: Iterable[Expr]) -> list[Expr]:
-    """`(S - 1)^3 * (S - 1)` as `(S - 1)^4`."""
-    powers: Counter[Expr] = Counter()
-    for f in factors:
-        base, power = f.args if isinstance(f, Call) and f.op == "^" else (f, None)
-        whole = isinstance(power, Num) and power.value in range(2, 9)
-        powers[base if whole else f] += int(power.value) if whole else 1  # pyright: ignore
-    return [
-        part
-        for base, n in powers.items()
-        for part in ([base] * n if _is_quotient(base) else [_raised(base, n)])
-    ]
+    """The factors with those of one base joined: `(S - 1)^3 * (S - 1)` as `(S - 1)^4`."""
+    exponents: Counter[Expr] = Counter()
+    for factor in factors:
+        if is_call(factor, "^") and factor.args[1] in _WHOLE_EXPONENTS:
+            base, exponent = factor.args
+            exponents[base] += _WHOLE_EXPONENTS[exponent]
+        else:
+            exponents[factor] += 1
+    joined: list[Expr] = []
+    for base, n in exponents.items():
+        joined += [base] * n if is_call(base, "/") else [power(base, n)]
+    return joined
 
 
-def _is_quotient(expr: Expr) -> bool:
-    return isinstance(expr, Call) and expr.op == "/"
-
-
-def _times(left: Expr, right: Expr) -> Expr:
-    """A product as one would write it: `k * x / (K + x)`, not `k * x * (1 / (K + x))`."""
-    if isinstance(right, Call) and right.op in ("*", "/"):
-        return Call(right.op, (_times(left, right.args[0]), right.args[1]))
-    if isinstance(right, Call) and right.op == "arrhenius" and right.args[0] == Num(1):
-        return _at_front(left, lambda k: Call(right.op, (k, *right.args[1:])))
-    return left if right == Num(1) else Call("*", (left, right))
-
-
-def _at_front(product: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    if isinstance(product, Call) and product.op in ("*", "/"):
-        return Call(product.op, (_at_front(product.args[0], change), product.args[1]))
-    return change(product)
-
-
-def _scaled(product: Expr, n: int) -> Expr:
-    return product if n == 1 else _at_front(product, lambda k: Call("*", (Num(n), k)))
-
-
-def _plus(total: Expr | None, product: Expr, minus: bool) -> Expr:
+def _plus(total: Expr | None, product: Expr, multiple: int) -> Expr:
+    """`total + multiple * product`, with the size of the multiple in front of the product."""
+    if abs(multiple) != 1:
+        product = map_first_factor(product, lambda k: call("*", abs(multiple), k))
     if total is not None:
-        return Call("-" if minus else "+", (total, product))
-    if not minus:
-        return product
-    return _at_front(product, lambda k: Num(-k.value) if isinstance(k, Num) else Call("neg", (k,)))
+        return call("-" if multiple < 0 else "+", total, product)
+    return map_first_factor(product, minus) if multiple < 0 else product

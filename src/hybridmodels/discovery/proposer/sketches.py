@@ -25,16 +25,20 @@ from hybridmodels.expressions import (
     Name,
     Num,
     names,
-    reduce_tree,
     substitute,
     to_text,
-    walk,
+    written_size,
 )
+from hybridmodels.expressions.builders import ONE, add, append_factor, call, power
+from hybridmodels.expressions.polynomials import Polynomial, Subexpression, variable
 
 from .words import CONSTANT, VARIABLES, Words, expression_of, words_of
 
 MOST_TERMS = 8
 _NONE: Powers = (0,) * len(VARIABLES)
+_VARIABLE_POWERS = {
+    power(Name(x), n): (place, n) for place, x in enumerate(VARIABLES) for n in (1, -1)
+}
 
 
 def _composed(outer: str, inner: str, amounts: bool, most: float) -> Form:
@@ -117,43 +121,66 @@ def _expression(shape: Shape) -> Expr:
 
 
 def circuit_of(sketch: Sketch) -> Words:
-    def times(left: Expr, right: Expr) -> Expr:
-        if isinstance(right, Call) and right.op in ("*", "/"):
-            return Call(right.op, (times(left, right.args[0]), right.args[1]))
-        return right if left == Num(1) else left if right == Num(1) else Call("*", (left, right))
+    """The words of the sum of its terms, each with a constant in front."""
 
     def term(piece: Piece) -> Expr:
-        factors: list[Expr] = [Name(x) for x, n in zip(VARIABLES, piece.powers) for _ in range(n)]
-        below = [Name(x) for x, n in zip(VARIABLES, piece.powers) for _ in range(-n)]
-        factors += [*(Call("/", (Num(1), x)) for x in below), *map(_expression, piece.shapes)]
-        return Call("*", (CONSTANT, reduce(times, factors, Num(1)))) if factors else CONSTANT
+        powers = list(zip(VARIABLES, piece.powers))
+        factors: list[Expr] = [Name(x) for x, n in powers for _ in range(n)]
+        factors += [power(Name(x), -1) for x, n in powers for _ in range(-n)]
+        factors += map(_expression, piece.shapes)
+        return call("*", CONSTANT, reduce(append_factor, factors)) if factors else CONSTANT
 
-    return words_of(reduce(lambda a, b: Call("+", (a, b)), map(term, sketch)))
-
-
-_Product = tuple[Powers, tuple[Expr, ...]]
+    return words_of(add(*map(term, sketch)))
 
 
-def _products(expr: Expr, sign: int = 1) -> list[_Product]:
-    """`expr`, or for a `sign` of -1 its reciprocal, as a sum of products. Constants drop out."""
-    if not set(names(expr)) & set(VARIABLES):
-        return [(_NONE, ())]
-    if isinstance(expr, Name):
-        return [(tuple(sign * (x == expr.name) for x in VARIABLES), ())]
-    assert isinstance(expr, Call)
-    op, args, found = expr.op, expr.args, []
-    if op == "^" and isinstance(args[0], Name) and args[1] == Num(2):
-        op, args = "*", (args[0], args[0])
-    if op == "neg":
-        found = _products(args[0], sign)
-    elif op in ("+", "-") and sign > 0:
-        found = _products(args[0]) + _products(args[1])
-    elif op in ("*", "/"):
-        left, right = _products(args[0], sign), _products(args[1], sign if op == "*" else -sign)
-        found = [(tuple(map(sum, zip(p, q))), f + g) for p, f in left for q, g in right]
-    if 0 < len(found) <= MOST_TERMS:
-        return found
-    return [(_NONE, (expr if sign > 0 else Call("/", (Num(1), expr)),))]
+class _Product(NamedTuple):
+    """A monomial in `VARIABLES` times other factors, in the order in which they were written."""
+
+    powers: Powers
+    factors: tuple[Expr, ...]
+
+
+def _products(expr: Expr) -> list[_Product]:
+    """The terms of `expr`, multiplied out, without their signs and their constant factors."""
+    numbers = count()
+
+    # Each occurrence is a variable of its own: terms get free coefficients, so none may cancel.
+    def occurrence(node: Expr, exponent: int) -> Polynomial:
+        return variable(Subexpression.numbered(next(numbers), power(node, exponent)))
+
+    def expanded(node: Expr, exponent: int) -> Polynomial:
+        """`node` to the power 1 or -1."""
+        if set(names(node)).isdisjoint(VARIABLES):
+            return occurrence(ONE, 1)
+        match node:
+            case Call(op="neg", args=(a,)):
+                found = expanded(a, exponent)
+            case Call(op="+" | "-", args=(a, b)) if exponent > 0:
+                found = expanded(a, 1) + expanded(b, 1)
+            case Call(op="*", args=(a, b)):
+                found = expanded(a, exponent).times(expanded(b, exponent))
+            case Call(op="/", args=(a, b)):
+                found = expanded(a, exponent).times(expanded(b, -exponent))
+            case Call(op="^", args=(Name() as a, Num(value=2))):
+                found = expanded(a, exponent).times(expanded(a, exponent))
+            case _:
+                return occurrence(node, exponent)
+        return found if len(found) <= MOST_TERMS else occurrence(node, exponent)
+
+    terms = ([x.expr for x in term if isinstance(x, Subexpression)] for term in expanded(expr, 1))
+    return [_as_product(factors) for factors in terms]
+
+
+def _as_product(factors: Sequence[Expr]) -> _Product:
+    """Count the factors that are a variable or its reciprocal, and keep the others."""
+    powers, others = list(_NONE), []
+    for factor in factors:
+        if factor in _VARIABLE_POWERS:
+            place, exponent = _VARIABLE_POWERS[factor]
+            powers[place] += exponent
+        elif factor != ONE:
+            others.append(factor)
+    return _Product(tuple(powers), tuple(others))
 
 
 def _pattern(factors: Sequence[Expr]) -> tuple[tuple[Expr, ...], list[int]]:
@@ -166,7 +193,7 @@ def _pattern(factors: Sequence[Expr]) -> tuple[tuple[Expr, ...], list[int]]:
 @cache
 def _known() -> dict[tuple[Expr, ...], str]:
     written = {text: expression_of(words_of(_expression(Shape(text, (0, 1))))) for text in FORMS}
-    return {_products(expr)[0][1]: text for text, expr in written.items()}
+    return {_products(expr)[0].factors: text for text, expr in written.items()}
 
 
 @lru_cache(50_000)
@@ -181,14 +208,16 @@ def _shapes(factors: tuple[Expr, ...]) -> tuple[Shape, ...]:
 
 
 def _numbered(expr: Expr) -> Expr:
+    """With the constants named c1, c2, ... in reading order, a new one at each occurrence."""
     numbers = count(1)
 
-    def visit(node: Expr, args: list[Expr]) -> Expr:
+    # Not `reduce_tree`: all constants are one shared node, which that would visit once.
+    def number(node: Expr) -> Expr:
         if isinstance(node, Call):
-            return Call(node.op, tuple(args))
+            return Call(node.op, tuple(map(number, node.args)))
         return Name(f"c{next(numbers)}") if node == CONSTANT else node
 
-    return reduce_tree(expr, visit)
+    return number(expr)
 
 
 @lru_cache(100_000)
@@ -206,4 +235,4 @@ def form_of(text: str) -> Form | None:
         (form,) = own_forms(text, VARIABLES)
     except ModelError:
         return None
-    return replace(form, cost=2.0 + len(list(walk(parse_expression(text)))))
+    return replace(form, cost=2.0 + written_size(parse_expression(text)))

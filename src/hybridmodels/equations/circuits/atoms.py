@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from hybridmodels.equations.errors import Line
+from hybridmodels.expressions import FUNCTIONS, Expr, Name, substitute
 from hybridmodels.expressions.printing import number_text, to_text
-from hybridmodels.expressions.tree import FUNCTIONS, Expr, Name, substitute
 
 OPERATIONS = {
     "add": ("+", 2),

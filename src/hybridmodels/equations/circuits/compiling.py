@@ -8,7 +8,7 @@ from typing import Any
 from hybridmodels.equations.declarations import Reaction
 from hybridmodels.equations.errors import ModelError, did_you_mean
 from hybridmodels.equations.system import System
-from hybridmodels.expressions.tree import Call, Expr, Name, Num, names
+from hybridmodels.expressions import Call, Expr, Name, Num, names
 
 from .atoms import OPERATIONS, Atom, identity, route
 from .combinators import Parallel, Term, Trace, parallel, sequence

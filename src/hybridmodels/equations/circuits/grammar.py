@@ -12,7 +12,7 @@ from lark.visitors import Transformer_NonRecursive
 
 from hybridmodels.equations.errors import Line, ModelError, did_you_mean
 from hybridmodels.equations.syntax import COEFFICIENT, NAME, NUMBER
-from hybridmodels.expressions.tree import Call, Expr, Name, Num
+from hybridmodels.expressions import Call, Expr, Name, Num
 
 from .atoms import OPERATIONS, ROUTES, Atom, identity, route
 from .combinators import MAX_WIRES, Term, Trace, WiringError, parallel, rename, sequence

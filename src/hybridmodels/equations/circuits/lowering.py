@@ -6,7 +6,7 @@ from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 from hybridmodels.equations.errors import Line
-from hybridmodels.expressions.tree import Call, Expr, Name, Num
+from hybridmodels.expressions import Call, Expr, Name, Num
 
 from .atoms import OPERATIONS, Atom
 from .combinators import Sequence, Term, Trace

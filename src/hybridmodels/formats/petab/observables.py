@@ -13,9 +13,10 @@ from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.expressions.builders import call
 from hybridmodels.formats.extra import unsupported
 from hybridmodels.formats.sbml.contents import SbmlContents
-from hybridmodels.formats.sbml.operations import call, own_name
+from hybridmodels.formats.sbml.operations import own_name
 
 from .infix import read_formula
 from .tables import TableRow, Tables, as_number, is_identifier

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from itertools import chain
 from typing import NamedTuple
 
 from hybridmodels.data import DataError
 from hybridmodels.equations import Equilibration
 from hybridmodels.expressions import Expr, Name, Num
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul
 from hybridmodels.formats.extra import unsupported
 from hybridmodels.formats.sbml.contents import SbmlContents
-from hybridmodels.formats.sbml.operations import ONE, ZERO, call, own_name, times
+from hybridmodels.formats.sbml.operations import own_name
 
 from .observables import Check, Measurement
 from .tables import TableRow, Tables, as_number, is_identifier
@@ -170,5 +170,5 @@ class Conditions:
         for formula in formulas:
             label = formula.name if isinstance(formula, Name) else "default"
             chosen = column(f"{stem}_is_{label}", [float(value == formula) for value in values])
-            terms.append(times(chosen, formula))
-        return reduce(lambda a, b: call("+", a, b), terms)
+            terms.append(mul(chosen, formula))
+        return add(*terms)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from hybridmodels.equations import ModelError, Reaction
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.expressions.builders import ONE, cancel, mul
 from hybridmodels.formats.extra import optional, unsupported
 
 from .document import Formulas, read_document
-from .operations import ONE, TIME, over, own_name, times
+from .operations import TIME, own_name
 
 
 class Species(NamedTuple):
@@ -147,9 +148,9 @@ class _Reader:
             raise ModelError(f"{self.place(each)}: {compartment!r} is no compartment. Name one.")
         is_amount = each.getHasOnlySubstanceUnits() or holder.getSpatialDimensionsAsDouble() == 0
         if value := _number(each.isSetInitialAmount(), each.getInitialAmount()):
-            value = value if is_amount else over(value, size)
+            value = value if is_amount else cancel(value, size)
         elif value := _number(each.isSetInitialConcentration(), each.getInitialConcentration()):
-            value = times(value, size) if is_amount else value
+            value = mul(value, size) if is_amount else value
         factor = each.getConversionFactor() or self.model.getConversionFactor()
         reacts = not (each.getBoundaryCondition() or each.getConstant())
         network.values[name] = value

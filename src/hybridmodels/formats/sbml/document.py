@@ -7,14 +7,13 @@ from typing import Any
 from xml.parsers import expat
 
 from hybridmodels.equations import ModelError
-from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.expressions import OPERATORS, Expr, Name, Num, names, substitute
 from hybridmodels.formats.extra import optional, read_text, unsupported
 
 from .operations import MAX_NODES, TIME, check_size, operation, own_name
 
 _MAX_DEPTH = 200
 _HARMLESS = ("layout", "render", "groups", "l3v2extendedmath")
-_OPERATORS = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power"}
 
 
 def read_document(path: Path) -> Any:
@@ -128,8 +127,8 @@ class Formulas:
         # These can carry other names: a csymbol has whichever its author chose.
         special = {libsbml.AST_FUNCTION_DELAY: "delay", libsbml.AST_FUNCTION_RATE_OF: "rateOf"}
         special |= {libsbml.AST_FUNCTION_ROOT: "root", libsbml.AST_FUNCTION_LOG: "log"}
-        name = _OPERATORS[node.getCharacter()] if node.isOperator() else node.getName()
-        return operation(special.get(kind, name), args, place)
+        name = OPERATORS[node.getCharacter()].mathml if node.isOperator() else node.getName()
+        return operation(special.get(kind, str(name)), args, place)
 
     def _call(self, name: str, args: list[Expr], place: str) -> Expr:
         if name not in self.functions:

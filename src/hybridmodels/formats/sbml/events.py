@@ -5,10 +5,11 @@ from functools import cache, reduce
 from itertools import combinations
 
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, to_text
+from hybridmodels.expressions.builders import ONE, ZERO, call
 from hybridmodels.formats.extra import unsupported
 
 from .contents import Event
-from .operations import ONE, ZERO, call, check_size
+from .operations import check_size
 from .symbols import Symbols
 
 # A sample at the time of a dose is taken before it, but one at `time >= T` follows the event.

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from hybridmodels.equations import ModelError, System
-from hybridmodels.expressions import GAS_CONSTANT, Expr, Name, Num, fold, reduce_tree
+from hybridmodels.expressions import OPERATORS, Expr, Name, Num, fold, reduce_tree
+from hybridmodels.expressions.builders import ZERO, call
 from hybridmodels.formats.extra import optional, unsupported
 
-from .operations import ONE, TIME, ZERO, call
+from .operations import TIME
 
-_ELEMENTS = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power", "neg": "minus"}
-_ELEMENTS |= {"<": "lt", "<=": "leq", ">": "gt", ">=": "geq", "log": "ln", "log10": "log"}
-_ELEMENTS |= {"sqrt": "root"}
 _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">t</csymbol>'
 
 
@@ -149,31 +147,34 @@ class _Writer:
 
     def math(self, expr: Expr) -> Any:
         """Through MathML, since libSBML's infix syntax has reserved words that are names here."""
-        space = '"http://www.w3.org/1998/Math/MathML"'
-        text = f"<math xmlns={space}>{reduce_tree(reduce_tree(expr, _plain), self.element)}</math>"
-        return self.libsbml.readMathMLFromString(text)
+        return self.libsbml.readMathMLFromString(mathml(expr, self.ids))
 
-    def element(self, node: Expr, args: list[str]) -> str:
+
+def mathml(expr: Expr, ids: Mapping[str, str]) -> str:
+    """The expression as a `<math>` element, with the id of each name but time."""
+
+    def visit(node: Expr, args: list[str]) -> str:
         if isinstance(node, Name):
-            return _TIME if node == TIME else f"<ci>{self.ids[node.name]}</ci>"
-        if isinstance(node, Num):
-            if math.isinf(node.value):
-                return "<infinity/>" if node.value > 0 else "<apply><minus/><infinity/></apply>"
-            return f"<cn>{node.value!r}</cn>"
-        if node.op == "if":
-            test, then, otherwise = args
-            pieces = f"<piece>{then}{test}</piece><otherwise>{otherwise}</otherwise>"
-            return f"<piecewise>{pieces}</piecewise>"
-        tag = f"<{_ELEMENTS.get(node.op, node.op)}/>"
-        return f"<apply>{tag}{''.join(args)}</apply>" if args else tag
+            return _TIME if node == TIME else f"<ci>{ids[node.name]}</ci>"
+        return _number(node.value) if isinstance(node, Num) else _apply(node.op, args)
+
+    return f'<math xmlns="http://www.w3.org/1998/Math/MathML">{reduce_tree(expr, visit)}</math>'
 
 
-def _plain(node: Expr, args: list[Expr]) -> Expr:
-    """Without `arrhenius`, which MathML lacks."""
-    if isinstance(node, Name | Num):
-        return node
-    if node.op != "arrhenius":
-        return call(node.op, *args)
-    k_ref, energy, temperature, reference = args
-    gap = call("-", call("/", ONE, reference), call("/", ONE, temperature))
-    return call("*", k_ref, call("exp", call("*", call("/", energy, Num(GAS_CONSTANT)), gap)))
+def _number(value: float) -> str:
+    if math.isinf(value):
+        return "<infinity/>" if value > 0 else "<apply><minus/><infinity/></apply>"
+    return f"<cn>{value!r}</cn>"
+
+
+def _apply(op: str, args: list[str]) -> str:
+    """The MathML of an operator on arguments that are MathML already."""
+    if op == "if":
+        test, then, otherwise = args
+        pieces = f"<piece>{then}{test}</piece><otherwise>{otherwise}</otherwise>"
+        return f"<piecewise>{pieces}</piecewise>"
+    operator = OPERATORS[op]
+    if operator.mathml is None:
+        return operator.by_definition(args, _apply, _number)
+    tag = f"<{operator.mathml}/>"
+    return f"<apply>{tag}{''.join(args)}</apply>" if args else tag

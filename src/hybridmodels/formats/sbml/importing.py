@@ -7,10 +7,10 @@ from pathlib import Path
 from hybridmodels.equations import Reaction, System, parse
 from hybridmodels.equations.writing import reaction_text
 from hybridmodels.expressions import Expr, Name, names, to_text
+from hybridmodels.expressions.builders import ONE, ZERO, cancel, mul
 
 from .contents import SbmlContents, read_contents
 from .events import Events
-from .operations import ONE, ZERO, over, times
 from .symbols import Symbols
 
 
@@ -69,6 +69,6 @@ class SbmlImporter:
                 {self.symbols.amounts.get(s, s): n for s, n in side.items() if s in own}
                 for side in (reaction.reactants, reaction.products)
             )
-            rate = times(factor, over(law, size))
+            rate = mul(factor, cancel(law, size))
             line = reaction_text(replace(reaction, reactants=left, products=right, rate=rate))
             yield line if law == Name(name) else f"{line}  # {name}"

@@ -5,14 +5,24 @@ The tree has comparisons only inside `if`, so a truth value is written `if(a > b
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 
 from hybridmodels.equations import ModelError
-from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
+from hybridmodels.expressions import (
+    COMPARISONS,
+    OPERATORS,
+    Call,
+    Expr,
+    Name,
+    Num,
+    is_call,
+    written_size,
+)
+from hybridmodels.expressions.builders import ONE, ZERO, call, minus
 from hybridmodels.formats.extra import unsupported
 
-ZERO, ONE, TIME = Num(0), Num(1), Name("t")
+TIME = Name("t")
 MAX_NODES = 20_000
 _UNDEFINED = Call("/", (ZERO, ZERO))
 _RESERVED = ("t", "time", "pi", "inf", "experiment")
@@ -23,39 +33,22 @@ def own_name(identifier: str) -> str:
     return f"{identifier}_" if identifier.rstrip("_") in _RESERVED else identifier
 
 
-def call(op: str, *args: Expr) -> Expr:
-    return Call(op, args)
-
-
-def times(a: Expr, b: Expr) -> Expr:
-    return b if a == ONE else a if b == ONE else call("*", a, b)
-
-
-def over(a: Expr, b: Expr) -> Expr:
-    """`a / b`, cancelled where `b` is a factor: a kinetic law often has its compartment."""
-    factors, rest = [], a
-    while isinstance(rest, Call) and rest.op == "*":
-        rest, factor = rest.args
-        factors.insert(0, factor)
-    factors.insert(0, rest)
-    if b not in factors:
-        return a if b == ONE else call("/", a, b)
-    factors.remove(b)
-    return reduce(times, factors, ONE)
-
-
 def choose(truth: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """`then` where `truth` is not 0, and else `otherwise`, with comparisons only in conditions."""
     if isinstance(truth, Num):
         return then if truth.value else otherwise
-    if isinstance(truth, Call) and truth.op == "if":
+    if is_call(truth, "if"):
         test, *branches = truth.args
         return call("if", test, *(choose(branch, then, otherwise) for branch in branches))
     return call("if", call(">", call("abs", truth), ZERO), then, otherwise)
 
 
 def check_size(expr: Expr, place: str) -> Expr:
-    """Functions that call functions can stand for more text than there is memory."""
-    if reduce_tree(expr, lambda _, sizes: 1 + sum(sizes)) > MAX_NODES:
+    """Return `expr`, or refuse it if it is too long when written out.
+
+    Functions that call functions can stand for more text than there is memory.
+    """
+    if written_size(expr) > MAX_NODES:
         raise ModelError(
             f"{place}: written out, the formula has more than {MAX_NODES:,} terms. Give parts of "
             "it names, with assignment rules."
@@ -72,6 +65,7 @@ def _and(a: Expr, b: Expr) -> Expr:
 
 
 def _compare(op: str) -> Callable[[Expr, Expr], Expr]:
+    """The comparison as a function whose value is 1 or 0."""
     return lambda a, b: call("if", call(op, a, b), ONE, ZERO)
 
 
@@ -80,10 +74,11 @@ def _equal(a: Expr, b: Expr) -> Expr:
 
 
 def _hyperbolic(sign: str) -> Callable[[Expr], Expr]:
+    """(exp(x) - exp(-x)) / 2 for the sign `-`, and the same with `+`."""
     return lambda x: call("/", call(sign, call("exp", x), call("exp", call("neg", x))), Num(2))
 
 
-def _inverse(name: str) -> Callable[[Expr], Expr]:
+def _reciprocal(name: str) -> Callable[[Expr], Expr]:
     return lambda x: call("/", ONE, _UNARY[name](x))
 
 
@@ -91,38 +86,63 @@ def _log(base: Expr, x: Expr) -> Expr:
     return call("log10", x) if base == Num(10) else call("/", call("log", x), call("log", base))
 
 
-def _plain(op: str) -> Callable[..., Expr]:
-    return lambda *args: Call(op, args)
+def _root(degree: Expr, x: Expr) -> Expr:
+    return call("sqrt", x) if degree == Num(2) else call("^", x, call("/", ONE, degree))
 
 
-_CONSTANTS = {"true": ONE, "false": ZERO, "pi": Call("pi"), "exponentiale": Num(math.e)}
+def _shared(arity: int) -> dict[str, Callable[..., Expr]]:
+    """The operators with this many arguments that MathML has too, by their names there.
+
+    Its `log` and `root` take a base and a degree, and its comparisons give truth values.
+    """
+    return {
+        entry.mathml: partial(call, op)
+        for op, entry in OPERATORS.items()
+        if entry.mathml and entry.arity == arity
+        if entry.mathml not in ("log", "root") and op not in COMPARISONS
+    }
+
+
+_CONSTANTS = {"true": ONE, "false": ZERO, "pi": call("pi"), "exponentiale": Num(math.e)}
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
-    **{op: _plain(op) for op in ("exp", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs")},
-    **{"sec": _inverse("cos"), "csc": _inverse("sin"), "cot": _inverse("tan")},
-    **{"sech": _inverse("cosh"), "csch": _inverse("sinh"), "coth": _inverse("tanh")},
-    **{"sinh": _hyperbolic("-"), "cosh": _hyperbolic("+"), "ln": _plain("log"), "not": _not},
-    "minus": lambda x: Num(-x.value) if isinstance(x, Num) else call("neg", x),
-    "log2": lambda x: _log(Num(2), x),
+    "sec": _reciprocal("cos"),
+    "csc": _reciprocal("sin"),
+    "cot": _reciprocal("tan"),
+    "sech": _reciprocal("cosh"),
+    "csch": _reciprocal("sinh"),
+    "coth": _reciprocal("tanh"),
+    "sinh": _hyperbolic("-"),
+    "cosh": _hyperbolic("+"),
+    "not": _not,
+    "log2": partial(_log, Num(2)),  # this and the next two are PEtab's
+    "log10": partial(call, "log10"),
+    "sqrt": partial(call, "sqrt"),
+    **_shared(1),
+    "minus": minus,
 }
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
-    **{"minus": _plain("-"), "divide": _plain("/"), "power": _plain("^"), "log": _log},
-    "root": lambda n, x: call("sqrt", x) if n == Num(2) else call("^", x, call("/", ONE, n)),
+    **_shared(2),
+    "log": _log,
+    "root": _root,
     "neq": lambda a, b: _not(_equal(a, b)),
     "implies": lambda a, b: choose(a, b, ONE),
 }
-# Each with its value for no arguments.
+# These take any number of arguments. Each comes with its value for none.
 _FOLDS: dict[str, tuple[Callable[[Expr, Expr], Expr], Expr]] = {
-    **{"plus": (_plain("+"), ZERO), "times": (_plain("*"), ONE), "and": (_and, ONE)},
-    **{"min": (_plain("min"), _UNDEFINED), "max": (_plain("max"), _UNDEFINED)},
+    "plus": (_BINARY["plus"], ZERO),
+    "times": (_BINARY["times"], ONE),
+    "min": (_BINARY["min"], _UNDEFINED),
+    "max": (_BINARY["max"], _UNDEFINED),
+    "and": (_and, ONE),
     "or": (lambda a, b: choose(a, ONE, b), ZERO),
     "xor": (lambda a, b: choose(a, _not(b), b), ZERO),
 }
-_CHAINS = {"lt": _compare("<"), "leq": _compare("<="), "gt": _compare(">"), "geq": _compare(">=")}
-_CHAINS["eq"] = _equal
+# These hold between each argument and the next.
+_CHAINS = {OPERATORS[op].mathml: _compare(op) for op in COMPARISONS} | {"eq": _equal}
 
 
 def operation(name: str, args: Sequence[Expr], place: str) -> Expr:
-    """The operation with this name in MathML."""
+    """The tree for MathML's operation `name` on these arguments. `place` is for errors."""
     if name in ("and", "or", "xor", "implies"):  # any number but 0 is true, and true is 1
         args = [choose(arg, ONE, ZERO) for arg in args]
     if name in _CONSTANTS and not args:

@@ -5,9 +5,10 @@ from functools import cache
 
 from hybridmodels.equations import ModelError
 from hybridmodels.expressions import Expr, Name, names, substitute
+from hybridmodels.expressions.builders import ZERO, mul
 
 from .contents import SbmlContents
-from .operations import TIME, ZERO, check_size, times
+from .operations import TIME, check_size
 
 
 class Symbols:
@@ -70,7 +71,7 @@ class Symbols:
         """The state that stands for `name`, and what that is when `name` has this value."""
         if name not in self.amounts:
             return name, value
-        return self.amounts[name], times(value, Name(self.network.species[name].compartment))
+        return self.amounts[name], mul(value, Name(self.network.species[name].compartment))
 
     def constants(self) -> dict[str, Expr]:
         """The value of each name that never changes and that the caller does not define."""

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.expressions import COMPARISONS, Call, Expr, Name, Num, reduce_tree
+from hybridmodels.expressions import COMPARISONS, Call, Expr, Name, Num, reduce_trees
+from hybridmodels.expressions.polynomials import decimal
 
 from . import interval
+from .custom import CustomOperator
 from .interval import TINY, Interval, hull, select
-from .trees import Operator, decimal, gap
+from .rewriting import gap
 
-_RULES: dict[str, Callable[..., Any]] = {
+INTERVAL_RULES: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -25,8 +27,14 @@ _RULES: dict[str, Callable[..., Any]] = {
     "min": interval.minimum,
     "max": interval.maximum,
     "pi": lambda: interval.PI,
-    **{name: getattr(interval, name) for name in ("exp", "log", "sin", "cos", "tan", "tanh")},
+    "exp": interval.exp,
+    "log": interval.log,
+    "sin": interval.sin,
+    "cos": interval.cos,
+    "tan": interval.tan,
+    "tanh": interval.tanh,
 }
+"""For each primitive of `OPERATORS`, apart from `if` and the comparisons."""
 
 Sign = Callable[[Expr], int | None]
 
@@ -56,7 +64,7 @@ def enclose_all(
             return box(node.name)
         if isinstance(node, Num):
             return _number(node.value)
-        if isinstance(node.op, Operator):
+        if isinstance(node.op, CustomOperator):
             return node.op.enclose(*args)
         if node.op in COMPARISONS:
             return _truth(node, args, nearby)
@@ -72,11 +80,11 @@ def enclose_all(
             if nearby(node.args[1]) != 0:  # 0^n and (-1)^n jump as n moves
                 base = base.only(base.above_zero(True) | ((base.lo >= 0) & (n.lo > 0)))
             args = [base, n]
-        return args if node.op == "all" else _RULES[node.op](*args)
+        return INTERVAL_RULES[node.op](*args)
 
     rule = (lambda node, args: adjust(node, visit(node, args))) if adjust else visit
     with np.errstate(all="ignore"):
-        return reduce_tree(Call("all", tuple(expressions)), rule)
+        return reduce_trees(expressions, rule)
 
 
 def enclose(expr: Expr, box: Callable[[str], Interval], nearby: Sign | None = None) -> Interval:

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-LARGEST, TINY = sys.float_info.max, 1e-300
+LARGEST = sys.float_info.max
+TINY, HUGE = 1e-300, 1e300  # a little inside the range of floats, with room for rounding
 _LIBRARY_ERROR = 2.0**-48  # 16 units in the last place; NumPy's functions are within 4
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from hybridmodels.expressions import Call, Expr, Name, Num
 from hybridmodels.expressions.arithmetic import apply
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, div, mul, neg, sub
+from hybridmodels.expressions.polynomials import decimal
 from hybridmodels.predictors import BoundedPredictor, BoundScaler, MLPPredictor, NeuralNPolynomial
 
 from . import interval
+from .custom import CustomOperator
 from .interval import Interval, point
-from .trees import ONE, ZERO, Operator, add, call, decimal, div, mul, neg, sub
 
 
 def _logistic(z: Any) -> Any:
@@ -38,19 +40,19 @@ def _latent_number(share: float) -> float:
     return 0.5 + inside + (share - inside) / (1 + 2 * abs(share - inside))
 
 
-_LATENT = Operator.make(
+_LATENT = CustomOperator.make(
     "latent",
     _latent_number,
     lambda x: Interval(_latent_at(x.lo).lo, _latent_at(x.hi).hi).clip(0.0, 2.0),
     _latent_slope,
 )
-_LOGISTIC: Operator = Operator.make(
+_LOGISTIC: CustomOperator = CustomOperator.make(
     "logistic",
     lambda z: 1 / (1 + apply("exp", [-z])),
     interval.logistic,
     lambda args, i: mul(call(_LOGISTIC, args[0]), call(_LOGISTIC, neg(args[0]))),
 )
-_SOFTPLUS = Operator.make(
+_SOFTPLUS = CustomOperator.make(
     "softplus",
     lambda z: float(np.logaddexp(z, 0.0)),
     interval.softplus,
@@ -130,14 +132,16 @@ class _Network:
                 slope = slope and slope * own
         return (slope or x)[..., output]
 
-    def operator(self, output: int) -> Operator:
+    def operator(self, output: int) -> CustomOperator:
         def slope(args: Sequence[Expr], i: int) -> Expr:
             enclose = partial(self.enclose, output, i)
             number = lambda *x: float(enclose(*map(point, x)).lo)  # noqa: E731
-            return Call(Operator.make(f"{self.name} {output} {i}", number, enclose), tuple(args))
+            return Call(
+                CustomOperator.make(f"{self.name} {output} {i}", number, enclose), tuple(args)
+            )
 
         rules = partial(self.number, output), partial(self.enclose, output, None)
-        return Operator.make(f"{self.name} {output}", *rules, slope)
+        return CustomOperator.make(f"{self.name} {output}", *rules, slope)
 
 
 def _inner(inner: Any, latent: Sequence[Expr]) -> list[Expr] | None:
@@ -186,7 +190,9 @@ def _squash(z: Expr, scaler: BoundScaler, i: int) -> Expr:
         decimal(lower.value) if closed[0] else -math.inf,
         decimal(upper.value) if closed[1] else math.inf,
     )
-    kept = Operator.make("learned", float, lambda x: x.clip(limits.lo, limits.hi), lambda *_: ONE)
+    kept = CustomOperator.make(
+        "learned", float, lambda x: x.clip(limits.lo, limits.hi), lambda *_: ONE
+    )
     return call(kept, value)
 
 

@@ -9,12 +9,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from hybridmodels.expressions import Expr
+from hybridmodels.expressions import Expr, names
+from hybridmodels.expressions.builders import neg
+from hybridmodels.expressions.polynomials import Monomial, Polynomial, Subexpression
 
 from .enclosures import Sign, enclose
-from .expansion import Monomial, Polynomial, Subexpression, expand
+from .expansion import expand, names_behind
 from .interval import Interval, between, round_down
-from .trees import neg, variables
 
 INF = math.inf
 
@@ -101,7 +102,7 @@ class Region:
         return self._sign_nearby if self.loose else None
 
     def _sign_nearby(self, expr: Expr) -> int | None:
-        if self.moving.isdisjoint(variables(expr)):
+        if self.moving.isdisjoint(names(expr)):
             return 0
         poly = self.expand(expr)
         if self.crossed is not None and (ratio := poly.ratio(self.crossed)):
@@ -109,7 +110,7 @@ class Region:
         if self.crossed is not None and len(poly) == len(self.crossed) == 1:  # as in (S / K)^n
             [(monomial, c)], [(own, d)] = poly.items(), self.crossed.items()
             rest = tuple(name for name in monomial if (name,) != own)
-            steady = self.moving.isdisjoint(variables(Polynomial({rest: c}).tree()))
+            steady = all(self.moving.isdisjoint(names_behind(name)) for name in rest)
             if len(rest) == len(monomial) - 1 and steady and self.span(rest).positive:
                 return -1 if c * d > 0 else 1
         return None
@@ -195,6 +196,5 @@ class Region:
 
 
 def _is_a_range(fact: Fact, poly: Polynomial) -> bool:
-    names = poly.names
-    single = poly.degree == len(names) == 1 and not isinstance(names[0], Subexpression)
+    single = poly.degree == len(poly.names) == 1 and not isinstance(poly.names[0], Subexpression)
     return single and (fact.relation != ">" or () not in poly)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.expressions import Expr
+from hybridmodels.expressions import Expr, names, nodes
+from hybridmodels.proofs.arithmetic.derivatives import derivative
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, point
 from hybridmodels.proofs.arithmetic.regions import Region
-from hybridmodels.proofs.arithmetic.trees import derivative, nodes, variables
 from hybridmodels.runtime.deadline import check_time
 
 _MOST_SIDES, _MOST_ENDLESS = 8, 3  # beyond these, cutting boxes is hopeless
@@ -24,11 +24,11 @@ class _Boxes:
     """Boxes that cover what is not yet settled, a row for each."""
 
     def __init__(self, expr: Expr, region: Region) -> None:
-        related = set(variables(expr))
-        self.facts = [f for f, _ in region.facts if not related.isdisjoint(variables(f.expr))]
-        if len(variables(expr, *(fact.expr for fact in self.facts))) > 3 * _MOST_SIDES:
+        related = set(names(expr))
+        self.facts = [f for f, _ in region.facts if not related.isdisjoint(names(f.expr))]
+        if len(names(expr, *(fact.expr for fact in self.facts))) > 3 * _MOST_SIDES:
             self.facts = []
-        used = variables(expr, *(fact.expr for fact in self.facts))
+        used = names(expr, *(fact.expr for fact in self.facts))
         spans = {name: region.interval(name) for name in used}
         self.names = [n for n, s in spans.items() if s.hi > np.nextafter(s.lo, np.inf)]
         self.expr, self.region, self.spans = expr, region, spans

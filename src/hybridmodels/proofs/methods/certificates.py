@@ -3,7 +3,8 @@
 from fractions import Fraction
 from itertools import combinations
 
-from hybridmodels.proofs.arithmetic.expansion import (
+from hybridmodels.expressions import is_call
+from hybridmodels.expressions.polynomials import (
     Monomial,
     Polynomial,
     Subexpression,
@@ -45,10 +46,14 @@ def _settled(poly: Polynomial, region: Region) -> Polynomial:
     return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.lo == s.hi})
 
 
+def _is_reciprocal(atom: Subexpression) -> bool:
+    return is_call(atom.expr, "/") and atom.args[0].number == 1
+
+
 def _without_a_denominator(poly: Polynomial, region: Region) -> Polynomial | None:
     """Multiply by the size of one denominator that keeps its sign."""
     for name in poly.names:
-        if isinstance(name, Subexpression) and name.expr.op == "/" and name.args[0].number == 1:
+        if isinstance(name, Subexpression) and _is_reciprocal(name):
             span = region.range(name)
             if span is None or span.lo < 0 < span.hi:
                 continue
@@ -100,16 +105,16 @@ def _known(poly: Polynomial, region: Region) -> list[_Known]:
 
 def _about(atom: Subexpression, region: Region) -> list[_Known]:
     """How a function lies against its argument."""
-    own, op = variable(atom), atom.expr.op
-    if op == "/" and atom.args[0].number == 1:
+    own = variable(atom)
+    if _is_reciprocal(atom):
         return [(own * atom.args[1] - constant(1), "==")]
-    if op == "exp":
+    if is_call(atom.expr, "exp"):
         return [(own - atom.args[0] - constant(1), ">=")]
-    if op == "log":
+    if is_call(atom.expr, "log"):
         return [(atom.args[0] - constant(1) - own, ">=")]
-    if op in ("tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
+    if is_call(atom.expr, "tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
         return [(atom.args[0] - own, ">=")]
-    if op == "^" and (n := atom.args[1].number) is not None and n > 0:
+    if is_call(atom.expr, "^") and (n := atom.args[1].number) is not None and n > 0:
         base = region.bounds(atom.args[0])
         if base.lo >= 0 and (base.hi <= 1 or base.lo >= 1):
             smaller = (n > 1) == (base.hi <= 1)

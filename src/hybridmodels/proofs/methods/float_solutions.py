@@ -8,19 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.expressions import COMPARISONS, Call, Expr, Num, reduce_tree
+from hybridmodels.expressions import COMPARISONS, Call, Expr, Num, names, nodes, reduce_trees
+from hybridmodels.expressions.builders import add, call, mul
+from hybridmodels.expressions.polynomials import decimal
+from hybridmodels.proofs.arithmetic.derivatives import derivative
+from hybridmodels.proofs.arithmetic.floats import float_function, float_values
 from hybridmodels.proofs.arithmetic.regions import INF, Range, Region
-from hybridmodels.proofs.arithmetic.trees import (
-    add,
-    call,
-    decimal,
-    derivative,
-    gap,
-    mul,
-    nodes,
-    numeric,
-    variables,
-)
+from hybridmodels.proofs.arithmetic.rewriting import gap
 from hybridmodels.proofs.claims import exact_range
 from hybridmodels.proofs.dynamics import Dynamics
 from hybridmodels.runtime.deadline import check_time
@@ -107,23 +101,23 @@ def solve(
     thresholds, to show whether rounding decides the outcome. At each of the `waypoints`, noise
     takes the states towards those given.
     """
-    names = ["t", *dynamics.system.states]
-    amounts = numeric([jump.amount for jump in dynamics.jumps], names, values)
-    y = numeric([dynamics.starts[state] for state in names[1:]], [], values)([])
+    arguments = ["t", *dynamics.system.states]
+    amounts = float_function([jump.amount for jump in dynamics.jumps], arguments, values)
+    y = float_values([dynamics.starts[state] for state in arguments[1:]], values)
     y = y * (1 + lean * _NUDGE)
     discrete, end = dynamics.calculus == "discrete", _HORIZON if until is None else until
     dt = decimal(dynamics.given.dt or 1)
     doses = [
         (float(round(time / dt) * dt) if discrete else time, i)
         for i, jump in enumerate(dynamics.jumps)
-        for time in (numeric(jump.times, [], values)([]) if jump.times else [0.0])
+        for time in (float_values(jump.times, values) if jump.times else [0.0])
     ]
     stops = {time for time, _ in doses} | (set() if discrete else _switches(dynamics, values))
     times, rows, complete = [0.0], [y], all(time >= 0 for time, _ in doses)
     sizes = np.abs(y if usual is None else usual).reshape(-1, len(y)).max(0)
     sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0) * 1e-3)
     rates = _shifted(dynamics, lean, sizes) if lean else list(dynamics.field.values())
-    slope = numeric(rates, names, values)
+    slope = float_function(rates, arguments, values)
     integrate = (
         partial(_march, slope, dt=dt)
         if discrete
@@ -144,7 +138,7 @@ def solve(
             if complete and stop < end and (due := [i for time, i in doses if time == stop]):
                 y, given = rows[-1].copy(), amounts([stop, *rows[-1]])
                 for i in due:
-                    y[names.index(dynamics.jumps[i].state) - 1] += given[i]
+                    y[arguments.index(dynamics.jumps[i].state) - 1] += given[i]
                 times.append(stop)
                 rows.append(y)
     return FloatSolution(values, np.array(times), np.array(rows), complete, doses)
@@ -170,11 +164,11 @@ def _shifted(dynamics: Dynamics, lean: int, sizes: np.ndarray) -> list[Expr]:
         new = Call(node.op, tuple(args))
         if node.op not in COMPARISONS:
             return new
-        own = [name for name in variables(node) if name in usual]
+        own = [name for name in names(node) if name in usual]
         slopes = [mul(Num(usual[n]), call("abs", derivative(gap(node), n))) for n in own]
         return call(">", gap(new), mul(Num(-lean * _SHIFT), add(*slopes))) if own else new
 
-    return list(reduce_tree(Call("all", tuple(dynamics.field.values())), visit).args)  # pyright: ignore[reportAttributeAccessIssue]
+    return reduce_trees(dynamics.field.values(), visit)
 
 
 def has_thresholds(dynamics: Dynamics) -> bool:
@@ -182,7 +176,7 @@ def has_thresholds(dynamics: Dynamics) -> bool:
     found = [
         n for n in nodes(*dynamics.field.values()) if isinstance(n, Call) and n.op in COMPARISONS
     ]
-    return not set(dynamics.system.states).isdisjoint(variables(*found))
+    return not set(dynamics.system.states).isdisjoint(names(*found))
 
 
 def _switches(dynamics: Dynamics, values: Mapping[str, float]) -> set[float]:
@@ -193,7 +187,7 @@ def _switches(dynamics: Dynamics, values: Mapping[str, float]) -> set[float]:
             gaps.append(node.args[0] if node.op == "abs" else gap(node))
     found = set()
     for expr in gaps:
-        if "t" in variables(expr):
+        if "t" in names(expr):
             poly = at(values).expand(expr)
             if poly.names == ["t"] and poly.degree == 1:
                 found.add(float(-poly.get((), 0) / poly["t",]))

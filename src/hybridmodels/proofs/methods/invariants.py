@@ -12,20 +12,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 
-from hybridmodels.expressions import Expr, Name
-from hybridmodels.proofs.arithmetic.expansion import Polynomial, Subexpression
+from hybridmodels.expressions import Expr, Name, names
+from hybridmodels.expressions.builders import ZERO, add, mul, neg, sub
+from hybridmodels.expressions.polynomials import Polynomial
+from hybridmodels.proofs.arithmetic.custom import rational
+from hybridmodels.proofs.arithmetic.derivatives import derivative
+from hybridmodels.proofs.arithmetic.expansion import names_behind
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Region
-from hybridmodels.proofs.arithmetic.trees import (
-    ZERO,
-    add,
-    derivative,
-    mul,
-    neg,
-    rational,
-    sub,
-    variables,
-    write_out,
-)
+from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import Dynamics
 
 from .signs import QUICK, show
@@ -36,7 +30,7 @@ class LieDerivative:
 
     def __init__(self, expr: Expr, dynamics: Dynamics, region: Region) -> None:
         self.expr, self.dynamics = expr, dynamics
-        own = [name for name in variables(expr) if name in dynamics.moving]
+        own = [name for name in names(expr) if name in dynamics.moving]
         self.slopes = {name: derivative(expr, name) for name in own}
         self.weights = {name: region.expand(slope).number for name, slope in self.slopes.items()}
         self.linear = None not in self.weights.values()
@@ -161,7 +155,7 @@ def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
             flip = rational(sign)
             if most <= 0:
                 facts.append(Fact(neg(mul(flip, total))))
-            elif jump.times and least >= 0 and dynamics.moving.isdisjoint(variables(jump.amount)):
+            elif jump.times and least >= 0 and dynamics.moving.isdisjoint(names(jump.amount)):
                 facts.append(Fact(mul(flip, sub(mul(count, jump.amount), total))))
             elif jump.times and most < INF:
                 facts.append(Fact(sub(mul(count, rational(most)), mul(flip, total))))
@@ -171,18 +165,14 @@ def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
 def bounded(dynamics: Dynamics, region: Region) -> set[str]:
     """The states that are held between limits, which may depend on constants and doses."""
     # A table has finitely many doses, so they add up to something finite.
-    steady = {
-        j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(variables(j.amount))
-    }
+    steady = {j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(names(j.amount))}
     moving = dynamics.moving - steady
     spans = {name: region.ranges.get(name) for name in moving}
     held = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
     held |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
 
     def moves(name: str) -> bool:
-        return not moving.isdisjoint(
-            variables(name.expr) if isinstance(name, Subexpression) else [name]
-        )
+        return not moving.isdisjoint(names_behind(name))
 
     sides: list[Polynomial] = [p for _, p in region.facts]
     sides += [-p for fact, p in region.facts if fact.relation == "=="]

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.expressions import Name, Num
+from hybridmodels.expressions import Name, Num, names
+from hybridmodels.expressions.builders import ZERO, add, neg, sub
+from hybridmodels.expressions.polynomials import decimal
 from hybridmodels.proofs.arithmetic.interval import Interval, between
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
-from hybridmodels.proofs.arithmetic.trees import ZERO, add, decimal, neg, sub, variables
 from hybridmodels.proofs.dynamics import Dynamics
 
 from .float_solutions import solve
@@ -93,7 +94,7 @@ class Knowledge:
         guesses = [
             Fact(sub(add(starts[state], Name(name)), Name(state)))
             for state, rate in self.dynamics.field.items()
-            for name in variables(rate)
+            for name in names(rate)
             if name in steady and name not in self.space.values
         ]
         self.region = self.region.given(self.induction.keep(guesses[:20], self.region, 1))
@@ -131,7 +132,7 @@ class Knowledge:
     @cached_property
     def _is_finite(self) -> bool:
         """Whether every constant and input has a finite range."""
-        used = set(variables(*self.dynamics.expressions)) - {"t", *self.dynamics.states}
+        used = set(names(*self.dynamics.expressions)) - {"t", *self.dynamics.states}
         return all(self.space.span((name,)).finite for name in used)
 
     def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
@@ -231,7 +232,7 @@ class Knowledge:
         def within(box: Interval) -> dict[str, Range]:
             return {s: _as_range(box[i]).meet(known.span((s,))) for i, s in enumerate(self.states)}
 
-        if not self.field.timed and self.dynamics.varying.isdisjoint(variables(*self.field.rates)):
+        if not self.field.timed and self.dynamics.varying.isdisjoint(names(*self.field.rates)):
             reduced = ReducedSystem(self.field, self.laws, self.space, box)
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.expressions import COMPARISONS, Call, Expr, Num
+from hybridmodels.expressions import COMPARISONS, Call, Expr, Num, names, nodes
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, point, select
-from hybridmodels.proofs.arithmetic.trees import nodes, variables
 from hybridmodels.proofs.dynamics import Dynamics
 
 _PLAIN_POWERS = (0, 1, 2, 3, 4)  # as in mass action; higher ones can shape a narrow peak
@@ -33,7 +32,7 @@ class Resolution:
         self.watched: list[Any] = [
             node
             for node in nodes(*rates)
-            if isinstance(node, Call) and not moving.isdisjoint(variables(*_bent_by(node)))
+            if isinstance(node, Call) and not moving.isdisjoint(names(*_bent_by(node)))
         ]
         self.has_switches = any(node.op in COMPARISONS for node in self.watched)
 

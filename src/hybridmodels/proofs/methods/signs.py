@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from hybridmodels.expressions import Call, Expr
+from hybridmodels.expressions import Call, Expr, nodes
+from hybridmodels.expressions.builders import neg, sub
 from hybridmodels.proofs.arithmetic.regions import Fact, Region
-from hybridmodels.proofs.arithmetic.trees import gap, neg, nodes, sub, swap
+from hybridmodels.proofs.arithmetic.rewriting import gap, swap
 from hybridmodels.runtime.deadline import check_time
 
 from .bisection import bisect

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from hybridmodels.expressions import names
+from hybridmodels.proofs.arithmetic.derivatives import derivative
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, between, point
 from hybridmodels.proofs.arithmetic.linear import echelon
 from hybridmodels.proofs.arithmetic.regions import Region
-from hybridmodels.proofs.arithmetic.trees import derivative, variables
 from hybridmodels.proofs.dynamics import Dynamics
 
 
@@ -44,7 +45,7 @@ class VectorField:
         self.slopes = {
             (i, place[name]): derivative(rate, name)
             for i, rate in enumerate(self.rates)
-            for name in variables(rate)
+            for name in names(rate)
             if name in place
         }
         self.timed = any(j == len(self.states) for _, j in self.slopes)

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from hybridmodels.proofs.arithmetic.custom import UNDEFINED
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import hull, point
-from hybridmodels.proofs.arithmetic.trees import UNKNOWN
 from hybridmodels.proofs.dynamics import Dynamics
 
 _PIECES = 64  # of a move, which ends with the last one that is certainly possible
@@ -27,7 +27,7 @@ def steer(
     distances = np.linalg.lstsq(directions.T, target - y)[0]
     for i, (noise, move) in enumerate(zip(dynamics.noises, distances[:, None] * directions)):
         # Langevin noise is the root of its reaction's rate, and vanishes with it.
-        amplitude = dynamics.fluxes[i].rate if noise.rate == UNKNOWN else noise.rate
+        amplitude = dynamics.fluxes[i].rate if noise.rate == UNDEFINED else noise.rate
         marks = y + np.linspace(0, 1, _PIECES + 1)[:, None] * move
         pieces = hull(point(marks[:-1]), point(marks[1:]))
         box = {name: point(x) for name, x in values.items()} | {"t": point(t)}

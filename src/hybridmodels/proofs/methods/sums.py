@@ -7,18 +7,13 @@ from itertools import combinations_with_replacement as with_replacement
 from typing import Any, NamedTuple
 
 from hybridmodels.expressions import Expr, Name
-from hybridmodels.proofs.arithmetic.expansion import Monomial, Subexpression, expand
+from hybridmodels.expressions.builders import add, mul, sub
+from hybridmodels.expressions.polynomials import Monomial
+from hybridmodels.proofs.arithmetic.custom import rational, weighted_sum
+from hybridmodels.proofs.arithmetic.expansion import expand, names_behind
 from hybridmodels.proofs.arithmetic.linear import combination, echelon, null_space, whole
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
-from hybridmodels.proofs.arithmetic.trees import (
-    add,
-    combine,
-    mul,
-    rational,
-    sub,
-    variables,
-    write_out,
-)
+from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import NON_NEGATIVE, Dynamics
 
 from .invariants import Induction, LieDerivative
@@ -71,7 +66,7 @@ def energies(dynamics: Dynamics, space: Region) -> list[Expr]:
 def without_doses(dynamics: Dynamics, weights: Weights) -> Expr:
     """The weighted sum, less what doses have added to it."""
     given = {jump.total: -weights[jump.state] for jump in dynamics.jumps if jump.state in weights}
-    return combine(weights | given)
+    return weighted_sum(weights | given)
 
 
 class _Term(NamedTuple):
@@ -94,8 +89,7 @@ class LinearBounds:
 
     def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_Term]:
         for monomial, c in self.region.expand(rate).items():
-            inside = [variables(n.expr) if isinstance(n, Subexpression) else [n] for n in monomial]
-            moves = [not self.dynamics.moving.isdisjoint(names) for names in inside]
+            moves = [not self.dynamics.moving.isdisjoint(names_behind(n)) for n in monomial]
             group = tuple(name for name, moving in zip(monomial, moves) if moving)
             steady = tuple(name for name, moving in zip(monomial, moves) if not moving)
             self.spans[group] = self.region.span(group)

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Expr, Num
+from hybridmodels.expressions import Expr, Num, names
+from hybridmodels.expressions.builders import sub
+from hybridmodels.expressions.polynomials import decimal
 from hybridmodels.proofs.arithmetic.enclosures import enclose
+from hybridmodels.proofs.arithmetic.floats import float_function, float_values
 from hybridmodels.proofs.arithmetic.interval import Interval, between, point
 from hybridmodels.proofs.arithmetic.regions import Fact, Region
-from hybridmodels.proofs.arithmetic.trees import decimal, numeric, sub, variables, write_out
+from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import Dynamics
 
 from .bisection import bisect
@@ -55,7 +58,7 @@ def point_against(
                 for digits in (3, 6, 17):
                     yield guesses[0] | {n: float(f"{x:.{digits}g}") for n, x in found.items()}
         yield from guesses[1:]
-        for name in variables(fact.expr):
+        for name in names(fact.expr):
             ends = region.ranges.get(name, ())[:2]
             yield from (guesses[0] | {name: float(end)} for end in ends if abs(end) < 1e300)
 
@@ -91,7 +94,7 @@ class WitnessSearch:
         values = point_against(Fact(expr, fact.relation), self.space, self.samples)
         if values is None or any(values.get(b, values[a]) != values[a] for a, b in first.items()):
             return None
-        now = numeric([starts[state] for state in states], [], values)([])
+        now = float_values([starts[state] for state in states], values)
         return Witness(values, {"t": 0.0} | dict(zip(states, now.tolist())))
 
     def later(self, fact: Fact, most: int | None = None) -> Witness | None:
@@ -110,9 +113,9 @@ class WitnessSearch:
 
     def reversal(self, rising: Expr) -> list[Witness] | None:
         """Two moments of one run, between which this falls."""
-        names = ["t", *self.dynamics.system.states]
+        arguments = ["t", *self.dynamics.system.states]
         for run in self.runs():
-            function = numeric([rising], names, run.values)
+            function = float_function([rising], arguments, run.values)
             rows = np.flatnonzero(np.diff(run.times, prepend=-1) > 0)
             values = np.nan_to_num([function([run.times[i], *run.states[i]])[0] for i in rows])
             drop = np.maximum.accumulate(values) - values
@@ -129,7 +132,7 @@ class WitnessSearch:
             )
             if all(now is not None for now in found):
                 nows = [[time, *now.tolist()] for (_, time), now in zip(ends, found)]  # pyright: ignore[reportOptionalMemberAccess]
-                return [Witness(run.values, dict(zip(names, now))) for now in nows]
+                return [Witness(run.values, dict(zip(arguments, now))) for now in nows]
         return None
 
     def _confirmed(
@@ -161,7 +164,7 @@ class WitnessSearch:
 
     def _on_a_path(self, fact: Fact, paths: Paths) -> Witness | None:
         """A simulated path that fails, if exact paths can be steered to fail there too."""
-        values, names = self.samples[0], ["t", *self.dynamics.system.states]
+        values, arguments = self.samples[0], ["t", *self.dynamics.system.states]
         if self._paths is None:
             self._paths = paths(free_values(self.dynamics, values))
         runs = ((label, FloatSolution(values, times, rows)) for label, times, rows in self._paths)
@@ -172,7 +175,9 @@ class WitnessSearch:
                 marks = np.searchsorted(run.times, time * np.arange(count, 0, -1) / count)
                 waypoints = {float(run.times[j]): run.states[j] for j in np.minimum(marks, i)}
                 if self._confirmed(fact, run, time, waypoints) is not None:
-                    return Witness(values, dict(zip(names, [time, *run.states[i].tolist()])), label)
+                    return Witness(
+                        values, dict(zip(arguments, [time, *run.states[i].tolist()])), label
+                    )
         return None
 
     def _worst(self, fact: Fact, run: FloatSolution) -> int | None:

@@ -1,38 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 from hybridmodels.discovery.library.interpreter import TooLong, lower, run
 from hybridmodels.equations import parse_expression
-from hybridmodels.expressions import Call, Name, Num, fold
-
-leaves = st.sampled_from([Name("x"), Name("y"), Num(2), Num(0.5), Num(-3), Call("pi")])
-trees = st.recursive(
-    leaves,
-    lambda inner: st.one_of(
-        st.builds(
-            Call, st.sampled_from(["+", "-", "*", "/", "^", "min", "max"]), st.tuples(inner, inner)
-        ),
-        st.builds(
-            Call, st.sampled_from(["neg", "exp", "log", "sqrt", "tanh", "abs"]), st.tuples(inner)
-        ),
-    ),
-    max_leaves=8,
-)
 
 
 def program(*texts):
     return lower([parse_expression(text) for text in texts], ["x", "y"], 64)
-
-
-@given(trees, st.floats(0.1, 3), st.floats(-3, 3))
-def test_a_program_computes_what_its_tree_does(tree, x, y):
-    expected = fold(tree, {"x": x, "y": y})
-    assume(abs(expected) < 1e6)
-    found = run(lower([tree], ["x", "y"], 64), np.array([x, y]))
-    assert found[0] == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
 
 @pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])

@@ -1,0 +1,48 @@
+"""Evaluate expressions on NumPy arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arithmetic import apply
+from .operators import OPERATORS
+from .tree import Expr, Name, Num, reduce_tree
+
+ArrayFunction = Callable[[Sequence[Any]], Any]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """As `np.power`, but a negative base gives 0 unless the exponent is a whole number."""
+    if np.ndim(exponent) == 0 and exponent % 1 == 0:
+        return base**exponent
+    negative = np.less(base, 0)
+    if not negative.any():
+        return base**exponent
+    vanishes = negative & (exponent % 1 > 0)
+    return np.where(vanishes, 0.0, np.where(vanishes, 1.0, base) ** exponent)
+
+
+def vectorise(expr: Expr, arguments: Sequence[str]) -> ArrayFunction:
+    """The expression as a function of a list of NumPy arrays, one for each of `arguments`."""
+
+    def constant(value: float) -> ArrayFunction:
+        number = np.float64(value)
+        return lambda values: number
+
+    def compose(op: str, args: list[ArrayFunction]) -> ArrayFunction:
+        operator = OPERATORS[op]
+        if not args:
+            return constant(apply(op, []))
+        if operator.numpy is None:
+            return operator.by_definition(args, compose, constant)
+        rule = _power if op == "^" else getattr(np, operator.numpy)
+        return lambda values: rule(*[arg(values) for arg in args])
+
+    def visit(node: Expr, args: list[ArrayFunction]) -> ArrayFunction:
+        if isinstance(node, Name):
+            place = arguments.index(node.name)
+            return lambda values: values[place]
+        return constant(node.value) if isinstance(node, Num) else compose(node.op, args)
+
+    return reduce_tree(expr, visit)
