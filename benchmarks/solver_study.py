@@ -21,6 +21,16 @@ from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.inference.traced import TracedObjective, arrays_of
 
 VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
+# The tolerances of CVODES, each with the range over which it has roots rounded off. That must vary
+# too: a species that is hardly fed can stay within it, and then takes the wrong share of a flux.
+SETTINGS = (
+    (1e-9, 1e-11),
+    (1e-11, 1e-14),
+    (1e-10, 1e-17),
+    (1e-12, 1e-15),
+    (1e-8, 1e-19),
+    (1e-9, 1e-13),
+)
 REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
 
 
@@ -35,11 +45,11 @@ class Result(NamedTuple):
 
 
 def trusted(case):
-    """The solution, the scale of each state, and the solver; if two tolerances agree."""
+    """The solution, the scale of each state, and the solver; if two settings agree."""
     units, last = np.array([*case.units.values()]), np.nan
-    for rtol in (1e-9, 1e-11, 1e-10, 1e-12, 1e-8):
+    for rtol, width in SETTINGS:
         try:
-            found = (solve := solver(case, rtol))()
+            found = (solve := solver(case, rtol, width))()
         except Unsolved:
             continue
         scale = np.maximum(np.abs(found).max(axis=0), 1e-3 * units)

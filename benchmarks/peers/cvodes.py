@@ -10,13 +10,12 @@ import casadi as ca
 import numpy as np
 from random_models import END
 
-_SWITCH, _ROOT = 1e-8, 1e-11  # of a state's unit: the range over which each is rounded off
+_SWITCH = 1e-8  # of a state's unit: the range over which a switch is rounded off
 _FUNCTIONS = {
     **{name: getattr(ca, name) for name in ("sin", "cos", "tanh", "exp", "sqrt", "log")},
     **{"abs": ca.fabs, "min": ca.fmin, "max": ca.fmax, "when": ca.if_else},
     "pos": ca.fabs,
     "above": lambda a, b, size: ca.fmin(ca.fmax(0.5 + (a - b) / (_SWITCH * size), 0), 1),
-    "root": lambda x, n, size: x * (x * x + (_ROOT * size) ** 2) ** ((n - 1) / 2),
 }
 
 
@@ -24,8 +23,11 @@ class Unsolved(Exception):
     """CVODES has failed."""
 
 
-def solver(case, rtol):
-    """A function from some of the fitted constants to the states at `case.times`."""
+def solver(case, rtol, width):
+    """A function from some of the fitted constants to the states at `case.times`.
+
+    Roots are rounded off over `width` times a state's unit.
+    """
     names = list(case.units)
     units = np.array([case.units[name] * (1e-70 if name in case.exact else 1) for name in names])
     y, p = ca.SX.sym("y", len(units)), ca.SX.sym("p", len(case.fitted))
@@ -33,6 +35,7 @@ def solver(case, rtol):
     time = span[0] + (span[1] - span[0]) * ca.fmin(ca.fmax(s, 1e-14), 1 - 1e-14)
     low, high = case.ramp or (0, 0)
     known = _FUNCTIONS | {"t": time * case.time, "u": low + (high - low) * time / END}
+    known["root"] = lambda x, n, size: x * (x * x + (width * size) ** 2) ** ((n - 1) / 2)
     known |= dict(zip([*names, *case.fitted], ca.vertsplit(ca.vertcat(y * units, p))))
     sums = ", ".join(" + ".join(terms) or "0" for terms in case.rates.values())
     rates = eval(
@@ -40,7 +43,7 @@ def solver(case, rtol):
     )
     ode = ca.vertcat(*rates) * case.time / units * (span[1] - span[0])
     options = {
-        "reltol": rtol, "abstol": 1e-4 * rtol,
+        "reltol": rtol, "abstol": min(1e-4 * rtol, 1e-2 * width),
         "max_step_size": case.narrowest / END / 2, "max_num_steps": 200_000, "step0": 1e-12,
         "disable_internal_warnings": True, "show_eval_warnings": False,
     }  # fmt: skip

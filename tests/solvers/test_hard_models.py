@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from pytest import approx
-from scipy.integrate import quad
+from scipy.integrate import quad, solve_ivp
 from scipy.special import lambertw
 from scipy.stats import poisson
 
@@ -121,6 +121,32 @@ def test_the_gradient_across_a_window_with_vertical_edges():
     u = "((T - 349) / 0.15)^2"
     text = f"T' = v;T(0) = 300;y' = if({u} < 1, sqrt(abs(1 - {u})), 0);fit v = 2"
     assert slopes(text, [40.0], "y")[1]["v"] == approx([-0.15 * math.pi / 8], rel=1e-3)
+
+
+def test_a_half_order_step_after_a_tiny_dose_into_an_empty_system():
+    found = solve("A -> B : 1e-4 * A;B -> C : 1e-9 * sqrt(B);add 1e-11 to A at 1e5", [1.3e5])
+    scaled = solve_ivp(
+        lambda t, b: 1e-4 * np.exp(-1e-4 * t) - 1e-9 / 1e-11**0.5 * np.abs(b) ** 0.5,
+        (0, 3e4), [0.0], "LSODA", rtol=1e-10, atol=1e-16,
+    )  # fmt: skip
+    assert found["B"][0] / 1e-11 == approx(scaled.y[0, -1], rel=1e-5)
+
+
+def test_a_window_with_vertical_edges_beside_a_stiff_decay():
+    """In the first steps inside it, T changes by less than its last digit."""
+    u = "((T - c) / 0.116)^2"
+    text = f"T' = 17000;T(0) = 300;y' = 3e12 * if({u} < 1, sqrt(abs(1 - {u})), 0)"
+    centres = np.linspace(360, 380, 40)
+    data = {"experiment": centres, "c": centres, "time": 0.005 + 0 * centres}
+    found = solve(text + ";A' = -3e8 * A;A(0) = 1e-8", [0.005], data)
+    assert found["y"] == approx(3e12 * 0.116 * math.pi / 2 / 17000, rel=1e-5)
+
+
+def test_the_sensitivity_through_a_removable_pole_in_a_stiff_system():
+    """y is the integral of g(V) dV / v from -65 to 25, so its derivative has a closed form."""
+    text = "V' = v;V(0) = -65;y' = (V + 40) / (1 - exp(-(V + 40) / 10));fit v = 9"
+    found, by = slopes(text + ";A' = -1e6 * (A - V)", [10.0], "y")
+    assert by["v"] == approx((10 * 65 / -math.expm1(-6.5) - found) / 9, rel=1e-5)
 
 
 def test_a_staircase_in_python():

@@ -107,6 +107,7 @@ def after_step(
     h: Array,
     taken: Array,
     crawling: Array,
+    stalled: Array,
 ) -> ErrorHistory:
     """The history with one more attempted step, from `y0` to `y1`."""
     size, error, floor = jnp.abs(y1), jnp.abs(error), bounds.floor
@@ -117,8 +118,10 @@ def after_step(
     lost = jnp.where((size < CLEAR * floor) & (peak > CLEAR * LEAP * floor), _LOST, lost)
 
     # Truncation error is a small part of the change, and falls as h^5. Rounding error is neither.
+    # Once time has `stalled`, steps shrink until the states that drive a rate no longer move.
     failed = ~taken & (error > bounds.allowed)
-    rounding = failed & (error > 1e-3 * jnp.abs(y1 - y0)) & (error > 0.5 * h * history.rejected)
+    unlike_truncation = (error > 1e-3 * jnp.abs(y1 - y0)) & (error > 0.5 * h * history.rejected)
+    rounding = failed & (unlike_truncation | stalled)
     small = error < jnp.maximum(bounds.mixed, assumed.rounding)
     return ErrorHistory(
         jnp.where(taken, jnp.maximum(history.worst, error), history.worst),

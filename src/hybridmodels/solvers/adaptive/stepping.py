@@ -231,6 +231,7 @@ def attempt(
             h=h,
             taken=taken,
             crawling=now.short_steps > _CRAWL,
+            stalled=now.stalled_steps > _STALL // 2,
         )
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
         after = after._replace(history=history, stalled_steps=stalled)
@@ -306,7 +307,8 @@ def _regime(
     t, y = lax.stop_gradient((now.position.t, now.position.y))
     bounds = _error_bounds(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
     # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
-    around = [y, crossings.nudged(y, bounds.allowed), crossings.nudged(y, -bounds.allowed)]
+    nudge = jnp.minimum(bounds.allowed, bounds.mixed)  # without what was put down to rounding
+    around = [y, crossings.nudged(y, nudge), crossings.nudged(y, -nudge)]
     values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
     widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
     flips = jnp.zeros((0, 0))
@@ -339,7 +341,8 @@ def _check_guards(
     if settings.assumed:
         change = jnp.abs(y1 - y0)
         still = (change <= settings.rtol * jnp.maximum(now.peak, settings.least_scale)).all()
-        usual = jnp.minimum(now.dt, lax.stop_gradient(settings.stops[-1]))
+        # Rounding near 0/0 shortens `dt`, which by itself would ask to come ever nearer.
+        usual = jnp.clip(now.dt, 0.1 * t, lax.stop_gradient(settings.stops[-1]))
         removable = crossings.Removable(usual, still)
         # What is left of a state that is no longer followed changes sign at random.
         gone = jnp.maximum(jnp.abs(y0), jnp.abs(y1)) < accuracy.FOLLOWED * now.peak
