@@ -147,3 +147,22 @@ DECAYS = {
         normal(0.01),
     ),
 }
+
+# Right models whose noise could pass for a trend.
+TAILS = {
+    "40 counts that die out": (
+        "A = a * exp(-k * t)\nfit a = 50, k = 0.5\nnoise A = poisson",
+        table(np.arange(40)),
+        lambda mean, rng: rng.poisson(mean),
+    ),
+    "60 values over six decades, 5% noise fitted as plain": (
+        ONE_PHASE,
+        table(np.linspace(0, 50, 60)),
+        normal(0, 0.05),
+    ),
+    "8 values over two decades, 10% noise fitted as plain": (
+        ONE_PHASE,
+        table(np.linspace(0, 16, 8)),
+        normal(0, 0.1),
+    ),
+}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from noise_cases import AWKWARD, DECAYS, ONE_PHASE, TWO_PHASES, UNSEEN, normal, table
+from noise_cases import AWKWARD, DECAYS, ONE_PHASE, TAILS, TWO_PHASES, UNSEEN, normal, table
 
 import hybridmodels as hm
 
@@ -90,6 +90,11 @@ def lack_of_fit(count=500, seed=2):
             fits = (hm.fit(model, measure(rng), starts=1) for _ in range(count))
             shares.append(np.mean([fit.lack_of_fit for fit in fits]))
         print(f"{case}: lack of fit in {shares[0]:.1%} of one phase, {shares[1]:.1%} of two")
+    for case, (text, rows, add) in TAILS.items():
+        model = hm.Model.parse(text)
+        measure = simulator(model, rows, {"A": add})
+        fits = (hm.fit(model, measure(rng), starts=1) for _ in range(count))
+        print(f"{case}: lack of fit in {np.mean([fit.lack_of_fit for fit in fits]):.1%}")
 
 
 def bootstrap():

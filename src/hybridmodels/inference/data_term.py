@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrowhead import Arrowhead
-from .likelihood import Values
+from .likelihood import AnyArray
 from .observations import Observations
 from .sigmas import Sigmas
 from .transforms import ParameterSpace
@@ -27,12 +27,12 @@ _NARROW = 16  # sensitivities; NumPy is slow over rows shorter than this
 class DataValue(NamedTuple):
     x: np.ndarray
     """With each free noise sd at its best value."""
-    value: Values
+    value: AnyArray
     sigma: np.ndarray
     gradient: np.ndarray | None
     """None, like the matrix, for predictions without sensitivities."""
     gauss_newton: Arrowhead | None
-    squared_means: Values
+    squared_means: AnyArray
     """sum a_i mean_i^2: twice what a relative error of 1 in every mean would add to the value."""
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .likelihood import Values
+from .likelihood import AnyArray
 
 PENALTY = 1.0
 """The precision of the prior around each weight's starting value, unless the user sets one."""
@@ -24,9 +24,9 @@ _NONE = -1  # that of a constant
 class LatentNormal(NamedTuple):
     """Each array has an entry for every unknown, and may be an argument of a compiled function."""
 
-    block: Values
-    mean: Values
-    precision: Values
+    block: AnyArray
+    mean: AnyArray
+    precision: AnyArray
     """0 for a constant."""
 
     @staticmethod
@@ -46,9 +46,9 @@ class LatentNormal(NamedTuple):
     def with_penalty(self, penalty: float) -> "LatentNormal":
         return self._replace(precision=np.where(self.block == _WEIGHTS, penalty, self.precision))
 
-    def value(self, x: Values) -> Values:
+    def value(self, x: AnyArray) -> AnyArray:
         return 0.5 * (self.gradient(x) * (x - self.mean)).sum()
 
-    def gradient(self, x: Values) -> Values:
+    def gradient(self, x: AnyArray) -> AnyArray:
         """The Hessian is the diagonal matrix of `precision`."""
         return self.precision * (x - self.mean)

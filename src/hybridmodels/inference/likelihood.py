@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-Values = Any
+AnyArray = Any
 """An array of NumPy or of JAX."""
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -44,17 +44,27 @@ class Family(ABC):
     root_mean_square: ClassVar[bool] = False
     """Whether the likeliest `sigma` is the root mean square of the residuals."""
 
-    def residual(self, observed: Values, mean: Values, xp: ModuleType = np) -> Values:
+    def residual(self, observed: AnyArray, mean: AnyArray, xp: ModuleType = np) -> AnyArray:
         return xp.log(observed / mean) if self.log_scale else observed - mean
 
     @abstractmethod
     def negative_log_likelihood(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
-    ) -> Values: ...
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        xp: ModuleType = np,
+    ) -> AnyArray: ...
 
     @abstractmethod
     def derivatives(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        expected: bool = False,
     ) -> Derivatives:
         """With `expected` the weights are Fisher's information; without, what suits a descent."""
 
@@ -62,7 +72,7 @@ class Family(ABC):
     def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Simulated observations."""
 
-    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
         """The values that this noise could never give, and what to tell the user of them."""
         return np.zeros(len(observed), bool), ""
 
@@ -75,15 +85,15 @@ class LocationScale(Family):
     """Fisher's information on log sigma."""
 
     @abstractmethod
-    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_density(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         """-log f(z)."""
 
     @abstractmethod
-    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
         """The first derivative of -log f(z), and the weight that stands for the second."""
 
     @abstractmethod
-    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_cdf(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         """-log F(z)."""
 
     @abstractmethod
@@ -95,15 +105,25 @@ class LocationScale(Family):
         """The standard normal value that has the probability F(z) below it."""
 
     def negative_log_likelihood(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
-    ) -> Values:
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        xp: ModuleType = np,
+    ) -> AnyArray:
         z = self.residual(observed, self._off_zero(observed, mean, below, xp), xp) / sigma
         width = sigma * observed if self.log_scale else sigma
         measured = self._minus_log_density(z, xp) + xp.log(width)
         return measured if below is None else xp.where(below, self._minus_log_cdf(z, xp), measured)
 
     def derivatives(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        expected: bool = False,
     ) -> Derivatives:
         mean = self._off_zero(observed, mean, below, np)
         z = self.residual(observed, mean) / sigma
@@ -123,7 +143,9 @@ class LocationScale(Family):
             sigma_weight=log_sigma_weight / (sigma * sigma),
         )
 
-    def _off_zero(self, limit: Values, mean: Values, below: Values, xp: ModuleType) -> Values:
+    def _off_zero(
+        self, limit: AnyArray, mean: AnyArray, below: AnyArray, xp: ModuleType
+    ) -> AnyArray:
         """The mean, kept above 0 where its logarithm is compared with that of a limit."""
         if not self.log_scale or below is None:
             return mean
@@ -134,13 +156,13 @@ class _Normal(LocationScale):
     root_mean_square = True
     sigma_information = 2.0
 
-    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_density(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         return 0.5 * z * z + _LOG_ROOT_TAU
 
-    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
         return z, 1.0
 
-    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_cdf(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         return -_special(xp).log_ndtr(z)
 
     def _cdf_derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +184,7 @@ class _LogNormal(_Normal):
     def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mean * np.exp(rng.normal(0, sigma))
 
-    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
         cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
         return observed <= 0, cure
 
@@ -172,14 +194,14 @@ class _Laplace(LocationScale):
 
     sigma_information = 1.0
 
-    def _minus_log_density(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_density(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         return xp.hypot(z, _CORNER) + math.log(2)
 
-    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[Values, Values]:
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
         weight = 1 / np.hypot(z, _CORNER)  # that of iteratively reweighted least squares
         return z * weight, 1.0 if expected else weight
 
-    def _minus_log_cdf(self, z: Values, xp: ModuleType) -> Values:
+    def _minus_log_cdf(self, z: AnyArray, xp: ModuleType) -> AnyArray:
         return xp.where(z < 0, math.log(2) - z, -xp.log1p(-0.5 * xp.exp(-xp.abs(z))))
 
     def _cdf_derivatives(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -203,7 +225,7 @@ class Counts(Family):
     ) -> tuple[np.ndarray, np.ndarray]:
         """P(Y < count) and P(Y > count), each accurate where it is small."""
 
-    def impossible(self, observed: np.ndarray, below: Values) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
         cure = "must be a count: a whole number, 0 or more. Otherwise use normal noise"
         return (observed < 0) | (observed % 1 > 0) | below, cure
 
@@ -212,13 +234,23 @@ class _Poisson(Counts):
     """P(y) = mean^y exp(-mean) / y!. It has no `sigma`."""
 
     def negative_log_likelihood(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
-    ) -> Values:
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        xp: ModuleType = np,
+    ) -> AnyArray:
         mean = xp.maximum(mean, _LEAST_COUNT)
         return mean - observed * xp.log(mean) + _special(xp).gammaln(observed + 1)
 
     def derivatives(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        expected: bool = False,
     ) -> Derivatives:
         mean, zero = np.maximum(mean, _LEAST_COUNT), np.zeros_like(mean)
         return Derivatives(1 - observed / mean, zero, 1 / mean, zero)
@@ -241,14 +273,24 @@ class _NegativeBinomial(Counts):
     """
 
     def negative_log_likelihood(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, xp: ModuleType = np
-    ) -> Values:
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        xp: ModuleType = np,
+    ) -> AnyArray:
         mean, r = xp.maximum(mean, _LEAST_COUNT), 1 / xp.maximum(sigma, _LEAST_DISPERSION)
         normaliser = _special(xp).betaln(r, observed + 1) + xp.log(observed + r)
         return normaliser + r * xp.log1p(mean / r) + observed * xp.log1p(r / mean)
 
     def derivatives(
-        self, observed: Values, mean: Values, sigma: Values, below: Values, expected: bool = False
+        self,
+        observed: AnyArray,
+        mean: AnyArray,
+        sigma: AnyArray,
+        below: AnyArray,
+        expected: bool = False,
     ) -> Derivatives:
         y, digamma = observed, _special(np).digamma
         mean, sigma = np.maximum(mean, _LEAST_COUNT), np.maximum(sigma, _LEAST_DISPERSION)

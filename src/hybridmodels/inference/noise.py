@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import did_you_mean
+from hybridmodels.equations import Distribution, did_you_mean
 from hybridmodels.expressions import Expr, Name
 from hybridmodels.models.statements import SHARED
 from hybridmodels.models.values import Values
@@ -45,18 +45,7 @@ def assign_noise(
             f"It gives {listing(dependencies.quantities)}."
         )
     stated = {name: model.noise.get(name, model.noise.get("all")) for name in measured}
-    plain = {
-        name: noise.args[0].name
-        for name, noise in stated.items()
-        if noise and FAMILIES[noise.family].has_scale and noise.args
-        if isinstance(noise.args[0], Name)
-    }
-    others = [
-        noise.args[0] for n, noise in stated.items() if noise and noise.args and n not in plain
-    ]
-    read = dependencies.solving.union(*map(dependencies.measuring, [*map(Name, measured), *others]))
-    read = read.union(*(dependencies.measuring(Name(n)) - {n} for n in plain.values()))
-    noise_sds = {entry.name for entry in values.shared if not entry.value.ndim} - read
+    noise_sds = _noise_sds(columns, values, stated)
     taken = {entry.name for entry in (*values.shared, *values.local)}
 
     def fresh(name: str) -> str:
@@ -66,11 +55,31 @@ def assign_noise(
     for name, noise in stated.items():
         if noise is None or noise == SHARED:
             found[name] = Noise("normal", fresh("sigma" if noise else f"sigma_{name}"))
-        elif plain.get(name) in noise_sds:
-            found[name] = Noise(noise.family, plain[name])
+        elif name in noise_sds:
+            found[name] = Noise(noise.family, noise_sds[name])
         else:
             found[name] = Noise(noise.family, expression=noise.args[0] if noise.args else None)
     return found
+
+
+def _noise_sds(
+    columns: Columns, values: Values, stated: Mapping[str, Distribution | None]
+) -> dict[str, str]:
+    """For the quantities whose stated sigma is a constant that nothing else reads, its name."""
+    dependencies, names = columns.dependencies, {}
+    read = set(dependencies.solving)
+    for quantity, noise in stated.items():
+        read |= dependencies.measuring(Name(quantity))
+        if noise is None or not noise.args:
+            continue
+        sigma = noise.args[0]
+        if isinstance(sigma, Name) and FAMILIES[noise.family].has_scale:
+            names[quantity] = sigma.name
+            read |= dependencies.measuring(sigma) - {sigma.name}
+        else:
+            read |= dependencies.measuring(sigma)
+    unread = {entry.name for entry in values.shared if not entry.value.ndim} - read
+    return {quantity: name for quantity, name in names.items() if name in unread}
 
 
 def noise_groups(
@@ -87,9 +96,9 @@ def noise_groups(
             curves = [*system.rates.values(), *system.initial.values(), *map(Name, noise)]
             fitted -= set().union(*map(system.depends, curves))
         for need, own in zip(needs, noise.values()):
-            need |= (
-                fitted & columns.dependencies.measuring(own.expression) if own.expression else set()
-            )
+            if own.expression is not None:
+                need |= fitted & columns.dependencies.measuring(own.expression)
+    # Join the quantities that need the same constant, and then number the groups from 0.
     labels, first = np.full(len(needs), -1), {}
     for q, need in enumerate(needs):
         labels[q] = q if need else -1

@@ -11,7 +11,7 @@ from hybridmodels.simulation.batches import BatchLayout, Bucket, Samples, pack
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import experiment_of_rows
 
-from .likelihood import FAMILIES, Derivatives, Family, Values
+from .likelihood import FAMILIES, AnyArray, Derivatives, Family
 from .noise import Noise, root_mean_square
 
 _CHUNK = 16_384  # observations whose intermediate arrays stay in the processor's cache
@@ -22,13 +22,13 @@ Index = slice | np.ndarray
 
 def data_terms(
     family: Family,
-    observed: Values,
-    mean: Values,
-    sigma: Values,
-    below: Values,
-    exact: Values,
+    observed: AnyArray,
+    mean: AnyArray,
+    sigma: AnyArray,
+    below: AnyArray,
+    exact: AnyArray,
     xp: ModuleType = np,
-) -> Values:
+) -> AnyArray:
     """What each observation adds to the objective: its negative log-likelihood.
 
     An `exact` value adds only what it costs to miss it, and so rewards no small sigma.
@@ -113,7 +113,7 @@ class Observations(NamedTuple):
         """New measurements from the noise models."""
         return self._by_family(lambda family, own: family.draw(mean[own], sigma[own], rng))
 
-    def _by_family(self, function: Callable[[Family, Index], Values]) -> Values:
+    def _by_family(self, function: Callable[[Family, Index], AnyArray]) -> AnyArray:
         """Call `function` for each family and its observations, and join the last axes."""
         parts = [function(FAMILIES[name], own) for name, own in self.families]
         if len(parts) == 1:

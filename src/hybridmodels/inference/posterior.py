@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from .arrowhead import Arrowhead
-from .likelihood import Values
+from .likelihood import AnyArray
 from .priors import Prior, arguments, hierarchical_log_density, log_densities
 from .problem import Failure, Point, Problem
 from .traced import Arrays, TracedObjective
@@ -36,9 +36,9 @@ class PosteriorPoint(NamedTuple):
 class PriorArrays(NamedTuple):
     """The numbers of a `LogPosterior`, as arguments of a compiled function."""
 
-    offset: Values
-    scale: Values
-    args: Values
+    offset: AnyArray
+    scale: AnyArray
+    args: AnyArray
 
 
 class LogPosterior(NamedTuple):
@@ -106,6 +106,6 @@ class LogPosterior(NamedTuple):
 
 
 def _prior_terms(
-    priors: Sequence[Prior], args: Values, transform: Transform, u: Values, xp: ModuleType
-) -> Values:
+    priors: Sequence[Prior], args: AnyArray, transform: Transform, u: AnyArray, xp: ModuleType
+) -> AnyArray:
     return -log_densities(priors, args, transform(u, xp), xp) - transform.log_derivative(u, xp)

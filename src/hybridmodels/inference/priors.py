@@ -13,7 +13,7 @@ from jax.scipy.special import ndtr
 from hybridmodels.equations import Distribution
 from hybridmodels.expressions import to_text
 
-from .likelihood import Values
+from .likelihood import AnyArray
 from .problem import Problem
 
 # Without the terms that fixed arguments make constant.
@@ -70,7 +70,9 @@ def arguments(priors: Sequence[Prior], size: int) -> np.ndarray:
     return found.T
 
 
-def log_densities(priors: Sequence[Prior], args: Values, x: Values, xp: ModuleType = np) -> Values:
+def log_densities(
+    priors: Sequence[Prior], args: AnyArray, x: AnyArray, xp: ModuleType = np
+) -> AnyArray:
     """Of each unknown; 0 without a prior. `args` are from `arguments`, and not compiled in."""
     found = 0 * x
     for family in dict.fromkeys(prior.family for prior in priors):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from .latent import PENALTY, LatentNormal
 from .learned import with_learned
 from .noise import Noise, assign_noise, check_possible, noise_groups
 from .observations import Index, Observations, gather
-from .scales import Scales
+from .scales import guess_sizes
 from .sigmas import Sigmas
 from .transforms import ParameterSpace
 from .unknowns import Unknowns
@@ -82,7 +82,10 @@ class Failure(NamedTuple):
 _NO_GRADIENT, _NO_MATRIX = np.zeros(0), Arrowhead(np.zeros((0, 0)))
 
 
-def solved(result: Any) -> Any:
+_Result = TypeVar("_Result")
+
+
+def solved(result: _Result | Failure) -> _Result:
     """A `Point` or a `Prediction` as it is. A `Failure` is raised."""
     if isinstance(result, Failure):
         raise SolveError(result.reason())
@@ -127,10 +130,9 @@ class Problem:
         measured = {name: x for name, x in measured.items() if not np.isnan(x).all()}
         guesses = {}
         if (system := model.equations) and _needs_guesses(model, values):
-            scales = Scales(system, columns, measured)
-            guesses = scales.sizes
+            guesses = guess_sizes(system, columns, measured)
             if system.learned.keys() - model.predictors.keys():
-                model = with_learned(model, columns, measured, scales, seed)
+                model = with_learned(model, columns, measured, guesses, seed)
                 values, columns = split(model.predictors), columns._replace(model=model)
         noise = assign_noise(columns, values, measured)
         for name, own in noise.items():

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from .likelihood import FAMILIES, Derivatives, Values
+from .likelihood import FAMILIES, AnyArray, Derivatives
 from .observations import Observations
 from .transforms import ParameterSpace
 
@@ -16,15 +16,15 @@ FLOOR = 10  # times the solver's error: no sigma is taken to be smaller
 _MOST_ITERATIONS, _SETTLED = 500, 1e-11  # of EM, and the relative change at which it ends
 
 
-def floored(sigma: Values, size: Values, rtol: Values, xp: ModuleType = np) -> Values:
+def floored(sigma: AnyArray, size: AnyArray, rtol: AnyArray, xp: ModuleType = np) -> AnyArray:
     """The value of an expression as a sigma: at least the floor, and NaN if clearly negative."""
     floor = FLOOR * rtol * size
     return xp.where(sigma < -floor, xp.nan, xp.maximum(sigma, floor))
 
 
 def likeliest_sd(
-    squares: Values, count: Values, lower: Values, upper: Values, xp: ModuleType = np
-) -> Values:
+    squares: AnyArray, count: AnyArray, lower: AnyArray, upper: AnyArray, xp: ModuleType = np
+) -> AnyArray:
     """sqrt(sum of squares / count), within its bounds."""
     return xp.minimum(xp.maximum(xp.sqrt(squares / count), lower), upper)
 
@@ -111,14 +111,14 @@ class Sigmas:
         sums = np.bincount(places.ravel(), terms.ravel(), bins * len(terms))
         return sums.reshape(-1, bins)[:, :-1]
 
-    def _squares(self, mean: np.ndarray) -> Values:
+    def _squares(self, mean: np.ndarray) -> AnyArray:
         """The sum of squared residuals of each noise sd."""
         total = 0.0
         for own, chunk in self.chunks:
             total += self._sums(chunk, chunk.weight * chunk.residuals(mean[..., own]) ** 2)
         return total
 
-    def _expected_squares(self, mean: np.ndarray, sd: np.ndarray, given: Values) -> Values:
+    def _expected_squares(self, mean: np.ndarray, sd: np.ndarray, given: AnyArray) -> AnyArray:
         """The sum of 1 - d(term)/d(log sigma), which under normal noise is that of E[z^2]."""
         total = 0.0
         for own, chunk in self.chunks:

@@ -18,7 +18,7 @@ from hybridmodels.simulation.batches import Batch
 from hybridmodels.solvers.status import Status, Variant
 
 from .latent import LatentNormal
-from .likelihood import FAMILIES, Values
+from .likelihood import FAMILIES, AnyArray
 from .observations import data_terms
 from .problem import Problem
 from .sigmas import floored, has_closed_form, likeliest_sd
@@ -30,28 +30,28 @@ Loss = Callable[[Array, Array], Array]
 class PaddedBucket(NamedTuple):
     """A bucket with its observations, as `(experiments, samples, quantities)`. Padding weighs 0."""
 
-    experiments: Values
+    experiments: AnyArray
     batch: Batch
-    observed: Values
-    weight: Values
-    size: Values
-    below: Values
-    exact: Values
-    by_latent: Values = None
+    observed: AnyArray
+    weight: AnyArray
+    size: AnyArray
+    below: AnyArray
+    exact: AnyArray
+    by_latent: AnyArray = None
     """For a `linearised.LinearisedObjective`: `(experiments, samples, outputs, latent)`."""
 
 
 class Arrays(NamedTuple):
     """All numbers of a problem. Pass them as arguments, and other data compile nothing."""
 
-    fixed: list[Values]
+    fixed: list[AnyArray]
     buckets: list[PaddedBucket]
-    sd_limits: tuple[Values, Values, Values]
+    sd_limits: tuple[AnyArray, AnyArray, AnyArray]
     """The least and the greatest value of each noise sd, and whether it is free."""
     latent: LatentNormal
-    tolerances: Values
+    tolerances: AnyArray
     """`rtol` and `max_steps`."""
-    expansion_point: Values = None
+    expansion_point: AnyArray = None
     """For a `linearised.LinearisedObjective`."""
 
 
@@ -145,7 +145,7 @@ class TracedObjective:
             reverse=self.reverse,
         )
 
-    def _data_term(self, x: Array, tables: Sequence[Array], arrays: Arrays) -> Values:
+    def _data_term(self, x: Array, tables: Sequence[Array], arrays: Arrays) -> AnyArray:
         problem, outputs = self.problem, self.problem.program.layout.outputs
         noise_sds, total = self._noise_sds(x, tables, arrays), 0.0
         for table, bucket in zip(tables, arrays.buckets):
@@ -190,7 +190,7 @@ class TracedObjective:
                     sums[noise.noise_sd] += jnp.array([squares, counted[..., q].sum()])
         return jnp.array(list(sums.values())).T
 
-    def _summed_loss(self, loss: Loss, tables: Sequence[Array], arrays: Arrays) -> Values:
+    def _summed_loss(self, loss: Loss, tables: Sequence[Array], arrays: Arrays) -> AnyArray:
         of_each, total = jax.vmap(lambda mean, observed: jnp.sum(loss(mean, observed))), 0.0
         for table, bucket in zip(tables, arrays.buckets):
             means, weight = table[..., : len(self.problem.noise)].ravel(), bucket.weight.ravel()

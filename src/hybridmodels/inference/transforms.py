@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .likelihood import Values
+from .likelihood import AnyArray
 
 STEP_SHARE = 0.3  # of its size: how far a step of 1 moves an unknown that moves by differences
 _RANGE_SHARE = 0.2  # or of its range, if that is less
@@ -23,12 +23,12 @@ class Link(NamedTuple):
     """A function g, the logarithm of its derivative, and its inverse."""
 
     name: str
-    forward: Callable[[Values, ModuleType], Values]
-    log_derivative: Callable[[Values, ModuleType], Values]
+    forward: Callable[[AnyArray, ModuleType], AnyArray]
+    log_derivative: Callable[[AnyArray, ModuleType], AnyArray]
     inverse: Callable[[np.ndarray], np.ndarray]
 
 
-def _softplus(u: Values, xp: ModuleType) -> Values:
+def _softplus(u: AnyArray, xp: ModuleType) -> AnyArray:
     return xp.logaddexp(0, u)
 
 
@@ -70,18 +70,18 @@ _SIGMOID = Link(
 class Transform(NamedTuple):
     """x = offset + scale * g(u), elementwise, in NumPy or in JAX."""
 
-    offset: Values
-    scale: Values
+    offset: AnyArray
+    scale: AnyArray
     links: tuple[tuple[Link, np.ndarray], ...]
     """Each g with a mask of the unknowns that have it. For the others g(u) = u."""
 
-    def __call__(self, u: Values, xp: ModuleType = np) -> Values:
+    def __call__(self, u: AnyArray, xp: ModuleType = np) -> AnyArray:
         g = u
         for link, own in self.links:
             g = xp.where(own, link.forward(u * own, xp), g)
         return self.offset + self.scale * g
 
-    def log_derivative(self, u: Values, xp: ModuleType = np) -> Values:
+    def log_derivative(self, u: AnyArray, xp: ModuleType = np) -> AnyArray:
         """log g'(u): the change of variables in a density, up to a constant."""
         found = 0 * u
         for link, own in self.links:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridmodels.models.values import Entry, Values
 
-from .likelihood import Values as Vector
+from .likelihood import AnyArray
 from .transforms import STEP_SHARE, ParameterSpace, spans_decades
 
 _FADED = 1e-7  # of the size that the data suggest; a start below it shows no size of its own
@@ -79,7 +79,7 @@ class Unknowns:
         """For checkpoints."""
         return self.index, self.start
 
-    def split(self, x: Vector) -> tuple[Vector, Vector]:
+    def split(self, x: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The model's shared values, and a row of local ones for each experiment."""
         local = x[self.shared_size :].reshape(len(self.experiments), len(self.local_entries))
         return x[: self.model_size], local

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from hybridmodels.inference.likelihood import Values
+from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.traced import Arrays, Loss, TracedObjective, arrays_of
 from hybridmodels.inference.transforms import Transform
@@ -32,21 +32,21 @@ _FLAT = 1e-6  # a gradient counts as zero below this share of the largest one
 class _Coordinates(NamedTuple):
     """The optimiser moves u, the steps from the start: the numbers of that `Transform`."""
 
-    offset: Values
-    scale: Values
-    down: Values  # the steps that end on the bounds
-    up: Values
-    observations: Values  # the loss is a mean, so that learning rates suit any amount of data
+    offset: AnyArray
+    scale: AnyArray
+    down: AnyArray  # the steps that end on the bounds
+    up: AnyArray
+    observations: AnyArray  # the loss is a mean, so that learning rates suit any amount of data
 
 
 class _Iterate(NamedTuple):
-    u: Values  # to be tried next
-    solved_u: Values  # the latest that could be solved
-    loss: Values  # there
-    steepest: Values  # the largest entry of the projected gradient there
-    optimiser_state: Values
-    failures: Values
-    status: Values  # of the solver, if it has asked for another variant
+    u: AnyArray  # to be tried next
+    solved_u: AnyArray  # the latest that could be solved
+    loss: AnyArray  # there
+    steepest: AnyArray  # the largest entry of the projected gradient there
+    optimiser_state: AnyArray
+    failures: AnyArray
+    status: AnyArray  # of the solver, if it has asked for another variant
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class FirstOrder:
         objective = TracedObjective(problem, variant, reverse=True, profiled=True, loss=self.loss)
         digest, method = self._digest(len(problem.unknowns)), self._method()
 
-        def advance(*args: Values) -> _Iterate:
+        def advance(*args: AnyArray) -> _Iterate:
             with fingerprint.tracing_as(digest):
                 return _advance(objective, transform, method, *args)
 
@@ -140,7 +140,7 @@ class FirstOrder:
         """Of the user's optimiser and loss, which may read variables that have changed."""
         optimiser, loss = self.optimiser, self.loss
 
-        def run(u: Array, predicted: Array, observed: Array) -> Values:
+        def run(u: Array, predicted: Array, observed: Array) -> AnyArray:
             update = optimiser and optax.with_extra_args_support(optimiser).update(
                 u, optimiser.init(u), u, value=predicted, grad=u, value_fn=jnp.sum
             )

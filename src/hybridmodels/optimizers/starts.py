@@ -10,37 +10,50 @@ from hybridmodels.equations import Distribution, did_you_mean
 from hybridmodels.expressions import fold
 from hybridmodels.inference.problem import Problem
 
-_FEW = 20
+# How far starts lie to each side of a value that the user gave, that the data suggest, or neither.
+_GIVEN_DECADES, _SUGGESTED_DECADES, _BLIND_DECADES = 1.0, 2.0, 4.0
+_GIVEN_SCALES, _GUESSED_SCALES = 0.5, 3.0  # the same for unknowns that move by differences
+_WEIGHT_WIDTH = 0.2
+_FEW = 20  # guessed constants; among more, some would always be far off, and every start hopeless
 
 
 def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A Latin hypercube, a start to a row: wide where a value was guessed, narrow where given."""
+    """Random starts, one to a row, from a Latin hypercube around the model's own start."""
     unknowns, space = problem.unknowns, problem.searched
-    start, guessed, lower, upper = unknowns.start, unknowns.guessed, space.lower, space.upper
-    share = rng.permuted(np.tile(np.arange(count), (len(start), 1)), axis=1).T
-    share = (share + rng.random(share.shape)) / count
-    local = unknowns.split(np.arange(len(start)))[1]
+    strata = rng.permuted(np.tile(np.arange(count), (len(unknowns), 1)), axis=1).T
+    share = (strata + rng.random(strata.shape)) / count
+    local = unknowns.split(np.arange(len(unknowns)))[1]
     share[:, local] = share[:, local[:1]]  # experiments move together, or some would always be off
-
-    # Among very many constants some would always be far off, and every start stiff and hopeless.
-    narrowing = min(1.0, _FEW / max(np.count_nonzero(guessed[: unknowns.shared_size]), 1))
-    decades = np.where(guessed, np.where(unknowns.sized, 2.0 * narrowing, 4.0), 1.0)
     with np.errstate(all="ignore"):
-        centre = np.where(start > 0, start, np.where(space.scale > 0, space.scale, 1.0))
-        ranged = guessed & np.isfinite(upper) & (lower > 0)
-        low = np.where(ranged, lower, np.maximum(centre / 10**decades, lower))
-        high = np.where(ranged, upper, np.minimum(centre * 10**decades, upper))
-        by_factors = low * (high / low) ** share
-
-        reach = np.where(guessed, 3.0, 0.5) * np.where(space.scale > 0, space.scale, 1.0)
-        reach = np.where(unknowns.network, 0.2 / unknowns.gain, reach)
-        low, high = np.maximum(start - reach, lower), np.minimum(start + reach, upper)
-        by_differences = low + share * (high - low)
-        found = np.where(space.log, by_factors, by_differences)
+        found = np.where(space.log, _by_factors(problem, share), _by_differences(problem, share))
         for name, prior in problem.start_priors.items():
             i = unknowns.index[name]
-            found[:, i] = np.clip(_quantile(prior, share[:, i]), lower[i], upper[i])
-    return np.where(space.free, found, start)
+            found[:, i] = np.clip(_quantile(prior, share[:, i]), space.lower[i], space.upper[i])
+    return np.where(space.free, found, unknowns.start)
+
+
+def _by_factors(problem: Problem, share: np.ndarray) -> np.ndarray:
+    """Log-uniform quantiles: over a finite range as a whole, or else some decades to each side."""
+    unknowns, space = problem.unknowns, problem.space.with_known_scales()
+    guessed = np.count_nonzero(unknowns.guessed[: unknowns.shared_size])
+    suggested = _SUGGESTED_DECADES * min(1.0, _FEW / max(guessed, 1))
+    decades = np.where(unknowns.sized, suggested, _BLIND_DECADES)
+    factor = 10 ** np.where(unknowns.guessed, decades, _GIVEN_DECADES)
+    centre = np.where(unknowns.start > 0, unknowns.start, space.scale)
+    ranged = unknowns.guessed & np.isfinite(space.upper) & (space.lower > 0)
+    low = np.where(ranged, space.lower, np.maximum(centre / factor, space.lower))
+    high = np.where(ranged, space.upper, np.minimum(centre * factor, space.upper))
+    return low * (high / low) ** share
+
+
+def _by_differences(problem: Problem, share: np.ndarray) -> np.ndarray:
+    """Uniform quantiles around the start, within the bounds."""
+    unknowns, space = problem.unknowns, problem.space.with_known_scales()
+    width = np.where(unknowns.guessed, _GUESSED_SCALES, _GIVEN_SCALES) * space.scale
+    width = np.where(unknowns.network, _WEIGHT_WIDTH / unknowns.gain, width)
+    low = np.maximum(unknowns.start - width, space.lower)
+    high = np.minimum(unknowns.start + width, space.upper)
+    return low + share * (high - low)
 
 
 def _quantile(prior: Distribution, share: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.inference.likelihood import Values
+from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.linearised import LinearisedObjective, arrays_around
 from hybridmodels.inference.posterior import LogPosterior, PriorArrays
 from hybridmodels.inference.problem import Failure, Point, Problem
@@ -52,7 +52,7 @@ class Density:
         """Equal for densities that can share a compiled function."""
         return self._objective.key, self.posterior.key
 
-    def __call__(self, z: Values, arrays: DensityArrays) -> tuple[Array, Array]:
+    def __call__(self, z: AnyArray, arrays: DensityArrays) -> tuple[Array, Array]:
         """The log-density, which is minus infinity where the solve fails; and the unknowns."""
         u = arrays.mode + arrays.factor.times(z, jnp)
         value, x = self.posterior.traced(u, arrays.priors, self._objective, arrays.objective)
