@@ -33,7 +33,7 @@ def stochastic_terms(
     species = {position[name] for r in reactions for name in r.reactants | r.products}
 
     def present(y: Array) -> Array:
-        """Langevin noise carries amounts below zero, where a rate such as A^2 would run away."""
+        """`y` with no species below 0, where noise may carry it and A^2 would run away."""
         # Not `maximum`: an amount that starts at 0 would get half of its derivative.
         return jnp.stack([jnp.where(x < 0, 0.0, x) if i in species else x for i, x in enumerate(y)])
 
@@ -57,6 +57,7 @@ def stochastic_terms(
 
 
 def check_noise(system: System, system_size: float | None) -> None:
+    """Raise unless the model has noise for the sde calculus, and can have it at this size."""
     if system_size is None and not system.diffusion:
         state = next(iter(system.states), "x")
         more = ", or give system_size (--system-size) for the noise of its reactions"
@@ -80,7 +81,7 @@ def check_noise(system: System, system_size: float | None) -> None:
 
 
 def _is_net(system: System, reaction: Reaction) -> bool:
-    """Written with `<->`, or with a difference as a factor by which the products run it back."""
+    """Whether a rate is net: written with `<->`, or with a factor such as `kf * A - kr * B`."""
 
     def factors(expr: Expr) -> Sequence[Expr]:
         if isinstance(expr, Name):
@@ -90,7 +91,8 @@ def _is_net(system: System, reaction: Reaction) -> bool:
     made = {name for name, change in reaction.change.items() if change > 0}
     waiting, seen = [reaction.rate], set()
     while waiting:
-        if (expr := waiting.pop()) not in seen:
+        expr = waiting.pop()
+        if expr not in seen:
             seen.add(expr)
             waiting += factors(expr)
             if isinstance(expr, Call) and expr.op == "-":

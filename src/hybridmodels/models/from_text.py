@@ -22,19 +22,25 @@ def constants(system: System) -> dict[str, Any]:
     linear = _in_exponents(system)
     return {
         name: Parameter(
-            c.start, (c.lower, c.upper),
-            warp="linear" if name in linear else None, per_experiment=c.per_experiment,
+            c.start,
+            (c.lower, c.upper),
+            warp="linear" if name in linear else None,
+            per_experiment=c.per_experiment,
         )
         for name, c in system.constants.items()
-    }  # fmt: skip
+    }
 
 
 def _in_exponents(system: System) -> set[str]:
-    """Energies and logarithms trade off against logarithms of other constants in straight lines."""
+    """The names that stand in an exponent which does not depend on time.
+
+    Such energies and logarithms trade off against logarithms of other constants in straight lines.
+    """
     timed = {"t"}  # exp(-k * t) makes k a rate like any other
     exponents: list[Expr] = []
 
     def visit(node: Expr, args: list[bool]) -> bool:
+        """Whether `node` depends on time, given which of its arguments do."""
         if isinstance(node, Call) and node.op in ("exp", "^", "arrhenius"):
             position = 0 if node.op == "exp" else 1
             if not args[position]:
@@ -50,6 +56,7 @@ def _in_exponents(system: System) -> set[str]:
 
 
 def start_fn(system: System) -> Callable[..., Array]:
+    """The `y0` of a `Model`."""
     starts = [system.initial.get(state, Num(0.0)) for state in system.states]
 
     def y0(predictors: Any, covariates: Mapping[str, Any]) -> Array:
@@ -69,15 +76,17 @@ def equilibration_reads(system: System) -> list[str]:
 
 def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solver: Any) -> Array:
     """The states at time 0 of a model with an `equilibrate` line."""
-    plan, inputs = system.equilibration, solver.inputs(0.0)
-    assert plan is not None
-    before = replace(system, definitions=system.definitions | plan.changes)
+    equilibration, inputs = system.equilibration, solver.inputs(0.0)
+    assert equilibration is not None
+    before = replace(system, definitions=system.definitions | equilibration.changes)
     field, start = vector_field(before, predictors), start_fn(before)(predictors, inputs)
-    wanted = evaluate(system, [plan.condition or Num(1)], predictors, 0.0, y0, inputs)[0] != 0
+    wanted = (
+        evaluate(system, [equilibration.condition or Num(1)], predictors, 0.0, y0, inputs)[0] != 0
+    )
     read = [Num(0.0), *map(Name, equilibration_reads(system))]  # never empty, so it can be NaN
     key = jnp.array(evaluate(system, read, predictors, 0.0, None, inputs), float)
     y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted, key)
-    after = [plan.resets.get(state, Name(state)) for state in system.states]
+    after = [equilibration.resets.get(state, Name(state)) for state in system.states]
     return jnp.where(wanted, jnp.stack(evaluate(system, after, predictors, 0.0, y, inputs)), y0)
 
 

@@ -183,7 +183,7 @@ class Model:
 
 @lru_cache(maxsize=32)
 def _functions_of(system: System) -> tuple[Any, Any, Compiled]:
-    """The same text parsed again gets the same functions, and so compiles nothing."""
+    """`simulate_fn`, `y0` and their cache. The same text gets the same, and compiles nothing."""
     return from_text.simulate_fn(system), from_text.start_fn(system), Compiled()
 
 
@@ -202,11 +202,13 @@ def _model_on_worker(token: str, arguments: dict[str, Any]) -> Model:
 
 
 def _by_name(predictors: Any) -> Mapping[str, Any]:
+    """The top level of the predictors: the items of a dict, or the fields of a module."""
     named = predictors if isinstance(predictors, Mapping) else getattr(predictors, "__dict__", {})
     return {key: value for key, value in named.items() if isinstance(key, str)}
 
 
 def _start(y0: Any, states: tuple[str, ...]) -> tuple[float, ...]:
+    """A number for each state, from None, a number, a sequence or a dict by name."""
     if isinstance(y0, Mapping) and set(y0) <= set(states):
         y0 = [y0.get(name, 0.0) for name in states]
     try:

@@ -16,6 +16,7 @@ from .model import Model
 
 
 def fit_statement(name: str, parameter: Parameter) -> str:
+    """The `fit` line of the model language that declares this parameter."""
     if np.ndim(parameter.value):
         raise ValueError(f"{name!r} holds several values. Use a Parameter for each.")
     start = None if math.isnan(parameter.value) else float(parameter.value)
@@ -23,6 +24,7 @@ def fit_statement(name: str, parameter: Parameter) -> str:
 
 
 def as_learned(name: str, predictor: Any) -> Learned:
+    """The `learn` statement that declares a function with this predictor's inputs and bounds."""
     inner = unfrozen(predictor)
     if not isinstance(inner, BoundedPredictor):
         raise ValueError(

@@ -13,7 +13,7 @@ from jax import Array
 from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
 from hybridmodels.equations import did_you_mean
-from hybridmodels.expressions import names
+from hybridmodels.expressions import Expr, names
 from hybridmodels.predictors import Parameter, has_users_code, unfrozen
 from hybridmodels.runtime import fingerprint
 from hybridmodels.runtime.settings import require_float64
@@ -31,7 +31,10 @@ from .values import Values
 def find_dependencies(
     model: Model, values: Values, columns: Sequence[str], solver: Solver | None = None
 ) -> Dependencies:
-    """Users' code is traced at every call, since nothing else shows whether it has changed."""
+    """What `model` reads and gives, beside a table with these `columns`.
+
+    Users' code is traced at every call, since nothing else shows whether it has changed.
+    """
     require_float64()
     solver = replace(solver or Solver(), seed=0)  # seeds reach a program as data
     if model.equations:
@@ -52,7 +55,10 @@ def find_dependencies(
 
 
 def has_changed(model: Model, values: Values, offered: Sequence[str], code: Code | None) -> bool:
-    """Code that differs from each trace to the next, as with a callback, has no one version."""
+    """Whether the user's code now computes something else than it did as `code`.
+
+    Code that differs from each trace to the next, as with a callback, never counts as changed.
+    """
     if code is None:
         return False
     now = _code(model, values, offered, code.solver)
@@ -60,7 +66,9 @@ def has_changed(model: Model, values: Values, offered: Sequence[str], code: Code
 
 
 def _code(model: Model, values: Values, offered: Sequence[str], solver: Solver) -> Code | None:
-    if (system := model.equations) is None:
+    """What the user's code computes now: a Python model's, or a text model's own predictors."""
+    system = model.equations
+    if system is None:
         return Code(_trace(model, values, list(offered), solver).digest, solver)
     own = [name for name in system.learned if has_users_code(model.predictors.get(name))]
     if not own:
@@ -77,7 +85,10 @@ def _code(model: Model, values: Values, offered: Sequence[str], solver: Solver) 
 
 
 def _trace_now(model: Model, function: Callable[..., Any], *args: Any) -> ClosedJaxpr:
-    """Tracing afresh takes several times as long, so it is kept for the models that need it."""
+    """The trace of `function`, with no part taken from an earlier version of the user's code.
+
+    Tracing afresh takes several times as long, so it is kept for the models that need it.
+    """
     if not model.compiled.needs_fresh_traces:
         traced = fingerprint.trace(function, *args, afresh=False)
         if not fingerprint.has_kept_traces(traced.jaxpr):
@@ -99,7 +110,7 @@ def _of_text(model: Model) -> Dependencies:
 
 
 @dataclass(frozen=True)
-class _Stub(Solver):
+class _StubSolver(Solver):
     """Passes dependencies on, and solves nothing."""
 
     calls: list[str] = field(default_factory=list, kw_only=True, compare=False, repr=False)
@@ -115,8 +126,12 @@ class _Stub(Solver):
         return jnp.broadcast_to(y, (len(ts), *y0.shape))
 
 
-class _Trace(NamedTuple):
-    """Of a Python model. Its last inputs are `offered` twice and `watched`, each sorted."""
+class _TracedModel(NamedTuple):
+    """The trace of a Python model. Its outputs are the states, and then the `observed`.
+
+    Its last inputs are the `offered` covariates as constants, the same as they vary in time, and
+    the `watched` constants of the noise, each group sorted by name.
+    """
 
     traced: ClosedJaxpr
     offered: list[str]
@@ -127,7 +142,7 @@ class _Trace(NamedTuple):
 
 def _trace_with_columns(
     model: Model, values: Values, columns: Sequence[str], solver: Solver
-) -> _Trace:
+) -> _TracedModel:
     """Trace the user's functions with every column on offer."""
     offered = [column for column in columns if column not in model.states]
     while True:
@@ -146,8 +161,9 @@ def _trace_with_columns(
             offered.append(key)
 
 
-def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> _Trace:
-    # A deviation that nothing else reads can be estimated in closed form.
+def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> _TracedModel:
+    """Trace `simulate_fn` and `observe`, with each covariate as an input of its own."""
+    # So is each constant of the noise: one that nothing else reads is estimated in closed form.
     in_noise = {n for noise in model.noise.values() for arg in noise.args for n in names(arg)}
     watched = [
         name
@@ -163,9 +179,12 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
         numbers: Any, ts: Array, t: Array, y: Array, once: Any, changing: Any, constants: Any
     ) -> Any:
         own = values.skeleton.build(*numbers)
-        own = own | {n: Parameter(v) for n, v in constants.items()} if watched else own
+        if watched:
+            own = own | {name: Parameter(value) for name, value in constants.items()}
         calls.clear()
-        stub = _Stub(**settings, context=SolveContext(Schedule(changing), 0.0, 0), calls=calls)
+        stub = _StubSolver(
+            **settings, context=SolveContext(Schedule(changing), 0.0, 0), calls=calls
+        )
         ys = model.simulate(own, ts, once, stub)
         observed = model.observe(own, t, y, dict(changing)) if model.observe else {}
         if not isinstance(observed, Mapping) or any(jnp.size(v) != 1 for v in observed.values()):
@@ -184,34 +203,33 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
     )
     if model.doses and not calls:
         raise ValueError("The model has doses, but only solver.solve can give them. Solve with it.")
-    return _Trace(traced, offered, watched, order, fingerprint.digest(traced, order, calls))
+    return _TracedModel(traced, offered, watched, order, fingerprint.digest(traced, order, calls))
 
 
-def _of_python(model: Model, trace: _Trace) -> Dependencies:
-    """See what reaches a result."""
-    jaxpr, offered, watched, order = (
-        trace.traced.jaxpr,
-        trace.offered,
-        trace.watched,
-        trace.observed,
-    )
+def _of_python(model: Model, trace: _TracedModel) -> Dependencies:
+    """The dependencies of a Python model: which inputs of its trace reach each output."""
+    offered, watched, observed = trace.offered, trace.watched, trace.observed
     labels = [name for group in (offered, offered, watched) for name in sorted(group)]
 
     def used_by(output: int) -> list[bool]:
-        used = inputs_used_by(jaxpr, output)
+        used = inputs_used_by(trace.traced.jaxpr, output)
         return used[len(used) - len(labels) :]
 
     def labelled(used: Iterable[bool]) -> frozenset[str]:
         return frozenset(name for name, flag in zip(labels, used) if flag)
 
     solving = used_by(0)
-    observing = {name: labelled(used_by(i + 1)) for i, name in enumerate(order)}
-    known = {*model.states, *order, *model.constant_names, "t"}
+    observing = {name: labelled(used_by(i + 1)) for i, name in enumerate(observed)}
+    known = {*model.states, *observed, *model.constant_names, "t"}
+
+    def measuring(expr: Expr) -> frozenset[str]:
+        return frozenset(names(expr)).union(*(observing.get(name, ()) for name in names(expr)))
+
     return Dependencies(
-        tuple(dict.fromkeys([*model.states, *order])),
-        labelled(solving) | (set(model.constant_names) - set(watched)),
-        lambda expr: frozenset(names(expr)).union(*(observing.get(n, ()) for n in names(expr))),
-        lambda name: name not in known or (name in offered and name not in order),
-        labelled(solving[: len(offered)]),
-        tuple(offered),
+        quantities=tuple(dict.fromkeys([*model.states, *observed])),
+        solving=labelled(solving) | (set(model.constant_names) - set(watched)),
+        measuring=measuring,
+        is_input=lambda name: name not in known or (name in offered and name not in observed),
+        as_constants=labelled(solving[: len(offered)]),
+        offered=tuple(offered),
     )

@@ -32,10 +32,24 @@ class Entry(NamedTuple):
     gain: float = 1.0  # the leaf is `value` times this
 
 
-class _Slot(NamedTuple):
-    kind: str  # static, fixed, shared or local
-    detail: Any  # the leaf itself; its structure and static leaves; or its shape
-    parameter: tuple[Any, ...] | None = None  # bounds and warp, if the leaf is a Parameter
+class _Static(NamedTuple):
+    """A leaf that is no array, such as a function or a Python number."""
+
+    leaf: Any
+
+
+class _Fixed(NamedTuple):
+    """A part that a fit leaves alone. Its arrays are arguments of a program, not part of it."""
+
+    structure: Any
+    leaves: tuple[Any, ...]  # None for each array
+
+
+class _Fitted(NamedTuple):
+    shape: tuple[int, ...]
+    local: bool = False  # whether each experiment has its own
+    bounds: tuple[float, float] | None = None  # None for a bare array, which is no `Parameter`
+    warp: str | None = None
     gain: float = 1.0
 
 
@@ -44,30 +58,37 @@ class Skeleton:
     """Everything about predictors but their numbers. Equal skeletons share compiled programs."""
 
     structure: Any
-    slots: tuple[_Slot, ...]
+    slots: tuple[_Static | _Fixed | _Fitted, ...]
 
     def build(self, shared: Any, local: Any, fixed: Sequence[Any]) -> Any:
-        """The predictors of one experiment."""
-        arrays, nodes = iter(fixed), []
-        vectors, used = {"shared": shared, "local": local}, {"shared": 0, "local": 0}
-        for kind, detail, parameter, gain in self.slots:
-            if kind == "static":
-                nodes.append(detail)
-            elif kind == "fixed":
-                structure, statics = detail
-                nodes.append(structure.unflatten(next(arrays) if s is None else s for s in statics))
+        """The predictors of one experiment, from vectors of its values and the fixed arrays."""
+        arrays = iter(fixed)
+        shared_used = local_used = 0
+        nodes = []
+        for slot in self.slots:
+            if isinstance(slot, _Static):
+                nodes.append(slot.leaf)
+                continue
+            if isinstance(slot, _Fixed):
+                leaves = [next(arrays) if leaf is None else leaf for leaf in slot.leaves]
+                nodes.append(slot.structure.unflatten(leaves))
+                continue
+            size = prod(slot.shape)
+            if slot.local:
+                value = local[local_used : local_used + size].reshape(slot.shape)
+                local_used += size
             else:
-                start = used[kind]
-                used[kind] += prod(detail)
-                value = vectors[kind][start : used[kind]].reshape(detail)
-                value = value if gain == 1 else gain * value
-                nodes.append(
-                    Parameter(value, parameter[0], warp=parameter[1]) if parameter else value
-                )
+                value = shared[shared_used : shared_used + size].reshape(slot.shape)
+                shared_used += size
+            if slot.gain != 1:
+                value = slot.gain * value
+            nodes.append(Parameter(value, slot.bounds, warp=slot.warp) if slot.bounds else value)
         return self.structure.unflatten(nodes)
 
 
 class Values(NamedTuple):
+    """Predictors taken apart. Experiments have `shared` values in common, and their own `local`."""
+
     skeleton: Skeleton
     shared: tuple[Entry, ...]
     local: tuple[Entry, ...]
@@ -89,9 +110,17 @@ def _is_trainable(node: Any) -> bool:
     return isinstance(node, Parameter) or eqx.is_inexact_array(node)
 
 
-def _leaves(predictors: Any) -> Iterator[tuple[str, Any, float]]:
-    """Names, leaves and gains. Only the weights of networks have a gain above 0."""
-    weights, last_layers = network_weights(predictors), set()
+class _Leaf(NamedTuple):
+    name: str
+    node: Any
+    is_weight: bool
+    gain: float
+
+
+def _leaves(predictors: Any) -> Iterator[_Leaf]:
+    """The parts of the predictors in order, down to arrays and to what a fit takes whole."""
+    weights = network_weights(predictors)
+    last_layers = set()
     for path, node in jax.tree.leaves_with_path(
         predictors, lambda x: is_unit(x) or isinstance(x, MLPPredictor)
     ):
@@ -100,32 +129,37 @@ def _leaves(predictors: Any) -> Iterator[tuple[str, Any, float]]:
             last_layers |= {(*path, GetAttrKey(part), last) for part in ("weights", "biases")}
     for path, node in jax.tree.leaves_with_path(predictors, is_unit):
         name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
-        yield name, node, (GAIN if path in last_layers else 1.0) * (path in weights)
+        is_weight = path in weights
+        yield _Leaf(name, node, is_weight, GAIN if is_weight and path in last_layers else 1.0)
 
 
 def _host(array: Any) -> Any:
+    """A floating-point array as NumPy's float64, and any other as it is."""
     if not eqx.is_inexact_array(array):
         return array
     return np.asarray(array, float)
 
 
 def split(predictors: Any) -> Values:
+    """Take predictors apart, so that `skeleton.build` can put them together with other numbers."""
     slots, shared, local, fixed = [], [], [], []
-    for name, node, gain in _leaves(predictors):
+    for name, node, is_weight, gain in _leaves(predictors):
         if isinstance(node, Parameter):
-            settings = node.bounds, node.warp
             value = np.asarray(node.value, float)
-            entry = Entry(name, value, *settings, False, node.per_experiment, node.experiments)
-            (local if node.per_experiment else shared).append(entry)
-            slots.append(
-                _Slot("local", (), settings)
-                if node.per_experiment
-                else _Slot("shared", value.shape, settings)
+            entry = Entry(
+                name,
+                value,
+                node.bounds,
+                node.warp,
+                per_experiment=node.per_experiment,
+                experiments=node.experiments,
             )
+            (local if node.per_experiment else shared).append(entry)
+            shape = () if node.per_experiment else value.shape
+            slots.append(_Fitted(shape, node.per_experiment, node.bounds, node.warp))
         elif _is_trainable(node):
-            network, gain = gain > 0, gain or 1.0
-            shared.append(Entry(name, np.asarray(_host(node) / gain), network=network, gain=gain))
-            slots.append(_Slot("shared", node.shape, gain=gain))
+            shared.append(Entry(name, np.asarray(_host(node) / gain), network=is_weight, gain=gain))
+            slots.append(_Fitted(node.shape, gain=gain))
         elif is_unit(node) or eqx.is_array(node):
             part = unfrozen(node)
             if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=is_unit)):
@@ -136,16 +170,18 @@ def split(predictors: Any) -> Values:
             leaves, structure = jax.tree.flatten(part)
             fixed += [_host(x) for x in leaves if eqx.is_array(x)]
             statics = tuple(None if eqx.is_array(x) else x for x in leaves)
-            slots.append(_Slot("fixed", (structure, statics)))
+            slots.append(_Fixed(structure, statics))
         else:
-            slots.append(_Slot("static", node))
+            slots.append(_Static(node))
     skeleton = Skeleton(jax.tree.structure(predictors, is_leaf=is_unit), tuple(slots))
     return Values(skeleton, tuple(shared), tuple(local), fixed)
 
 
 def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequence[str]) -> Any:
     """The same predictors with new values; `local` has a row for each named experiment."""
-    columns, used, gains = iter(local.T), 0, (gain or 1.0 for *_, gain in _leaves(predictors))
+    columns = iter(local.T)
+    gains = (leaf.gain for leaf in _leaves(predictors))
+    used = 0
 
     def fill(node: Any) -> Any:
         nonlocal used
@@ -154,9 +190,12 @@ def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequen
             return node
         if isinstance(node, Parameter) and node.per_experiment:
             return Parameter(
-                next(columns), node.bounds, warp=node.warp, per_experiment=True,
+                next(columns),
+                node.bounds,
+                warp=node.warp,
+                per_experiment=True,
                 experiments=tuple(names),
-            )  # fmt: skip
+            )
         shape = np.shape(node.value if isinstance(node, Parameter) else node)
         used += prod(shape)
         value = (gain * shared[used - prod(shape) : used]).reshape(shape)

@@ -1,7 +1,7 @@
 """Predictors with named, scaled inputs and outputs that cannot leave their bounds."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -60,43 +60,61 @@ class BoundScaler(eqx.Module):
     def span(self, i: int) -> tuple[float, float]:
         """The bounds of one value, with its typical range in place of an open side."""
         (low, high), scale = self.bounds[i], self.scale[i]
-        low = low if np.isfinite(low) else high - scale if np.isfinite(high) else -scale / 2
+        if not np.isfinite(low):
+            low = high - scale if np.isfinite(high) else -scale / 2
         return low, high if np.isfinite(high) else low + scale
 
-    def _each(self, function: Any, x: Array) -> Array:
+    def _each(self, function: Callable[[Array, "_Range"], Array], x: Array) -> Array:
+        """`function` of each value with its own range, or of all of `x` if there is one range."""
         bounds, scale = lax.stop_gradient((self.bounds, self.scale))
         each = [
-            (bounds[i, 0], bounds[i, 1], scale[i], warp == "log", closed)
+            _Range(bounds[i, 0], bounds[i, 1], scale[i], warp == "log", *closed)
             for i, (warp, closed) in enumerate(zip(self.warps, self.closed))
         ]
         if len(each) == 1:
-            return function(x, *each[0])
+            return function(x, each[0])
         if x.shape != (len(each),):
             raise ValueError(
                 f"There are {len(each)} pairs of bounds for values of shape {x.shape}. "
                 "Give one pair, or one for each value."
             )
-        return jnp.stack([function(x[i], *settings) for i, settings in enumerate(each)])
+        return jnp.stack([function(x[i], limits) for i, limits in enumerate(each)])
 
 
-def _squash(z: Array, lower: Any, upper: Any, scale: Any, log: bool, closed: Any) -> Array:
-    if all(closed):
+class _Range(NamedTuple):
+    """The settings of a `BoundScaler` for one value."""
+
+    lower: Array
+    upper: Array
+    scale: Array
+    log: bool
+    has_lower: bool
+    has_upper: bool
+
+
+def _squash(z: Array, limits: _Range) -> Array:
+    """Map a real number into the range: by the logistic function, or by softplus if it is open."""
+    lower, upper, scale, log, has_lower, has_upper = limits
+    if has_lower and has_upper:
         share = lax.logistic(z)
-        x = (
-            lower * jnp.exp(share * jnp.log(upper / lower))
-            if log
-            else lower + share * (upper - lower)
-        )
+        if log:
+            x = lower * jnp.exp(share * jnp.log(upper / lower))
+        else:
+            x = lower + share * (upper - lower)
         # Rounding could overshoot. Correct the value alone, so that the gradient stays alive.
         return lax.stop_gradient(jnp.clip(x, lower, upper)) + (x - lax.stop_gradient(x))
-    if closed[0]:
+    if has_lower:
         return lower + scale * (jnp.exp(z) if log else jax.nn.softplus(z))
-    return upper - scale * jax.nn.softplus(-z) if closed[1] else scale * z
+    if has_upper:
+        return upper - scale * jax.nn.softplus(-z)
+    return scale * z
 
 
-def _latent(x: Array, lower: Any, upper: Any, scale: Any, log: bool, closed: Any) -> Array:
-    if not all(closed):
-        edge = lower if closed[0] else upper - scale if closed[1] else -scale / 2
+def _latent(x: Array, limits: _Range) -> Array:
+    """0.5 + the share of the range at which `x` lies. An excess e counts as e / (1 + 2 |e|)."""
+    lower, upper, scale, log, has_lower, has_upper = limits
+    if not (has_lower and has_upper):
+        edge = lower if has_lower else upper - scale if has_upper else -scale / 2
         share = (x - edge) / scale
     elif log:
         above = jnp.maximum(x, lower)  # below it, the tangent: defined for zero and less
@@ -152,6 +170,7 @@ class BoundedPredictor(eqx.Module):
             self._check(inner.out_size)
 
     def _check(self, count: int) -> None:
+        """Raise unless the output bounds and keys suit `count` outputs."""
         pairs, keys = len(self.out_scaler.warps), len(self.output_keys)
         if pairs not in (1, count) or keys not in (0, count):
             raise ValueError(
@@ -162,7 +181,8 @@ class BoundedPredictor(eqx.Module):
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
         named = hasattr(inputs, "keys")
-        if missing := [key for key in self.input_keys if not named or key not in inputs]:
+        missing = [key for key in self.input_keys if not named or key not in inputs]
+        if missing:
             given = f"it got {', '.join(map(repr, inputs))}" if named else "it got no dict"
             raise ValueError(
                 f"This predictor needs the input {missing[0]!r}, but {given}. "
@@ -184,6 +204,7 @@ def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]
 
 
 def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
+    """The outputs for these inputs, which come in the order of `input_keys` and are broadcast."""
     predictor = unfrozen(predictor)
 
     def one(x: Array) -> Array:

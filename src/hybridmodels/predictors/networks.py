@@ -11,9 +11,11 @@ import numpy as np
 from jax import Array
 
 ACTIVATIONS = ("tanh", "softplus", "silu", "gelu", "sigmoid", "elu", "relu")
+_LAST_GAIN = 0.05  # of the last layer's first weights, so that the function starts almost flat
 
 
 def _vector(x: Any, size: int, owner: str) -> Array:
+    """`x` as a vector, checked to have the size that the predictor `owner` takes."""
     x = jnp.atleast_1d(jnp.asarray(x))
     if x.shape != (size,):
         raise ValueError(
@@ -23,7 +25,7 @@ def _vector(x: Any, size: int, owner: str) -> Array:
     return x
 
 
-def _even(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+def _stratified(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     """Uniform draws of variance 1, each column spread evenly, so that no seed is an unlucky one."""
     order = rng.permuted(np.tile(np.arange(rows), (columns, 1)), axis=1).T
     return np.sqrt(12) * ((order + rng.random(order.shape)) / rows - 0.5)
@@ -59,8 +61,8 @@ class MLPPredictor(eqx.Module):
             key = jax.random.key_data(key)
         rng = np.random.default_rng(np.ravel(np.asarray(key)))
         sizes = list(pairwise([in_size, *[width_size] * depth, out_size]))
-        gains = [1.0] * depth + [0.05]  # the function starts almost flat
-        layers = [gain * _even(rng, m, n + 1) for gain, (n, m) in zip(gains, sizes)]
+        gains = [1.0] * depth + [_LAST_GAIN]
+        layers = [gain * _stratified(rng, m, n + 1) for gain, (n, m) in zip(gains, sizes)]
         self.weights = tuple(x[:, 1:] / np.sqrt(x.shape[1] - 1) for x in layers)
         self.biases = tuple(0.5 * x[:, 0] for x in layers)
         self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name

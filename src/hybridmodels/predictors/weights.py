@@ -43,6 +43,7 @@ def network_weights(predictors: Any) -> set[Path]:
 
 
 def _words(text: str) -> set[str]:
+    """The words of a name in camelCase or snake_case, in lower case."""
     return {word.lower() for word in _WORD.findall(text)}
 
 
@@ -53,6 +54,7 @@ def _is_network(node: Any) -> bool:
 
 
 def _in_modules(node: Any, path: Path, in_network: bool) -> Iterator[Path]:
+    """The weights in `node` and its modules: in a network all beside a matrix, else by name."""
     in_network = in_network or _is_network(node)
     children = jax.tree.leaves_with_path(
         node, lambda x: is_unit(x) or (isinstance(x, eqx.Module) and x is not node)

@@ -22,10 +22,10 @@ class BatchLayout:
     """What a program computes at each sample, and where it finds each input in a `Batch`."""
 
     outputs: tuple[Expr, ...]
-    constant: tuple[str, ...]
-    varying: tuple[str, ...]
-    per_sample: tuple[str, ...]
-    unread: tuple[str, ...]
+    constant: tuple[str, ...]  # inputs with one value for each experiment
+    varying: tuple[str, ...]  # those that change in time, and that the solver reads
+    per_sample: tuple[str, ...]  # those that change in time, and that an output reads
+    unread: tuple[str, ...]  # all that a Python model may ask for; NaN unless it is `constant`
     code: Code | None
 
 
@@ -39,27 +39,32 @@ class Samples(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The first axis runs over experiments. What a model does not need is None."""
+    """The arrays of some experiments, along the first axis. What a model does not need is None.
+
+    They are NumPy's until a program is traced with them, and then JAX's.
+    """
 
     ts: Any  # distinct times, the last one repeated as padding
     stop: Any  # for each sample, its place in `ts`
-    wanted: Any
-    constant: Any
+    wanted: Any  # for each sample and output, whether it counts
+    constant: Any  # the values of the inputs that `BatchLayout` names
     per_sample: Any
-    knots: Any
+    knots: Any  # these two are as in `Schedule`
     pieces: Any
     doses: tuple[Any, ...]  # for each dose that comes from a column: pairs of time and cell
     paths: Any = None  # for each stochastic path: the seed, the experiment and its own number
 
 
 class Bucket(NamedTuple):
+    """Experiments of like length, padded to the same number of samples."""
+
     experiments: np.ndarray
     samples: np.ndarray  # (experiments, width): which sample each place holds
     real: np.ndarray  # False in the padding
     batch: Batch
 
 
-def _spread(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _padded_rows(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each chosen segment, a row of its indices that repeats the last; and which are real."""
     first, end = offsets[chosen, None], offsets[chosen + 1, None]
     index = first + np.arange(max((end - first).max(), 1))
@@ -67,7 +72,11 @@ def _spread(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _group(lengths: np.ndarray) -> list[np.ndarray]:
-    """Each bucket costs a compilation and padding costs no solver steps, so split reluctantly."""
+    """The experiments of each bucket, given how many samples each experiment has.
+
+    Each bucket costs a compilation and padding costs no solver steps, so a bucket takes as many as
+    it can, from the longest down, until padding would more than double its size.
+    """
     waiting, groups = np.flatnonzero(lengths), []
     if lengths.max() * len(waiting) <= _SLACK:
         return [waiting]
@@ -81,7 +90,7 @@ def _group(lengths: np.ndarray) -> list[np.ndarray]:
 
 
 def at_samples(each: Input, samples: Samples, offsets: np.ndarray) -> np.ndarray:
-    """A sample's own cell, and else the input's course in time."""
+    """An input at each sample: the sample's own cell, or else from its course in time."""
     values = np.full(len(samples.time), np.nan) if samples.row is None else each.cells[samples.row]
     for experiment in np.unique(samples.experiment[np.isnan(values)]):
         own = slice(*offsets[experiment : experiment + 2])
@@ -91,10 +100,11 @@ def at_samples(each: Input, samples: Samples, offsets: np.ndarray) -> np.ndarray
 
 
 def _stated_error(each: Input, samples: Samples, needed: np.ndarray) -> np.ndarray:
-    """A column that only the noise reads belongs to its row, and is never interpolated."""
+    """A column that only the noise reads, at each sample. It is never interpolated."""
     assert samples.row is not None
     values = each.cells[samples.row]
-    if (gaps := np.isnan(values) & needed).any():
+    gaps = np.isnan(values) & needed
+    if gaps.any():
         raise DataError(
             f"{each.data.where(samples.row[gaps.argmax()])}: {each.name!r} is empty, but the noise "
             "model needs it for the measurement in this row. Fill it in."
@@ -106,10 +116,13 @@ def pack(
     columns: Columns,
     outputs: Sequence[Expr],
     samples: Samples,
-    spreads: Collection[int] = (),
+    of_noise: Collection[int] = (),
     single: bool = False,
 ) -> tuple[BatchLayout, list[Bucket]]:
-    """`spreads` says which of the outputs belong to noise models; `single` makes one bucket."""
+    """Read the inputs and doses that these outputs need, and pad the experiments into buckets.
+
+    `of_noise` says which of the outputs belong to noise models, and `single` makes one bucket.
+    """
     data, dependencies, model = columns.data, columns.dependencies, columns.model
     if model.equations:
         check_temperatures(model.equations, columns)
@@ -117,7 +130,8 @@ def pack(
     inputs = {
         name: read_input(columns, name) for name in solving + inputs_of(dependencies, outputs)
     }
-    constant = {n: x for n, each in inputs.items() if (x := each.constants()) is not None}
+    constants = {name: each.constants() for name, each in inputs.items()}
+    constant = {name: values for name, values in constants.items() if values is not None}
     varying = [inputs[name] for name in solving if name not in constant]
     for name in dependencies.as_constants - set(constant):
         raise DataError(
@@ -134,59 +148,73 @@ def pack(
     per_sample = {}
     for name in inputs.keys() - constant.keys():
         users = [i for i, reached in enumerate(measuring) if name in reached]
-        if users and name not in solving and all(i in spreads for i in users):
+        if users and name not in solving and all(i in of_noise for i in users):
             per_sample[name] = _stated_error(inputs[name], samples, wanted[:, users].max(axis=1))
         elif users:
             per_sample[name] = at_samples(inputs[name], samples, offsets)
     per_sample = dict(sorted(per_sample.items()))
 
+    # Replicates share a stop of the solver: `new` marks the first sample at each.
     new = np.ones(len(samples.time), bool)
     new[1:] = samples.time[1:] != samples.time[:-1]
     new[offsets[offsets < len(new)]] = True
-    stop, distinct = new.cumsum() - 1, new.all()
+    stop = new.cumsum() - 1
+    has_replicates = not new.all()
     stop_offsets = np.searchsorted(samples.experiment[new], np.arange(len(data) + 1))
     doses = [dose_rows(columns, dose.column) for dose in model.doses if dose.column]
 
-    def side_by_side(named: dict[str, np.ndarray], index: np.ndarray) -> np.ndarray | None:
+    def as_columns(named: dict[str, np.ndarray], index: np.ndarray) -> np.ndarray | None:
         return np.array([*named.values()]).T[index] if named else None
 
     def bucket(chosen: np.ndarray) -> Bucket:
-        index, real = _spread(offsets, chosen)
+        index, real = _padded_rows(offsets, chosen)
+        ts, stops = samples.time[index], None
+        if has_replicates:
+            ts = samples.time[new][_padded_rows(stop_offsets, chosen)[0]]
+            stops = (stop[index] - stop[index[:, :1]]).astype(np.int32)
+        knots, tables = _varying(varying, chosen) if varying else (None, None)
         batch = Batch(
-            samples.time[index]
-            if distinct
-            else samples.time[new][_spread(stop_offsets, chosen)[0]],
-            None if distinct else (stop[index] - stop[index[:, :1]]).astype(np.int32),
-            wanted[index] & real[..., None],
-            side_by_side(constant, chosen),
-            side_by_side(per_sample, index),
-            *(_varying(varying, chosen) if varying else (None, None)),
-            tuple(_doses(columns, *dose, chosen) for dose in doses),
+            ts=ts,
+            stop=stops,
+            wanted=wanted[index] & real[..., None],
+            constant=as_columns(constant, chosen),
+            per_sample=as_columns(per_sample, index),
+            knots=knots,
+            pieces=tables,
+            doses=tuple(_doses(columns, rows, cells, chosen) for rows, cells in doses),
         )
         return Bucket(chosen, index, real, batch)
 
     lengths = np.diff(offsets)
     layout = BatchLayout(
-        tuple(outputs), tuple(constant), tuple(each.name for each in varying), tuple(per_sample),
-        dependencies.offered, dependencies.code,
-    )  # fmt: skip
-    return layout, [bucket(g) for g in ([np.flatnonzero(lengths)] if single else _group(lengths))]
+        tuple(outputs),
+        tuple(constant),
+        tuple(each.name for each in varying),
+        tuple(per_sample),
+        dependencies.offered,
+        dependencies.code,
+    )
+    groups = [np.flatnonzero(lengths)] if single else _group(lengths)
+    return layout, list(map(bucket, groups))
 
 
 def _varying(inputs: list[Input], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Batch.knots` and `Batch.pieces` of the chosen experiments. Padding lies at infinity."""
     found = [pieces(inputs, experiment) for experiment in chosen]
     width = max(len(knots) for knots, _ in found)
     knots = np.full((len(chosen), width), np.inf)
     tables = np.zeros((len(chosen), width + 1, 3, len(inputs)))
     for i, (own, table) in enumerate(found):
-        knots[i, : len(own)], tables[i] = own, table[-1]
+        knots[i, : len(own)] = own
+        tables[i] = table[-1]
         tables[i, : len(table)] = table
     return knots, tables
 
 
 def _doses(columns: Columns, rows: np.ndarray, cells: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """`(experiments, doses, 2)`: the time and the cell of each dose. Padding lies at infinity."""
     data = columns.data
     offsets = np.searchsorted(experiment_of_rows(data)[rows], np.arange(len(data) + 1))
-    index, real = _spread(offsets, chosen)
+    index, real = _padded_rows(offsets, chosen)
     times, cells = np.append(data.time[rows], np.inf), np.append(cells, 1.0)
     return np.stack([np.where(real, times[index], np.inf), cells[index]], axis=-1)

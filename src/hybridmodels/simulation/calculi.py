@@ -37,7 +37,8 @@ def check_times(solver: Solver, model: Model, buckets: Sequence[Bucket]) -> None
     doses = [table[..., 0].ravel() for bucket in buckets for table in bucket.batch.doses]
     for time in (time for dose in model.doses for time in dose.times):
         doses.append(np.array([fold(time, system.fixed if system else {}) or 0.0]))
-        if system and (fitted := system.depends(time) & system.constants.keys()):
+        fitted = system.depends(time) & system.constants.keys() if system else ()
+        if system and fitted:
             raise ValueError(
                 f"{system.locate(min(fitted))}: the time of a dose depends on the fitted "
                 f"{min(fitted)!r}, but under the discrete calculus it can only be a whole number "
@@ -46,7 +47,8 @@ def check_times(solver: Solver, model: Model, buckets: Sequence[Bucket]) -> None
     samples = [bucket.batch.ts.ravel() for bucket in buckets]
     for what, times in (("sample", samples), ("dose", [x[x < end] for x in doses])):
         times = np.concatenate([np.zeros(0), *times])
-        if (stray := times[is_off(times, dt)]).size:
+        stray = times[is_off(times, dt)]
+        if stray.size:
             below = math.floor(stray.min() / dt)
             raise ValueError(
                 f"There is a {what} at t = {stray.min():.10g}, but the discrete calculus has "

@@ -34,6 +34,7 @@ class Columns(NamedTuple):
         return self.measured
 
     def find(self, name: str) -> str | None:
+        """The column for a name of the model, if the table has one."""
         return match(name, [*self.data.columns, *self.data.unreadable], self.names)
 
     def input(self, name: str) -> np.ndarray:
@@ -56,6 +57,7 @@ class Columns(NamedTuple):
         return cells(data, column)
 
     def unused(self, inputs: Iterable[str]) -> list[str]:
+        """The columns that are neither measured nor among these inputs."""
         used = {*self.measured.values(), *map(self.find, inputs)}
         return [c for c in (*self.data.columns, *self.data.unreadable) if c not in used]
 

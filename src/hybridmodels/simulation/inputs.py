@@ -21,13 +21,13 @@ class Input(NamedTuple):
     cells: np.ndarray
     rows: np.ndarray
     offsets: np.ndarray  # of each experiment among `rows`
-    held: bool
+    held: bool  # it keeps its last value, and is 0 before its first
 
     def constants(self) -> np.ndarray | None:
         """One value for each experiment, if the input never changes within one."""
         values, first = self.cells[self.rows], self.offsets[:-1]
-        late = self.held and (self.data.time[self.rows[first]] > 0).any()
-        if late or (values != values[first].repeat(self.offsets[1:] - first)).any():
+        starts_late = self.held and (self.data.time[self.rows[first]] > 0).any()
+        if starts_late or (values != values[first].repeat(self.offsets[1:] - first)).any():
             return None
         return values[first]
 
@@ -36,7 +36,8 @@ class Input(NamedTuple):
         rows = self.rows[self.offsets[experiment] : self.offsets[experiment + 1]]
         times, values = self.data.time[rows], self.cells[rows]
         repeated = np.diff(times) == 0
-        if (clash := repeated & (np.diff(values) != 0)).any():
+        clash = repeated & (np.diff(values) != 0)
+        if clash.any():
             i = int(clash.argmax())
             raise DataError(
                 f"{self.data.where(rows[i + 1])}: the input {self.name!r} is both {values[i]:g} "
@@ -47,6 +48,7 @@ class Input(NamedTuple):
         return times[first], values[first]
 
     def at(self, experiment: int, times: np.ndarray) -> np.ndarray:
+        """Its values at these times: held, or else interpolated linearly."""
         knots, values = self.course(experiment)
         if self.held:
             return np.append(0.0, values)[np.searchsorted(knots, times, side="right")]
@@ -62,12 +64,14 @@ class Input(NamedTuple):
 
 
 def read_input(columns: Columns, name: str) -> Input:
+    """The input of this name, which must have a value in every experiment. It is read once."""
     if name in columns.inputs:
         return columns.inputs[name]
     data, cells = columns.data, columns.input(name)
     rows = np.flatnonzero(~np.isnan(cells))
     offsets = np.searchsorted(rows, data.offsets)
-    if (empty := offsets[1:] == offsets[:-1]).any():
+    empty = offsets[1:] == offsets[:-1]
+    if empty.any():
         i = int(empty.argmax())
         raise DataError(
             f"{data.where(data.offsets[i])}: the input {name!r} has no value in experiment "
@@ -96,8 +100,9 @@ def dose_rows(columns: Columns, name: str) -> tuple[np.ndarray, np.ndarray]:
     first = data.offsets[:-1]
     lowest, highest = np.minimum.reduceat(cells, first), np.maximum.reduceat(cells, first)
     several_times = data.time[data.offsets[1:] - 1] > data.time[first]
-    if (total := (lowest == highest) & (lowest != 0) & several_times).any() and columns.measured:
-        i = int(total.argmax())
+    in_every_row = (lowest == highest) & (lowest != 0) & several_times
+    if in_every_row.any() and columns.measured:
+        i = int(in_every_row.argmax())
         raise DataError(
             f"{data.source}: {name!r} is {lowest[i]:g} in every row of experiment "
             f"{data.names[i]!r}, which would give that dose at every sample. If it is the total, "

@@ -56,6 +56,7 @@ def run_experiment(
 
 
 def _constant_inputs(layout: BatchLayout, batch: Batch) -> dict[str, Any]:
+    """By name. Those that a Python model may ask for, but that reach no result, are NaN."""
     unread: dict[str, Any] = dict.fromkeys(layout.unread, np.float64("nan"))
     return unread | {name: batch.constant[i] for i, name in enumerate(layout.constant)}
 
@@ -96,8 +97,10 @@ def measure(
         # Going backwards, even an unused 0/0 would spoil the gradient. Cut it off at its inputs.
         found = []
         for output, keep in zip(layout.outputs, wanted):
-            seen = (predictors, y) if _is_state(model, output) else _only_if(keep, (predictors, y))
-            found += model.evaluate([output], seen[0], t, seen[1], inputs)
+            own_predictors, own_y = predictors, y
+            if not _is_state(model, output):
+                own_predictors, own_y = _only_if(keep, (predictors, y))
+            found += model.evaluate([output], own_predictors, t, own_y, inputs)
         return _stack(found)
 
     ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])
@@ -116,6 +119,8 @@ def _is_state(model: Model, output: Expr) -> bool:
 
 
 def _only_if(keep: Array, tree: Any) -> Any:
+    """The same values, which have derivatives only if `keep` holds."""
+
     def guard(x: Any) -> Any:
         return jnp.where(keep, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
 
@@ -123,6 +128,7 @@ def _only_if(keep: Array, tree: Any) -> Any:
 
 
 def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> Doses:
+    """All doses of one experiment: from its columns, and at the times that the model states."""
     from_columns, tables = iter(batch.doses), []
     for dose in model.doses:
         if dose.column:
@@ -132,14 +138,16 @@ def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> D
             times = _stack(model.evaluate(dose.times, predictors, 0.0, y, schedule.inputs(0.0)))
             tables.append(jnp.stack([times, jnp.ones_like(times)], axis=1))
 
-    def increment(t: Array, y: Array, inputs: dict[str, Array], kind: Array, cell: Array) -> Array:
+    def increment(
+        t: Array, y: Array, inputs: dict[str, Array], statement: Array, cell: Array
+    ) -> Array:
         total = jnp.zeros_like(y)
         for i, dose in enumerate(model.doses):
             own = inputs | {dose.column: cell} if dose.column else inputs
-            p, now, state = _only_if(kind == i, (predictors, t, y))
-            [amount] = model.evaluate([dose.amount], p, now, state, own)
+            own_predictors, own_t, own_y = _only_if(statement == i, (predictors, t, y))
+            [amount] = model.evaluate([dose.amount], own_predictors, own_t, own_y, own)
             target = np.array([state == dose.state for state in model.states])
-            total += jnp.where((kind == i) & target, amount, 0.0)
+            total += jnp.where((statement == i) & target, amount, 0.0)
         return total
 
     times, cells = jnp.concatenate(tables).T

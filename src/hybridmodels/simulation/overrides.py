@@ -22,8 +22,9 @@ from .columns import read_columns
 def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, dict[str, float]]:
     """The changed model, and the values that are left over and must be inputs."""
     left = {name: float(value) for name, value in values.items()}
-    if wrong := [name for name, value in left.items() if not math.isfinite(value)]:
-        raise ValueError(f"{wrong[0]} is set to {left[wrong[0]]}. Give a finite number.")
+    for name, value in left.items():
+        if not math.isfinite(value):
+            raise ValueError(f"{name} is set to {value}. Give a finite number.")
 
     def set_constant(path: Any, node: Any) -> Any:
         name = jax.tree_util.keystr(path, simple=True, separator=".")
@@ -40,7 +41,8 @@ def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, di
         set_constant, unfrozen(model.predictors), is_leaf=lambda node: isinstance(node, Parameter)
     )
     starts = {s: left.pop(f"{s}(0)") for s in model.states if f"{s}(0)" in left}
-    if system := model.equations:
+    system = model.equations
+    if system:
         defined = {name: Num(left.pop(name)) for name in system.definitions if name in left}
         initial = system.initial | {state: Num(value) for state, value in starts.items()}
         if defined or starts:
@@ -53,6 +55,8 @@ def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, di
 
 
 def _with_starts(model: Model, starts: dict[str, float]) -> Any:
+    """The `y0` of a Python model, with these starting amounts in place of its own."""
+
     def y0(predictors: Any, covariates: Any) -> list[Any]:
         old: Any = model.y0(predictors, covariates) if callable(model.y0) else model.y0
         return [starts.get(state, value) for state, value in zip(model.states, old)]
@@ -61,7 +65,7 @@ def _with_starts(model: Model, starts: dict[str, float]) -> Any:
 
 
 def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) -> Dataset:
-    """An input gets its value in every row; a dose at the times that it had, or else at once."""
+    """`data` with each input set in every row, and each dose where it had one, or else at first."""
     if not values:
         return data
     dosed, columns = {dose.column for dose in model.doses}, dict(data.columns)

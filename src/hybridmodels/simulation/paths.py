@@ -19,7 +19,7 @@ from .program import Program
 
 MAX_VALUES = 200_000_000  # in the result, of eight bytes each
 MAX_STEPS = 10**11  # of all paths together
-_BLOCK = 256
+_BLOCK, _SMALL_BLOCK = 256, 16  # paths in one call
 
 
 class Paths(NamedTuple):
@@ -29,20 +29,25 @@ class Paths(NamedTuple):
 
 
 def solve_paths(
-    columns: Columns, values: Values, quantities: Sequence[str], samples: Samples, solver: Solver,
+    columns: Columns,
+    values: Values,
+    quantities: Sequence[str],
+    samples: Samples,
+    solver: Solver,
     paths: Paths,
-) -> np.ndarray:  # fmt: skip
-    """`(quantities, paths, samples)`."""
+) -> np.ndarray:
+    """Stochastic paths of these quantities, as an array `(quantities, paths, samples)`."""
     model, data, dependencies = columns.model, columns.data, columns.dependencies
     _check_size(paths.number, len(quantities), samples, solver)
-    if system := model.equations:
+    system = model.equations
+    if system:
         check_noise(system, solver.system_size)
         solving = dependencies.solving | reached(system, system.diffusion.values())
         columns = columns._replace(dependencies=dependencies._replace(solving=solving))
     layout, buckets = pack(columns, [Name(name) for name in quantities], samples)
     # Seeds travel as data, and few widths are used, so that little needs compiling again.
     program = Program(model, values, layout, buckets, replace(solver, seed=0))
-    width = _BLOCK if paths.number > 16 else 16
+    width = _BLOCK if paths.number > _SMALL_BLOCK else _SMALL_BLOCK
     shared, local = values.shared_vector(), values.local_matrix(data.names)
     table = np.empty((len(quantities), paths.number, len(samples.time)))
 

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
@@ -35,6 +36,7 @@ _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
 _COMPILING = threading.Lock()
 _ON_WORKER: WorkerCache["Program"] = WorkerCache()
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
+_BACKWARD_COST = 4  # of a backward pass, in forward passes
 
 
 class Tolerances(NamedTuple):
@@ -50,13 +52,51 @@ Call = tuple[np.ndarray, np.ndarray, Tolerances]
 
 
 Mode = Literal["forward", "reverse"]
-_Slice = tuple[int, int, int]  # a bucket, its first experiment that is solved, and how many are
 
 
-class _Kind(NamedTuple):
+class _Slice(NamedTuple):
+    """The experiments of a bucket that one call solves."""
+
+    bucket: int
+    first: int
+    size: int
+
+
+class _Flavour(NamedTuple):
+    """Which of a model's compiled programs is meant."""
+
     mode: Mode | None  # of the derivatives
     variant: Variant
     width: int  # the most starts in one call
+
+
+class _Executable(NamedTuple):
+    compiled: Callable[..., Array]
+    arrays: list[Array]  # all arguments but the first, on the device
+    experiments: np.ndarray
+
+
+class _Result(NamedTuple):
+    """Of one call. A program returns it as one flat array, in this order."""
+
+    status: float  # the worst
+    steps: float  # the most
+    failed: float  # the position of the first experiment that failed, or -1 if that is unknown
+    outcome: list[float]  # the three numbers of that experiment's `SolveOutcome`
+    outputs: np.ndarray
+
+    @staticmethod
+    def read(flat: np.ndarray) -> "_Result":
+        status, steps, failed, *outcome = flat[:6].tolist()
+        return _Result(status, steps, failed, outcome, flat[6:])
+
+
+def _flat_result(tables: Array, outcomes: Array) -> Array:
+    """What `_Result.read` reads, from the outputs and the outcome of each experiment."""
+    status, _, steps = outcomes.max(axis=0)
+    failed = jnp.argmax(outcomes[:, 0] > Status.DOUBTFUL)
+    summary = jnp.array([status, steps, failed, *outcomes[failed]])
+    return jnp.concatenate([summary, tables.ravel()])
 
 
 class Solved(NamedTuple):
@@ -68,6 +108,7 @@ class Solved(NamedTuple):
     """The first experiment that failed, or -1 if that is unknown, and how."""
 
     def why(self, experiments: Sequence[str]) -> str:
+        """The message for a failure. `experiments` are their names."""
         assert self.failure is not None
         i, outcome = self.failure
         where = f" of experiment {experiments[i]!r}" if i >= 0 and len(experiments) > 1 else ""
@@ -85,7 +126,9 @@ class Program:
     solver: Solver
     typical: np.ndarray | None = None
     """The size of each shared and local value, by which the error of its sensitivity is judged."""
-    _ready: dict[Any, Any] = field(default_factory=dict, init=False)
+    _executables: dict[tuple[_Slice, _Flavour], _Executable] = field(
+        default_factory=dict, init=False
+    )
 
     def __post_init__(self) -> None:
         check_times(self.solver, self.model, self.buckets)
@@ -114,7 +157,7 @@ class Program:
         return _program_on_worker, (self._token, init_arguments(self))
 
     def check_unchanged(self) -> None:
-        """An old fit must not be mixed with what users' code computes now."""
+        """Raise if the user's code now computes something else than when this was built."""
         if has_changed(self.model, self.values, self.layout.unread, self.layout.code):
             raise SolveError(
                 "The model's code, or a variable that it reads, has changed since this result was "
@@ -122,21 +165,34 @@ class Program:
                 "editing a module that they import."
             )
 
-    def _tracing(self) -> Any:
+    def _tracing(self) -> AbstractContextManager[Any]:
         """A context in which JAX reuses no trace of another version of users' code."""
         return tracing_as(self.layout.code.digest if self.layout.code else "")
 
     def experiment(
-        self, shared: Array, local: Array, fixed: Any, batch: Batch, tolerances: Array,
-        *, variant: Variant | None, reverse: bool,
-    ) -> tuple[Array, Array]:  # fmt: skip
+        self,
+        shared: Array,
+        local: Array,
+        fixed: Sequence[Array | np.ndarray],
+        batch: Batch,
+        tolerances: Array,
+        *,
+        variant: Variant | None,
+        reverse: bool,
+    ) -> tuple[Array, Array]:
         """One experiment of a batch, in JAX: its outputs, and its `SolveOutcome` as an array."""
         predictors = self.values.skeleton.build(shared, local, fixed)
         with self._tracing():
             return run_experiment(
-                self.model, self.layout, self.solver, predictors, batch, tolerances,
-                variant=variant, reverse=reverse,
-            )  # fmt: skip
+                self.model,
+                self.layout,
+                self.solver,
+                predictors,
+                batch,
+                tolerances,
+                variant=variant,
+                reverse=reverse,
+            )
 
     def __call__(
         self,
@@ -155,29 +211,30 @@ class Program:
         """As a call for each of up to `width` starts, which a device may run side by side."""
         require_float64()
         found: dict[int, Solved] = {}
-        variants = [call[2].variant for call in calls]
+        variants = [tolerances.variant for _, _, tolerances in calls]
         for variant in _VARIANTS:  # each leads only to later ones
+            # The starts that have this variant and have not failed, with their outputs so far.
             going = {j: Solved([], variant, 0) for j, own in enumerate(variants) if own == variant}
             for i, bucket in enumerate(self.buckets):
                 if not going:
                     break
-                kind = _Kind(self._modes[i] if derivatives else None, variant, width)
-                results = self._in_slices(i, [calls[j] for j in going], kind)
+                flavour = _Flavour(self._modes[i] if derivatives else None, variant, width)
+                results = self._run_bucket(i, [calls[j] for j in going], flavour)
                 for j, result in zip(list(going), results):
-                    worst, most, first, *outcome = result[:6].tolist()
                     before = going.pop(j)
-                    steps = max(before.steps, int(most))
-                    if worst == Status.SOLVED:
-                        table = result[6:].reshape(*bucket.real.shape, len(self.layout.outputs), -1)
-                        going[j] = Solved([*before.outputs, table], variant, steps)
+                    steps = max(before.steps, int(result.steps))
+                    if result.status == Status.SOLVED:
+                        shape = *bucket.real.shape, len(self.layout.outputs), -1
+                        outputs = [*before.outputs, result.outputs.reshape(shape)]
+                        going[j] = Solved(outputs, variant, steps)
                         continue
                     # A search that has cut the step limit wants a quick answer, and reports none.
-                    variants[j] = variant.after(
-                        worst, calls[j][2].max_steps >= self.solver.max_steps
-                    )
-                    if variants[j] == variant:
-                        where = bucket.experiments[int(first)] if first >= 0 else -1
-                        found[j] = Solved([], variant, steps, (where, SolveOutcome(*outcome)))
+                    retry = calls[j][2].max_steps >= self.solver.max_steps
+                    variants[j] = variant.after(result.status, retry)
+                    if variants[j] == variant:  # there is nothing more to try
+                        where = bucket.experiments[int(result.failed)] if result.failed >= 0 else -1
+                        failure = where, SolveOutcome(*result.outcome)
+                        found[j] = Solved([], variant, steps, failure)
             found |= going
             if len(found) == len(calls):
                 break
@@ -185,146 +242,193 @@ class Program:
 
     @cached_property
     def _modes(self) -> list[Mode]:
-        """For each bucket. Forwards, each weight takes a pass; backwards, each output does."""
+        """How to differentiate each bucket: forwards, a pass per weight; backwards, per output."""
         weights = sum(entry.value.size for entry in self.values.shared if entry.network)
-        outputs = (bucket.batch.wanted[0].size for bucket in self.buckets)
-        return ["reverse" if weights > max(_WEIGHTS, 4 * n) else "forward" for n in outputs]
+        costs = (_BACKWARD_COST * bucket.batch.wanted[0].size for bucket in self.buckets)
+        return ["reverse" if weights > max(_WEIGHTS, cost) else "forward" for cost in costs]
 
-    def _in_slices(self, i: int, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
-        """A long bucket takes several calls. The last overlaps, so that all have one shape."""
-        batch, (shared, local, _) = self.buckets[i].batch, calls[0]
-        total, each = len(batch.wanted), batch.wanted[0].size
-        each *= 1 if batch.paths is None else batch.paths.shape[1]
-        each *= 1 + (len(shared) + local.shape[1] if kind.mode else 0)
-        if (count := devices.per_call(total, each)) == total:
-            return self._run((i, 0, total), calls, kind)
-        if len(calls) > 1:
-            return [self._in_slices(i, [call], kind)[0] for call in calls]
-        whole, steps = np.empty(6 + total * each), 0.0
-        for first in [*range(0, total - count, count), total - count]:
-            [result] = self._run((i, first, count), calls, kind)
-            worst, most, failed, *outcome = result[:6]
-            steps = max(steps, most)
-            whole[:6] = worst, steps, failed + first * (failed >= 0), *outcome
-            if worst != Status.SOLVED:
-                break
-            whole[6:].reshape(total, -1)[first : first + count] = result[6:].reshape(count, -1)
-        return [whole]
+    def _run_bucket(self, i: int, calls: Sequence[Call], flavour: _Flavour) -> list[_Result]:
+        """Run bucket `i`, in slices if it is long. The last overlaps, so all have one shape."""
+        batch = self.buckets[i].batch
+        shared, local, _ = calls[0]
+        total = len(batch.wanted)
+        numbers = batch.wanted[0].size  # in the result of each experiment
+        if batch.paths is not None:
+            numbers *= batch.paths.shape[1]
+        if flavour.mode:
+            numbers *= 1 + len(shared) + local.shape[1]
+        size = devices.per_call(total, numbers)
+        if size == total:
+            return self._run_slice(_Slice(i, 0, total), calls, flavour)
 
-    def _run(self, part: _Slice, calls: Sequence[Call], kind: _Kind) -> list[np.ndarray]:
-        """One array in and one out: for a small model, each costs as much as a solve."""
-        compiled, arrays, own = self._bound(part, kind)
-        rows = [
-            np.concatenate([tolerances[:2], shared, local[own].ravel() if local.size else ()])
-            for shared, local, tolerances in calls
-        ]
+        def in_slices(call: Call) -> _Result:
+            outputs = np.empty((total, numbers))
+            steps = 0.0
+            for first in [*range(0, total - size, size), total - size]:
+                [result] = self._run_slice(_Slice(i, first, size), [call], flavour)
+                steps = max(steps, result.steps)
+                if result.status != Status.SOLVED:
+                    failed = first + result.failed if result.failed >= 0 else -1
+                    return result._replace(steps=steps, failed=failed)
+                outputs[first : first + size] = result.outputs.reshape(size, numbers)
+            return _Result(Status.SOLVED, steps, -1, [], outputs.ravel())
+
+        return list(map(in_slices, calls))
+
+    def _run_slice(self, part: _Slice, calls: Sequence[Call], flavour: _Flavour) -> list[_Result]:
+        """Call the compiled program for each of `calls`.
+
+        It takes one array that changes and gives one: for a small model, each costs as much as a
+        solve. The first holds rtol, the step limit, the shared values and the local ones.
+        """
+        if (part, flavour) not in self._executables:
+            self._executables[part, flavour] = self._executable(part, flavour)
+        compiled, arrays, experiments = self._executables[part, flavour]
+        rows = []
+        for shared, local, tolerances in calls:
+            own = local[experiments].ravel() if local.size else ()
+            rows.append(np.concatenate([tolerances[:2], shared, own]))
         try:
-            found = devices.launch(compiled, devices.lanes(kind.width), rows, arrays)
+            flat = devices.launch(compiled, devices.lanes(flavour.width), rows, arrays)
         except unstable.ERRORS_AT_RUN_TIME as error:
             if not unstable.raised_in_callback(error):
                 raise
+            # A check in the user's own solve has failed. Find out for which of the calls.
             if len(calls) == 1:
-                return [np.array([Status.RAISED, 0, -1, Status.RAISED, np.nan, 0])]
-            return [self._run(part, [call], kind._replace(width=1))[0] for call in calls]
-        for j, result in enumerate(found if kind.mode == "reverse" else ()):
+                return [_Result(Status.RAISED, 0, -1, [Status.RAISED, np.nan, 0], np.zeros(0))]
+            return [self._run_slice(part, [call], flavour._replace(width=1))[0] for call in calls]
+        results = list(map(_Result.read, flat))
+        if flavour.mode == "reverse":
             # Backwards, even a NaN in a step that was rejected spoils the derivatives.
-            if result[0] == Status.SOLVED and not np.isfinite(result).all():
-                [found[j]] = self._run(part, [calls[j]], _Kind("forward", kind.variant, 1))
-        return found
+            forward = _Flavour("forward", flavour.variant, 1)
+            for j, result in enumerate(results):
+                if result.status == Status.SOLVED and not np.isfinite(flat[j]).all():
+                    [results[j]] = self._run_slice(part, [calls[j]], forward)
+        return results
 
-    def _bound(self, part: _Slice, kind: _Kind) -> tuple[Callable[..., Any], list[Any], np.ndarray]:
-        if (part, kind) not in self._ready:
-            (i, first, size), values, lanes = part, self.values, devices.lanes(kind.width)
-            whole = self.buckets[i].experiments, self.buckets[i].batch
-            own, batch = jax.tree.map(lambda x: x[first : first + size], whole)
-            arrays, structure = jax.tree.flatten((values.fixed, self.typical, batch))
-            count = sum(entry.value.size for entry in values.shared)
-            row = np.zeros(2 + count + size * len(values.local))
-            args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
-            shapes = tuple((arg.shape, arg.dtype) for arg in args)
-            settings = (
-                values.skeleton,
-                self.layout,
-                self.solver,
-                structure,
-                kind.mode,
-                kind.variant,
-            )
-            settings += (devices.side_by_side(),)
-            key = (self.model.identity, *settings, shapes)
-            with _COMPILING:
-                if (compiled := self.model.compiled.programs.get(key)) is None:
-                    self.check_unchanged()
-                    with self._tracing():
-                        compiled = self._compile(args, structure, kind, repr(settings))
-                    self.model.compiled.programs[key] = compiled
-            self._ready[part, kind] = compiled, jax.device_put(arrays), own
-        return self._ready[part, kind]
+    def _executable(self, part: _Slice, flavour: _Flavour) -> _Executable:
+        """The program for a slice, which is compiled unless the model has one of its shapes."""
+        bucket, values = self.buckets[part.bucket], self.values
+        chosen = slice(part.first, part.first + part.size)
+        batch = jax.tree.map(lambda x: x[chosen], bucket.batch)
+        arrays, structure = jax.tree.flatten((values.fixed, self.typical, batch))
+        shared_size = sum(entry.value.size for entry in values.shared)
+        row = np.zeros(2 + shared_size + part.size * len(values.local))
+        lanes = devices.lanes(flavour.width)
+        args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
+        settings = (
+            values.skeleton,
+            self.layout,
+            self.solver,
+            structure,
+            flavour.mode,
+            flavour.variant,
+            devices.side_by_side(),
+        )
+        key = (self.model.identity, *settings, tuple((arg.shape, arg.dtype) for arg in args))
+        with _COMPILING:
+            compiled = self.model.compiled.programs.get(key)
+            if compiled is None:
+                self.check_unchanged()
+                with self._tracing():
+                    compiled = self._compile(args, structure, flavour, repr(settings))
+                self.model.compiled.programs[key] = compiled
+        return _Executable(compiled, jax.device_put(arrays), bucket.experiments[chosen])
 
     @uncollected()
     def _compile(
-        self, args: list[Any], structure: Any, kind: _Kind, settings: str
-    ) -> Callable[..., Any]:
-        derivatives, variant = kind.mode is not None, kind.variant
+        self, args: list[np.ndarray], structure: Any, flavour: _Flavour, settings: str
+    ) -> Callable[..., Array]:
+        """Compile for arguments like `args`. `settings` and a model's text fix its trace."""
 
-        def program(reverse: bool) -> Callable[..., Any]:
+        def program(mode: Mode | None) -> Callable[..., Array]:
             def run(numbers: Array, *arrays: Array) -> Array:
                 fixed, typical, batches = structure.unflatten(arrays)
-                shape = len(batches.ts), len(self.values.local)
-                tolerances, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
+                return self._trace(numbers, fixed, typical, batches, mode, flavour.variant)
 
-                def one(own: tuple[Array, Batch]) -> tuple[Array, Array]:
-                    def outputs(x: Array) -> tuple[Array, Array]:
-                        return self.experiment(
-                            x[: len(shared)], x[len(shared) :], fixed, own[1], tolerances,
-                            variant=variant, reverse=reverse,
-                        )  # fmt: skip
-
-                    x = jnp.concatenate([shared, own[0]])
-                    if not derivatives:
-                        table, outcome = outputs(x)
-                        return table[..., None], outcome
-                    if reverse:
-                        both = jax.jacrev(lambda x: ((found := outputs(x))[0], found), has_aux=True)
-                        slopes, (table, outcome) = both(x)
-                    else:
-                        table, slopes, outcome = jacobian(outputs, x, typical)
-                    return jnp.concatenate([table[..., None], slopes], axis=-1), outcome
-
-                if not reverse and stages_pay(self.model, self.values, batches, derivatives):
-                    tables, outcomes = run_in_stages(
-                        self.model, self.values, self.layout, self.solver,
-                        shared, locals_.reshape(shape), fixed, batches, tolerances, typical,
-                        variant=variant, derivatives=derivatives,
-                    )  # fmt: skip
-                else:
-                    own = locals_.reshape(shape), batches
-                    tables, outcomes = devices.over_experiments(one, own)
-                worst, _, most = outcomes.max(axis=0)
-                first = jnp.argmax(outcomes[:, 0] > Status.DOUBTFUL)
-                summary = jnp.array([worst, most, first, *outcomes[first]])
-                return jnp.concatenate([summary, tables.ravel()])
-
-            return devices.with_lanes(run, devices.lanes(kind.width))
+            return devices.with_lanes(run, devices.lanes(flavour.width))
 
         cache.folder()
-        reverse, system = kind.mode == "reverse", self.model.equations
-        run = program(reverse)
+        reverse = flavour.mode == "reverse"
+        run = program(flavour.mode)
+        system = self.model.equations
         # Objects that print as an address could change between processes without our seeing it.
-        if system and " at 0x" not in settings and isinstance(self.solver.method, str):
-            description = repr((system.to_text(), self.model.doses, settings))
-            run = run if reverse else cache.traced_once(run, args, description)
+        is_described = " at 0x" not in settings and isinstance(self.solver.method, str)
+        if system and is_described and not reverse:
+            run = cache.traced_once(run, args, repr((system.to_text(), self.model.doses, settings)))
         try:
             lowered = jax.jit(run).lower(*args)
         except (TypeError, ValueError) as error:
             # The user's own loop may allow only one mode, as a plain call of diffeqsolve does.
             forbids = unstable.forbids_reverse_mode if reverse else unstable.forbids_forward_mode
-            if not forbids(error):
+            if flavour.mode is None or not forbids(error):
                 raise
-            lowered = jax.jit(program(not reverse)).lower(*args)
+            lowered = jax.jit(program("forward" if reverse else "reverse")).lower(*args)
         # Only these programs lose no speed by it.
-        fast_compile = kind.mode == "forward" and Variant.STIFF not in kind.variant
+        fast_compile = flavour.mode == "forward" and Variant.STIFF not in flavour.variant
         return lowered.compile(unstable.compiler_options(fast_compile=fast_compile))
+
+    def _trace(
+        self,
+        numbers: Array,
+        fixed: list[Array],
+        typical: Array | None,
+        batches: Batch,
+        mode: Mode | None,
+        variant: Variant,
+    ) -> Array:
+        """What is compiled: each experiment of `batches`, from the `numbers` of `_run_slice`."""
+        shape = len(batches.ts), len(self.values.local)
+        tolerances, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
+        locals_ = locals_.reshape(shape)
+        reverse = mode == "reverse"
+
+        def one(experiment: tuple[Array, Batch]) -> tuple[Array, Array]:
+            local, batch = experiment
+
+            def outputs(x: Array) -> tuple[Array, Array]:
+                return self.experiment(
+                    x[: len(shared)],
+                    x[len(shared) :],
+                    fixed,
+                    batch,
+                    tolerances,
+                    variant=variant,
+                    reverse=reverse,
+                )
+
+            def with_value_as_aux(x: Array) -> tuple[Array, tuple[Array, Array]]:
+                table, outcome = outputs(x)
+                return table, (table, outcome)
+
+            x = jnp.concatenate([shared, local])
+            if mode is None:
+                table, outcome = outputs(x)
+                return table[..., None], outcome
+            if reverse:
+                sensitivities, (table, outcome) = jax.jacrev(with_value_as_aux, has_aux=True)(x)
+            else:
+                table, sensitivities, outcome = jacobian(outputs, x, typical)
+            return jnp.concatenate([table[..., None], sensitivities], axis=-1), outcome
+
+        derivatives = mode is not None
+        if reverse or not stages_pay(self.model, self.values, batches, derivatives):
+            return _flat_result(*devices.over_experiments(one, (locals_, batches)))
+        tables, outcomes = run_in_stages(
+            self.model,
+            self.values,
+            self.layout,
+            self.solver,
+            shared,
+            locals_,
+            fixed,
+            batches,
+            tolerances,
+            typical,
+            variant=variant,
+            derivatives=derivatives,
+        )
+        return _flat_result(tables, outcomes)
 
 
 def _program_on_worker(token: str, arguments: dict[str, Any]) -> Program:

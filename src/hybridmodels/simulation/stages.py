@@ -23,6 +23,8 @@ from hybridmodels.solvers.status import Variant
 from .batches import Batch, BatchLayout
 from .outputs import measure, solve_experiment
 
+_WORTH_SPLITTING = 0.9  # of the values: stages pay if the solver needs fewer than these
+
 
 def _solving(model: Model, values: Values) -> np.ndarray:
     """Which of the shared and local values the states can depend on."""
@@ -34,6 +36,7 @@ def _solving(model: Model, values: Values) -> np.ndarray:
 
 
 def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) -> bool:
+    """Whether `run_in_stages` can run these experiments, and would save work."""
     if model.equations is None or not model.states or batches.paths is not None:
         return False
     if side_by_side():  # stages take the experiments in turn
@@ -41,46 +44,67 @@ def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) 
     if model.equations.equilibration:
         return True
     solving = _solving(model, values)
-    return derivatives and bool(solving.sum() < 0.9 * len(solving))
+    return derivatives and bool(solving.sum() < _WORTH_SPLITTING * len(solving))
 
 
 def run_in_stages(
-    model: Model, values: Values, layout: BatchLayout, solver: Solver,
-    shared: Array, locals_: Array, fixed: Any, batches: Batch, tolerances: Array, typical: Any,
-    *, variant: Variant, derivatives: bool,
-) -> tuple[Array, Array]:  # fmt: skip
-    """The tables of `Solved.outputs`, and the outcomes."""
+    model: Model,
+    values: Values,
+    layout: BatchLayout,
+    solver: Solver,
+    shared: Array,
+    locals_: Array,
+    fixed: list[Array],
+    batches: Batch,
+    tolerances: Array,
+    typical: Array | None,
+    *,
+    variant: Variant,
+    derivatives: bool,
+) -> tuple[Array, Array]:
+    """For each experiment, its table as in `Solved.outputs`, and its outcome."""
     assert model.equations is not None
     solving = _solving(model, values)
     # One unit for all experiments, since they pass on the sensitivities of a steady state.
     unit = units(jnp.concatenate([shared, jnp.abs(locals_).max(axis=0)]), typical)
-    unit = unit[: len(solving) * derivatives]
+    if not derivatives:
+        unit = unit[:0]
     directions = np.eye(len(unit), len(solving)) * unit[:, None]
     through_solver = np.flatnonzero(solving & derivatives)
 
     def predictors(x: Array) -> Any:
         return values.skeleton.build(x[: len(shared)], x[len(shared) :], fixed)
 
-    def one(carry: Any, own: tuple[Array, Batch]) -> tuple[Any, tuple[Array, Array]]:
-        (rest, rest_slopes), x, batch = carry, jnp.concatenate([shared, own[0]]), own[1]
+    def one(carry: Any, experiment: tuple[Array, Batch]) -> tuple[Any, tuple[Array, Array]]:
+        """`carry` has the last steady state and its sensitivities, or None for both."""
+        steady, steady_tangents = carry
+        local, batch = experiment
+        x = jnp.concatenate([shared, local])
 
-        def solve(x: Array, y: Array | None) -> tuple[Any, Any]:
-            ys, outcome, new = solve_experiment(
-                model, layout, solver, predictors(x), batch, tolerances,
-                variant=variant, reverse=False, steady_state=rest and rest._replace(y=y),
-            )  # fmt: skip
-            return (ys, new and new.y), (outcome, new)
+        def solve(x: Array, steady_y: Array | None) -> tuple[Any, Any]:
+            ys, outcome, found = solve_experiment(
+                model,
+                layout,
+                solver,
+                predictors(x),
+                batch,
+                tolerances,
+                variant=variant,
+                reverse=False,
+                steady_state=steady._replace(y=steady_y) if steady else None,
+            )
+            return (ys, found.y if found else None), (outcome, found)
 
         def outputs(x: Array, ys: Array) -> tuple[Array, None]:
             return measure(model, layout, predictors(x), batch, ys, reverse=False), None
 
-        (ys, _), (slopes, rest_slopes), (outcome, new) = push_forward(
-            solve, (x, rest and rest.y), (directions[through_solver], rest_slopes)
+        (ys, _), (tangents, steady_tangents), (outcome, steady) = push_forward(
+            solve, (x, steady.y if steady else None), (directions[through_solver], steady_tangents)
         )
-        slopes = jnp.zeros((len(directions), *ys.shape)).at[through_solver].set(slopes)
-        table, jacobian, _ = push_forward(outputs, (x, ys), (directions, slopes))
-        both = jnp.moveaxis(jnp.concatenate([table[None], jacobian / unit[:, None, None]]), 0, -1)
-        return (new, rest_slopes), (both, outcome)
+        tangents = jnp.zeros((len(directions), *ys.shape)).at[through_solver].set(tangents)
+        table, jacobian, _ = push_forward(outputs, (x, ys), (directions, tangents))
+        both = jnp.concatenate([table[None], jacobian / unit[:, None, None]])
+        return (steady, steady_tangents), (jnp.moveaxis(both, 0, -1), outcome)
 
     if not model.equations.equilibration:
         return over_experiments(lambda own: one((None, None), own)[1], (locals_, batches))

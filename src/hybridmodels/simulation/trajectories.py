@@ -21,13 +21,14 @@ from .program import Program
 
 
 def shown(columns: Columns) -> list[str]:
-    """Every quantity but those that exist only at a dose or as the spread of a measurement."""
+    """Every quantity but those that exist only at a dose or in the noise of a measurement."""
     model, dependencies = columns.model, columns.dependencies
     apart = {dose.column for dose in model.doses}
-    if system := model.equations:
-        spreads = reached(system, [arg for noise in model.noise.values() for arg in noise.args])
+    system = model.equations
+    if system:
+        of_noise = reached(system, [arg for noise in model.noise.values() for arg in noise.args])
         measured = [*columns.measured, *(name for name in model.noise if name != "all")]
-        apart |= spreads - reached(system, map(Name, measured))
+        apart |= of_noise - reached(system, map(Name, measured))
     return [q for q in dependencies.quantities if apart.isdisjoint(inputs_of(dependencies, [q]))]
 
 
@@ -59,7 +60,10 @@ def solve_at(
     solver: Solver,
     derivatives: bool = False,
 ) -> np.ndarray:
-    """`(samples, quantities, 1 + derivatives)`, the latter by shared and by own local values."""
+    """Solve for these quantities, as an array `(samples, quantities, 1 + derivatives)`.
+
+    The derivatives are by the shared values, and then by the experiment's own local ones.
+    """
     data = columns.data
     local = values.local_matrix(data.names)
     _check_values(columns.model, values, local, data)
@@ -90,7 +94,8 @@ def trajectories(
         table = solve_paths(columns, values, quantities, samples, solver, paths)
         return samples, dict(zip(quantities, table))
     table = solve_at(columns, values, quantities, samples, solver)[..., 0]
-    if (broken := ~np.isfinite(table[:, : len(model.states)])).any():
+    broken = ~np.isfinite(table[:, : len(model.states)])
+    if broken.any():
         row, state = np.argwhere(broken)[0]
         raise SolveError(
             f"{model.states[state]!r} is {table[row, state]} at t = {samples.time[row]:g} in "
@@ -100,6 +105,7 @@ def trajectories(
 
 
 def _check_values(model: Model, values: Values, local: np.ndarray, data: Dataset) -> None:
+    """Raise if a learned function or a constant has no value to simulate with."""
     for name in model.equations.learned if model.equations else ():
         if name not in model.predictors:
             raise ValueError(

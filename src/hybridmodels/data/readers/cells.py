@@ -46,6 +46,8 @@ _GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 @dataclass
 class Numbers:
+    """A column, read as numbers."""
+
     values: np.ndarray
     below: np.ndarray | None = None
     unit: str = ""
@@ -118,8 +120,10 @@ class NumberReader:
         return None
 
     def _read_text(self, column: Column) -> Numbers:
+        """Read ordinary numbers at once, and then each distinct other cell on its own."""
         cells: Any = column.cells
-        mark = self._mark(text := _joined(cells))
+        text = _joined(cells)
+        mark = self._mark(text)
         numbers = Numbers(_plain(cells, text, mark))
         rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
         counts = Counter(str(cells[row]) for row in rows)
@@ -132,7 +136,8 @@ class NumberReader:
         numbers.unit = column.unit or (written.pop() if agreed else "")
         below = np.zeros(len(cells), bool)
         for row in rows:
-            if each := read.get(str(cells[row])):
+            each = read.get(str(cells[row]))
+            if each:
                 numbers.values[row], below[row] = each.value, each.below
                 if each.problem or each.unit not in ("", numbers.unit):
                     numbers.faults[row] = each.problem or _OTHER_UNIT
@@ -141,12 +146,14 @@ class NumberReader:
         name = f"Column {quoted(column.name)}"
         if numbers.unit != column.unit:
             numbers.notes.append(f"{name}: {quoted(numbers.unit)} in its cells is taken as a unit.")
-        if cell := next((cell for cell, each in read.items() if each.grouped), None):
+        cell = next((cell for cell, each in read.items() if each.grouped), None)
+        if cell:
             numbers.notes.append(
                 f"{name}: {quoted(cell)} was read as {read[cell].value:g}, since other cells have "
                 f"'{mark}' as their decimal mark."
             )
-        if skipped := {cell: count for cell, count in skipped.items() if as_text(cell)}:
+        skipped = {cell: count for cell, count in skipped.items() if as_text(cell)}
+        if skipped:
             undetected = any(re.sub(r"\W", "", cell).lower() == "nd" for cell in skipped)
             numbers.notes.append(
                 f"{name}: {counted(sum(skipped.values()), 'cell')} with {listing(list(skipped))} "
@@ -156,8 +163,10 @@ class NumberReader:
         return numbers
 
     def _read_cell(self, cell: str, mark: str | None) -> _Reading:
+        """A number, perhaps with `<` or a unit. `mark` decides where both marks would fit."""
         text, unit = _tidy(cell), ""
-        if below := text.startswith("<"):
+        below = text.startswith("<")
+        if below:
             text = text[1:].removeprefix("=").lstrip()
         readings = _readings(text, self.decimal or ".,")
         if not readings and len(text) < 100 and (match := _WITH_UNIT.fullmatch(text)):
@@ -195,6 +204,7 @@ def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
 
 
 def _joined(cells: list[Any]) -> str:
+    """The cells that are text, one to a line."""
     try:
         return "\n".join(cells)
     except TypeError:  # a workbook or an array has numbers among its text
@@ -202,6 +212,7 @@ def _joined(cells: list[Any]) -> str:
 
 
 def _proven_marks(text: str) -> set[str]:
+    """The decimal marks for which some line can be read in no other way, as `0,5` can."""
     return {
         mark
         for mark, other in (".,", ",.")
@@ -228,6 +239,7 @@ _OTHER_UNIT = "is not a plain number. Give one unit, in the header, or none."
 
 
 def _problem(text: str, decimal: str | None) -> str:
+    """Why a cell is no number and what to do, as the rest of a sentence about it."""
     if text == NO_VALUE:
         return "has never been calculated. Open the workbook in a spreadsheet program and save it."
     if text.startswith(("#", "Err:")):

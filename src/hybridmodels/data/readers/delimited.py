@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from hybridmodels.data.table import (
     no_header,
 )
 
-from .layout import HEAD_ROWS, SURE, Row, build_table, find_header
+from .layout import HEAD_ROWS, SURE, Header, Row, build_table, find_header
 from .plain import plain_table
 
 # Commas come late, since they also occur inside the cells of the other kinds of file.
@@ -29,7 +30,17 @@ _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
 
 
+class _Split(NamedTuple):
+    """The text as one separator divides it."""
+
+    head: list[Row]
+    header: Header
+    rest: Iterator[Row]
+    separator: str
+
+
 def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
+    """The table in a text file, whose separator is the one that gives the likeliest header."""
     source = str(path)
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
@@ -59,15 +70,17 @@ def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
         # A sentence may hold the word "time", so spaces must leave no doubt.
         if header and separator == " " and header.rank < SURE:
             continue
-        if header and (best is None or header.rank > best[1].rank):
-            best = head, header, rows, separator
+        if header and (best is None or header.rank > best.header.rank):
+            best = _Split(head, header, rows, separator)
             if header.rank == SURE:
                 break
     if best is None:
         raise no_header(source, first_row, timeless)
-    check_size(source, lines - HEAD_ROWS, len(best[1].cells))
-    if best[3] == "," and decimal != ",":
-        return plain_table(source, text, _lines(text), *best[:2]) or build_table(source, *best)
+    check_size(source, lines - HEAD_ROWS, len(best.header.cells))
+    if best.separator == "," and decimal != ",":
+        table = plain_table(source, text, _lines(text), best.head, best.header)
+        if table:
+            return table
     return build_table(source, *best)
 
 
@@ -95,15 +108,16 @@ _NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in Excel, 'CSV UTF-8') o
 
 
 def _split(source: str, text: str, separator: str) -> Iterator[Row]:
+    """The rows that are not empty, each with the line on which it starts."""
     reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
-            if (last := reader.line_num) > line and _swallows_rows(row, separator):
+            if reader.line_num > line and _swallows_rows(row, separator):
                 raise csv.Error("a quotation mark is not closed")
             if row:
                 yield line, row
-            line = last + 1
+            line = reader.line_num + 1
     except csv.Error as error:
         raise DataError(
             f"{source}, line {line}: {error}. Check the line's quotation marks, or save the table "
@@ -120,6 +134,8 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
 
 
 def _split_words(text: str) -> Iterator[Row]:
+    """Rows divided at spaces. Quoted text is one cell, as is a name with its bracketed unit."""
     for line, content in enumerate(_lines(text), 1):
-        if words := [inside or word for inside, word in _WORD.findall(content)]:
+        words = [inside or word for inside, word in _WORD.findall(content)]
+        if words:
             yield line, words

@@ -69,11 +69,10 @@ def find_header(head: Sequence[Row], timeless: bool) -> Header | None:
         if time is None:
             continue
         under = [row[time] for _, row in head[index + 1 : index + 5] if len(row) > time]
-        rank = (
-            4 * (sum(map(bool, cells)) > 1)
-            + 2 * any(map(_starts_as_time, under))
-            + (not any(map(is_time, cells)) and not cells[time].lower().startswith("date"))
-        )
+        several_columns = sum(map(bool, cells)) > 1
+        times_under = any(map(_starts_as_time, under))
+        only_names = not any(map(is_time, cells)) and not cells[time].lower().startswith("date")
+        rank = 4 * several_columns + 2 * times_under + only_names
         if best is None or rank > best.rank:
             best = Header(index, cells, time, rank)
         if rank == SURE:
@@ -163,6 +162,7 @@ class _Grid:
                     check_size(table.source, len(lines), width)
 
     def _fitted(self, row: Sequence[Cell]) -> Sequence[Cell]:
+        """The next row, padded or cut to the width, with a note of which it was."""
         width, index = self.width, len(self.lines)
         if len(row) < width:
             self.short.append(index)
@@ -181,6 +181,7 @@ class _Grid:
         return [*self.cells[start : start + self.width], *self.beyond.get(index, ())]
 
     def check_widths(self, table: Table, keep: np.ndarray) -> None:
+        """Refuse or remark on the rows to `keep` that are longer or shorter than the header."""
         long = [index for index in self.beyond if keep[index]]
         short = [index for index in self.short if keep[index]]
         if long and not table.separator:
@@ -302,6 +303,7 @@ def _starts_as_time(cell: Cell) -> bool:
 
 
 def _is_units_row(row: Sequence[Cell], time: int, experiment: int | None) -> bool:
+    """Whether the row under the header holds units. `time` and `experiment` are positions."""
     if _holds_values([cell for cell in row if as_text(cell) != "1"]):
         return False
     texts = _texts(row, max(len(row), time + 1))
@@ -337,4 +339,5 @@ def _note_skipped(table: Table, rows: Sequence[Row], place: str) -> None:
 
 
 def _letter(position: int) -> str:
+    """A spreadsheet's name for a column: A for 0, and AA for 26."""
     return (_letter(position // 26 - 1) if position >= 26 else "") + chr(65 + position % 26)

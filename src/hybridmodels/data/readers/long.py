@@ -58,7 +58,8 @@ def widen(
     labels, codes = number_labels(name_column.cells)
     filled = ~np.isnan(numbers.values)
     filled[list(numbers.faults)] = True
-    if (nameless := filled & (codes < 0)).any():
+    nameless = filled & (codes < 0)
+    if nameless.any():
         problem = f"has no {name_column.name}. Say in every row what was measured."
         raise DataError(table.fault(int(nameless.argmax()), value_column, problem))
     check_size(table.source, 0, len(labels))
@@ -126,6 +127,7 @@ def _samples(
 
 
 def _gather(values: np.ndarray, samples: np.ndarray, count: int) -> np.ndarray:
+    """A value for each of `count` samples, from whichever of its rows has one; else NaN."""
     gathered = np.full(count, np.nan)
     filled = ~np.isnan(values)
     gathered[samples[filled]] = values[filled]

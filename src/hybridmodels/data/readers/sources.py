@@ -78,6 +78,7 @@ def _read_file(path: Path, sheet: str | int | None, timeless: bool, decimal: str
 
 
 def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: bool) -> Dataset:
+    """Read a table's experiments, times and numbers, and sort its rows by the first two."""
     headers = [column.header for column in table.columns]
     names, groups = _experiments(table, table.take(table.find("experiment")))
     long = _take_long(table)
@@ -164,7 +165,7 @@ def _experiments(table: Table, column: Column | None) -> tuple[list[str], np.nda
 
 
 def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> None:
-    """Runs under one another that no column tells apart would otherwise pass for replicates."""
+    """Refuse or remark on time that starts again, where no column tells the runs apart."""
     if groups.any():
         return
     for row in table.breaks:
@@ -182,6 +183,7 @@ def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> N
 
 
 def _read_columns(table: Table, reader: NumberReader) -> Contents:
+    """Each column as numbers. One that cannot be read is an error only once a model uses it."""
     contents = Contents()
     headers: dict[str, str] = {}
     for column in table.columns:

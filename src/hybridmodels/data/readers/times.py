@@ -63,13 +63,14 @@ def read_times(
 ) -> tuple[np.ndarray, str, str]:
     """Each row's time, the unit and the origin. `groups` numbers each row's experiment."""
     cells = column.cells
+    first = as_text(cells[0])
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
         _refuse_empty(table, column, np.isnat(cells))
         if cells.dtype.kind == "M":
             seconds = (cells - cells.min()) / np.timedelta64(1, "s")
             return *_in_unit(table, column, _since_first(seconds, groups), "d"), EARLIEST_ROW
         time, unit = _in_unit(table, column, cells / np.timedelta64(1, "s"), "s")
-    elif is_date(first := as_text(cells[0])):
+    elif is_date(first):
         micros = _read_dates(table, column, dates)
         return *_in_unit(table, column, _since_first(micros, groups) / 1e6, "d"), EARLIEST_ROW
     elif _is_clock(first) or (first == "0" and _is_clock(as_text(cells[-1]))):
@@ -106,7 +107,7 @@ def _is_clock(text: str) -> bool:
 
 
 def _check_origin(table: Table, column: Column, time: np.ndarray, unit: str) -> None:
-    """Times that lie close together and far from zero seldom count from the start."""
+    """Refuse or remark on times close together and far from 0, which may be dates."""
     earliest = int(time.argmin())
     if not 0 < 10 * np.ptp(time) < time[earliest]:
         return
@@ -131,6 +132,7 @@ def _refuse_empty(table: Table, column: Column, empty: np.ndarray) -> None:
 
 
 def _since_first(moments: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The time from the earliest moment of each row's own experiment."""
     first = np.full(groups.max() + 1, moments.max())
     np.minimum.at(first, groups, moments)
     return moments - first[groups]
@@ -139,6 +141,7 @@ def _since_first(moments: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def _in_unit(
     table: Table, column: Column, seconds: np.ndarray, default: str
 ) -> tuple[np.ndarray, str]:
+    """`seconds` in the column's unit if that is one of time, or else in `default`; and the unit."""
     unit = column.unit
     if unit.lower() not in SECONDS:
         if unit and not re.search("[-:/.]", unit):  # not a format such as hh:mm:ss
@@ -163,13 +166,15 @@ def _with_dates(table: Table, day: Column, clock: Column) -> Column:
 
 
 def _read_elapsed(table: Table, column: Column, groups: np.ndarray) -> np.ndarray:
+    """Seconds, from cells such as `1:30:00` or `2 days 0:15:00`. Times of day are refused."""
     unit = column.unit.lower()
     seconds = np.zeros(len(column.cells))
     durations = False
     for row, text in enumerate(map(as_text, column.cells)):
         if text == "0":
             continue
-        if not (match := _ELAPSED.fullmatch(text)):
+        match = _ELAPSED.fullmatch(text)
+        if not match:
             raise DataError(table.fault(row, column, _NOT_A_TIME))
         if match["half"]:
             raise DataError(table.fault(row, column, _TIME_OF_DAY))
@@ -258,6 +263,7 @@ def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
 
 
 def _moment(text: str, order: str) -> datetime:
+    """A date with or without a time. `order` decides if both day and month are numbers."""
     try:
         return datetime.fromisoformat(text)
     except ValueError:

@@ -53,6 +53,7 @@ def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
 def _read_sheet(
     path: Path, sheet: str | int | None, timeless: bool, load: Callable[[bool], Any]
 ) -> Table:
+    """The table on `sheet`, or on the only visible sheet that has one."""
     sheets = load(False).worksheets
     titles = [each.title for each in sheets]
     if sheet is None:
@@ -66,7 +67,8 @@ def _read_sheet(
         percent: list[str] = []
         rows = _rows(source, title, load, percent)
         head = list(islice(rows, HEAD_ROWS))
-        if header := find_header(head, timeless):
+        header = find_header(head, timeless)
+        if header:
             found[title] = header, source, head, rows, percent
         elif head and not first_row:
             first_row = [as_text(cell) for cell in head[0][1] if cell != ""]
