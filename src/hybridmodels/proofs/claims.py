@@ -51,6 +51,7 @@ class Comparison(NamedTuple):
     right: Expr
 
     def fact(self, meanings: Mapping[str, Expr]) -> Fact:
+        """The comparison as a fact about the difference of its sides, with names written out."""
         left, right = write_out(self.left, meanings), write_out(self.right, meanings)
         if self.relation[0] == "<":
             return Fact(sub(right, left), self.relation.replace("<", ">"))
@@ -59,8 +60,10 @@ class Comparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
-    """Comparisons; or else a `subject` that is bounded, or rises (`trend` 1) or falls `along` a
-    name. `domain` holds the ranges after "for".
+    """Comparisons, or else a `subject` that is bounded or has a trend.
+
+    The subject rises (`trend` 1) or falls (-1) `along` a name. `domain` holds the ranges after
+    "for".
     """
 
     text: str
@@ -81,7 +84,7 @@ class Claim:
 
 
 def read_claim(text: str, known: Collection[str] | None, role: str = "claim") -> Claim:
-    """`known` holds the names that it may use; None allows any."""
+    """Parse a claim or an assumption. `known` holds the names that it may use; None allows any."""
     if not isinstance(text, str):
         raise ModelError(f"Each {role} must be text; got {text!r}. {_FORMS}")
     if len(text) > MAX_LENGTH:
@@ -97,8 +100,10 @@ def read_claim(text: str, known: Collection[str] | None, role: str = "claim") ->
     else:
         parts = (c for part in body.split(" and ") for c in _comparisons(part, source))
         claim = Claim(text, tuple(parts), domain=domain)
-    for name in () if known is None else [*claim.names, *domain, claim.along]:
-        if known is not None and name != "t" and name not in known:
+    if known is None:
+        return claim
+    for name in [*claim.names, *domain, claim.along]:
+        if name != "t" and name not in known:
             listed = ", ".join([n for n in known if not n.endswith("(0)")][:30])
             raise ModelError(
                 f"{source} uses {name!r}, which the model does not have. "
@@ -108,6 +113,7 @@ def read_claim(text: str, known: Collection[str] | None, role: str = "claim") ->
 
 
 def _side(text: str, source: str) -> Expr:
+    """Parse one side of a comparison."""
     if not text.strip():
         raise ModelError(f"{source} has a comparison with nothing on one side. {_FORMS}")
     if any(_relations(text)):
@@ -116,7 +122,7 @@ def _side(text: str, source: str) -> Expr:
 
 
 def _relations(text: str) -> Iterator[re.Match[str]]:
-    """Those outside brackets; the others belong to an `if`."""
+    """The signs of comparison outside brackets; the others belong to an `if`."""
     depth = place = 0
     for found in _RELATION.finditer(text):
         passed, place = text[place : found.start()], found.start()
@@ -126,6 +132,7 @@ def _relations(text: str) -> Iterator[re.Match[str]]:
 
 
 def _comparisons(text: str, source: str) -> list[Comparison]:
+    """The comparisons in a chain such as `0 < w < 1`."""
     marks = list(_relations(text))
     relations = [_SPELLINGS.get(mark[0], mark[0]) for mark in marks]
     if not marks or not {"<", "<=", ">", ">=", "=="}.issuperset(relations):
@@ -136,6 +143,7 @@ def _comparisons(text: str, source: str) -> list[Comparison]:
 
 
 def _domain(text: str, source: str) -> dict[str, Range]:
+    """The ranges in text such as `S in [0, 10], T in [290, 320]`."""
     found, place = {}, 0
     while place < len(text):
         span = _SPAN.match(text, place)
@@ -151,5 +159,6 @@ def _domain(text: str, source: str) -> dict[str, Range]:
 
 
 def exact_range(lo: float, hi: float) -> Range:
+    """The range between the decimals that these floats print as."""
     ends = [decimal(end) if math.isfinite(end) else float(end) for end in (lo, hi)]
     return Range(ends[0], ends[1])

@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from hybridmodels.equations import ModelError, Reaction, System
-from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, nodes
+from hybridmodels.equations import Dose, ModelError, Reaction, System
+from hybridmodels.expressions import Expr, Name, Num, fold, is_call, names, nodes
 from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul, sub
 from hybridmodels.expressions.printing import number_text
 from hybridmodels.models.gates import is_gated
@@ -60,10 +60,19 @@ class DoseJump(NamedTuple):
 
 
 class Dynamics:
+    """dx/dt = the sum of `fluxes`, plus `noises` and `jumps`, from `starts`.
+
+    In all of these, definitions and fitted networks are written out, as `meanings` has them.
+    `ranges` holds the range of every name but the states. `varying` are the inputs and unfitted
+    functions that may change in time, and `moving` adds time and the states to those.
+    """
+
     def __init__(self, system: System, given: Given) -> None:
         self.system, self.given, self.calculus = system, given, given.calculus
         self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
         self.notes: dict[str, str] = {}  # the assumption that goes with each name
+        self.initial_of: dict[str, str] = {}  # for a varying name, the name of its value at time 0
+        self.gate_widths: set[str] = set()  # the names of the widths of the gates
         self.networks = {name: f for name, f in given.learned.items() if f.tree({}) is not None}
         # Whether a run in floats is a run of this very model, or of one that it may become.
         self.faithful = not given.hidden and (
@@ -81,7 +90,7 @@ class Dynamics:
         self.states = tuple(self.starts)
         self.moving = frozenset({"t", *self.states, *self.varying})
         self.assumed = self._read_assumptions()
-        self.fluxes, self.noises = self._flows()
+        self.fluxes, self.noises = self._fluxes_and_noises()
         self.expressions = [*self.starts.values(), *(j.amount for j in self.jumps)]
         self.expressions += [flux.rate for flux in (*self.fluxes, *self.noises)]
         self.expressions += [time for jump in self.jumps for time in jump.times]
@@ -96,7 +105,8 @@ class Dynamics:
                 own = system.definitions.get(name)
                 needs = system.learned[name].inputs if own is None else names(own)
                 needs = [n for n in needs if n in system.definitions or n in self.networks]
-                if missing := [n for n in needs if n not in found]:
+                missing = [n for n in needs if n not in found]
+                if missing:
                     waiting += missing
                     continue
                 if waiting.pop() in found:
@@ -110,43 +120,48 @@ class Dynamics:
         return found
 
     def _describe_inputs(self) -> set[str]:
-        """Return those that may change with time."""
+        """Give each input its range and its note, and return those that may change with time."""
         system, given = self.system, self.given
         starting = {name for expr in system.initial.values() for name in system.depends(expr)}
         dosing = {name for dose in system.doses for name in system.depends(dose.amount)}
-        columns, varying = {dose.column for dose in system.doses}, set()
+        dose_columns = {dose.column for dose in system.doses}
         stated = [c for text in given.assume for c in read_claim(text, None).comparisons]
         assumed = Region({}).given(c.fact(self.meanings) for c in stated).ranges
         floors = dict.fromkeys(starting | dosing, 0.0) | self._kelvin_floors()
+        varying = set()
         for name in system.inputs:
-            seen = name in given.inputs
-            steady = name not in columns and (name in given.steady if seen else name in starting)
-            varying |= set() if steady else {name}
+            in_data = name in given.inputs
             lo, hi = given.inputs.get(name, (floors.get(name, -INF), INF))
             own = assumed.get(name, Range())  # an end that is assumed replaces the usual one
             lo = lo if own.lo == -INF and lo <= own.hi else -INF
             hi = hi if own.hi == INF and hi >= own.lo else INF
             self.ranges[name] = exact_range(lo, hi)
-            extent = "" if (lo, hi) == (-INF, INF) else _between(lo, hi) + " as in the data" * seen
-            parts = filter(None, [extent, "is constant within an experiment" * steady])
-            if note := " and ".join(parts):
-                self.notes[name] = f"the input {name} {note}"
+            notes = []
+            if (lo, hi) != (-INF, INF):
+                notes.append(_between(lo, hi) + (" as in the data" if in_data else ""))
+            if name in (given.steady if in_data else starting) and name not in dose_columns:
+                notes.append("is constant within an experiment")
+            else:
+                varying.add(name)
+            if notes:
+                self.notes[name] = f"the input {name} {' and '.join(notes)}"
         return varying
 
     def _kelvin_floors(self) -> dict[str, float]:
-        """The temperatures of `arrhenius` are taken to be 1 K or more."""
+        """The least value of each name for which the temperatures of `arrhenius` reach 1 K."""
         found = {}
-        for node in nodes(*self.system.expressions()):
-            for side in node.args[2:] if isinstance(node, Call) and node.op == "arrhenius" else ():
-                warm = Region({}).given([Fact(sub(write_out(side, self.meanings), ONE))])
-                found |= {name: float(span.lo) for name, span in warm.ranges.items()}
+        calls = [node for node in nodes(*self.system.expressions()) if is_call(node, "arrhenius")]
+        for temperature in (arg for node in calls for arg in node.args[2:]):
+            warm = Region({}).given([Fact(sub(write_out(temperature, self.meanings), ONE))])
+            found |= {name: float(span.lo) for name, span in warm.ranges.items()}
         return found
 
     def _describe_unknowns(self) -> set[str]:
-        """Return the learned functions that are known only by their range."""
+        """Give each constant and unfitted function its range and note, and return the functions."""
         for name, constant in self.system.constants.items():
             ends = self.given.constants.get(name, (constant.lower, constant.upper))
-            self.ranges[name], self.notes[name] = exact_range(*ends), f"{name} {_between(*ends)}"
+            self.ranges[name] = exact_range(*ends)
+            self.notes[name] = f"{name} {_between(*ends)}"
         free = {n: f for n, f in self.system.learned.items() if n not in self.networks}
         for name, function in free.items():
             self.ranges[name] = exact_range(function.lower, function.upper)
@@ -154,24 +169,33 @@ class Dynamics:
         return set(free)
 
     def _at_start(self, expr: Expr) -> Expr:
-        """A name that varies has another value at time 0 than later."""
-        first = {name: f"{name} at 0" for name in names(expr) if name in self.varying}
-        self.ranges |= {new: self.ranges[name] for name, new in first.items()}
-        return write_out(expr, {"t": ZERO} | {name: Name(new) for name, new in first.items()})
+        """`expr` at time 0. Each name that varies gets a second name, for its value then."""
+        meanings: dict[str, Expr] = {"t": ZERO}
+        for name in names(expr):
+            if name in self.varying:
+                initial = self.initial_of.setdefault(name, f"{name} at 0")
+                self.ranges[initial] = self.ranges[name]
+                meanings[name] = Name(initial)
+        return write_out(expr, meanings)
 
     def _jump(self, i: int) -> DoseJump:
         dose = self.system.doses[i]
-        known = [fold(time, self.system.fixed) for time in dose.times]
-        if self.calculus == "discrete" and None not in known:
-            known = [round((time or 0) / (self.given.dt or 1)) for time in known]
-        apart = None not in known and len(set(known)) == len(known)
         times = tuple(self._at_start(write_out(time, self.meanings)) for time in dose.times)
-        at_once = INF if dose.column else 1 if apart else len(times)
-        return DoseJump(
-            dose.state, f"doses {i}", write_out(dose.amount, self.meanings), times, at_once
-        )
+        amount = write_out(dose.amount, self.meanings)
+        return DoseJump(dose.state, f"doses {i}", amount, times, self._most_at_once(dose))
+
+    def _most_at_once(self, dose: Dose) -> float:
+        """How many of the times of this dose can coincide."""
+        if dose.column:
+            return INF
+        values = [fold(time, self.system.fixed) for time in dose.times]
+        known = [value for value in values if value is not None]
+        if self.calculus == "discrete":  # each is given at the nearest step
+            known = [round(time / (self.given.dt or 1)) for time in known]
+        return 1 if len(set(known)) == len(values) else len(values)
 
     def _read_assumptions(self) -> list[Fact]:
+        """The user's assumptions as facts, which also hold for the values at time 0."""
         facts = []
         for text in self.given.assume:
             claim = read_claim(text, self.names, "assumption")
@@ -183,14 +207,15 @@ class Dynamics:
                     "'300 <= T <= 350'. Anything about states or time has to be proved."
                 )
             facts += own
-        firsts = {n: Name(f"{n} at 0") for n in self.varying if f"{n} at 0" in self.ranges}
+        firsts = {name: Name(initial) for name, initial in self.initial_of.items()}
         if firsts:
             facts += [Fact(write_out(fact.expr, firsts), fact.relation) for fact in facts]
         return facts
 
-    def _flows(self) -> tuple[list[Flux], list[Flux]]:
-        system, langevin = self.system, self.calculus == "sde" and self.given.system_size
-        species = dict.fromkeys(s for r in system.reactions for s in r.reactants | r.products)
+    def _fluxes_and_noises(self) -> tuple[list[Flux], list[Flux]]:
+        """The drift, with the reactions first, and the amplitude of each source of noise."""
+        system, species = self.system, self.system.species
+        langevin = self.calculus == "sde" and bool(self.given.system_size)
         # Under Langevin noise the solver counts a negative amount as 0.
         seen = {s: call("max", Name(s), ZERO) for s in species} if langevin else {}
 
@@ -206,12 +231,17 @@ class Dynamics:
         return fluxes + [Flux(solved(system.rates[s]), {s: Fraction(1)}) for s in plain], noises
 
     def gated(self, reaction: Reaction, rate: Expr) -> Expr:
+        """The rate as the solver has it, which stops a learned reaction as its supply runs out.
+
+        The factor is tanh(max(x, 0) / width) for each species x that it consumes.
+        """
         if not is_gated(self.system, reaction):
             return rate
 
         def supply(species: Iterable[str]) -> Iterable[Expr]:
             for name in species:
                 width, known = f"gate of {name}", self.given.gates.get(name)
+                self.gate_widths.add(width)
                 self.ranges[width] = exact_range(known, known) if known else POSITIVE
                 yield call("tanh", call("/", call("max", Name(name), ZERO), Name(width)))
 
@@ -228,8 +258,10 @@ class Dynamics:
         return [name for group in groups for name in group] + [f"{s}(0)" for s in system.states]
 
     def divisors(self, expressions: Iterable[Expr]) -> list[str]:
-        """What is taken to be positive: constants from 0 up that stand in a denominator, an
-        exponent or a logarithm, and inputs that are a denominator.
+        """The names that are taken to be positive, since otherwise a rate would be undefined.
+
+        Those are constants from 0 up that stand in a denominator, an exponent or a logarithm, and
+        inputs that are a denominator.
         """
         expressions = list(expressions)
         delicate = last_arguments(expressions, "/", "^", "log")
@@ -241,7 +273,7 @@ class Dynamics:
         return found + [name for name in unseen if self.ranges[name].lo <= 0 and name not in stated]
 
     def space(self, positive: Iterable[str] = ()) -> Region:
-        """What holds by assumption. The states are free."""
+        """The region of constants and inputs that the assumptions allow. The states are free."""
         ranges = self.ranges | {name: self.ranges[name].meet(POSITIVE) for name in positive}
         region = Region(ranges, moving=self.moving)
         for fact in self.assumed:
@@ -256,12 +288,13 @@ class Dynamics:
                     "ranges or fitted values of the constants. Remove or correct one."
                 )
             region = region.given([fact])
-        values = {name: r.lo for name, r in region.ranges.items() if r.lo == r.hi}
+        values = {name: r.lo for name, r in region.ranges.items() if r.is_point}
         settled = Region(region.ranges, values, self.moving)
         return settled.given(fact for fact, _ in region.facts)
 
     @cached_property
     def field(self) -> dict[str, Expr]:
+        """The derivative of each state: the vector field."""
         terms: dict[str, list[Expr]] = {state: [] for state in self.system.states}
         for rate, change in self.fluxes:
             for state, n in change.items():
@@ -270,21 +303,27 @@ class Dynamics:
 
     @property
     def step(self) -> Expr:
+        """The step of the calculus `discrete`."""
         return Num(self.given.dt or 0)
 
+    def names_in(self, expressions: Sequence[Expr]) -> set[str]:
+        """The names in these expressions, and those whose values at time 0 are in them."""
+        used = set(names(*expressions))
+        return used | {name for name, initial in self.initial_of.items() if initial in used}
+
     def assumptions(self, expressions: Sequence[Expr], positive: Collection[str] = ()) -> list[str]:
-        """Those that bear on these expressions."""
-        used = {name.removesuffix(" at 0") for name in names(*expressions)}
-        found = [note for name, note in self.notes.items() if name in used]
-        if fitted := [name for name in self.given.constants if name in used]:
-            single = [n for n in fitted if self.ranges[n].lo == self.ranges[n].hi]
-            found = [note for note in found if note not in {self.notes[n] for n in single}]
-            found += ["the constants have their fitted values"] * bool(single)
+        """The assumptions, in words, on the names in these expressions."""
+        used = self.names_in(expressions)
+        fitted = {n for n in self.given.constants if n in used and self.ranges[n].is_point}
+        found = [note for name, note in self.notes.items() if name in used - fitted]
+        if fitted:
+            found.append("the constants have their fitted values")
         found += [f"{name} is above 0" for name in positive if name in used]
         return found + list(self.given.assume)
 
 
 def _between(lo: float, hi: float) -> str:
+    """A range as the predicate of a sentence, such as `lies in [0, 1]`."""
     ends = [number_text(end) if abs(end) < INF else f"{end}" for end in (lo, hi)]
     if (lo, hi) == (0, INF):
         return "is not negative"

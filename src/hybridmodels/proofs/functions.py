@@ -16,14 +16,21 @@ from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
 from .dynamics import Dynamics
 from .methods.bisection import lowest
-from .methods.float_solutions import admits, at, samples
 from .methods.signs import THOROUGH, show
+from .methods.trial_points import admits, at, trial_points
 from .methods.witnesses import point_against
 from .wording import outward, range_text, values_text
 
+_EFFORT = 3 * THOROUGH  # nothing else is tried for a claim on a box, so bisection gets more
+_RANGE_TOLERANCE, _RANGE_DIGITS = 1e-3, 4  # of the range that is reported for a fitted function
+_ANY_BOUND = 1e9  # a tolerance under which the first bound that is defined will do
+
 
 def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
-    """It has a trend in something other than time, or all that moves has a range to sweep."""
+    """Whether a claim is about a function over a box, and not about solutions.
+
+    It is if it has a trend in something other than time, or all that moves has a range to sweep.
+    """
     if not claim.comparisons:
         return claim.along != "t"
     fitted = not dynamics.networks.keys().isdisjoint(claim.names)
@@ -39,14 +46,19 @@ def fitted_inputs(claim: Claim, dynamics: Dynamics) -> dict[str, Range]:
     reached = {name for expr in claim.expressions for name in dynamics.system.depends(expr)}
     found: dict[str, Range] = {}
     for name, network in dynamics.networks.items():
-        for key, ends in network.domain.items() if name in reached else ():
+        if name not in reached:
+            continue
+        for key, ends in network.domain.items():
             own, old = exact_range(*ends), found.get(key)
             found[key] = Range(min(own.lo, old.lo), max(own.hi, old.hi)) if old else own
     return found
 
 
 class BoxProver:
-    """`reachable` gives a region that holds every solution, for names that have no other range."""
+    """Judges one claim over the box of its stated ranges and of its functions' fitted inputs.
+
+    `reachable` gives a region that holds every solution, for names that have no other range.
+    """
 
     def __init__(self, claim: Claim, dynamics: Dynamics, reachable: Callable[[], Region]) -> None:
         self.claim, self.dynamics = claim, dynamics
@@ -73,20 +85,23 @@ class BoxProver:
 
     @property
     def where(self) -> str:
+        """The box as the end of a sentence, such as ` for 0 <= S <= 10`."""
         texts = [range_text(n, self.region.span((n,))) or f"any {n}" for n in self.swept]
         return " for " + ", ".join(texts) if texts else ""
 
-    def _verdict(self, verdict: str, reason: str, witness: Any = None) -> Verdict:
+    def _verdict(self, verdict: str, reason: str, witness: dict[str, Any] | None = None) -> Verdict:
         fixed = [Name(name) for name in self.used if name not in self.swept]
         assumptions = self.dynamics.assumptions(fixed, self.positive) if verdict == PROVED else ()
         return Verdict(self.claim.text, verdict, reason, witness, tuple(assumptions))
 
     def _guesses(self) -> list[dict[str, float]]:
+        """Points at which to look for a failure. There are none if some code cannot be run here."""
         given = self.dynamics.given
         hidden = given.hidden or (given.learned.keys() - self.dynamics.networks) & set(self.used)
-        return [] if hidden else list(samples(self.dynamics, self.region, ()))
+        return [] if hidden else list(trial_points(self.dynamics, self.region, ()))
 
     def _shown(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Those of the values that a witness reports: all but the settled constants."""
         settled = self.region.values
         return {n: values[n] for n in self.used if n in self.swept or n not in settled}
 
@@ -94,7 +109,7 @@ class BoxProver:
         if self.claim.subject is not None:
             return self._trend(self.trees[0])
         facts = [comparison.fact(self.meanings) for comparison in self.claim.comparisons]
-        methods = [show(fact, self.region, 3 * THOROUGH) for fact in facts]
+        methods = [show(fact, self.region, _EFFORT) for fact in facts]
         for i, fact in enumerate(facts):
             if not methods[i] and (found := point_against(fact, self.region, self._guesses())):
                 left, right = float_values(self.trees[2 * i : 2 * i + 2], found).tolist()
@@ -108,6 +123,7 @@ class BoxProver:
         return self._verdict(UNKNOWN, f"Neither a proof nor a failure was found{self.where}.")
 
     def _trend(self, tree: Expr) -> Verdict:
+        """Judge monotonicity by the sign of the derivative, or refute it by two points."""
         claim, system, along = self.claim, self.dynamics.system, self.claim.along
         for name in (n for n in self.used if n in system.learned and n not in self.swept):
             if name != along and along in system.depends(Name(name)):
@@ -118,8 +134,10 @@ class BoxProver:
         # A root is too steep at 0, but it is continuous there, so the rest of the range decides.
         inner = replace(region, ranges={**region.ranges, along: span._replace(nonzero=True)})
         inner = inner if span.lo == 0 < span.hi else region
-        defined = region.enclose(tree).defined or not np.isnan(lowest(tree, region, 1e9, THOROUGH))
-        if defined and (method := show(Fact(slope), inner, 3 * THOROUGH)):
+        defined = region.enclose(tree).defined or not np.isnan(
+            lowest(tree, region, _ANY_BOUND, THOROUGH)
+        )
+        if defined and (method := show(Fact(slope), inner, _EFFORT)):
             sign = "negative" if claim.trend > 0 else "positive"
             reason = (
                 f"With all else held fixed, the slope is never {sign}{self.where}, by {method}."
@@ -139,10 +157,11 @@ class BoxProver:
         return self._verdict(UNKNOWN, f"The sign of the slope could not be settled{self.where}.")
 
     def _pair(self, tree: Expr, first: dict[str, float]) -> list[dict[str, float]] | None:
-        """Two points on the line through this one, with their values in the wrong order."""
+        """Two points that differ from `first` only along the trend, and are proved to break it."""
         along, span = self.claim.along, self.region.span((self.claim.along,))
         x = first.get(along, 0.0)
         width = float(span.hi - span.lo) if span.finite else 10 * (1 + abs(x))
+        # An even grid, and a geometric one for a dip that is very close to x.
         steps = width * np.concatenate([np.linspace(0, 1, 101), 10 ** np.linspace(-13, -2, 45)])
         grid = np.unique(np.clip([x - steps, x + steps], float(span.lo), float(span.hi)))
         function = float_function([tree], [along], first)
@@ -157,6 +176,7 @@ class BoxProver:
 
 
 def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]) -> Verdict:
+    """The verdict on the range of a learned function, over the inputs that it was fitted on."""
     function = dynamics.system.learned[name]
     limits = range_text(name, exact_range(function.lower, function.upper))
     if name not in dynamics.networks:
@@ -164,11 +184,13 @@ def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]
             return Verdict(f"{name} is bounded", UNKNOWN, "It has no bounds.")
         return Verdict(limits, PROVED, "Its bounds hold whatever its weights.")
     box = BoxProver(Claim(name, subject=Name(name)), dynamics, reachable)
-    [tree], effort = box.trees, THOROUGH // 4
-    lo, hi = lowest(tree, box.region, 1e-3, effort), -lowest(neg(tree), box.region, 1e-3, effort)
-    lo = outward(np.fmax(lo, function.lower), False, 4) if lo > function.lower else function.lower
-    hi = outward(np.fmin(hi, function.upper), True, 4) if hi < function.upper else function.upper
-    if not (claim := range_text(name, exact_range(float(lo), float(hi)))):
+    [tree] = box.trees
+    least = lowest(tree, box.region, _RANGE_TOLERANCE, THOROUGH // 4)
+    most = -lowest(neg(tree), box.region, _RANGE_TOLERANCE, THOROUGH // 4)
+    lo = float(outward(least, False, _RANGE_DIGITS)) if least > function.lower else function.lower
+    hi = float(outward(most, True, _RANGE_DIGITS)) if most < function.upper else function.upper
+    claim = range_text(name, exact_range(lo, hi))
+    if not claim:
         return Verdict(f"{name} is bounded", UNKNOWN, "No bound was found.")
     beyond = f" For any inputs, {limits}." if limits else ""
     reason = f"It holds{box.where}, by interval arithmetic.{beyond}"

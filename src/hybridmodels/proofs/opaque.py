@@ -16,6 +16,8 @@ _OPAQUE = (
 
 
 class OpaqueProver:
+    """A `Prover` for a model without equations. Claims on its states are left unknown."""
+
     def __init__(
         self,
         states: Sequence[str],
@@ -25,9 +27,13 @@ class OpaqueProver:
     ) -> None:
         inputs = tuple(dict.fromkeys(key for f in learned.values() for key in f.inputs))
         system = replace(
-            parse("nothing = 0"), definitions={}, fixed={}, constants=constants, learned=learned,
+            parse("nothing = 0"),
+            definitions={},
+            fixed={},
+            constants=constants,
+            learned=learned,
             inputs=tuple(n for n in inputs if n not in {"t", *constants, *learned}),
-        )  # fmt: skip
+        )
         self.states, self.prover = states, Prover(system, given)
         self.dynamics = self.prover.dynamics
 

@@ -29,6 +29,7 @@ class PredictorParts(NamedTuple):
 
 
 def read_predictors(model: Model, settled: bool) -> PredictorParts:
+    """The constants and functions of a model. If `settled`, all have their final values."""
     found = PredictorParts({}, {}, {}, [], {})
     declared = model.equations.learned if model.equations else {}
     for name, part, final in _named(model.predictors, settled):
@@ -36,14 +37,16 @@ def read_predictors(model: Model, settled: bool) -> PredictorParts:
             inputs = declared[name].inputs if name in declared else part.input_keys
             outputs = {name: PredictorOutput(part)} if name in declared else _outputs(name, part)
             found.learned.update({n: Learned(n, inputs, *o.bounds) for n, o in outputs.items()})
-            found.outputs.update(outputs if final else {})
+            if final:
+                found.outputs.update(outputs)
         elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.per_experiment):
             value = np.asarray(part.value, float)
             start = None if np.isnan(value).any() else float(value.flat[0])
             found.constants[name] = Constant(name, start, *part.bounds, part.per_experiment)
             if final and start is not None:
                 found.values[name] = float(value.min()), float(value.max())
-                found.local.extend([name] * part.per_experiment)
+                if part.per_experiment:
+                    found.local.append(name)
     return found
 
 
@@ -58,10 +61,12 @@ def _named(node: Any, settled: bool, path: Any = ()) -> Iterator[tuple[str, Any,
         yield name, unfrozen(node), settled
     children = [] if whole else jax.tree.flatten_with_path(node, lambda x: x is not node)[0]
     for keys, child in children:
-        yield from _named(child, settled, path + keys) if keys else ()
+        if keys:
+            yield from _named(child, settled, path + keys)
 
 
 def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, PredictorOutput]:
+    """Each output of a predictor, by the name that a claim uses for it."""
     count = getattr(predictor.inner, "out_size", len(predictor.out_scaler.warps))
     numbered = [f"{name}_{i + 1}" for i in range(count)] if count > 1 else [name]
     return {
@@ -71,7 +76,7 @@ def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, PredictorOutpu
 
 
 def with_inputs(given: Given, system: System, columns: Columns) -> Given:
-    """Inputs range over the values that they take in the data."""
+    """`given`, with the range of each input in the data, and which of them are constant."""
     spans, steady, dosing = {}, [], {dose.column for dose in system.doses}
     for name in (name for name in system.inputs if columns.find(name) in columns.data.columns):
         cells = columns.input(name)
@@ -81,7 +86,10 @@ def with_inputs(given: Given, system: System, columns: Columns) -> Given:
                 constant = read_input(columns, name).constants() is not None
             except DataError:  # it is not needed in every experiment
                 constant = False
-            steady += [name] * constant
-            cells += [0.0] * (name in system.held and not constant)
-        spans |= {name: (min(cells), max(cells))} if cells else {}
+            if constant:
+                steady.append(name)
+            elif name in system.held:  # it is 0 until its first value
+                cells.append(0.0)
+        if cells:
+            spans[name] = min(cells), max(cells)
     return replace(given, inputs=spans, steady=steady)

@@ -16,7 +16,7 @@ from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_c
 from .dynamics import Dynamics, Given
 from .functions import BoxProver, is_about_a_function, learned_range
 from .methods.invariants import LieDerivative
-from .methods.knowledge import ALWAYS, Knowledge
+from .methods.knowledge import ALWAYS, Knowledge, Proof
 from .methods.signs import THOROUGH, show
 from .methods.witnesses import Paths, Witness
 from .reasons import circumstances, limits_on, why_open, why_proved, witness_of
@@ -27,7 +27,7 @@ MAX_STATES = 200
 
 
 class Prover:
-    """Unless `thorough`, it tries only the quick proofs and solves nothing."""
+    """Judges claims about a model. Unless `thorough`, it tries only quick proofs and no solves."""
 
     def __init__(
         self, system: System, given: Given, paths: Paths | None = None, thorough: bool = True
@@ -42,6 +42,7 @@ class Prover:
         self._knowledge: dict[tuple[str, ...], Knowledge] = {}
 
     def knowledge(self, expressions: Sequence[Expr] = ()) -> Knowledge:
+        """What is known for all time, if the divisors in these expressions are positive."""
         positive = tuple(sorted(self.dynamics.divisors([*self.dynamics.expressions, *expressions])))
         if positive not in self._knowledge:
             self._knowledge[positive] = Knowledge(
@@ -53,7 +54,7 @@ class Prover:
         return self.knowledge().everything()
 
     def read(self, text: str) -> Claim:
-        """Refuses what could be taken in two ways."""
+        """Read a claim about this model, and refuse one that could be taken in two ways."""
         claim, system = read_claim(text, self.dynamics.names), self.dynamics.system
         if claim.trend and claim.along == "t":
             own = [system.learned[name] for name in claim.names if name in system.learned]
@@ -69,8 +70,8 @@ class Prover:
                     f"The claim {text!r} asks how the solution {direct[0]} depends on "
                     f"{claim.along}. A trend can be in time, or of a formula in one of its names."
                 )
-        odd = claim.domain and (claim.trend or claim.domain.keys() != {"t"})
-        if odd and not is_about_a_function(claim, self.dynamics):
+        needs_a_box = claim.domain and (claim.trend or claim.domain.keys() != {"t"})
+        if needs_a_box and not is_about_a_function(claim, self.dynamics):
             raise ModelError(
                 f"The claim {text!r} is about solutions, where only a comparison can have a range, "
                 "and only of t. Assume the range of an input instead (--assume), or give a range "
@@ -85,11 +86,14 @@ class Prover:
             return self.on_a_box(claim)
         if claim.comparisons:
             found = self._for_all_time(claim.text, claim.comparisons, claim.domain.get("t", ALWAYS))
+        elif claim.trend:
+            found = self._trend(claim, trees[0])
         else:
-            found = (self._trend if claim.trend else self._bounded)(claim, trees[0])
+            found = self._bounded(claim, trees[0])
         return replace(found, calculus=dynamics.calculus)
 
     def on_a_box(self, claim: Claim) -> Verdict:
+        """Judge a claim about a function, over the ranges of its inputs."""
         box = BoxProver(claim, self.dynamics, self._reachable)
         found = box.judge()
         if found.proved and box.follows_solutions:
@@ -99,33 +103,45 @@ class Prover:
         return replace(found, calculus=self.dynamics.calculus)
 
     def _proved(
-        self, text: str, reason: str, known: Knowledge, trees: Sequence[Expr] = (),
+        self,
+        text: str,
+        reason: str,
+        known: Knowledge,
+        trees: Sequence[Expr] = (),
         positive: Sequence[str] = (),
-    ) -> Verdict:  # fmt: skip
+    ) -> Verdict:
+        """The verdict `proved`, with the assumptions that the model and `trees` rest on."""
         positive = list(dict.fromkeys([*known.positive, *positive]))
         assumed = self.dynamics.assumptions([*self.dynamics.expressions, *trees], positive)
         return Verdict(text, PROVED, reason, None, tuple(assumed))
 
     def _for_all_time(self, text: str, comparisons: Sequence[Comparison], window: Range) -> Verdict:
+        """Judge comparisons that are to hold along every solution, during the `window` of time."""
         facts = [comparison.fact(self.dynamics.meanings) for comparison in comparisons]
         known = self.knowledge([fact.expr for fact in facts])
-        search, proofs = known.search, {}
+        proofs: dict[Fact, Proof] = {}
         attempts = {f: known.proofs(f, [g for g in facts if g != f], window) for f in facts}
         # Proofs and searches take turns, the cheaper first.
         for turn in range(3 if self.thorough else 1):
             for fact, comparison in zip(facts, comparisons):
-                if fact not in proofs and (proof := next(attempts[fact])):
-                    proofs[fact] = proof
-                if fact in proofs or not (self.dynamics.faithful and self.thorough) or turn == 2:
+                if fact in proofs:
                     continue
-                timely = _during(fact, window)
-                witness = None if turn else search.at_start(timely)
-                if witness := witness or search.later(timely, None if turn else 1):
+                if proof := next(attempts[fact]):
+                    proofs[fact] = proof
+                elif witness := self._search(known, _during(fact, window), turn):
                     return self._refuted(text, comparison, witness)
         if len(proofs) < len(attempts):
             return Verdict(text, UNKNOWN, why_open(facts, known))
         reasons = dict.fromkeys(why_proved(fact, proof, known) for fact, proof in proofs.items())
         return self._proved(text, " ".join(reasons), known, [fact.expr for fact in facts])
+
+    def _search(self, known: Knowledge, fact: Fact, turn: int) -> Witness | None:
+        """A witness: in turn 0 from the start or the usual run, and in turn 1 from all runs."""
+        if not (self.dynamics.faithful and self.thorough):
+            return None
+        if turn == 0:
+            return known.search.at_start(fact) or known.search.later(fact, 1)
+        return known.search.later(fact) if turn == 1 else None
 
     def _refuted(self, text: str, comparison: Comparison, witness: Witness) -> Verdict:
         dynamics = self.dynamics
@@ -136,19 +152,22 @@ class Prover:
         return Verdict(text, REFUTED, reason + circumstances(witness, dynamics), details)
 
     def _trend(self, claim: Claim, tree: Expr) -> Verdict:
-        """In time, along every solution."""
+        """Judge whether `tree` only rises, or only falls, in time along every solution."""
         dynamics, known = self.dynamics, self.knowledge([tree])
-        rising, discrete = tree if claim.trend > 0 else neg(tree), dynamics.calculus == "discrete"
+        rising = tree if claim.trend > 0 else neg(tree)
+        discrete = dynamics.calculus == "discrete"
         # Loose, because a solution that slides along a switch feels the rates on both sides.
         region = replace(known.everything(), loose=not discrete)
-        motion = LieDerivative(rising, dynamics, region)
-        facts = [Fact(sub(motion.after_step(), rising) if discrete else motion.rate)]
-        blind = [motion.along(noise.change) for noise in dynamics.noises]
+        lie = LieDerivative(rising, dynamics, region)
+        facts = [Fact(sub(lie.after_step(), rising) if discrete else lie.rate)]
+        must_vanish = [lie.along(noise.change) for noise in dynamics.noises]
         for jump in dynamics.jumps:
-            slope = motion.along({jump.state: Fraction(1)})
-            facts += [Fact(mul(slope, jump.amount))] * motion.linear
-            blind += [slope] * (not motion.linear)
-        unmoved = motion.smooth and not any(map(region.expand, blind))
+            slope = lie.along({jump.state: Fraction(1)})
+            if lie.linear:
+                facts.append(Fact(mul(slope, jump.amount)))
+            else:
+                must_vanish.append(slope)
+        unmoved = lie.smooth and not any(map(region.expand, must_vanish))
         if unmoved and all(show(fact, region, THOROUGH) for fact in facts):
             way = "falls" if claim.trend > 0 else "rises"
             reason = f"It never {way} at any state that a solution can reach."
@@ -163,19 +182,21 @@ class Prover:
         return Verdict(claim.text, UNKNOWN, why_open([Fact(tree)], known))
 
     def _bounded(self, claim: Claim, tree: Expr) -> Verdict:
+        """Judge whether `tree` stays within limits for all time."""
         known, name = self.knowledge([tree]), to_text(claim.expressions[0])
         held, region = known.bounded, known.region
         span = region.span((name,)) if name in known.states else region.range_of(tree)
         if span and span.finite:
             return self._proved(claim.text, f"{range_text(name, span)} always.", known, [tree])
-        if held.issuperset(parts := region.expand(tree).names):
+        parts = region.expand(tree).names
+        if held.issuperset(parts):
             limit = "".join(f": {text}" for text in limits_on(parts, known)[-1:])
             reason = f"It is held between limits that depend on constants, starts or doses{limit}."
             return self._proved(claim.text, reason, known, [tree])
         return Verdict(claim.text, UNKNOWN, "No limit that holds for all time was found.")
 
     def structure(self) -> list[Verdict]:
-        """What is reported unasked."""
+        """The verdicts that need no claim: conservation, signs, bounds, ranges and stability."""
         dynamics, known = self.dynamics, self.knowledge()
         states = [Name(state) for state in known.states]
         found: dict[str, Iterable[Verdict]] = {
@@ -197,7 +218,8 @@ class Prover:
 
 def _during(fact: Fact, window: Range) -> Fact:
     """The same fact, but true by definition outside the window."""
-    expr, true = fact.expr, Num(fact.relation != "==")
+    expr = fact.expr
+    true = Num(0 if fact.relation == "==" else 1)
     for op, end in (("<", window.lo), (">", window.hi)):
         if abs(end) < INF:
             expr = call("if", call(op, Name("t"), rational(end)), true, expr)

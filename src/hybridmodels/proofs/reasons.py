@@ -13,20 +13,24 @@ from .wording import limit_text, range_text, values_text
 
 
 def limits_on(states: Collection[str], known: Knowledge) -> list[str]:
-    """The proved sums that these states are part of."""
+    """The proved limits on sums that these states are part of, as text."""
     facts = [(f, p) for f, p in known.region.facts if not set(states).isdisjoint(p.names)]
-    return [text for f, p in facts if (text := limit_text(p, f.relation, known.dynamics.field))]
+    texts = [limit_text(poly, fact.relation, known.dynamics) for fact, poly in facts]
+    return [text for text in texts if text]
 
 
 def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
+    """The sentence that says how a fact was proved."""
     dynamics = known.dynamics
     discrete, states = dynamics.calculus == "discrete", dynamics.field
     if proof.way == "tube":
         tail = (
             f" up to t = {proof.until:.3g}, and on a set that the solution cannot leave after that"
         )
-        return f"It holds on a rigorous enclosure of the solution{tail * (proof.until < INF)}."
-    texts = [limit_text(known.region.expand(h.expr), h.relation, states) for h in proof.helpers]
+        return (
+            f"It holds on a rigorous enclosure of the solution{tail if proof.until < INF else ''}."
+        )
+    texts = [limit_text(known.region.expand(h.expr), h.relation, dynamics) for h in proof.helpers]
     texts = list(filter(None, texts))[:3]
     if proof.way == "invariant":
         kept = "every step keeps it" if discrete else "the rates never lead out of it"
@@ -43,10 +47,11 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
     texts += [range_text(name, known.region.span((name,))) for name in own[:3]]
     listed = "; ".join(dict.fromkeys(filter(None, texts)))
     when = "at every step" if discrete else "for all time"
-    return f"It follows from what is proved {when}{': ' * bool(listed)}{listed}."
+    return f"It follows from what is proved {when}" + (f": {listed}." if listed else ".")
 
 
 def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
+    """The sentence that says why facts were neither proved nor refuted, and what might help."""
     dynamics = known.dynamics
     hoped = known.region.given(Fact(Name(state)) for state in dynamics.field)
     for state, rate in dynamics.field.items():
@@ -65,7 +70,7 @@ def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
 
 
 def witness_of(witness: Witness, dynamics: Dynamics) -> dict[str, Any]:
-    """`time`, `set` and any `seed` are arguments of `simulate`."""
+    """The `witness` of a verdict. Its `time`, `set` and any `seed` are arguments of `simulate`."""
     found = {"time": witness.now["t"], "set": free_values(dynamics, witness.values)} | (
         witness.path or {}
     )
@@ -75,7 +80,7 @@ def witness_of(witness: Witness, dynamics: Dynamics) -> dict[str, Any]:
 
 
 def circumstances(witness: Witness, dynamics: Dynamics) -> str:
-    """The end of a sentence about a witness."""
+    """The end of a sentence about a witness: its path, its values, and any hint."""
     system, used = dynamics.system, names(*dynamics.expressions)
     chosen = free_values(dynamics, witness.values)
     chosen |= {name: witness.values[name] for name in system.learned if name in witness.values}
@@ -83,4 +88,5 @@ def circumstances(witness: Witness, dynamics: Dynamics) -> str:
     path = f" on path {witness.path['path']}" if witness.path else ""
     loose = [n for n in system.inputs if chosen.get(n, 0) < 0 and n not in dynamics.given.inputs]
     hint = f" If {loose[0]} is never negative, assume '{loose[0]} >= 0'." if loose else ""
-    return f"{path}{', with ' * bool(chosen)}{values_text(chosen)}.{hint}"
+    values = f", with {values_text(chosen)}" if chosen else ""
+    return f"{path}{values}.{hint}"

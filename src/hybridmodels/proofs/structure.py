@@ -13,16 +13,18 @@ from .arithmetic.floats import float_function
 from .arithmetic.interval import point
 from .arithmetic.regions import Region
 from .claims import PROVED, UNKNOWN, Verdict
-from .methods.float_solutions import at
 from .methods.knowledge import Knowledge
 from .methods.stability import ReducedSystem, stack, steady_states
+from .methods.trial_points import at
 from .methods.witnesses import free_values
 from .wording import is_short, values_text, weighted
 
-_SCATTERED = 8  # random first guesses at a steady state, in models of up to 12 states
+_SCATTERED, _FEW = 8, 12  # random first guesses at a steady state, in models with few states
+_NEGATIVE = 1e-6  # of an amount's size: a steady state further below 0 cannot be reached
 
 
 def law_verdict(law: dict[str, Fraction], known: Knowledge) -> Verdict:
+    """The verdict that states a conservation law, with its total as a number or in the starts."""
     dynamics = known.dynamics
     total = weighted({Name(state): c for state, c in law.items()})
     reason = "Its terms cancel exactly, whatever the rates."
@@ -30,19 +32,26 @@ def law_verdict(law: dict[str, Fraction], known: Knowledge) -> Verdict:
         return Verdict(f"{total} is conserved between doses", PROVED, reason)
     starts = {s: dynamics.system.initial[s] for s in law if s in dynamics.system.initial}
     start = add(*(mul(rational(law[s]), dynamics.starts[s]) for s in starts))
-    if is_short(number := Region({}).expand(start).number):
+    number = Region({}).expand(start).number
+    if is_short(number):
         return Verdict(f"{total} == {to_text(Num(float(number or 0)))}", PROVED, reason)
     terms: dict[Expr, Fraction] = {}
     for state, expr in starts.items():
         steady = dynamics.moving.isdisjoint(dynamics.system.depends(expr))
         term = expr if steady and not isinstance(expr, Num) else Name(f"{state}(0)")
         terms[term] = terms.get(term, 0) + law[state]
-    assumed = [n for n in dynamics.assumptions([start]) if n.startswith("the input")]
+    used = dynamics.names_in([start])
+    assumed = [
+        dynamics.notes[n] for n in dynamics.system.inputs if n in used & dynamics.notes.keys()
+    ]
     return Verdict(f"{total} == {weighted(terms)}", PROVED, reason, None, tuple(assumed))
 
 
 def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
-    """At the fitted or starting values, with inputs held constant."""
+    """A verdict on each steady state that is found, with inputs held constant.
+
+    The constants have their fitted values, or else their starting ones.
+    """
     dynamics, states = known.dynamics, known.states
     unfitted = dynamics.system.learned.keys() - dynamics.networks.keys()
     run = None if unfitted or known.field.timed else next(known.search.runs(), None)
@@ -54,7 +63,7 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
     size = np.abs(rows if run.complete else rows[: 1 + len(rows) // 3]).max(0)
     size = np.where(size > 0, size, size.max() or 1.0)
     amounts = np.array([known.region.span((state,)).lo >= 0 for state in states])
-    shape = _SCATTERED * (len(states) <= 12), len(states)
+    shape = _SCATTERED if len(states) <= _FEW else 0, len(states)
     scattered = 2 * size * np.random.default_rng(0).uniform(amounts - 1.0, 1, shape)
     slope = float_function(dynamics.field.values(), states, run.values)
 
@@ -62,16 +71,20 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
         name for rate in dynamics.system.rates.values() for name in dynamics.system.depends(rate)
     }
     chosen = {n: x for n, x in free_values(dynamics, run.values).items() if n in used}
-    assumed = (f"{values_text(chosen, len(chosen))}, held constant",) * bool(chosen)
-    assumed += ("the constants have their fitted values",) * bool(dynamics.given.constants)
-    assumed += ("conserved sums keep their totals",) * bool(known.laws)
+    assumed: tuple[str, ...] = ()
+    if chosen:
+        assumed += (f"{values_text(chosen, len(chosen))}, held constant",)
+    if dynamics.given.constants:
+        assumed += ("the constants have their fitted values",)
+    if known.laws:
+        assumed += ("conserved sums keep their totals",)
     note = f" This is for {values_text(chosen)}." if chosen else ""
     doubtful = False
     for x, exists, stable in steady_states(
         reduced, slope, [rows[-1], rows[0], 0 * size, *scattered], size
     ):
         # Those that cannot be isolated are often a whole line of them, so one stands for all.
-        if (x < -1e-6 * size)[amounts].any() or (doubtful and not exists):
+        if (x < -_NEGATIVE * size)[amounts].any() or (doubtful and not exists):
             continue
         doubtful |= not exists
         place = values_text(dict(zip(states, np.where(amounts, np.maximum(x, 0), x).tolist())))

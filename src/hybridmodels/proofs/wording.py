@@ -3,70 +3,79 @@
 from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
-from typing import Any
 
 from hybridmodels.expressions import Expr, Name, Num, to_text
-from hybridmodels.expressions.builders import add, mul, sub
+from hybridmodels.expressions.builders import ZERO, add, mul, sub
 from hybridmodels.expressions.polynomials import Polynomial, Subexpression, decimal
 from hybridmodels.expressions.printing import number_text
 
+from .arithmetic.interval import HUGE, TINY
 from .arithmetic.regions import INF, Range
+from .dynamics import Dynamics
+
+_NEGLIGIBLE = Fraction(1, 10**200)  # a smaller size comes from rounding outwards
 
 
-def outward(value: Any, up: bool, digits: int = 6) -> str:
-    """Rounded away from what it bounds, so that the text is true too."""
-    if abs(value) > 1e300:
+def outward(value: Fraction | float, up: bool, digits: int = 6) -> str:
+    """A bound as text, rounded `up` or down: away from what it bounds, so the text is true too."""
+    if abs(value) > HUGE:
         return "inf" if up else "-inf"
-    value, context = Fraction(value), Context(digits, ROUND_CEILING if up else ROUND_FLOOR)
-    value = Fraction(0) if abs(value) < 1e-200 and (value > 0) != up else value
-    value = Fraction(1 if up else -1, 10**200) if 0 < abs(value) < 1e-200 else value
-    return number_text(float(context.divide(value.numerator, value.denominator)))
+    exact = Fraction(value)
+    if 0 < abs(exact) < _NEGLIGIBLE:
+        away = _NEGLIGIBLE if up else -_NEGLIGIBLE
+        exact = away if (exact > 0) == up else Fraction(0)
+    context = Context(digits, ROUND_CEILING if up else ROUND_FLOOR)
+    return number_text(float(context.divide(exact.numerator, exact.denominator)))
 
 
 def range_text(name: str, span: Range, digits: int = 6) -> str:
+    """Such as "0 < x <= 2", or nothing for a range without ends."""
+    if (span.lo, span.hi) == (-INF, INF):
+        return ""
     lo, hi = outward(span.lo, False, digits), outward(span.hi, True, digits)
+    is_open = span.nonzero and span.lo == 0
     if span.hi == INF:
-        return (
-            ""
-            if span.lo == -INF
-            else f"{name} {'>' if span.nonzero and not span.lo else '>='} {lo}"
-        )
+        return f"{name} {'>' if is_open else '>='} {lo}"
     if span.lo == -INF or lo == hi:
         return f"{name} {'==' if lo == hi else '<='} {hi}"
-    return f"{lo} {'<' if span.nonzero and not span.lo else '<='} {name} <= {hi}"
+    return f"{lo} {'<' if is_open else '<='} {name} <= {hi}"
 
 
 def weighted(terms: Mapping[Expr, Fraction], digits: int | None = None) -> str:
-    total: Expr = Num(0)
+    """The sum of each term times its weight, as text such as "-A + 2 * B"."""
+    total: Expr = ZERO
     for term, c in terms.items():
-        first = total == Num(0)
+        first = total == ZERO
         part = mul(Num(float(c if first else abs(c))), term)
         total = add(total, part) if first or c > 0 else sub(total, part)
-    return to_text(total, digits).replace("-1 * ", "-", 1 * to_text(total).startswith("-1 * "))
+    text = to_text(total, digits)
+    return text.replace("-1 * ", "-", 1) if to_text(total).startswith("-1 * ") else text
 
 
 def is_short(value: Fraction | None) -> bool:
     """Whether a number prints exactly."""
-    return value is not None and abs(value) < 1e300 and decimal(float(value)) == value
+    return value is not None and abs(value) < HUGE and decimal(float(value)) == value
 
 
-def limit_text(poly: Polynomial, relation: str, states: Mapping[str, Any]) -> str:
+def limit_text(poly: Polynomial, relation: str, dynamics: Dynamics) -> str:
     """Such as "A + 2 * B <= 3", for a fact that is linear in the states; else nothing."""
+    states = dynamics.system.states
     own = {m: c for m, c in poly.items() if len(m) == 1 and m[0] in states}
     rest = Polynomial({m: c for m, c in poly.items() if m not in own})
-    names = rest.names
-    if not own or any(isinstance(n, Subexpression) or n in states for n in names):
+    if not own or any(isinstance(n, Subexpression) or n in states for n in rest.names):
         return ""
-    if any(not 1e-300 < abs(c) < 1e300 for c in poly.values()):
+    if any(not TINY < abs(c) < HUGE for c in poly.values()):
         return ""
     sign = 1 if next(iter(own.values())) > 0 else -1
     left = weighted({Name(m[0]): sign * c for m, c in own.items()}, 6)
-    doses = any(name.startswith("doses ") for name in names)
-    right = {mul(*map(Name, m)): -sign * c for m, c in rest.items() if "doses " not in "".join(m)}
+    totals = {jump.total for jump in dynamics.jumps}
+    right = {mul(*map(Name, m)): -sign * c for m, c in rest.items() if totals.isdisjoint(m)}
     relation = relation if sign > 0 else relation.replace(">", "<")
-    return f"{left} {relation} {weighted(right, 6)}{' plus doses' * doses}"
+    doses = "" if totals.isdisjoint(rest.names) else " plus doses"
+    return f"{left} {relation} {weighted(right, 6)}{doses}"
 
 
 def values_text(values: Mapping[str, float], most: int = 8) -> str:
+    """Such as "k = 0.5, T = 300", for the first `most` names."""
     shown = [f"{name} = {number_text(value, 6)}" for name, value in list(values.items())[:most]]
-    return ", ".join(shown) + ", ..." * (len(values) > most)
+    return ", ".join(shown) + (", ..." if len(values) > most else "")

@@ -18,10 +18,14 @@ import numpy as np
 LARGEST = sys.float_info.max
 TINY, HUGE = 1e-300, 1e300  # a little inside the range of floats, with room for rounding
 _LIBRARY_ERROR = 2.0**-48  # 16 units in the last place; NumPy's functions are within 4
+_MOST_MULTIPLIED = 1024  # the highest whole power that is enclosed by multiplying
 
 
 class Interval:
-    """`nonzero` records that 0 is left out even where it is an end, as for exp(-t)."""
+    """The reals from `lo` to `hi`, which are floats or arrays of one shape.
+
+    `nonzero` records that 0 is left out even where it is an end, as for exp(-t).
+    """
 
     __slots__ = ("hi", "lo", "nonzero")
 
@@ -37,13 +41,15 @@ class Interval:
         return ~np.isnan(self.lo)
 
     def above_zero(self, strictly: bool) -> Any:
+        """Where every value is at least 0, or `strictly` above it."""
         return (self.lo >= 0) & (self.nonzero | (not strictly))
 
     def only(self, where: Any) -> Interval:
+        """The same interval where `where` holds, and undefined elsewhere."""
         return Interval(np.where(where, self.lo, np.nan), self.hi, self.nonzero)
 
     def clip(self, lo: Any, hi: Any, nonzero: Any = False) -> Interval:
-        """Use what is known from elsewhere about the same value."""
+        """The intersection with [lo, hi], which is known from elsewhere to hold the same value."""
         return Interval(np.maximum(self.lo, lo), np.minimum(self.hi, hi), self.nonzero | nonzero)
 
     def __getitem__(self, index: Any) -> Interval:
@@ -61,10 +67,13 @@ class Interval:
         return self + -other
 
     def __mul__(self, other: Interval) -> Interval:
+        """The least and the greatest product of two ends, rounded outwards unless exact."""
         ends = np.array(np.broadcast_arrays(self.lo, self.hi, other.lo, other.hi))
         a, b = ends[:2, None], ends[None, 2:]
-        short, unit = ends.astype(np.float32) == ends, np.abs(ends) == 1
-        zero, sign = (a == 0) | (b == 0), np.sign(a) * np.sign(b)
+        short = ends.astype(np.float32) == ends  # the product of two such fits a float64 exactly
+        unit = np.abs(ends) == 1
+        zero = (a == 0) | (b == 0)
+        sign = np.sign(a) * np.sign(b)
         exact = zero | (short[:2, None] & short[None, 2:]) | unit[:2, None] | unit[None, 2:]
         product = np.where(zero, sign, a * b)  # 0 * inf is 0, and 0 * NaN stays NaN
         kept = exact | (product == 0)  # an underflow keeps its side of zero
@@ -73,6 +82,7 @@ class Interval:
         return Interval(lo.min((0, 1)), hi.max((0, 1)), self.nonzero & other.nonzero)
 
     def __truediv__(self, other: Interval) -> Interval:
+        """The product with 1 / other, which is undefined where `other` may be 0."""
         size = abs(other)
         lo, hi = 1 / size.hi, 1 / np.abs(size.lo)
         lo = np.where(size.hi == 1, lo, np.nextafter(lo, 0))
@@ -84,7 +94,10 @@ class Interval:
         return Interval(least, np.maximum(-self.lo, self.hi), self.nonzero)
 
     def __matmul__(self, other: Interval) -> Interval:
-        """The product of finite matrices, by midpoints and radii."""
+        """The product of finite matrices, by midpoints and radii.
+
+        (a ± ra)(b ± rb) lies within ab ± (|a| rb + ra (|b| + rb)), plus the rounding of ab.
+        """
         (a, ra), (b, rb) = self.ball(), other.ball()
         rounding = (a.shape[-1] + 4) * 2.0**-51  # four times the bound for any order of summation
         radius = np.abs(a) @ (rb + rounding * np.abs(b)) + ra @ (np.abs(b) + rb)
@@ -92,11 +105,13 @@ class Interval:
         return point(a @ b) + Interval(-radius, radius)
 
     def ball(self) -> tuple[Any, Any]:
+        """The midpoint, and a radius around it that covers the interval."""
         middle = self.lo / 2 + self.hi / 2
         return middle, abs(self - point(middle)).hi
 
 
 def _sum_down(a: Any, b: Any) -> Any:
+    """a + b, rounded towards minus infinity."""
     total = a + b
     part = total - a
     error = (a - (total - part)) + (b - part)  # Knuth's exact rounding error
@@ -108,6 +123,7 @@ def point(x: Any) -> Interval:
 
 
 def round_down(x: Fraction | float) -> float:
+    """The greatest float that is not above x."""
     if isinstance(x, float):
         return x
     if abs(x) > LARGEST:
@@ -117,6 +133,7 @@ def round_down(x: Fraction | float) -> float:
 
 
 def between(lo: Fraction | float, hi: Fraction | float, nonzero: bool = False) -> Interval:
+    """The tightest interval of floats that holds these exact ends."""
     return Interval(round_down(lo), -round_down(-hi), nonzero)
 
 
@@ -125,11 +142,13 @@ PI = Interval(math.pi, math.nextafter(math.pi, 4))
 
 
 def select(condition: Any, a: Interval, b: Interval) -> Interval:
+    """`a` where the condition holds, and `b` elsewhere."""
     pairs = (a.lo, b.lo), (a.hi, b.hi), (a.nonzero, b.nonzero)
     return Interval(*(np.where(condition, x, y) for x, y in pairs))
 
 
 def hull(a: Interval, b: Interval) -> Interval:
+    """The least interval that holds both."""
     return Interval(np.minimum(a.lo, b.lo), np.maximum(a.hi, b.hi), a.nonzero & b.nonzero)
 
 
@@ -143,6 +162,7 @@ def minimum(a: Interval, b: Interval) -> Interval:
 
 
 def _widened(lo: Any, hi: Any) -> Interval:
+    """An interval from values of a NumPy function, with room for that function's error."""
     lo, hi = np.minimum(lo, LARGEST), np.maximum(hi, -LARGEST)
     return Interval(
         lo - (np.abs(lo) * _LIBRARY_ERROR + TINY), hi + (np.abs(hi) * _LIBRARY_ERROR + TINY)
@@ -150,7 +170,7 @@ def _widened(lo: Any, hi: Any) -> Interval:
 
 
 def _rising(function: Callable[[Any], Any], x: Interval, at: float, value: float) -> Interval:
-    """An increasing function that takes exactly this value at this point."""
+    """The range over x of an increasing function, which is exactly `value` at the point `at`."""
     found = _widened(function(x.lo), function(x.hi))
     return found.clip(np.where(x.lo >= at, value, -np.inf), np.where(x.hi <= at, value, np.inf))
 
@@ -182,6 +202,7 @@ def _meets(x: Interval, phase: float, period: float) -> Any:
 
 
 def _wave(function: Callable[[Any], Any], x: Interval, crest: float) -> Interval:
+    """The range over x of sin or cos, which has its maxima at pi * (crest + 2 n)."""
     a, b = function(x.lo), function(x.hi)
     ends = _widened(np.minimum(a, b), np.maximum(a, b))
     lo = np.where(_meets(x, crest + 1, 2), -1.0, ends.lo)
@@ -202,6 +223,7 @@ def tan(x: Interval) -> Interval:
 
 
 def whole_power(x: Interval, n: int) -> Interval:
+    """x^n, by repeated squaring of each end."""
     if n <= 0:
         return ONE / whole_power(x, -n) if n else ONE.only(x.defined)
     x = x if n % 2 else abs(x)
@@ -216,11 +238,12 @@ def whole_power(x: Interval, n: int) -> Interval:
 
 
 def power(x: Interval, n: Interval) -> Interval:
-    """As the solver has it: a negative base gives 0, unless the exponent is a whole number."""
-    if np.ndim(n.lo) == 0 and n.lo == n.hi and n.lo % 1 == 0 and abs(n.lo) <= 1024:
+    """x^n as the solver has it: a negative base gives 0, unless n is a whole number."""
+    if np.ndim(n.lo) == 0 and n.lo == n.hi and n.lo % 1 == 0 and abs(n.lo) <= _MOST_MULTIPLIED:
         return whole_power(x, int(n.lo))
 
     def of_size(base: Interval) -> Interval:
+        """base^n = exp(n log(base)), over the part of `base` that is not negative."""
         found = exp(n * log(Interval(np.maximum(base.lo, 0), np.maximum(base.hi, TINY), True)))
         at_zero = select(n.above_zero(True), ZERO, Interval(0.0, 1.0)).only(n.lo >= 0)
         touching = select(base.hi > 0, hull(found, at_zero), at_zero)

@@ -16,7 +16,7 @@ from hybridmodels.predictors import BoundedPredictor, BoundScaler, MLPPredictor,
 
 from . import interval
 from .custom import CustomOperator
-from .interval import Interval, point
+from .interval import HUGE, Interval, point
 
 
 def _logistic(z: Any) -> Any:
@@ -24,18 +24,21 @@ def _logistic(z: Any) -> Any:
 
 
 def _latent_at(x: Any) -> Interval:
-    share = point(np.clip(x, -1e300, 1e300))
+    """`_latent_number` at exact points, with outward rounding."""
+    share = point(np.clip(x, -HUGE, HUGE))
     inside = point(np.clip(x, 0.0, 1.0))
     beyond = share - inside
     return point(0.5) + inside + beyond / (interval.ONE + point(2.0) * abs(beyond))
 
 
 def _latent_slope(args: Sequence[Expr], i: int) -> Expr:
+    """The derivative of `_latent_number`: 1 / (1 + 2 d)^2, at a distance d from [0, 1]."""
     beyond = call("max", call("max", neg(args[0]), sub(args[0], ONE)), ZERO)
     return call("^", add(ONE, mul(Num(2), beyond)), Num(-2))
 
 
 def _latent_number(share: float) -> float:
+    """0.5 + share within [0, 1]. An excess d beyond that counts as d / (1 + 2 |d|)."""
     inside = min(max(share, 0.0), 1.0)
     return 0.5 + inside + (share - inside) / (1 + 2 * abs(share - inside))
 
@@ -60,7 +63,7 @@ _SOFTPLUS = CustomOperator.make(
 )
 
 _Pair = tuple[Interval, Interval]  # a value and its slope
-_GELU = 2 * math.sqrt(2 / math.pi), 0.044715
+_GELU = 2 * math.sqrt(2 / math.pi), 0.044715  # gelu(x) = x * logistic(a x (1 + b x^2))
 
 
 def _tanh(x: Interval) -> _Pair:
@@ -73,6 +76,7 @@ def _sigmoid(x: Interval) -> _Pair:
 
 
 def _gated(x: Interval, inner: Interval, inner_slope: Interval) -> _Pair:
+    """x * logistic(inner) and its derivative by x, given that of `inner`."""
     gate, slope = _sigmoid(inner)
     return x * gate, gate + x * slope * inner_slope
 
@@ -105,6 +109,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Interval], _Pair]]
 
 
 class _Network:
+    """A multilayer perceptron in floats and on intervals, named by a digest of its weights."""
+
     def __init__(self, net: MLPPredictor) -> None:
         arrays = zip(net.weights, net.biases)
         self.layers = [(np.asarray(w, float).T, np.asarray(b, float)) for w, b in arrays]
@@ -113,29 +119,37 @@ class _Network:
         self.name = net.activation_name + blake2b(repr(content).encode()).hexdigest()
 
     def number(self, output: int, *inputs: float) -> float:
+        """One output at a point."""
         x = np.array(inputs) - 1.0
         for weight, bias in self.layers[:-1]:
             x = self.plain(x @ weight + bias)
         return float((x @ self.layers[-1][0] + self.layers[-1][1])[output])
 
     def enclose(self, output: int, along: int | None, *inputs: Interval) -> Interval:
-        """The value, or the slope along one input."""
-        lo, hi = (
-            np.stack(np.broadcast_arrays(*e), -1) for e in zip(*((x.lo, x.hi) for x in inputs))
-        )
+        """The range of one output, or of its derivative by the input at the place `along`."""
+        lo = np.stack(np.broadcast_arrays(*(x.lo for x in inputs)), -1)
+        hi = np.stack(np.broadcast_arrays(*(x.hi for x in inputs)), -1)
         x = Interval(lo, hi) - interval.ONE
         slope = None if along is None else point(np.eye(len(inputs))[along] + 0 * lo)
         for i, (weight, bias) in enumerate(self.layers, 1):
-            x, slope = x @ point(weight) + point(bias), slope and slope @ point(weight)
+            x = x @ point(weight) + point(bias)
+            if slope is not None:
+                slope = slope @ point(weight)
             if i < len(self.layers):
                 x, own = self.activation(x)
-                slope = slope and slope * own
-        return (slope or x)[..., output]
+                if slope is not None:
+                    slope = slope * own
+        return (x if slope is None else slope)[..., output]
 
     def operator(self, output: int) -> CustomOperator:
+        """One output as an operator on the inputs."""
+
         def slope(args: Sequence[Expr], i: int) -> Expr:
             enclose = partial(self.enclose, output, i)
-            number = lambda *x: float(enclose(*map(point, x)).lo)  # noqa: E731
+
+            def number(*inputs: float) -> float:
+                return float(enclose(*map(point, inputs)).lo)
+
             return Call(
                 CustomOperator.make(f"{self.name} {output} {i}", number, enclose), tuple(args)
             )
@@ -145,6 +159,7 @@ class _Network:
 
 
 def _inner(inner: Any, latent: Sequence[Expr]) -> list[Expr] | None:
+    """The outputs of a predictor's inner function, or None if it is not one of ours."""
     # Not `isinstance`: a subclass may compute something else.
     if type(inner) is MLPPredictor:
         network = _Network(inner)
@@ -156,16 +171,28 @@ def _inner(inner: Any, latent: Sequence[Expr]) -> list[Expr] | None:
     return None
 
 
-def _settings(scaler: BoundScaler, i: int) -> tuple[Num, Num, Num, bool, tuple[bool, bool]]:
+class _Scaling(NamedTuple):
+    """One entry of a `BoundScaler`. A bound that it does not have is infinite."""
+
+    lower: Num
+    upper: Num
+    scale: Num
+    log: bool
+    has_lower: bool
+    has_upper: bool
+
+
+def _scaling(scaler: BoundScaler, i: int) -> _Scaling:
     i = i if len(scaler.warps) > 1 else 0
     lower, upper = map(Num, np.asarray(scaler.bounds)[i])
-    return lower, upper, Num(scaler.scale[i]), scaler.warps[i] == "log", scaler.closed[i]
+    return _Scaling(lower, upper, Num(scaler.scale[i]), scaler.warps[i] == "log", *scaler.closed[i])
 
 
-def _latent(x: Expr, scaler: BoundScaler, i: int) -> Expr:
-    lower, upper, scale, log, closed = _settings(scaler, i)
-    if not all(closed):
-        edge = lower if closed[0] else sub(upper, scale) if closed[1] else div(scale, Num(-2))
+def _latent(x: Expr, scaling: _Scaling) -> Expr:
+    """An input as the inner network gets it: from 0.5 to 1.5 across its bounds, within (0, 2)."""
+    lower, upper, scale, log, has_lower, has_upper = scaling
+    if not (has_lower and has_upper):
+        edge = lower if has_lower else sub(upper, scale) if has_upper else div(scale, Num(-2))
         return call(_LATENT, div(sub(x, edge), scale))
     if not log:
         return call(_LATENT, div(sub(x, lower), sub(upper, lower)))
@@ -174,21 +201,24 @@ def _latent(x: Expr, scaler: BoundScaler, i: int) -> Expr:
     return call(_LATENT, div(both, call("log", div(upper, lower))))
 
 
-def _squash(z: Expr, scaler: BoundScaler, i: int) -> Expr:
-    lower, upper, scale, log, closed = _settings(scaler, i)
-    if all(closed) and log:
+def _squash(z: Expr, scaling: _Scaling) -> Expr:
+    """An output of the inner network, mapped into the predictor's bounds."""
+    lower, upper, scale, log, has_lower, has_upper = scaling
+    if has_lower and has_upper and log:
         width = call("log", div(upper, lower))
         value = mul(lower, call("exp", mul(call(_LOGISTIC, z), width)))
-    elif all(closed):
+    elif has_lower and has_upper:
         value = add(lower, mul(call(_LOGISTIC, z), sub(upper, lower)))
-    elif closed[0]:
+    elif has_lower:
         value = add(lower, mul(scale, call("exp" if log else _SOFTPLUS, z)))
+    elif has_upper:
+        value = sub(upper, mul(scale, call(_SOFTPLUS, neg(z))))
     else:
-        value = sub(upper, mul(scale, call(_SOFTPLUS, neg(z)))) if closed[1] else mul(scale, z)
+        value = mul(scale, z)
     # One operator around it keeps it whole in algebra, and inside its bounds despite rounding.
     limits = interval.between(
-        decimal(lower.value) if closed[0] else -math.inf,
-        decimal(upper.value) if closed[1] else math.inf,
+        decimal(lower.value) if has_lower else -math.inf,
+        decimal(upper.value) if has_upper else math.inf,
     )
     kept = CustomOperator.make(
         "learned", float, lambda x: x.clip(limits.lo, limits.hi), lambda *_: ONE
@@ -203,22 +233,29 @@ class PredictorOutput(NamedTuple):
     place: int = 0
 
     def tree(self, meanings: Mapping[str, Expr]) -> Expr | None:
-        """None if the predictor holds code of the user's own."""
-        if type(p := self.predictor) is not BoundedPredictor:
+        """The output as a tree, or None if the predictor holds code of the user's own."""
+        predictor = self.predictor
+        if type(predictor) is not BoundedPredictor:
             return None
-        inputs = [meanings.get(key, Name(key)) for key in p.input_keys]
-        outputs = _inner(p.inner, [_latent(x, p.in_scaler, i) for i, x in enumerate(inputs)])
-        return _squash(outputs[self.place], p.out_scaler, self.place) if outputs else None
+        latent = [
+            _latent(meanings.get(key, Name(key)), _scaling(predictor.in_scaler, i))
+            for i, key in enumerate(predictor.input_keys)
+        ]
+        outputs = _inner(predictor.inner, latent)
+        if not outputs:
+            return None
+        return _squash(outputs[self.place], _scaling(predictor.out_scaler, self.place))
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """What it cannot leave, whatever is inside."""
+        """The range that the output cannot leave, whatever the predictor holds."""
         if type(self.predictor) is not BoundedPredictor:
             return -math.inf, math.inf
-        lower, upper, *_ = _settings(self.predictor.out_scaler, self.place)
+        lower, upper, *_ = _scaling(self.predictor.out_scaler, self.place)
         return lower.value, upper.value
 
     @property
     def domain(self) -> dict[str, tuple[float, float]]:
+        """The range of each input over which the predictor was fitted."""
         pairs = np.asarray(self.predictor.in_scaler.bounds).tolist()
         return dict(zip(self.predictor.input_keys, map(tuple, pairs)))

@@ -10,10 +10,13 @@ import numpy as np
 
 from hybridmodels.runtime.deadline import check_time
 
-_Row = dict[int, int]
+_Integers = dict[int, int]  # a row: its nonzero entries by their columns
 _RIGHT = -1  # the column of the right-hand side
 _SMALL = 40  # columns, up to which exact arithmetic is as quick
 _MOST_WORK = 500_000  # entries that a linear program may update
+_MOST_STALLS = 30  # pivots without progress, after which Bland's rule takes over
+_WELL_SCALED = 1e-8, 1e8  # the sizes of entries between which a solution in floats can be trusted
+_CLEAR_MISS = 1e-7  # a residual in floats above which no exact solution is looked for
 
 
 def whole(row: Mapping[Any, Fraction]) -> dict[Any, int]:
@@ -22,12 +25,18 @@ def whole(row: Mapping[Any, Fraction]) -> dict[Any, int]:
     return _reduced({key: int(c * scale) for key, c in row.items()})
 
 
-def _reduced(row: _Row) -> _Row:
+def _reduced(row: _Integers) -> _Integers:
+    """The row without its zeros, divided by the greatest common divisor of its entries."""
     common = gcd(*row.values())
     return {key: c // common for key, c in row.items() if c}
 
 
-def _eliminate(row: _Row, pivot: _Row, column: int) -> _Row:
+def _with_positive(row: _Integers, column: int) -> _Integers:
+    """The row or its negative, whichever is not negative in this column."""
+    return row if row.get(column, 0) >= 0 else {key: -c for key, c in row.items()}
+
+
+def _eliminate(row: _Integers, pivot: _Integers, column: int) -> _Integers:
     """A positive multiple of `row`, less what clears this column. The pivot is positive."""
     if column not in row:
         return row
@@ -38,21 +47,22 @@ def _eliminate(row: _Row, pivot: _Row, column: int) -> _Row:
     return _reduced(new)
 
 
-def echelon(rows: Iterable[Mapping[int, Fraction]]) -> dict[int, _Row]:
-    """The reduced rows, by their leading column."""
-    found: dict[int, _Row] = {}
+def echelon(rows: Iterable[Mapping[int, Fraction]]) -> dict[int, _Integers]:
+    """The reduced row echelon form: each row by its leading column."""
+    found: dict[int, _Integers] = {}
     for row in map(whole, rows):
         for column, pivot in found.items():
             row = _eliminate(row, pivot, column)
         if row:
             column = min(row)
-            row = row if row[column] > 0 else {key: -c for key, c in row.items()}
+            row = _with_positive(row, column)
             found = {key: _eliminate(old, row, column) for key, old in found.items()}
             found[column] = row
     return found
 
 
 def null_space(rows: Iterable[Mapping[int, Fraction]], size: int) -> list[dict[int, Fraction]]:
+    """A basis of the vectors of length `size` that are orthogonal to all rows."""
     pivots = echelon(rows)
     return [
         {i: Fraction(-row[free], row[i]) for i, row in pivots.items() if free in row}
@@ -71,20 +81,9 @@ def combination(
 
     This is the simplex method. None means that it found none, not that there are none.
     """
-    table: dict[Hashable, dict[int, Fraction]] = {}
-    for j, column in [*enumerate(columns), (_RIGHT, target)]:
-        for key, c in column.items():
-            table.setdefault(key, {})[j] = c
-    rows = [whole(row) for row in table.values()]
-    rows = [row if row.get(_RIGHT, 0) >= 0 else {j: -c for j, c in row.items()} for row in rows]
-    basis: list[int | None] = [None] * len(rows)  # None is an artificial variable
-    for j, column in enumerate(columns):
-        if len(column) == 1:
-            i = next((i for i, row in enumerate(rows) if j in row), None)
-            if i is not None and (rows[i][j] > 0 or _RIGHT not in rows[i]):
-                rows[i] = rows[i] if rows[i][j] > 0 else {k: -c for k, c in rows[i].items()}
-                basis[i] = j
-    shortfall: _Row = {}
+    rows, basis = _tableau(columns, target)
+    # Phase 1 minimises the sum of the artificial variables, and phase 2 the cost.
+    shortfall: _Integers = {}
     for row in (row for row, j in zip(rows, basis) if j is None):
         for j, c in row.items():
             shortfall[j] = shortfall.get(j, 0) - c
@@ -92,13 +91,15 @@ def combination(
     if any(j is None and _RIGHT in row for row, j in zip(rows, basis)):
         return None
     if costs:
-        for i in (i for i, j in enumerate(basis) if j is None and rows[i]):
-            j = min(rows[i])
-            rows[i] = rows[i] if rows[i][j] > 0 else {k: -c for k, c in rows[i].items()}
-            _pivot(rows, basis, i, j)
+        for i in range(len(rows)):
+            if basis[i] is None and rows[i]:
+                j = min(rows[i])
+                rows[i] = _with_positive(rows[i], j)
+                _pivot(rows, basis, i, j)
         objective = whole(costs)
         for row, j in zip(rows, basis):
-            objective = objective if j is None else _eliminate(objective, row, j)
+            if j is not None:
+                objective = _eliminate(objective, row, j)
         _descend(rows, basis, objective, until_zero=False)
     found = {
         j: Fraction(row[_RIGHT], row[j])
@@ -113,12 +114,34 @@ def combination(
     return None if any(total.values()) or any(w < 0 for w in found.values()) else found
 
 
+def _tableau(
+    columns: Sequence[Mapping[Any, Fraction]], target: Mapping[Any, Fraction]
+) -> tuple[list[_Integers], list[int | None]]:
+    """The rows of the simplex method, and the basic column of each. None is an artificial one."""
+    table: dict[Hashable, dict[int, Fraction]] = {}
+    for j, column in [*enumerate(columns), (_RIGHT, target)]:
+        for key, c in column.items():
+            table.setdefault(key, {})[j] = c
+    rows = [_with_positive(whole(row), _RIGHT) for row in table.values()]
+    basis: list[int | None] = [None] * len(rows)
+    for j, column in enumerate(columns):
+        if len(column) == 1:  # it can serve as a slack variable
+            i = next((i for i, row in enumerate(rows) if j in row), None)
+            if i is not None and (rows[i][j] > 0 or _RIGHT not in rows[i]):
+                rows[i] = _with_positive(rows[i], j)
+                basis[i] = j
+    return rows, basis
+
+
 def is_a_combination(
     columns: Sequence[Mapping[Any, Fraction]], target: Mapping[Any, Fraction]
 ) -> bool:
-    """A large problem is first solved in floats, which says what columns to try exactly."""
+    """Whether non-negative weights are found by which the columns add up to the target.
+
+    A large problem is first solved in floats, which says what columns to try exactly.
+    """
     sizes = (abs(c) for column in (*columns, target) for c in column.values())
-    if len(columns) > _SMALL and all(1e-8 < size < 1e8 for size in sizes):
+    if len(columns) > _SMALL and all(_WELL_SCALED[0] < size < _WELL_SCALED[1] for size in sizes):
         from scipy.optimize import nnls
 
         keys = dict.fromkeys(key for column in (*columns, target) for key in column)
@@ -129,14 +152,15 @@ def is_a_combination(
         matrix /= np.abs(matrix).max(0).clip(1e-300)
         with suppress(RuntimeError):  # it did not converge
             weights, miss = nnls(matrix[:, :-1], matrix[:, -1])
-            if miss > 1e-7:
+            if miss > _CLEAR_MISS:
                 return False
             if combination([c for c, w in zip(columns, weights) if w > 0], target) is not None:
                 return True
     return combination(columns, target) is not None
 
 
-def _pivot(rows: list[_Row], basis: list[int | None], i: int, column: int) -> int:
+def _pivot(rows: list[_Integers], basis: list[int | None], i: int, column: int) -> int:
+    """Make `column` basic in row i, in place, and return a measure of the work done."""
     work = 0
     for k, row in enumerate(rows):
         if k != i and column in row:
@@ -146,7 +170,10 @@ def _pivot(rows: list[_Row], basis: list[int | None], i: int, column: int) -> in
     return work + len(rows)
 
 
-def _descend(rows: list[_Row], basis: list[int | None], objective: _Row, until_zero: bool) -> None:
+def _descend(
+    rows: list[_Integers], basis: list[int | None], objective: _Integers, until_zero: bool
+) -> None:
+    """Pivot in place until the objective is least, or is 0 if `until_zero`, or work runs out."""
     work = stalled = 0
     while work < _MOST_WORK and (_RIGHT in objective or not until_zero):
         check_time()
@@ -154,7 +181,7 @@ def _descend(rows: list[_Row], basis: list[int | None], objective: _Row, until_z
         if not gains:
             return
         # Bland's rule cannot cycle, but is slow, so it waits until progress stalls.
-        column = min(gains)[1] if stalled < 30 else min(j for _, j in gains)
+        column = min(gains)[1] if stalled < _MOST_STALLS else min(j for _, j in gains)
         limits = [
             (Fraction(row.get(_RIGHT, 0), row[column]), -1 if j is None else j, i)
             for i, (row, j) in enumerate(zip(rows, basis))

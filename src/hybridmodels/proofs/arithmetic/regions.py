@@ -15,16 +15,17 @@ from hybridmodels.expressions.polynomials import Monomial, Polynomial, Subexpres
 
 from .enclosures import Sign, enclose
 from .expansion import expand, names_behind
-from .interval import Interval, between, round_down
+from .interval import HUGE, Interval, between, round_down
 
 INF = math.inf
+End = Any  # a Fraction, or else a float, which is then infinite
 
 
 class Range(NamedTuple):
-    """Its ends are exact fractions, or infinite."""
+    """An interval with exact ends. `nonzero` leaves out 0, even where that is an end."""
 
-    lo: Any = -INF
-    hi: Any = INF
+    lo: End = -INF
+    hi: End = INF
     nonzero: bool = False
 
     @property
@@ -35,16 +36,22 @@ class Range(NamedTuple):
     def finite(self) -> bool:
         return self.lo > -INF and self.hi < INF
 
+    @property
+    def is_point(self) -> bool:
+        return self.lo == self.hi
+
     def times(self, other: Range) -> Range:
         ends = [_product(a, b) for a in self[:2] for b in other[:2]]
         apart = all(r.nonzero or r.lo > 0 or r.hi < 0 for r in (self, other))
         return Range(min(ends), max(ends), apart)
 
     def meet(self, other: Range) -> Range:
+        """The intersection."""
         return Range(max(self.lo, other.lo), min(self.hi, other.hi), self.nonzero or other.nonzero)
 
 
-def _product(a: Any, b: Any) -> Any:
+def _product(a: End, b: End) -> End:
+    """The product of two ends, where 0 times infinity is 0."""
     if not a or not b:
         return Fraction(0)
     if isinstance(a, float) or isinstance(b, float):
@@ -52,9 +59,11 @@ def _product(a: Any, b: Any) -> Any:
     return a * b
 
 
-def _total(ends: Iterable[Any]) -> Any:
+def _total(ends: Iterable[End]) -> End:
+    """The sum of ends that are all lower ones or all upper ones."""
     ends = list(ends)
-    return next((end for end in ends if isinstance(end, float)), None) or sum(ends, Fraction(0))
+    infinite = [end for end in ends if isinstance(end, float)]
+    return infinite[0] if infinite else sum(ends, Fraction(0))
 
 
 class Fact(NamedTuple):
@@ -65,21 +74,23 @@ class Fact(NamedTuple):
 
     @property
     def sides(self) -> list[Fact]:
-        """As inequalities."""
+        """The inequalities that together say the same."""
         return [Fact(self.expr), Fact(neg(self.expr))] if self.relation == "==" else [self]
 
     @property
     def opposite(self) -> Fact:
-        """Of an inequality."""
+        """The negation of an inequality."""
         return Fact(neg(self.expr), ">" if self.relation == ">=" else ">=")
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A region is `loose` where a solution is only supposed not to have left it by much.
+    """The points whose names lie in `ranges`, and at which the `facts` hold.
 
-    What is shown on it then also holds nearby, give or take a multiple of the distance, which is
-    what Gronwall's inequality needs. `crossed` is known to be negative at those nearby points.
+    A region is `loose` where a solution is only supposed not to have left it by much. What is shown
+    on it then also holds nearby, give or take a multiple of the distance, which is what Gronwall's
+    inequality needs. `crossed` is known to be negative at those nearby points, which differ from
+    the region only in the `moving` names.
     """
 
     ranges: Mapping[str, Range]
@@ -94,7 +105,7 @@ class Region:
         return any(r.lo > r.hi for r in self.ranges.values())
 
     @cached_property
-    def _atoms(self) -> dict[str, Range | None]:
+    def _subexpression_ranges(self) -> dict[str, Range | None]:
         return {}
 
     @property
@@ -102,13 +113,18 @@ class Region:
         return self._sign_nearby if self.loose else None
 
     def _sign_nearby(self, expr: Expr) -> int | None:
+        """The sign of `expr` just outside the region, as `Sign` has it."""
         if self.moving.isdisjoint(names(expr)):
             return 0
         poly = self.expand(expr)
-        if self.crossed is not None and (ratio := poly.ratio(self.crossed)):
+        if self.crossed is None:
+            return None
+        ratio = poly.ratio(self.crossed)
+        if ratio:
             return -1 if ratio > 0 else 1
-        if self.crossed is not None and len(poly) == len(self.crossed) == 1:  # as in (S / K)^n
-            [(monomial, c)], [(own, d)] = poly.items(), self.crossed.items()
+        if len(poly) == len(self.crossed) == 1:  # as in (S / K)^n, where S has crossed 0
+            [(monomial, c)] = poly.items()
+            [(own, d)] = self.crossed.items()
             rest = tuple(name for name in monomial if (name,) != own)
             steady = all(self.moving.isdisjoint(names_behind(name)) for name in rest)
             if len(rest) == len(monomial) - 1 and steady and self.span(rest).positive:
@@ -125,14 +141,15 @@ class Region:
         return enclose(expr, self.interval, self.nearby)
 
     def range(self, name: str) -> Range | None:
-        """Of a name or an atom; None if it may be undefined."""
+        """The range of a variable of a polynomial; None if it may be undefined."""
         if not isinstance(name, Subexpression):
             return self.ranges.get(name, Range())
-        if name not in self._atoms:
-            self._atoms[name] = self.range_of(name.expr)
-        return self._atoms[name]
+        if name not in self._subexpression_ranges:
+            self._subexpression_ranges[name] = self.range_of(name.expr)
+        return self._subexpression_ranges[name]
 
     def range_of(self, expr: Expr) -> Range | None:
+        """The range of an expression, by intervals; None if it may be undefined."""
         found = self.enclose(expr)
         if not found.defined:
             return None
@@ -141,6 +158,7 @@ class Region:
         return Range(lo, hi, bool(found.nonzero))
 
     def span(self, monomial: Monomial, c: Fraction = Fraction(1)) -> Range:
+        """The range of c times a monomial."""
         found = Range(c, c)
         for name in dict.fromkeys(monomial):
             own, n = self.range(name) or Range(), monomial.count(name)
@@ -150,7 +168,7 @@ class Region:
         return found
 
     def bounds(self, poly: Polynomial) -> Range:
-        """Term by term."""
+        """A range that holds a polynomial: the sum of the ranges of its terms."""
         spans = [self.span(monomial, c) for monomial, c in poly.items()]
         positive = all(s.lo >= 0 for s in spans) and any(s.positive for s in spans)
         return Range(_total(s.lo for s in spans), _total(s.hi for s in spans), positive)
@@ -175,12 +193,17 @@ class Region:
         return replace(self, ranges=ranges, facts=(*self.facts, *kept))
 
     def _narrow(self, poly: Polynomial, strict: bool) -> list[tuple[str, Range]]:
-        """What `poly >= 0` says about each name that has a term to itself."""
+        """What `poly >= 0` says about each name that has a term to itself.
+
+        From c x + rest >= 0 follows c x >= -max(rest), and likewise for c x^2 with c < 0.
+        """
         tops = {monomial: self.span(monomial, c).hi for monomial, c in poly.items()}
         endless = [monomial for monomial, top in tops.items() if top == INF]
         total = sum((top for top in tops.values() if top != INF), Fraction(0))
         found = []
-        for monomial in endless if len(endless) == 1 else () if endless else tops:
+        if len(endless) > 1:
+            return found
+        for monomial in endless or tops:
             if len(set(monomial)) != 1 or isinstance(monomial[0], Subexpression):
                 continue
             c = poly[monomial]
@@ -188,7 +211,7 @@ class Region:
             if len(monomial) == 1:
                 limits = (end, INF) if c > 0 else (-INF, end)
                 found.append((monomial[0], Range(*limits, strict and end == 0)))
-            elif len(monomial) == 2 and c < 0 and 0 <= end < 1e300:
+            elif len(monomial) == 2 and c < 0 and 0 <= end < HUGE:
                 # Never exactly 0, where a root would be too steep for a loose region.
                 root = Fraction(math.nextafter(math.sqrt(-round_down(-end)), INF))
                 found.append((monomial[0], Range(-root, root)))
@@ -196,5 +219,6 @@ class Region:
 
 
 def _is_a_range(fact: Fact, poly: Polynomial) -> bool:
+    """Whether the range of one name says all that the fact does."""
     single = poly.degree == len(poly.names) == 1 and not isinstance(poly.names[0], Subexpression)
     return single and (fact.relation != ">" or () not in poly)

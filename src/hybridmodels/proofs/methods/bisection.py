@@ -8,16 +8,31 @@ import numpy as np
 from hybridmodels.expressions import Expr, names, nodes
 from hybridmodels.proofs.arithmetic.derivatives import derivative
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
-from hybridmodels.proofs.arithmetic.interval import Interval, point
+from hybridmodels.proofs.arithmetic.interval import HUGE, Interval, point
 from hybridmodels.proofs.arithmetic.regions import Region
 from hybridmodels.runtime.deadline import check_time
 
 _MOST_SIDES, _MOST_ENDLESS = 8, 3  # beyond these, cutting boxes is hopeless
+_MOST_TURNS = 200
+_BOXES_AT_ONE_COST = 50  # NumPy takes about as long for this many as for one
+_WIDE = 100  # the ratio of its ends above which a side is halved geometrically
+_OUTWARDS = 16  # the factor by which each cut of an endless side moves out
 
 
 class Bisection(NamedTuple):
     shown: bool
     against: dict[str, float] | None = None  # a point at which the inequality fails
+
+
+class _Findings(NamedTuple):
+    """What intervals say of the expression, with an entry for each box."""
+
+    value: Interval
+    middle: np.ndarray
+    at_middle: Interval
+    may_meet_region: np.ndarray
+    middle_in_region: np.ndarray
+    variation: np.ndarray  # along each side, |slope| * width
 
 
 class _Boxes:
@@ -41,6 +56,7 @@ class _Boxes:
         self.cost = len(nodes(*self.slopes)) + 3 * own if few else np.inf
 
     def _over(self, expressions: list[Expr], lo: np.ndarray, hi: np.ndarray) -> list[Interval]:
+        """The range of each expression over each box, from the rows of their corners."""
         box = self.spans | {
             name: Interval(lo[:, i], hi[:, i], self.spans[name].nonzero)
             for i, name in enumerate(self.names)
@@ -48,30 +64,40 @@ class _Boxes:
         found = enclose_all(expressions, box.__getitem__, self.region.nearby)
         return [Interval(x.lo + np.zeros(len(lo)), x.hi, x.nonzero) for x in found]
 
-    def examine(self) -> tuple[Interval, Interval, np.ndarray]:
-        """Each box's range, the value at its middle, and whether it may meet the region."""
+    def examine(self) -> _Findings:
+        """Enclose the expression directly, and raise its lower end by the mean value form.
+
+        That form is f(box) within f(c) + grad f(box) . (box - c), for any point c of the box.
+        """
         facts, lo, hi = [fact.expr for fact in self.facts], self.lo, self.hi
-        self.middle = middle = _middle(lo, hi)
+        middle = _middle(lo, hi)
         value, *rest = self._over([self.expr, *self.slopes, *facts], lo, hi)
-        centre, *sides = self._over([self.expr, *facts], middle, middle)
-        inside, self.feasible = np.ones(len(lo), bool), np.ones(len(lo), bool)
-        for fact, span, side in zip(self.facts, rest[len(self.names) :], sides):
-            inside &= ~((span.hi < 0) | ((span.lo > 0) & (fact.relation == "==")))
-            self.feasible &= (side.lo > 0) & (fact.relation != "==")
-        # The mean value theorem, from the end that is lowest wherever the slope has one sign.
-        slopes, anchor = rest[: len(self.names)], middle.copy()
+        slopes, spans = rest[: len(self.slopes)], rest[len(self.slopes) :]
+        at_middle, *sides = self._over([self.expr, *facts], middle, middle)
+        may_meet, feasible = np.ones(len(lo), bool), np.ones(len(lo), bool)
+        for fact, span, side in zip(self.facts, spans, sides):
+            may_meet &= ~((span.hi < 0) | ((span.lo > 0) & (fact.relation == "==")))
+            feasible &= (side.lo > 0) & (fact.relation != "==")
+        # Wherever a slope has one sign, the best c is at the end where f is lowest.
+        anchor = middle.copy()
         for i, slope in enumerate(slopes):
             end = np.where(slope.lo >= 0, lo[:, i], np.where(slope.hi <= 0, hi[:, i], np.inf))
             anchor[:, i] = np.where(np.isfinite(end), end, middle[:, i])
-        [mean], self.weights = self._over([self.expr], anchor, anchor), np.zeros_like(lo)
+        [mean] = self._over([self.expr], anchor, anchor)
+        variation = np.zeros_like(lo)
         for i, slope in enumerate(slopes):
             mean = mean + slope * (Interval(lo[:, i], hi[:, i]) - point(anchor[:, i]))
-            self.weights[:, i] = abs(slope).hi * (hi[:, i] - lo[:, i])
-        return value.clip(np.where(mean.defined, mean.lo, -np.inf), np.inf), centre, inside
+            variation[:, i] = abs(slope).hi * (hi[:, i] - lo[:, i])
+        value = value.clip(np.where(mean.defined, mean.lo, -np.inf), np.inf)
+        return _Findings(value, middle, at_middle, may_meet, feasible, variation)
 
-    def split(self, keep: np.ndarray, turn: int) -> bool:
-        """Halve these boxes: mostly across the side that matters most, else each side in turn."""
-        lo, hi, middle, weights = (x[keep] for x in (self.lo, self.hi, self.middle, self.weights))
+    def split(self, found: _Findings, keep: np.ndarray, turn: int) -> bool:
+        """Halve the boxes to `keep`, and drop the others. False if they have no side to cut.
+
+        The cut is mostly across the side with the most variation, and else across each in turn.
+        """
+        lo, hi = self.lo[keep], self.hi[keep]
+        middle, weights = found.middle[keep], found.variation[keep]
         if not self.names:
             return False
         rows, count = np.arange(len(lo)), len(self.names)
@@ -85,10 +111,10 @@ class _Boxes:
         return True
 
     def turns(self, effort: int) -> Iterator[int]:
-        """`effort` counts operations on intervals, and 50 boxes as one."""
+        """Count the rounds of cutting until `effort` operations on intervals are spent."""
         spent = 0
-        for turn in range(200):
-            spent += self.cost * (1 + len(self.lo) // 50)
+        for turn in range(_MOST_TURNS):
+            spent += self.cost * (1 + len(self.lo) // _BOXES_AT_ONE_COST)
             if spent > effort:
                 return
             check_time()
@@ -96,14 +122,14 @@ class _Boxes:
 
 
 def _middle(lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
-    """Geometric across many decades, and further and further out towards infinity."""
-    wide = (lo * hi > 0) & (np.maximum(lo / hi, hi / lo) > 100)
+    """Where to cut each side: geometric across many decades, and ever further out if endless."""
+    wide = (lo * hi > 0) & (np.maximum(lo / hi, hi / lo) > _WIDE)
     middle = np.where(
         wide, np.sign(lo) * np.sqrt(np.abs(lo)) * np.sqrt(np.abs(hi)), lo / 2 + hi / 2
     )
-    middle = np.where(np.isinf(hi), np.where(lo < 0, 0, 1 + 16 * lo), middle)
-    middle = np.where(np.isinf(lo), np.where(hi > 0, 0, 16 * hi - 1), middle)
-    return np.clip(np.clip(middle, -1e300, 1e300), lo, hi)
+    middle = np.where(np.isinf(hi), np.where(lo < 0, 0, 1 + _OUTWARDS * lo), middle)
+    middle = np.where(np.isinf(lo), np.where(hi > 0, 0, _OUTWARDS * hi - 1), middle)
+    return np.clip(np.clip(middle, -HUGE, HUGE), lo, hi)
 
 
 def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Bisection:
@@ -111,29 +137,39 @@ def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Bisection:
     with np.errstate(all="ignore"):
         boxes = _Boxes(expr, region)
         for turn in boxes.turns(effort):
-            value, centre, inside = boxes.examine()
-            if (wrong := (centre.hi < 0) & boxes.feasible).any():
-                worst = np.where(wrong, centre.hi, np.inf).argmin()
-                return Bisection(False, dict(zip(boxes.names, map(float, boxes.middle[worst]))))
-            keep = inside & ~value.above_zero(strict)
+            found = boxes.examine()
+            value = found.value
+            wrong = (found.at_middle.hi < 0) & found.middle_in_region
+            if wrong.any():
+                worst = np.where(wrong, found.at_middle.hi, np.inf).argmin()
+                return Bisection(False, dict(zip(boxes.names, map(float, found.middle[worst]))))
+            keep = found.may_meet_region & ~value.above_zero(strict)
             if not keep.any():
                 return Bisection(True)
+            # After six cuts of each side, a box still fails that the facts cannot rule out.
             hopeless = turn > 6 * len(boxes.names) + 6 and (value.hi[keep] < 0).any()
-            if hopeless or not boxes.split(keep, turn):
+            if hopeless or not boxes.split(found, keep, turn):
                 break
     return Bisection(False)
 
 
 def lowest(expr: Expr, region: Region, tolerance: float, effort: int) -> float:
-    """A lower bound, within this share of the least value if the effort allows; else NaN."""
+    """A lower bound of `expr`, within `tolerance` of its least value if the effort allows.
+
+    The tolerance is relative. The bound is NaN if `expr` may be undefined.
+    """
     with np.errstate(all="ignore"):
-        boxes, best, settled, bound = _Boxes(expr, region), np.inf, np.inf, np.nan
+        boxes = _Boxes(expr, region)
+        best = np.inf  # the least value met at a point
+        settled = np.inf  # the lower bound over the boxes that were dropped
+        bound = np.nan
         for turn in boxes.turns(effort):
-            value, centre, inside = boxes.examine()
-            best = np.fmin.reduce(centre.hi[boxes.feasible], initial=best)
+            found = boxes.examine()
+            value, inside = found.value, found.may_meet_region
+            best = np.fmin.reduce(found.at_middle.hi[found.middle_in_region], initial=best)
             keep = inside & ~(value.lo >= best - tolerance * abs(best))
             settled = value.lo[inside & ~keep].min(initial=settled)
             bound = value.lo[keep].min(initial=settled)
-            if not keep.any() or not boxes.split(keep, turn):
+            if not keep.any() or not boxes.split(found, keep, turn):
                 break
     return float(bound)

@@ -16,14 +16,23 @@ from hybridmodels.expressions.polynomials import (
 from hybridmodels.proofs.arithmetic.linear import is_a_combination
 from hybridmodels.proofs.arithmetic.regions import INF, Region
 
-_MOST_COLUMNS = 400
+# Limits on the search. They cost proofs, never correctness.
+_MOST_COLUMNS = 400  # of a linear program
+_MOST_DENOMINATORS = 8  # that are cleared, one after another
+_MOST_PAIRED = 10  # linear facts whose products are tried
+_FACT_HOPS = 2  # a fact counts if this many shared names lead to it
+_MONOMIAL_ROUNDS = 3  # in which products that bring new monomials call for further products
+
 _Known = tuple[Polynomial, str]  # a polynomial and its relation to 0
 
 
 def certify(poly: Polynomial, region: Region, strict: bool, search: bool = True) -> bool:
-    """The polynomial must be defined throughout the region."""
+    """Whether the polynomial is shown to be at least 0, or `strict`ly above it, on the region.
+
+    It must be defined throughout. Without `search`, only the ranges of its terms are used.
+    """
     try:
-        for _ in range(8):
+        for _ in range(_MOST_DENOMINATORS):
             poly = _settled(poly, region)
             found = region.bounds(poly)
             if found.positive if strict else found.lo >= 0:
@@ -42,8 +51,9 @@ def certify(poly: Polynomial, region: Region, strict: bool, search: bool = True)
 
 
 def _settled(poly: Polynomial, region: Region) -> Polynomial:
+    """With its value in the place of each variable that has only one."""
     spans = {name: region.range(name) for name in poly.names}
-    return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.lo == s.hi})
+    return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.is_point})
 
 
 def _is_reciprocal(atom: Subexpression) -> bool:
@@ -51,7 +61,10 @@ def _is_reciprocal(atom: Subexpression) -> bool:
 
 
 def _without_a_denominator(poly: Polynomial, region: Region) -> Polynomial | None:
-    """Multiply by the size of one denominator that keeps its sign."""
+    """A polynomial of the same sign with one reciprocal 1 / d fewer, or None.
+
+    It is multiplied by |d|^n, for a d that keeps its sign and has the highest power n.
+    """
     for name in poly.names:
         if isinstance(name, Subexpression) and _is_reciprocal(name):
             span = region.range(name)
@@ -66,7 +79,10 @@ def _without_a_denominator(poly: Polynomial, region: Region) -> Polynomial | Non
 
 
 def _is_a_sum_of_squares(poly: Polynomial, strict: bool) -> bool:
-    """Complete the squares of a quadratic."""
+    """Whether a quadratic is non-negative everywhere, by completing one square after another.
+
+    a x^2 + b x + c is a (x + b / 2a)^2 + c - b^2 / 4a, where b and c do not hold x.
+    """
     if poly.degree != 2:
         return False
     for name in poly.names:
@@ -77,7 +93,8 @@ def _is_a_sum_of_squares(poly: Polynomial, strict: bool) -> bool:
         if square < 0 or (cross and not square):
             return False
         poly = Polynomial({m: c for m, c in poly.items() if name not in m})
-        poly = poly - cross * cross * constant(1 / (4 * square)) if square else poly
+        if square:
+            poly = poly - cross * cross * constant(1 / (4 * square))
     rest = poly.get((), 0)
     return rest > 0 if strict else rest >= 0
 
@@ -86,13 +103,14 @@ def _known(poly: Polynomial, region: Region) -> list[_Known]:
     """The facts and ends of ranges that bear on the polynomial."""
     names, known = dict.fromkeys(poly.names), []
     waiting = [(_settled(p, region), fact.relation) for fact, p in region.facts]
-    for _ in range(2):
+    for _ in range(_FACT_HOPS):
         near = [entry for entry in waiting if not names.keys().isdisjoint(entry[0].names)]
         waiting = [entry for entry in waiting if entry not in near]
         known += near
         names |= dict.fromkeys(name for p, _ in near for name in p.names)
     for name in names:
-        if (span := region.range(name)) is None:
+        span = region.range(name)
+        if span is None:
             continue
         if span.lo > -INF and span.lo:
             known.append((variable(name) - constant(span.lo), ">="))
@@ -104,7 +122,7 @@ def _known(poly: Polynomial, region: Region) -> list[_Known]:
 
 
 def _about(atom: Subexpression, region: Region) -> list[_Known]:
-    """How a function lies against its argument."""
+    """How a function lies against its argument, such as exp(x) >= 1 + x and tanh(x) <= x."""
     own = variable(atom)
     if _is_reciprocal(atom):
         return [(own * atom.args[1] - constant(1), "==")]
@@ -114,7 +132,8 @@ def _about(atom: Subexpression, region: Region) -> list[_Known]:
         return [(atom.args[0] - constant(1) - own, ">=")]
     if is_call(atom.expr, "tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
         return [(atom.args[0] - own, ">=")]
-    if is_call(atom.expr, "^") and (n := atom.args[1].number) is not None and n > 0:
+    n = atom.args[1].number if is_call(atom.expr, "^") else None
+    if n is not None and n > 0:
         base = region.bounds(atom.args[0])
         if base.lo >= 0 and (base.hi <= 1 or base.lo >= 1):
             smaller = (n > 1) == (base.hi <= 1)
@@ -123,20 +142,24 @@ def _about(atom: Subexpression, region: Region) -> list[_Known]:
 
 
 def _search(poly: Polynomial, region: Region, strict: bool) -> bool:
+    """Look for a certificate among the known facts, and then among products of two of them."""
     known = _known(poly, region)
     if not known:
         return False
     if _combines(poly, known, region, strict):
         return True
     sides = [p for p, relation in known if relation != "==" and p.degree == 1]
-    if poly.degree < 2 or not 2 <= len(sides) <= 10:
+    if poly.degree < 2 or not 2 <= len(sides) <= _MOST_PAIRED:
         return False
     products = [(a * b, ">=") for a, b in combinations(sides, 2)]
     return _combines(poly, known + products, region, strict)
 
 
 def _combines(poly: Polynomial, known: list[_Known], region: Region, strict: bool) -> bool:
-    """Look among the multiples of what is known that share a monomial with the polynomial."""
+    """Whether poly = the sum of w * monomial * fact, with w >= 0 and each product non-negative.
+
+    A linear program finds the w, among the products that share a monomial with the polynomial.
+    """
     signs: dict[Monomial, list[tuple[int, bool]]] = {}
 
     def signed(monomial: Monomial) -> list[tuple[int, bool]]:
@@ -150,7 +173,7 @@ def _combines(poly: Polynomial, known: list[_Known], region: Region, strict: boo
     columns: list[tuple[Polynomial, bool]] = []
     monomials, tried = dict.fromkeys([*poly, ()]), set()
     fresh, highest = list(monomials), poly.degree
-    for _ in range(3):
+    for _ in range(_MONOMIAL_ROUNDS):
         for monomial in fresh:
             for i, (fact, relation) in enumerate(known):
                 for factor in (quotient(monomial, term) for term in fact if term):

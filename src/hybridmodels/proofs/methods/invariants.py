@@ -22,11 +22,15 @@ from hybridmodels.proofs.arithmetic.regions import INF, Fact, Region
 from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import Dynamics
 
-from .signs import QUICK, show
+from .signs import DIRECT, QUICK, show
 
 
 class LieDerivative:
-    """How one expression changes."""
+    """How an expression g changes along solutions: `rate` is dg/dt = g_t + grad g . field.
+
+    `slopes` are its partial derivatives, and `weights` their values where those are numbers. It is
+    `smooth` if it and they are defined on the region, and it reads no varying input.
+    """
 
     def __init__(self, expr: Expr, dynamics: Dynamics, region: Region) -> None:
         self.expr, self.dynamics = expr, dynamics
@@ -41,12 +45,14 @@ class LieDerivative:
         self.rate = add(self.slopes.get("t", ZERO), *drift)
 
     def along(self, change: Mapping[str, Fraction]) -> Expr:
+        """The directional derivative, grad g . change."""
         shared = [name for name in change if name in self.slopes]
         if self.linear:
             return rational(sum(change[name] * (self.weights[name] or 0) for name in shared))
         return add(*(mul(rational(change[name]), self.slopes[name]) for name in shared))
 
     def after_step(self) -> Expr:
+        """The expression after one step of the calculus `discrete`."""
         dynamics = self.dynamics
         if self.linear:
             return add(self.expr, mul(dynamics.step, self.rate))
@@ -55,21 +61,25 @@ class LieDerivative:
 
 
 class Induction:
-    """`starts` holds the states and `t` at the beginning, which may be later than time 0."""
+    """Proves facts for all time from `starts`: the states and `t` at the beginning.
+
+    The beginning may be later than time 0. `space` holds the constants and inputs.
+    """
 
     def __init__(self, dynamics: Dynamics, space: Region, starts: Mapping[str, Expr]) -> None:
         self.dynamics, self.space, self.starts = dynamics, space, starts
 
     def at_start(self, fact: Fact) -> Fact:
+        """The same fact about the starting values."""
         return Fact(write_out(fact.expr, self.starts), fact.relation)
 
     def keep(self, candidates: Iterable[Fact], known: Region, effort: int = QUICK) -> list[Fact]:
         """The candidates that hold for all time, given that `known` does."""
-        motions = {fact: LieDerivative(fact.expr, self.dynamics, known) for fact in candidates}
+        derivatives = {fact: LieDerivative(fact.expr, self.dynamics, known) for fact in candidates}
         alive = [
             fact
-            for fact, motion in motions.items()
-            if motion.smooth and show(self.at_start(fact), self.space, min(effort, QUICK))
+            for fact, lie in derivatives.items()
+            if lie.smooth and show(self.at_start(fact), self.space, min(effort, QUICK))
         ]
         continuous = self.dynamics.calculus != "discrete"
         while alive:
@@ -80,50 +90,57 @@ class Induction:
             kept = [
                 fact
                 for fact in alive
-                if self._moves(fact, motions[fact], loose, effort)
-                and self._jumps(fact, motions[fact], region, effort)
+                if self._moves(fact, derivatives[fact], loose, effort)
+                and self._jumps(fact, derivatives[fact], region, effort)
             ]
             if len(kept) == len(alive):
                 break
             alive = kept
         return alive
 
-    def _moves(self, fact: Fact, motion: LieDerivative, region: Region, effort: int) -> bool:
-        noises = [mul(motion.along(noise.change), noise.rate) for noise in self.dynamics.noises]
+    def _moves(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
+        """Whether the flow, or a step, keeps a fact g >= 0 that holds.
+
+        In continuous time, dg/dt >= 0 and every noise must vanish where g = 0.
+        """
+        noises = [mul(lie.along(noise.change), noise.rate) for noise in self.dynamics.noises]
         noises = [noise for noise in noises if region.expand(noise)]
-        if not noises and not region.expand(motion.rate) and motion.linear:
+        if not noises and not region.expand(lie.rate) and lie.linear:
             return True
         if self.dynamics.calculus == "discrete":
-            return bool(show(Fact(motion.after_step(), fact.relation), region, effort))
-        if noises and not motion.linear:
+            return bool(show(Fact(lie.after_step(), fact.relation), region, effort))
+        if noises and not lie.linear:
             return False
         edge = [Fact(fact.expr, "==")]
         if not all(show(Fact(noise, "=="), region.given(edge), effort) for noise in noises):
             return False
         poly = region.expand(fact.expr)
         for sign in (1, -1) if fact.relation == "==" else (1,):
-            crossed = None if fact.relation == ">" else poly if sign > 0 else -poly
-            goal = Fact(motion.rate if sign > 0 else neg(motion.rate))
-            side = replace(region, crossed=crossed)
+            signed = poly if sign > 0 else -poly
+            goal = Fact(lie.rate if sign > 0 else neg(lie.rate))
+            side = replace(region, crossed=None if fact.relation == ">" else signed)
             if not (
-                show(goal, side.given(edge, revisit=False), 0, cases=0)
-                or (effort and show(goal, side.given(edge), effort))
+                show(goal, side.given(edge, revisit=False), DIRECT, cases=0)
+                or (effort > DIRECT and show(goal, side.given(edge), effort))
             ):
                 return False
         return True
 
-    def _jumps(self, fact: Fact, motion: LieDerivative, region: Region, effort: int) -> bool:
-        """Doses at one time add, and each is worked out from the values before all of them."""
+    def _jumps(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
+        """Whether the doses keep a fact that holds.
+
+        Doses at one time add, and each is worked out from the values before all of them.
+        """
         one = Fraction(1)
+        slopes = [lie.along({j.state: one, j.total: one}) for j in self.dynamics.jumps]
         jumps = [
-            (jump, slope)
-            for jump in self.dynamics.jumps
-            if region.expand(slope := motion.along({jump.state: one, jump.total: one}))
+            (j, slope) for j, slope in zip(self.dynamics.jumps, slopes) if region.expand(slope)
         ]
         if not jumps:
             return True
-        if not motion.linear:
-            if len(self.dynamics.jumps) > 1 or (jump := jumps[0][0]).at_once > 1:
+        if not lie.linear:
+            jump = jumps[0][0]
+            if len(self.dynamics.jumps) > 1 or jump.at_once > 1:
                 return False
             moved = {name: add(Name(name), jump.amount) for name in (jump.state, jump.total)}
             return bool(show(Fact(write_out(fact.expr, moved), fact.relation), region, effort))
@@ -144,7 +161,7 @@ class Induction:
 
 
 def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
-    """A dose that is given n times has added at most n times its amount."""
+    """Limits on each dose's running total: given n times, it has added at most n amounts."""
     facts = []
     for jump in dynamics.jumps:
         total, count = Name(jump.total), rational(len(jump.times))
@@ -168,6 +185,7 @@ def bounded(dynamics: Dynamics, region: Region) -> set[str]:
     steady = {j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(names(j.amount))}
     moving = dynamics.moving - steady
     spans = {name: region.ranges.get(name) for name in moving}
+    # (name, 1) says that it has a ceiling, and (name, -1) a floor.
     held = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
     held |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
 
@@ -182,8 +200,10 @@ def bounded(dynamics: Dynamics, region: Region) -> set[str]:
             terms = {m: 1 if c > 0 else -1 for m, c in poly.items() if any(map(moves, m))}
             if all(len(m) == 1 and m[0] in moving for m in terms):
                 unheld = [(m[0], sign) for m, sign in terms.items() if (m[0], sign) not in held]
-                freed = unheld if unheld else [(m[0], sign) for m, sign in terms.items()]
-                held |= {(name, -sign) for name, sign in freed} if len(unheld) < 2 else set()
+                # In a sum >= 0, a term has a floor if all the others have ceilings.
+                if len(unheld) < 2:
+                    limited = unheld or [(m[0], sign) for m, sign in terms.items()]
+                    held |= {(name, -sign) for name, sign in limited}
         if len(held) == count:
             break
     return {state for state in dynamics.system.states if {(state, 1), (state, -1)} <= held}

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,27 +17,44 @@ from hybridmodels.proofs.arithmetic.interval import Interval, between
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
 from hybridmodels.proofs.dynamics import Dynamics
 
-from .float_solutions import solve
+from .float_solutions import FloatSolution, solve
 from .invariants import Induction, LieDerivative, bounded, dose_totals
-from .signs import QUICK, THOROUGH, show
+from .signs import ALGEBRAIC, QUICK, THOROUGH, show
 from .stability import ReducedSystem, VectorField
-from .sums import LinearBounds, conservation_laws, energies, without_doses
+from .sums import MOST_STATES_FOR_PROGRAMS, LinearBounds, conservation_laws, energies, without_doses
 from .tubes import Tube, enclose_run
 from .witnesses import Paths, WitnessSearch
 
 _FEW = 12  # states, up to which the costlier guesses are made
 _SHARES = (0.9, 0.6, 0.3, 1.0)  # of a tube, after which the other proofs try to take over
+_MOST_CAPACITIES = 20  # guesses that a constant is a state's ceiling
+_BOX_RUNS = 4  # simulations around which boxes are guessed
+_BOX_MARGINS = (0.0, 0.02, 0.3, 3.0)  # of the least and the greatest value in those
+_TUBE_ROWS, _MOST_ROWS_IN_A_STEP = 4000, 12  # more rows make a tube thinner, and slower to check
 ALWAYS = Range()
 
 
 class Proof(NamedTuple):
-    way: str  # "follows", "invariant" or "tube"
+    """How a fact was proved: with the help of which others, and until when a tube held it."""
+
+    way: Literal["follows", "invariant", "tube"]
     helpers: Sequence[Fact] = ()
     until: float = 0.0
 
 
+class _Enclosed(NamedTuple):
+    """A solution in floats, and the tube around it, which has at least one step."""
+
+    run: FloatSolution
+    tube: Tube
+
+
 class Knowledge:
-    """`region` holds every solution at every time. Unless `thorough`, nothing is simulated."""
+    """Grows `region`, which holds every solution at every time, by facts that it proves.
+
+    It starts from conservation laws and signs. `positive` names the constants that are taken to be
+    above 0. Unless `thorough`, nothing is simulated.
+    """
 
     def __init__(
         self, dynamics: Dynamics, positive: Sequence[str], paths: Paths | None, thorough: bool
@@ -47,7 +64,8 @@ class Knowledge:
         self.region = self.space = dynamics.space(positive)
         self.induction = Induction(dynamics, self.space, dynamics.starts | {"t": ZERO})
         self.search = WitnessSearch(dynamics, self.space, paths)
-        self.effort, self._deep = QUICK if thorough else 1, False
+        self.effort = QUICK if thorough else ALGEBRAIC
+        self._deep = False
 
         laws = conservation_laws(dynamics)
         sums = [without_doses(dynamics, law) for law in laws]
@@ -58,20 +76,22 @@ class Knowledge:
         signs = [Fact(Name(state)) for state in self.states]
         if len(self._learn(signs)) < len(signs):
             # Some amounts stay positive only while others stay small.
-            signs = [s for s in signs if show(self.induction.at_start(s), self.space, 1)]
+            signs = [s for s in signs if show(self.induction.at_start(s), self.space, ALGEBRAIC)]
             self._learn([*signs, *self._ceilings(self.region.given(signs), False)])
         self.region = self.region.given(dose_totals(dynamics, self.region))
 
     def _learn(self, candidates: Sequence[Fact]) -> list[Fact]:
+        """Add to `region` the candidates that are proved for all time, and return them."""
         kept = self.induction.keep(candidates, self.region, self.effort)
-        self.region = self.region.given(kept) if kept else self.region
+        if kept:
+            self.region = self.region.given(kept)
         return kept
 
     def _ceilings(self, hoped: Region, leaky: bool) -> list[Fact]:
-        """One on all the states that lack an upper limit, or else one for each."""
+        """Guess a ceiling for the sum of the states that lack one, and for each of a few."""
         ceilings, held = LinearBounds(self.induction, hoped), bounded(self.dynamics, hoped)
         free = [s for s in self.states if s not in held and hoped.span((s,)).hi == INF]
-        if not free or len(self.states) > 200:
+        if not free or len(self.states) > MOST_STATES_FOR_PROGRAMS:
             return []
         together = ceilings.over(dict.fromkeys(free, Fraction(1)), leaky)
         if len(free) == 1 or (together and len(free) > _FEW) or len(free) > 3 * _FEW:
@@ -89,7 +109,7 @@ class Knowledge:
         return bounded(self.dynamics, self.region)
 
     def _learn_capacities(self) -> None:
-        """A constant in a state's own rate is often its ceiling, as K is in logistic growth."""
+        """Try each constant in a state's own rate as its ceiling, as K is in logistic growth."""
         starts, steady = self.dynamics.starts, self.space.ranges.keys() - self.dynamics.moving
         guesses = [
             Fact(sub(add(starts[state], Name(name)), Name(state)))
@@ -97,21 +117,24 @@ class Knowledge:
             for name in names(rate)
             if name in steady and name not in self.space.values
         ]
-        self.region = self.region.given(self.induction.keep(guesses[:20], self.region, 1))
+        self.region = self.region.given(
+            self.induction.keep(guesses[:_MOST_CAPACITIES], self.region, ALGEBRAIC)
+        )
 
     def _learn_from_tube(self) -> None:
+        """Try twice the greatest size along the tube as a limit on each state that lacks one."""
         held = bounded(self.dynamics, self.region)
-        if not self.thorough or (tube := self._tube) is None or not len(tube.times.lo):
+        if not self.thorough or self._enclosed is None:
             return
-        for state, size in zip(self.states, abs(tube.states).hi.max(0)):
+        for state, size in zip(self.states, abs(self._enclosed.tube.states).hi.max(0)):
             limit, x = Num(float(f"{2 * min(size, 1e200):.1e}")), Name(state)
-            facts = [Fact(sub(limit, x)), Fact(add(limit, x))]
-            if state not in held and not all(self._by_tube(fact) for fact in facts):
+            facts = [] if state in held else [Fact(sub(limit, x)), Fact(add(limit, x))]
+            if not all(self._by_tube(fact) for fact in facts):
                 return
-            self.region = self.region.given(facts * (state not in held))
+            self.region = self.region.given(facts)
 
     def deepen(self) -> None:
-        """Once: states that never reach 0, conserved energies, and boxes around simulations."""
+        """Try, once, the costlier guesses: strict signs, conserved energies, boxes around runs."""
         if self._deep or not self.thorough or len(self.states) > _FEW:
             return
         self._deep = True
@@ -119,7 +142,9 @@ class Knowledge:
         self._learn([Fact(neg(Name(state))) for state in self.states])
         kept = [Fact(e) for e in energies(self.dynamics, self.space)]
         self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
-        rows = [run.states for run in self.search.runs(4) if np.abs(run.states).max() < 1e50]
+        rows = [
+            run.states for run in self.search.runs(_BOX_RUNS) if np.abs(run.states).max() < 1e50
+        ]
         if rows and self._is_finite:
             self._learn(self._boxes(np.concatenate(rows), self.region))
 
@@ -136,14 +161,17 @@ class Knowledge:
         return all(self.space.span((name,)).finite for name in used)
 
     def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
+        """Guess limits on each state that lie around these rows, and are tighter than `known`."""
         found = []
         for state, lo, hi in zip(self.states, rows.min(0), rows.max(0)):
             span, x = known.span((state,)), Name(state)
-            for share in (0.0, 0.02, 0.3, 3.0):
+            for share in _BOX_MARGINS:
                 below, above = lo - share * abs(lo), hi + share * abs(hi)
                 below, above = (Num(float(f"{end:.4g}")) for end in (below, above))
-                found += [Fact(sub(x, below))] * (decimal(below.value) > span.lo)
-                found += [Fact(sub(above, x))] * (decimal(above.value) < span.hi)
+                if decimal(below.value) > span.lo:
+                    found.append(Fact(sub(x, below)))
+                if decimal(above.value) < span.hi:
+                    found.append(Fact(sub(above, x)))
         return list(dict.fromkeys(found))
 
     def proofs(self, fact: Fact, others: Sequence[Fact], window: Range) -> Iterator[Proof | None]:
@@ -161,18 +189,25 @@ class Knowledge:
         yield Proof("invariant") if fact in kept else None
 
     def _by_invariants(
-        self, fact: Fact, others: Sequence[Fact], leaky: bool,
+        self,
+        fact: Fact,
+        others: Sequence[Fact],
+        leaky: bool,
         later: tuple[Induction, Region] | None = None,
-    ) -> Proof | None:  # fmt: skip
-        """The fact may hold itself up, or follow from a limit on a weighted sum."""
+    ) -> Proof | None:
+        """Prove the fact as an invariant, or from an invariant limit on a weighted sum.
+
+        `others` are proved along with it. `leaky` is as for `LinearBounds.over`, and `later` starts
+        the induction from somewhere else than time 0.
+        """
         induction, known = later or (self.induction, self.region)
         if not leaky and fact in induction.keep([fact, *others], known, self.effort):
             return Proof("invariant")
-        motion = LieDerivative(fact.expr, induction.dynamics, known)
-        own = [state for state in self.states if state in motion.slopes]
+        lie = LieDerivative(fact.expr, induction.dynamics, known)
+        own = [state for state in self.states if state in lie.slopes]
         wanted = [{state: Fraction(sign)} for state in own[:_FEW] for sign in (1, -1)]
-        if motion.linear:
-            wanted = [{state: -(motion.weights[state] or Fraction(0)) for state in own}]
+        if lie.linear:
+            wanted = [{state: -(lie.weights[state] or Fraction(0)) for state in own}]
         ceilings = LinearBounds(induction, known)
         guesses = [guess for weights in wanted for guess in ceilings.over(weights, leaky)]
         helpers = induction.keep([*guesses, *others, fact], known, self.effort) if guesses else []
@@ -187,29 +222,31 @@ class Knowledge:
         return VectorField(self.dynamics)
 
     @cached_property
-    def _tube(self) -> Tube | None:
+    def _enclosed(self) -> _Enclosed | None:
+        """The one solution, if the constants, inputs and dose times are known well enough."""
         dynamics, space = self.dynamics, self.space
         times = [space.expand(time).number for jump in dynamics.jumps for time in jump.times]
         timed = all(jump.times for jump in dynamics.jumps) and None not in times
         rough = next(self.search.runs(), None) if self._is_finite and timed else None
         if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
             return None
-        run = solve(dynamics, rough.values, points=min(12, max(2, 4000 // len(rough.times))))
-        if dynamics.calculus == "ode" and [float(t or 0) for t in times] != [
-            t for t, _ in run.doses
-        ]:
+        points = min(_MOST_ROWS_IN_A_STEP, max(2, _TUBE_ROWS // len(rough.times)))
+        run = solve(dynamics, rough.values, points=points)
+        doses_are_exact = [float(t or 0) for t in times] == [t for t, _ in run.doses]
+        if dynamics.calculus == "ode" and not doses_are_exact:
             return None
-        self._centre, self._last_dose = run.states[-1], max([-1.0, *(t for t, _ in run.doses)])
         try:
             with np.errstate(all="ignore"):
-                return enclose_run(self.field, space, run)
+                tube = enclose_run(self.field, space, run)
         except np.linalg.LinAlgError:
             return None
+        return _Enclosed(run, tube) if len(tube.times.lo) else None
 
     def _by_tube(self, fact: Fact, window: Range = ALWAYS) -> Proof | None:
         """Follow the solution for a while, then start the other proofs from where it is."""
-        if (tube := self._tube) is None or not len(tube.times.lo):
+        if self._enclosed is None:
             return None
+        run, tube = self._enclosed
         spans = [self.region.interval(state) for state in self.states]
         states = tube.states.clip(*np.array([(s.lo, s.hi) for s in spans]).T)
         [value] = self.field.over([fact.expr], self.space, states, tube.times)
@@ -218,14 +255,18 @@ class Knowledge:
         holds = np.logical_and.accumulate(holds)
         if (tube.times.lo > during.hi).any() and holds[tube.times.lo <= during.hi].all():
             return Proof("tube", until=INF)
-        rows = np.flatnonzero(holds & (tube.times.lo > self._last_dose))
+        last_dose = max((time for time, _ in run.doses), default=-INF)
+        rows = np.flatnonzero(holds & (tube.times.lo > last_dose))
         for row in dict.fromkeys(rows[int(s * (len(rows) - 1))] for s in _SHARES if len(rows)):
-            if self._from(fact, tube.ends[row], tube.times[row]):
+            if self._holds_from(fact, tube.ends[row], tube.times[row], run.states[-1]):
                 return Proof("tube", until=float(tube.times.hi[row]))
         return None
 
-    def _from(self, fact: Fact, box: Interval, time: Interval) -> bool:
-        """Whether the fact holds ever after, once the doses are over and the states in this box."""
+    def _holds_from(self, fact: Fact, box: Interval, time: Interval, last: np.ndarray) -> bool:
+        """Whether the fact holds ever after a `time`, past all doses, with the states in `box`.
+
+        `last` is where the solution in floats ended, which is the guess at a steady state.
+        """
         since = _as_range(time)
         known = replace(self.region, ranges={**self.region.ranges, "t": Range(since.lo)})
 
@@ -236,15 +277,16 @@ class Knowledge:
             reduced = ReducedSystem(self.field, self.laws, self.space, box)
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                    trap = reduced.trap(box, self._centre[reduced.free]) if reduced.free else box
+                    trap = reduced.trap(box, last[reduced.free]) if reduced.free else box
             except ValueError:  # a singular or undefined Jacobian
                 trap = None
             if trap and show(fact, replace(known, ranges={**known.ranges, **within(trap)})):
                 return True
         undosed = copy(self.dynamics)
         undosed.jumps = []
-        first = {f"{name} then": span for name, span in (within(box) | {"t": since}).items()}
-        starts = {name.removesuffix(" then"): Name(name) for name in first}
+        spans = within(box) | {"t": since}
+        starts = {name: Name(f"{name} then") for name in spans}
+        first = {starts[name].name: span for name, span in spans.items()}
         space = replace(self.space, ranges={**self.space.ranges, **first})
         known = replace(known, ranges={**known.ranges, **first})
         later = Induction(undosed, space, starts), known
@@ -252,5 +294,6 @@ class Knowledge:
 
 
 def _as_range(x: Interval) -> Range:
+    """The interval with exact ends, or all reals unless it is finite."""
     lo, hi = float(x.lo), float(x.hi)
     return Range(Fraction(lo), Fraction(hi)) if np.isfinite([lo, hi]).all() else Range()

@@ -1,11 +1,12 @@
 """Solve from one stop to the next with LSODA, and redo the steps that passed over something."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridmodels.proofs.arithmetic.floats import FloatFunction
 from hybridmodels.proofs.arithmetic.regions import INF
 
 from .resolution import Resolution
@@ -41,7 +42,7 @@ class _LsodaStep(NamedTuple):
 class Integrator(NamedTuple):
     """`slope` takes the time and the states as one list. `sizes` are the states' usual ones."""
 
-    slope: Callable[[Sequence[float]], np.ndarray]
+    slope: FloatFunction
     resolution: Resolution
     sizes: np.ndarray
     accuracy: Accuracy
@@ -57,12 +58,15 @@ class Integrator(NamedTuple):
             yield t, step.y
 
     def _accepted(self, t: float, y: np.ndarray, stop: float) -> Iterator[_LsodaStep]:
+        """The steps that intervals find sound. One that is not is taken again in shorter ones."""
         longest = stop / self.accuracy.least_steps if self.accuracy.least_steps else INF
         if not self.resolution.watched:
             yield from self._steps(t, y, stop, longest)
             return
         # Each rejected step is a stretch with a shorter limit on steps, inside the one before it.
-        stretches, peak, count, rejections = [(stop, longest)], np.abs(y), 4 * _BLOCK, 0
+        stretches = [(stop, longest)]
+        peak = np.abs(y)
+        count, rejections = 4 * _BLOCK, 0
         while stretches and rejections <= _REJECTIONS:
             steps = self._steps(t, y, *stretches[-1])
             while block := list(islice(steps, count)):
@@ -95,6 +99,7 @@ class Integrator(NamedTuple):
         return int(np.logical_and.accumulate((uncertainty <= allowed).all(axis=1)).sum())
 
     def _steps(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
+        """LSODA's steps, with an Euler hop across each switch at which it gets stuck."""
         for _ in range(_MOST_HOPS):
             for step in self._lsoda(t, y, stop, longest):
                 t, y = step.t, step.y
@@ -109,20 +114,28 @@ class Integrator(NamedTuple):
                 return
 
     def _lsoda(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
+        """The steps of one run of LSODA, until it ends, fails or only creeps."""
         from scipy.integrate import LSODA
 
         early, late = np.nextafter(t, stop), np.nextafter(stop, t)  # the rates may jump at the ends
-        if not np.isfinite(rate := self.slope([early, *y])).all() or not np.isfinite(y).all():
+        rate = self.slope([early, *y])
+        if not np.isfinite(rate).all() or not np.isfinite(y).all():
             return
         atol: Any = self.sizes * self.accuracy.atol
+        # A first step far below both the fastest time scale and the length of the stretch.
         first = min(
             1e-6 * np.fmin.reduce(self.sizes / np.abs(rate), initial=1.0), (stop - t) / 1000
         )
         solver = LSODA(
-            lambda t, y: self.slope([min(max(t, early), late), *y]), t, y, stop,
+            lambda t, y: self.slope([min(max(t, early), late), *y]),
+            t,
+            y,
+            stop,
             first_step=min(max(first, 1e-14 * t), stop - t),
-            rtol=self.accuracy.rtol, atol=atol, max_step=longest,
-        )  # fmt: skip
+            rtol=self.accuracy.rtol,
+            atol=atol,
+            max_step=longest,
+        )
         dense = self.points > 1 or self.resolution.watched
         short = 0
         while (
@@ -131,10 +144,12 @@ class Integrator(NamedTuple):
             and solver.step() is None
             and solver.t > t
         ):
-            short += self.resolution.has_switches and solver.t - t < _HOP * t
+            if self.resolution.has_switches and solver.t - t < _HOP * t:
+                short += 1
             t = solver.t
-            yield _LsodaStep(t, solver.y.copy(), dense and solver.dense_output())
+            yield _LsodaStep(t, solver.y.copy(), solver.dense_output() if dense else None)
 
 
 def _line(start: float, y: np.ndarray, rate: np.ndarray) -> Callable[[Any], np.ndarray]:
+    """The function of time that is y at `start` and has the constant derivative `rate`."""
     return lambda t: (y + np.multiply.outer(t - start, rate)).T

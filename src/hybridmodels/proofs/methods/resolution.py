@@ -17,19 +17,19 @@ from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, point, select
 from hybridmodels.proofs.dynamics import Dynamics
 
-_PLAIN_POWERS = (0, 1, 2, 3, 4)  # as in mass action; higher ones can shape a narrow peak
+_PLAIN_POWERS = tuple(map(Num, range(5)))  # as in mass action; higher ones can shape a narrow peak
 _ROUNDING = 2.0**-50  # of a time. A step that ends on a switch does not reach beyond it.
 
 
 class Resolution:
-    """For the `rates` of a model's states, at these values of its constants."""
+    """Checks the steps of a solve of these `rates`, at these values of the constants."""
 
     def __init__(
         self, dynamics: Dynamics, rates: Sequence[Expr], values: Mapping[str, float]
     ) -> None:
         self.states, self.rates, self.values = dynamics.system.states, rates, values
         moving = {"t", *self.states}
-        self.watched: list[Any] = [
+        self.watched: list[Call] = [
             node
             for node in nodes(*rates)
             if isinstance(node, Call) and not moving.isdisjoint(names(*_bent_by(node)))
@@ -38,7 +38,10 @@ class Resolution:
 
     @np.errstate(all="ignore")
     def uncertainty(self, times: np.ndarray, ends: np.ndarray, middles: np.ndarray) -> np.ndarray:
-        """A row for each step, from the states at its ends and its middle. NaN at a pole."""
+        """How far each state may be off after each step, from the states at its ends and middle.
+
+        It is 0 for a step in which everything is resolved, and NaN at a pole.
+        """
         found = np.zeros(middles.shape)
         # A parabola lies in the hull of its ends and of the point where their tangents meet.
         hull = np.array([ends[:-1], ends[1:], 2 * middles - (ends[:-1] + ends[1:]) / 2])
@@ -48,7 +51,7 @@ class Resolution:
         parts = [part for node in self.watched for part in (node, *node.args)]
         box = self._box(Interval(first, last), Interval(hull.min(0), hull.max(0)))
         ranges = dict(zip(parts, enclose_all(parts, box.__getitem__)))
-        resolved = {
+        resolved: dict[Expr, Any] = {
             node: _is_resolved(node, ranges[node], [ranges[arg] for arg in node.args])
             for node in self.watched
         }
@@ -73,12 +76,13 @@ def _bent_by(node: Call) -> Sequence[Expr]:
     """The arguments in which an operation is not a plain polynomial."""
     if node.op in ("+", "-", "*", "neg", "if"):
         return ()
-    if node.op == "^" and isinstance(n := node.args[1], Num) and n.value in _PLAIN_POWERS:
+    if node.op == "^" and node.args[1] in _PLAIN_POWERS:
         return ()
     return node.args[1:] if node.op == "/" else node.args
 
 
 def _is_resolved(node: Call, value: Interval, args: Sequence[Interval]) -> Any:
+    """For each step, whether this operation is smooth over the ranges of its arguments."""
     if node.op in COMPARISONS:
         return value.lo == value.hi
     if node.op in ("abs", "min", "max"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hybridmodels.expressions import Call, Expr, nodes
+from hybridmodels.expressions import Call, Expr, is_call, nodes
 from hybridmodels.expressions.builders import neg, sub
 from hybridmodels.proofs.arithmetic.regions import Fact, Region
 from hybridmodels.proofs.arithmetic.rewriting import gap, swap
@@ -12,40 +12,62 @@ from .bisection import bisect
 from .certificates import certify
 
 ALGEBRA, INTERVALS = "exact algebra", "interval arithmetic"
-QUICK, THOROUGH = 2000, 20_000  # efforts of a bisection; 0 is for none, and no search either
+# Efforts. Above `ALGEBRAIC`, an effort is the number of operations that a bisection may take.
+DIRECT = 0  # only the ranges of the terms
+ALGEBRAIC = 1  # also a search for a certificate
+QUICK, THOROUGH = 2000, 20_000
 
 
 def show(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str | None:
-    """The method that proves the fact throughout the region, if one does."""
+    """The method that proves the fact throughout the region, or None if none does.
+
+    `cases` is how many kinks and switches may be split into their two sides.
+    """
     check_time()
     if region.empty:
         return ALGEBRA
+    effort_of_parts = min(effort, ALGEBRAIC)
     if fact.relation == "==":
-        return ALGEBRA if all(show(s, region, min(effort, 1), cases) for s in fact.sides) else None
+        both = all(show(side, region, effort_of_parts, cases) for side in fact.sides)
+        return ALGEBRA if both else None
     expr, strict = fact.expr, fact.relation == ">"
     span = region.enclose(expr)
     if span.above_zero(strict):
         return INTERVALS
-    if span.defined and certify(region.expand(expr), region, strict, search=effort > 0):
+    if span.defined and certify(region.expand(expr), region, strict, search=effort > DIRECT):
         return ALGEBRA
     split = list(_cases(expr, region)) if cases else []
-    if split and all(show(Fact(e, fact.relation), r, min(effort, 1), cases - 1) for e, r in split):
+    if split and all(show(Fact(e, fact.relation), r, effort_of_parts, cases - 1) for e, r in split):
         return ALGEBRA
-    return INTERVALS if effort > 1 and bisect(expr, region, strict, effort).shown else None
+    if effort > ALGEBRAIC and bisect(expr, region, strict, effort).shown:
+        return INTERVALS
+    return None
 
 
 def _cases(expr: Expr, region: Region) -> Iterator[tuple[Expr, Region]]:
-    """Both sides of the first kink or switch. Each case includes the threshold."""
+    """`expr` on each side of its first kink or switch, with the part of the region for that side.
+
+    Each case includes the threshold.
+    """
     for node in nodes(expr):
-        if not isinstance(node, Call) or node.op not in ("if", "min", "max", "abs"):
+        if not is_call(node, "if", "min", "max", "abs"):
             continue
-        a, b = node.args[0], neg(node.args[0]) if node.op == "abs" else node.args[1]
-        room = gap(a) if node.op == "if" else sub(b, a) if node.op == "min" else sub(a, b)
-        branches = node.args[1:] if node.op == "if" else (a, b)
+        room, first, second = _branches(node)
         if not region.enclose(room).defined:
             continue
-        truth = region.enclose(a) if node.op == "if" else None
-        for side, (branch, kept) in enumerate(zip(branches, (room, neg(room)))):
-            if truth is None or (truth.lo == 0 if side else truth.hi == 1):
-                yield swap(expr, node, branch), region.given([Fact(kept)])
+        truth = region.enclose(node.args[0]) if node.op == "if" else None
+        if truth is None or truth.hi == 1:
+            yield swap(expr, node, first), region.given([Fact(room)])
+        if truth is None or truth.lo == 0:
+            yield swap(expr, node, second), region.given([Fact(neg(room))])
         return
+
+
+def _branches(node: Call) -> tuple[Expr, Expr, Expr]:
+    """For `if`, `min`, `max` or `abs`: g, its value where g > 0, and its value where g < 0."""
+    if node.op == "if":
+        condition, then, otherwise = node.args
+        return gap(condition), then, otherwise
+    a = node.args[0]
+    b = neg(a) if node.op == "abs" else node.args[1]
+    return sub(b, a) if node.op == "min" else sub(a, b), a, b

@@ -1,24 +1,34 @@
 """Steady states: found in floats, then proved to exist, to be stable or not, and to attract."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from hybridmodels.expressions import names
+from hybridmodels.expressions import Expr, names
 from hybridmodels.proofs.arithmetic.derivatives import derivative
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
+from hybridmodels.proofs.arithmetic.floats import FloatFunction
 from hybridmodels.proofs.arithmetic.interval import Interval, between, point
 from hybridmodels.proofs.arithmetic.linear import echelon
 from hybridmodels.proofs.arithmetic.regions import Region
 from hybridmodels.proofs.dynamics import Dynamics
 
+# Guesses in floats. The interval checks that follow do not rest on them.
+_ROOT_RADII = 1e-13, 1e-10  # of the boxes that Krawczyk's test tries, relative to the state
+_WIDEST_ROOT = 1e-6  # of a state's size: a wider box does not locate the steady state
+_UNSTABLE_SHIFT = 0.37  # of the growth rate; no simple fraction, which eigenvalues might match
+_ROOM = 1.01  # a factor that leaves room for rounding
+_SETTLED = 1e-9  # the residual at a root, relative to that a small step away
+_SAME_STATE = 1e-4  # of a state's size
+
 
 def stack(items: Sequence[Interval], shape: tuple[int, ...] = ()) -> Interval:
-    """Along a new last axis."""
-    lo, hi = ([np.broadcast_to(getattr(x, end), shape) for x in items] for end in ("lo", "hi"))
+    """Join intervals along a new last axis, each broadcast to `shape`."""
+    lo = [np.broadcast_to(x.lo, shape) for x in items]
+    hi = [np.broadcast_to(x.hi, shape) for x in items]
     return Interval(np.stack(lo, -1), np.stack(hi, -1))
 
 
@@ -27,8 +37,10 @@ def around(centre: Any, radius: Any) -> Interval:
 
 
 def _exactly(matrix: Sequence[Sequence[Fraction]], shape: tuple[int, int]) -> Interval:
+    """The tightest interval matrix around a matrix of fractions."""
     items = [between(c, c) for row in matrix for c in row]
-    return Interval(*(np.reshape([getattr(x, end) for x in items], shape) for end in ("lo", "hi")))
+    lo, hi = [x.lo for x in items], [x.hi for x in items]
+    return Interval(np.reshape(lo, shape), np.reshape(hi, shape))
 
 
 def _transposed(a: Interval) -> Interval:
@@ -50,15 +62,18 @@ class VectorField:
         }
         self.timed = any(j == len(self.states) for _, j in self.slopes)
 
-    def over(self, expressions: Any, space: Region, x: Interval, t: Any = None) -> list[Interval]:
+    def over(
+        self, expressions: Iterable[Expr], space: Region, x: Interval, t: Interval | None = None
+    ) -> list[Interval]:
+        """The range of each expression at the states x and the times t, and over `space`."""
         box = {name: x[..., j] for j, name in enumerate(self.states)} | {"t": t}
-        return enclose_all(expressions, lambda name: box.get(name) or space.interval(name))
+        return enclose_all(list(expressions), lambda name: box.get(name) or space.interval(name))
 
-    def value(self, space: Region, x: Interval, t: Any = None) -> Interval:
+    def value(self, space: Region, x: Interval, t: Interval | None = None) -> Interval:
         return stack(self.over(self.rates, space, x, t), x.lo.shape[:-1])
 
-    def jacobian(self, space: Region, x: Interval, t: Any = None) -> Interval:
-        """The last column is for time."""
+    def jacobian(self, space: Region, x: Interval, t: Interval | None = None) -> Interval:
+        """The derivatives of the rates by the states, and in a last column by time."""
         lo, hi = np.zeros((2, *x.lo.shape, len(self.states) + 1))
         for (i, j), found in zip(self.slopes, self.over(self.slopes.values(), space, x, t)):
             lo[..., i, j], hi[..., i, j] = found.lo, found.hi
@@ -68,7 +83,8 @@ class VectorField:
 class ReducedSystem:
     """The equations without the states that conservation laws settle, which would blur stability.
 
-    The laws keep the totals that they have at `anchor`.
+    All states are x = offset + basis @ z, where z are the `free` ones. The laws keep the totals
+    that they have at `anchor`.
     """
 
     def __init__(
@@ -90,34 +106,40 @@ class ReducedSystem:
             ]
             for i in range(count)
         ]
-        self.spread = _exactly(slopes, (count, len(self.free)))
-        offset = anchor - self.spread @ anchor[self.free]
+        self.basis = _exactly(slopes, (count, len(self.free)))
+        offset = anchor - self.basis @ anchor[self.free]
         settled = np.array([-i in rows for i in range(count)])
         self.offset = Interval(offset.lo * settled, offset.hi * settled)
-        dt = field.dynamics.step if field.dynamics.calculus == "discrete" else None
-        self.dt = dt and space.enclose(dt)
+        discrete = field.dynamics.calculus == "discrete"
+        self.dt = space.enclose(field.dynamics.step) if discrete else None
 
     def whole(self, z: Interval) -> Interval:
-        return self.offset + self.spread @ z
+        """All the states, from the free ones."""
+        return self.offset + self.basis @ z
 
     def value(self, z: Interval) -> Interval:
         return self.field.value(self.space, self.whole(z))[self.free]
 
     def jacobian(self, z: Interval) -> Interval:
-        return self.field.jacobian(self.space, self.whole(z))[self.free, :-1] @ self.spread
+        return self.field.jacobian(self.space, self.whole(z))[self.free, :-1] @ self.basis
 
-    def _motion(self, z: Interval) -> Interval:
+    def _linearised(self, z: Interval) -> Interval:
         """The Jacobian of the rates, or under `discrete` of one step."""
         a = self.jacobian(z)
         return a if self.dt is None else point(np.eye(len(self.free))) + self.dt * a
 
     def _growth(self, a: np.ndarray) -> float:
-        """Above 0 if the linearised motion is unstable."""
+        """The growth rate of the fastest mode of `a`, which is above 0 if it is unstable."""
         values = np.linalg.eigvals(a)
         return float(values.real.max() if self.dt is None else np.abs(values).max() - 1)
 
     def _lyapunov(self, a: Interval, shift: float) -> np.ndarray | None:
-        """A symmetric P for which z'Pz grows more slowly than at the rate `shift`, for all of a."""
+        """A symmetric P for which z'Pz grows more slowly than at the rate `shift`, for all of a.
+
+        With A = a - shift, it solves A'P + PA = -I in floats, and checks with intervals that the
+        left side is negative definite. For steps, A = a / (1 + shift) and the left side is A'PA -
+        P.
+        """
         from scipy.linalg import matrix_balance, solve_continuous_lyapunov, solve_discrete_lyapunov
 
         balanced, (scale, _) = matrix_balance(a.ball()[0], permute=False, separate=True)
@@ -133,23 +155,32 @@ class ReducedSystem:
         return p.lo if (p.lo == p.lo.T).all() and _is_positive_definite(loss) else None
 
     def enclose_root(self, z: np.ndarray, size: np.ndarray) -> Interval | None:
-        """A box near z with exactly one steady state in it, by Krawczyk's test."""
+        """A box near z with exactly one steady state in it, by Krawczyk's test, or None.
+
+        With Y near the inverse Jacobian, z - Y f(z) + (I - Y J(box)) (box - z) must lie inside the
+        box.
+        """
         inverse = point(np.linalg.inv(self.jacobian(point(z)).ball()[0]))
         step = inverse @ self.value(point(z))
-        for share in (1e-13, 1e-10):
+        for share in _ROOT_RADII:
             radius = 4 * abs(step).hi + share * (np.abs(z) + 1e-3 * size)
             box = around(z, radius)
             rest = point(np.eye(len(z))) - inverse @ self.jacobian(box)
             image = point(z) - step + rest @ (box - point(z))
-            if ((image.lo > box.lo) & (image.hi < box.hi) & (radius < 1e-6 * size)).all():
+            if ((image.lo > box.lo) & (image.hi < box.hi) & (radius < _WIDEST_ROOT * size)).all():
                 return box
         return None
 
     def is_stable(self, box: Interval) -> bool | None:
-        """By Lyapunov's inertia theorem, for every Jacobian in the box."""
-        a = self._motion(box)
+        """Whether every Jacobian in the box is stable, or every one unstable; None if undecided.
+
+        By Lyapunov's inertia theorem, it is stable if the P of `_lyapunov` is positive definite,
+        and unstable if z'Pz < 0 for some z.
+        """
+        a = self._linearised(box)
         growth = self._growth(a.ball()[0])
-        if (p := self._lyapunov(a, max(0.37 * growth, 0.0))) is None:
+        p = self._lyapunov(a, max(_UNSTABLE_SHIFT * growth, 0.0))
+        if p is None:
             return None
         if growth < 0:
             return _is_positive_definite(point(p)) or None
@@ -158,18 +189,20 @@ class ReducedSystem:
 
     def trap(self, box: Interval, centre: np.ndarray) -> Interval | None:
         """A box that no solution from `box` ever leaves: it holds an ellipsoid that shrinks."""
-        a = self._motion(point(centre))
+        a = self._linearised(point(centre))
         margin = -self._growth(a.ball()[0]) / 4
-        if not margin > 0 or (p := self._lyapunov(a, -2 * margin)) is None:
+        p = self._lyapunov(a, -2 * margin) if margin > 0 else None
+        if p is None:
             return None
         weights, gap = point(p), box[self.free] - point(centre)
         push = self.value(point(centre)) * (self.dt or point(1.0))
         # The norm obeys u' <= -margin * u + push, so it cannot pass push / margin.
         level = (push @ (weights @ push) / (point(margin) * point(margin))).hi
-        level = 1.01 * max(level, (gap @ (weights @ gap)).hi)
-        radius = np.sqrt(1.01 * level * np.diag(np.linalg.inv(p)))
+        level = _ROOM * max(level, (gap @ (weights @ gap)).hi)
+        radius = np.sqrt(_ROOM * level * np.diag(np.linalg.inv(p)))
         inside = point(level) / (point(radius) * point(radius))
-        a = self._motion(outer := around(centre, radius))
+        outer = around(centre, radius)
+        a = self._linearised(outer)
         if self.dt is None:
             loss = -(_transposed(a) @ weights + weights @ a) - point(2 * margin) * weights
         else:
@@ -181,7 +214,10 @@ class ReducedSystem:
 
 
 def _is_positive_definite(s: Interval) -> bool:
-    """Every symmetric matrix in it. A change of basis brings it near 1, for Gershgorin's discs."""
+    """Whether every symmetric matrix in `s` is shown to be positive definite.
+
+    The Cholesky factor of its midpoint brings it near the identity, for Gershgorin's discs.
+    """
     try:
         basis = point(np.linalg.inv(np.linalg.cholesky(s.ball()[0])))
     except np.linalg.LinAlgError:
@@ -191,26 +227,31 @@ def _is_positive_definite(s: Interval) -> bool:
 
 
 def steady_states(
-    reduced: ReducedSystem, slope: Any, guesses: Sequence[np.ndarray], size: np.ndarray
+    reduced: ReducedSystem, slope: FloatFunction, guesses: Sequence[np.ndarray], size: np.ndarray
 ) -> Iterator[tuple[np.ndarray, bool, bool | None]]:
-    """Each one that is found, whether it is proved to exist, and whether it is stable."""
+    """Each steady state found from the guesses, whether it is proved, and whether it is stable.
+
+    `slope` gives the rates in floats, and `size` has the usual size of each state.
+    """
     from scipy.optimize import root
 
     free, found = reduced.free, []
-    offset, spread = reduced.offset.ball()[0], reduced.spread.ball()[0]
+    offset, basis = reduced.offset.ball()[0], reduced.basis.ball()[0]
 
     def residual(u: np.ndarray) -> np.ndarray:
-        return slope(offset + spread @ (u * size[free]))[free] / size[free]
+        return slope(offset + basis @ (u * size[free]))[free] / size[free]
 
     for guess in guesses if free else ():
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = root(residual, (guess / size)[free], tol=1e-13, options={"maxfev": 400})
             nudged = np.abs(residual(result.x + 1e-3 * (1 + np.abs(result.x)))).max()
             z = np.where(np.abs(result.x) < 1e-14, 0.0, result.x) * size[free]
-            x = offset + spread @ z
+            x = offset + basis @ z
             x = np.where(np.abs(x) < 1e-12 * size, 0.0, x)
-            settled = np.abs(result.fun).max() <= 1e-9 * nudged < np.inf
-            if not settled or any(np.allclose(x / size, y / size, 1e-4, 1e-4) for y in found):
+            settled = np.abs(result.fun).max() <= _SETTLED * nudged < np.inf
+            if not settled or any(
+                np.allclose(x / size, y / size, _SAME_STATE, _SAME_STATE) for y in found
+            ):
                 continue
             found.append(x)
             try:

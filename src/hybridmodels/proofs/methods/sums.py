@@ -17,14 +17,19 @@ from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import NON_NEGATIVE, Dynamics
 
 from .invariants import Induction, LieDerivative
-from .signs import show
+from .signs import ALGEBRAIC, show
 
 Weights = dict[str, Fraction]
 _ONE = Fraction(1)
+MOST_STATES_FOR_PROGRAMS = 200  # beyond this, a linear program in exact arithmetic is too slow
+_MOST_STATES_FOR_ENERGIES = 4
 
 
 def conservation_laws(dynamics: Dynamics) -> list[Weights]:
-    """A basis, without negative weights where it can be. Only the structure counts, not values."""
+    """A basis of the weights w for which w . x is conserved, whatever the constants.
+
+    That is the left null space of the stoichiometry. Weights are not negative where that can be.
+    """
     states, count = dynamics.system.states, len(dynamics.system.reactions)
     place = {state: i for i, state in enumerate(states)}
     changes = [flux.change for flux in (*dynamics.fluxes[:count], *dynamics.noises)]
@@ -34,13 +39,8 @@ def conservation_laws(dynamics: Dynamics) -> list[Weights]:
             terms.setdefault(monomial, {})[state] = c
     rows = [{place[s]: c for s, c in change.items()} for change in (*changes, *terms.values())]
     rows = [{i: Fraction(c) for i, c in row.items()} for row in echelon(rows).values()]
-    basis, positive = null_space(rows, len(states)), []
-    columns = [{k: row[i] for k, row in enumerate(rows) if i in row} for i in range(len(states))]
-    for i in sorted({i for law in basis for i in law}) if len(states) <= 200 else ():
-        if not any(i in law for law in positive):
-            marked = [c | {"chosen": _ONE} if j == i else c for j, c in enumerate(columns)]
-            found = combination(marked, {"chosen": _ONE}, dict.fromkeys(range(len(states)), _ONE))
-            positive += [found] if found else []
+    basis = null_space(rows, len(states))
+    positive = _non_negative_laws(rows, basis, len(states))
     laws: list[dict[int, Fraction]] = []
     for law in positive + basis:
         if len(laws) < len(basis) and len(echelon([*laws, law])) > len(laws):
@@ -49,10 +49,27 @@ def conservation_laws(dynamics: Dynamics) -> list[Weights]:
     return [{states[i]: Fraction(c if law[0][1] > 0 else -c) for i, c in law} for law in scaled]
 
 
+def _non_negative_laws(
+    rows: list[dict[int, Fraction]], basis: list[dict[int, Fraction]], size: int
+) -> list[dict[int, Fraction]]:
+    """For each state that is in a law, the law w >= 0 that has it and the least sum of weights."""
+    if size > MOST_STATES_FOR_PROGRAMS:
+        return []
+    columns = [{k: row[i] for k, row in enumerate(rows) if i in row} for i in range(size)]
+    laws: list[dict[int, Fraction]] = []
+    for i in sorted({i for law in basis for i in law}):
+        if not any(i in law for law in laws):
+            marked = [c | {"chosen": _ONE} if j == i else c for j, c in enumerate(columns)]
+            found = combination(marked, {"chosen": _ONE}, dict.fromkeys(range(size), _ONE))
+            if found:
+                laws.append(found)
+    return laws
+
+
 def energies(dynamics: Dynamics, space: Region) -> list[Expr]:
     """Conserved quadratics, such as an oscillator's energy."""
     states = dynamics.system.states
-    if len(states) > 4:
+    if len(states) > _MOST_STATES_FOR_ENERGIES:
         return []
     terms = [*map(Name, states), *(mul(*map(Name, p)) for p in with_replacement(states, 2))]
     rows: dict[Monomial, dict[int, Fraction]] = {}
@@ -69,7 +86,7 @@ def without_doses(dynamics: Dynamics, weights: Weights) -> Expr:
     return weighted_sum(weights | given)
 
 
-class _Term(NamedTuple):
+class _RateTerm(NamedTuple):
     """Part of the rates: `change`, times something steady, times what its `group` stands for."""
 
     group: Hashable
@@ -87,52 +104,65 @@ class LinearBounds:
         self.induction, self.dynamics, self.region = induction, induction.dynamics, region
         self.spans: dict[Hashable, Range] = {}
 
-    def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_Term]:
+    def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_RateTerm]:
+        """The terms of one flux, each keyed by its moving and its steady factors."""
         for monomial, c in self.region.expand(rate).items():
             moves = [not self.dynamics.moving.isdisjoint(names_behind(n)) for n in monomial]
             group = tuple(name for name, moving in zip(monomial, moves) if moving)
             steady = tuple(name for name, moving in zip(monomial, moves) if not moving)
             self.spans[group] = self.region.span(group)
-            yield _Term((group, steady), Range(), {s: c * n for s, n in change.items()})
+            yield _RateTerm((group, steady), Range(), {s: c * n for s, n in change.items()})
 
-    def _merged(self, terms: list[_Term]) -> list[_Term]:
+    def _merged(self, terms: list[_RateTerm]) -> list[_RateTerm]:
+        """Add up the terms from `_monomials` that have the same factors."""
         total: dict[Any, Weights] = {}
         for key, _, change in terms:
             own = total.setdefault(key, {})
             own |= {state: own.get(state, 0) + c for state, c in change.items()}
-        return [_Term(group, self.region.span(steady), c) for (group, steady), c in total.items()]
+        return [
+            _RateTerm(group, self.region.span(steady), c) for (group, steady), c in total.items()
+        ]
 
     @cached_property
-    def _by_monomial(self) -> list[_Term]:
+    def _by_monomial(self) -> list[_RateTerm]:
+        """All rates as terms, multiplied out."""
         return self._merged([t for flux in self.dynamics.fluxes for t in self._monomials(*flux)])
 
     @cached_property
-    def _by_reaction(self) -> list[_Term]:
-        """A reaction that never runs backwards stays whole, whatever its rate law."""
+    def _by_reaction(self) -> list[_RateTerm]:
+        """All rates as terms. A reaction that never runs backwards stays one, whatever its law."""
         kept, rest = [], []
         for i, (rate, change) in enumerate(self.dynamics.fluxes):
-            if i < len(self.dynamics.system.reactions) and show(Fact(rate), self.region, 1):
+            if i < len(self.dynamics.system.reactions) and show(Fact(rate), self.region, ALGEBRAIC):
                 self.spans[i] = NON_NEGATIVE
-                kept.append(_Term(i, Range(_ONE, _ONE), change))
+                kept.append(_RateTerm(i, Range(_ONE, _ONE), change))
             else:
                 rest += self._monomials(rate, change)
         return kept + self._merged(rest)
 
     def _decays(self) -> list[Fraction]:
+        """Values of `decay` to try, from the rates at which single states decay linearly."""
         rates: dict[str, Any] = {}
         for group, steady, change in self._by_monomial:
             for state, c in change.items():
                 if group == (state,):
                     rates[state] = rates.get(state, 0) - steady.times(Range(c, c)).hi
         found = sorted({rate for rate in rates.values() if 0 < rate < INF})
-        return [found[0] / 16, found[0] / 2, *found[:2], *found[2:][-1:]] if found else []
+        if not found:
+            return []
+        slowest_two, fastest = found[:2], found[2:][-1:]
+        return [found[0] / 16, found[0] / 2, *slowest_two, *fastest]
 
     def over(self, wanted: Weights, leaky: bool) -> list[Fact]:
-        """Guesses from which an upper limit on this sum would follow."""
+        """Guesses from which an upper limit on the sum with the `wanted` weights would follow.
+
+        If `leaky`, the guess is a sum that decays towards a number. Otherwise it never grows.
+        """
         found = []
         for decay in self._decays() if leaky else [Fraction(0)]:
             terms = self._by_monomial if decay else self._by_reaction
-            if solution := self._solve(wanted, terms, decay):
+            solution = self._solve(wanted, terms, decay)
+            if solution:
                 found.append(solution)
         if not found:
             return []
@@ -142,12 +172,14 @@ class LinearBounds:
         return [Fact(sub(rational(limit) if leaky else start, total))]
 
     def _solve(
-        self, wanted: Weights, terms: list[_Term], decay: Fraction
+        self, wanted: Weights, terms: list[_RateTerm], decay: Fraction
     ) -> tuple[Weights, Fraction] | None:
+        """The weights `w` and the limit `m` for one `decay`, or None if there are none."""
         columns: list[dict[Any, Fraction]] = []
         costs: dict[int, Fraction] = {}
 
         def column(entries: Mapping[Any, Any], cost: Any = 0) -> int | None:
+            """Add a variable >= 0 to the program and return its place, unless it needs infinity."""
             if any(abs(c) == INF for c in (*entries.values(), cost)):
                 return None
             columns.append({key: Fraction(c) for key, c in entries.items() if c})
@@ -163,7 +195,8 @@ class LinearBounds:
             column({i: 1, ("group", group): -steady.lo})
         groups = dict.fromkeys(term.group for term in terms)
         for state in effects if decay else ():
-            effects[state]["group", (state,)], groups[state,] = decay, None
+            effects[state]["group", (state,)] = decay
+            groups[state,] = None
             self.spans[state,] = self.region.span((state,))
         for group in groups:
             column({("group", group): -1, "inflow": self.spans[group].hi})

@@ -15,6 +15,9 @@ from hybridmodels.runtime.deadline import check_time
 from .float_solutions import FloatSolution
 from .stability import VectorField, around, stack
 
+_ATTEMPTS = 4  # at radii, each with the Jacobian over the tube of the one before
+_LEAST_RADIUS, _MOST_RADIUS = 1e-200, 1e100
+
 
 class Tube(NamedTuple):
     """`times` and `states` cover each step, and `ends` the states at the end of each."""
@@ -24,18 +27,22 @@ class Tube(NamedTuple):
     ends: Interval
 
 
-def _times(m: Interval, x: Interval) -> Interval:
+def _matvec(m: Interval, x: Interval) -> Interval:
     return (m @ x[..., None])[..., 0]
 
 
 def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
-    """As much of the run as can be enclosed. Its doses must be at exactly known times."""
+    """A tube around as much of the run as can be enclosed.
+
+    Its doses must be at exactly known times. M is the Jacobian over the tube, with absolute values
+    off the diagonal. Across a dose or a discrete step the inequality is `r1 >= M r0 + defect`.
+    """
     dynamics, y, count = field.dynamics, run.states, len(run.times) - 1
     discrete, unit = dynamics.calculus == "discrete", np.eye(len(field.states))
     clock = Interval(np.maximum(np.nextafter(run.times, -1), 0), np.nextafter(run.times, np.inf))
     t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
     dosed = (np.diff(run.times) == 0)[:, None]
-    times, half = hull(t0, t1), point(0.5)
+    times = hull(t0, t1)
     h = (
         space.enclose(dynamics.step) * point(np.ones((count, 1)))
         if discrete
@@ -46,33 +53,25 @@ def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
         centre, when = y0, t0
         defect = y0 + h * field.value(space, y0, t0) - y1
     else:
-        rates = field.value(space, point(y), clock).ball()[0]
-        bend = np.where(dosed, 0.0, np.diff(rates, axis=0) / (2 * h.hi))
-        chord, sag = (y1 - y0) / h, point(bend) * h * h * point(0.25)
-        centre, when = hull(y0, y1) - hull(sag, point(0.0)), times
-        sweep = Interval(-h.hi, h.hi)
-        speed = chord + point(bend) * sweep
-        slopes = field.jacobian(space, centre, times)
-        turning = _times(slopes[..., :-1], speed) + slopes[..., -1] - point(2 * bend)
-        middle = field.value(space, half * (y0 + y1) - sag, half * (t0 + t1))
-        defect = middle - chord + turning * half * sweep
+        centre, defect = _parabolas(field, space, run, clock)
+        when = times
 
     first = stack([space.enclose(dynamics.starts[state]) for state in field.states])
-    radii = np.tile(abs(first - point(y[0])).hi + 1e-200, (count + 1, 1))
-    best: Any = None
-    for _ in range(4):
+    radii = np.tile(abs(first - point(y[0])).hi + _LEAST_RADIUS, (count + 1, 1))
+    best: Tube | None = None
+    for _ in range(_ATTEMPTS):
         check_time()
         reach = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
         box = centre + Interval(-reach, reach)
         a = field.jacobian(space, box, when)[..., :-1]
         m = abs(point(unit) + h[..., None] * a).hi if discrete else np.where(unit, a.hi, abs(a).hi)
-        push = abs(select(dosed, y0 + _doses(field, space, run, box, t0) - y1, defect)).hi
+        forcing = abs(select(dosed, y0 + _doses(field, space, run, box, t0) - y1, defect)).hi
         m = np.where(dosed[..., None], unit, m)
         stepwise = dosed | discrete
-        radii = _radii(radii[0], m, push, h.hi, stepwise)
+        radii = _radii(radii[0], m, forcing, h.hi, stepwise)
         # Only this check counts, however the radii were found.
         r0, r1 = point(radii[:-1]), point(radii[1:])
-        early, late = (_times(point(m), r) + point(push) for r in (r0, r1))
+        early, late = (_matvec(point(m), r) + point(forcing) for r in (r0, r1))
         gain = (r1 - r0).lo
         fluxes = (gain > (h * early).hi) & (gain > (h * late).hi)
         widest = np.maximum(r0.hi, r1.hi)
@@ -83,7 +82,32 @@ def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
             best = Tube(times[:valid], whole[:valid], around(y[1:], radii[1:])[:valid])
         if valid == count:
             break
+    assert best is not None
     return best
+
+
+def _parabolas(
+    field: VectorField, space: Region, run: FloatSolution, clock: Interval
+) -> tuple[Interval, Interval]:
+    """For each step, the range of the parabola p through its ends, and of the defect f(p) - p'.
+
+    The defect is enclosed by its value at the middle, plus its derivative times half the step.
+    """
+    y, half = run.states, point(0.5)
+    t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
+    h = (t1 - t0)[:, None]
+    dosed = (np.diff(run.times) == 0)[:, None]
+    rates = field.value(space, point(y), clock).ball()[0]
+    quadratic = np.where(dosed, 0.0, np.diff(rates, axis=0) / (2 * h.hi))  # p'' / 2
+    chord = (y1 - y0) / h
+    sag = point(quadratic) * h * h * point(0.25)  # of the middle, below the chord
+    centre = hull(y0, y1) - hull(sag, point(0.0))
+    sweep = Interval(-h.hi, h.hi)
+    speed = chord + point(quadratic) * sweep
+    jacobian = field.jacobian(space, centre, hull(t0, t1))
+    turning = _matvec(jacobian[..., :-1], speed) + jacobian[..., -1] - point(2 * quadratic)
+    middle = field.value(space, half * (y0 + y1) - sag, half * (t0 + t1))
+    return centre, middle - chord + turning * half * sweep
 
 
 def _doses(
@@ -99,20 +123,28 @@ def _doses(
     return total
 
 
-def _radii(r: Any, m: np.ndarray, push: np.ndarray, h: np.ndarray, stepwise: Any) -> np.ndarray:
-    """Radii that should pass the check, with a little to spare."""
+def _radii(r: Any, m: np.ndarray, forcing: np.ndarray, h: np.ndarray, stepwise: Any) -> np.ndarray:
+    """Radii from `r` on that should satisfy r' >= m r + forcing, with a little to spare.
+
+    Each is the larger of an implicit and an explicit Euler step of length h. In a `stepwise` row it
+    is m r + forcing itself.
+    """
     found = np.full((len(m) + 1, len(r)), np.nan)
     found[0] = r
     lhs = np.where(stepwise[..., None], 0.0, -h[..., None] * np.nan_to_num(m)) + np.eye(len(r))
     inverses, diagonals = np.linalg.inv(np.clip(lhs, -1e100, 1e100)), np.diagonal(lhs, 0, 1, 2)
     for k in range(len(m)):
         if stepwise[k, 0]:
-            r = (m[k] @ r + push[k]) * (1 + 1e-9) + 1e-200
+            r = (m[k] @ r + forcing[k]) * (1 + 1e-9) + _LEAST_RADIUS
         else:
-            base = (r + h[k] * push[k]) * (1 + 1e-6) + 1e-9 * h[k] * (np.abs(m[k]) @ r) + 1e-200
+            base = (
+                (r + h[k] * forcing[k]) * (1 + 1e-6)
+                + 1e-9 * h[k] * (np.abs(m[k]) @ r)
+                + _LEAST_RADIUS
+            )
             implicit, explicit = inverses[k] @ base, base + h[k] * (m[k] @ r)
             r = implicit + inverses[k] @ (diagonals[k] * np.maximum(explicit - implicit, 0))
-        if not r.max() < 1e100:
+        if not r.max() < _MOST_RADIUS:
             break
         found[k + 1] = r
     return found
