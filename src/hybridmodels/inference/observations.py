@@ -16,6 +16,7 @@ from .noise import Noise, root_mean_square
 
 _CHUNK = 16_384  # observations whose intermediate arrays stay in the processor's cache
 _FAINT = 1e-4  # of a column's size: down to here the solver's error is relative to the value
+_PADDED_PATH = 256  # samples: single paths up to this length share a compiled program
 
 Index = slice | np.ndarray
 
@@ -65,6 +66,8 @@ class Observations(NamedTuple):
     sigma_at: list[np.ndarray] | None
     exact: np.ndarray | None = None
     """Values that are known rather than measured; see `exact.py`. They say nothing of the noise."""
+    relative_sigma: np.ndarray | None = None
+    """If sigma is not the noise sd itself, but the noise sd times this. It may be a stack."""
 
     @property
     def readings(self) -> np.ndarray:
@@ -125,7 +128,8 @@ class Observations(NamedTuple):
 
     def take(self, index: Index) -> "Observations":
         """Some of them. `mean_at` and `sigma_at` still describe all."""
-        arrays = {name: x[index] for name, x in self._asdict().items() if isinstance(x, np.ndarray)}
+        fields = self._asdict().items()
+        arrays = {name: x[..., index] for name, x in fields if isinstance(x, np.ndarray)}
         if len(self.families) == 1:
             return self._replace(**arrays)
         families = []
@@ -153,17 +157,22 @@ def gather(
     noise: Mapping[str, Noise],
     noise_sds: Sequence[str],
     single_bucket: bool,
+    whole_paths: bool = False,
 ) -> tuple[BatchLayout, list[Bucket], Observations]:
     """The observations of a table, and the batches in which a program predicts them.
 
     The program's outputs are the measured quantities, and then the expressions that give a sigma.
+    With `whole_paths` the other states follow, and all are computed at every row of the table.
     """
     data, each, count = columns.data, list(noise.values()), len(measured)
     table = np.stack(list(measured.values()), axis=1)
-    rows = np.flatnonzero(~np.isnan(table).all(axis=1))
+    rows = np.flatnonzero(whole_paths | ~np.isnan(table).all(axis=1))
     table = table[rows]
     expressions = list(dict.fromkeys(n.expression for n in each if n.expression is not None))
     outputs = [*map(Name, measured), *expressions]
+    of_noise = range(count, len(outputs))
+    if whole_paths:
+        outputs += [Name(state) for state in columns.model.states if state not in measured]
     sigma_output = np.arange(count)  # without an expression it is the mean's, and is never read
     wanted = np.zeros((len(rows), len(outputs)), bool)
     wanted[:, :count] = ~np.isnan(table)
@@ -172,7 +181,8 @@ def gather(
             sigma_output[q] = count + expressions.index(own.expression)
             wanted[:, sigma_output[q]] |= wanted[:, q]
     samples = Samples(experiment_of_rows(data)[rows], data.time[rows], rows, wanted)
-    layout, buckets = pack(columns, outputs, samples, range(count, len(outputs)), single_bucket)
+    least_width = _PADDED_PATH if whole_paths and len(data) == 1 else 1
+    layout, buckets = pack(columns, outputs, samples, of_noise, single_bucket, least_width)
 
     mean_at, sigma_at, sample, quantity = [], [], [], []
     for bucket in buckets:
@@ -198,6 +208,16 @@ def gather(
         sigma_at=sigma_at if expressions else None,
     )
     return layout, buckets, observations
+
+
+def places_of_states(
+    states: Sequence[str], layout: BatchLayout, buckets: Sequence[Bucket]
+) -> np.ndarray:
+    """For `whole_paths`: where each state at each row is in the buckets' outputs, end to end."""
+    rows = np.concatenate([bucket.samples.ravel() for bucket in buckets])
+    _, first = np.unique(rows, return_index=True)  # padding only repeats a row
+    outputs = np.array([layout.outputs.index(Name(state)) for state in states], int)
+    return first[:, None] * len(layout.outputs) + outputs
 
 
 def _below_limits(

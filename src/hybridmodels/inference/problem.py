@@ -25,13 +25,14 @@ from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.simulation.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.simulation.program import Program, Solved, Tolerances
 from hybridmodels.solvers import SolveError, Solver
+from hybridmodels.solvers.status import Variant
 
 from .arrowhead import Arrowhead
 from .data_term import DataTerm, DataValue
 from .latent import PENALTY, LatentNormal
 from .learned import with_learned
 from .noise import Noise, assign_noise, check_possible, noise_groups
-from .observations import Index, Observations, gather
+from .observations import Index, Observations, gather, places_of_states
 from .scales import guess_sizes
 from .sigmas import Sigmas
 from .transforms import ParameterSpace
@@ -46,6 +47,8 @@ class Prediction(NamedTuple):
     tolerances: Tolerances
     """With the variant of the solver that proved necessary."""
     steps: int
+    states: np.ndarray | None = None
+    """At each row of the table, if the problem was built with `whole_paths`."""
 
 
 class Point(NamedTuple):
@@ -109,6 +112,8 @@ class Problem:
     program: Program
     start_priors: Mapping[str, Distribution] = field(default_factory=dict)
     """From which the random starts of these constants are drawn."""
+    states_at: np.ndarray | None = None
+    """Where `Prediction.states` are among the program's outputs."""
 
     @staticmethod
     def build(
@@ -119,9 +124,13 @@ class Problem:
         penalty: float = PENALTY,
         seed: int = 0,
         single_bucket: bool = False,
+        whole_paths: bool = False,
         start_priors: Mapping[str, Distribution] | None = None,
     ) -> "Problem":
-        """`seed` draws the first weights of the rates that a text model learns."""
+        """`seed` draws the first weights of the rates that a text model learns.
+
+        `single_bucket` and `whole_paths` are as in `gather`.
+        """
         check_fittable(solver and solver.calculus)
         values = split(model.predictors)
         columns = read_columns(model, values, data, solver)
@@ -138,7 +147,9 @@ class Problem:
         for name, own in noise.items():
             check_possible(columns, name, own.family, measured[name])
         noise_sds = list(dict.fromkeys(n.noise_sd for n in noise.values() if n.noise_sd))
-        layout, buckets, observations = gather(columns, measured, noise, noise_sds, single_bucket)
+        layout, buckets, observations = gather(
+            columns, measured, noise, noise_sds, single_bucket, whole_paths
+        )
         unknowns = Unknowns(values, noise_sds, data.names, guesses)
         return Problem(
             columns=columns,
@@ -149,6 +160,7 @@ class Problem:
             latent=LatentNormal.of_weights(unknowns.network, unknowns.start, penalty),
             program=Program(model, values, layout, buckets, solver or Solver(), unknowns.typical),
             start_priors=start_priors or {},
+            states_at=places_of_states(model.states, layout, buckets) if whole_paths else None,
         )
 
     # What it is made of.
@@ -255,6 +267,10 @@ class Problem:
         """With the arrays that are not fitted taken from predictors of the same structure."""
         return replace(self, program=replace(self.program, values=split(predictors)))
 
+    def with_variants(self, variants: Variant) -> "Problem":
+        """With solves that fail where they would need any other variant of the solver."""
+        return replace(self, program=replace(self.program, variants=variants))
+
     def with_note(self, note: str) -> "Problem":
         """With one more remark on the data, for the warnings of a fit."""
         data = replace(self.data, notes=(*self.data.notes, note))
@@ -281,7 +297,7 @@ class Problem:
     ) -> Prediction | Failure:
         """The first half of `evaluate`: solve the model."""
         tolerances = tolerances or self.tolerances
-        result = self.program(*self.unknowns.split(x), tolerances, derivatives)
+        result = self.program(*self._arguments(x), tolerances, derivatives)
         return self._prediction(result, tolerances)
 
     @np.errstate(all="ignore")
@@ -292,14 +308,14 @@ class Problem:
 
         With `expected`, the matrix is Fisher's information under every noise model.
         """
-        mean, sigma, tolerances, _ = prediction
+        mean, sigma, tolerances, *_ = prediction
         return self._point(self._data_term(x, mean, sigma, tolerances.rtol, expected), prediction)
 
     def evaluate_together(
         self, xs: Sequence[np.ndarray], tolerances: Sequence[Tolerances], width: int
     ) -> list[Point | Failure]:
         """`evaluate` for up to `width` starts at once, whose tolerances have one `rtol`."""
-        calls = [(*self.unknowns.split(x), own) for x, own in zip(xs, tolerances)]
+        calls = [(*self._arguments(x), own) for x, own in zip(xs, tolerances)]
         results = map(self._prediction, self.program.together(calls, True, width), tolerances)
         found: dict[int, Point | Failure] = {}
         good: dict[int, Prediction] = {}
@@ -331,6 +347,10 @@ class Problem:
     def _data_term(self) -> DataTerm:
         return DataTerm(self.observations, self.unknowns, self.space)
 
+    def _arguments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The shared and local values, as the program takes them."""
+        return self.unknowns.split(x)
+
     def _prediction(self, result: Solved, tolerances: Tolerances) -> Prediction | Failure:
         """Pick the rows of the observations out of a program's padded outputs."""
         if result.failure is not None:
@@ -346,7 +366,10 @@ class Problem:
         mean = tables[0] if is_unpadded else take(observations.mean_at)
         sigma = take(observations.sigma_at) if observations.sigma_at else None
         needed = Tolerances(tolerances.rtol, tolerances.max_steps, result.variant)
-        return Prediction(mean, sigma, needed, result.steps)
+        states = None
+        if self.states_at is not None:
+            states = np.concatenate([table[:, 0] for table in tables])[self.states_at]
+        return Prediction(mean, sigma, needed, result.steps, states)
 
     def _point(self, data: DataValue, prediction: Prediction) -> Point | Failure:
         """Add the latent term to that of the data."""

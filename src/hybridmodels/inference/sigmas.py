@@ -37,6 +37,11 @@ def has_closed_form(observations: Observations) -> bool:
     )
 
 
+def _in_noise_sds(chunk: Observations, values: np.ndarray) -> np.ndarray:
+    """From the scale of each observation's sigma to that of its noise sd."""
+    return values if chunk.relative_sigma is None else values / chunk.relative_sigma
+
+
 class Sigmas:
     """`index` says where the noise sds are among the unknowns. A first axis may run over starts."""
 
@@ -48,7 +53,7 @@ class Sigmas:
         for _, chunk in self.chunks:
             counted = chunk.weight if chunk.exact is None else chunk.weight * ~chunk.exact
             self.counts = self.counts + self._sums(chunk, counted)
-            sizes = sizes + self._sums(chunk, counted * chunk.size)
+            sizes = sizes + self._sums(chunk, counted * _in_noise_sds(chunk, chunk.size))
         self.sizes = sizes / (self.counts + 1e-300)
         """For each noise sd, the mean of `Observations.size`."""
         self.free = space.free[index] & (self.counts > 0)
@@ -93,6 +98,8 @@ class Sigmas:
     def derivatives(self, chunk: Observations, each: Derivatives) -> tuple[np.ndarray, np.ndarray]:
         """What a chunk adds to the gradient and to the Gauss-Newton diagonal of each noise sd."""
         first, second = chunk.weight * each.by_sigma, chunk.weight * each.sigma_weight
+        if chunk.relative_sigma is not None:
+            first, second = first * chunk.relative_sigma, second * chunk.relative_sigma**2
         return self._sums(chunk, first), self._sums(chunk, second)
 
     def _of_each(self, chunk: Observations, sd: np.ndarray, given: np.ndarray | None) -> np.ndarray:
@@ -100,6 +107,8 @@ class Sigmas:
         if not len(self.index):
             return np.ones((*sd.shape[:-1], len(chunk.observed))) if given is None else given
         sigma = sd.take(chunk.noise_sd, -1, mode="clip")
+        if chunk.relative_sigma is not None:
+            sigma = sigma * chunk.relative_sigma
         return sigma if given is None else np.where(chunk.noise_sd < len(self.index), sigma, given)
 
     def _sums(self, chunk: Observations, terms: np.ndarray) -> np.ndarray:
@@ -115,7 +124,8 @@ class Sigmas:
         """The sum of squared residuals of each noise sd."""
         total = 0.0
         for own, chunk in self.chunks:
-            total += self._sums(chunk, chunk.weight * chunk.residuals(mean[..., own]) ** 2)
+            residuals = _in_noise_sds(chunk, chunk.residuals(mean[..., own]))
+            total += self._sums(chunk, chunk.weight * residuals**2)
         return total
 
     def _expected_squares(self, mean: np.ndarray, sd: np.ndarray, given: AnyArray) -> AnyArray:

@@ -104,6 +104,14 @@ class Model:
         return *functions, self.states, self.doses, tuple(self.noise.items())
 
     @property
+    def source(self) -> str | None:
+        """A text that determines what its functions compute, by which their trace can be kept.
+
+        There is none for users' own functions, which may read anything.
+        """
+        return self.equations.to_text() if self.equations else None
+
+    @property
     def fingerprint(self) -> str:
         """For checkpoints. What users' own functions compute is in that of a `Program`."""
         return str(self)

@@ -13,6 +13,7 @@ from hybridmodels.models.dependencies import Code, inputs_of
 from .columns import Columns
 from .inputs import Input, dose_rows, experiment_of_rows, pieces, read_input
 from .kelvin import check_temperatures
+from .restarts import Restarts
 
 _SLACK = 2000  # samples of padding that are never worth another bucket
 
@@ -53,6 +54,7 @@ class Batch(NamedTuple):
     pieces: Any
     doses: tuple[Any, ...]  # for each dose that comes from a column: pairs of time and cell
     paths: Any = None  # for each stochastic path: the seed, the experiment and its own number
+    restarts: Restarts | None = None
 
 
 class Bucket(NamedTuple):
@@ -64,10 +66,12 @@ class Bucket(NamedTuple):
     batch: Batch
 
 
-def _padded_rows(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _padded_rows(
+    offsets: np.ndarray, chosen: np.ndarray, least_width: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """For each chosen segment, a row of its indices that repeats the last; and which are real."""
     first, end = offsets[chosen, None], offsets[chosen + 1, None]
-    index = first + np.arange(max((end - first).max(), 1))
+    index = first + np.arange(max((end - first).max(), least_width))
     return np.minimum(index, end - 1), index < end
 
 
@@ -118,10 +122,12 @@ def pack(
     samples: Samples,
     of_noise: Collection[int] = (),
     single: bool = False,
+    least_width: int = 1,
 ) -> tuple[BatchLayout, list[Bucket]]:
     """Read the inputs and doses that these outputs need, and pad the experiments into buckets.
 
     `of_noise` says which of the outputs belong to noise models, and `single` makes one bucket.
+    Tables that are padded to the same `least_width` of samples can share a compiled program.
     """
     data, dependencies, model = columns.data, columns.dependencies, columns.model
     if model.equations:
@@ -167,10 +173,10 @@ def pack(
         return np.array([*named.values()]).T[index] if named else None
 
     def bucket(chosen: np.ndarray) -> Bucket:
-        index, real = _padded_rows(offsets, chosen)
+        index, real = _padded_rows(offsets, chosen, least_width)
         ts, stops = samples.time[index], None
         if has_replicates:
-            ts = samples.time[new][_padded_rows(stop_offsets, chosen)[0]]
+            ts = samples.time[new][_padded_rows(stop_offsets, chosen, least_width)[0]]
             stops = (stop[index] - stop[index[:, :1]]).astype(np.int32)
         knots, tables = _varying(varying, chosen) if varying else (None, None)
         batch = Batch(

@@ -78,9 +78,15 @@ def solve_experiment(
     schedule = Schedule(constant, layout.varying, batch.knots, batch.pieces)
     if model.doses:
         schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
+    if batch.restarts:
+        schedule = schedule._replace(doses=batch.restarts.among(schedule.doses))
     rtol, max_steps = tolerances
     context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state=steady_state)
     ys = model.simulate(predictors, batch.ts, constant, replace(solver, context=context))
+    if batch.restarts:
+        if not context.outcomes:
+            raise ValueError("Only solver.solve can solve in intervals. Solve with it.")
+        ys = batch.restarts.shown_in(ys)
     return ys, context.overall_outcome(), context.steady_state
 
 

@@ -126,6 +126,8 @@ class Program:
     solver: Solver
     typical: np.ndarray | None = None
     """The size of each shared and local value, by which the error of its sensitivity is judged."""
+    variants: Variant = Variant.ROBUST
+    """Those to which it may change. Each costs a compilation."""
     _executables: dict[tuple[_Slice, _Flavour], _Executable] = field(
         default_factory=dict, init=False
     )
@@ -203,7 +205,9 @@ class Program:
     ) -> Solved:
         """Run every experiment, changing to another variant of the solver if any needs it.
 
-        Derivatives are by the shared values, then by the experiment's own row of `local`.
+        Derivatives are by the shared values, then by the experiment's own row of `local`. Where the
+        batches have restarts, that row goes on with the size of each state, and then with the
+        states of each slot. The derivatives then end with those by the states of the last restart.
         """
         return self.together([(shared, local, tolerances)], derivatives, 1)[0]
 
@@ -230,7 +234,7 @@ class Program:
                         continue
                     # A search that has cut the step limit wants a quick answer, and reports none.
                     retry = calls[j][2].max_steps >= self.solver.max_steps
-                    variants[j] = variant.after(result.status, retry)
+                    variants[j] = variant.after(result.status, retry) & self.variants
                     if variants[j] == variant:  # there is nothing more to try
                         where = bucket.experiments[int(result.failed)] if result.failed >= 0 else -1
                         failure = where, SolveOutcome(*result.outcome)
@@ -247,6 +251,18 @@ class Program:
         costs = (_BACKWARD_COST * bucket.batch.wanted[0].size for bucket in self.buckets)
         return ["reverse" if weights > max(_WEIGHTS, cost) else "forward" for cost in costs]
 
+    @cached_property
+    def _restart_size(self) -> int:
+        """How many numbers at the end of each row of `local` are the states of restarts."""
+        restarts = self.buckets[0].batch.restarts
+        return restarts.times.shape[1] * len(self.model.states) if restarts else 0
+
+    @property
+    def _local_size(self) -> int:
+        """The length of a row of `local`."""
+        sizes_of_states = len(self.model.states) if self._restart_size else 0
+        return len(self.values.local) + sizes_of_states + self._restart_size
+
     def _run_bucket(self, i: int, calls: Sequence[Call], flavour: _Flavour) -> list[_Result]:
         """Run bucket `i`, in slices if it is long. The last overlaps, so all have one shape."""
         batch = self.buckets[i].batch
@@ -256,7 +272,7 @@ class Program:
         if batch.paths is not None:
             numbers *= batch.paths.shape[1]
         if flavour.mode:
-            numbers *= 1 + len(shared) + local.shape[1]
+            numbers *= 1 + len(shared) + local.shape[1] - self._restart_size
         size = devices.per_call(total, numbers)
         if size == total:
             return self._run_slice(_Slice(i, 0, total), calls, flavour)
@@ -313,7 +329,7 @@ class Program:
         batch = jax.tree.map(lambda x: x[chosen], bucket.batch)
         arrays, structure = jax.tree.flatten((values.fixed, self.typical, batch))
         shared_size = sum(entry.value.size for entry in values.shared)
-        row = np.zeros(2 + shared_size + part.size * len(values.local))
+        row = np.zeros(2 + shared_size + part.size * self._local_size)
         lanes = devices.lanes(flavour.width)
         args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
         settings = (
@@ -351,11 +367,11 @@ class Program:
         cache.folder()
         reverse = flavour.mode == "reverse"
         run = program(flavour.mode)
-        system = self.model.equations
+        source = self.model.source
         # Objects that print as an address could change between processes without our seeing it.
         is_described = " at 0x" not in settings and isinstance(self.solver.method, str)
-        if system and is_described and not reverse:
-            run = cache.traced_once(run, args, repr((system.to_text(), self.model.doses, settings)))
+        if source and is_described and not reverse:
+            run = cache.traced_once(run, args, repr((source, self.model.doses, settings)))
         try:
             lowered = jax.jit(run).lower(*args)
         except (TypeError, ValueError) as error:
@@ -378,20 +394,23 @@ class Program:
         variant: Variant,
     ) -> Array:
         """What is compiled: each experiment of `batches`, from the `numbers` of `_run_slice`."""
-        shape = len(batches.ts), len(self.values.local)
+        shape = len(batches.ts), self._local_size
         tolerances, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
         locals_ = locals_.reshape(shape)
         reverse = mode == "reverse"
 
         def one(experiment: tuple[Array, Batch]) -> tuple[Array, Array]:
-            local, batch = experiment
+            row, batch = experiment
+            local, restarted = jnp.split(row, [len(row) - self._restart_size])
 
             def outputs(x: Array) -> tuple[Array, Array]:
+                shift = x[len(shared) + len(self.values.local) :]
+                restarts = batch.restarts and batch.restarts.filled(restarted, shift)
                 return self.experiment(
                     x[: len(shared)],
                     x[len(shared) :],
                     fixed,
-                    batch,
+                    batch._replace(restarts=restarts),
                     tolerances,
                     variant=variant,
                     reverse=reverse,

@@ -37,7 +37,7 @@ def _solving(model: Model, values: Values) -> np.ndarray:
 
 def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) -> bool:
     """Whether `run_in_stages` can run these experiments, and would save work."""
-    if model.equations is None or not model.states or batches.paths is not None:
+    if model.equations is None or not model.states or batches.paths is not None or batches.restarts:
         return False
     if side_by_side():  # stages take the experiments in turn
         return False

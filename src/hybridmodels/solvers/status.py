@@ -46,6 +46,8 @@ class SolveOutcome(NamedTuple):
 
 
 _CAUSES = {
+    Status.STIFF: "the system is stiff, and the stiff solver was ruled out",
+    Status.DOUBTFUL: "it needs the careful solver, which was ruled out",
     Status.TOO_MANY_STEPS: (
         "it ran out of steps. A rate may switch back and forth there, or oscillate very fast; "
         "if that is meant, raise max_steps in hm.Solver"
