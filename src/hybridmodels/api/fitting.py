@@ -14,7 +14,8 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import STEPS
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
-from hybridmodels.optimizers.starts import named_start
+from hybridmodels.optimizers.shooting import shoot
+from hybridmodels.optimizers.starts import named_start, scatter
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
@@ -26,6 +27,7 @@ from .optimum import find_optimum, weigh_short_columns
 from .result import Fit, SearchRecord
 
 _MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
+_SHOOTING_STARTS = 8  # if some constant has no start of the user's: one round of a multistart
 
 
 def fit(
@@ -34,6 +36,7 @@ def fit(
     *,
     starts: int | Sequence[Mapping[str, float]] | None = None,
     steps: int | None = None,
+    shooting: int | None = None,
     seed: int = 0,
     solver: Solver | None = None,
     calculus: str | None = None,
@@ -56,6 +59,8 @@ def fit(
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
       several agree on the best optimum; a Python model with a network gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
+    - `shooting`: first fit each experiment in so many intervals with starts of their own. It helps
+      with long oscillations.
     - `calculus`, `dt`: `"discrete"` fits the recurrence `x + dt * rate` in place of the ODE.
     - `holdout`: experiments to leave out of the fit, and score apart in `held_out`.
     - `penalty`: how strongly network weights are held near their starting values. By default
@@ -79,6 +84,7 @@ def fit(
     model = as_model(model)
     data = read_data(petab.table_to_fit(data) if petab else data, timeless=model.timeless)
     check_count("steps", steps, 0)
+    check_count("shooting", shooting, 1)
     check_count("seed", seed, 0)
     check_count("bootstrap", bootstrap, 2)
     check_count("batch_size", batch_size, 1)
@@ -108,6 +114,8 @@ def fit(
             "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
         )
     given = [named_start(problem, x) for x in starts] if isinstance(starts, Sequence) else starts
+    if shooting and shooting > 1 and steps != 0:
+        problem, given = _after_shooting(problem, given, shooting, seed)
     trains = steps != 0 and bool(optimizer or batch_size or loss or is_large(problem))
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
 
@@ -144,6 +152,22 @@ def fit(
         note = f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
         return replace(result, problem=result.problem.with_note(note))
     return replace(result, held_out=held_out)
+
+
+def _after_shooting(
+    problem: Problem, starts: int | list[np.ndarray] | None, intervals: int, seed: int
+) -> tuple[Problem, int | list[np.ndarray] | None]:
+    """With the listed starts, or else the model's own, moved to where multiple shooting ends."""
+    if not problem.model.states:
+        raise ValueError("The model has no states, so there is nothing for shooting to cut.")
+    if is_large(problem):
+        raise ValueError("Shooting needs Jacobians, and this network is too large. Leave it out.")
+    if isinstance(starts, list):
+        return problem, [shoot(problem, start, intervals) for start in starts]
+    others = ()
+    if problem.unknowns.guessed.any():
+        others = scatter(problem, _SHOOTING_STARTS - 1, np.random.default_rng(seed))
+    return problem.with_start(shoot(problem, problem.unknowns.start, intervals, others)), starts
 
 
 def _with_stated_noise(problem: Problem) -> Problem:

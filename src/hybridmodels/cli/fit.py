@@ -21,6 +21,10 @@ def fit(
         int | None,
         Option(metavar="N", min=0, help="The limit for each start; 0 scores the starting values."),
     ] = None,
+    shooting: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="First fit each experiment in N intervals."),
+    ] = None,
     holdout: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Leave this experiment out of the fit, and score it apart."),
@@ -60,7 +64,7 @@ def fit(
     with resumable(scheduler, out) as checkpoint:
         result = fit(
             source, table,
-            starts=starts, steps=steps, seed=seed, holdout=apart,
+            starts=starts, steps=steps, shooting=shooting, seed=seed, holdout=apart,
             solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
         )  # fmt: skip
         try:
