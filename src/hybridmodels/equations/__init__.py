@@ -2,8 +2,8 @@
 
 from .assembly import MAX_CHARACTERS, parse, read_system, with_rates
 from .checks import MIN_KELVIN
-from .declarations import Constant, Dose, Equilibration, Learned, Reaction
-from .distributions import NOISE, PRIORS, Distribution, parse_distribution
+from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
+from .distributions import NOISE, PRIORS, parse_distribution
 from .errors import ModelError, did_you_mean
 from .reactions import sum_reactions
 from .syntax import parse_expression

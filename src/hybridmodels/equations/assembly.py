@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from hybridmodels.expressions import Expr, Num, fold, names, substitute
@@ -11,10 +11,11 @@ from hybridmodels.expressions import Expr, Num, fold, names, substitute
 from .checks import check, require
 from .circuits import statements
 from .declarations import Constant, Dose, Learned
-from .draft import Draft, Limits
+from .draft import Draft
 from .errors import Line, ModelError
 from .reactions import sum_reactions
 from .syntax import parse_expression
+from .syntax_tree import Limits
 from .system import System
 
 MAX_CHARACTERS = 1_000_000
@@ -24,16 +25,10 @@ def parse(text: str, source: str = "the model") -> System:
     """Read a model. `source` names it in errors."""
     draft = _collect(text, source)
     needs = {name: names(expr) for name, expr in draft.definitions.items()}
-    needs |= {name: inputs for name, (inputs, _, _) in draft.learned.items()}
+    needs |= {name: function.inputs for name, function in draft.learned.items()}
     ordered = _in_dependency_order(needs, draft.line_of)
     definitions = {name: draft.definitions[name] for name in ordered if name in draft.definitions}
-    fixed: dict[str, float] = {}
-    derived: dict[str, None] = {}
-    for name, expr in definitions.items():
-        if (value := fold(expr, fixed)) is not None:
-            fixed[name] = value
-        elif all(n in fixed or n in derived or n in draft.constants for n in needs[name]):
-            derived[name] = None
+    fixed, derived = _unchanging(definitions, draft.constants)
     rates = sum_reactions(draft.reactions) | draft.equations
     known = {"t", *draft.roles, *draft.order}
     system = System(
@@ -51,7 +46,7 @@ def parse(text: str, source: str = "the model") -> System:
         held=tuple(draft.held),
         diffusion=draft.diffusions,
         inputs=(),
-        derived=tuple(derived),
+        derived=derived,
         fixed=fixed,
         order=draft.order,
         source=source,
@@ -62,7 +57,8 @@ def parse(text: str, source: str = "the model") -> System:
     used = dict.fromkeys(name for expr in system.expressions() for name in names(expr))
     system = replace(system, inputs=tuple(name for name in used if name not in known))
     check(system, draft)
-    if draft.equilibration and (changes := draft.equilibration.changes):
+    changes = draft.equilibration.changes if draft.equilibration else {}
+    if changes:  # they replace definitions, and so can make a circle of their own
         line = draft.stated["earlier value", next(iter(changes))]
         _in_dependency_order(needs | {n: names(e) for n, e in changes.items()}, lambda _: line)
     return replace(system, doses=tuple(_with_column(system, *entry) for entry in draft.doses))
@@ -110,6 +106,7 @@ def with_rates(
 
 
 def split_lines(text: str, source: str) -> list[Line]:
+    """The numbered lines of a text, which is refused if it is too long for a model."""
     if len(text) > MAX_CHARACTERS:
         raise ModelError(
             f"{source} is longer than {MAX_CHARACTERS:,} characters. Check that it is the model "
@@ -120,15 +117,34 @@ def split_lines(text: str, source: str) -> list[Line]:
 
 
 def _collect(text: str, source: str) -> Draft:
+    """Read every statement into a draft."""
     draft = Draft()
     for line, statement in statements(split_lines(text, source)):
-        getattr(draft, statement[0])(line, *statement[1:])
+        draft.add(line, statement)
     draft.close()
     if not draft.order and not draft.definitions:
         raise ModelError(
             f"{source} has no reactions, equations or definitions. Write one, such as A -> B."
         )
     return draft
+
+
+def _unchanging(
+    definitions: Mapping[str, Expr], constants: Collection[str]
+) -> tuple[dict[str, float], tuple[str, ...]]:
+    """The values of the definitions that are numbers, and those that need only constants too.
+
+    `definitions` are in dependency order.
+    """
+    fixed: dict[str, float] = {}
+    derived: dict[str, None] = {}
+    for name, expr in definitions.items():
+        value = fold(expr, fixed)
+        if value is not None:
+            fixed[name] = value
+        elif all(n in fixed or n in derived or n in constants for n in names(expr)):
+            derived[name] = None
+    return fixed, tuple(derived)
 
 
 def _in_dependency_order(
@@ -154,14 +170,16 @@ def _in_dependency_order(
 
 def _starts(draft: Draft) -> dict[str, Expr]:
     """The stated starts, with any others that they use, as in S(0) = N - I(0), written out."""
-    needs = {f"{state}(0)": names(expr) for state, expr in draft.starts.items()}
+    state_of = {f"{state}(0)": state for state in draft.starts}
+    needs = {key: names(draft.starts[state]) for key, state in state_of.items()}
     starts: dict[str, Expr] = {f"{state}(0)": Num(0) for state in draft.order}
-    for key in _in_dependency_order(needs, lambda key: draft.stated["start", key[:-3]]):
-        starts[key] = substitute(draft.starts[key[:-3]], starts)
-    return {state: starts[f"{state}(0)"] for state in draft.starts}
+    for key in _in_dependency_order(needs, lambda key: draft.stated["start", state_of[key]]):
+        starts[key] = substitute(draft.starts[state_of[key]], starts)
+    return {state: starts[key] for key, state in state_of.items()}
 
 
 def _number(line: Line, name: str, expr: Expr, fixed: Mapping[str, float]) -> float:
+    """The value of a setting of `name`, such as a bound, which has to be a plain number."""
     value = fold(expr, fixed)
     if value is None or math.isnan(value):
         at = next((n for n in names(expr) if n not in fixed), name)
@@ -171,8 +189,9 @@ def _number(line: Line, name: str, expr: Expr, fixed: Mapping[str, float]) -> fl
 
 
 def _range(
-    line: Line, name: str, limits: Limits, fixed: Mapping[str, float]
+    line: Line, name: str, limits: Limits | None, fixed: Mapping[str, float]
 ) -> tuple[float, float]:
+    """The lower and upper bound of `name`: from 0 up, unless others are stated."""
     if limits is None:
         return 0.0, math.inf
     lower, upper = (_number(line, name, limit, fixed) for limit in limits)
@@ -186,7 +205,8 @@ def _range(
 
 
 def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
-    line, (stated, limits, local) = draft.line_of(name), draft.constants[name]
+    line = draft.line_of(name)
+    _, stated, limits, per_experiment = draft.constants[name]
     lower, upper = _range(line, name, limits, fixed)
     start = None if stated is None else _number(line, name, stated, fixed)
     if start is not None and not (lower <= start <= upper and math.isfinite(start)):
@@ -195,21 +215,23 @@ def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
         if limits is None and start < 0:
             cure = f"A signed constant says so: fit {name} = {start:g} in [-inf, inf]."
         raise line.error(cause, cure, name)
-    return Constant(name, start, lower, upper, local)
+    return Constant(name, start, lower, upper, per_experiment)
 
 
 def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:
-    line, (inputs, limits, form) = draft.line_of(name), draft.learned[name]
+    line = draft.line_of(name)
+    _, inputs, limits, form = draft.learned[name]
     exponents = None
     if form is not None:
-        exponents = tuple(_number(line, name, arg, fixed) for arg in form[1])
-        if form[0] != "polynomial" or not exponents or len(set(exponents)) < len(exponents):
+        exponents = tuple(_number(line, name, arg, fixed) for arg in form.args)
+        if form.family != "polynomial" or not exponents or len(set(exponents)) < len(exponents):
             cure = "List different exponents, as polynomial(2, 3), or leave out 'as' for an MLP."
-            raise line.error(f"'{name}' cannot take this form", cure, form[0])
+            raise line.error(f"'{name}' cannot take this form", cure, form.family)
     return Learned(name, inputs, *_range(line, name, limits, fixed), exponents)
 
 
 def _with_column(system: System, line: Line, dose: Dose) -> Dose:
+    """Check a dose. One without times gets the column whose filled rows give them."""
     require(line, dose.state, system.states, "a state", "A dose goes to a state.")
     if dose.times:
         return dose

@@ -15,11 +15,13 @@ MIN_KELVIN = 150  # a lower temperature is almost surely in Celsius
 
 
 def require(line: Line, name: str, known: Collection[str], what: str, cure: str) -> None:
+    """Refuse a name that is not among the `known`, as not being `what`."""
     if name not in known:
         raise line.error(f"'{name}' is not {what}", did_you_mean(name, known) + cure, name)
 
 
 def check(system: System, draft: Draft) -> None:
+    """Refuse a model whose statements do not fit together. `draft` has their lines."""
     _check_targets(system, draft)
     _check_names(system, draft)
     for line, expr in draft.uses:
@@ -80,7 +82,7 @@ def _check_names(system: System, draft: Draft) -> None:
 
 
 def _check_numbers(line: Line, expr: Expr, fixed: dict[str, float]) -> None:
-    """Look at the parts of an expression that are plain numbers."""
+    """Refuse an expression that is a number but not a finite one, and Celsius in `arrhenius`."""
 
     def visit(node: Expr, args: list[float | None]) -> float | None:
         if isinstance(node, Num | Name):
@@ -110,13 +112,15 @@ def _check_dependencies(system: System, draft: Draft) -> None:
         cure = "For the start of that state, write {0}(0) on this line."
         forbid(draft.stated["start", state], expr, system.rates, "a start", cure)
     moving = {"t", *system.states}
-    for name, expr in system.equilibration.changes.items() if system.equilibration else ():
+    changes = system.equilibration.changes if system.equilibration else {}
+    for name, expr in changes.items():
         line = draft.stated["earlier value", name]
         forbid(line, expr, moving, "a value before time 0", "Use numbers, constants or columns.")
     for line, dose in draft.doses:
         for time in dose.times:
             forbid(line, time, moving, "the time of a dose", "Use numbers, constants or columns.")
-            if (value := fold(time, system.fixed)) is not None and not 0 <= value < math.inf:
+            value = fold(time, system.fixed)
+            if value is not None and not 0 <= value < math.inf:
                 cure = "The model starts at time 0. Give a finite time from 0 on."
                 raise line.error(f"a dose at time {value:g} is never reached", cure, to_text(time))
     moving |= {*system.inputs, *system.learned}
@@ -126,6 +130,7 @@ def _check_dependencies(system: System, draft: Draft) -> None:
 
 
 def _check_used(system: System, draft: Draft) -> None:
+    """Refuse a fitted constant or a learned function that no expression uses."""
     used = {name for _, expr in draft.uses for name in names(expr)}
     for name in (*system.constants, *system.learned):
         if name not in used:

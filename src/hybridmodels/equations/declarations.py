@@ -54,6 +54,14 @@ class Learned:
 
 
 @dataclass(frozen=True)
+class Distribution:
+    """A noise model or a prior, such as `normal(0.05 * A)`."""
+
+    family: str
+    args: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
 class Dose:
     """A bolus at `times`, or at each row where `column` is filled."""
 

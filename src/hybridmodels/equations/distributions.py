@@ -1,12 +1,12 @@
 """The families of noise models and priors, and the checks of their arguments."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from hybridmodels.expressions import Expr, fold
+from hybridmodels.expressions import fold
 
+from .declarations import Distribution
 from .errors import Line, did_you_mean
-from .syntax import read
+from .syntax import read_distribution
 
 NOISE = {
     "normal": ("sd",),
@@ -29,12 +29,6 @@ PRIORS = {
 _SIGNED = ("mean", "log_mean", "lower", "upper")
 
 
-@dataclass(frozen=True)
-class Distribution:
-    family: str
-    args: tuple[Expr, ...] = ()
-
-
 def check_distribution(
     line: Line,
     distribution: Distribution,
@@ -51,7 +45,8 @@ def check_distribution(
     if len(args) != len(roles):
         cause = f"{family} takes {len(roles)} argument{'s' * (len(roles) != 1)} here"
         raise line.error(f"{cause}, not {len(args)}", cure, family)
-    values = {r: v for r, arg in zip(roles, args) if (v := fold(arg, fixed)) is not None}
+    folded = {role: fold(arg, fixed) for role, arg in zip(roles, args)}
+    values = {role: value for role, value in folded.items() if value is not None}
     for role, value in values.items():
         if role not in _SIGNED and not value > 0:
             raise line.error(f"'{role}' must be above 0, and is {value:g}", cure, family)
@@ -62,7 +57,7 @@ def check_distribution(
 def parse_distribution(text: str, source: str = "the distribution") -> Distribution:
     """Read a noise model such as "normal(0.05 * A)" or "poisson", or a prior."""
     line = Line(source, None, text)
-    found = Distribution(*read(line, "distribution"))
+    found = read_distribution(line)
     is_prior = found.family in PRIORS and (found.family not in NOISE or len(found.args) == 2)
     check_distribution(line, found, PRIORS if is_prior else NOISE, {})
     return found

@@ -2,14 +2,30 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
 
 from hybridmodels.expressions import Call, Expr, Name, names
 
-from .declarations import Dose, Equilibration, Reaction
-from .distributions import Distribution
+from .declarations import Distribution, Dose, Equilibration, Reaction
 from .errors import Line
 from .reactions import mass_action
+from .syntax_tree import (
+    Assignments,
+    DefinitionStatement,
+    DiffusionStatement,
+    EquationStatement,
+    EquilibrateStatement,
+    FitEntry,
+    FitStatement,
+    HoldStatement,
+    LearnEntry,
+    LearnStatement,
+    NoiseStatement,
+    PriorStatement,
+    ReactionStatement,
+    Side,
+    StartStatement,
+    Statement,
+)
 
 MAX_STATES = 2_000
 
@@ -30,26 +46,24 @@ _CURES = {
     frozenset((_DEFINED, _FITTED)): "To fit it from a start, write only: fit {0} = START.",
 }
 
-Limits = tuple[Expr, Expr] | None
-
 
 class Draft:
-    """The statements so far. Each kind of statement is added by the method of its name."""
+    """The statements of a model so far, sorted by kind, with the line of each for errors."""
 
     def __init__(self) -> None:
         self.roles: dict[str, tuple[str, Line]] = {}
         self.first: dict[str, Line] = {}  # where each name first appears
         self.uses: list[tuple[Line, Expr]] = []
         self.stated: dict[tuple[str, str], Line] = {}  # by the kind of statement and the name
-        self.order: dict[str, int] = {}
+        self.order: dict[str, int] = {}  # each state, with the order of its equation
         self.reactions: list[Reaction] = []
-        self.automatic: dict[str, Line] = {}
+        self.automatic: dict[str, Line] = {}  # the constants k_1, k_2, ... of mass action
         self.in_rates: dict[str, Line] = {}  # names in rate laws that were written out
         self.equations: dict[str, Expr] = {}
         self.definitions: dict[str, Expr] = {}
         self.starts: dict[str, Expr] = {}
-        self.constants: dict[str, tuple[Expr | None, Limits, bool]] = {}
-        self.learned: dict[str, tuple[tuple[str, ...], Limits, Any]] = {}
+        self.constants: dict[str, FitEntry] = {}
+        self.learned: dict[str, LearnEntry] = {}
         self.noises: dict[str, Distribution] = {}
         self.priors: dict[str, Distribution] = {}
         self.doses: list[tuple[Line, Dose]] = []
@@ -57,11 +71,52 @@ class Draft:
         self.diffusions: dict[str, Expr] = {}
         self.equilibration: Equilibration | None = None
 
+    def add(self, line: Line, statement: Statement) -> None:
+        """Take in one statement, unless it contradicts an earlier one."""
+        match statement:
+            case ReactionStatement():
+                self._reaction(line, *statement)
+            case EquationStatement():
+                self._equation(line, *statement)
+            case DefinitionStatement(name, value):
+                self._declare(line, name, _DEFINED)
+                self._use(line, [value])
+                self.definitions[name] = value
+            case StartStatement(name, value):
+                self._once(line, "start", name)
+                self._use(line, [value])
+                self.starts[name] = value
+            case FitStatement(constants):
+                for constant in constants:
+                    self._declare(line, constant.name, _FITTED)
+                    self.constants[constant.name] = constant
+            case LearnStatement(functions):
+                for function in functions:
+                    self._learn(line, function)
+            case NoiseStatement(targets, distribution):
+                self.noises |= self._distributed(line, "noise", targets, distribution)
+            case PriorStatement(targets, distribution):
+                self.priors |= self._distributed(line, "prior", targets, distribution)
+            case Dose():
+                self._use(line, (statement.amount, *statement.times))
+                self.doses.append((line, statement))
+            case HoldStatement(columns):
+                for name in columns:
+                    self._once(line, "hold", name)
+                    self.held.append(name)
+            case DiffusionStatement(state, value):
+                self._once(line, "diffusion", state)
+                self._use(line, [value])
+                self.diffusions[state] = value
+            case EquilibrateStatement():
+                self._equilibrate(line, *statement)
+
     def line_of(self, name: str) -> Line:
         """The line that says what a name is."""
         return self.roles[name][1]
 
     def _declare(self, line: Line, name: str, role: str) -> None:
+        """Record what a name is, unless it is reserved or is something else already."""
         if name in _RESERVED:
             raise line.error(f"'{name}' is {_RESERVED[name]}", "Choose another name.", name)
         if "'" in name:
@@ -78,6 +133,7 @@ class Draft:
         self.first.setdefault(name, line)
 
     def _state(self, line: Line, name: str, order: int = 1) -> None:
+        """Record a state and the order of its equation."""
         self.order[name] = order
         self.first.setdefault(name, line)
         if len(self.order) > MAX_STATES:
@@ -85,21 +141,25 @@ class Draft:
             raise line.error(cause, "Lump species together, or split the model.", name)
 
     def _use(self, line: Line, expressions: Iterable[Expr]) -> None:
+        """Record expressions for the checks, and where each of their names first appears."""
         for expr in expressions:
             self.uses.append((line, expr))
             for name in names(expr):
                 self.first.setdefault(name, line)
 
     def _once(self, line: Line, kind: str, name: str) -> None:
+        """Refuse a second statement of this kind about this name."""
         if (kind, name) in self.stated:
             cause = f"line {self.stated[kind, name].number} already gives the {kind} of '{name}'"
             raise line.error(cause, "Remove one of the two.", name)
         self.stated[kind, name] = line
 
-    def _side(self, line: Line, terms: Iterable[tuple[str | None, str]]) -> dict[str, Fraction]:
+    def _side(self, line: Line, terms: Side) -> dict[str, Fraction]:
+        """Declare the species on one side of a reaction, and return their coefficients."""
         side: dict[str, Fraction] = {}
         for text, name in terms:
-            if not (coefficient := Fraction(text or 1)):
+            coefficient = Fraction(text or 1)
+            if not coefficient:
                 raise line.error(f"the coefficient of '{name}' is 0", "Leave it out.", name)
             self._declare(line, name, _SPECIES)
             self._state(line, name)
@@ -107,11 +167,12 @@ class Draft:
         return side
 
     def _mass_action(self, line: Line, side: dict[str, Fraction]) -> Expr:
+        """The rate of mass action for these reactants, with the next automatic constant."""
         constant = f"k_{len(self.automatic) + 1}"
         self.automatic[constant] = line
         return mass_action(constant, side)
 
-    def reaction(self, line: Line, left: Any, right: Any, both: bool, rate: Expr | None) -> None:
+    def _reaction(self, line: Line, left: Side, right: Side, both: bool, rate: Expr | None) -> None:
         reactants, products = self._side(line, left), self._side(line, right)
         if not reactants and not products:
             raise line.error("the reaction has no species", "Name one on either side: A -> B.")
@@ -124,7 +185,7 @@ class Draft:
         self._use(line, [rate])
         self.reactions.append(Reaction(reactants, products, rate, both))
 
-    def equation(self, line: Line, name: str, order: int, value: Expr) -> None:
+    def _equation(self, line: Line, name: str, order: int, value: Expr) -> None:
         if order > 2:
             cure = f"Name the derivative as a state: {name}' = v, then v'' = ..."
             raise line.error("equations are of first or second order", cure)
@@ -137,56 +198,26 @@ class Draft:
             self._state(line, name)
         self.equations[name] = value
 
-    def definition(self, line: Line, name: str, value: Expr) -> None:
-        self._declare(line, name, _DEFINED)
-        self._use(line, [value])
-        self.definitions[name] = value
+    def _learn(self, line: Line, function: LearnEntry) -> None:
+        name, inputs = function.name, function.inputs
+        self._declare(line, name, _LEARNED)
+        if len(set(inputs)) < len(inputs):
+            raise line.error(f"'{name}' has the same input twice", "Name each once.", name)
+        self._use(line, map(Name, inputs))
+        self.learned[name] = function
 
-    def initial(self, line: Line, name: str, value: Expr) -> None:
-        self._once(line, "start", name)
-        self._use(line, [value])
-        self.starts[name] = value
-
-    def fit(self, line: Line, *constants: tuple[str, Expr | None, Limits, bool]) -> None:
-        for name, start, limits, local in constants:
-            self._declare(line, name, _FITTED)
-            self.constants[name] = start, limits, local
-
-    def learn(self, line: Line, *functions: tuple[str, tuple[str, ...], Limits, Any]) -> None:
-        for name, inputs, limits, form in functions:
-            self._declare(line, name, _LEARNED)
-            if len(set(inputs)) < len(inputs):
-                raise line.error(f"'{name}' has the same input twice", "Name each once.", name)
-            self._use(line, map(Name, inputs))
-            self.learned[name] = inputs, limits, form
-
-    def noise(self, line: Line, targets: tuple[str, ...], found: Any) -> None:
+    def _distributed(
+        self, line: Line, kind: str, targets: Iterable[str], distribution: Distribution
+    ) -> dict[str, Distribution]:
+        """The noise or the prior for each of the targets, none of which may have one yet."""
         for name in targets:
-            self._once(line, "noise", name)
-            self.noises[name] = Distribution(*found)
-        self._use(line, found[1])
+            self._once(line, kind, name)
+        self._use(line, distribution.args)
+        return dict.fromkeys(targets, distribution)
 
-    def prior(self, line: Line, targets: tuple[str, ...], found: Any) -> None:
-        for name in targets:
-            self._once(line, "prior", name)
-            self.priors[name] = Distribution(*found)
-        self._use(line, found[1])
-
-    def add(self, line: Line, state: str, amount: Expr, times: tuple[Expr, ...]) -> None:
-        self._use(line, (amount, *times))
-        self.doses.append((line, Dose(state, amount, times)))
-
-    def hold(self, line: Line, columns: tuple[str, ...]) -> None:
-        for name in columns:
-            self._once(line, "hold", name)
-            self.held.append(name)
-
-    def diffusion(self, line: Line, state: str, value: Expr) -> None:
-        self._once(line, "diffusion", state)
-        self._use(line, [value])
-        self.diffusions[state] = value
-
-    def equilibrate(self, line: Line, condition: Expr | None, changes: Any, resets: Any) -> None:
+    def _equilibrate(
+        self, line: Line, condition: Expr | None, changes: Assignments, resets: Assignments
+    ) -> None:
         if self.equilibration:
             raise line.error("the model is already equilibrated", "Join the two lines.")
         for kind, settings in (("earlier value", changes), ("reset", resets)):
@@ -198,11 +229,14 @@ class Draft:
     def close(self) -> None:
         """Fit each constant of mass action that no line has defined."""
         for name, line in self.automatic.items():
-            if other := self.in_rates.get(name) or (name in self.order and self.line_of(name)):
+            other = self.in_rates.get(name)
+            if other is None and name in self.order:
+                other = self.line_of(name)
+            if other:
                 cause = f"this reaction gets the constant {name}, which line {other.number} uses"
                 raise line.error(cause, "Write its rate after a colon, or rename the other one.")
             if name not in self.roles:
-                self.fit(line, (name, None, None, False))
+                self.add(line, FitStatement((FitEntry(name),)))
         # Those of mass action come first, in their own order, whether or not a line names them.
         first = {name: self.constants[name] for name in self.automatic if name in self.constants}
         self.constants = first | self.constants

@@ -27,11 +27,13 @@ class Line:
         """An error with a caret under `at`, which is a word of the line or an offset."""
         if isinstance(at, str):
             word = re.escape(at)
+            # The word may follow a coefficient, as in 2A, or the d of dA/dt.
             found = re.search(rf"(?<!\w)(?:\d*|d(?={word}\s*/))({word})(?![\w'])", self.text)
             at = found.start(1) if found else 0
         first = max(0, at - _SHOWN // 2) if len(self.text) > _SHOWN else 0
         shown = "".join(c if c.isprintable() else " " for c in self.text[first : first + _SHOWN])
-        before, after = "..." * (first > 0), "..." * (len(self.text) > first + _SHOWN)
+        before = "..." if first > 0 else ""
+        after = "..." if len(self.text) > first + _SHOWN else ""
         caret = " " * (len(before) + at - first) + "^"
         return ModelError(f"{self}: {cause}\n    {before}{shown}{after}\n    {caret}\n{cure}")
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from hybridmodels.expressions import Call, Expr, Name, Num
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.expressions.builders import call, mul, power
 
 from .declarations import Reaction
 
@@ -12,7 +13,7 @@ def mass_action(constant: str, species: Mapping[str, Fraction]) -> Expr:
     """The constant times each species to the power of its coefficient, with no factorial."""
     rate: Expr = Name(constant)
     for name, n in species.items():
-        rate = Call("*", (rate, Name(name) if n == 1 else Call("^", (Name(name), Num(float(n))))))
+        rate = mul(rate, power(Name(name), float(n)))
     return rate
 
 
@@ -21,9 +22,9 @@ def sum_reactions(reactions: Iterable[Reaction]) -> dict[str, Expr]:
     rates: dict[str, Expr] = {}
     for reaction in reactions:
         for state, n in reaction.change.items():
-            term = reaction.rate if abs(n) == 1 else Call("*", (Num(float(abs(n))), reaction.rate))
+            term = reaction.rate if abs(n) == 1 else call("*", float(abs(n)), reaction.rate)
             if state in rates:
-                rates[state] = Call("+" if n > 0 else "-", (rates[state], term))
+                rates[state] = call("+" if n > 0 else "-", rates[state], term)
             else:
-                rates[state] = term if n > 0 else Call("neg", (term,))
+                rates[state] = term if n > 0 else call("neg", term)
     return rates

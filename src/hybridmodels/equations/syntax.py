@@ -18,8 +18,28 @@ from hybridmodels.expressions import (
     is_call,
 )
 
+from .declarations import Distribution, Dose
 from .errors import Line
 from .hints import function_cure, syntax_cure
+from .syntax_tree import (
+    Assignments,
+    DefinitionStatement,
+    DiffusionStatement,
+    EquationStatement,
+    EquilibrateStatement,
+    FitEntry,
+    FitStatement,
+    HoldStatement,
+    LearnEntry,
+    LearnStatement,
+    Limits,
+    NoiseStatement,
+    PriorStatement,
+    ReactionStatement,
+    Side,
+    StartStatement,
+    Statement,
+)
 
 MAX_LINE = 100_000
 MAX_NESTING = 100
@@ -100,19 +120,26 @@ _PLAIN = str.maketrans(
 _SPELLINGS = {"**": "^", "≤": "<=", "≥": ">="}
 
 
-class _Slip(Exception):
+class _SyntaxError(Exception):
     """A cause, a cure and an offset, from code that does not know the line."""
 
 
 def _tree(item: Expr | Token) -> Expr:
-    """Numbers and names stay tokens until they are used, which tells -2 from -(2)."""
+    """The tree of a token, or the item itself if it is a tree already.
+
+    Numbers and names stay tokens until they are used, which tells -2 from -(2).
+    """
     if not isinstance(item, Token):
         return item
     if item.type == "NUMBER" and math.isinf(float(item)):
-        raise _Slip("this number is too large", "Numbers go up to 1.8e308.", item.start_pos)
+        raise _SyntaxError("this number is too large", "Numbers go up to 1.8e308.", item.start_pos)
     if item.type == "NUMBER" or item == "inf":
         return Num(float(item))
     return Call("pi") if item == "pi" else Name(str(item))
+
+
+def _optional_tree(item: Expr | Token | None) -> Expr | None:
+    return None if item is None else _tree(item)
 
 
 def _usage(function: str) -> str:
@@ -124,8 +151,8 @@ def _plain(item: Any) -> Any:
 
 
 @v_args(inline=True)
-class _Reader(Transformer):
-    """Statements come out as tuples that start with their kind."""
+class _StatementBuilder(Transformer):
+    """Lark calls the method of each rule with its children, and None for a part left out."""
 
     def binary(self, left: Expr, op: Token, right: Expr) -> Expr:
         return Call(_SPELLINGS.get(op, str(op)), (_tree(left), _tree(right)))
@@ -146,17 +173,17 @@ class _Reader(Transformer):
         if op not in FUNCTIONS:
             if args == (Num(0),):
                 return Name(f"{op}(0)")
-            raise _Slip(f"unknown function '{op}'", function_cure(op), at)
+            raise _SyntaxError(f"unknown function '{op}'", function_cure(op), at)
         operator = OPERATORS[op]
         count = operator.arity
         chained = operator.associative and len(args) > count
         if len(args) != count and not chained:
             cause = f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}"
-            raise _Slip(cause, _usage(op), at)
+            raise _SyntaxError(cause, _usage(op), at)
         for place, arg in enumerate(args):
             if is_call(arg, *COMPARISONS) != (op == "if" and place == 0):
                 cause = "a comparison belongs first in an if, and only there"
-                raise _Slip(cause, _usage("if"), at)
+                raise _SyntaxError(cause, _usage("if"), at)
         return reduce(lambda a, b: Call(op, (a, b)), args) if chained else Call(op, args)
 
     def sums(self, *items: Expr) -> tuple[Expr, ...]:
@@ -167,59 +194,80 @@ class _Reader(Transformer):
     def words(self, *items: Any) -> tuple[Any, ...]:
         return tuple(map(_plain, items))
 
-    side = species = unknown = words
+    side = species = words
 
-    def constant(self, name: Token, start: Expr | None, limits: Any, local: Any) -> tuple:
-        return str(name), start and _tree(start), limits, local is not None
+    def constant(
+        self, name: Token, start: Expr | None, limits: Limits | None, local: Token | None
+    ) -> FitEntry:
+        return FitEntry(str(name), _optional_tree(start), limits, local is not None)
 
-    def range_last(self, name: Token, start: Expr | None, local: Any, limits: Any) -> tuple:
+    def range_last(self, name: Token, start: Expr | None, local: Token, limits: Limits) -> FitEntry:
         return self.constant(name, start, limits, local)
 
-    def distribution(self, family: Token, args: tuple[Expr, ...] | None) -> tuple:
-        return str(family), args or ()
+    def fit(self, *constants: FitEntry) -> Statement:
+        return FitStatement(constants)
 
-    def reaction(self, left: tuple, arrow: Token, right: tuple, rate: Expr | None) -> tuple:
-        return "reaction", left, right, arrow[0] in "<↔⇌⇄", rate and _tree(rate)
+    def unknown(
+        self, name: Token, inputs: tuple[str, ...], limits: Limits | None, form: Distribution | None
+    ) -> LearnEntry:
+        return LearnEntry(str(name), inputs, limits, form)
 
-    def derivative(self, head: Token, value: Expr) -> tuple:
-        return "equation", head[1:].partition("/")[0].strip(), 1, _tree(value)
+    def learn(self, *functions: LearnEntry) -> Statement:
+        return LearnStatement(functions)
 
-    def assignment(self, head: Token, value: Expr) -> tuple:
+    def distribution(self, family: Token, args: tuple[Expr, ...] | None) -> Distribution:
+        return Distribution(str(family), args or ())
+
+    def noise(self, targets: tuple[str, ...], distribution: Distribution) -> Statement:
+        return NoiseStatement(targets, distribution)
+
+    def prior(self, targets: tuple[str, ...], distribution: Distribution) -> Statement:
+        return PriorStatement(targets, distribution)
+
+    def reaction(self, left: Side, arrow: Token, right: Side, rate: Expr | None) -> Statement:
+        return ReactionStatement(left, right, arrow[0] in "<↔⇌⇄", _optional_tree(rate))
+
+    def derivative(self, head: Token, value: Expr) -> Statement:
+        state = head.removeprefix("d").partition("/")[0].strip()
+        return EquationStatement(state, 1, _tree(value))
+
+    def assignment(self, head: Token, value: Expr) -> Statement:
         if order := head.count("'"):
-            return "equation", head.rstrip("'"), order, _tree(value)
-        return "definition", str(head), _tree(value)
+            return EquationStatement(head.rstrip("'"), order, _tree(value))
+        return DefinitionStatement(str(head), _tree(value))
 
-    def initial(self, name: Token, time: Expr, value: Expr) -> tuple:
+    def initial(self, name: Token, time: Expr, value: Expr) -> Statement:
         if _tree(time) != Num(0):
             cure = f"Write {name}(0) = ... for a start, or {name} = ... for a definition."
-            raise _Slip("only 0 can stand in brackets on the left", cure, name.end_pos)
-        return "initial", str(name), _tree(value)
+            raise _SyntaxError("only 0 can stand in brackets on the left", cure, name.end_pos)
+        return StartStatement(str(name), _tree(value))
 
-    def add(self, amount: Expr, state: Token, times: tuple[Expr, ...] | None) -> tuple:
-        return "add", str(state), _tree(amount), times or ()
+    def add(self, amount: Expr, state: Token, times: tuple[Expr, ...] | None) -> Statement:
+        return Dose(str(state), _tree(amount), times or ())
 
-    def diffusion(self, state: Token, value: Expr) -> tuple:
-        return "diffusion", str(state), _tree(value)
+    def hold(self, columns: tuple[str, ...]) -> Statement:
+        return HoldStatement(columns)
 
-    def settings(self, *items: Any) -> tuple[tuple[str, Expr], ...]:
+    def diffusion(self, state: Token, value: Expr) -> Statement:
+        return DiffusionStatement(str(state), _tree(value))
+
+    def settings(self, *items: Any) -> Assignments:
         return tuple(zip(map(str, items[::2]), map(_tree, items[1::2])))
 
-    def equilibrate(self, condition: Expr | None, changes: Any, resets: Any) -> tuple:
-        return "equilibrate", condition and _tree(condition), changes or (), resets or ()
-
-    def __default__(self, data: str, children: list, meta: Any) -> Any:
-        if data.startswith("_"):  # Lark's own rules for repetition
-            return super().__default__(data, children, meta)
-        return str(data), *children
+    def equilibrate(
+        self, condition: Expr | None, changes: Assignments | None, resets: Assignments | None
+    ) -> Statement:
+        return EquilibrateStatement(_optional_tree(condition), changes or (), resets or ())
 
 
 @cache
 def _parser() -> Lark:
     starts = ["statement", "expression", "distribution"]
-    return Lark(_GRAMMAR, parser="lalr", start=starts, transformer=_Reader())
+    return Lark(_GRAMMAR, parser="lalr", start=starts, transformer=_StatementBuilder())
 
 
 def _check_size(line: Line, code: str) -> None:
+    """Refuse a line that is too long, or whose brackets nest too deeply."""
     cure = "Give parts of it names, on lines of their own."
     if len(code) > MAX_LINE:
         raise line.error(f"the line is longer than {MAX_LINE:,} characters", cure, MAX_LINE)
@@ -230,16 +278,19 @@ def _check_size(line: Line, code: str) -> None:
             raise line.error(f"brackets nest deeper than {MAX_NESTING}", cure, bracket.start())
 
 
-def read(line: Line, start: str = "statement") -> Any:
-    """Parse a line as a statement (None if it is empty), an expression or a distribution."""
-    code = line.text.partition("#")[0].translate(_PLAIN).rstrip()
-    if not code and start == "statement":
-        return None
+def _code(line: Line) -> str:
+    """The line without its comment, and with plain signs for typographic ones."""
+    return line.text.partition("#")[0].translate(_PLAIN).rstrip()
+
+
+def _parse(line: Line, start: str) -> Any:
+    """What the rule `start` of the grammar makes of a line. Errors point into the line."""
+    code = _code(line)
     _check_size(line, code)
     try:
         return _tree(_parser().parse(code, start=start))  # pyright: ignore[reportArgumentType]
-    except _Slip as slip:
-        raise line.error(*slip.args) from None
+    except _SyntaxError as error:
+        raise line.error(*error.args) from None
     except UnexpectedInput as error:
         ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         stop = len(code) if ended else error.pos_in_stream or 0
@@ -250,6 +301,15 @@ def read(line: Line, start: str = "statement") -> Any:
         raise line.error(cause, syntax_cure(head + code, len(head) + stop), stop) from None
 
 
+def read(line: Line) -> Statement | None:
+    """The statement on a line, or None if the line is empty."""
+    return _parse(line, "statement") if _code(line) else None
+
+
+def read_distribution(line: Line) -> Distribution:
+    return _parse(line, "distribution")
+
+
 def parse_expression(text: str, source: str = "the expression") -> Expr:
     """Read one expression, or one comparison of two."""
-    return read(Line(source, None, text), "expression")
+    return _parse(Line(source, None, text), "expression")

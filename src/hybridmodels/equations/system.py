@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from hybridmodels.expressions import Expr, Name, names, to_text
 
-from .declarations import Constant, Dose, Equilibration, Learned, Reaction
-from .distributions import Distribution
+from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
 from .errors import Line
 from .writing import (
     constant_text,

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable
 from fractions import Fraction
 
-from hybridmodels.expressions import Call, Expr
+from hybridmodels.expressions import Expr, is_call
 from hybridmodels.expressions.printing import number_text, to_text
 
-from .declarations import Constant, Dose, Equilibration, Learned, Reaction
-from .distributions import Distribution
+from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
 
 
 def _coefficient(value: Fraction) -> str:
@@ -37,7 +36,8 @@ def constant_text(c: Constant, digits: int | None = None) -> str:
     if c.start is not None:  # rounding must not carry it out of its range
         rounded = float(number_text(c.start, digits))
         start = f" = {number_text(rounded if c.lower <= rounded <= c.upper else c.start)}"
-    return f"fit {c.name}{start}{_range(c)}{' per experiment' * c.per_experiment}"
+    local = " per experiment" if c.per_experiment else ""
+    return f"fit {c.name}{start}{_range(c)}{local}"
 
 
 def learned_text(f: Learned) -> str:
@@ -72,7 +72,7 @@ def reaction_sums(reactions: Iterable[Reaction], digits: int | None = None) -> d
     sums: dict[str, str] = {}
     for reaction in reactions:
         rate = to_text(reaction.rate, digits)
-        if rate[0] == "-" or (isinstance(reaction.rate, Call) and reaction.rate.op in ("+", "-")):
+        if rate[0] == "-" or is_call(reaction.rate, "+", "-"):
             rate = f"({rate})"
         for state, n in reaction.change.items():
             term = rate if abs(n) == 1 else f"{_coefficient(abs(n))} * {rate}"

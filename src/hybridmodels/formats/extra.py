@@ -11,6 +11,7 @@ MAX_BYTES = 50_000_000
 
 
 def optional(module: str) -> Any:
+    """Import a module of the extra, or say how to install it."""
     try:
         with uncollected():  # petab loads SymPy, SciPy's statistics and Matplotlib
             return import_module(module)
@@ -26,6 +27,7 @@ def unsupported(place: str, what: str, cure: str) -> ModelError:
 
 
 def read_text(path: Path, most: int = MAX_BYTES) -> str:
+    """The text of a UTF-8 file of at most `most` bytes."""
     with path.open("rb") as file:
         content = file.read(most + 1)
     if len(content) > most:

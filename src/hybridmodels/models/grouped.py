@@ -4,18 +4,19 @@ Written out one by one, a hundred reactions and their derivatives take a minute 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree, walk
+from hybridmodels.expressions import Call, Expr, Name, Num, is_call, reduce_tree, walk
 from hybridmodels.expressions.evaluate import evaluate
 
 _FEW = 16  # terms; so few run faster written out
+_Kind = Literal["constant", "state", "other"]
 Values = Callable[[Sequence[Expr], Any, Any, Mapping[str, Any]], list[Array]]
 """Evaluates expressions at a time, a state and inputs."""
 
@@ -38,16 +39,26 @@ def _terms(system: System) -> dict[Expr, dict[int, float]]:
     return found
 
 
-def _form(term: Expr, kind: Callable[[Expr], str]) -> tuple[Expr, list[Expr]]:
-    """The term with numbered slots for its leaves, and those leaves. Literal powers stay."""
-    if any(isinstance(node, Call) and node.op == "if" for node in walk(term)):
-        return Name("other 0"), [term]  # whole, so that it guards the definitions that it uses
+class _Slot(NamedTuple):
+    """A leaf of a form, with what stands there in each of the form's terms."""
+
+    kind: _Kind
+    leaves: tuple[Expr, ...]
+
+
+def _slot_name(place: int) -> str:
+    return f"slot{place}"
+
+
+def _form(term: Expr) -> tuple[Expr, list[Expr]]:
+    """The term with numbered slots for its leaves, and those leaves. Literal exponents stay."""
     leaves: list[Expr] = []
 
     def slot(node: Expr, form: Expr | None) -> Expr:
-        if form is None:
-            leaves.append(node)
-        return form or Name(f"{kind(node)} {len(leaves) - 1}")
+        if form is not None:
+            return form
+        leaves.append(node)
+        return Name(_slot_name(len(leaves) - 1))
 
     def visit(node: Expr, forms: list[Expr | None]) -> Expr | None:
         if not isinstance(node, Call):
@@ -56,59 +67,78 @@ def _form(term: Expr, kind: Callable[[Expr], str]) -> tuple[Expr, list[Expr]]:
             forms = [forms[0], node.args[1]]
         return Call(node.op, tuple(map(slot, node.args, forms)))
 
+    if any(is_call(node, "if") for node in walk(term)):
+        return slot(term, None), leaves  # whole, so that it guards the definitions that it uses
     return slot(term, reduce_tree(term, visit)), leaves
+
+
+class _Group(NamedTuple):
+    """Terms of one form, whose leaves are of the same kind at each slot."""
+
+    form: Expr
+    terms: list[Expr]
+    slots: list[_Slot]
+
+
+def _groups(system: System, terms: Iterable[Expr]) -> list[_Group]:
+    states, steady = set(system.states), {*system.constants, *system.fixed}
+
+    def kind(leaf: Expr) -> _Kind:
+        if isinstance(leaf, Num) or (isinstance(leaf, Name) and leaf.name in steady):
+            return "constant"
+        return "state" if isinstance(leaf, Name) and leaf.name in states else "other"
+
+    alike: dict[tuple[Expr, tuple[_Kind, ...]], dict[Expr, list[Expr]]] = defaultdict(dict)
+    for term in terms:
+        form, leaves = _form(term)
+        kinds: tuple[_Kind, ...] = tuple(kind(leaf) for leaf in leaves)
+        alike[form, kinds][term] = leaves
+    return [
+        _Group(form, list(members), list(map(_Slot, kinds, zip(*members.values()))))
+        for (form, kinds), members in alike.items()
+    ]
 
 
 def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any], Array] | None:
     """The vector field, or None if the system is too small or too varied to gain."""
-    terms, position = _terms(system), {name: i for i, name in enumerate(system.states)}
-    steady = {*system.constants, *system.fixed}
-
-    def kind(leaf: Expr) -> str:
-        if isinstance(leaf, Name) and leaf.name not in steady:
-            return "state" if leaf.name in position else "other"
-        return "constant"
-
-    groups: dict[Expr, list[tuple[Expr, list[Expr]]]] = defaultdict(list)
-    for term in terms:
-        form, leaves = _form(term, kind)
-        groups[form].append((term, leaves))
+    terms = _terms(system)
+    groups = _groups(system, terms)
     if len(terms) < max(_FEW, 2 * len(groups)):
         return None
-    slots = {
-        form: {node.name: [leaves[int(node.name.split()[1])] for _, leaves in members]
-               for node in walk(form) if isinstance(node, Name)}
-        for form, members in groups.items()
-    }  # fmt: skip
-    columns = {tuple(c): name.split()[0] for own in slots.values() for name, c in own.items()}
+    position: dict[Expr, int] = {Name(name): i for i, name in enumerate(system.states)}
+    slots = list(dict.fromkeys(slot for group in groups for slot in group.slots))
     # Constants are gathered once, outside the solver's loop.
-    ready = {c: jnp.stack(values(c, 0.0, None, {})) for c, k in columns.items() if k == "constant"}
-    others = list(dict.fromkeys(leaf for c, k in columns.items() if k == "other" for leaf in c))
-    index, weights = _incidence([terms[t] for g in groups.values() for t, _ in g], len(position))
+    ready = {s: jnp.stack(values(s.leaves, 0.0, None, {})) for s in slots if s.kind == "constant"}
+    others = list(dict.fromkeys(leaf for s in slots if s.kind == "other" for leaf in s.leaves))
+    changes = [terms[term] for group in groups for term in group.terms]
+    index, weights = _incidence(changes, len(position))
 
     def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
         found = dict(zip(others, values(others, t, y, inputs)))
 
-        def column(leaves: tuple[Any, ...]) -> Array:
-            if columns[leaves] == "state":
-                return y[np.array([position[leaf.name] for leaf in leaves])]
-            return ready[leaves] if leaves in ready else jnp.stack([found[x] for x in leaves])
+        def column(slot: _Slot) -> Array:
+            if slot.kind == "state":
+                return y[np.array([position[leaf] for leaf in slot.leaves])]
+            if slot.kind == "constant":
+                return ready[slot]
+            return jnp.stack([found[leaf] for leaf in slot.leaves])
 
-        rates = [
-            jnp.broadcast_to(
-                evaluate(form, {name: column(tuple(c)) for name, c in own.items()}),
-                len(groups[form]),
-            )
-            for form, own in slots.items()
-        ]
-        padded = jnp.concatenate([*rates, np.zeros(1)])
+        def rates(group: _Group) -> Array:
+            columns = {_slot_name(i): column(slot) for i, slot in enumerate(group.slots)}
+            return jnp.broadcast_to(evaluate(group.form, columns), len(group.terms))
+
+        padded = jnp.concatenate([*map(rates, groups), np.zeros(1)])
         return sum((padded[i] * w for i, w in zip(index, weights)), jnp.zeros_like(y))
 
     return field
 
 
 def _incidence(changes: list[dict[int, float]], states: int) -> tuple[np.ndarray, np.ndarray]:
-    """A column for each state: the terms that change it, and by how much. Padded with a zero."""
+    """The sparse stoichiometry: which terms change each state, and by how much.
+
+    Both arrays have a column for each state. Short columns are padded with a zero weight, on the
+    term after the last.
+    """
     own: list[list[tuple[int, float]]] = [[] for _ in range(states)]
     for term, change in enumerate(changes):
         for state, coefficient in change.items():

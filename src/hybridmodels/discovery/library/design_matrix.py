@@ -1,6 +1,6 @@
 """Libraries of candidate terms, as columns of a regression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from hybridmodels.discovery.search.regression import PER_CONSTANT, Regression, finite
 
 from .formula_space import MAX_DEGREE, MAX_FACTORS, REUSE, shifted
-from .terms import Direction, Factor, Family, Term, Terms, opposite, structure_of
+from .terms import Direction, Factor, Family, Powers, Term, Terms, opposite, structure_of
 
 _STORED_BYTES = 400_000_000
 
@@ -37,11 +37,12 @@ class Library:
 
 
 def _times_factor(terms: Terms, family: Family, row: int) -> Terms:
+    """Each term times the family's factor, with the constants in this row of its grid."""
     factor = Factor(family, tuple(family.grid[row].tolist()))
     return tuple(Term(t.direction, t.powers, (*t.factors, factor)) for t in terms)
 
 
-def _with_simple_monomials(terms: Sequence[Term], monomials: Sequence[Any]) -> list[Term]:
+def _with_simple_monomials(terms: Sequence[Term], monomials: Sequence[Powers]) -> list[Term]:
     """Each factor of these terms, times each monomial up to the second degree."""
     factors = dict.fromkeys((term.direction, f) for term in terms for f in term.factors)
     simple = [p for p in monomials if sum(p) <= 2 and min(p) >= 0]
@@ -59,7 +60,7 @@ class Libraries:
     ) -> None:
         self.regression, self.group, self.grids = regression, group, grids
         self.space, self.points = regression.space, regression.points
-        self._made: dict[Any, Library] = {}
+        self._made: dict[Hashable, Library] = {}
 
     def base(self) -> Library:
         """Monomials, alone and with one factor, and what the other groups use."""
@@ -67,7 +68,7 @@ class Libraries:
         used = (*kept, *_with_simple_monomials(kept, space.monomials))
         stems = [*(Term((), p) for p in space.monomials), *(Term((), *term[1:]) for term in used)]
         spent = space.cost(kept)
-        columns, groups = self._spread(
+        columns, groups = self._in_directions(
             dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - spent
         )
         if len(self.group) > 1:
@@ -78,7 +79,7 @@ class Libraries:
                 for powers in space.monomials
                 if family.form.partners == 2 and 0 < sum(powers) == powers[family.places[0]]
             ]
-            more = self._spread(stems, lambda t: space.cost([t]), tuned=True)
+            more = self._in_directions(stems, lambda t: space.cost([t]), tuned=True)
             return Library(columns + more[0], groups + more[1])
         for powers in space.monomials:
             if min(powers, default=0) >= 0 and space.directions(powers, self.group):
@@ -89,17 +90,22 @@ class Libraries:
     def sharing(self, terms: Terms) -> Library:
         """Further terms with the factors that these have."""
         stems = _with_simple_monomials(terms, self.space.monomials)
-        return Library(*self._spread(stems, lambda t: self.space.cost([Term(*t[:2])]) + REUSE))
+        return Library(
+            *self._in_directions(stems, lambda t: self.space.cost([Term(*t[:2])]) + REUSE)
+        )
 
     def variants(self, term: Term) -> Library:
         """The term in another direction, with one power changed, or with one factor fewer."""
         if term not in self._made:
             stems = [term._replace(direction=()), *self.shifts(term, range(len(term.powers)))]
             stems += [term._replace(factors=(f,)) for f in term.factors if len(term.factors) > 1]
-            self._store(term, Library(*self._spread(stems, lambda t: self.space.cost([t]), True)))
+            self._store(
+                term, Library(*self._in_directions(stems, lambda t: self.space.cost([t]), True))
+            )
         return self._made[term]
 
-    def shifts(self, term: Term, places: Any) -> list[Term]:
+    def shifts(self, term: Term, places: Iterable[int]) -> list[Term]:
+        """The terms that have the power at one of these places one higher or lower."""
         steps = [shifted(term.powers, place, n) for place in places for n in (1, -1)]
         return [
             term._replace(powers=powers)
@@ -121,14 +127,14 @@ class Libraries:
             self._store(key, Library(columns, groups))
         return self._made[key]
 
-    def _store(self, key: Any, library: Library) -> None:
-        """The oldest libraries make room."""
+    def _store(self, key: Hashable, library: Library) -> None:
+        """Keep a library, and drop the oldest if they take too much memory."""
         while sum(each.columns.nbytes for each in self._made.values()) > _STORED_BYTES:
             del self._made[next(iter(self._made))]
         self._made[key] = library
 
-    def _spread(
-        self, stems: Any, price: Callable[[Term], float], tuned: bool = False
+    def _in_directions(
+        self, stems: Iterable[Term], price: Callable[[Term], float], tuned: bool = False
     ) -> tuple[list[np.ndarray], list[ColumnGroup]]:
         """A column for each stem in every direction that it may take, or along its own line."""
         space, columns, groups = self.space, [], []
@@ -138,11 +144,12 @@ class Libraries:
                 directions = [
                     d for d in (stem.direction, opposite(stem.direction)) if d in directions
                 ]
-            if places := [place for factor in stem.factors for place in factor.family.places]:
+            places = [place for factor in stem.factors for place in factor.family.places]
+            if places:
                 directions = [d for d in directions if space.allows(d, places)]
             if directions and all(f.family.fits(stem.powers) for f in stem.factors):
                 columns.append(self.regression.spread(finite(stem.at(self.points)), directions))
-                inner = self.regression.inner([stem]) * tuned
+                inner = self.regression.inner([stem]) if tuned else 0
                 for term in (Term(direction, *stem[1:]) for direction in directions):
                     groups.append(
                         ColumnGroup(1, price(term) + PER_CONSTANT, inner, lambda _, t=term: (t,))
@@ -157,6 +164,7 @@ class Libraries:
         families: Sequence[Family],
         weights: Any,
     ) -> None:
+        """Append a group of columns for each family that may multiply the weighted sum of stems."""
         direction, present = stems[0].direction, [factor.family for factor in stems[0].factors]
         shaped = {place for family in present if family.constants for place in family.places}
         families = [

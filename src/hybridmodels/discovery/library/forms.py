@@ -40,11 +40,12 @@ class Variable(NamedTuple):
 
     @property
     def is_kelvin(self) -> bool:
+        """Whether its range could be that of an absolute temperature."""
         return self.low >= MIN_KELVIN and self.high < 4 * self.low
 
     @property
     def is_temperature(self) -> bool:
-        """By its name, and by a range in which nothing runs out."""
+        """Whether it is named like a temperature, and does not run out as an amount would."""
         named = re.fullmatch(r"T(_?[CK])?|(?i:temp.*)", self.name) is not None
         return named and self.span >= 2 and not 0 <= self.low < 0.1 * self.high < 1.5
 
@@ -88,14 +89,17 @@ class Form:
 
 
 def _positive(low: float, high: float, count: int, beyond: float = 20.0) -> Axis:
+    """A geometric grid from `low` to `high`, with bounds that lie a factor `beyond` it."""
     return Axis(np.geomspace(low, high, count), low / beyond, high * beyond)
 
 
 def _level(x: Variable, count: int = 9) -> Axis:
+    """The axis of a constant in the units of x, such as a Michaelis constant."""
     return _positive(x.size / (200 if count > 6 else 20), 2 * x.size, count)
 
 
 def _affinity(x: Variable) -> Axis:
+    """The axis of a constant in the units of 1 / x, such as an adsorption constant."""
     return _positive(0.5 / x.size, 40 / x.size, 5, 50)
 
 
@@ -104,11 +108,13 @@ def _exponent(*grid: float) -> Axis:
 
 
 def _signed(unit: float, *steps: float) -> Axis:
+    """The axis of a constant of either sign, with a grid at these multiples of `unit`."""
     grid = unit * np.array([*steps, *(-step for step in steps)])
     return Axis(grid, -5 * grid.max(), 5 * grid.max(), unit)
 
 
 def _location(x: Variable) -> Axis:
+    """The axis of a place within or near the range of x."""
     return Axis(np.linspace(x.low, x.high, 5), x.low - 2 * x.span, x.high + 2 * x.span, x.span)
 
 
@@ -117,11 +123,16 @@ def _hill(x: Variable) -> dict[str, Any]:
 
 
 def _energy(x: Variable, zero: float = 0.0) -> dict[str, Any]:
+    """Activation energies at which a rate grows by exp(0.2) to exp(12) over the range of x.
+
+    `zero` turns x into kelvin.
+    """
     unit = GAS_CONSTANT / (1 / (x.low + zero) - 1 / (x.high + zero))
     return {"Ea": _positive(0.2 * unit, 12 * unit, 9), "reference": x.middle + zero}
 
 
 def _barrier(ratio: float, scale: float = 1.0) -> dict[str, Any]:
+    """Values of B at which exp(-B / (scale * log(ratio)^2)) is exp(-0.02) to exp(-10)."""
     unit = scale * np.log(ratio) ** 2
     return {"B": _positive(0.02 * unit, 10 * unit, 10)}
 
@@ -217,6 +228,7 @@ MECHANICAL = (
 
 
 def _frequency(x: Variable) -> dict[str, Any]:
+    """Angular frequencies of 1 to 120 radians across the range of x."""
     grid = np.r_[1.0, np.arange(2, 120, 1.5)] / x.span
     return {"w": Axis(grid, 0.3 / x.span, 200 / x.span, 1 / x.span)}
 
@@ -228,6 +240,7 @@ WAVES = (
 
 
 def waves_in_time() -> list[Form]:
+    """`WAVES` as functions of time, for forced systems."""
     return [replace(wave, text=wave.text.replace("x", "t"), variables=("t",)) for wave in WAVES]
 
 
@@ -248,6 +261,7 @@ CRYSTALLINE = (
 )  # fmt: skip
 
 MAX_OWN_CONSTANTS = 3
+_OWN_GRID_POINTS = (40, 20, 11)  # on each axis, for 1, 2 and 3 constants: a grid is their product
 _MAX_OWN_SYMBOLS = 40  # so that a formula with it still fits the interpreter
 
 
@@ -275,7 +289,7 @@ def _own_form(text: str, known: Sequence[str]) -> Form:
     def axes(*seen: Variable) -> dict[str, Any]:
         """A constant may be a level, its reciprocal or a pure number."""
         sizes = [1.0, *(x.size**power for x in seen for power in (1, -1))]
-        count = (40, 20, 11)[len(constants) - 1]
+        count = _OWN_GRID_POINTS[len(constants) - 1]
         return dict.fromkeys(constants, _positive(min(sizes) / 30, 30 * max(sizes), count, 1e3))
 
     return Form(text, 0.0, _any, axes, variables=variables)

@@ -10,7 +10,12 @@ from .forms import Form, Variable
 from .terms import Direction, Powers, Term, families_of, monomials
 
 MAX_DEGREE, MAX_FACTORS = 5, 2
-REUSE = 1.5  # the cost of a term or a factor that the formula already has
+
+# Costs, in nats. They are set by hand, as a preference for simple formulas, and are not estimates.
+REUSE = 1.5  # of a term or a factor that the formula already has
+_PER_DEGREE = 0.7  # of a monomial: about log 2, so each further degree halves its prior weight
+_NEGATIVE_POWER = 3.0  # dividing by a variable is rare
+_PER_MULTIPLE = 1.0  # for each step above 1 in the largest multiple of a shared term
 
 
 class FormulaSpace:
@@ -49,6 +54,7 @@ class FormulaSpace:
         return type(self).__name__, self.variables, self.outputs, self.uses, self.per_term
 
     def _monomials(self, degree: int) -> Iterator[Powers]:
+        """All up to `degree`, higher powers of one variable, and quotients by one that avoids 0."""
         count = len(self.variables)
         yield from monomials(count, degree)
         for place, x in enumerate(self.variables):
@@ -58,14 +64,11 @@ class FormulaSpace:
                 yield from (shifted(p, place, -1) for p in monomials(count, 1) if not p[place])
 
     def _monomial_cost(self, powers: Powers) -> float:
+        """The cost of its degree, and the log of the number of monomials of that degree."""
         degree, count = sum(map(abs, powers)), int(self.uses.sum(1).max())
         choices = math.comb(max(count, 1) + degree - 1, degree)
-        return (
-            self.per_term
-            + 0.7 * max(degree, 1)
-            + math.log(choices)
-            + 3.0 * (min(powers, default=0) < 0)
-        )
+        cost = self.per_term + _PER_DEGREE * max(degree, 1) + math.log(choices)
+        return cost + _NEGATIVE_POWER if min(powers, default=0) < 0 else cost
 
     def groups(self) -> list[list[Direction]]:
         """The directions whose terms are searched for together."""
@@ -76,16 +79,17 @@ class FormulaSpace:
         return [d for d in group if self.allows(d, np.flatnonzero(powers))]
 
     def allows(self, direction: Direction, places: Iterable[int]) -> bool:
+        """Whether the output of this direction may depend on the variables at these places."""
         uses = self.uses[direction.index(1)]
         return all(uses[place] for place in places)
 
     def direction_cost(self, direction: Direction, powers: Powers) -> float:
-        """Nothing for one output. A term that several share costs less than two terms."""
+        """The cost of sharing a term among outputs: none for one, and less than a term each."""
         shares = [abs(share) for share in direction if share]
-        return REUSE * (len(shares) - 1) + 1.0 * (max(shares) - 1)
+        return REUSE * (len(shares) - 1) + _PER_MULTIPLE * (max(shares) - 1)
 
     def cost(self, terms: Iterable[Term]) -> float:
-        """The length of the structure, without its constants."""
+        """The description length of the terms in nats, without their constants."""
         total, seen = 0.0, set()
         for term in terms:
             own = self.monomial_cost(term.powers)
@@ -103,4 +107,5 @@ class FormulaSpace:
 
 
 def shifted(powers: Powers, place: int, change: int) -> Powers:
+    """The powers with the one at `place` changed by `change`."""
     return (*powers[:place], powers[place] + change, *powers[place + 1 :])

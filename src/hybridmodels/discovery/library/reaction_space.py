@@ -12,6 +12,14 @@ from .formula_space import FormulaSpace
 from .terms import Direction, Powers, Term, monomials, opposite
 
 _MOST_PRODUCTS = 3
+_MOST_REACTANTS = 3  # molecules: also the highest order of a rate
+
+# Costs, in nats. They are set by hand, as a preference for elementary reactions.
+_UNLIKE_REVERSE = 2.0  # for each way of a reversible reaction whose factors the other lacks
+_FURTHER_PRODUCT = 1.5
+_UNUSUAL_ORDER = 2.5  # for each reactant whose order is not its coefficient
+_CATALYST = 1.0  # for each species in the rate that is not consumed
+_FROM_NOTHING = 1.5
 
 
 class ReactionSpace(FormulaSpace):
@@ -33,17 +41,20 @@ class ReactionSpace(FormulaSpace):
         return [self.axes]
 
     def directions(self, powers: Powers, group: Sequence[Direction]) -> Sequence[Direction]:
-        return _changes(powers[: self.outputs]) if sum(powers) <= 3 else []
+        return _changes(powers[: self.outputs]) if sum(powers) <= _MOST_REACTANTS else []
 
     def allows(self, direction: Direction, places: Iterable[int]) -> bool:
         return True
 
     def cost(self, terms: Iterable[Term]) -> float:
-        """The two ways of a reversible reaction nearly always have the same denominator."""
+        """As for any formula, and more if the two ways of a reaction differ in their factors.
+
+        Those of a reversible reaction nearly always have the same denominator.
+        """
         terms = tuple(terms)
         laws = {term.direction: term.factors for term in terms if term.factors}
         unlike = sum(laws.get(opposite(way), law) != law for way, law in laws.items())
-        return super().cost(terms) + 2.0 * unlike
+        return super().cost(terms) + _UNLIKE_REVERSE * unlike
 
     def direction_cost(self, direction: Direction, powers: Powers) -> float:
         """Each product costs a choice of species, and each departure from mass action more."""
@@ -59,10 +70,10 @@ def _direction_cost(direction: Direction, orders: Powers) -> float:
     choice = math.log(max(len(direction) - 1, 1))
     return (
         choice * made
-        + 1.5 * max(made - 1, 0)
-        + 2.5 * unusual
-        + 1.0 * catalysts
-        + 1.5 * from_nothing
+        + _FURTHER_PRODUCT * max(made - 1, 0)
+        + _UNUSUAL_ORDER * unusual
+        + _CATALYST * catalysts
+        + _FROM_NOTHING * from_nothing
     )
 
 
@@ -72,7 +83,7 @@ def _changes(orders: Powers) -> list[Direction]:
     most = _MOST_PRODUCTS if len(orders) <= 5 else 2
     found = []
     for taken in product(*(range(3 if order else 1) for order in orders)):
-        for made in monomials(len(orders), most) if sum(taken) <= 3 else ():
+        for made in monomials(len(orders), most) if sum(taken) <= _MOST_REACTANTS else ():
             change = tuple(b - a for a, b in zip(taken, made))
             if math.gcd(*change) == 1 and not any(a and b for a, b in zip(taken, made)):
                 found.append(change)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -68,7 +68,9 @@ class Family:
         self.grid = np.array(
             list(itertools.product(*(coordinate(a, a.grid) for a in axes.values())))
         )
-        self.cost = form.cost + len(places) * math.log(len(variables)) * (form.variables is None)
+        self.cost = form.cost
+        if form.variables is None:  # then the choice of each variable has to be described too
+            self.cost += len(places) * math.log(len(variables))
 
     @property
     def fingerprint(self) -> Any:
@@ -84,7 +86,7 @@ class Family:
         return [np.exp(u) if unit is None else u * unit for u, unit in zip(coordinates, self.units)]
 
     def at(self, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-        """One row for each row of `coordinates`, and one column for each column of `points`."""
+        """Its values: a row for each row of `coordinates`, and a column for each of `points`."""
         arguments = [
             *(points[place] for place in self.places),
             *self.values(coordinates.T[..., None]),
@@ -99,7 +101,8 @@ def families_of(forms: Iterable[Form], variables: Sequence[Variable]) -> list[Fa
     for form in forms:
         if form.variables is None:
             choose = itertools.combinations if form.symmetric else itertools.permutations
-            choices = list(choose(range(len(known)), 1 + ("y" in names(_parsed(form.text)))))
+            arity = 2 if "y" in names(_parsed(form.text)) else 1
+            choices = list(choose(range(len(known)), arity))
         elif set(form.variables) <= set(known):
             choices = [tuple(map(known.index, form.variables))]
         else:
@@ -129,6 +132,7 @@ class Term(NamedTuple):
         return self.powers, tuple(sorted(factor.family.index for factor in self.factors))
 
     def at(self, points: np.ndarray) -> np.ndarray:
+        """Its value at each column of `points`, without its coefficient and its direction."""
         value = monomial(self.powers, points)
         for family, coordinates in self.factors:
             value = value * family.at(points, np.array([coordinates]))[0]
@@ -143,6 +147,7 @@ def opposite(direction: Direction) -> Direction:
 
 
 def monomial(powers: Powers, points: np.ndarray) -> np.ndarray:
+    """The product of the variables to these powers, at each column of `points`."""
     value = np.ones(points.shape[1])
     for x, n in zip(points, powers):
         if n:
@@ -151,7 +156,7 @@ def monomial(powers: Powers, points: np.ndarray) -> np.ndarray:
 
 
 def monomials(count: int, degree: int) -> Iterator[Powers]:
-    """All in `count` variables, up to `degree`."""
+    """The powers of every monomial in `count` variables, up to `degree`."""
     for chosen in itertools.combinations_with_replacement(range(count + 1), degree):
         yield tuple(chosen.count(place + 1) for place in range(count))
 
@@ -177,8 +182,8 @@ def coordinates_of(factors: Sequence[Factor]) -> tuple[np.ndarray, np.ndarray, n
     return values, lower, upper
 
 
-def structure_of(terms: Sequence[Term]) -> Any:
-    """What is left of the terms without their constants, as a key."""
+def structure_of(terms: Sequence[Term]) -> Hashable:
+    """A key that is equal for terms that differ only in their constants."""
     return frozenset((term.direction, term.shape) for term in terms), len(tunable(terms))
 
 
@@ -194,6 +199,7 @@ class Formula(NamedTuple):
         return np.array([*self.coefficients, *inner], float)
 
     def at(self, points: np.ndarray, outputs: int) -> np.ndarray:
+        """The value of each output, at each column of `points`."""
         total = np.zeros((outputs, points.shape[1]))
         for term, coefficient in zip(*self):
             total += np.outer(term.direction, coefficient * term.at(points))

@@ -1,6 +1,6 @@
 """A circuit without its constants, multiplied out into the terms that the engine fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, reduce
 from itertools import count
@@ -35,6 +35,9 @@ from hybridmodels.expressions.polynomials import Polynomial, Subexpression, vari
 from .words import CONSTANT, VARIABLES, Words, expression_of, words_of
 
 MOST_TERMS = 8
+# In nats, set by hand: a factor that the search does not try costs more than one that it does.
+_COMPOSED_COST = 6.0
+_NEW_FACTOR_COST = 2.0  # and 1 for each of its symbols
 _NONE: Powers = (0,) * len(VARIABLES)
 _VARIABLE_POWERS = {
     power(Name(x), n): (place, n) for place, x in enumerate(VARIABLES) for n in (1, -1)
@@ -53,7 +56,9 @@ def _composed(outer: str, inner: str, amounts: bool, most: float) -> Form:
         grid = np.geomspace(0.7, most, 12) / size
         return {"a": Axis(grid, grid[0] / 20, grid[-1] * 20)}
 
-    return Form(outer.format(f"a * ({inner})"), 6.0, suits, axes, symmetric=inner == "x * y")
+    return Form(
+        outer.format(f"a * ({inner})"), _COMPOSED_COST, suits, axes, symmetric=inner == "x * y"
+    )
 
 
 COMPOSED = (
@@ -93,17 +98,18 @@ Sketch = tuple[Piece, ...]
 
 
 def shape_at(text: str, places: Sequence[int]) -> Shape:
+    """The factor in the variables at these places, whose order a symmetric form ignores."""
     return Shape(text, tuple(sorted(places) if text in FORMS and FORMS[text].symmetric else places))
 
 
-def in_order(pieces: Any) -> Sketch:
-    """Simple terms first, so that a sketch is always written the same way."""
+def in_order(pieces: Iterable[Piece]) -> Sketch:
+    """The distinct terms, simple ones first, so that a sketch is always written the same way."""
     unique = {Piece(piece.powers, tuple(sorted(piece.shapes))) for piece in pieces}
     return tuple(sorted(unique, key=lambda p: (p.shapes, sum(map(abs, p.powers)), p.powers[::-1])))
 
 
 def sketch_of_terms(terms: Sequence[Term], order: Sequence[int]) -> Sketch:
-    """`order` lists the terms' variables in the order in which the sketch has them."""
+    """The sketch of the search's terms. `order` lists their variables as the sketch has them."""
 
     def piece(term: Term) -> Piece:
         powers = (*(term.powers[place] for place in order), *_NONE[len(order) :])
@@ -116,6 +122,7 @@ def sketch_of_terms(terms: Sequence[Term], order: Sequence[int]) -> Sketch:
 
 @cache
 def _expression(shape: Shape) -> Expr:
+    """The factor as a tree in `VARIABLES`."""
     slots = {slot: Name(VARIABLES[place]) for slot, place in zip("xy", shape.places)}
     return substitute(parse_expression(shape.text), slots)
 
@@ -192,13 +199,17 @@ def _pattern(factors: Sequence[Expr]) -> tuple[tuple[Expr, ...], list[int]]:
 
 @cache
 def _known() -> dict[tuple[Expr, ...], str]:
+    """The key in `FORMS` for each form's factors, as they come back from its circuit."""
     written = {text: expression_of(words_of(_expression(Shape(text, (0, 1))))) for text in FORMS}
     return {_products(expr)[0].factors: text for text, expr in written.items()}
 
 
 @lru_cache(50_000)
 def _shapes(factors: tuple[Expr, ...]) -> tuple[Shape, ...]:
-    """Known forms are recognised, the longest first, so that they cost what the search pays."""
+    """Group factors into shapes. Known forms are recognised, the longest first.
+
+    They then cost what the search pays for them.
+    """
     for size in range(len(factors), 0, -1):
         pattern, places = _pattern(factors[:size])
         if pattern in _known() or size == 1:
@@ -222,17 +233,20 @@ def _numbered(expr: Expr) -> Expr:
 
 @lru_cache(100_000)
 def sketch_of(words: Words) -> Sketch:
-    """Every term gets a coefficient of either sign; constants inside a new factor are positive."""
+    """The terms of a circuit.
+
+    Every term gets a coefficient of either sign; constants inside a new factor are positive.
+    """
     return in_order(Piece(p, _shapes(factors)) for p, factors in _products(expression_of(words)))
 
 
 @lru_cache(10_000)
 def form_of(text: str) -> Form | None:
-    """None for a new factor with more constants or symbols than can be fitted."""
+    """The form for the text of a shape, or None if it has too many constants or symbols to fit."""
     if text in FORMS:
         return FORMS[text]
     try:
         (form,) = own_forms(text, VARIABLES)
     except ModelError:
         return None
-    return replace(form, cost=2.0 + written_size(parse_expression(text)))
+    return replace(form, cost=_NEW_FACTOR_COST + written_size(parse_expression(text)))

@@ -5,13 +5,14 @@ which also closes the loop once it feeds their register.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from lark import Token, UnexpectedInput
+from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from hybridmodels.equations.circuits import Atom, parser
 from hybridmodels.equations.circuits.atoms import OPERATIONS
@@ -35,6 +36,7 @@ WORDS = (
     *(f">> {atom}" for atom in _ATOMS),
 )
 END = 0
+_FINISHED = 1  # the state after the end
 Words = tuple[int, ...]
 """Places in `WORDS`, without the end."""
 
@@ -74,7 +76,7 @@ def expression_of(words: Words) -> Expr:
 
 
 def circuit_text(words: Words, order: int = 0) -> str:
-    """With constants `c1`, `c2`, ..., and the registers of an equation of that order for `x0`."""
+    """The circuit as text, with constants `c1`, `c2`, ..., and `order` registers for `x0`."""
     numbers = count(1)
     text = " ".join(WORDS[word] for word in words).replace("( ", "(").replace(" )", ")")
     text = re.sub(r"\(c\)", lambda _: f"(c{next(numbers)})", text)
@@ -82,6 +84,7 @@ def circuit_text(words: Words, order: int = 0) -> str:
 
 
 def trimmed(row: Iterable[int]) -> Words:
+    """The words of a row, without the ends that pad it."""
     return tuple(word for word in row if word != END)
 
 
@@ -101,30 +104,46 @@ class Rules(NamedTuple):
 @cache
 def rules() -> Rules:
     """What Lark's interactive parser and the wire types accept, asked once for each state."""
-    start = parser().parse_interactive()
-    states: list[Any] = [(start, _Wires()), None]
-    known: dict[Any, int] = {}
-    after = []
-    for state in states:
-        row = [1] + [-1] * (len(WORDS) - 1)
-        for place, word in enumerate(WORDS if state else ()):
-            wires = _wires_after(state[1], word)
-            parsed = None if wires is None else _parsed_after(state[0], word)
-            if parsed is None or not word:
-                row[place] = -1 if parsed is None else 1
-                continue
-            # Once the parser has looked past an atom, it no longer matters which one that was.
-            key = tuple((_parsed_after(parsed, "@") or parsed).parser_state.state_stack), wires
-            row[place] = known.setdefault(key, len(states))
-            if row[place] == len(states):
-                states.append((parsed, wires))
-        after.append(row)
-    table, left = np.array(after, np.int32), np.full(len(states) + 1, 2 * LENGTH, np.int32)
-    left[1] = 0
+    after = _transitions()
+    # The fewest words from each state to the end. The last entry is for -1, which never gets there.
+    left = np.full(len(after) + 1, 2 * LENGTH, np.int32)
+    left[_FINISHED] = 0
     for _ in range(LENGTH):
-        left[:-1] = np.minimum(left[:-1], 1 + left[table].min(1))
+        left[:-1] = np.minimum(left[:-1], 1 + left[after].min(1))
     reads = [next((i + 1 for i, x in enumerate(VARIABLES) if x in word), 0) for word in WORDS]
-    return Rules(table, np.where(table == 1, 0, left[table]) + 1, np.array(reads, np.int32))
+    return Rules(after, left[after] + 1, np.array(reads, np.int32))
+
+
+def _transitions() -> np.ndarray:
+    """The next state for each state and word, or -1, by a breadth-first search from the start."""
+    states: list[tuple[InteractiveParser, _Wires] | None] = [
+        (parser().parse_interactive(), _Wires()),
+        None,
+    ]
+    numbers: dict[Hashable, int] = {}
+
+    def following(before: InteractiveParser, wires_before: _Wires, word: str) -> int:
+        wires = _wires_after(wires_before, word)
+        parsed = None if wires is None else _parsed_after(before, word)
+        if wires is None or parsed is None:
+            return -1
+        if word == WORDS[END]:
+            return _FINISHED
+        # Once the parser has looked past an atom, it no longer matters which one that was.
+        ahead = _parsed_after(parsed, "@") or parsed
+        key = tuple(ahead.parser_state.state_stack), wires
+        if key not in numbers:
+            numbers[key] = len(states)
+            states.append((parsed, wires))
+        return numbers[key]
+
+    rows = []
+    for state in states:  # which grows meanwhile
+        if state is None:  # after the end, only the end may follow
+            rows.append([_FINISHED] + [-1] * (len(WORDS) - 1))
+        else:
+            rows.append([following(*state, word) for word in WORDS])
+    return np.array(rows, np.int32)
 
 
 class _Wires(NamedTuple):
@@ -136,7 +155,10 @@ class _Wires(NamedTuple):
 
 
 def _wires_after(wires: _Wires, word: str) -> _Wires | None:
-    """None if the word's type does not fit. Numbers alone are never computed with: log(-2)."""
+    """The wires after one more word, or None if its type does not fit.
+
+    Numbers alone are never computed with, which rules out log(-2).
+    """
     brackets, outputs, number = wires
     if word.startswith(">>"):
         atom = Atom(word[3:].removesuffix("(c)"))
@@ -150,7 +172,8 @@ def _wires_after(wires: _Wires, word: str) -> _Wires | None:
     return _Wires(brackets, outputs + 1, word.startswith("const"))
 
 
-def _parsed_after(state: Any, word: str) -> Any:
+def _parsed_after(state: InteractiveParser, word: str) -> InteractiveParser | None:
+    """A copy of the parser that has read one more word, or None if it refuses it."""
     state = state.copy(deepcopy_values=False)
     try:
         for token in _tokens(word, state):
@@ -160,8 +183,8 @@ def _parsed_after(state: Any, word: str) -> Any:
     return state
 
 
-def _tokens(word: str, state: Any) -> Iterator[Token]:
-    """As Lark's lexer does, this takes the terminal that the parser can use where several match."""
+def _tokens(word: str, state: InteractiveParser) -> Iterator[Token]:
+    """The tokens of a word. As in Lark's lexer, a terminal that the parser can use wins."""
     for text in re.findall(r"\w+|>>|\S", word):
         names = _terminals(text)
         yield Token(next((name for name in names if name in state.choices()), names[0]), text)
@@ -171,5 +194,6 @@ def _tokens(word: str, state: Any) -> Iterator[Token]:
 
 @cache
 def _terminals(text: str) -> Sequence[str]:
+    """The names of the terminals that match the text, fixed strings before patterns."""
     fixed_first = sorted(parser().terminals, key=lambda terminal: terminal.pattern.type != "str")
     return [each.name for each in fixed_first if re.fullmatch(each.pattern.to_regexp(), text)]

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from hybridmodels.equations.errors import Line
+from hybridmodels.equations.syntax_tree import Side
 from hybridmodels.expressions import FUNCTIONS, Expr, Name, substitute
 from hybridmodels.expressions.printing import number_text, to_text
 
@@ -23,7 +24,6 @@ OPERATIONS = {
 ROUTES = {"id": (1, (0,)), "swap": (2, (1, 0)), "split": (1, (0, 0)), "discard": (1, ())}
 """Atoms that only move wires: the number of inputs, and the input behind each output."""
 
-Side = tuple[tuple[str | None, str], ...]  # coefficient and species
 Scheme = tuple[Side, Side, bool]  # reactants, products, and whether it runs both ways
 
 
@@ -54,8 +54,10 @@ class Atom:
     def inputs(self) -> int:
         if self.kind in OPERATIONS:
             return OPERATIONS[self.kind][1]
-        if self.kind in ("route", "learn"):
-            return self.args[self.kind == "learn"]
+        if self.kind == "route":
+            return self.args[0]
+        if self.kind == "learn":
+            return self.args[1]
         return {"const": 0, "var": 0, "select": 4, "network": len(self.args)}.get(self.kind, 1)
 
     @property
@@ -64,10 +66,12 @@ class Atom:
 
     @property
     def ends(self) -> int:
+        """The number of its inputs and outputs together."""
         return self.inputs + self.outputs
 
     @property
     def stores(self) -> bool:
+        """Whether it holds states, so that a loop through it is no algebraic loop."""
         return self.kind in ("register", "network")
 
     @property
@@ -78,6 +82,8 @@ class Atom:
         return (0 if self.stores else (1 << self.inputs) - 1,) * self.outputs
 
     def renamed(self, new: Mapping[str, str]) -> "Atom":
+        """The same atom with `new` names for the old ones, as states and in its values."""
+
         def side(species: Side) -> Side:
             return tuple((count, new.get(name, name)) for count, name in species)
 
@@ -104,6 +110,7 @@ class Atom:
 
 
 def route(inputs: int, sources: Any) -> Atom:
+    """The atom that gives each output the input at its place in `sources`, counted from 0."""
     return Atom("route", (inputs, tuple(sources)))
 
 

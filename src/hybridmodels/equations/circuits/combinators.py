@@ -20,7 +20,7 @@ _WIDTH = 88
 
 
 class WiringError(ModelError):
-    """`joint` counts the `>>` or `@` at which it was found."""
+    """Parts that do not fit together. `joint` counts the `>>` or `@` at which that was found."""
 
     def __init__(self, cause: str, cure: str, joint: int = 0) -> None:
         super().__init__(f"{cause[0].upper()}{cause[1:]}. {cure}")
@@ -28,6 +28,8 @@ class WiringError(ModelError):
 
 
 class _Composite:
+    """A circuit of several atoms, with the properties that `Atom` has for one."""
+
     inputs: int
     outputs: int
     through: tuple[int, ...]
@@ -37,6 +39,7 @@ class _Composite:
     ends: int  # of wires, at all of its atoms
 
     def _measure(self, parts: tuple[Term, ...]) -> None:
+        """Set the sizes and the names from the parts, and refuse too much, or a name twice."""
         size, depth = sum(part.size for part in parts), 1 + max(part.depth for part in parts)
         if size > MAX_ATOMS or depth > MAX_DEPTH:
             raise WiringError(
@@ -59,6 +62,7 @@ class _Composite:
         vars(self).update(size=size, depth=depth, ends=ends, owns=owns)
 
     def _type(self, inputs: int, through: Iterable[int]) -> None:
+        """Set the wire counts, and for each output the inputs that reach it, as `Atom.through`."""
         through = tuple(through)
         vars(self).update(inputs=inputs, outputs=len(through), through=through)
 
@@ -145,7 +149,7 @@ def parallel(*parts: Term) -> Term:
 
 
 def _join(kind: type[Sequence | Parallel], parts: tuple[Term, ...]) -> Term:
-    """Both are associative, so brackets among parts of one kind are not kept."""
+    """Join parts in sequence or in parallel, without brackets among parts of that kind."""
     if len(parts) == 1:
         return parts[0]
     groups = [part.parts if isinstance(part, kind) else (part,) for part in parts]
@@ -166,6 +170,7 @@ def rename(term: Term, new: Mapping[str, str]) -> Term:
 
 
 def _check_joints(parts: tuple[Term, ...]) -> None:
+    """Refuse a sequence in which a part has other outputs than the next has inputs."""
     for joint, (first, second) in enumerate(pairwise(parts)):
         if first.outputs != second.inputs:
             cure = "Copy a wire with split, or put a source beside it, as in id @ var(u)."
@@ -180,12 +185,14 @@ def _check_joints(parts: tuple[Term, ...]) -> None:
 
 
 def _bits(mask: int) -> Iterator[int]:
+    """The positions of the bits that are set."""
     while mask:
         yield (position := mask.bit_length() - 1)
         mask ^= 1 << position
 
 
 def _gather(masks: list[int] | tuple[int, ...], chosen: int) -> int:
+    """The union of the masks whose positions are set in `chosen`."""
     union = 0
     for i in _bits(chosen):
         union |= masks[i]
@@ -197,12 +204,14 @@ def _count(number: int, noun: str) -> str:
 
 
 def _typed(term: Term) -> str:
+    """A term for an error message: its text, shortened, and its type."""
     text = str(term)
     text = text if len(text) <= 60 else f"{text[:28]} ... {text[-28:]}"
     return f"'{text}' ({term.inputs} -> {term.outputs})"
 
 
 def _flat(term: Sequence | Parallel | Trace) -> str:
+    """The text of a term, on one line."""
     if isinstance(term, Trace):
         return f"trace({term.body}{'' if term.wires == 1 else f', {term.wires}'})"
     if isinstance(term, Sequence):

@@ -10,7 +10,7 @@ from hybridmodels.equations.errors import ModelError, did_you_mean
 from hybridmodels.equations.system import System
 from hybridmodels.expressions import Call, Expr, Name, Num, names
 
-from .atoms import OPERATIONS, Atom, identity, route
+from .atoms import OPERATIONS, Atom, Scheme, identity, route
 from .combinators import Parallel, Term, Trace, parallel, sequence
 
 _WORDS = {op: word for word, (op, _) in OPERATIONS.items()}
@@ -26,10 +26,14 @@ def from_system(
     still = {*system.fixed, *system.derived}
     moving = {name: expr for name, expr in system.definitions.items() if name not in still}
     rest = replace(
-        system, states=(), reactions=(), rates={}, learned={},
+        system,
+        states=(),
+        reactions=(),
+        rates={},
+        learned={},
         definitions={name: e for name, e in system.definitions.items() if name in still},
         held=tuple(name for name in system.held if name not in inputs),
-    )  # fmt: skip
+    )
     outputs = (system.states or tuple(moving)) if outputs is None else outputs
     _check_ends(system, rest, inputs, outputs)
 
@@ -42,12 +46,14 @@ def from_system(
         bus += layer
     stages.append(_stage(bus, [*map(Name, outputs), *rates], []))
     body = _chain(stages)
-    return Trace(body, len(rates)) if rates else body, rest.to_text().strip().splitlines()
+    closed = Trace(body, len(rates)) if rates else body
+    return closed, rest.to_text().strip().splitlines()
 
 
 def _check_ends(
     system: System, rest: System, inputs: Sequence[str], outputs: Iterable[str]
 ) -> None:
+    """Refuse inputs and outputs that cannot become wires. `rest` is what stays as statements."""
     elsewhere = {name for expr in rest.expressions() for name in names(expr)}
     for name in inputs:
         if name not in system.inputs or inputs.count(name) > 1:
@@ -72,8 +78,10 @@ def _check_ends(
 
 def _stores(system: System) -> tuple[list[Atom], list[Expr]]:
     """The registers and the network, and the rates that feed them."""
-    reacting = [name for r in system.reactions for name in r.reactants | r.products]
-    species, stores, rates = set(reacting), [], []
+    reacting = system.species
+    species = set(reacting)
+    stores: list[Atom] = []
+    rates: list[Expr] = []
     for state in system.states:
         if state not in species:
             stores.append(Atom("register", (state, None)))
@@ -84,7 +92,7 @@ def _stores(system: System) -> tuple[list[Atom], list[Expr]]:
     return stores, rates
 
 
-def _scheme(r: Reaction) -> Any:
+def _scheme(r: Reaction) -> Scheme:
     left, right = (
         tuple((None if n == 1 else str(n), name) for name, n in side.items())
         for side in (r.reactants, r.products)
@@ -105,6 +113,7 @@ def _layers(system: System, moving: Collection[str]) -> list[list[str]]:
 
 
 def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
+    """The atom that gives a definition or a learned function its name, after what feeds it."""
     if f := system.learned.get(name):
         settings = name, len(f.inputs), f.lower, f.upper, f.exponents
         return [*map(Name, f.inputs)], Atom("learn", settings)
@@ -113,7 +122,8 @@ def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
 
 def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]]) -> Term:
     """From the wires of `bus` to the `plain` values, then to each atom applied to its values."""
-    position, leaves = {name: i for i, name in enumerate(bus)}, []
+    position = {name: i for i, name in enumerate(bus)}
+    leaves: list[int] = []  # the wire of the bus behind each input of the row
 
     def tree(expr: Expr) -> Term:
         if isinstance(expr, Name) and expr.name in position:
@@ -136,6 +146,7 @@ def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]
         return _joined([*map(tree, [expr, *(link.args[1] for link in spine[::-1])])], spine[::-1])
 
     def is_scaling(expr: Call) -> bool:
+        """Whether it is a product whose first factor is on no wire, so that `scale` can hold it."""
         factor = expr.args[0]
         if isinstance(factor, Call) and factor.op == "neg" and isinstance(factor.args[0], Name):
             factor = factor.args[0]
@@ -155,6 +166,7 @@ def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]
 
 
 def _joined(terms: list[Term], links: list[Call]) -> Term:
+    """The terms side by side, joined from the left by the operator of each link in turn."""
     joins = [
         _beside([Atom(_WORDS[link.op]), identity(len(links) - i)])
         for i, link in enumerate(links, 1)
@@ -167,6 +179,7 @@ def _is_identity(term: Term) -> bool:
 
 
 def _chain(parts: list[Term]) -> Term:
+    """In sequence, without the parts that are plain wires."""
     return sequence(*[part for part in parts if not _is_identity(part)] or parts[:1])
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,9 +12,10 @@ from lark.visitors import Transformer_NonRecursive
 
 from hybridmodels.equations.errors import Line, ModelError, did_you_mean
 from hybridmodels.equations.syntax import COEFFICIENT, NAME, NUMBER
+from hybridmodels.equations.syntax_tree import Side
 from hybridmodels.expressions import Call, Expr, Name, Num
 
-from .atoms import OPERATIONS, ROUTES, Atom, identity, route
+from .atoms import OPERATIONS, ROUTES, Atom, Scheme, identity, route
 from .combinators import MAX_WIRES, Term, Trace, WiringError, parallel, rename, sequence
 
 PLAIN = (*OPERATIONS, *ROUTES)
@@ -81,6 +82,8 @@ def parser() -> Lark:
 
 @v_args(inline=True)
 class _Builder(Transformer_NonRecursive):
+    """Makes terms of a parse tree, with a method for each rule. `parts` are those named so far."""
+
     def __init__(self, lines: Sequence[Line], parts: Mapping[str, Term]) -> None:
         super().__init__()
         self.lines, self.parts = lines, parts
@@ -88,7 +91,8 @@ class _Builder(Transformer_NonRecursive):
     def _error(self, token: Any, cause: str, cure: str) -> ModelError:
         return self.lines[token.line - 1].error(cause, cure, token.column - 1)
 
-    def _wired(self, joints: Sequence[Token], build: Any, *args: Any) -> Term:
+    def _wired(self, joints: Sequence[Token], build: Callable[..., Term], *args: Any) -> Term:
+        """`build(*args)`, with any error in the wiring pointed at the joint where it was found."""
         try:
             return build(*args)
         except WiringError as error:
@@ -113,6 +117,7 @@ class _Builder(Transformer_NonRecursive):
         return self._wired([word], Trace, body, 1 if wires is None else int(wires))
 
     def reference(self, name: Token, *pairs: Any) -> Term:
+        """A part that an earlier line has named, with the renamings in its square brackets."""
         if name not in self.parts:
             cure = f"Define it on an earlier line, or for a value write var({name})."
             near = did_you_mean(name, [*self.parts, *PLAIN, *FORMS])
@@ -139,7 +144,7 @@ class _Builder(Transformer_NonRecursive):
     def register(self, word: Token, name: Token, start: Expr | None) -> Atom:
         return self._atom(word, str(name), start)
 
-    def network(self, word: Token, *schemes: Any) -> Atom:
+    def network(self, word: Token, *schemes: Scheme) -> Atom:
         if not all(left or right for left, right, _ in schemes):
             raise self._error(word, "a reaction has no species", f"Write {FORMS['network']}.")
         return self._atom(word, *schemes)
@@ -152,7 +157,7 @@ class _Builder(Transformer_NonRecursive):
             cause = f"the settings of '{name}' must be numbers"
             raise self._error(name, cause, f"Write {FORMS['learn']}.")
         lower, upper = (value.value for value in limits or (Num(0), Num(math.inf)))
-        exponents = form and tuple(value.value for value in form)
+        exponents = tuple(value.value for value in form) if form else None
         return self._atom(word, str(name), self._count(inputs, 1), lower, upper, exponents)
 
     def value(self, minus: Token | None, word: Token) -> Expr:
@@ -163,11 +168,11 @@ class _Builder(Transformer_NonRecursive):
         named = Call("pi") if word == "pi" else Name(str(word))
         return Call("neg", (named,)) if minus else named
 
-    def scheme(self, left: Any, arrow: Token, right: Any) -> Any:
+    def scheme(self, left: Side, arrow: Token, right: Side) -> Scheme:
         return left, right, arrow == "<->"
 
-    def species(self, count: Token | None, name: Token) -> Any:
-        return count and str(count), str(name)
+    def species(self, count: Token | None, name: Token) -> tuple[str | None, str]:
+        return str(count) if count else None, str(name)
 
     def side(self, *items: Any) -> tuple[Any, ...]:
         return items
@@ -176,7 +181,7 @@ class _Builder(Transformer_NonRecursive):
 
 
 def read_term(lines: Sequence[Line], code: str, parts: Mapping[str, Term]) -> Term:
-    """`code` is the text of `lines`, with blanks for whatever is not the circuit."""
+    """Parse one circuit. `code` is the text of `lines`, with blanks for whatever else they hold."""
     try:
         return _Builder(lines, parts).transform(parser().parse(code))
     except VisitError as error:
@@ -191,6 +196,7 @@ def read_term(lines: Sequence[Line], code: str, parts: Mapping[str, Term]) -> Te
 
 
 def _cure(before: str) -> str:
+    """What to suggest for a syntax error, from the text before it."""
     inside = re.search(r"(\w+)\s*(\([^()]*)?$", before)
     if inside and inside[1] in FORMS and not (inside[1] == "trace" and inside[2]):
         return f"Write {FORMS[inside[1]]}."

@@ -3,9 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, count, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hybridmodels.equations.declarations import Distribution
 from hybridmodels.equations.errors import Line
+from hybridmodels.equations.syntax_tree import (
+    DefinitionStatement,
+    EquationStatement,
+    LearnEntry,
+    LearnStatement,
+    ReactionStatement,
+    StartStatement,
+    Statement,
+)
 from hybridmodels.expressions import Call, Expr, Name, Num
 
 from .atoms import OPERATIONS, Atom
@@ -16,6 +26,8 @@ _REPEATED, _NESTED = 200, 40
 
 
 class _Value(NamedTuple):
+    """The expression on a wire, with its number of nodes and its depth of brackets."""
+
     expr: Expr
     size: int = 1
     nesting: int = 0
@@ -26,17 +38,20 @@ class _Netlist:
 
     def __init__(self, term: Term) -> None:
         self.atoms: list[tuple[Atom, list[int], list[int]]] = []
-        self._numbers, self._joined = count(), {}
+        self._numbers = count()
+        self._joined: dict[int, int] = {}  # for a wire that a trace feeds, the one that feeds it
         self.outputs = [self._source(wire) for wire in self._place(term, [])]
         for _, inputs, _ in self.atoms:
             inputs[:] = map(self._source, inputs)
 
     def _source(self, wire: int) -> int:
+        """The wire at an atom's output that feeds this one, through any traces."""
         while wire in self._joined:
             wire = self._joined[wire]
         return wire
 
     def _place(self, term: Term, wires: list[int]) -> list[int]:
+        """Lay out a term with these input wires, and return its output wires."""
         if isinstance(term, Atom):
             if term.kind == "route":
                 return [wires[source] for source in term.args[1]]
@@ -59,6 +74,8 @@ class _Netlist:
 
 
 class _Lowering:
+    """Reads the wires of a circuit as expressions, and its named atoms as statements."""
+
     def __init__(self, line: Line, term: Term, taken: set[str]) -> None:
         self.line, self.taken, self.netlist = line, taken, _Netlist(term)
         atoms = self.netlist.atoms
@@ -69,17 +86,18 @@ class _Lowering:
             for atom, _, outputs in atoms
             for wire, name in zip(outputs, atom.owns)
         }
-        self.defined: list[tuple[Line, Any]] = []
+        self.defined: list[tuple[Line, Statement]] = []
 
     def _define(self, line: Line | None, stem: str, expr: Expr) -> str:
+        """Add a definition of `expr` under a free name that starts with `stem`, and return it."""
         while stem in self.taken:
             stem += "_"
         self.taken.add(stem)
-        self.defined.append((line or self.line, ("definition", stem, expr)))
+        self.defined.append((line or self.line, DefinitionStatement(stem, expr)))
         return stem
 
     def _expr(self, wire: int) -> Expr:
-        """Without recursion: a chain of atoms can be longer than Python's stack."""
+        """The expression on a wire. A chain of atoms can be longer than Python's stack."""
         stack = [wire]
         while stack:
             if stack[-1] in self.values:
@@ -96,7 +114,7 @@ class _Lowering:
             self.values[stack.pop()] = value
         return self.values[wire].expr
 
-    def statements(self) -> Iterator[tuple[Line, Any]]:
+    def statements(self) -> Iterator[tuple[Line, Statement]]:
         named = [(a, [*map(self._expr, wires)]) for a, wires, _ in self.netlist.atoms if a.owns]
         rates = {atom.owns[0]: args[0] for atom, args in named if atom.kind == "register"}
         for atom, args in named:
@@ -108,30 +126,35 @@ class _Lowering:
                 self._define(None, "output" if len(outputs) == 1 else f"output_{i}", expr)
         yield from self.defined
 
-    def _of_atom(self, atom: Atom, args: list[Expr], rates: dict[str, Expr]) -> Iterator[Any]:
+    def _of_atom(self, atom: Atom, args: list[Expr], rates: dict[str, Expr]) -> Iterator[Statement]:
+        """The statements for an atom that gives names. `rates` has what feeds each register."""
         name = atom.owns[0]
         if atom.kind == "name":
-            yield "definition", name, args[0]
+            yield DefinitionStatement(name, args[0])
         elif atom.kind == "network":
-            yield from (("reaction", *scheme, rate) for scheme, rate in zip(atom.args, args))
+            for (reactants, products, reversible), rate in zip(atom.args, args):
+                yield ReactionStatement(reactants, products, reversible, rate)
         elif atom.kind == "learn":
             keys: list[str] = []
             for i, arg in enumerate(args, 1):
                 own = arg.name if isinstance(arg, Name) and arg.name not in keys else None
                 keys.append(own or self._define(atom.line, f"{name}_input_{i}", arg))
             lower, upper, exponents = atom.args[2:]
-            form = exponents and ("polynomial", tuple(map(Num, exponents)))
-            yield "learn", (name, tuple(keys), (Num(lower), Num(upper)), form)
+            form = Distribution("polynomial", tuple(map(Num, exponents))) if exponents else None
+            yield LearnStatement((LearnEntry(name, tuple(keys), (Num(lower), Num(upper)), form),))
         else:
+            # The registers x and x' together are one equation of second order.
             if args[0] == Name(f"{name}'") and f"{name}'" in rates:
-                yield "equation", name, 2, rates[f"{name}'"]
+                yield EquationStatement(name, 2, rates[f"{name}'"])
             elif not name.endswith("'") or rates.get(name[:-1]) != Name(name):
-                yield "equation", name, 1, args[0]
-            if atom.args[1] is not None:
-                yield "initial", name, atom.args[1]
+                yield EquationStatement(name, 1, args[0])
+            start = atom.args[1]
+            if start is not None:
+                yield StartStatement(name, start)
 
 
 def _apply(atom: Atom, inputs: list[_Value]) -> _Value:
+    """The value on the output of an atom that only computes."""
     args = tuple(value.expr for value in inputs)
     if atom.kind in ("const", "var"):
         return _Value(atom.args[0])
@@ -147,8 +170,8 @@ def _apply(atom: Atom, inputs: list[_Value]) -> _Value:
     return _Value(expr, 1 + sum(value.size for value in inputs), max(nestings))
 
 
-def lower(line: Line, term: Term, taken: set[str]) -> Iterator[tuple[Line, Any]]:
-    """`taken` holds the names that must not be given to wires."""
+def lower(line: Line, term: Term, taken: set[str]) -> Iterator[tuple[Line, Statement]]:
+    """The statements that a closed circuit stands for. No wire gets a name that is `taken`."""
     if term.inputs:
         sources = " @ ".join(f"var(u{i + 1})" for i in range(min(term.inputs, 3)))
         raise line.error(

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from hybridmodels.equations.errors import Line
 from hybridmodels.equations.syntax import NAME, read
+from hybridmodels.equations.syntax_tree import Statement
 
 from .combinators import Term
 from .grammar import FORMS, PLAIN, read_term
@@ -21,15 +21,20 @@ def read_circuit(lines: Sequence[Line]) -> tuple[tuple[Line, Term] | None, list[
     """The circuit with its first line, if there is one, and the lines that are no part of it."""
     codes = [line.text.partition("#")[0].rstrip() for line in lines]
     parts: dict[str, Term] = {}
-    main, others, first, end = None, [], None, 0
-    while (start := end) < len(lines):
+    main: tuple[Line, Term] | None = None
+    others: list[Line] = []
+    first: Line | None = None  # of all the parts
+    end = 0
+    while end < len(lines):
+        start = end
         line, code = lines[start], codes[start]
         head = _HEAD.match(code)
         if not head and code.strip() not in (*PLAIN, *parts) and not _leads(codes, start):
             others.append(line)
             end += 1
             continue
-        end, first = _end(codes, start), first or line
+        end = _end(codes, start)
+        first = first or line
         named = re.match(rf"\s*({NAME})\s*=", code)
         blanks = named.end() if named else 0
         text = " " * blanks + "\n".join(codes[start:end])[blanks:]
@@ -57,7 +62,10 @@ def _leads(codes: Sequence[str], start: int) -> bool:
 
 
 def _end(codes: Sequence[str], start: int) -> int:
-    """A circuit goes on while a bracket is open, or a line ends or starts with >> or @."""
+    """The index of the first line after the circuit that begins at `start`.
+
+    A circuit goes on while a bracket is open, or a line ends or starts with >> or @.
+    """
     depth, dangling = 0, True
     for i in range(start, len(codes)):
         if depth <= 0 and not dangling and not _GOES_ON.match(codes[i]):
@@ -68,7 +76,7 @@ def _end(codes: Sequence[str], start: int) -> int:
     return len(codes)
 
 
-def statements(lines: Sequence[Line]) -> Iterator[tuple[Line, Any]]:
+def statements(lines: Sequence[Line]) -> Iterator[tuple[Line, Statement]]:
     """A model's statements as `Draft` takes them, with its circuit lowered to such statements."""
     main, others = read_circuit(lines)
     if main:

@@ -23,14 +23,16 @@ _WORDS = {"time": TIME, "true": Num(1), "false": Num(0)}
 
 
 def read_formula(text: str, place: str) -> Expr:
-    """By way of Python's grammar, once no name can be one of its keywords."""
+    """Parse a formula of PEtab, by way of Python's grammar. `place` is for errors."""
 
     def spell(token: re.Match[str]) -> str:
+        """A token as Python has it. A name gets a leading _, so that it is never a keyword."""
         if token["number"]:
             return f" {float(token[0])!r} "
         return f" _{token[0]} " if token["name"] else _SPELLINGS.get(token[0], token[0])
 
     def from_left(first: ast.expr, rest: Iterable[tuple[str, ast.expr]]) -> Expr:
+        """Apply each named operation in turn to the result so far and its operand."""
         found = tree(first)
         for name, node in rest:
             found = check_size(operation(name, [found, tree(node)], place), place)

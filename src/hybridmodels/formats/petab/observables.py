@@ -1,4 +1,4 @@
-"""The measured quantities of a problem, and the table that holds their values."""
+"""The measured observables of a problem, and the table that holds their values."""
 
 import math
 import re
@@ -43,20 +43,23 @@ class Observable:
     noise: Distribution
     measurements: list[Measurement]
     columns: dict[str, list[float]] = field(default_factory=dict)
-    """The measurements, and the numbers of its noise, with an entry for each sample."""
+    """The measurements, and the numbers of its noise, with an entry for each measurement."""
 
 
 def read_observables(
     tables: Tables, measurements: Sequence[Measurement], network: SbmlContents, check: Check
 ) -> list[Observable]:
+    """One `Observable` for each group of measurements with the same id and overrides."""
     groups: dict[str, dict[tuple, list[Measurement]]] = {name: {} for name in tables.observables}
     for measurement in measurements:
         row = measurement.row
-        if (name := row.identifier("observableId")) not in groups:
+        name = row.identifier("observableId")
+        if name not in groups:
             raise row.error("observableId", "The observables table has no such id. Add it there.")
         noise = tuple(None if isinstance(x, Num) else x for x in _overrides(row, "noise"))
         groups[name].setdefault((_overrides(row, "observable"), noise), []).append(measurement)
-    if (count := sum(map(len, groups.values()))) > MAX_QUANTITIES:
+    count = sum(map(len, groups.values()))
+    if count > MAX_QUANTITIES:
         what = f"a problem with {count:,} combinations of an observable and its overrides"
         raise unsupported(measurements[0].row.source, what, f"The limit is {MAX_QUANTITIES}.")
     for name, row in tables.observables.items():
@@ -64,28 +67,34 @@ def read_observables(
             raise row.error("observableId", "The model or a parameter has that id. Rename it.")
         network.taken.add(own_name(name))
     return [
-        _quantity(tables.observables[name], own, network, check, i if len(variants) > 1 else 0)
+        _observable(tables.observables[name], own, network, check, i if len(variants) > 1 else 0)
         for name, variants in groups.items()
         for i, own in enumerate(variants.values(), 1)
     ]
 
 
 def _overrides(row: TableRow, kind: str) -> tuple[Expr, ...]:
-    column, found = f"{kind}Parameters", []
-    for part in map(str.strip, row.cells[column].split(";")) if column in row.cells else ():
-        if (value := as_number(part)) is None and not is_identifier(part):
+    """The values that a measurement gives the placeholders of its observable, or of its noise."""
+    column = f"{kind}Parameters"
+    if column not in row.cells:
+        return ()
+    found: list[Expr] = []
+    for part in map(str.strip, row.cells[column].split(";")):
+        value = as_number(part)
+        if value is None and not is_identifier(part):
             raise row.error(column, "Give numbers or parameter ids, with ; between them.")
         found.append(Name(own_name(part)) if value is None else Num(value))
     return tuple(found)
 
 
-def _quantity(
+def _observable(
     observable: TableRow,
     measurements: list[Measurement],
     network: SbmlContents,
     check: Check,
     variant: int,
 ) -> Observable:
+    """Fill the placeholders for one group of measurements. `variant` numbers it, or is 0."""
     identifier, first = observable.identifier("observableId"), measurements[0].row
     name = network.fresh(f"{identifier}_{variant}") if variant else own_name(identifier)
     formulas = []
@@ -110,50 +119,57 @@ def _quantity(
         if len(given[0]) != len(keys):
             cure = f"{identifier!r} has {len(keys)} such placeholders; give a value for each."
             raise first.error(f"{kind}Parameters", cure)
-        for key, values in zip(keys, zip(*given)):
+        for i, (key, values) in enumerate(zip(keys, zip(*given)), 1):
             filled[key] = check(values[0], first.place)
             if len(set(values)) > 1:
-                own = network.fresh(f"{name}_noise" + key[14:].partition("_")[0] * (len(keys) > 1))
-                filled[key], columns[own] = Name(own), [number.value for number in values]
+                own = network.fresh(f"{name}_noise{i if len(keys) > 1 else ''}")
+                filled[key] = Name(own)
+                columns[own] = [number.value for number in values]
     formula = check(substitute(formulas[0], filled), observable.place)
-    spread = check(
+    sigma = check(
         substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
     )
-    return Observable(name, formula, _noise(observable, spread), measurements, columns)
+    return Observable(name, formula, _noise(observable, sigma), measurements, columns)
 
 
-def _noise(observable: TableRow, spread: Expr) -> Distribution:
+def _noise(observable: TableRow, sigma: Expr) -> Distribution:
+    """The noise model of an observable, whose `sigma` is on the scale of its transformation."""
     family = observable.choice("noiseDistribution", "normal", "laplace")
     scale = observable.choice("observableTransformation", "lin", "log", "log10")
     if scale == "lin":
-        return Distribution(family, (spread,))
+        return Distribution(family, (sigma,))
     if family == "laplace":
         what = f"laplace noise under the transformation {scale}"
         raise unsupported(observable.place, what, "Use normal noise, or the transformation lin.")
-    spread = call("*", call("log", Num(10)), spread) if scale == "log10" else spread
-    return Distribution("lognormal", (spread,))
+    sigma = call("*", call("log", Num(10)), sigma) if scale == "log10" else sigma
+    return Distribution("lognormal", (sigma,))
 
 
 def as_dataset(
-    quantities: Sequence[Observable], experiments: Sequence[str], inputs: dict[str, list[float]]
+    observables: Sequence[Observable], experiments: Sequence[str], inputs: dict[str, list[float]]
 ) -> Dataset:
-    """Measurements of one experiment and time share a row, and replicates get further ones."""
+    """The table of all measurements, with the `inputs` of each experiment.
+
+    Measurements of one experiment and time share a row, and replicates get further ones.
+    """
     keys, first = [], {}
-    for quantity in quantities:
-        seen = Counter()
-        keys.append(own := [])
+    for quantity in observables:
+        replicates = Counter()
+        own = []
+        keys.append(own)
         for row, experiment, time in quantity.measurements:
-            seen[experiment, time] += 1
-            own.append(key := (experiment, time, seen[experiment, time]))
+            replicates[experiment, time] += 1
+            key = experiment, time, replicates[experiment, time]
+            own.append(key)
             first.setdefault(key, row)
     position = {key: i for i, key in enumerate(sorted(first))}
     experiment, time, _ = np.array(list(position)).T
     offsets = np.searchsorted(experiment, np.arange(len(experiments) + 1))
     sources = dict.fromkeys(row.source for row in first.values())
-    if len(position) * (len(inputs) + sum(len(q.columns) for q in quantities)) > MAX_CELLS:
+    if len(position) * (len(inputs) + sum(len(q.columns) for q in observables)) > MAX_CELLS:
         raise DataError(f"{', '.join(sources)}: as a table, this has over {MAX_CELLS:,} cells.")
     columns = {}
-    for quantity, own in zip(quantities, keys):
+    for quantity, own in zip(observables, keys):
         for name, values in quantity.columns.items():
             columns[name] = np.full(len(position), np.nan)
             columns[name][[position[key] for key in own]] = values
@@ -163,7 +179,10 @@ def as_dataset(
     columns |= {name: np.repeat(values, np.diff(offsets)) for name, values in inputs.items()}
     lines = [first[key].line for key in position] if len(sources) == 1 else []
     return Dataset(
-        tuple(experiments), read_only(offsets), read_only(time.copy()),
+        tuple(experiments),
+        read_only(offsets),
+        read_only(time.copy()),
         {name: read_only(values) for name, values in columns.items()},
-        source=", ".join(sources), lines=np.array(lines, np.int64),
-    )  # fmt: skip
+        source=", ".join(sources),
+        lines=np.array(lines, np.int64),
+    )

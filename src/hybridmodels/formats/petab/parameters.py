@@ -14,6 +14,8 @@ _FAMILIES = {
     **{"parameterScaleNormal": "normal", "normal": "normal", "logNormal": "lognormal"},
     **{"parameterScaleLaplace": "laplace", "laplace": "laplace", "logLaplace": "loglaplace"},
 }
+_LARGEST_LOG = 700  # exp overflows a little above this
+_ROUNDING = 1e-6  # of a value that was printed with seven digits
 
 
 class Estimated(NamedTuple):
@@ -26,7 +28,7 @@ class Estimated(NamedTuple):
 
 
 def read_parameter(row: TableRow) -> Estimated | float:
-    """A parameter that is not estimated is just its value."""
+    """A row of the parameter table. A parameter that is not estimated is just its value."""
     if row.number("estimate") == 0:
         return row.number("nominalValue")
     lower, upper = row.number("lowerBound"), row.number("upperBound")
@@ -36,7 +38,7 @@ def read_parameter(row: TableRow) -> Estimated | float:
     if start is not None:
         # Published optima on a bound have often been rounded just across it.
         inside = min(max(start, lower), upper)
-        if not math.isclose(start, inside, rel_tol=1e-6):
+        if not math.isclose(start, inside, rel_tol=_ROUNDING):
             raise row.error("nominalValue", "That is outside the bounds. Change it, or them.")
         start = inside
     constant = Constant(own_name(row.identifier("parameterId")), start, lower, upper)
@@ -47,11 +49,14 @@ def read_parameter(row: TableRow) -> Estimated | float:
 
 
 def _prior(row: TableRow, kind: str, constant: Constant) -> Distribution | None:
-    """On the constant's own scale. There is no uniform one over an endless range."""
+    """The objective or initialization prior of a row, as a distribution of the constant itself.
+
+    It is None for a uniform one over an endless range.
+    """
     name, column = row.choice(f"{kind}PriorType", *_FAMILIES), f"{kind}PriorParameters"
     scale = row.choice("parameterScale", "lin", "log", "log10")
     logarithmic = name.startswith("parameterScale") and scale != "lin"
-    family = "log" * logarithmic + _FAMILIES[name]
+    family = f"log{_FAMILIES[name]}" if logarithmic else _FAMILIES[name]
     if column not in row.cells and family.endswith("uniform"):
         args = [constant.lower, constant.upper]
         if math.isinf(args[1] - args[0]) or (logarithmic and args[0] == 0):
@@ -64,5 +69,5 @@ def _prior(row: TableRow, kind: str, constant: Constant) -> Distribution | None:
         if logarithmic and scale == "log10":
             args = [x * math.log(10) for x in args]
         if family == "loguniform":
-            args = [math.exp(min(max(x, -700), 700)) for x in args]
+            args = [math.exp(min(max(x, -_LARGEST_LOG), _LARGEST_LOG)) for x in args]
     return Distribution(family, tuple(map(Num, args)))

@@ -28,6 +28,7 @@ class ExperimentProtocol(NamedTuple):
 
 
 def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], list[Measurement]]:
+    """The experiments by their labels, and each measurement with its experiment and time."""
     found: list[tuple[TableRow, ExperimentProtocol, float]] = []
     for row in tables.measurements:
         columns = "preequilibrationConditionId", "simulationConditionId"
@@ -35,7 +36,8 @@ def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], li
         for column, name in zip(columns, (before, during)):
             if name is not None and name not in tables.conditions:
                 raise row.error(column, "The condition table has no such id. Add it there.")
-        if (time := row.number("time")) < 0:
+        time = row.number("time")
+        if time < 0:
             raise row.error("time", "The model starts at time 0. Count time from there.")
         if math.isinf(time) and before:
             what = "a measurement at time inf after pre-equilibration"
@@ -100,9 +102,13 @@ class Conditions:
                 raise row.error(
                     key, "But an assignment rule sets it. Remove the rule or the column."
                 )
-            (self._state if own_name(key) in states else self._constant)(key, row)
+            if own_name(key) in states:
+                self._state(key, row)
+            else:
+                self._constant(key, row)
 
     def equilibration(self) -> Equilibration | None:
+        """The pre-equilibration, for those experiments that have one."""
         wanted = [ONE if protocol.before else ZERO for protocol in self.protocols]
         if ONE not in wanted:
             return None
@@ -115,26 +121,31 @@ class Conditions:
         )
 
     def _cell(self, condition: str, key: str) -> Expr | None:
+        """What a condition sets `key` to, or None if it leaves it alone."""
         row = self.tables.conditions[condition]
         if key not in row.cells:
             return None
-        if (value := as_number(row.cells[key])) is not None and math.isfinite(value):
+        value = as_number(row.cells[key])
+        if value is not None and math.isfinite(value):
             return Num(value)
         return self.check(Name(own_name(row.identifier(key))), row.place)
 
     def _first(self, key: str, row: TableRow) -> list[Expr]:
-        """In the first stage of each experiment."""
+        """The value of `key` in the first stage of each experiment."""
         return [
             self._or_default(self._cell(p.before or p.during, key), key, row)
             for p in self.protocols
         ]
 
     def _or_default(self, value: Expr | None, key: str, row: TableRow) -> Expr:
-        if (value := value or self.network.values[own_name(key)]) is None:
+        """The value, or else the model's own for `key`."""
+        value = value or self.network.values[own_name(key)]
+        if value is None:
             raise DataError(f"{row.source}: {key!r} has no value in the model. Fill its column.")
         return value
 
     def _state(self, key: str, row: TableRow) -> None:
+        """Set the start of a state by experiment, and its reset after pre-equilibration."""
         name = own_name(key)
         self.network.values[name] = self._by_experiment(f"{name}_0", self._first(key, row))
         cells = [
@@ -146,6 +157,7 @@ class Conditions:
             )
 
     def _constant(self, key: str, row: TableRow) -> None:
+        """Set a constant by experiment, and its value during pre-equilibration if that differs."""
         name, network, first = own_name(key), self.network, self._first(key, row)
         values = [self._or_default(self._cell(p.during, key), key, row) for p in self.protocols]
         if first != values:
@@ -156,17 +168,21 @@ class Conditions:
             network.values[name] = self._by_experiment(name, values)
 
     def _by_experiment(self, stem: str, values: Sequence[Expr]) -> Expr:
-        """A column of the numbers, plus each formula times a column that says where it applies."""
+        """One expression that has these values, one for each experiment, by way of new columns.
+
+        It is a column of the numbers, plus each formula times a column that says where it applies.
+        """
         if len(set(values)) == 1:
             return values[0]
 
         def column(name: str, cells: list[float]) -> Expr:
-            self.columns[name := self.network.fresh(name)] = cells
+            name = self.network.fresh(name)
+            self.columns[name] = cells
             return Name(name)
 
         numbers = [value.value if isinstance(value, Num) else 0.0 for value in values]
         formulas = [value for value in dict.fromkeys(values) if not isinstance(value, Num)]
-        terms = [column(stem + "_number" * bool(formulas), numbers)] if any(numbers) else []
+        terms = [column(f"{stem}_number" if formulas else stem, numbers)] if any(numbers) else []
         for formula in formulas:
             label = formula.name if isinstance(formula, Name) else "default"
             chosen = column(f"{stem}_is_{label}", [float(value == formula) for value in values])

@@ -38,18 +38,21 @@ class TableRow(NamedTuple):
     def number(self, column: str, default: float | None = None) -> float:
         if column not in self.cells and default is not None:
             return default
-        if (value := as_number(self.cells.get(column, ""))) is None:
+        value = as_number(self.cells.get(column, ""))
+        if value is None:
             raise self.error(column, "Give a number.")
         return value
 
     def identifier(self, column: str) -> str:
-        if not is_identifier(text := self.cells.get(column, "")):
+        text = self.cells.get(column, "")
+        if not is_identifier(text):
             raise self.error(column, "Give an id of letters, digits and _.")
         return text
 
     def choice(self, column: str, *choices: str) -> str:
-        """The first choice is the default."""
-        if (text := self.cells.get(column, choices[0])) not in choices:
+        """The cell, which must be one of the choices. An empty one is the first."""
+        text = self.cells.get(column, choices[0])
+        if text not in choices:
             raise self.error(column, f"That is not supported; choose from {', '.join(choices)}.")
         return text
 
@@ -64,9 +67,10 @@ class Tables(NamedTuple):
 
 def as_number(text: str) -> float | None:
     try:
-        return None if math.isnan(value := float(text)) else value
+        value = float(text)
     except ValueError:
         return None
+    return None if math.isnan(value) else value
 
 
 def is_identifier(text: str) -> bool:
@@ -85,24 +89,30 @@ def read_tables(path: Path) -> Tables:
                 raise unsupported(str(path), f"the remote path {name!r}", cure)
         return [path.parent / name for name in listed]
 
-    models, *others = (files(problem[f"{kind}_files"]) for kind in _FILES[:4])
+    def rows(kind: str) -> list[TableRow]:
+        return [row for file in paths[kind] for row in _read_rows(file, kind)]
+
+    kinds = "sbml", "measurement", "condition", "observable"
+    paths = {kind: files(problem[f"{kind}_files"]) for kind in kinds}
+    models = paths["sbml"]
     if len(models) != 1:
         raise unsupported(str(path), f"a problem with {len(models)} models", "Give one SBML file.")
-    parameters, measurements, conditions, observables = (
-        [row for file in group for row in _read_rows(file, kind)]
-        for group, kind in zip(
-            [files(config["parameter_file"]), *others], ("parameter", *_FILES[1:])
-        )
-    )
+    paths["parameter"] = files(config["parameter_file"])
+    parameters, measurements = rows("parameter"), rows("measurement")
+    conditions, observables = rows("condition"), rows("observable")
     if not measurements:
         raise DataError(f"{path} has no measurements. List a filled table in measurement_files.")
     return Tables(
-        models[0], _by_id(parameters, "parameterId"), _by_id(conditions, "conditionId"),
-        _by_id(observables, "observableId"), measurements,
-    )  # fmt: skip
+        models[0],
+        _by_id(parameters, "parameterId"),
+        _by_id(conditions, "conditionId"),
+        _by_id(observables, "observableId"),
+        measurements,
+    )
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
+    """The contents of a problem's YAML file, if it is one problem in format 1."""
     yaml, text = optional("yaml"), read_text(path, _MAX_YAML)
     try:
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
@@ -112,7 +122,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise DataError(f"{path} is not YAML that can be read: {error}") from None
     if not isinstance(config, dict) or "format_version" not in config:
         raise DataError(f"{path} is no PEtab problem: it has no format_version. Add that line.")
-    if (version := str(config["format_version"])) not in ("1", "1.0", "1.0.0"):
+    version = str(config["format_version"])
+    if version not in ("1", "1.0", "1.0.0"):
         raise unsupported(str(path), f"PEtab format {version!r}", "Give the problem in format 1.")
     library = optional("petab.v1.yaml")
     try:
@@ -130,7 +141,9 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _read_rows(path: Path, kind: str) -> list[TableRow]:
-    reader = csv.reader(io.StringIO(text := read_text(path), newline=""), delimiter="\t")
+    """The filled rows of a TSV file, once the library accepts it as a table of this kind."""
+    text = read_text(path)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter="\t")
     try:
         header, rows = next(reader, []), []
         if len(set(filter(None, header))) < len(list(filter(None, header))):
@@ -157,8 +170,10 @@ def _read_rows(path: Path, kind: str) -> list[TableRow]:
 
 
 def _by_id(rows: list[TableRow], column: str) -> dict[str, TableRow]:
+    """The rows by their id in `column`. An id may be repeated only by an equal row."""
     found: dict[str, TableRow] = {}
     for row in rows:
-        if (other := found.setdefault(row.identifier(column), row)).cells != row.cells:
+        other = found.setdefault(row.identifier(column), row)
+        if other.cells != row.cells:
             raise row.error(column, f"{other.place} has that id too. Keep one of the two.")
     return found

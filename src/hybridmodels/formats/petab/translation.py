@@ -1,14 +1,14 @@
 """A whole PEtab problem as model text and a table, which then fit like any other."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import ModelError, System, did_you_mean, parse
+from hybridmodels.equations import Equilibration, ModelError, System, did_you_mean, parse
 from hybridmodels.equations.writing import constant_text, distribution_text, equilibration_text
 from hybridmodels.expressions import Expr, Name, Num, names, to_text
 from hybridmodels.formats.extra import unsupported
@@ -16,9 +16,9 @@ from hybridmodels.formats.sbml.contents import SbmlContents, read_contents
 from hybridmodels.formats.sbml.importing import SbmlImporter
 from hybridmodels.formats.sbml.operations import TIME, own_name
 
-from .observables import as_dataset, read_observables
+from .observables import Observable, as_dataset, read_observables
 from .parameters import Estimated, read_parameter
-from .protocols import Conditions, read_measurements, targets
+from .protocols import Conditions, ExperimentProtocol, read_measurements, targets
 from .tables import TableRow, Tables, read_tables
 
 
@@ -29,6 +29,7 @@ class TranslatedProblem(NamedTuple):
 
 
 def lower_problem(path: Path) -> TranslatedProblem:
+    """Read the problem in a YAML file, with all the files that it names."""
     tables = read_tables(path)
     network = read_contents(tables.model)
     estimated = _add_parameters(tables, network)
@@ -43,13 +44,13 @@ def lower_problem(path: Path) -> TranslatedProblem:
         return expr
 
     protocols, measurements = read_measurements(tables)
-    quantities = read_observables(tables, measurements, network, check)
+    observables = read_observables(tables, measurements, network, check)
     conditions = Conditions(tables, list(protocols.values()), network, check)
     plan = conditions.equilibration()
     sbml = SbmlImporter(network, {*estimated, *conditions.columns})
-    lines = [f"{q.name} = {to_text(q.formula)}" for q in quantities]
-    lines += [f"noise {q.name} = {distribution_text(q.noise)}" for q in quantities]
-    used = {name for q in quantities for x in (q.formula, *q.noise.args) for name in names(x)}
+    lines = [f"{q.name} = {to_text(q.formula)}" for q in observables]
+    lines += [f"noise {q.name} = {distribution_text(q.noise)}" for q in observables]
+    used = {name for q in observables for x in (q.formula, *q.noise.args) for name in names(x)}
     lines = [*sbml.lines(used), "", *lines]
     if plan:
         words = set(re.findall(r"\w+", " ".join(lines)))  # a condition may set what nothing reads
@@ -62,6 +63,26 @@ def lower_problem(path: Path) -> TranslatedProblem:
     # Read once with the estimated parameters as inputs, to see which of them matter.
     source = f"{path} (as model text)"
     draft = parse("\n".join(lines), source)
+    _refuse_unsupported(path, draft, tables, network, plan)
+    _refuse_timed_steady_states(path, draft, observables, list(protocols.values()))
+    idle = [name for name in estimated if name not in draft.inputs]
+    estimated = {name: each for name, each in estimated.items() if name not in idle}
+    system = parse("\n".join([*lines, "", *_declarations(estimated), ""]), source)
+
+    inputs = {name: cells for name, cells in conditions.columns.items() if name in system.inputs}
+    notes = (
+        (f"Not estimated, as nothing that is simulated uses them: {listing(idle)}.",)
+        if idle
+        else ()
+    )
+    data = replace(as_dataset(observables, list(protocols), inputs), notes=notes)
+    return TranslatedProblem(system, data, estimated)
+
+
+def _refuse_unsupported(
+    path: Path, draft: System, tables: Tables, network: SbmlContents, plan: Equilibration | None
+) -> None:
+    """Refuse formulas that use observables, and compartments that pre-equilibration resizes."""
     if stray := [n for n in draft.inputs if n in map(own_name, tables.observables)]:
         what = f"a formula that uses the observable {stray[0]!r}"
         raise unsupported(str(path), what, "Write its formula out.")
@@ -69,22 +90,21 @@ def lower_problem(path: Path) -> TranslatedProblem:
         if plan and draft.depends(Name(name)) & {*plan.changes, *plan.resets}:
             what = f"a compartment, {name!r}, that changes size after pre-equilibration"
             raise unsupported(str(path), what, "Give it one size in both conditions.")
-    for quantity in quantities:
-        if any(
-            list(protocols.values())[s.experiment].steady for s in quantity.measurements
-        ) and any(TIME.name in draft.depends(x) for x in (quantity.formula, *quantity.noise.args)):
-            what = f"measuring {quantity.name!r}, which depends on time, at time inf"
-            raise unsupported(str(path), what, "Give a time by which it has settled.")
-    idle = [name for name in estimated if name not in draft.inputs]
-    estimated = {name: each for name, each in estimated.items() if name not in idle}
-    system = parse("\n".join([*lines, "", *_declarations(estimated), ""]), source)
 
-    inputs = {name: cells for name, cells in conditions.columns.items() if name in system.inputs}
-    notes = [f"Not estimated, as nothing that is simulated uses them: {listing(idle)}."] * bool(
-        idle
-    )
-    data = replace(as_dataset(quantities, list(protocols), inputs), notes=tuple(notes))
-    return TranslatedProblem(system, data, estimated)
+
+def _refuse_timed_steady_states(
+    path: Path,
+    draft: System,
+    observables: Iterable[Observable],
+    protocols: Sequence[ExperimentProtocol],
+) -> None:
+    """Refuse an observable that depends on time and is measured at time inf."""
+    for observable in observables:
+        at_steady_state = any(protocols[m.experiment].steady for m in observable.measurements)
+        formulas = observable.formula, *observable.noise.args
+        if at_steady_state and any(TIME.name in draft.depends(x) for x in formulas):
+            what = f"measuring {observable.name!r}, which depends on time, at time inf"
+            raise unsupported(str(path), what, "Give a time by which it has settled.")
 
 
 def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimated]:
@@ -116,7 +136,8 @@ def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimate
         else:
             network.values[name] = Num(found)
     for key, row in conditioned.items():
-        if (name := own_name(key)) not in network.values:
+        name = own_name(key)
+        if name not in network.values:
             if name in network.taken or key not in formulas:
                 raise DataError(
                     f"{row.source}: the column {key!r} is no parameter, species or compartment. "
@@ -127,6 +148,7 @@ def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimate
 
 
 def _words(rows: Iterable[TableRow], *columns: str) -> set[str]:
+    """The words in these columns of the rows."""
     return set(re.findall(r"\w+", " ".join(row.cells.get(c, "") for row in rows for c in columns)))
 
 

@@ -1,6 +1,7 @@
 """What an SBML model says, in expression trees but still in SBML's own terms."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -21,6 +22,7 @@ class Species(NamedTuple):
     """Whether its name stands for an amount in formulas, and not for a concentration."""
     reacts: bool
     factor: Expr
+    """The conversion factor from the extent of a reaction to its amount."""
 
 
 class Event(NamedTuple):
@@ -64,21 +66,23 @@ class SbmlContents:
     @property
     def states(self) -> list[str]:
         """What changes by itself, and so has a start in place of a value."""
-        changed = {s for r in self.reactions.values() for s in r.reactants | r.products}
+        changed = {s for r in self.reactions.values() for s in r.species}
         changed.update(self.rates, self.kept, *(event.assignments for event in self.events))
         return [name for name in self.values if name in changed]
 
 
 def read_contents(path: Path) -> SbmlContents:
     document = read_document(path)  # which owns the model, and must outlive it
-    return _Reader(document.getModel(), str(path)).read()
+    return _ContentsReader(document.getModel(), str(path)).read()
 
 
 def _number(is_set: bool, value: float) -> Expr | None:
     return Num(value) if is_set and not math.isnan(value) else None
 
 
-class _Reader:
+class _ContentsReader:
+    """Walks the elements of a libSBML model, and refuses what the language cannot say."""
+
     def __init__(self, model: Any, source: str) -> None:
         self.model, self.network = model, SbmlContents(source)
         self.formulas = Formulas(model, source)
@@ -90,11 +94,12 @@ class _Reader:
             cure = "Remove it, and check the claim with verify."
             raise unsupported(self.place(constraint), "a constraint", cure)
         for each in model.getListOfCompartments():
-            network.compartments.append(name := self.declare(each))
-            point = each.getSpatialDimensionsAsDouble() == 0
-            network.values[name] = (
-                _number(each.isSetSize(), each.getSize()) or (point and ONE) or None
-            )
+            name = self.declare(each)
+            size = _number(each.isSetSize(), each.getSize())
+            if size is None and each.getSpatialDimensionsAsDouble() == 0:
+                size = ONE
+            network.compartments.append(name)
+            network.values[name] = size
         for each in model.getListOfParameters():
             network.values[self.declare(each)] = _number(each.isSetValue(), each.getValue())
         for each in model.getListOfSpecies():
@@ -111,6 +116,7 @@ class _Reader:
         return network
 
     def declare(self, element: Any) -> str:
+        """Reserve the id of an element, and return its name in the language."""
         name = own_name(element.getId())
         if name in self.network.taken or not (name.isascii() and name.isidentifier()):
             raise ModelError(
@@ -121,7 +127,9 @@ class _Reader:
         return name
 
     def target(self, element: Any, identifier: str) -> str:
-        if (name := own_name(identifier)) in self.network.values:
+        """The name of the compartment, species or parameter that `element` refers to."""
+        name = own_name(identifier)
+        if name in self.network.values:
             return name
         if self.model.getSpeciesReference(identifier) is not None:
             what = f"the computed stoichiometry {identifier!r}"
@@ -131,7 +139,8 @@ class _Reader:
             "the model. Correct the id."
         )
 
-    def checked(self, element: Any, expr: Expr, local: Any = ()) -> Expr:
+    def checked(self, element: Any, expr: Expr, local: Collection[str] = ()) -> Expr:
+        """Return `expr`, once each of its names is found in the model or among the `local` ones."""
         for name in names(expr):
             if name not in self.known and name not in local:
                 self.target(element, name)
@@ -141,6 +150,7 @@ class _Reader:
         return self.checked(element, self.formulas.read(element))
 
     def species(self, each: Any) -> None:
+        """Record a species, with its start as an amount or a concentration, as formulas see it."""
         network, name = self.network, self.declare(each)
         compartment = self.target(each, each.getCompartment())
         holder, size = self.model.getCompartment(each.getCompartment()), Name(compartment)
@@ -168,6 +178,7 @@ class _Reader:
         (network.rates if each.isRate() else network.rules)[name] = self.formula(each)
 
     def reaction(self, name: str, each: Any) -> Reaction:
+        """A reaction, whose local parameters become global ones named `REACTION_PARAMETER`."""
         place, law, network = self.place(each), each.getKineticLaw(), self.network
         if each.isSetFast() and each.getFast():
             raise unsupported(place, f"the fast reaction {name!r}", "Give it a large rate instead.")
@@ -176,13 +187,15 @@ class _Reader:
         local = {}
         for parameter in map(law.getParameter, range(law.getNumParameters())):
             key = own_name(parameter.getId())
-            local[key] = Name(own := network.fresh(f"{name}_{key}"))
+            own = network.fresh(f"{name}_{key}")
+            local[key] = Name(own)
             network.values[own] = _number(parameter.isSetValue(), parameter.getValue())
         rate = substitute(self.checked(law, self.formulas.read(law), local), local)
         left, right = self.side(each.getListOfReactants()), self.side(each.getListOfProducts())
         return Reaction(left, right, rate, each.getReversible())
 
     def side(self, references: Any) -> dict[str, Fraction]:
+        """The stoichiometry of each species in a list of references that reactions do change."""
         found, network = {}, self.network
         for each in references:
             place, name = self.place(each), own_name(each.getSpecies())
@@ -190,7 +203,8 @@ class _Reader:
                 raise ModelError(f"{place}: {name!r} is no species of the model. Correct the id.")
             if each.isSetStoichiometryMath():
                 raise unsupported(place, "stoichiometryMath", "Give the stoichiometry as a number.")
-            if not 0 <= (count := each.getStoichiometry()) < 1e15:
+            count = each.getStoichiometry()
+            if not 0 <= count < 1e15:
                 what = f"the stoichiometry {count} of {name!r}"
                 raise unsupported(place, what, "Give a number, 0 or more.")
             if network.species[name].reacts and count:
@@ -203,23 +217,13 @@ class _Reader:
         return found
 
     def event(self, each: Any) -> Event:
-        libsbml, trigger, place = optional("libsbml"), each.getTrigger(), self.place(each)
+        trigger, place = each.getTrigger(), self.place(each)
         label = f"the event {each.getId()!r}" if each.isSetId() else "an event"
         if each.isSetDelay() and self.formula(each.getDelay()) != Num(0):
             raise unsupported(place, f"the delay of {label}", "Add it to the time in the trigger.")
         if each.isSetPriority():
             raise unsupported(place, f"the priority of {label}", "Join events of one time in one.")
-        test = trigger.getMath() if trigger is not None else None
-        sides = []
-        if test is not None and test.isRelational():
-            children = map(test.getChild, range(test.getNumChildren()))
-            sides = [self.checked(trigger, self.formulas.tree(x, place)) for x in children]
-        later = {"geq": 0, "gt": 0, "leq": 1, "lt": 1, "eq": int(sides[1:] == [TIME])}
-        clock = later.get(test.getName()) if test is not None and len(sides) == 2 else None
-        if test is None or clock is None or sides[clock] != TIME:
-            shown = libsbml.formulaToL3String(test) if test is not None else ""
-            cure = "Only timed events are: write the trigger as time >= T."
-            raise unsupported(place, f"the trigger {shown[:80]!r} of {label}", cure)
+        time, relation = self.trigger_time(trigger, place, label)
         assignments = {}
         for assignment in each.getListOfEventAssignments():
             name = self.target(assignment, assignment.getVariable())
@@ -227,8 +231,27 @@ class _Reader:
                 what = f"{label}, which sets the compartment or rule {name!r},"
                 raise unsupported(place, what, "Write the change as a piecewise assignment rule.")
             assignments[name] = self.formula(assignment)
-        at_start = self.model.getLevel() > 2 and not each.getTrigger().getInitialValue()
         return Event(
-            place, sides[1 - clock], test.getName() not in ("gt", "lt"), at_start, assignments,
-            lasting=test.getName() != "eq", in_turn=not each.getUseValuesFromTriggerTime(),
-        )  # fmt: skip
+            place,
+            time,
+            inclusive=relation not in ("gt", "lt"),
+            at_start=self.model.getLevel() > 2 and not trigger.getInitialValue(),
+            assignments=assignments,
+            lasting=relation != "eq",
+            in_turn=not each.getUseValuesFromTriggerTime(),
+        )
+
+    def trigger_time(self, trigger: Any, place: str, label: str) -> tuple[Expr, str]:
+        """The T of a trigger such as `time >= T`, and the name of its relation in MathML."""
+        test = trigger.getMath() if trigger is not None else None
+        if test is not None and test.isRelational():
+            children = map(test.getChild, range(test.getNumChildren()))
+            sides = [self.checked(trigger, self.formulas.tree(x, place)) for x in children]
+            relation = test.getName()
+            if len(sides) == 2 and sides[1] == TIME and relation in ("leq", "lt", "eq"):
+                return sides[0], relation
+            if len(sides) == 2 and sides[0] == TIME and relation in ("geq", "gt", "eq"):
+                return sides[1], relation
+        shown = optional("libsbml").formulaToL3String(test) if test is not None else ""
+        cure = "Only timed events are: write the trigger as time >= T."
+        raise unsupported(place, f"the trigger {shown[:80]!r} of {label}", cure)

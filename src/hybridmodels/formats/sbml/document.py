@@ -17,6 +17,7 @@ _HARMLESS = ("layout", "render", "groups", "l3v2extendedmath")
 
 
 def read_document(path: Path) -> Any:
+    """The libSBML document in a file, if it is valid core SBML of Level 2 or 3."""
     libsbml, text = optional("libsbml"), read_text(path)
     _screen(text, path)
     document = libsbml.readSBMLFromString(text.lstrip())
@@ -29,14 +30,19 @@ def read_document(path: Path) -> Any:
     if document.getLevel() < 2:
         raise unsupported(str(path), "SBML Level 1", "Convert the file to Level 2 or 3.")
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
-        if (package := plugin.getPackageName()) not in _HARMLESS:
+        package = plugin.getPackageName()
+        if package not in _HARMLESS:
             raise unsupported(str(path), f"the package {package!r}", "Flatten it to core SBML.")
     return document
 
 
 def _screen(text: str, path: Path) -> None:
-    """Entities can fetch files or expand without limit, and libSBML's reader recurses."""
-    parser, children = expat.ParserCreate(), [0]
+    """Refuse XML that is not safe to give to libSBML.
+
+    Entities can fetch files or expand without limit, and libSBML's reader recurses.
+    """
+    parser = expat.ParserCreate()
+    children = [0]  # the number of elements so far inside each one that is open
 
     def refuse(cause: str, cure: str) -> ModelError:
         return ModelError(f"{path}, line {parser.CurrentLineNumber}: {cause}. {cure}")
@@ -84,6 +90,7 @@ class Formulas:
         return self.tree(element.getMath(), self.place(element))
 
     def tree(self, node: Any, place: str) -> Expr:
+        """The expression for a node of libSBML's syntax tree."""
         try:
             return self._tree(node, place)
         except RecursionError:
@@ -93,7 +100,7 @@ class Formulas:
             ) from None
 
     def _tree(self, root: Any, place: str) -> Expr:
-        """libSBML nests a sum of n terms n levels deep, so this keeps a stack of its own."""
+        """Convert from the leaves up, on a stack of our own: a sum of n terms is n levels deep."""
 
         def entry(node: Any) -> tuple[Any, Iterator[Any], list[Expr]]:
             return node, map(node.getChild, range(node.getNumChildren())), []
@@ -101,7 +108,8 @@ class Formulas:
         stack = [entry(root)]
         while True:
             node, waiting, args = stack[-1]
-            if (child := next(waiting, None)) is not None:
+            child = next(waiting, None)
+            if child is not None:
                 stack.append(entry(child))
                 continue
             stack.pop()
@@ -111,9 +119,11 @@ class Formulas:
             stack[-1][2].append(found)
 
     def _node(self, node: Any, args: list[Expr], place: str) -> Expr:
+        """The expression for one node, from those for its children."""
         libsbml, kind = self.libsbml, node.getType()
         if node.isNumber() or kind == libsbml.AST_NAME_AVOGADRO:
-            if math.isnan(value := node.getValue()):
+            value = node.getValue()
+            if math.isnan(value):
                 raise unsupported(place, "'notanumber'", "Give a number.")
             if kind == libsbml.AST_REAL_E:  # libSBML's own product of the two parts is inexact
                 value = float(f"{node.getMantissa():.17f}e{node.getExponent()}")
@@ -131,6 +141,7 @@ class Formulas:
         return operation(special.get(kind, str(name)), args, place)
 
     def _call(self, name: str, args: list[Expr], place: str) -> Expr:
+        """The body of the function definition `name`, with these arguments put in."""
         if name not in self.functions:
             function = self.model.getFunctionDefinition(name)
             if function is None or function.getBody() is None:

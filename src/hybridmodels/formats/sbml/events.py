@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache, reduce
 from itertools import combinations
 
-from hybridmodels.expressions import Call, Expr, Name, Num, fold, names, to_text
+from hybridmodels.expressions import Expr, Name, Num, fold, is_call, names, to_text
 from hybridmodels.expressions.builders import ONE, ZERO, call
 from hybridmodels.formats.extra import unsupported
 
@@ -17,26 +17,32 @@ _JUST_BEFORE = call("-", ONE, Num(1e-12))
 
 
 def _increase(state: str, value: Expr) -> Expr:
-    if isinstance(value, Call) and value.op == "+" and Name(state) in value.args:
-        return value.args[value.args[0] == Name(state)]
+    """What has to be added to a state to give it this value."""
+    if is_call(value, "+") and Name(state) in value.args:
+        first, second = value.args
+        return second if first == Name(state) else first
     return call("-", value, Name(state))
 
 
 class Events:
+    """Turns the events of a model into doses. `constants` has the values that never change."""
+
     def __init__(self, symbols: Symbols, constants: dict[str, Expr]) -> None:
         self.symbols, self.constants, self.events = symbols, constants, symbols.network.events
         self.number, self.reads = cache(self._number), cache(self._reads)
 
     def _number(self, expr: Expr) -> float | None:
+        """The value of an expression, if numbers and `constants` settle it."""
         known = {n: self.number(self.constants[n]) for n in names(expr) if n in self.constants}
         return fold(expr, {n: x for n, x in known.items() if x is not None})
 
     def _reads(self, expr: Expr) -> set[str]:
+        """The names that an expression reads, directly or through rules."""
         rules = self.symbols.rules
         return set(names(expr)).union(*(self.reads(rules[n]) for n in names(expr) if n in rules))
 
     def doses(self, starts: dict[str, Expr]) -> Iterator[str]:
-        """An event that fires at time 0 changes `starts` instead."""
+        """The `add` statements. An event that fires at time 0 changes `starts` instead."""
         for event in self.events:
             if moving := [name for name in names(event.time) if self.symbols.moves(name)]:
                 what = f"an event whose time depends on the changing {moving[0]!r}"
@@ -80,16 +86,19 @@ class Events:
         return gaps
 
     def _sees(self, event: Event, other: Event) -> bool:
+        """Whether `event` would read what `other` has set, if that came first at the same time."""
         read = set().union(*map(self.reads, event.assignments.values()))
         return event.in_turn and not read.isdisjoint(other.assignments)
 
     def _only_adds(self, event: Event, other: Event) -> bool:
+        """Whether all that `event` does is to add amounts that `other` does not change."""
         amounts = (_increase(*pair) for pair in event.assignments.items())
         return all(self.reads(amount).isdisjoint(other.assignments) for amount in amounts)
 
     def _dose(
         self, event: Event, state: str, value: Expr, amount: Expr, starts: dict[str, Expr]
     ) -> Iterator[str]:
+        """The dose for one assignment, if it can come after time 0, and its effect on `starts`."""
         time, when, fired = event.time, self.number(event.time), self.symbols.at_start(value)
         ahead = call(">" if event.inclusive else ">=", time, ZERO)
         if when is None:

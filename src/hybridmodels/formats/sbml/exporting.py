@@ -16,9 +16,9 @@ _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbol
 
 
 def sbml_text(system: System, values: Mapping[str, float]) -> str:
-    """`values` has a number for each fitted constant and each input."""
+    """The model as an SBML document. `values` has a number for each fitted constant and input."""
     dosed = [dose.column for dose in system.doses if dose.column]
-    settled = ["equilibrate"] * bool(system.equilibration)
+    settled = ["equilibrate"] if system.equilibration else []
     for what, found, cure in (
         ("the learned function {!r}", [*system.learned], "Export a formula that explain finds."),
         ("the diffusion of {!r}", [*system.diffusion], "Remove that line."),
@@ -37,6 +37,8 @@ def sbml_text(system: System, values: Mapping[str, float]) -> str:
 
 
 class _Writer:
+    """Fills a libSBML document. `ids` has the SBML id for each name of the model."""
+
     def __init__(self, system: System, values: Mapping[str, float]) -> None:
         self.libsbml, self.system, self.values = optional("libsbml"), system, values
         self.document = self.libsbml.SBMLDocument(3, 2)
@@ -48,6 +50,7 @@ class _Writer:
             self.ids[name] = self.fresh(re.sub(r"[^A-Za-z0-9_]", "_", name.replace("'", "_dot")))
 
     def fresh(self, identifier: str) -> str:
+        """Reserve an id that nothing else has."""
         while identifier in self.taken:
             identifier += "_"
         self.taken.add(identifier)
@@ -61,7 +64,7 @@ class _Writer:
         compartment.setSpatialDimensions(3)
         compartment.setSize(1.0)
         compartment.setConstant(True)
-        reacting = {s for r in system.reactions for s in r.reactants | r.products}
+        reacting = set(system.species)
         for state in system.states:
             if state in reacting:
                 each = self.named(model.createSpecies(), state, constant=False)
@@ -85,6 +88,7 @@ class _Writer:
         return self.libsbml.writeSBMLToString(self.document)
 
     def named(self, element: Any, name: str, constant: bool) -> Any:
+        """Give an element the id for `name`, and the name itself where that differs."""
         element.setId(self.ids[name])
         element.setConstant(constant)
         if self.ids[name] != name:
@@ -92,6 +96,7 @@ class _Writer:
         return element
 
     def start(self, state: str, set_number: Any, expr: Expr) -> None:
+        """Set the start of a state: a number by `set_number`, and a formula by an assignment."""
         if isinstance(expr, Num):
             set_number(expr.value)
         else:
@@ -104,6 +109,7 @@ class _Writer:
         element.setMath(self.math(expr))
 
     def reactions(self, volume: str) -> None:
+        """Add each reaction, with its rate times the `volume`, since SBML's rates are amounts."""
         self.ids[" volume"] = volume
         for i, reaction in enumerate(self.system.reactions, 1):
             element = self.model.createReaction()
@@ -123,10 +129,12 @@ class _Writer:
             element.createKineticLaw().setMath(self.math(law))
 
     def events(self) -> None:
-        """Doses at one time add, where events would overwrite each other: so they share one."""
-        known, due = dict(self.values), {}
+        """Add one event for all the doses of one time, since events would overwrite each other."""
+        known = dict(self.values)
+        due: dict[float | None, tuple[Expr, dict[str, Expr]]] = {}  # the time, and the new values
         for name, expr in self.system.definitions.items():
-            if (value := fold(expr, known)) is not None:
+            value = fold(expr, known)
+            if value is not None:
                 known[name] = value
         for dose in self.system.doses:
             for time in dose.times:
@@ -146,7 +154,7 @@ class _Writer:
                 self.rule(event.createEventAssignment(), state, total)
 
     def math(self, expr: Expr) -> Any:
-        """Through MathML, since libSBML's infix syntax has reserved words that are names here."""
+        """libSBML's tree, by way of MathML: its infix syntax reserves words that are names here."""
         return self.libsbml.readMathMLFromString(mathml(expr, self.ids))
 
 

@@ -53,7 +53,11 @@ class SbmlImporter:
         yield from doses
 
     def _reaction(self, name: str, reaction: Reaction, used: bool) -> Iterator[str]:
-        """Species in compartments of different sizes change at different rates: a line for each."""
+        """The lines for one reaction, whose rate gets a name if it is `used` or needed twice.
+
+        Species in compartments of different sizes change at different rates, so each size has a
+        line.
+        """
         scales: dict[tuple[Expr, Expr], list[str]] = {}
         for each in reaction.reactants | reaction.products:
             species = self.network.species[each]
