@@ -110,7 +110,7 @@ def in_floats(tree, points=POINTS):
 def is_well_conditioned(tree):
     """For each point, whether every part is finite, and rounding decides none of them."""
     found = np.ones(len(POINTS), bool)
-    for node in nodes(tree):
+    for node in nodes(tree, write_out(tree, {})):
         found &= np.abs(in_floats(node)) < 1e6
     span = enclose(write_out(tree, {}), lambda name: point(COLUMNS[name]))
     return found & ~(span.hi - span.lo > 1e-9)
