@@ -106,7 +106,8 @@ def traced_once(function: Callable[..., Any], args: Sequence[Any], description: 
         repr((description, shapes, _code_version(), settings)).encode()
     ).hexdigest()
     store = _Store(path, ".export")
-    if (content := store.get(key)) is not None:
+    content = store.get(key)
+    if content is not None:
         return jax.export.deserialize(bytearray(content)).call
     exported = jax.export.export(jax.jit(function))(*args)
     store.put(key, bytes(exported.serialize()))
