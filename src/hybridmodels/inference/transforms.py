@@ -27,6 +27,11 @@ class Link(NamedTuple):
     log_derivative: Callable[[AnyArray, ModuleType], AnyArray]
     inverse: Callable[[np.ndarray], np.ndarray]
 
+    @property
+    def fingerprint(self) -> str:
+        """For checkpoints."""
+        return self.name
+
 
 def _softplus(u: AnyArray, xp: ModuleType) -> AnyArray:
     return xp.logaddexp(0, u)
