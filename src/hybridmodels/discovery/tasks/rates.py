@@ -132,9 +132,7 @@ class Rates:
 
     def _bind(self, fitted: Problem) -> None:
         built = Problem.build(self._model, fitted.data, fitted.solver)
-        self.problem = guarded(
-            replace(built, cells=built.observations._replace(exact=fitted.observations.exact))
-        )
+        self.problem = guarded(built.with_observations(exact=fitted.observations.exact))
         unknowns, names = self.problem.unknowns, self._functions
         self._slots = np.array(
             [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in names]
