@@ -14,7 +14,7 @@ import numpy as np
 from proof_cases import draw
 
 import hybridmodels as hm
-from hybridmodels.api.verification import prover_for
+from hybridmodels.api.provers import build_prover
 
 
 def judge(seed):
@@ -39,7 +39,7 @@ def judge(seed):
             if not (same and claim.margin(there) < 0):
                 faults.append(f"the witness against {claim.text} does not reproduce")
     if case.changes is not None:
-        unasked = prover_for(model, solver, thorough=False).structure()
+        unasked = build_prover(model, solver, None, thorough=False).structure()
         proved = Counter(v.kind for v in unasked if v.proved)
         laws = len(case.names) - np.linalg.matrix_rank(case.changes)
         counts["mass action"] += 1

@@ -9,13 +9,14 @@ from .runtime.settings import configure_jax
 if TYPE_CHECKING:
     from .api.circuits import circuit
     from .api.discovery import discover, explain
-    from .api.exchange import read_petab, read_sbml, write_sbml
+    from .api.exporting import write_sbml
     from .api.fitting import fit
+    from .api.importing import read_petab, read_sbml
     from .api.iteration import iterate
+    from .api.loading import load
     from .api.planning import design
     from .api.result import Fit
     from .api.sampling import sample
-    from .api.saving import load
     from .api.simulation import simulate
     from .api.verification import verify
     from .data import DataError, Dataset, Experiment, read_data
@@ -36,13 +37,14 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.circuits": ("circuit",),
     "api.discovery": ("discover", "explain"),
-    "api.exchange": ("read_petab", "read_sbml", "write_sbml"),
+    "api.exporting": ("write_sbml",),
     "api.fitting": ("fit",),
+    "api.importing": ("read_petab", "read_sbml"),
     "api.iteration": ("iterate",),
+    "api.loading": ("load",),
     "api.planning": ("design",),
     "api.result": ("Fit",),
     "api.sampling": ("sample",),
-    "api.saving": ("load",),
     "api.simulation": ("simulate",),
     "api.verification": ("verify",),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),

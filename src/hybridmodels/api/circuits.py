@@ -16,7 +16,8 @@ from hybridmodels.models.gates import gate_widths, without_gate_widths
 from hybridmodels.models.supplied import as_learned, fit_statement, supply
 from hybridmodels.predictors import Parameter
 
-from .arguments import as_model, check_count
+from .arguments import check_count
+from .opening import as_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

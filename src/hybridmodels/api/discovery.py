@@ -19,10 +19,11 @@ from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running, serial_algebra
 
-from .arguments import as_model, check_count, opened
+from .arguments import check_count
 from .conditions import check_claims, for_a_fit, for_a_table
 from .fitting import fit
 from .formulas import Discovery
+from .opening import as_model, opened
 from .result import Fit
 from .verification import as_texts
 

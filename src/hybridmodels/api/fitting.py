@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.inference.latent import PENALTY
-from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.models import Model
 from hybridmodels.optimizers.descent import STEPS
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
@@ -21,13 +22,15 @@ from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import SolveError, Solver
 
-from .arguments import as_model, as_solver, check_count, opened
-from .exchange import PetabProblem
-from .optimum import find_optimum, weigh_short_columns
+from .arguments import as_solver, check_count
+from .importing import PetabProblem
+from .opening import as_model, opened
+from .optimum import find_optimum, has_large_networks, weigh_short_columns
 from .result import Fit, SearchRecord
 
-_MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
 _SHOOTING_STARTS = 8  # if some constant has no start of the user's: one round of a multistart
+
+_Starts = int | list[np.ndarray] | None
 
 
 def fit(
@@ -76,91 +79,128 @@ def fit(
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
     check_fittable(calculus)
-    solver = as_solver(model := opened(model), solver, calculus, dt)
-    petab = model if isinstance(model, PetabProblem) else None
-    data = model.data if data is None and isinstance(model, Fit) else data
-    if data is None and petab is None:
-        raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")
-    model = as_model(model)
-    data = read_data(petab.table_to_fit(data) if petab else data, timeless=model.timeless)
-    check_count("steps", steps, 0)
-    check_count("shooting", shooting, 1)
-    check_count("seed", seed, 0)
+    subject = opened(model)
+    solver = as_solver(subject, solver, calculus, dt)
+    petab = subject if isinstance(subject, PetabProblem) else None
+    model, table = _model_and_table(subject, data)
     check_count("bootstrap", bootstrap, 2)
-    check_count("batch_size", batch_size, 1)
-    check_count("starts", len(starts) if isinstance(starts, Sequence) else starts, 1)
-    if optimizer is not None and not hasattr(optimizer, "update"):
-        raise ValueError("optimizer must be an Optax optimiser, such as optax.adam(1e-2).")
-    tune = penalty is None
-    if penalty is None:
-        penalty = PENALTY if loss is None else 0.0  # a custom loss has units that we cannot know
-    if not 0 <= penalty < np.inf:
-        raise ValueError(f"penalty must be 0 or more; got {penalty}.")
-    data, apart = _hold_out(data, holdout)
+    method = _Method(starts, steps, shooting, seed, penalty, optimizer, batch_size, loss)
+
+    table, left_out = _hold_out(table, holdout)
     problem = Problem.build(
         model,
-        data,
+        table,
         solver,
-        penalty=penalty,
+        penalty=method.first_penalty,
         seed=seed,
         single_bucket=batch_size is not None,
         start_priors=petab.start_priors if petab else None,
     )
-    if loss is not None and problem.observations.below is not None:
-        raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
-    if not problem.searched.free.any() and steps != 0:
-        raise ValueError(
-            "The model has nothing to fit. Declare constants with 'fit k', or in Python as "
-            "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
-        )
-    given = [named_start(problem, x) for x in starts] if isinstance(starts, Sequence) else starts
-    if shooting and shooting > 1 and steps != 0:
-        problem, given = _after_shooting(problem, given, shooting, seed)
-    trains = steps != 0 and bool(optimizer or batch_size or loss or is_large(problem))
+    method.check_suits(problem)
+    problem, first = _prepare_starts(problem, method)
+
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
+        result = _as_fit(*_optimise(problem, first, method, tell, is_petab=petab is not None))
 
-        def run(problem: Problem, starts: Any = given, tune: bool = tune) -> Found:
-            if trains:
-                method = _first_order(optimizer, steps, batch_size, loss, seed, tell)
-                return search(problem, starts, seed=seed, optimiser=method)
-            limit = STEPS if steps is None else steps
-            return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
-
-        def resume(problem: Problem, found: Found) -> Found:
-            spent = steps == 0 or (found.status == STEP_LIMIT and not trains)
-            if spent or loss or is_large(problem):
-                return found
-            return run(problem.with_latent(found.latent), [found.point.x], False)
-
-        if petab:  # its likelihood is defined for us, with every row
-            found = run(_with_stated_noise(problem) if steps == 0 else problem)
-        else:
-            fits = steps != 0 and not is_large(problem)  # or there is no Jacobian at an optimum
-            problem, found = find_optimum(problem, run, resume, trains=trains, checked=fits)
-            found = weigh_short_columns(problem, found, resume) if fits else found
-    result = _as_fit(problem, found)
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
-    if result.status != INTERRUPTED:
-        result = result.profile(**where) if profile else result
-        result = result.bootstrap(bootstrap, seed=seed, **where) if bootstrap else result
-    if apart is None:
-        return result
-    try:
-        held_out = score(result, apart)
-        held_out.point  # noqa: B018
-    except SolveError as error:
-        note = f"The fit cannot predict what was held out, {listing(apart.names)}. {error}"
-        return replace(result, problem=result.problem.with_note(note))
-    return replace(result, held_out=held_out)
+    if profile and result.status != INTERRUPTED:
+        result = result.profile(**where)
+    if bootstrap and result.status != INTERRUPTED:
+        result = result.bootstrap(bootstrap, seed=seed, **where)
+    return result if left_out is None else _with_held_out(result, left_out)
+
+
+@dataclass(frozen=True)
+class _Method:
+    """The arguments of `fit` that say how to search, checked."""
+
+    starts: int | Sequence[Mapping[str, float]] | None
+    steps: int | None
+    shooting: int | None
+    seed: int
+    penalty: float | None
+    optimizer: Any
+    batch_size: int | None
+    loss: Callable[[Any, Any], Any] | None
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps, 0)
+        check_count("shooting", self.shooting, 1)
+        check_count("seed", self.seed, 0)
+        check_count("batch_size", self.batch_size, 1)
+        starts = len(self.starts) if isinstance(self.starts, Sequence) else self.starts
+        check_count("starts", starts, 1)
+        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
+            raise ValueError("optimizer must be an Optax optimiser, such as optax.adam(1e-2).")
+        if self.penalty is not None and not 0 <= self.penalty < np.inf:
+            raise ValueError(f"penalty must be 0 or more; got {self.penalty}.")
+
+    @property
+    def first_penalty(self) -> float:
+        if self.penalty is not None:
+            return self.penalty
+        return PENALTY if self.loss is None else 0.0  # a custom loss has units that we cannot know
+
+    def check_suits(self, problem: Problem) -> None:
+        if self.loss is not None and problem.observations.below is not None:
+            raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
+        if not problem.searched.free.any() and self.steps != 0:
+            raise ValueError(
+                "The model has nothing to fit. Declare constants with 'fit k', or in Python as "
+                "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
+            )
+
+    def first_order(self, problem: Problem, tell: Progress) -> Optimiser | None:
+        """The Optax optimiser to use, or None for Levenberg-Marquardt."""
+        needed = self.optimizer or self.batch_size or self.loss or has_large_networks(problem)
+        if self.steps == 0 or not needed:
+            return None
+        from hybridmodels.optimizers.first_order import STEPS, FirstOrder  # imports Optax
+
+        steps = STEPS if self.steps is None else self.steps
+        return FirstOrder(self.optimizer, steps, self.batch_size, self.loss, self.seed, tell)
+
+
+def _model_and_table(subject: Any, data: Any) -> tuple[Model, Dataset]:
+    """What to fit to what. Without `data`, a fit or a PEtab problem gives its own."""
+    if isinstance(subject, PetabProblem):
+        data = subject.table_to_fit(data)
+    elif data is None and isinstance(subject, Fit):
+        data = subject.data
+    elif data is None:
+        raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")
+    model = as_model(subject)
+    return model, read_data(data, timeless=model.timeless)
+
+
+def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dataset | None]:
+    """The experiments to fit, and those named in `holdout` if there are any."""
+    names = [holdout] if isinstance(holdout, str) else list(holdout)
+    if not names:
+        return data, None
+    apart = data.select(names)
+    if len(apart) == len(data):
+        raise ValueError("holdout names every experiment. Leave at least one to fit.")
+    return data.select(name for name in data.names if name not in apart.names), apart
+
+
+def _prepare_starts(problem: Problem, method: _Method) -> tuple[Problem, _Starts]:
+    """The starts as `search` takes them, and the problem, whose own start shooting may move."""
+    starts = method.starts
+    if isinstance(starts, Sequence):
+        starts = [named_start(problem, each) for each in starts]
+    if method.shooting and method.shooting > 1 and method.steps != 0:
+        return _after_shooting(problem, starts, method.shooting, method.seed)
+    return problem, starts
 
 
 def _after_shooting(
-    problem: Problem, starts: int | list[np.ndarray] | None, intervals: int, seed: int
-) -> tuple[Problem, int | list[np.ndarray] | None]:
+    problem: Problem, starts: _Starts, intervals: int, seed: int
+) -> tuple[Problem, _Starts]:
     """With the listed starts, or else the model's own, moved to where multiple shooting ends."""
     if not problem.model.states:
         raise ValueError("The model has no states, so there is nothing for shooting to cut.")
-    if is_large(problem):
+    if has_large_networks(problem):
         raise ValueError("Shooting needs Jacobians, and this network is too large. Leave it out.")
     if isinstance(starts, list):
         return problem, [shoot(problem, start, intervals) for start in starts]
@@ -170,31 +210,41 @@ def _after_shooting(
     return problem.with_start(shoot(problem, problem.unknowns.start, intervals, others)), starts
 
 
+def _optimise(
+    problem: Problem, starts: _Starts, method: _Method, tell: Progress, is_petab: bool
+) -> tuple[Problem, Found]:
+    """Run the search. The problem comes back with the values marked that proved to be exact."""
+    steps, seed = method.steps, method.seed
+    first_order, is_large = method.first_order(problem, tell), has_large_networks(problem)
+
+    def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
+        if first_order is not None:
+            return search(problem, starts, seed=seed, optimiser=first_order)
+        limit = STEPS if steps is None else steps
+        return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
+
+    def afresh(problem: Problem) -> Found:
+        return run(problem, starts, tune=method.penalty is None)
+
+    def resume(problem: Problem, found: Found) -> Found:
+        out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
+        if out_of_steps or method.loss or is_large:
+            return found
+        return run(problem.with_latent(found.latent), [found.point.x], tune=False)
+
+    if is_petab:  # its likelihood is defined for us, with every row
+        return problem, afresh(_with_stated_noise(problem) if steps == 0 else problem)
+    has_jacobian = steps != 0 and not is_large  # at an optimum
+    problem, found = find_optimum(
+        problem, afresh, resume, trains=first_order is not None, checked=has_jacobian
+    )
+    return problem, weigh_short_columns(problem, found, resume) if has_jacobian else found
+
+
 def _with_stated_noise(problem: Problem) -> Problem:
-    """PEtab's nominal values include the deviations, which a fit would set to their best."""
+    """Hold the noise sds at PEtab's nominal values, where a fit would set them to their best."""
     noise_sds = problem.unknowns.noise_sds
     return problem.holding(noise_sds[problem.unknowns.stated[noise_sds]])
-
-
-def is_large(problem: Problem) -> bool:
-    size, cells = problem.unknowns.shared_size, len(problem.observations.observed)
-    too_many = size > _MOST_UNKNOWNS or size * cells > _MOST_DERIVATIVES
-    return too_many and bool(problem.has_latent)
-
-
-def score(fitted: Fit, data: Dataset) -> Fit:
-    """The fitted model on other experiments. Only constants of their own are fitted to them."""
-    problem = Problem.build(fitted.model, data, fitted.problem.solver, penalty=0.0)
-    free = np.arange(len(problem.unknowns)) >= problem.unknowns.shared_size
-    start = problem.unknowns.start.copy()
-    for name, i in problem.unknowns.index.items():
-        if i in problem.unknowns.noise_sds:
-            known = fitted.problem.unknowns.index.get(name)
-            free[i], start[i] = known is None, start[i] if known is None else fitted.point.x[known]
-    problem = problem.with_space(free=free)
-    if problem.searched.free.any():
-        return _as_fit(problem, search(problem, [start]))
-    return Fit(problem, start, "evaluated", SearchRecord())
 
 
 def _as_fit(problem: Problem, found: Found) -> Fit:
@@ -205,20 +255,28 @@ def _as_fit(problem: Problem, found: Found) -> Fit:
     return Fit(problem, found.point.x, found.status, record, known=found.point)
 
 
-def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dataset | None]:
-    names = [holdout] if isinstance(holdout, str) else list(holdout)
-    if not names:
-        return data, None
-    apart = data.select(names)
-    if len(apart) == len(data):
-        raise ValueError("holdout names every experiment. Leave at least one to fit.")
-    return data.select(name for name in data.names if name not in apart.names), apart
+def _with_held_out(fitted: Fit, data: Dataset) -> Fit:
+    """The fit with its score on `data`, or with a warning if it cannot be solved there."""
+    try:
+        return replace(fitted, held_out=_on_other_experiments(fitted, data))
+    except SolveError as error:
+        note = f"The fit cannot predict what was held out, {listing(data.names)}. {error}"
+        return replace(fitted, problem=fitted.problem.with_note(note))
 
 
-def _first_order(
-    optimizer: Any, steps: int | None, batch_size: int | None, loss: Any, seed: int, tell: Progress
-) -> Optimiser:
-    from hybridmodels.optimizers import first_order  # imports Optax
-
-    steps = first_order.STEPS if steps is None else steps
-    return first_order.FirstOrder(optimizer, steps, batch_size, loss, seed, tell)
+def _on_other_experiments(fitted: Fit, data: Dataset) -> Fit:
+    """The fitted model on `data`. Only what the fit has no value for is fitted to them."""
+    problem = Problem.build(fitted.model, data, fitted.solver, penalty=0.0)
+    unknowns, known = problem.unknowns, fitted.problem.unknowns.index
+    free = np.arange(len(unknowns)) >= unknowns.shared_size
+    start = unknowns.start.copy()
+    for label, i in unknowns.index.items():
+        if i in unknowns.noise_sds:
+            free[i] = label not in known
+            if label in known:
+                start[i] = fitted.point.x[known[label]]
+    problem = problem.with_space(free=free)
+    if problem.searched.free.any():
+        return _as_fit(problem, search(problem, [start]))
+    point = solved(problem.evaluate(start, derivatives=False))
+    return Fit(problem, start, "evaluated", SearchRecord(), known=point)

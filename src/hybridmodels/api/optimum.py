@@ -19,6 +19,14 @@ Resume = Callable[[Problem, Found], Found]
 
 _SEARCHES = 2  # more after the first; which values are exact seldom changes even once
 _ROUNDS = 10  # of weighting and refitting; most fits settle in three
+_MOST_UNKNOWNS, _MOST_DERIVATIVES = 1500, 50_000_000  # beyond these, Jacobians no longer pay
+
+
+def has_large_networks(problem: Problem) -> bool:
+    """Whether there are too many weights for Levenberg-Marquardt, or for a covariance."""
+    size, count = problem.unknowns.shared_size, len(problem.observations.observed)
+    too_many = size > _MOST_UNKNOWNS or size * count > _MOST_DERIVATIVES
+    return too_many and problem.has_latent
 
 
 def _marked_at_start(problem: Problem, derivatives: bool) -> Problem:
@@ -53,6 +61,7 @@ def find_optimum(
 def _searched(
     problem: Problem, search: Searcher, resume: Resume, trains: bool
 ) -> tuple[Problem, Found]:
+    """Search, mark the values that are exact at the optimum, and go on if those have changed."""
     if trains or not problem.observations.observed.all():  # zeros could lead the search astray
         problem = _marked_at_start(problem, derivatives=not trains)
     found = search(short_columns.guarded(problem))
@@ -81,16 +90,18 @@ def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found
     try:
         point = with_derivatives(problem, _scored(problem, found.point))
         short = short_columns.short(Information.at(problem, point, np.ones(len(point.mean))))
-        inflation, held = short_columns.most_inflation(problem, point), np.full(len(index), np.inf)
+        inflation = short_columns.most_inflation(problem, point)
+        held_sds = np.full(len(index), np.inf)
         for _ in range(_ROUNDS if short.any() else 0):
-            wanted = point.x[index] * np.sqrt(inflation)
-            settled = np.abs(wanted / held - 1)[short].max() < short_columns.SETTLED
+            wanted_sds = point.x[index] * np.sqrt(inflation)
+            settled = np.abs(wanted_sds / held_sds - 1)[short].max() < short_columns.SETTLED
             if settled or latest.status == INTERRUPTED:
                 break
-            held, x = wanted, point.x.copy()
-            x[index[short]] = held[short]
+            held_sds = wanted_sds
+            x = point.x.copy()
+            x[index[short]] = held_sds[short]
             start = latest._replace(point=point._replace(x=x))
-            latest = resume(short_columns.holding(problem, short), start)
+            latest = resume(problem.holding(index[short]), start)
             point = with_derivatives(problem, _scored(problem, latest.point))
             inflation = short_columns.inflation_of(problem, point, short)
     except SolveError:  # there are no derivatives here, which the errors will report
@@ -99,6 +110,7 @@ def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found
 
 
 def _scored(problem: Problem, point: Point) -> Point:
+    """The same predictions under the objective of `problem`."""
     return solved(problem.score(point.x, point.prediction))
 
 
@@ -106,7 +118,8 @@ def _continued(problem: Problem, first: Found, last: Found) -> Found:
     """The record of the `first` search, shifted to end on the loss of `problem` at the `last`."""
     point = _scored(problem.with_latent(first.latent), last.point)
     shift = point.value - first.point.value
-    path, optima = ([(v + shift, x) for v, x in pairs] for pairs in (first.path, first.optima))
+    path = [(value + shift, x) for value, x in first.path]
+    optima = [(value + shift, x) for value, x in first.optima]
     if last is not first:
         path[-1:] = [(point.value, point.x)]
     return first._replace(point=point, status=last.status, path=path, optima=optima)

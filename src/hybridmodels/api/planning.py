@@ -20,7 +20,8 @@ from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.information import noise_parameters
 from hybridmodels.uncertainty.intervals import intervals
 
-from .arguments import check_count, opened
+from .arguments import check_count
+from .opening import opened
 from .result import Fit
 
 _SAMPLES, _MOST_EXPERIMENTS, _GRID = 12, 50, 60

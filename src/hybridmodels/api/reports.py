@@ -1,21 +1,24 @@
-"""`fit.plot` and `fit.write`."""
+"""The work behind `Fit.plot` and `Fit.write`: the plots that a fit has, and its files."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.equations import as_written, equations
-from hybridmodels.reporting.fitted import measured
+from hybridmodels.reporting.fitted import FitView, measured
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import as_csv
+from hybridmodels.simulation.batches import Samples
+from hybridmodels.uncertainty.bands import rate_band, trajectory_band
+from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.profiles import Profile
 
-from .folders import report_files, write_folder
-from .result import Fit
-from .verification import guarantees
+from .folders import report_files
+from .provers import guarantees
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,69 +35,86 @@ PLOTS = {
 FILES = ("fit.hmfit", "parameters.csv", "predictions.csv", "report.html")
 FILES += tuple(f"{kind}.png" for kind in PLOTS)
 
+Drawers = Mapping[str, Callable[..., "Figure"]]
+_Edges = tuple[np.ndarray, np.ndarray]
 
-def _drawers(fit: Fit) -> dict[str, Callable[..., "Figure"]]:
-    """The kinds of plot that this fit has."""
+
+def drawers(
+    fit: FitView, profiles: Mapping[str, Profile], covariance: Callable[[], Covariance | None]
+) -> Drawers:
+    """A function that draws each kind of plot that this fit has.
+
+    `covariance` is called only if bands are drawn, and gives None if there can be none.
+    """
     from hybridmodels.reporting import draws, plots, rates  # imports Matplotlib
 
-    from .uncertainty import rate_bands, trajectory_bands
+    def trajectory_edges(part: FitView, names: Sequence[str], samples: Samples) -> _Edges | None:
+        known = covariance()
+        # The covariance says nothing of the constants that held-out experiments have to themselves.
+        if known is None or (part is not fit and fit.problem.unknowns.local_entries):
+            return None
+        band = trajectory_band(known, part.problem.columns, names, samples)
+        return _finite_or_nan(band.lower), _finite_or_nan(band.upper)
 
-    found = {
-        "trajectories": partial(plots.trajectories, bands=trajectory_bands(fit)),
-        "learned": any(rates.learned_predictors(fit.model.predictors))
-        and partial(rates.learned, bands=rate_bands(fit)),
-        "parity": plots.parity,
-        "residuals": plots.residuals,
-        "profiles": bool(fit.profiles) and (lambda fit: draws.profiles(fit.profiles)),
-        "loss": len(fit.search.path) > 0 and plots.loss,
-    }
-    return {kind: draw for kind, draw in found.items() if draw}
+    def rate_edges(name: str, inputs: Mapping[str, np.ndarray]) -> _Edges | None:
+        known = covariance()
+        if known is None:
+            return None
+        _, lower, upper = rate_band(known, name, inputs)
+        return lower.reshape(len(lower), -1), upper.reshape(len(upper), -1)
+
+    found = {"trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)}
+    if any(learned_predictors(fit.model.predictors)):
+        found["learned"] = partial(rates.learned, fit, bands=rate_edges)
+    found["parity"] = partial(plots.parity, fit)
+    found["residuals"] = partial(plots.residuals, fit)
+    if profiles:
+        found["profiles"] = partial(draws.profiles, profiles)
+    if len(fit.history["loss"]):
+        found["loss"] = partial(plots.loss, fit)
+    return found
 
 
-def plot(fit: Fit, kind: str, **options: Any) -> "Figure":
-    drawers = _drawers(fit)
-    if kind not in drawers:
-        raise ValueError(f"This fit has no plot {kind!r}. Choose from {', '.join(drawers)}.")
-    return drawers[kind](fit, **options)
+def _finite_or_nan(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
-def write(fit: Fit, folder: str | os.PathLike[str], plots: bool = True) -> list[Path]:
-    return write_folder(folder, FILES, fit.save, partial(_files, fit, plots))
-
-
-def _files(fit: Fit, plots: bool) -> dict[str, bytes]:
+def files(
+    fit: FitView, result: Mapping[str, Any], summary: Sequence[Section], plots: Drawers
+) -> dict[str, bytes]:
+    """All of `FILES` but the saved fit. `result` is its `to_dict()`, `summary` its `sections()`."""
+    problem, system = fit.problem, fit.model.equations
     tables = {
-        "parameters.csv": as_csv(_parameters(fit.to_dict())),
-        "predictions.csv": as_csv(_predictions(fit)),
+        "parameters.csv": as_csv(_parameter_columns(result)),
+        "predictions.csv": as_csv(_prediction_columns(fit)),
     }
-    system = fit.model.equations
     source = Path(system.source).name if system else "a Python model"
-    title = f"Fit of {source} to {Path(fit.data.source).name}"
-    drawers = {kind: partial(draw, fit) for kind, draw in _drawers(fit).items()} if plots else {}
-    return tables | report_files(title, _sections(fit), PLOTS, drawers)
+    title = f"Fit of {source} to {Path(problem.data.source).name}"
+    lack_of_fit, outcome, *others = summary
+    sections = [
+        lack_of_fit,
+        outcome,
+        *sorted(others, key=lambda section: not section.warning),  # early, where they are seen
+        *equations(system),
+        guarantees(fit.model, problem.solver, problem.columns),
+        as_written(system),
+    ]
+    return tables | report_files(title, sections, PLOTS, plots)
 
 
-def _sections(fit: Fit) -> Iterator[Section]:
-    """Warnings come early, where they are seen."""
-    lack_of_fit, outcome, *others = fit.sections(most=2000)
-    yield from (lack_of_fit, outcome)
-    yield from sorted(others, key=lambda section: not section.warning)
-    yield from equations(fit.model.equations)
-    yield guarantees(fit)
-    yield as_written(fit.model.equations)
-
-
-def _parameters(result: Mapping[str, Any]) -> dict[str, Any]:
+def _parameter_columns(result: Mapping[str, Any]) -> dict[str, list[Any]]:
     header = ("name", "value", "se", "ci95_lower", "ci95_upper", "identifiable", "kind")
     rows = [
-        (name, e["value"], e["se"], *(e["ci95"] or (None, None)), e["identifiable"], kind)
+        (name, entry["value"], entry["se"], *entry["ci95"], entry["identifiable"], kind)
         for kind, key in (("fitted", "parameters"), ("derived", "derived"))
-        for name, e in result[key].items()
+        for name, entry in result[key].items()
     ]
     return {column: [row[i] for row in rows] for i, column in enumerate(header)}
 
 
-def _predictions(fit: Fit) -> dict[str, Any]:
-    cells = measured(fit)  # pyright: ignore[reportArgumentType]
-    cells = cells._replace(residual=np.where(cells.below_limit, np.nan, cells.residual))
-    return {name: column for name, column in cells._asdict().items() if name != "spread"}
+def _prediction_columns(fit: FitView) -> dict[str, np.ndarray]:
+    values = measured(fit)
+    columns = values._asdict()
+    columns["residual"] = np.where(values.below_limit, np.nan, values.residual)
+    del columns["sigma"]
+    return columns

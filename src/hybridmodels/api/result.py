@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,29 +11,41 @@ import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.inference.constants import constant_places, derived_numbers
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.problem import Point, Problem, solved
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
-from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
+from hybridmodels.reporting.fitted import FitView
+from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.summary import summary
 from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
-from hybridmodels.uncertainty.bootstrap import Bootstrap
+from hybridmodels.uncertainty.bands import Band, rate_band
+from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.metrics import Metrics, metrics, sum_of_squares
 from hybridmodels.uncertainty.noise_sds import noise_sds
 from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.residuals import misses_of_fit
 
+from .arguments import as_solver, check_count
+from .optimum import has_large_networks
+from .prediction import Simulation, solve_table
+from .uncertainty import profiles_of, quantity_band, require_known_noise
+
+# Files, plots and proofs are imported where they are used, since most fits need none of them.
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from hybridmodels.uncertainty.bands import Band
+    from hybridmodels.formats.saved import Saved
+
+    from .reports import Drawers
 
 
 class SearchRecord(NamedTuple):
@@ -44,6 +56,10 @@ class SearchRecord(NamedTuple):
     starts: int = 0
     failed_starts: int = 0
     failed_solves: int = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("starts", "failed_starts", "failed_solves")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,16 +74,14 @@ class Fit:
     held_out: "Fit | None" = None
     """The same model on the experiments that were left out."""
     known: Point | None = field(default=None, kw_only=True)
+    """The objective at `x`, if the search has left it."""
     profiles: Mapping[str, Profile] = field(default_factory=dict, kw_only=True)
     resampled: Bootstrap | None = field(default=None, kw_only=True)
 
     @cached_property
     def point(self) -> Point:
         """Predictions and likelihood at the fitted values; derivatives if the fit had them."""
-        point = self.known or self.problem.evaluate(self.x, derivatives=False)
-        if isinstance(point, Failure):
-            raise SolveError(point.reason())
-        return point
+        return self.known or solved(self.problem.evaluate(self.x, derivatives=False))
 
     @cached_property
     def model(self) -> Model:
@@ -97,9 +111,11 @@ class Fit:
         """The fitted constants by name."""
         places = constant_places(self.problem)
         found = {name: float(self.x[i]) for name, i in places.items()}
-        if not any(n.noise_sd in found or n.expression for n in self.problem.noise.values()):
-            return found
-        return found | {n: x for n, x in self._noise_sds.items() if n in found and x is not None}
+        if any(
+            noise.noise_sd in found or noise.expression for noise in self.problem.noise.values()
+        ):
+            found |= {n: sd for n, sd in self._noise_sds.items() if n in found and sd is not None}
+        return found
 
     @cached_property
     def _noise_sds(self) -> dict[str, float | None]:
@@ -112,8 +128,8 @@ class Fit:
             found = noise_sds(self.covariance)
         except SolveError:
             return {}
-        places = problem.unknowns.index.items()
-        return {name: (own := found[i]) and own.value for name, i in places if i in found}
+        by_label = {label: found[i] for label, i in problem.unknowns.index.items() if i in found}
+        return {label: None if sd is None else sd.value for label, sd in by_label.items()}
 
     @cached_property
     def derived(self) -> dict[str, float]:
@@ -127,7 +143,7 @@ class Fit:
 
     @property
     def sum_of_squares(self) -> float:
-        """Unweighted, on logarithms under log-normal noise, and without censored cells."""
+        """Unweighted, on logarithms under log-normal noise, and without values below a limit."""
         return sum_of_squares(self.problem, self.point)
 
     @property
@@ -141,10 +157,7 @@ class Fit:
     @property
     def buckets(self) -> list[dict[str, Any]]:
         """The groups of experiments that were padded to one length."""
-        return [
-            {"experiments": [self.data.names[i] for i in b.experiments], "length": b.real.shape[1]}
-            for b in self.problem.program.buckets
-        ]
+        return [{"experiments": names, "length": n} for names, n in self.problem.padded_groups]
 
     @cached_property
     def history(self) -> dict[str, np.ndarray]:
@@ -157,10 +170,8 @@ class Fit:
 
     @cached_property
     def covariance(self) -> Covariance:
-        """The quadratic picture of the likelihood, from which intervals and bands are made."""
-        from .fitting import is_large
-
-        if is_large(self.problem):
+        """That of the unknowns at the optimum, from which intervals and bands are made."""
+        if has_large_networks(self.problem):
             raise SolveError(
                 "The networks are too large to say how sure they are. Use smaller ones."
             )
@@ -197,11 +208,19 @@ class Fit:
         found += cautions.about_search(self.problem, self.status, self.search.optima)
         return found + self.uncertainty.warnings
 
-    def predict(self, data: Any = None, **options: Any) -> Any:
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        solver: Solver | None = None,
+        calculus: str | None = None,
+        dt: float | None = None,
+        system_size: float | None = None,
+        **options: Any,
+    ) -> Simulation:
         """`hm.simulate` with the fitted values."""
-        from .simulation import simulate
-
-        return simulate(self, data, **options)
+        solver = as_solver(self, solver, calculus, dt, system_size)
+        return solve_table(self.model, solver, data, self.problem.columns, **options)
 
     def profile(
         self,
@@ -212,10 +231,9 @@ class Fit:
         progress: bool | None = None,
     ) -> "Fit":
         """This fit with profile-likelihood intervals, for all constants or those named."""
-        from .uncertainty import with_profiles
-
         with running(scheduler, checkpoint):
-            return with_profiles(self, names, progress)
+            found = profiles_of(require_known_noise(self.covariance), names, progress)
+        return replace(self, profiles={**self.profiles, **found})
 
     def bootstrap(
         self,
@@ -228,10 +246,12 @@ class Fit:
         progress: bool | None = None,
     ) -> "Fit":
         """This fit with intervals from `count` resamples of its "residuals" or "experiments"."""
-        from .uncertainty import with_bootstrap
-
-        with running(scheduler, checkpoint):
-            return with_bootstrap(self, count, by, seed, progress)
+        check_count("count", count, 2)
+        check_count("seed", seed, 0)
+        check_resampling(self.problem, by)
+        with running(scheduler, checkpoint), progress_bar(progress) as tell:
+            found = bootstrap(require_known_noise(self.covariance), count, by, seed, tell)
+        return replace(self, resampled=found)
 
     def band(
         self,
@@ -240,14 +260,15 @@ class Fit:
         *,
         data: Any = None,
         times: Any = None,
-    ) -> "Band":
+    ) -> Band:
         """The `value`, `lower` and `upper` ends of a pointwise 95% band.
 
         That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
         """
-        from .uncertainty import band
-
-        return band(self, name, inputs, data, times)
+        covariance = require_known_noise(self.covariance)
+        if inputs is not None:
+            return rate_band(covariance, name, inputs)
+        return quantity_band(covariance, name, data, times)
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
@@ -261,9 +282,7 @@ class Fit:
             "n_observations": self.n_observations,
             "warnings": list(self.warnings),
             "metrics": self.metrics,
-            "starts": self.search.starts,
-            "failed_starts": self.search.failed_starts,
-            "failed_solves": self.search.failed_solves,
+            **self.search.counts,
         }
         if self.profiles:
             found["profiles"] = {name: each.to_dict() for name, each in self.profiles.items()}
@@ -280,29 +299,64 @@ class Fit:
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         """What `print(fit)` and the report show."""
-        solved = [(part.problem, part.x) for part in (self, self.held_out) if part]
-        return summary(solved, self.to_dict(), self.lack_of_fit_evidence, most)
+        parts = [(part.problem, part.x) for part in (self, self.held_out) if part]
+        return summary(parts, self.to_dict(), self.lack_of_fit_evidence, most)
 
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
         """A figure of "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
 
         The first three take `experiments` and `quantities`, to show only those.
         """
-        from .reports import plot
-
-        return plot(self, kind, **options)
+        drawers = self._drawers()
+        if kind not in drawers:
+            raise ValueError(f"This fit has no plot {kind!r}. Choose from {', '.join(drawers)}.")
+        return drawers[kind](**options)
 
     def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
         """Write what `--out` does: the saved fit, two CSV files, the plots and report.html."""
-        from .reports import write
+        from .folders import write_folder
+        from .reports import FILES, files
 
-        return write(self, folder, plots)
+        def others() -> dict[str, bytes]:
+            sections = self.sections(MOST_ROWS_IN_REPORT)
+            return files(self._view(), self.to_dict(), sections, self._drawers() if plots else {})
+
+        return write_folder(folder, FILES, self.save, others)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, from which `hm.load` gives this fit back."""
-        from .saving import save
+        from hybridmodels.formats.saved import write_fit
 
-        save(self, path)
+        write_fit(path, self._as_saved(), self.to_dict())
+
+    def _as_saved(self) -> "Saved":
+        from hybridmodels.formats.saved import Saved
+
+        return Saved(
+            problem=self.problem,
+            x=self.x,
+            status=self.status,
+            predicted=self.point.mean,
+            path=self.search.path,
+            optima=self.search.optima,
+            counts=self.search.counts,
+            held_out=None if self.held_out is None else self.held_out._as_saved(),
+            profiles=self.profiles,
+            resampled=self.resampled,
+        )
+
+    def _view(self) -> FitView:
+        held_out = None if self.held_out is None else self.held_out._view()
+        return FitView(self.problem, self.point, self.model, self.metrics, self.history, held_out)
+
+    def _drawers(self) -> "Drawers":
+        from .reports import drawers
+
+        def covariance() -> Covariance | None:
+            has_errors = self.uncertainty.aic is not None and self.covariance.dof >= LEAST_DOF
+            return self.covariance if has_errors else None
+
+        return drawers(self._view(), self.profiles, covariance)
 
     def __str__(self) -> str:
         return as_text(self.sections())

@@ -8,7 +8,7 @@ from hybridmodels.data import read_data
 from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
-from hybridmodels.optimizers.multistart import Found, search
+from hybridmodels.optimizers.multistart import Found, Progress, search
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
@@ -21,13 +21,15 @@ from hybridmodels.uncertainty.mcmc.density import Density
 from hybridmodels.uncertainty.mcmc.modes import find_modes
 from hybridmodels.uncertainty.short_columns import guarded
 
-from .arguments import as_model, as_solver, check_count, opened
-from .exchange import PetabProblem
-from .fitting import is_large
-from .optimum import find_optimum
+from .arguments import as_solver, check_count
+from .importing import PetabProblem
+from .opening import as_model, opened
+from .optimum import find_optimum, has_large_networks
 from .posterior import Posterior
 
-_FEWEST, _MOST_NUMBERS = 10, 200_000_000
+_FEWEST_DRAWS = 10
+_MOST_NUMBERS, _EXTRA_PER_DRAW = 200_000_000, 20  # held in memory; the second beside the unknowns
+_FUNNEL = 3  # a column with fewer values can be fitted exactly, in a funnel with no end
 
 
 def sample(
@@ -58,55 +60,74 @@ def sample(
     Check `converged` and `warnings` before you use the result.
     """
     check_fittable(calculus)
-    solver = as_solver(model := opened(model), solver, calculus, dt)
-    start_priors, petab = getattr(model, "start_priors", {}), isinstance(model, PetabProblem)
-    if data is None and (data := getattr(model, "data", None)) is None:
+    subject = opened(model)
+    solver = as_solver(subject, solver, calculus, dt)
+    data = getattr(subject, "data", None) if data is None else data
+    if data is None:
         raise ValueError("There are no data to sample from. Pass a table, or a fit as the model.")
-    model = as_model(model)
+    model = as_model(subject)
     data = read_data(data, timeless=model.timeless)
-    for name, count, least in (
-        ("draws", draws, _FEWEST), ("warmup", warmup, _FEWEST), ("chains", chains, 1),
-        ("seed", seed, 0), ("starts", starts, 1),
-    ):  # fmt: skip
-        check_count(name, count, least)
+    check_count("draws", draws, _FEWEST_DRAWS)
+    check_count("warmup", warmup, _FEWEST_DRAWS)
+    check_count("chains", chains, 1)
+    check_count("seed", seed, 0)
+    check_count("starts", starts, 1)
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {target_accept}.")
+
+    petab = subject if isinstance(subject, PetabProblem) else None
+    start_priors = petab.start_priors if petab else None
     problem = Problem.build(model, data, solver, seed=seed, start_priors=start_priors)
-    if not problem.unknowns.index and not problem.has_latent:
-        raise ValueError("The model has nothing to sample. Declare constants with 'fit k'.")
-    if is_large(problem):
-        raise ValueError("The networks are too large to sample. Use smaller ones.")
-    if chains * (draws + warmup) * (len(problem.unknowns) + 20) > _MOST_NUMBERS:
-        raise ValueError("So many draws would not fit in memory. Ask for fewer draws or chains.")
+    _check_size(problem, chains * (draws + warmup))
     priors = stated_priors(problem)
     problem = within_priors(problem, priors)
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
-
-        def run(problem: Problem) -> Found:
-            return search(problem, starts, seed=seed, tune=True, progress=tell)
-
         with ThreadPoolExecutor(1) as pool:
             pool.submit(compile_ahead, problem, priors, warmup)  # its errors recur in run_chains
-            if petab:  # its likelihood is defined for us, with every row
-                found = run(problem)
-            else:  # the search for modes goes on from wherever this ends
-                problem, found = find_optimum(problem, run, lambda _, found: found)
+            problem, found = _maximum_likelihood(problem, starts, seed, tell, petab is not None)
             tell("compiling", 0, None)
         if found.status == INTERRUPTED:
             raise KeyboardInterrupt
         problem, best = problem.with_latent(found.latent), found.point
-        estimates = intervals(Covariance.at(problem, best))
-        priors = [with_default(prior, problem, best.x, estimates.parameters) for prior in priors]
-        # Where one or two values are fitted exactly, the posterior is a funnel with no end.
-        problem = guarded(problem, fewer_than=3).with_penalty(
-            problem.latent.penalty / PENALTY_RELAXATION
-        )
+        estimates = intervals(Covariance.at(problem, best)).parameters
+        priors = [with_default(prior, problem, best.x, estimates) for prior in priors]
+        problem = guarded(problem, fewer_than=_FUNNEL)
+        problem = problem.with_penalty(problem.latent.penalty / PENALTY_RELAXATION)
         transform, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
-        mode = modes[0]
-        variant = mode.at.point.prediction.tolerances.variant
+        variant = modes[0].at.point.prediction.tolerances.variant
         density = Density(LogPosterior(problem, priors, transform), variant)
-        drawn = run_chains(density, mode, chains, warmup, draws, target_accept, seed, tell)
-    places = [(each.share, each.at.point.x) for each in modes]
-    vague = [name for name, e in estimates.parameters.items() if e.identifiable is False]
-    return Posterior(problem, drawn.x, drawn.divergent, drawn.leapfrogs, priors, places, vague)
+        drawn = run_chains(density, modes[0], chains, warmup, draws, target_accept, seed, tell)
+    return Posterior(
+        problem,
+        drawn.x,
+        drawn.divergent,
+        drawn.leapfrogs,
+        priors,
+        modes=[(mode.share, mode.at.point.x) for mode in modes],
+        unidentifiable=[name for name, each in estimates.items() if each.identifiable is False],
+    )
+
+
+def _check_size(problem: Problem, all_draws: int) -> None:
+    """Refuse a problem with nothing to sample, or with too much."""
+    if not problem.unknowns.index and not problem.has_latent:
+        raise ValueError("The model has nothing to sample. Declare constants with 'fit k'.")
+    if has_large_networks(problem):
+        raise ValueError("The networks are too large to sample. Use smaller ones.")
+    if all_draws * (len(problem.unknowns) + _EXTRA_PER_DRAW) > _MOST_NUMBERS:
+        raise ValueError("So many draws would not fit in memory. Ask for fewer draws or chains.")
+
+
+def _maximum_likelihood(
+    problem: Problem, starts: int | None, seed: int, tell: Progress, is_petab: bool
+) -> tuple[Problem, Found]:
+    """The problem with its exact values marked, and the optima at which to look for modes."""
+
+    def run(problem: Problem) -> Found:
+        return search(problem, starts, seed=seed, tune=True, progress=tell)
+
+    if is_petab:  # its likelihood is defined for us, with every row
+        return problem, run(problem)
+    # Nothing is resumed, as the search for modes goes on from wherever this ends.
+    return find_optimum(problem, run, resume=lambda _, found: found)

@@ -1,12 +1,17 @@
 """`hybridmodels convert`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from hybridmodels.formats import SBML_SUFFIXES, is_saved_fit
+
 from . import inputs, options
 from .errors import say
+
+if TYPE_CHECKING:
+    from hybridmodels.data import Dataset
 
 
 def convert(
@@ -27,14 +32,12 @@ def convert(
     debug: options.Debug = False,
 ) -> None:
     """Print SBML or a PEtab problem as model text, or write a model or a fit as SBML."""
-    import numpy as np
+    from hybridmodels.api.exporting import write_sbml
+    from hybridmodels.api.importing import PetabProblem
+    from hybridmodels.api.opening import as_model
 
-    from hybridmodels.api.arguments import as_model
-    from hybridmodels.api.exchange import PetabProblem, write_sbml
-    from hybridmodels.formats import SBML_SUFFIXES, is_saved_fit
-    from hybridmodels.reporting.spreadsheet import write_csv
-
-    values, (found, _) = inputs.read_settings(settings, "--set"), inputs.read_model(source)
+    values = inputs.read_settings(settings, "--set")
+    found, _ = inputs.read_model(source)
     to_sbml = target is not None and target.suffix.lower() in SBML_SUFFIXES
     if values and not to_sbml:
         raise ValueError("--set is for writing SBML. Give a TARGET that ends in .xml.")
@@ -52,10 +55,17 @@ def convert(
     else:
         target.write_text(str(as_model(found)), encoding="utf-8")
     if table and isinstance(found, PetabProblem):
-        data = found.data
-        labels = np.repeat(data.names, np.diff(data.offsets)).tolist()
-        columns = {name: x.tolist() for name, x in ({"time": data.time} | data.columns).items()}
-        with table.open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, {"experiment": labels} | columns)
+        _write_table(found.data, table)
     if target or table:
         say(f"Wrote {' and '.join(str(path) for path in (target, table) if path)}.")
+
+
+def _write_table(data: "Dataset", path: Path) -> None:
+    import numpy as np
+
+    from hybridmodels.reporting.spreadsheet import write_csv
+
+    labels = np.repeat(data.names, np.diff(data.offsets)).tolist()
+    columns = {name: x.tolist() for name, x in ({"time": data.time} | data.columns).items()}
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, {"experiment": labels} | columns)

@@ -47,9 +47,14 @@ def design(
     from hybridmodels.api.planning import design
 
     result = design(
-        fit, ranges, about=inputs.read_names(about),
-        experiments=experiments, samples=samples, like=like, seed=seed,
-    )  # fmt: skip
+        fit,
+        ranges,
+        about=inputs.read_names(about),
+        experiments=experiments,
+        samples=samples,
+        like=like,
+        seed=seed,
+    )
     print_result(result, json)
 
 

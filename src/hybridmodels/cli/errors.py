@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
-    """A command takes `debug`, and returns its exit code unless that is 0."""
+    """The command, with its errors as messages. It takes `debug`, and may return an exit code."""
 
     @wraps(command)
     def run(**options: Any) -> None:
@@ -29,10 +29,7 @@ def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
                 if not options["debug"]:
                     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 code = command(**options)
-        except (
-            typer.Exit,
-            BrokenPipeError,
-        ):  # Typer ends quietly when a reader such as head leaves
+        except (typer.Exit, BrokenPipeError):  # Typer ends quietly if a reader such as head leaves
             raise
         except KeyboardInterrupt as error:
             say(_with_notes("Interrupted.", error))
@@ -53,6 +50,7 @@ def _with_notes(message: str, error: BaseException) -> str:
 
 
 def describe(error: Exception) -> str:
+    """What to tell the user. An error of a kind that we never raise on purpose is our fault."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, ValueError | OSError | RuntimeError):

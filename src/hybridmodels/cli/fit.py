@@ -63,15 +63,23 @@ def fit(
     apart = inputs.read_names(holdout, table.names)
     with resumable(scheduler, out) as checkpoint:
         result = fit(
-            source, table,
-            starts=starts, steps=steps, shooting=shooting, seed=seed, holdout=apart,
-            solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
-        )  # fmt: skip
+            source,
+            table,
+            starts=starts,
+            steps=steps,
+            shooting=shooting,
+            seed=seed,
+            holdout=apart,
+            solver=inputs.solver_for(rtol, source),
+            calculus=calculus,
+            dt=dt,
+        )
         try:
-            if result.status != INTERRUPTED:
-                result = result.profile() if profile else result
-                result = result.bootstrap(bootstrap, resample, seed=seed) if bootstrap else result
-        except BaseException:
+            if profile and result.status != INTERRUPTED:
+                result = result.profile()
+            if bootstrap and result.status != INTERRUPTED:
+                result = result.bootstrap(bootstrap, resample, seed=seed)
+        except BaseException:  # the fit itself may have taken long, and is kept
             write_out(result, "the fit, without those intervals,", out, no_plot)
             raise
     deliver(result, "the fit and its report", json, out, no_plot)

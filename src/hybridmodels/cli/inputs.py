@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES, is_saved_fit
 
 if TYPE_CHECKING:
-    from hybridmodels import Dataset, Solver
+    from hybridmodels.data import Dataset
+    from hybridmodels.solvers import Solver
 
 
 def read_table(
@@ -26,7 +27,7 @@ def read_source(path: Path) -> Any:
     from hybridmodels.equations import read_system
 
     if path.suffix.lower() in (*SBML_SUFFIXES, *PETAB_SUFFIXES) or is_saved_fit(path):
-        from hybridmodels.api.arguments import opened
+        from hybridmodels.api.opening import opened
 
         return opened(path)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
@@ -35,16 +36,20 @@ def read_source(path: Path) -> Any:
 
 
 def read_model(
-    path: Path, data: Path | None = None,
-    sheet: str | None = None, decimal: str | None = None, dates: str | None = None,
-) -> tuple[Any, "Dataset | None"]:  # fmt: skip
+    path: Path,
+    data: Path | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+) -> tuple[Any, "Dataset | None"]:
     """A model, a fit or a PEtab problem; and the table, which the model says how to read."""
     from hybridmodels.equations import System
 
     source = read_source(path)
-    table = data and read_table(
-        data, sheet, decimal, dates, timeless=getattr(source, "model", source).timeless
-    )
+    table = None
+    if data is not None:
+        timeless = getattr(source, "model", source).timeless
+        table = read_table(data, sheet, decimal, dates, timeless)
     if isinstance(source, System):
         from hybridmodels.models import Model
 
@@ -53,7 +58,7 @@ def read_model(
 
 
 def read_problem(model: Path, data: Path | None, *settings: str | None) -> tuple[Any, "Dataset"]:
-    """A saved fit and a PEtab problem have a table of their own."""
+    """`read_model`, where a table is needed. A saved fit and a PEtab problem have their own."""
     if not (data or model.suffix.lower() in PETAB_SUFFIXES or is_saved_fit(model)):
         raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
     source, table = read_model(model, data, *settings)
@@ -61,7 +66,7 @@ def read_problem(model: Path, data: Path | None, *settings: str | None) -> tuple
 
 
 def solver_for(rtol: float | None, source: Any = None) -> "Solver | None":
-    """A saved fit keeps its other settings, such as its calculus."""
+    """The solver for `--rtol`, if that is given. A saved fit keeps its other settings."""
     from hybridmodels.api.arguments import as_solver
 
     return None if rtol is None else replace(as_solver(source, None), rtol=rtol)
@@ -89,7 +94,7 @@ def read_settings(
     read: Callable[[str], Any] = float,
     cure: str = "Write NAME=VALUE, as in k=0.5; one for each --set.",
 ) -> dict[str, Any]:
-    """Several `NAME=VALUE`."""
+    """The values of a repeated option `NAME=VALUE`, by name, each converted by `read`."""
     found = {}
     for text in texts or ():
         name, _, value = (part.strip() for part in text.rpartition("="))

@@ -2,16 +2,29 @@
 
 import json
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from hybridmodels.reporting.sections import show
+from hybridmodels.reporting.sections import Section, show
 
 from .errors import say
 
 PATIENCE = 5.0  # seconds; work that is done sooner is not worth a checkpoint
+
+
+class Printable(Protocol):
+    """The result of a command."""
+
+    def to_dict(self) -> dict[str, Any]: ...
+    def sections(self) -> Sequence[Section]: ...
+
+
+class Writable(Printable, Protocol):
+    """The result of a command that has `--out`."""
+
+    def write(self, folder: Path, *, plots: bool) -> object: ...
 
 
 def print_json(result: Any) -> None:
@@ -21,14 +34,14 @@ def print_json(result: Any) -> None:
     print(json.dumps(strict(result), indent=2, allow_nan=False))
 
 
-def print_result(result: Any, as_json: bool) -> None:
+def print_result(result: Printable, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
         show(result.sections())
 
 
-def deliver(result: Any, what: str, as_json: bool, out: Path | None, no_plot: bool) -> None:
+def deliver(result: Writable, what: str, as_json: bool, out: Path | None, no_plot: bool) -> None:
     """Print a result, and write it to `--out` even if printing fails, as on a closed pipe."""
     try:
         print_result(result, as_json)
@@ -36,7 +49,7 @@ def deliver(result: Any, what: str, as_json: bool, out: Path | None, no_plot: bo
         write_out(result, what, out, no_plot)
 
 
-def write_out(result: Any, what: str, out: Path | None, no_plot: bool) -> None:
+def write_out(result: Writable, what: str, out: Path | None, no_plot: bool) -> None:
     if out:
         result.write(out, plots=not no_plot)
         say(f"Wrote {what} to {out}.")

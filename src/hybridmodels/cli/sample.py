@@ -44,10 +44,18 @@ def sample(
         prepare_folder(out, FILES, [model, data])
     with resumable(scheduler, out) as checkpoint:
         result = sample(
-            source, table,
-            draws=draws, warmup=warmup, chains=chains, starts=starts, target_accept=target_accept,
-            seed=seed, solver=inputs.solver_for(rtol, source), calculus=calculus, dt=dt,
-        )  # fmt: skip
+            source,
+            table,
+            draws=draws,
+            warmup=warmup,
+            chains=chains,
+            starts=starts,
+            target_accept=target_accept,
+            seed=seed,
+            solver=inputs.solver_for(rtol, source),
+            calculus=calculus,
+            dt=dt,
+        )
     deliver(result, "the draws and their report", json, out, no_plot)
     if checkpoint:
         checkpoint.discard()

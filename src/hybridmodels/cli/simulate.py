@@ -45,9 +45,17 @@ def simulate(
     from hybridmodels.reporting.spreadsheet import write_csv
 
     result = simulate(
-        source, table, times=at, set=values, solver=inputs.solver_for(rtol, source),
-        calculus=calculus, dt=dt, system_size=system_size, paths=paths, seed=seed,
-    )  # fmt: skip
+        source,
+        table,
+        times=at,
+        set=values,
+        solver=inputs.solver_for(rtol, source),
+        calculus=calculus,
+        dt=dt,
+        system_size=system_size,
+        paths=paths,
+        seed=seed,
+    )
     if json:
         print_json(result.to_dict())
     else:

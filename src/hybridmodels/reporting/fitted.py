@@ -1,7 +1,7 @@
 """A fit as tables and plots see it: measured cells beside predictions, and curves between them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,22 +10,18 @@ from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.trajectories import solve_at
-from hybridmodels.uncertainty import metrics
+from hybridmodels.uncertainty.metrics import Metrics, residuals
 
 
-class FitView(Protocol):
-    @property
-    def problem(self) -> Problem: ...
-    @property
-    def point(self) -> Point: ...
-    @property
-    def model(self) -> Model: ...
-    @property
-    def metrics(self) -> Mapping[str, Mapping[str, Any]]: ...
-    @property
-    def history(self) -> Mapping[str, np.ndarray]: ...
-    @property
-    def held_out(self) -> "FitView | None": ...
+class FitView(NamedTuple):
+    """What tables and plots read of a fit, under the names that `Fit` has for it."""
+
+    problem: Problem
+    point: Point
+    model: Model
+    metrics: Mapping[str, Metrics]
+    history: Mapping[str, np.ndarray]
+    held_out: "FitView | None"
 
 
 def parts(fit: FitView) -> list[FitView]:
@@ -43,7 +39,7 @@ class Measured(NamedTuple):
     below_limit: np.ndarray
     predicted: np.ndarray
     residual: np.ndarray
-    spread: np.ndarray
+    sigma: np.ndarray
     held_out: np.ndarray
 
     def where(self, keep: np.ndarray) -> "Measured":
@@ -83,7 +79,7 @@ def measured(fit: FitView, along: str = "t") -> Measured:
             cells.observed,
             np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
             point.mean,
-            metrics.residuals(problem, point),
+            residuals(problem, point),
             point.sigma,
             np.full(len(cells.row), part is not fit),
         ).where(np.lexsort((cells.quantity, cells.row)))

@@ -61,9 +61,9 @@ def residuals(fit: FitView, experiments: Names = None, quantities: Names = None)
         own = cells.where(cells.quantity == name)
         _points(ax, own, own.time, own.residual, shades, "v")
         ax.axhline(0, color=GREY, lw=1, zorder=0)
-        if _family(fit, name) in ("normal", "lognormal") and len(np.unique(own.spread)) == 1:
+        if _family(fit, name) in ("normal", "lognormal") and len(np.unique(own.sigma)) == 1:
             more["two noise deviations"] = ax.axhspan(
-                -2 * own.spread[0], 2 * own.spread[0], color=GREY, alpha=0.12, lw=0, zorder=0
+                -2 * own.sigma[0], 2 * own.sigma[0], color=GREY, alpha=0.12, lw=0, zorder=0
             )
         ax.set_title(plain(name), fontsize=10)
         ax.set_ylabel(
@@ -173,7 +173,7 @@ def _crowded(cells: Measured, runs: Sequence[str]) -> bool:
 def _best_to_worst(cells: Measured) -> list[str]:
     """Evenly spaced in the order of misfit, with up to half of them held out."""
     names, first, index = np.unique(cells.experiment, return_index=True, return_inverse=True)
-    scale = np.where(cells.spread > 0, cells.spread, 1.0)
+    scale = np.where(cells.sigma > 0, cells.sigma, 1.0)
     squares = np.where(cells.below_limit, 0.0, cells.residual / scale) ** 2
     order = np.argsort(np.bincount(index, squares) / np.bincount(index))
     apart = cells.held_out[first][order]

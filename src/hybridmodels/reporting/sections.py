@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-MOST_ROWS = 20
+MOST_ROWS, MOST_ROWS_IN_REPORT = 20, 2000
+"""Longer lists, such as the values of one constant by experiment, are condensed."""
 _WIDTH = 100
 
 

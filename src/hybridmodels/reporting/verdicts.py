@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from hybridmodels.proofs.claims import Verdict
+from hybridmodels.solvers import Solver
 
 from .sections import Section
 
@@ -17,24 +18,36 @@ _TITLES = {
 }
 
 
+def calculus_text(solver: Solver) -> str:
+    """A sentence on which solutions the verdicts are about."""
+    return {
+        "ode": "The ode calculus: exact solutions, for as long as they exist.",
+        "sde": "The sde calculus: almost every exact path, for as long as it exists.",
+        "discrete": f"The discrete calculus with dt = {solver.dt}: every step, without rounding.",
+    }[solver.calculus]
+
+
 def _notes(verdicts: Sequence[Verdict]) -> list[str]:
     """Claims with the same verdict for the same reason share a line."""
-    alike: dict[tuple[str, str], list[str]] = {}
-    for i, v in enumerate(verdicts):
-        key = v.verdict, v.reason if v.kind != "claim" else v.reason + " " * i
-        alike.setdefault(key, []).append(v.claim)
-    return [f"{v}: {'; '.join(claims)}. {why.strip()}" for (v, why), claims in alike.items()]
+    alike: dict[tuple[str, str, int | None], list[str]] = {}
+    for i, each in enumerate(verdicts):
+        own_line = i if each.kind == "claim" else None  # as those that the user asked about get
+        alike.setdefault((each.verdict, each.reason, own_line), []).append(each.claim)
+    return [
+        f"{verdict}: {'; '.join(claims)}. {reason.strip()}"
+        for (verdict, reason, _), claims in alike.items()
+    ]
 
 
 def _assumed(verdicts: Sequence[Verdict]) -> list[str]:
-    """Steady states are for particular values, and say so themselves."""
+    """A note on all assumptions but those of steady states, which state their own."""
     own = (a for verdict in verdicts if verdict.kind != "stability" for a in verdict.assumptions)
     assumed = list(dict.fromkeys(own))
     signs = [a for a in assumed if a.endswith(" is not negative") and a.count(" ") == 3]
     if len(signs) > 1:
         names = ", ".join(a.split()[0] for a in signs)
         assumed = [f"{names} are not negative", *(a for a in assumed if a not in signs)]
-    return [f"Assumed: {'; '.join(assumed)}."] * bool(assumed)
+    return [f"Assumed: {'; '.join(assumed)}."] if assumed else []
 
 
 def verdicts(found: Sequence[Verdict], calculus: str) -> list[Section]:

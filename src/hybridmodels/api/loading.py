@@ -1,4 +1,4 @@
-"""`fit.save` and `hm.load`."""
+"""`hm.load`."""
 
 import os
 import warnings
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.formats.archive import FormatError
-from hybridmodels.formats.saved import Saved, read_fit, write_fit
+from hybridmodels.formats.saved import Saved, read_fit
 from hybridmodels.inference.problem import solved
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
@@ -16,11 +16,10 @@ from hybridmodels.solvers import Solver
 
 from .result import Fit, SearchRecord
 
-_COUNTS = ("starts", "failed_starts", "failed_solves")
-
-
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    write_fit(path, _as_saved(fit), fit.to_dict())
+# How far predictions may differ from the saved ones, as a share of the largest. An interrupted fit
+# may have been saved while the solver's tolerance was still coarse.
+_SLACK, _SLACK_IF_INTERRUPTED = 1e-4, 1e-2
+_SLACK_IN_RTOL = 1000
 
 
 def load(
@@ -42,22 +41,23 @@ def load(
     if model is not None and not isinstance(model, Model):
         raise ValueError("model must be an hm.Model. Pass a function as simulate_fn=.")
     given = {"simulate_fn": simulate_fn, "observe": observe, "y0": y0, "predictors": predictors}
-    given = {name: getattr(model, name, None) if x is None else x for name, x in given.items()}
-    saved = read_fit(path, {n: x for n, x in (given | {"solver": solver}).items() if x is not None})
+    code = {name: getattr(model, name, None) if x is None else x for name, x in given.items()}
+    code["solver"] = solver
+    saved = read_fit(path, {name: x for name, x in code.items() if x is not None})
     fit = _as_fit(saved)
     return _with_predictions(fit, saved.predicted) if _agrees(fit, saved.predicted, path) else fit
 
 
 def _with_predictions(fit: Fit, saved: np.ndarray) -> Fit:
-    """So that its figures are those that were reported, to the last digit."""
+    """The fit with the saved predictions, to report the same figures to the last digit."""
     prediction = fit.point.prediction._replace(mean=saved[:, None])
     return replace(fit, known=solved(fit.problem.score(fit.x, prediction)))
 
 
-def _agrees(fit: Fit, saved: np.ndarray, path: Any) -> bool:
-    """Other code, the user's or ours, must not give other results in silence."""
-    # An interrupted fit may have been saved while the solver's tolerance was still coarse.
-    slack = max(1e-2 if fit.status == INTERRUPTED else 1e-4, 1000 * fit.solver.rtol)
+def _agrees(fit: Fit, saved: np.ndarray, path: str | os.PathLike[str]) -> bool:
+    """Whether the fit still predicts what was saved. If not, warn; of a Python model, raise."""
+    slack = _SLACK_IF_INTERRUPTED if fit.status == INTERRUPTED else _SLACK
+    slack = max(slack, _SLACK_IN_RTOL * fit.solver.rtol)
     agrees = True
     for q, name in enumerate(fit.problem.noise):
         own = fit.problem.observations.quantity == q
@@ -72,19 +72,14 @@ def _agrees(fit: Fit, saved: np.ndarray, path: Any) -> bool:
     return agrees
 
 
-def _as_saved(fit: Fit) -> Saved:
-    return Saved(
-        fit.problem, fit.x, fit.status, fit.point.mean, fit.search.path, fit.search.optima,
-        {name: getattr(fit.search, name) for name in _COUNTS},
-        fit.held_out and _as_saved(fit.held_out), fit.profiles, fit.resampled,
-    )  # fmt: skip
-
-
 def _as_fit(saved: Saved) -> Fit:
-    search = SearchRecord(
-        saved.path, saved.optima, *(saved.counts.get(name, 0) for name in _COUNTS)
-    )
+    counts = {name: saved.counts.get(name, 0) for name in SearchRecord().counts}
     return Fit(
-        saved.problem, saved.x, saved.status, search, saved.held_out and _as_fit(saved.held_out),
-        profiles=saved.profiles or {}, resampled=saved.resampled,
-    )  # fmt: skip
+        saved.problem,
+        saved.x,
+        saved.status,
+        SearchRecord(saved.path, saved.optima, **counts),
+        held_out=None if saved.held_out is None else _as_fit(saved.held_out),
+        profiles=saved.profiles or {},
+        resampled=saved.resampled,
+    )

@@ -1,0 +1,51 @@
+"""`hm.write_sbml`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import Num
+from hybridmodels.predictors import unfrozen
+
+from .arguments import as_solver
+from .opening import as_model, opened
+
+
+def write_sbml(
+    model: Any, path: str | os.PathLike[str], values: Mapping[str, float] | None = None
+) -> None:
+    """Write a text model, a fit or a candidate of `explain` or `discover` as SBML.
+
+    `values` sets constants by name. Inputs need one, and so do constants that have a value for
+    each experiment, or no value yet.
+    """
+    from hybridmodels.formats.sbml.exporting import sbml_text
+
+    model = opened(model)
+    if as_solver(model, None).calculus == "discrete":
+        raise ValueError(
+            "SBML describes differential equations, and this has the calculus 'discrete'. "
+            "Fit it under the calculus 'ode', and write that."
+        )
+    model = as_model(model)
+    system = model.equations
+    if system is None:
+        raise ValueError("A Python model has no equations to write as SBML. Write it as text.")
+    given = {name: float(value) for name, value in (values or {}).items()}
+    known = [*system.constants, *system.inputs, *system.fixed]
+    for name in given.keys() - known:
+        raise ValueError(
+            f"{name!r} cannot be set: it is no constant or input of the model. "
+            f"{did_you_mean(name, known)}Those are {', '.join(known) or 'none'}."
+        )
+    predictors = unfrozen(model.predictors)
+    own = {name: np.ravel(predictors[name]()) for name in system.constants}
+    numbers = {name: float(value[0]) for name, value in own.items() if value.size == 1}
+    fixed = {name: Num(value) for name, value in given.items() if name in system.fixed}
+    text = sbml_text(replace(system, definitions=system.definitions | fixed), numbers | given)
+    Path(path).write_text(text, encoding="utf-8")
