@@ -115,7 +115,7 @@ def test_replicates_give_the_textbook_f_test(levels, copies, seed):
     pure = y.reshape(levels, copies).var(axis=1).sum() * copies
     between, within = levels - 2, len(t) - levels
     ratio = (np.sum((y - line) ** 2) - pure) / between / (pure / within)
-    found = f_tests(Residuals(y - line, t, t, 0 * t), basis, 0.0, plain=False)
+    found = f_tests(Residuals(y - line, t, t, 0 * t), basis, 0.0, constant_variance=False)
     [p_value] = [each.p_value for each in found if each.test == "replicates"]
     assert p_value == approx(stats.f.sf(ratio, between, within))
 

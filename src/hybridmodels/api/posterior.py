@@ -19,8 +19,8 @@ from hybridmodels.reporting.posterior import posterior_sections
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.uncertainty import cautions
-from hybridmodels.uncertainty.assessment import named
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
+from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
 
 from .folders import report_files, write_folder

@@ -23,7 +23,7 @@ from hybridmodels.reporting.summary import summary
 from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty import cautions
-from hybridmodels.uncertainty.assessment import Uncertainty, assess, unknown
+from hybridmodels.uncertainty.assessment import Uncertainty, assess, without_errors
 from hybridmodels.uncertainty.bands import Band, rate_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
@@ -185,7 +185,8 @@ class Fit:
                 self.covariance, self.status, self.search.optima, self.profiles, self.resampled
             )
         except SolveError as error:
-            return unknown(self.parameters, self.derived, f"There are no standard errors. {error}")
+            why = f"There are no standard errors. {error}"
+            return without_errors(self.parameters, self.derived, why)
 
     @cached_property
     def lack_of_fit_evidence(self) -> list[Miss]:

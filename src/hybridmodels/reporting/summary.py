@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
 from hybridmodels.inference.problem import Problem
-from hybridmodels.uncertainty.assessment import named
+from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 
 from .sections import MOST_ROWS, Section, number

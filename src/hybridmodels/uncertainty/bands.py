@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hybridmodels.equations import did_you_mean
+from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models.values import Skeleton, split
 from hybridmodels.predictors import (
@@ -34,20 +35,20 @@ def trajectory_band(
     covariance: Covariance, columns: Columns, quantities: Sequence[str], samples: Samples
 ) -> Band:
     """Arrays of `(samples, quantities)`. Infinite where the data leave a quantity open."""
-    problem, root = covariance.problem, covariance.factor
+    problem, factor = covariance.problem, covariance.factor
     values = split(problem.model_at(covariance.point.x).predictors)
     table = solve_at(columns, values, quantities, samples, problem.solver, True)
     number = {name: i for i, name in enumerate(problem.data.names)}
     experiment = np.array([number.get(name, 0) for name in columns.data.names])[samples.experiment]
     value, half = table[..., 0], np.empty(table.shape[:2])
     for q in range(len(quantities)):
-        rows = root.rows(table[:, q, 1:], experiment)
-        known = covariance.errors(rows, experiment).half_width
-        half[:, q] = np.where(root.is_open(rows, experiment), np.inf, known)
+        rows = factor.rows(table[:, q, 1:], experiment)
+        width = covariance.errors(rows, experiment).half_width
+        half[:, q] = np.where(factor.is_open(rows, experiment), np.inf, width)
     return Band(value, value - half, value + half)
 
 
-def find_rate(predictors: Any, name: str) -> BoundedPredictor:
+def _find_rate(predictors: Any, name: str) -> BoundedPredictor:
     found = dict(learned_predictors(predictors))
     if name not in found:
         raise ValueError(
@@ -74,19 +75,27 @@ def _linearised(
 def rate_errors(
     covariance: Covariance, name: str, inputs: Mapping[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The unbounded values of a learned rate, and their rows of errors."""
+    """The unbounded values of a learned rate, and their error rows."""
     value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs)
     return value, jacobian @ covariance.factor.shared[: jacobian.shape[-1]]
 
 
 def _unbounded(
-    skeleton: Skeleton, name: str, shared: Any, local: Any, fixed: Any, inputs: Any
-) -> Any:
-    def at(x: Any) -> tuple[Any, Any]:
-        rate = find_rate(skeleton.build(x, local, fixed), name)
+    skeleton: Skeleton,
+    name: str,
+    shared: AnyArray,
+    local: AnyArray,
+    fixed: list[np.ndarray],
+    inputs: Mapping[str, AnyArray],
+) -> tuple[jax.Array, jax.Array]:
+    """The Jacobian by `shared`, and the value, of a learned rate without its output scaler."""
+
+    def at(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        rate = _find_rate(skeleton.build(x, local, fixed), name)
         bare = BoundedPredictor(rate.inner, rate.input_keys, (0, 1), BoundScaler((None, None)))
         found = eqx.tree_at(lambda p: p.in_scaler, bare, rate.in_scaler)(inputs)
-        found = found.reshape(jnp.broadcast_arrays(*map(inputs.get, rate.input_keys))[0].size, -1)
+        points = jnp.broadcast_arrays(*(inputs[key] for key in rate.input_keys))[0].size
+        found = found.reshape(points, -1)
         return found, found
 
     return jax.jacfwd(at, has_aux=True)(shared)
@@ -113,10 +122,11 @@ def rate_band_of_draws(
 
 
 def _band(problem: Problem, name: str, unbounded: np.ndarray) -> Band:
-    found = np.asarray(_bounded(find_rate(problem.model.predictors, name).out_scaler, unbounded))
+    """Map a value and two ends, `(3, points, outputs)`, into the bounds of the learned rate."""
+    found = np.asarray(_bounded(_find_rate(problem.model.predictors, name).out_scaler, unbounded))
     return Band(*(found[..., 0] if found.shape[-1] == 1 else found))
 
 
 @eqx.filter_jit
-def _bounded(scaler: BoundScaler, values: Any) -> Any:
+def _bounded(scaler: BoundScaler, values: AnyArray) -> jax.Array:
     return jax.vmap(jax.vmap(scaler))(values)

@@ -14,15 +14,17 @@ from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 
-from . import metrics
 from .covariance import Covariance, t_quantile
 from .freedom import LEAST_DOF
 from .information import noise_parameters
 from .intervals import Estimate, intervals
+from .metrics import residuals
 from .short_columns import FEW_VALUES
 
 KINDS = ("residuals", "experiments")
 _FEWEST_EXPERIMENTS = 3
+_REFIT_TOLERANCE = 1e-5  # the gain in log-likelihood under which a refit ends
+_CLEAR_OF_ZERO = 0.1  # of the median; with its lower end above that, an interval widens by factors
 
 
 class Bootstrap(NamedTuple):
@@ -32,18 +34,19 @@ class Bootstrap(NamedTuple):
     estimates: dict[str, Estimate]
     failed: int
 
+    @property
+    def resamples(self) -> int:
+        """How many were drawn."""
+        return len(next(iter(self.values.values()), ())) + self.failed
+
     def to_dict(self) -> dict[str, Any]:
-        kept = len(next(iter(self.values.values()), ()))
-        return {"by": self.by, "resamples": kept + self.failed, "failed": self.failed}
+        return {"by": self.by, "resamples": self.resamples, "failed": self.failed}
 
 
 def check_resampling(problem: Problem, by: str) -> None:
     if by not in KINDS:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
-    if (
-        by == "experiments"
-        and len(np.unique(problem.observations.experiment)) < _FEWEST_EXPERIMENTS
-    ):
+    if by == "experiments" and _measured_experiments(problem) < _FEWEST_EXPERIMENTS:
         raise ValueError(
             f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals."
         )
@@ -56,6 +59,7 @@ def bootstrap(
     seed: int,
     progress: Progress = lambda what, done, total: None,
 ) -> Bootstrap:
+    """Intervals from `count` refits to resamples of the "residuals" or "experiments"."""
     problem, best = covariance.problem, covariance.point
     places, results = constant_places(problem), []
     with threads_for(problem):
@@ -69,84 +73,115 @@ def bootstrap(
             f"Only {len(kept)} of {count} resamples could be fitted, which is too few for an "
             "interval. See that the fit has converged, or use profiles."
         )
-
-    dof, stretch = intervals(covariance).dof, 1.0
-    # Resamples of noise constants are biased low, and the constants of one experiment never vary.
-    skipped = {
-        name
-        for name, noise in zip(places, noise_parameters(problem, best)[[*places.values()]])
-        if noise
-    }
-    fitted = _named(problem, places, best.x)
-    if by == "experiments":
-        runs = len(np.unique(problem.observations.experiment))
-        dof, stretch = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
-        skipped |= {label for label, i in places.items() if i >= problem.unknowns.shared_size}
-        derived = derived_values(problem, best.x)
-        skipped |= {label for label, each in derived.items() if each.experiment is not None}
+    fitted = _by_label(problem, places, best.x)
     values = {name: np.array([result[name] for result in kept]) for name in fitted}
+    return Bootstrap(by, values, _estimates(covariance, by, fitted, values), count - len(kept))
+
+
+def _estimates(
+    covariance: Covariance, by: str, fitted: dict[str, float], values: dict[str, np.ndarray]
+) -> dict[str, Estimate]:
+    """Standard errors and percentile intervals of all that the resampled `values` can show."""
+    problem, places = covariance.problem, constant_places(covariance.problem)
+    is_noise = noise_parameters(problem, covariance.point)
+    skipped = {label for label, i in places.items() if is_noise[i]}  # resamples of those are low
+    if by == "experiments":
+        runs = _measured_experiments(problem)
+        dof, bessel = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
+        # What belongs to one experiment is the same in every resample that has it.
+        skipped |= {label for label, i in places.items() if i >= problem.unknowns.shared_size}
+        derived = derived_values(problem, covariance.point.x)
+        skipped |= {label for label, each in derived.items() if each.experiment is not None}
+    else:
+        dof, bessel = intervals(covariance).dof, 1.0
     estimates = {}
-    for name, drawn in values.items():
-        if name not in skipped and dof[name] >= LEAST_DOF and np.isfinite(drawn).all():
-            ends = _widened(drawn, stretch * t_quantile(dof[name]) / t_quantile(np.inf))
-            if (i := places.get(name)) is not None:
-                ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
-            se = stretch * float(drawn.std(ddof=1))
-            estimates[name] = Estimate(fitted[name], se, (*ends.tolist(),), True, "bootstrap")
-    return Bootstrap(by, values, estimates, count - len(kept))
+    for label, drawn in values.items():
+        if label in skipped or not (dof[label] >= LEAST_DOF and np.isfinite(drawn).all()):
+            continue
+        ends = _widened(drawn, float(bessel * t_quantile(dof[label]) / t_quantile(np.inf)))
+        if label in places:
+            i = places[label]
+            ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
+        lower, upper = ends.tolist()
+        se = bessel * float(drawn.std(ddof=1))
+        estimates[label] = Estimate(fitted[label], se, (lower, upper), True, "bootstrap")
+    return estimates
 
 
-def _named(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
+def _measured_experiments(problem: Problem) -> int:
+    return len(np.unique(problem.observations.experiment))
+
+
+def _by_label(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
+    """The constants at `places`, and the derived values."""
     return {name: float(x[i]) for name, i in places.items()} | derived_numbers(problem, x)
 
 
 def _refit(
-    covariance: Covariance, problem: Problem, best: Point, places: dict[str, int], by: str,
-    seed: int, number: int,
-) -> dict[str, float] | None:  # fmt: skip
-    resample = _with_residuals if by == "residuals" else _with_experiments
-    other = resample(problem, covariance, np.random.default_rng([seed, number]))
-    found = descend(other, best.x, best.prediction.tolerances, tolerance=1e-5)
-    converged = found.status == CONVERGED
-    return _named(problem, places, found.point.x) if found.point and converged else None
+    covariance: Covariance,
+    problem: Problem,
+    best: Point,
+    places: dict[str, int],
+    by: str,
+    seed: int,
+    number: int,
+) -> dict[str, float] | None:
+    """Draw resample `number`, and fit it from `best`. None if that does not converge."""
+    rng = np.random.default_rng([seed, number])
+    if by == "residuals":
+        resample = _with_residuals(problem, covariance, rng)
+    else:
+        resample = _with_experiments(problem, rng)
+    found = descend(resample, best.x, best.prediction.tolerances, tolerance=_REFIT_TOLERANCE)
+    if found.point is None or found.status != CONVERGED:
+        return None
+    return _by_label(problem, places, found.point.x)
 
 
 def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:
-    """Percentiles, moved apart as Student's t is from the normal: plain ones cover too seldom."""
+    """The 2.5% and 97.5% points, moved `factor` times as far from the median.
+
+    Plain percentiles cover too seldom, by about the ratio of Student's t to the normal quantile.
+    """
     low, middle, high = np.quantile(drawn, [0.025, 0.5, 0.975], method="weibull")
     ends = np.array([low, high])
-    if low > 0.1 * middle > 0:
+    if low > _CLEAR_OF_ZERO * middle > 0:
         return middle * (ends / middle) ** factor
     return np.maximum(middle + factor * (ends - middle), 0 if drawn.min() >= 0 else -np.inf)
 
 
 def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Generator) -> Problem:
-    """Shuffle each quantity's own residuals, where they are all that is known of the noise.
+    """New data: the fit plus each quantity's own residuals, drawn with replacement.
 
-    Counts, given deviations and columns with values below a limit draw from the noise model.
+    Counts, short columns, given noise and columns with values below a limit draw from the noise
+    model instead. Exact values stay.
     """
-    point = covariance.point
-    observations, inflation = problem.observations, covariance.inflation**0.5
-    observed = observations.draw(point.mean, point.sigma * inflation, rng)
-    below = None if observations.below is None else np.zeros(len(observed), bool)
-    errors, estimated = metrics.residuals(problem, point), covariance.freedom.group >= 0
-    exact = np.zeros(len(observed), bool) if observations.exact is None else observations.exact
+    point, observations = covariance.point, problem.observations
+    sigma = point.sigma * covariance.inflation**0.5
+    observed = observations.draw(point.mean, sigma, rng)
+    nowhere = np.zeros(len(observed), bool)
+    exact = nowhere if observations.exact is None else observations.exact
+    was_below = nowhere if observations.below is None else observations.below
     observed[exact] = observations.observed[exact]
+    below, errors = nowhere.copy(), residuals(problem, point)
     for q, noise in enumerate(problem.noise.values()):
+        family, is_estimated = FAMILIES[noise.family], covariance.freedom.group[q] >= 0
         own = np.flatnonzero((observations.quantity == q) & ~exact)
-        if below is not None and observations.below is not None and observations.below[own].any():
-            limit = np.where(observations.below[own], observations.observed[own], np.inf)
-            limit = np.where(observations.below[own], limit, limit.min())
-            below[own], observed[own] = observed[own] < limit, np.maximum(observed[own], limit)
-        elif FAMILIES[noise.family].has_scale and estimated[q] and len(own) >= FEW_VALUES:
+        if was_below[own].any():  # a row without a limit of its own gets the column's lowest
+            stated = observations.observed[own]
+            limit = np.where(was_below[own], stated, stated[was_below[own]].min())
+            below[own] = observed[own] < limit
+            observed[own] = np.maximum(observed[own], limit)
+        elif family.has_scale and is_estimated and len(own) >= FEW_VALUES:
             pool = errors[own] / point.sigma[own]
-            new = rng.choice(pool - pool.mean(), len(own)) * (point.sigma * inflation)[own]
+            drawn = rng.choice(pool - pool.mean(), len(own)) * sigma[own]
             mean = point.mean[own]
-            observed[own] = mean * np.exp(new) if FAMILIES[noise.family].log_scale else mean + new
-    return problem.with_observations(observed=observed, below=below)
+            observed[own] = mean * np.exp(drawn) if family.log_scale else mean + drawn
+    has_limits = observations.below is not None
+    return problem.with_observations(observed=observed, below=below if has_limits else None)
 
 
-def _with_experiments(problem: Problem, _: Covariance, rng: np.random.Generator) -> Problem:
+def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:
     """Draw experiments with replacement."""
     observations = problem.observations
     measured = np.unique(observations.experiment)

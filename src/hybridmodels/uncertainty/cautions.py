@@ -1,6 +1,6 @@
 """Warnings about a fit's data, its bounds and its search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,17 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.optimizers.multistart import SAME
 
-_MOST_LISTED = 10
+_MOST_LISTED, _MOST_NAMED = 10, 8
+_ENOUGH_STARTS = 4  # from so many, it is suspicious that no second one reached the best optimum
+
+
+def named(names: Iterable[str]) -> str:
+    """`a, b and c`, cut short if there are many."""
+    names = list(names)
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def about_data(problem: Problem) -> list[str]:
@@ -43,7 +53,7 @@ def about_search(
     problem: Problem, status: str, optima: Sequence[tuple[float, np.ndarray]]
 ) -> list[str]:
     found = [] if status == CONVERGED or not optima else [f"The fit has not converged: {status}."]
-    alone = len(optima) > 3 and optima[1][0] > optima[0][0] + SAME
+    alone = len(optima) >= _ENOUGH_STARTS and optima[1][0] > optima[0][0] + SAME
     if alone and not problem.has_latent:
         found.append(
             f"Only one of {len(optima)} starts reached this optimum, so a better one may exist. "

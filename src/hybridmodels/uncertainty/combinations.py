@@ -1,4 +1,8 @@
-"""Name what the data do fix, among constants that they cannot separate."""
+"""Name what the data do fix, among constants that they cannot separate.
+
+The directions in which the correlation matrix of those constants is nearly singular are the
+gradients of well-determined functions. Each is read as a sum or as a product of powers.
+"""
 
 from typing import NamedTuple
 
@@ -11,6 +15,10 @@ from .covariance import Covariance
 _MOST = 30  # constants to look through
 _LEVEL = 0.5  # a rise of the loss that stays within one standard error
 _LARGEST_WEIGHT = 4  # as in stoichiometry; any larger number is near some multiple of a half
+_WELL_DETERMINED = 0.05  # the standard error of a direction, in units of those of the constants
+_LEAST_PIVOT, _LEAST_ENTRY = 0.05, 0.02  # in those directions; anything smaller is noise
+_NEAR_HALF = 0.03  # relative; weights that are all so near multiples of a half are rounded to them
+_LONG_STEP = 0.4  # the largest relative change in the step that tells a sum from a product
 
 
 class Combination(NamedTuple):
@@ -24,92 +32,114 @@ class Combination(NamedTuple):
     """False if it holds only near the fitted values."""
 
 
-def combinations(covariance: Covariance, loose: dict[str, int]) -> list[Combination]:
-    """`loose` says where the constants are that are not identifiable."""
-    names, index = list(loose)[:_MOST], np.array(list(loose.values())[:_MOST], int)
+def combinations(covariance: Covariance, places: dict[str, int]) -> list[Combination]:
+    """What is fixed of the constants at `places`, which are not identifiable one by one."""
+    names, index = list(places)[:_MOST], np.array(list(places.values())[:_MOST], int)
     if len(names) < 2:
         return []
-    root, x = covariance.factor, covariance.point.x[index]
-    rows = root.side_by_side(*root.of_unknowns(index))
+    factor, x = covariance.factor, covariance.point.x[index]
+    rows = factor.side_by_side(*factor.of_unknowns(index))
     se = np.linalg.norm(rows, axis=1)
     directions, lengths, _ = np.linalg.svd(rows / se[:, None], full_matrices=False)
-    fixed = _echelon(directions[:, lengths < 0.05].T) / se
+    gradients = _echelon(directions[:, lengths < _WELL_DETERMINED].T) / se
     found = []
-    for group in _groups(fixed != 0):
-        own = fixed[group]
-        members = own.any(axis=0)
-        as_sum, as_product = _rises(covariance, index[members], own[:, members])
-        product = as_product < as_sum
-        for gradient in own:
+    for group in _linked_rows(gradients != 0):
+        members = gradients[group].any(axis=0)
+        rises = _rises(covariance, index[members], gradients[group][:, members])
+        for gradient in gradients[group]:
             at = np.flatnonzero(gradient)
-            weights = gradient[at] * (x[at] if product else 1)
-            weights /= weights[0]
-            near = np.round(2 * weights) / 2
-            tidy = bool(np.allclose(weights, near, rtol=0.03, atol=0))
-            exact = tidy and min(as_sum, as_product) < _LEVEL
-            weights = near if tidy else np.array([float(f"{w:.3g}") for w in weights])
-            value = float(np.prod(x[at] ** weights) if product else weights @ x[at])
-            slope = gradient[at] / gradient[at[0]] * (value / x[at[0]] if product else 1)
-            error = float(np.linalg.norm(slope @ rows[at]))
-            # Near the fit, every product is also some sum. Show only sums that hold further off.
-            simple = tidy and np.abs(weights).max() <= _LARGEST_WEIGHT
-            holds = as_sum < _LEVEL and x[members].all() and (weights * x[at]).min() > error
-            if len(at) > 1 and error < abs(value) and (product or simple or holds):
-                parts = tuple(names[i] for i in at)
-                found.append(
-                    Combination(parts, _text(parts, weights, product), value, error, exact)
-                )
-    return found
+            own_names = tuple(names[i] for i in at)
+            found.append(_combination(own_names, x[at], rows[at], gradient[at], rises))
+    return [each for each in found if each is not None]
+
+
+class _Rises(NamedTuple):
+    """How much the loss rises on a long step that keeps sums, and on one that keeps products."""
+
+    as_sum: float
+    as_product: float
+    measured: bool = True
+    """False if a constant is 0, so that no relative step could be taken."""
+
+
+def _combination(
+    names: tuple[str, ...], x: np.ndarray, rows: np.ndarray, gradient: np.ndarray, rises: _Rises
+) -> Combination | None:
+    """The sum or product of the constants `x` that has this gradient, if it is worth showing.
+
+    `rows` are their error rows.
+    """
+    is_product = rises.as_product < rises.as_sum
+    weights = gradient * (x if is_product else 1)
+    weights /= weights[0]
+    halves = np.round(2 * weights) / 2
+    is_round = bool(np.allclose(weights, halves, rtol=_NEAR_HALF, atol=0))
+    weights = halves if is_round else np.array([float(f"{w:.3g}") for w in weights])
+    value = float(np.prod(x**weights) if is_product else weights @ x)
+    derivatives = gradient / gradient[0] * (value / x[0] if is_product else 1)
+    se = float(np.linalg.norm(derivatives @ rows))
+    # Near the fit, every product is also some sum. Show only sums that hold further off.
+    is_simple = is_round and np.abs(weights).max() <= _LARGEST_WEIGHT
+    holds = rises.measured and rises.as_sum < _LEVEL and (weights * x).min() > se
+    if not (len(x) > 1 and se < abs(value) and (is_product or is_simple or holds)):
+        return None
+    exact = is_round and min(rises.as_sum, rises.as_product) < _LEVEL
+    return Combination(names, _text(names, weights, is_product), value, se, exact)
 
 
 def _echelon(rows: np.ndarray) -> np.ndarray:
-    """The same span in rows with few entries."""
+    """The reduced row echelon form, by Gauss-Jordan: the same span in rows with few entries."""
     rows, done = rows.copy(), 0
     for column in rows.T:
-        if done < len(rows) and np.abs(column[done:]).max() > 0.05:
+        if done < len(rows) and np.abs(column[done:]).max() > _LEAST_PIVOT:
             best = done + np.abs(column[done:]).argmax()
             rows[[done, best]] = rows[[best, done]]
             pivot = rows[done] / column[done]
             rows -= np.outer(column, pivot)
             rows[done], done = pivot, done + 1
-    return np.where(np.abs(rows) > 0.02, rows, 0.0)[:done]
+    return np.where(np.abs(rows) > _LEAST_ENTRY, rows, 0.0)[:done]
 
 
-def _groups(support: np.ndarray) -> np.ndarray:
+def _linked_rows(support: np.ndarray) -> np.ndarray:
     """Masks of the rows that are linked by shared columns."""
     linked = np.linalg.matrix_power((support @ support.T).astype(float), max(len(support), 1)) > 0
     return np.unique(linked, axis=0)[::-1]
 
 
-def _rises(covariance: Covariance, index: np.ndarray, fixed: np.ndarray) -> tuple[float, float]:
-    """How much the loss rises on a long step that keeps sums, and on one that keeps products.
+def _rises(covariance: Covariance, index: np.ndarray, gradients: np.ndarray) -> _Rises:
+    """Try long steps of the unknowns at `index`, at right angles to these gradients.
 
     Derivatives cannot tell `k1 + k2` from `k1 * k2` where the two constants are equal.
     """
     problem, point = covariance.problem, covariance.point
     x, lower, upper = (v[index] for v in (point.x, problem.space.lower, problem.space.upper))
     if not x.all():
-        return 0.0, np.inf
-    step = np.linalg.svd(fixed * x)[2][-1]
-    step *= 0.4 / np.abs(step).max()
+        return _Rises(0.0, np.inf, measured=False)
+    step = np.linalg.svd(gradients * x).Vh[-1]  # in relative changes
+    step *= _LONG_STEP / np.abs(step).max()
 
     def rise(values: np.ndarray) -> float:
         moved = point.x.copy()
         moved[index] = values
-        inside = ((values >= lower) & (values <= upper)).all()
-        found = problem.evaluate(moved, point.prediction.tolerances) if inside else None
-        return np.inf if found is None or isinstance(found, Failure) else found.value - point.value
+        if not ((values >= lower) & (values <= upper)).all():
+            return np.inf
+        found = problem.evaluate(moved, point.prediction.tolerances)
+        return np.inf if isinstance(found, Failure) else found.value - point.value
 
-    return (
-        min(rise(x * (1 + step)), rise(x * (1 - step))),
-        min(rise(x * np.exp(step)), rise(x * np.exp(-step))) if (x > 0).all() else np.inf,
-    )
+    as_sum = min(rise(x * (1 + step)), rise(x * (1 - step)))
+    if not (x > 0).all():
+        return _Rises(as_sum, np.inf)
+    return _Rises(as_sum, min(rise(x * np.exp(step)), rise(x * np.exp(-step))))
 
 
-def _text(names: tuple[str, ...], weights: np.ndarray, product: bool) -> str:
+def _text(names: tuple[str, ...], weights: np.ndarray, is_product: bool) -> str:
+    """Such as `a * b^2` or `a - 2 * b`. The first weight is 1."""
     text = names[0]
     for name, weight in zip(names[1:], weights[1:]):
         size = abs(weight)
-        term = name if size == 1 else f"{name}^{size:g}" if product else f"{size:g} * {name}"
-        text += f" {('*/' if product else '+-')[int(weight < 0)]} {term}"
+        if is_product:
+            sign, term = "/" if weight < 0 else "*", f"{name}^{size:g}"
+        else:
+            sign, term = "-" if weight < 0 else "+", f"{size:g} * {name}"
+        text += f" {sign} {name if size == 1 else term}"
     return text

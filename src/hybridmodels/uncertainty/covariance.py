@@ -1,16 +1,17 @@
 """The covariance of the unknowns near an optimum, and the errors that follow from it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.problem import Point, Problem, solved
 
 from . import short_columns
 from .covariance_factor import CovarianceFactor
-from .freedom import LEAST_DOF, Freedom, Shares
-from .information import Information, factor_of, precision, with_derivatives
+from .freedom import LEAST_DOF, DegreesOfFreedom, KenwardRoger, degrees_of_freedom
+from .information import Information, factor_of, prior_precision, with_derivatives
 
 PENALTY_RELAXATION = 1000.0
 """Errors take the penalty on weights to be so many times weaker than the fit did.
@@ -20,6 +21,8 @@ The penalty smooths a rate, and errors under the same penalty leave out much of 
 
 
 class Errors(NamedTuple):
+    """Standard errors, each with its degrees of freedom."""
+
     se: np.ndarray
     dof: np.ndarray
 
@@ -43,8 +46,9 @@ class Covariance(NamedTuple):
     information: Arrowhead
     """Of the data alone, corrected for the degrees of freedom that the fit used."""
     factor: CovarianceFactor
-    freedom: Freedom
-    shares: Shares | None
+    freedom: DegreesOfFreedom
+    kenward_roger: KenwardRoger | None
+    """None if every error has the same degrees of freedom."""
     fitted: Information
     """Under the weights that the fit gave each column."""
 
@@ -52,23 +56,16 @@ class Covariance(NamedTuple):
     def at(problem: Problem, point: Point) -> "Covariance":
         point = with_derivatives(problem, point)
         fitted = Information.at(problem, point, np.ones(len(point.mean)))
-        if (short := short_columns.short(fitted)).any():
+        short = short_columns.short(fitted)
+        if short.any():
             inflation = short_columns.inflation_of(problem, point, short)
-            fitted = Information.at(
-                problem, point, short_columns.by_observation(problem, inflation)
-            )
-        freedom, prior = Freedom.of(fitted), precision(problem) / PENALTY_RELAXATION
-        if np.ptp(ratio := freedom.inflation / fitted.inflation) == 0:
-            matrix = fitted.matrix.scaled(np.full(len(point.x), ratio[0] ** -0.5))
-            corrected = Information(
-                problem, point, freedom.inflation, matrix, factor_of(problem, matrix, prior)
-            )
-        else:
-            corrected = Information.at(problem, point, freedom.inflation, prior)
-        shares = Shares.of(corrected, freedom.components) if freedom.components else None
-        return Covariance(
-            problem, point, corrected.matrix, corrected.factor, freedom, shares, fitted
-        )
+            inflation = short_columns.by_observation(problem, inflation)
+            fitted = Information.at(problem, point, inflation)
+        freedom = degrees_of_freedom(fitted)
+        corrected = _inflated(fitted, freedom.inflation, relaxed_prior(problem))
+        terms = KenwardRoger.of(corrected, freedom.components) if freedom.components else None
+        matrix, factor = corrected.matrix, corrected.factor
+        return Covariance(problem, point, matrix, factor, freedom, terms, fitted)
 
     @property
     def dof(self) -> float:
@@ -79,18 +76,19 @@ class Covariance(NamedTuple):
     def dof_by_quantity(self) -> dict[str, float]:
         """Of those whose noise is estimated."""
         groups = zip(self.problem.noise, self.freedom.group)
-        return {name: float(self.freedom.left[g]) for name, g in groups if g >= 0}
+        return {name: float(self.freedom.residual[g]) for name, g in groups if g >= 0}
 
     @property
     def inflation(self) -> np.ndarray:
+        """For each observation, its variance over the one that maximum likelihood gives it."""
         return self.freedom.inflation
 
     def errors(self, rows: np.ndarray, experiment: np.ndarray) -> Errors:
-        """Of the quantities that have these rows of `root`."""
+        """Of the quantities that have these error rows under `factor`."""
         variance = np.vecdot(rows, rows)
-        if self.shares is None:
+        if self.kenward_roger is None:
             return Errors(np.sqrt(variance), np.full(len(rows), self.freedom.least))
-        extra, dof = self.shares.of_errors(rows, experiment)
+        extra, dof = self.kenward_roger.correction(rows, experiment)
         return Errors(np.sqrt(variance + extra), np.where(np.isnan(dof), self.dof, dof))
 
     def for_refits(self) -> tuple[Problem, Point]:
@@ -103,31 +101,31 @@ class Covariance(NamedTuple):
             own = problem.observations.noise_sd < len(index)
             sigma = self.point.sigma * np.sqrt(self.fitted.inflation)
             x[index[problem.observations.noise_sd[own]]] = sigma[own]
-            problem = short_columns.holding(problem, np.ones(len(index), bool))
-        point = problem.score(x, self.point.prediction)
-        assert isinstance(point, Point)
-        return problem, point
+            problem = problem.holding(index)
+        return problem, solved(problem.score(x, self.point.prediction))
 
     @property
     def is_weighted(self) -> bool:
         """Whether some column is too short for maximum likelihood to have weighted it."""
         return bool((self.fitted.inflation != 1).any())
 
-    def loosened(self) -> tuple[CovarianceFactor, CovarianceFactor]:
-        """Roots under the prior on the weights, and under a far wider one."""
-        problem, prior = self.problem, precision(self.problem)
-        rounding = 1e-11 * self.information.diagonal() * problem.unknowns.network
-        firm, loose = (
-            np.maximum(prior, 1e4 * rounding),
-            np.maximum(np.minimum(1e-6 * prior, 1e-7), rounding),
-        )
-        return factor_of(problem, self.information, firm), factor_of(
-            problem, self.information, loose
-        )
+
+def relaxed_prior(problem: Problem) -> np.ndarray:
+    """The precision of the weights of networks under which errors are computed."""
+    return prior_precision(problem) / PENALTY_RELAXATION
 
 
-def t_quantile(dof: Any) -> Any:
-    """How many standard errors a 95% interval reaches to each side."""
+def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> Information:
+    """The information under other variances. If all change by one factor, it is only rescaled."""
+    problem, point, ratio = fitted.problem, fitted.point, inflation / fitted.inflation
+    if np.ptp(ratio) != 0:
+        return Information.at(problem, point, inflation, prior)
+    matrix = fitted.matrix.scaled(np.full(len(point.x), ratio[0] ** -0.5))
+    return Information(problem, point, inflation, matrix, factor_of(problem, matrix, prior))
+
+
+def t_quantile(dof: ArrayLike) -> np.ndarray:
+    """The 97.5% point of Student's t: how many standard errors a 95% interval has to each side."""
     from scipy.special import stdtrit
 
     return stdtrit(np.clip(dof, LEAST_DOF, 1e12), 0.975)

@@ -1,20 +1,30 @@
-"""A square root of the covariance of the unknowns, in blocks by experiment."""
+"""A factor L of the covariance of the unknowns, L L' = (Gauss-Newton matrix)^-1, in blocks.
 
-from typing import Any, NamedTuple
+To first order, the error of a quantity with the gradient g is r . z, where z is standard normal and
+r = g' L is its *error row*. So |r| is its standard error, and a product of two rows a covariance.
+A row has a column for each shared unknown, then for each local one of the quantity's experiment.
+"""
+
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.likelihood import AnyArray
+
+_NO_INFORMATION = 1e-280  # a diagonal entry below this is 0, or about to underflow
+_MOSTLY_FLAT = 100  # times the rest of a variance; that much from flat directions leaves it open
 
 
 class CovarianceFactor(NamedTuple):
-    """Maps standard normal numbers to errors: one for each shared unknown, then each local one.
+    """The blocks of L.
 
     A direction that the data leave open has a huge but finite length, and is marked `flat`.
     """
 
     shared: np.ndarray
-    carried: np.ndarray  # (experiments, local, shared): how local values follow the shared ones
+    cross: np.ndarray  # (experiments, local, shared): how local values follow the shared ones
     local: np.ndarray  # (experiments, local, local)
     flat: np.ndarray  # (experiments, shared + local)
 
@@ -22,15 +32,15 @@ class CovarianceFactor(NamedTuple):
     def of(
         gauss_newton: Arrowhead, free: np.ndarray, experiments: int, floor: float
     ) -> "CovarianceFactor":
-        """Eigenvalues are compared with `floor` after scaling to a unit diagonal."""
+        """By the Schur complement. Eigenvalues below `floor`, at a unit diagonal, count as flat."""
         diagonal, size = gauss_newton.diagonal(), len(gauss_newton.shared)
-        unit = free / np.sqrt(np.where(diagonal > 1e-280, diagonal, 1.0))
+        unit = free / np.sqrt(np.where(diagonal > _NO_INFORMATION, diagonal, 1.0))
         shared, cross, local = gauss_newton.scaled(unit).plus_diagonal(1.0 - free)
         if cross is None or local is None:
             cross, local = np.zeros((experiments, 0, size)), np.zeros((experiments, 0, 0))
-        local, flat_local = _inverse_root(local, floor)
+        local, flat_local = _inverse_factor(local, floor)
         complement, response = Arrowhead(shared, cross).schur_complement(local)
-        shared, flat = _inverse_root(complement, floor)
+        shared, flat = _inverse_factor(complement, floor)
         own = unit[size:].reshape(*local.shape[:2], 1)
         flat = np.hstack([np.broadcast_to(flat, (experiments, size)), flat_local])
         return CovarianceFactor(
@@ -42,21 +52,25 @@ class CovarianceFactor(NamedTuple):
         return float(np.linalg.slogdet(self.shared)[1] + np.linalg.slogdet(self.local)[1].sum())
 
     def rows(self, jacobian: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """The errors of quantities with these derivatives by shared and by own local values."""
+        """The error rows of quantities with these derivatives by shared and own local values."""
         size = jacobian.shape[1] - self.local.shape[1]
         shared, own = jacobian[:, :size] @ self.shared[:size], jacobian[:, size:]
         if not own.shape[1]:
             return shared
-        shared += np.einsum("nl,nls->ns", own, self.carried[experiment])
+        shared += np.einsum("nl,nls->ns", own, self.cross[experiment])
         return np.hstack([shared, np.einsum("nl,nlm->nm", own, self.local[experiment])])
 
     def of_unknowns(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of these unknowns, and the experiment of each."""
+        """The error rows of these unknowns, and the experiment of each."""
         size, count = len(self.shared), self.local.shape[1]
         experiment, j = np.divmod(np.maximum(index - size, 0), max(count, 1))
         jacobian = np.zeros((len(index), size + count))
         jacobian[np.arange(len(index)), np.where(index < size, index, size + j)] = 1
         return self.rows(jacobian, experiment), experiment
+
+    def standard_errors(self, index: np.ndarray) -> np.ndarray:
+        """Of these unknowns."""
+        return np.linalg.norm(self.of_unknowns(index)[0], axis=1)
 
     def side_by_side(self, rows: np.ndarray, experiment: np.ndarray) -> np.ndarray:
         """Rows with separate columns for each experiment, so that products are covariances."""
@@ -67,19 +81,21 @@ class CovarianceFactor(NamedTuple):
         return np.hstack([rows[:, :size], (own * rows[:, None, size:]).reshape(len(rows), -1)])
 
     def is_open(self, rows: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """Which quantities move along a flat direction."""
+        """Which of these error rows lie mostly along flat directions."""
         flat = self.flat[experiment]
-        return (rows**2 * flat).sum(axis=1) > 100 * (rows**2 * ~flat).sum(axis=1)
+        return (rows**2 * flat).sum(axis=1) > _MOSTLY_FLAT * (rows**2 * ~flat).sum(axis=1)
 
-    def times(self, normal: Any, xp: Any = np) -> Any:
+    def times(self, normal: AnyArray, xp: ModuleType = np) -> AnyArray:
+        """L z, for a vector z with an entry for every unknown."""
         size = len(self.shared)
         shared = self.shared @ normal[:size]
         if not self.local.size:
             return shared
         own = xp.einsum("elm,em->el", self.local, normal[size:].reshape(self.local.shape[:2]))
-        return xp.append(shared, self.carried @ normal[:size] + own)
+        return xp.append(shared, self.cross @ normal[:size] + own)
 
 
-def _inverse_root(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+def _inverse_factor(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """F with F F' = matrix^-1, after raising its eigenvalues to `floor`; and which were raised."""
     values, vectors = np.linalg.eigh(matrix)
     return vectors / np.sqrt(np.maximum(values, floor))[..., None, :], values < floor

@@ -1,19 +1,18 @@
 """Degrees of freedom: of each column's noise, and of each error that follows from that noise.
 
 A column has one for each reading, less the leverage h of its readings. Values that are exact or
-below a limit give none. Let a_i be the derivatives of the logarithm of cell i's variance by the
-constants of the noise. Restricted maximum likelihood (REML) knows those constants with the
+below a limit give none. Let a_i be the derivatives of the logarithm of the variance of reading i by
+the parameters of the noise. Restricted maximum likelihood (REML) knows those parameters with the
 information I = sum (1 - h_i) a_i a_i' / 2. In coordinates where I is the unit matrix:
 
 - a variance is too small by the factor 1 + a_i . sum h_k a_k / 2, which for a column with one
-  deviation is n / (n - sum h);
-- an error r has 2 / sum_j (r' G_j r / r' G r)^2 degrees of freedom (Satterthwaite 1946), where
-  G_j = sum a_ij z_i z_i' and G = sum z_i z_i' over the rows z of `Information`;
+  noise sd is n / (n - sum h);
+- an error row r has 2 / sum_j (r' G_j r / r' G r)^2 degrees of freedom (Satterthwaite 1946), where
+  G_j = sum a_ij z_i z_i' and G = sum z_i z_i' over the rows z of `Information.hat_rows`;
 - its variance grows by 2 sum_j r' (G_jj - G_j^2) r, as the weights were estimated too (Kenward and
-  Roger 1997), where G_jj = sum a_ij^2 z_i z_i'. Each term is scaled by `Component.excess`.
+  Roger 1997), where G_jj = sum a_ij^2 z_i z_i'. Each term is scaled by its `excess`.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,19 +20,22 @@ import numpy as np
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.sigmas import FLOOR
 
-from . import metrics
+from .covariance_factor import CovarianceFactor
 from .information import Information, noise_parameters
+from .metrics import residuals
 
 LEAST_DOF = 0.5
 """With fewer degrees of freedom than this, the noise is unknown."""
 
-_NONE = 0.01  # stands for no freedom, so that an error with a seventh of such noise is unknown
+_NO_DOF = 0.01  # stands for none, so that an error with a seventh of such noise is unknown
 _AMPLE = 1000  # degrees of freedom, or readings to a fitted number; errors then change by 0.1%
-_MANY, _MOST_APART = 100, 8  # beyond 8 groups, those with over 100 degrees are taken as one
+_MANY_DOF, _MOST_GROUPS = 100, 8  # beyond 8 groups, those with over 100 degrees are taken as one
+_ROUNDING = 1e-9  # of the largest eigenvalue; smaller ones are noise parameters that act alike
+_UNSEEN = 1e-6  # of its variance; an error row that moves the predictions less is not seen in them
 
 
-class Component(NamedTuple):
-    """One independent constant of the noise: its cells, and a_ij for each."""
+class VarianceComponent(NamedTuple):
+    """One independent parameter j of the noise: its observations i, and a_ij for each."""
 
     observations: np.ndarray
     loading: np.ndarray
@@ -46,165 +48,196 @@ class Component(NamedTuple):
         return max(self.dof / max(self.dof - 2, 1), 1)
 
 
-class Freedom(NamedTuple):
-    used: float
-    """How many numbers the curves took from the data."""
-    group: np.ndarray
-    """For each quantity. Those that share constants of the noise form one; -1 if it is given."""
-    left: np.ndarray
-    """The degrees of freedom of each group."""
-    inflation: np.ndarray
-    """For each cell, by how much maximum likelihood underestimates the variance of its noise."""
-    components: list[Component]
-    """Empty if every error has the same degrees of freedom."""
+class DegreesOfFreedom(NamedTuple):
+    """Quantities that share parameters of the noise form a group."""
 
-    @staticmethod
-    def of(fitted: Information) -> "Freedom":
-        """`fitted` has the weights that the fit had."""
-        problem, observations, used = fitted.problem, fitted.problem.observations, fitted.used()
-        group = problem.noise_groups
-        of_cell = group[observations.quantity]
-        counted = np.where(observations.readings, of_cell, -1)
-        readings = np.bincount(counted + 1, minlength=group.max() + 2)[1:]
-        alike = not group.any() and observations.below is None and observations.sigma_at is None
-        if alike or (readings > _AMPLE * used).all():
-            left = readings * (1 - used / max(observations.readings.sum(), 1))
-            left = _without_flukes(fitted, counted, left)
-            inflation = np.append(readings / np.maximum(left, LEAST_DOF), 1.0)[of_cell]
-            return Freedom(used, group, np.round(left, 6), np.maximum(inflation, 1.0), [])
-        leverage, inflation = fitted.leverage(), fitted.inflation.copy()
-        left = np.bincount(counted + 1, 1 - leverage, len(readings) + 1)[1:]
-        left = _without_flukes(fitted, counted, left)
-        components = []
-        for g in range(len(left)):
-            own = np.flatnonzero(of_cell == g)
-            loadings = _loadings(fitted, own, leverage[own], left[g])
-            components.append([Component(own, column, left[g]) for column in loadings.T])
-            if left[g] >= LEAST_DOF:
-                bias = (leverage[own] * observations.readings[own]) @ loadings / 2
-                inflation[own] = np.maximum(1 + loadings @ bias, 1.0)
-        return Freedom(used, group, np.round(left, 6), inflation, list(_merged(components, left)))
+    model: float
+    """The effective number of parameters that the predictions took from the data."""
+    group: np.ndarray
+    """Of each quantity; -1 if its noise is given."""
+    residual: np.ndarray
+    """The degrees of freedom that are left to each group."""
+    inflation: np.ndarray
+    """For each observation, the factor by which maximum likelihood underestimates its variance."""
+    components: list[VarianceComponent]
+    """Empty if every error has the same degrees of freedom."""
 
     @property
     def total(self) -> float:
         """Infinite if all noise is given."""
-        return float(self.left.sum()) if len(self.left) else np.inf
+        return float(self.residual.sum()) if len(self.residual) else np.inf
 
     @property
     def least(self) -> float:
-        return float(self.left.min(initial=np.inf))
+        return float(self.residual.min(initial=np.inf))
 
 
-def _without_flukes(fitted: Information, group: np.ndarray, left: np.ndarray) -> np.ndarray:
-    """One spare value that is fitted perfectly, as rounded ones can be, shows no noise."""
-    problem, point, left = fitted.problem, fitted.point, np.maximum(left, 0)
-    for g in np.flatnonzero(left < 1 + LEAST_DOF):
-        errors = np.abs(metrics.residuals(problem, point))[group == g]
-        if (errors <= FLOOR * problem.solver.rtol * problem.observations.size[group == g]).all():
-            left[g] = 0
-    return left
+def degrees_of_freedom(fitted: Information) -> DegreesOfFreedom:
+    """Share out among the groups what the fit has used. `fitted` has the fit's own weights."""
+    observations, group = fitted.problem.observations, fitted.problem.noise_groups
+    model_dof, readings = fitted.effective_parameters(), _sum_by_group(fitted, None)
+    one_variance = not group.any() and observations.below is None and observations.sigma_at is None
+    if not (one_variance or (readings > _AMPLE * model_dof).all()):
+        return _by_leverage(fitted, model_dof)
+    # Every reading is taken to have the same leverage, so none has to be computed.
+    residual = readings * (1 - model_dof / max(observations.readings.sum(), 1))
+    residual = _without_exact_fits(fitted, residual)
+    of_group = np.append(readings / np.maximum(residual, LEAST_DOF), 1.0)  # the last is for -1
+    inflation = np.maximum(of_group[group[observations.quantity]], 1.0)
+    return DegreesOfFreedom(model_dof, group, np.round(residual, 6), inflation, [])
 
 
-def _loadings(
-    fitted: Information, own: np.ndarray, leverage: np.ndarray, left: float
-) -> np.ndarray:
-    """The a_i of one group's cells, in coordinates where their information is the unit matrix."""
-    problem, point = fitted.problem, fitted.point
-    alike = np.full((len(own), 1), np.sqrt(2 / (left if left >= LEAST_DOF else _NONE)))
-    if (sigma := point.prediction.sigma) is None or left < LEAST_DOF:
-        return alike
+def _by_leverage(fitted: Information, model_dof: float) -> DegreesOfFreedom:
+    """The general case, in which each group has sum (1 - h_i) degrees of freedom."""
+    observations, group = fitted.problem.observations, fitted.problem.noise_groups
+    leverage, inflation = fitted.leverage(), fitted.inflation.copy()
+    residual = _without_exact_fits(fitted, _sum_by_group(fitted, 1 - leverage))
+    group_of_each, components = group[observations.quantity], []
+    for g, dof in enumerate(residual):
+        own = np.flatnonzero(group_of_each == g)
+        loadings = _loadings(fitted, own, leverage[own], dof)
+        components.append([VarianceComponent(own, column, dof) for column in loadings.T])
+        if dof >= LEAST_DOF:
+            bias = (leverage[own] * observations.readings[own]) @ loadings / 2
+            inflation[own] = np.maximum(1 + loadings @ bias, 1.0)
+    merged = _merged(components, residual)
+    return DegreesOfFreedom(model_dof, group, np.round(residual, 6), inflation, merged)
+
+
+def _group_of_readings(fitted: Information) -> np.ndarray:
+    """For each observation its group, or -1 if it says nothing of estimated noise."""
+    observations = fitted.problem.observations
+    return np.where(observations.readings, fitted.problem.noise_groups[observations.quantity], -1)
+
+
+def _sum_by_group(fitted: Information, terms: np.ndarray | None) -> np.ndarray:
+    """The sum of `terms` over the readings of each group; without them, the count."""
+    bins = fitted.problem.noise_groups.max() + 2
+    return np.bincount(_group_of_readings(fitted) + 1, terms, bins)[1:]
+
+
+def _without_exact_fits(fitted: Information, dof: np.ndarray) -> np.ndarray:
+    """`dof`, with 0 for a group whose one spare value is fitted exactly, as rounded ones can be."""
+    problem, dof = fitted.problem, np.maximum(dof, 0)
+    for g in np.flatnonzero(dof < 1 + LEAST_DOF):
+        own = _group_of_readings(fitted) == g
+        errors = np.abs(residuals(problem, fitted.point))[own]
+        if (errors <= FLOOR * problem.solver.rtol * problem.observations.size[own]).all():
+            dof[g] = 0
+    return dof
+
+
+def _loadings(fitted: Information, own: np.ndarray, leverage: np.ndarray, dof: float) -> np.ndarray:
+    """The rows a_i of the observations `own` of a group, in coordinates where I is the unit matrix.
+
+    Unless expressions with several shared parameters give their sigmas, a_i = sqrt(2 / dof).
+    """
+    problem, point, sigma = fitted.problem, fitted.point, fitted.point.prediction.sigma
+    of_one_scale = np.full((len(own), 1), np.sqrt(2 / (dof if dof >= LEAST_DOF else _NO_DOF)))
+    if sigma is None or dof < LEAST_DOF:
+        return of_one_scale
     shared, local = problem.unknowns.split(noise_parameters(problem, point))
     by_expression = problem.observations.noise_sd[own] == len(problem.unknowns.noise_sds)
     loadings = 2 * sigma[own, 1 : 1 + len(shared)][:, shared] / point.sigma[own, None]
     loadings = loadings[:, loadings.any(axis=0)]
     if local.any() or not by_expression.all() or loadings.shape[1] < 2:
-        return alike
+        return of_one_scale
     loadings /= np.linalg.norm(loadings, axis=0)
     weight = (1 - leverage) * problem.observations.readings[own] / 2
-    sizes, axes = np.linalg.eigh(loadings.T @ (loadings * weight[:, None]))
-    kept = sizes > 1e-9 * sizes[-1]  # the rest is rounding: constants that act alike
-    return loadings @ axes[:, kept] / np.sqrt(sizes[kept])
+    eigenvalues, axes = np.linalg.eigh(loadings.T @ (loadings * weight[:, None]))
+    kept = eigenvalues > _ROUNDING * eigenvalues[-1]
+    return loadings @ axes[:, kept] / np.sqrt(eigenvalues[kept])
 
 
-def _merged(components: list[list[Component]], left: np.ndarray) -> Iterator[Component]:
-    """Each component costs a matrix. Merging them errs towards wider intervals, by about 1%."""
-    merge = (left > _MANY) & (len(left) > _MOST_APART)
-    if merge.all() or left.min() > _AMPLE:
-        return  # every error takes the fewest degrees of freedom that a group has
-    for own, merged in zip(components, merge):
-        yield from () if merged else own
+def _merged(by_group: list[list[VarianceComponent]], dof: np.ndarray) -> list[VarianceComponent]:
+    """All components, with those of many well-measured groups as one, since each costs a matrix.
+
+    Merging errs towards wider intervals, by about 1%.
+    """
+    merge = (dof > _MANY_DOF) & (len(dof) > _MOST_GROUPS)
+    if merge.all() or dof.min() > _AMPLE:
+        return []  # every error takes the fewest degrees of freedom that a group has
+    found = [component for g in np.flatnonzero(~merge) for component in by_group[g]]
     if merge.any():
-        observations = np.sort(
-            np.concatenate([own[0].observations for own, m in zip(components, merge) if m])
-        )
-        dof = left[merge].min()
-        yield Component(observations, np.full(len(observations), np.sqrt(2 / dof)), dof)
+        parts = [by_group[g][0].observations for g in np.flatnonzero(merge)]
+        own, least = np.sort(np.concatenate(parts)), dof[merge].min()
+        found.append(VarianceComponent(own, np.full(len(own), np.sqrt(2 / least)), least))
+    return found
 
 
-class Shares(NamedTuple):
-    """The matrices G, the sum of G_jj, and each G_j."""
+class KenwardRoger(NamedTuple):
+    """The matrices that correct an error for the noise having been estimated."""
 
-    whole: Arrowhead
+    gram: Arrowhead
+    """G."""
     squared: Arrowhead
+    """The sum of G_jj, each times its `excess`."""
     parts: list[tuple[Arrowhead, float]]
-    """Each with the `excess` of its component."""
+    """Each G_j, with its `excess`."""
 
     @staticmethod
-    def of(information: Information, components: list[Component]) -> "Shares":
-        rows, experiment = information.rows(), information.problem.observations.experiment
-        size, (experiments, count, _) = (
-            len(information.factor.shared),
-            information.factor.local.shape,
-        )
+    def of(information: Information, components: list[VarianceComponent]) -> "KenwardRoger":
+        rows, experiment = information.hat_rows(), information.problem.observations.experiment
 
         def gram(own: np.ndarray | slice, weight: np.ndarray) -> Arrowhead:
-            z, weighted = rows[own], rows[own] * weight[:, None]
-            blocks = np.zeros((experiments, count, size + count))
-            if count:
-                starts = np.flatnonzero(np.diff(experiment[own], prepend=-1))
-                for j in range(count):
-                    products = z * weighted[:, size + j, None]
-                    blocks[experiment[own][starts], j] = np.add.reduceat(products, starts)
-            shared = z[:, :size].T @ weighted[:, :size]
-            return Arrowhead(shared, blocks[..., :size], blocks[..., size:])
+            return _weighted_gram(rows[own], weight, experiment[own], information.factor)
 
         squares = np.zeros(len(rows))
         for each in components:
             squares[each.observations] += each.excess * each.loading**2
-        whole, squared = (gram(slice(None), weight) for weight in (np.ones(len(rows)), squares))
-        return Shares(
-            whole, squared, [(gram(c.observations, c.loading), c.excess) for c in components]
-        )
+        parts = [(gram(each.observations, each.loading), each.excess) for each in components]
+        everywhere = slice(None)
+        return KenwardRoger(gram(everywhere, np.ones(len(rows))), gram(everywhere, squares), parts)
 
-    def of_errors(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What to add to the variance of each error, and its degrees of freedom.
+    def correction(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What to add to the variance of each error row, and its degrees of freedom.
 
-        Those are NaN for an error that no prediction shows, such as that of a deviation.
+        Those are NaN for an error that no prediction shows, such as that of a noise sd.
         """
-        whole = _forms(self.whole, rows, experiment)[0]
-        extra, scatter = _forms(self.squared, rows, experiment)[0], np.zeros(len(rows))
+        whole = _quadratic_forms(self.gram, rows, experiment)[0]
+        extra = _quadratic_forms(self.squared, rows, experiment)[0]
+        sum_of_squares = np.zeros(len(rows))
         for part, excess in self.parts:
-            form, square = _forms(part, rows, experiment)
-            extra, scatter = extra - excess * square, scatter + form**2
+            form, form_of_square = _quadratic_forms(part, rows, experiment)
+            extra = extra - excess * form_of_square
+            sum_of_squares = sum_of_squares + form**2
         with np.errstate(all="ignore"):
-            shown = whole > 1e-6 * np.vecdot(rows, rows)
-            return 2 * np.maximum(extra, 0), np.where(shown, 2 * whole**2 / scatter, np.nan)
+            seen = whole > _UNSEEN * np.vecdot(rows, rows)
+            dof = np.where(seen, 2 * whole**2 / sum_of_squares, np.nan)
+            return 2 * np.maximum(extra, 0), dof
 
 
-def _forms(
+def _weighted_gram(
+    rows: np.ndarray, weight: np.ndarray, experiment: np.ndarray, factor: CovarianceFactor
+) -> Arrowhead:
+    """sum weight_i z_i z_i' over `rows`, which stand by experiment, in the blocks of `factor`."""
+    size = len(factor.shared)
+    experiments, local_size, _ = factor.local.shape
+    weighted = rows * weight[:, None]
+    blocks = np.zeros((experiments, local_size, size + local_size))
+    if local_size:
+        starts = np.flatnonzero(np.diff(experiment, prepend=-1))
+        for j in range(local_size):
+            products = rows * weighted[:, size + j, None]
+            blocks[experiment[starts], j] = np.add.reduceat(products, starts)
+    return Arrowhead(rows[:, :size].T @ weighted[:, :size], blocks[..., :size], blocks[..., size:])
+
+
+def _quadratic_forms(
     matrix: Arrowhead, rows: np.ndarray, experiment: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """r' G r and r' G^2 r, for rows whose local part belongs to one experiment."""
+    """r' G r and r' G^2 r = |G r|^2, for rows r whose local part belongs to one experiment."""
     shared, cross, local = matrix
     assert cross is not None and local is not None
-    first, own = rows[:, : len(shared)], rows[:, len(shared) :]
-    top = first @ shared
-    if not own.shape[1]:
-        return np.vecdot(first, top), np.vecdot(top, top)
-    top += np.einsum("nl,nls->ns", own, cross[experiment])
-    carried = np.einsum("nls,ns->nl", cross[experiment], first)
-    bottom = carried + np.einsum("nlm,nm->nl", local[experiment], own)
-    everywhere = np.vecdot(first @ np.tensordot(cross, cross, ((0, 1), (0, 1))), first)
-    square = np.vecdot(top, top) + np.vecdot(bottom, bottom)
-    elsewhere = everywhere - np.vecdot(carried, carried)
-    return np.vecdot(first, top) + np.vecdot(own, bottom), square + elsewhere
+    r_shared, r_local = rows[:, : len(shared)], rows[:, len(shared) :]
+    gr_shared = r_shared @ shared
+    if not r_local.shape[1]:
+        return np.vecdot(r_shared, gr_shared), np.vecdot(gr_shared, gr_shared)
+    gr_shared += np.einsum("nl,nls->ns", r_local, cross[experiment])
+    from_shared = np.einsum("nls,ns->nl", cross[experiment], r_shared)
+    gr_local = from_shared + np.einsum("nlm,nm->nl", local[experiment], r_local)
+    form = np.vecdot(r_shared, gr_shared) + np.vecdot(r_local, gr_local)
+    # Through its shared part, G r also has entries in all other experiments.
+    in_all = np.vecdot(r_shared @ np.tensordot(cross, cross, ((0, 1), (0, 1))), r_shared)
+    in_others = in_all - np.vecdot(from_shared, from_shared)
+    return form, np.vecdot(gr_shared, gr_shared) + np.vecdot(gr_local, gr_local) + in_others

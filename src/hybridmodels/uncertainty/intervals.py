@@ -1,7 +1,11 @@
-"""Standard errors, 95% intervals and identifiability, from the curvature at the optimum."""
+"""Wald intervals: standard errors, 95% intervals and identifiability from the covariance.
+
+An interval is value +- t * se, or value * exp(+-t * se / value) for what varies by factors. Derived
+values get their errors by the delta method.
+"""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +19,25 @@ from hybridmodels.inference.constants import (
     derived_values,
 )
 from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.transforms import ParameterSpace
 
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
-from .information import noise_parameters
+from .information import factor_of, noise_parameters, prior_precision
 from .noise_sds import noise_bias, noise_sds
+
+# An error of so many times a constant's size says that it is not identifiable: for one that is
+# searched by factors, and for any other.
+_VAST_BY_FACTORS, _VAST = 10, 1e3
+_CORRELATED = 10  # an error so many times that with all else held comes from a trade with the rest
+# A value derived from unidentifiable constants may itself be identifiable, up to this relative
+# error: in general, and if a profile has shown one of them to be unbounded.
+_MOST_RELATIVE_ERROR, _MOST_IF_UNBOUNDED = 10.0, 0.2
+_SET_BY_PRIOR = 6  # an error that grows so much as the prior on the weights widens was set by it
+_WIDENING, _WIDE_PRECISION = 1e-6, 1e-7  # that wider prior: a factor on the precision, and its most
+_ROUNDING, _CLEAR_OF_ROUNDING = 1e-11, 1e4  # of the information, in which a precision would be lost
+_DIFFERENCE_STEP = 1e-6  # relative
+_MOST_EXPONENT = 200  # keeps the ends of an interval finite
 
 
 class Estimate(NamedTuple):
@@ -30,7 +48,7 @@ class Estimate(NamedTuple):
     ci95: tuple[float | None, float | None] = (None, None)
     identifiable: bool | None = None
     method: str | None = None
-    """Where the interval comes from: "curvature", "profile" or "bootstrap"."""
+    """Where the interval comes from: "curvature" (Wald), "profile" or "bootstrap"."""
 
     def to_dict(self) -> dict[str, Any]:
         value = self.value if math.isfinite(self.value) else None
@@ -46,81 +64,157 @@ class Intervals(NamedTuple):
     """The degrees of freedom of each constant and derived value."""
 
 
+class _Error(NamedTuple):
+    """What the covariance says of one constant or derived value."""
+
+    se: float
+    half_width: float
+    dof: float
+    noise_known: bool
+    confounded: bool
+    """With a learned function."""
+    undetermined: bool
+    """Confounded, or along a direction in which the likelihood is flat."""
+
+
 def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
-    """`unbounded` names constants that a profile has shown to be open."""
-    problem, x, root = covariance.problem, covariance.point.x, covariance.factor
-    space, places = problem.space, constant_places(problem)
-    index = np.array(list(places.values()), int)
-    values, declared = derived_values(problem, x), problem.unknowns.declared
-    jacobian, experiment = _derived_jacobian(problem, x, values)
+    """Of all constants and derived values. `unbounded` names constants with an open profile."""
+    problem = covariance.problem
+    places = constant_places(problem)
     if not places:
         return Intervals({}, {}, [], {})
-
-    def rows_of(root: CovarianceFactor) -> tuple[np.ndarray, np.ndarray]:
-        rows, own = root.of_unknowns(index)
-        return np.vstack([rows, root.rows(jacobian, experiment)]), np.append(own, experiment)
-
-    rows = rows_of(root)
-    errors, loose = covariance.errors(*rows), root.is_open(*rows)
-    se = errors.se
-    confounded = np.zeros(len(se), bool)
-    if (problem.unknowns.network & space.free).any():
-        # An error that grows with the prior on the weights was set by that prior, not by data.
-        firm, wide = (np.linalg.norm(rows_of(other)[0], axis=1) for other in covariance.loosened())
-        confounded = (wide > 6 * firm) & ~loose
-    loose |= confounded
-    alone, sigmas = covariance.information.diagonal() ** 0.5, noise_sds(covariance)
-    each = list(zip(se, errors.half_width, errors.known, loose))
-    parameters, by_factors, noise = {}, set(), noise_parameters(problem, covariance.point)
-    for (name, i), (error, half, known, flat) in zip(places.items(), each):
-        value, lower, upper = float(x[i]), space.lower[i], space.upper[i]
-        size = max(abs(value), space.scale[i] or 1.0 * (not space.log[i]))
-        small = value == lower and error * alone[i] < 10  # zero, and known to be near it
-        vast = error > upper - lower or (error > (10 if space.log[i] else 1e3) * size and not small)
-        if i in sigmas and not flat:
-            own = sigmas[i]
-            parameters[name] = _estimate(*own) if own else Estimate(value)
-        elif flat or (vast and known):
-            parameters[name] = Estimate(value, identifiable=False)
-        elif not known or not space.free[i]:
-            measured = space.free[i] and problem.observations.readings.any()
-            parameters[name] = Estimate(value, identifiable=True if measured else None)
-        else:
-            # A wide error is a factor if it comes from a trade with other constants.
-            log = space.log[i] and (half < value or value * alone[i] * error > 10 * half)
-            by_factors |= {declared[name]} if log else set()
-            ends = _ends(value, half, log)
-            if noise[i] and lower >= 0:  # a part of the noise, which the fit underestimates
-                ends[1] *= noise_bias(covariance)
-            parameters[name] = _estimate(value, error, np.clip(ends, lower, upper))
-
-    derived, system = {}, problem.model.equations
-    vague = {declared[name] for name, e in parameters.items() if not e.identifiable}
-    for (name, own), (error, half, known, flat) in zip(values.items(), each[len(index) :]):
+    values = derived_values(problem, covariance.point.x)
+    errors = _errors(covariance, places, values)
+    parameters, on_log_scale = _of_constants(covariance, places, errors)
+    declared, system = problem.unknowns.declared, problem.model.equations
+    doubtful = {declared[label] for label, each in parameters.items() if not each.identifiable}
+    derived = {}
+    for label, each in values.items():
         assert system is not None
-        expr, value = Name(own.name), own.value
-        needs, positive = system.depends(expr) & system.constants.keys(), _positive(system, expr)
-        # A combination may be sure although its parts are not, but then it is far surer than they.
-        unsure = 10.0 if needs.isdisjoint(unbounded) else 0.2
-        if flat or (needs & {*vague, *unbounded} and error > unsure * abs(value)):
-            derived[name] = Estimate(value, identifiable=False)
-        elif not (known and math.isfinite(value + error)):
-            derived[name] = Estimate(value)
+        derived[label] = _of_derived(system, each, errors[label], doubtful, unbounded, on_log_scale)
+    confounded = [label for label in places if errors[label].confounded]
+    return Intervals(parameters, derived, confounded, {n: e.dof for n, e in errors.items()})
+
+
+def _errors(
+    covariance: Covariance, places: Mapping[str, int], values: Mapping[str, Derived]
+) -> dict[str, _Error]:
+    """By label, for the constants at `places` and for the derived `values`."""
+    problem, index = covariance.problem, np.array(list(places.values()), int)
+    jacobian, experiment = _derived_jacobian(problem, covariance.point.x, values)
+
+    def rows_under(factor: CovarianceFactor) -> tuple[np.ndarray, np.ndarray]:
+        rows, own = factor.of_unknowns(index)
+        return np.vstack([rows, factor.rows(jacobian, experiment)]), np.append(own, experiment)
+
+    rows = rows_under(covariance.factor)
+    errors, flat = covariance.errors(*rows), covariance.factor.is_open(*rows)
+    confounded = np.zeros(len(flat), bool)
+    if (problem.unknowns.network & problem.space.free).any():
+        factors = _under_narrow_and_wide_priors(covariance)
+        narrow, wide = (np.linalg.norm(rows_under(factor)[0], axis=1) for factor in factors)
+        confounded = (wide > _SET_BY_PRIOR * narrow) & ~flat
+    dof, undetermined = errors.dof.tolist(), flat | confounded
+    each = map(_Error, errors.se, errors.half_width, dof, errors.known, confounded, undetermined)
+    return dict(zip([*places, *values], each))
+
+
+def _under_narrow_and_wide_priors(covariance: Covariance) -> list[CovarianceFactor]:
+    """Under the fit's own prior on the weights of networks, and under a far wider one."""
+    problem, information = covariance.problem, covariance.information
+    prior = prior_precision(problem)
+    rounding = _ROUNDING * information.diagonal() * problem.unknowns.network
+    narrow = np.maximum(prior, _CLEAR_OF_ROUNDING * rounding)
+    wide = np.maximum(np.minimum(_WIDENING * prior, _WIDE_PRECISION), rounding)
+    return [factor_of(problem, information, precision) for precision in (narrow, wide)]
+
+
+def _of_constants(
+    covariance: Covariance, places: Mapping[str, int], errors: Mapping[str, _Error]
+) -> tuple[dict[str, Estimate], set[str]]:
+    """The estimates by label, and the names of the constants with an interval on the log scale."""
+    problem, space = covariance.problem, covariance.problem.space
+    sds, is_noise = noise_sds(covariance), noise_parameters(problem, covariance.point)
+    sharpness = covariance.information.diagonal() ** 0.5  # 1 / error, with all else held
+    found, on_log_scale = {}, set()
+    for label, i in places.items():
+        value, error = float(covariance.point.x[i]), errors[label]
+        if error.undetermined:
+            found[label] = Estimate(value, identifiable=False)
+        elif i in sds:
+            sd = sds[i]
+            found[label] = Estimate(value) if sd is None else _wald(*sd)
+        elif error.noise_known and _is_vast(space, i, value, error.se, sharpness[i]):
+            found[label] = Estimate(value, identifiable=False)
+        elif not error.noise_known or not space.free[i]:
+            measured = space.free[i] and problem.observations.readings.any()
+            found[label] = Estimate(value, identifiable=True if measured else None)
         else:
-            log = positive and value > 0 and (half < value or needs <= by_factors)
-            ends = np.maximum(_ends(value, half, log), 0 if positive else -np.inf)
-            derived[name] = _estimate(value, error, ends)
-    dof = dict(zip([*places, *values], errors.dof.tolist()))
-    return Intervals(parameters, derived, [name for name, a in zip(places, confounded) if a], dof)
+            # An interval that would reach 0 is a factor only if it comes from a trade with others.
+            traded = value * sharpness[i] * error.se > _CORRELATED * error.half_width
+            log = bool(space.log[i] and (error.half_width < value or traded))
+            if log:
+                on_log_scale.add(problem.unknowns.declared[label])
+            ends = _ends(value, error.half_width, log)
+            if is_noise[i] and space.lower[i] >= 0:  # the fit underestimates each part of the noise
+                ends[1] *= noise_bias(covariance)
+            found[label] = _wald(value, error.se, np.clip(ends, space.lower[i], space.upper[i]))
+    return found, on_log_scale
 
 
-def _estimate(value: float, se: float, ends: Any) -> Estimate:
+def _is_vast(space: ParameterSpace, i: int, value: float, se: float, sharpness: float) -> bool:
+    """Whether the error of unknown `i` exceeds its range, or its size many times over.
+
+    1 / `sharpness` is the error that it would have if all other unknowns were known.
+    """
+    if se > space.upper[i] - space.lower[i]:
+        return True
+    if value == space.lower[i] and se * sharpness < _CORRELATED:  # zero, and known to be near it
+        return False
+    if space.log[i]:
+        return se > _VAST_BY_FACTORS * max(abs(value), space.scale[i])
+    return se > _VAST * max(abs(value), space.scale[i] or 1.0)
+
+
+def _of_derived(
+    system: System,
+    derived: Derived,
+    error: _Error,
+    doubtful: Set[str],
+    unbounded: Collection[str],
+    on_log_scale: Set[str],
+) -> Estimate:
+    """The estimate of a derived value.
+
+    The last three name the constants that are not known to be identifiable, that have an open
+    profile, and that have their interval on the log scale.
+    """
+    expr, value = Name(derived.name), derived.value
+    parts = system.depends(expr) & system.constants.keys()
+    if not parts.isdisjoint(unbounded):
+        too_wide = error.se > _MOST_IF_UNBOUNDED * abs(value)
+    else:
+        too_wide = not parts.isdisjoint(doubtful) and error.se > _MOST_RELATIVE_ERROR * abs(value)
+    if error.undetermined or too_wide:
+        return Estimate(value, identifiable=False)
+    if not (error.noise_known and math.isfinite(value + error.se)):
+        return Estimate(value)
+    positive = _positive(system, expr)
+    log = positive and value > 0 and (error.half_width < value or parts <= on_log_scale)
+    ends = np.maximum(_ends(value, error.half_width, log), 0 if positive else -np.inf)
+    return _wald(value, error.se, ends)
+
+
+def _wald(value: float, se: float, ends: np.ndarray | tuple[float, float]) -> Estimate:
     return Estimate(value, float(se), (float(ends[0]), float(ends[1])), True, "curvature")
 
 
-def _ends(value: float, half: float, log: Any) -> np.ndarray:
-    both = np.array([-half, half])
-    return value * np.exp(np.clip(both / value, -200, 200)) if log else value + both
+def _ends(value: float, half_width: float, log: bool) -> np.ndarray:
+    """value +- half_width; with `log`, value * exp(+-half_width / value)."""
+    both = np.array([-half_width, half_width])
+    if log:
+        return value * np.exp(np.clip(both / value, -_MOST_EXPONENT, _MOST_EXPONENT))
+    return value + both
 
 
 def _derived_jacobian(
@@ -131,16 +225,20 @@ def _derived_jacobian(
     shared, local = unknowns.split(np.arange(len(x)))
     jacobian = np.zeros((len(values), len(shared) + local.shape[1]))
     experiment = np.array([each.experiment or 0 for each in values.values()], int)
-    steps = 1e-6 * np.where(
-        x != 0, np.abs(x), np.where(problem.space.scale > 0, problem.space.scale, 1)
-    )
-    for column, moved in zip(jacobian.T, [*shared[:, None], *local.T] if values else []):
-        if not unknowns.network[moved].any():
-            step = np.zeros(len(x))
-            step[moved] = steps[moved]
-            up, down = (list(derived_numbers(problem, x + s).values()) for s in (step, -step))
-            with np.errstate(invalid="ignore"):
-                column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
+    if not values:
+        return jacobian, experiment
+    size_at_zero = np.where(problem.space.scale > 0, problem.space.scale, 1)
+    steps = _DIFFERENCE_STEP * np.where(x != 0, np.abs(x), size_at_zero)
+    # A local constant is moved in all experiments at once, as each value reads only its own.
+    for column, moved in zip(jacobian.T, [*shared[:, None], *local.T]):
+        if unknowns.network[moved].any():
+            continue
+        step = np.zeros(len(x))
+        step[moved] = steps[moved]
+        up = list(derived_numbers(problem, x + step).values())
+        down = list(derived_numbers(problem, x - step).values())
+        with np.errstate(invalid="ignore"):
+            column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
     return jacobian, experiment
 
 

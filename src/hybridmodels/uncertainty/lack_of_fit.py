@@ -13,9 +13,9 @@ from .residual_tests import Evidence, Residuals, against_stated_noise, f_tests, 
 LEVEL = 0.01
 """The chance of a false alarm, which all tests of a fit share equally (Bonferroni)."""
 
-_MOST_CELLS, _MOST_LOCAL = 1000, 30  # in the F tests; a miss that needs more shows in the runs
+_MOST_READINGS, _MOST_LOCAL = 1000, 30  # in the F tests; a miss that needs more shows in the runs
 _NEGLIGIBLE = 1e-4  # of the values' size; smooth errors below it come from solvers, ours or theirs
-_WORST = 3
+_MOST_NAMED = 3  # rows, and quantities
 
 # No test can tell a few values that zigzag from noise. But noise is not believed if it would have
 # to be over 30% of the values' size, and leave two thirds of their variance unexplained.
@@ -30,15 +30,15 @@ class QuantityResiduals(NamedTuple):
     observed: np.ndarray
     where: Callable[[int], str]
     """The place of a reading in the table."""
-    followed: Callable[[np.ndarray], np.ndarray] | None = None
+    hat_rows: Callable[[np.ndarray], np.ndarray] | None = None
     """The rows Z of the hat matrix Z Z' for some readings. Without them the tests see less."""
     spent: float = 0.0
-    """Degrees of freedom that the fit took, beyond those that `followed` shows."""
+    """Degrees of freedom that the fit took, beyond those that `hat_rows` shows."""
     local: int = 0
     """How many constants each experiment has to itself."""
     stated_dof: float | None = None
     """The degrees of freedom of the residuals, if the noise was stated."""
-    plain: bool = True
+    constant_variance: bool = True
     """Whether its noise was taken to have one size, which was estimated."""
     distance: np.ndarray | None = None
     """What ranks the worst rows, if the scores are partly random."""
@@ -52,6 +52,8 @@ class WorstRow(NamedTuple):
 
 
 class Miss(NamedTuple):
+    """The lack of fit of one quantity, by the test that shows it most clearly."""
+
     quantity: str
     test: str
     p_value: float | None
@@ -59,6 +61,7 @@ class Miss(NamedTuple):
     r2: float | None
     worst_rows: tuple[WorstRow, ...]
     ratio: float
+    """Of the residuals to what the test held them against."""
 
     def to_dict(self) -> dict[str, Any]:
         found = self._asdict() | {"worst_rows": [row._asdict() for row in self.worst_rows]}
@@ -85,7 +88,10 @@ class Miss(NamedTuple):
 
 def in_words(found: Sequence[Miss]) -> list[str]:
     """A sentence for each of the first few."""
-    words, others = list(map(str, found[:_WORST])), [miss.quantity for miss in found[_WORST:]]
+    words, others = (
+        list(map(str, found[:_MOST_NAMED])),
+        [miss.quantity for miss in found[_MOST_NAMED:]],
+    )
     return [*words, f"Lack of fit in {listing(others)} too."] if others else words
 
 
@@ -108,11 +114,13 @@ def misses(quantities: Iterable[QuantityResiduals], resolution: float = 0.0) -> 
 
 
 def _relative_error(each: QuantityResiduals) -> float:
+    """|observed - predicted| / |observed|."""
     error, size = each.observed - each.sample.predicted, each.observed @ each.observed
     return float(error @ error / size) ** 0.5 if size else np.inf
 
 
 def _evidence(each: QuantityResiduals, resolution: float) -> list[Evidence]:
+    """All tests that apply. Relative errors below `resolution` are not searched for patterns."""
     sample, count = each.sample, len(each.observed)
     if not count:
         return []
@@ -124,36 +132,44 @@ def _evidence(each: QuantityResiduals, resolution: float) -> list[Evidence]:
         return [] if each.stated_dof is None else found
     chosen = _chosen(sample.experiment, each.local)
     part, spent = sample.take(chosen), each.spent * len(chosen) / count
-    followed = each.followed(chosen) if each.followed else np.zeros((len(chosen), 0))
-    return found + runs(sample) + f_tests(part, followed, spent, each.plain)
+    hat_rows = each.hat_rows(chosen) if each.hat_rows else np.zeros((len(chosen), 0))
+    return found + runs(sample) + f_tests(part, hat_rows, spent, each.constant_variance)
 
 
 def _chosen(experiment: np.ndarray, local: int) -> np.ndarray:
     """The readings for the F tests: all, or a seeded sample of a large table."""
     chosen = np.arange(len(experiment))
-    if not local and len(chosen) <= _MOST_CELLS:
+    if not local and len(chosen) <= _MOST_READINGS:
         return chosen
     rng = np.random.default_rng(0)
     if local:
         present = experiment[np.flatnonzero(np.diff(experiment, prepend=-1))]
         chosen = chosen[np.isin(experiment, rng.permutation(present)[: 1 + _MOST_LOCAL // local])]
-    if len(chosen) > _MOST_CELLS:
-        chosen = np.sort(rng.choice(chosen, _MOST_CELLS, replace=False))
+    if len(chosen) > _MOST_READINGS:
+        chosen = np.sort(rng.choice(chosen, _MOST_READINGS, replace=False))
     return chosen
 
 
 def _is_gross(each: QuantityResiduals) -> bool:
-    """Values of both signs may be noise around 0, of which no model explains anything."""
+    """Whether a few values are missed by more than any believable noise.
+
+    Values of both signs never are: they may be noise around 0, of which no model explains anything.
+    """
     observed = each.observed
-    if len(observed) not in _SMALL or not each.plain or observed.min() < 0 < observed.max():
+    if (
+        len(observed) not in _SMALL
+        or not each.constant_variance
+        or observed.min() < 0 < observed.max()
+    ):
         return False
     r2 = r_squared(observed, each.sample.predicted)
     return r2 is not None and r2 < _GROSS_R2 and _relative_error(each) > _GROSS_ERROR
 
 
 def _miss(each: QuantityResiduals, evidence: Evidence) -> Miss:
+    """The record of a failed test, with the rows that are furthest off."""
     sample = each.sample
-    count = min(_WORST, len(sample.score))
+    count = min(_MOST_NAMED, len(sample.score))
     distance = np.abs(sample.score if each.distance is None else each.distance)
     worst: Sequence[int] = np.argpartition(-distance, count - 1)[:count].tolist()
     rows = tuple(

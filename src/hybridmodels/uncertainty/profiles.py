@@ -1,4 +1,8 @@
-"""Profile likelihood: hold one constant, refit the others, and see how far it can go."""
+"""Profile likelihood: hold one constant, refit the others, and see how far it can go.
+
+The rise is D = 2 (loss - least loss), and an interval ends where D reaches `threshold`. Each side
+is followed by continuation in sqrt(D), which is a straight line where the model is linear.
+"""
 
 import math
 from collections.abc import Mapping
@@ -13,13 +17,22 @@ from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
-from .covariance import PENALTY_RELAXATION, Covariance, t_quantile
+from .covariance import Covariance, relaxed_prior, t_quantile
 from .freedom import LEAST_DOF
-from .information import factor_of, precision
+from .information import factor_of
 
-_POINTS = 60  # at most, to each side
+_MOST_POINTS = 60  # to each side
 _FAR = 1e5  # times the constant's size; a profile that is still low there is open
-_STRIDE = 0.35  # of the way to the threshold
+_STRIDE = 0.35  # of the way to the threshold, for one step
+_FIRST_STEP, _LONGEST_LOG_STEP = 0.7, 2.0  # at most, in the coordinates of `ParameterSpace`
+_LONGEST_MOVE = 10  # of the logarithm of any other constant, in the prediction of a step
+_SHORTEST_STEP = 1e-6  # of the distance covered; a profile that fails within it has ended
+_LEVEL = 0.05  # slope * distance; a profile that climbs less is level
+_LEAST_HEIGHT = 1e-3  # below which the slope of sqrt(D) is 0 / 0
+_NEWTON_STEPS, _NEAR_GOAL = 20, 5e-3  # in finding an end, and the relative error that is left
+_REFIT_STEPS, _REFIT_TOLERANCE = 100, 1e-5
+_FAILED_SOLVE_STEPS = 2000  # a solve that fails has usually run to its limit of so many or more
+_OVERHEAD = 5000  # the `work` of an evaluation that solves nothing
 
 
 class Profile(NamedTuple):
@@ -38,42 +51,49 @@ class Profile(NamedTuple):
         return self._asdict() | arrays | {"ci95": list(self.ci95)}
 
 
-class _Stop(NamedTuple):
-    """A place on the profile."""
-
-    distance: float  # from the optimum, in steps of `ParameterSpace`
-    root: float  # of the rise; this grows in a straight line where the model is linear
-    slope: float  # of `root`
+class _ProfilePoint(NamedTuple):
+    distance: float  # from the optimum, in the coordinates of `ParameterSpace`
+    height: float  # sqrt(D)
+    slope: float  # of the height by the distance
     point: Point
-    tangent: np.ndarray  # the steps that all unknowns take for one step of this constant
+    tangent: np.ndarray  # how far all unknowns move for a unit of distance
+
+
+class _Side(NamedTuple):
+    """One side of a profile, once it has been followed."""
+
+    end: float | None
+    points: list[tuple[float, float]]  # values of the constant, and D
+    failed: bool
 
 
 def threshold(dof: float, inflation: float, held: bool = False) -> float:
     """The rise at the ends of a 95% interval: the F test's, n log(1 + t^2 / dof).
 
     `inflation` is the constant's variance over the one that the loss shows, which is n / dof for
-    one deviation. With the deviations `held`, the loss is a sum of squares, with no logarithm.
+    one noise sd. With the noise sds `held`, the loss is a sum of squares, with no logarithm.
     """
-    square, dof = float(t_quantile(dof)) ** 2, max(dof, LEAST_DOF)
-    return inflation * (square if held or dof == np.inf else dof * math.log1p(square / dof))
+    t_squared, dof = float(t_quantile(dof)) ** 2, max(dof, LEAST_DOF)
+    if held or dof == np.inf:
+        return inflation * t_squared
+    return inflation * (dof * math.log1p(t_squared / dof))
 
 
 def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
+    """The `threshold` of each of these unknowns, with its own degrees of freedom and inflation."""
     problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
     if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
-        shown = factor_of(
-            problem, covariance.fitted.matrix, precision(problem) / PENALTY_RELAXATION
-        )
-        inflation = (errors.se / np.linalg.norm(shown.of_unknowns(index)[0], axis=1)) ** 2
+        of_loss = factor_of(problem, covariance.fitted.matrix, relaxed_prior(problem))
+        inflation = (errors.se / of_loss.standard_errors(index)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())
-    return [threshold(*pair, covariance.is_weighted) for pair in pairs]
+    return [threshold(dof, own, covariance.is_weighted) for dof, own in pairs]
 
 
 def work(problem: Problem, prediction: Prediction) -> int:
     """The cost of one evaluation, in solver steps times states times derivatives."""
     solving = prediction.steps * len(problem.data) * len(problem.model.states)
-    return 5000 + solving * prediction.mean.shape[1] + prediction.mean.size
+    return _OVERHEAD + solving * prediction.mean.shape[1] + prediction.mean.size
 
 
 def profiles(
@@ -82,40 +102,45 @@ def profiles(
     progress: Progress = lambda what, done, total: None,
     budget: float = math.inf,
 ) -> dict[str, Profile]:
-    """A profile fails once either side has done half the `budget` of `work`."""
+    """Of the constants at `places`. One fails once a side has done half the `budget` of `work`."""
     problem, best = covariance.for_refits()
     limits = _thresholds(covariance, np.array(list(places.values()), int))
-    job, sides = partial(_side, covariance._replace(problem=problem), best, budget / 2), []
-    walks = [(i, sign, limit**0.5) for i, limit in zip(places.values(), limits) for sign in (-1, 1)]
+    job = partial(_follow, covariance._replace(problem=problem), best, budget / 2)
+    tasks = [(i, sign, limit**0.5) for i, limit in zip(places.values(), limits) for sign in (-1, 1)]
+    sides: list[_Side] = []
     with threads_for(problem):
-        for side in share_out(job, walks):
-            sides.append(side)
+        for side in share_out(job, tasks):
+            sides.append(_Side(*side))
             progress("profiles", len(sides) // 2, len(places))
     found = {}
-    for j, (name, i) in enumerate(places.items()):
-        ends, (down, up), failed = zip(*sides[2 * j : 2 * j + 2])
-        values, rise = np.array(sorted([(best.x[i], 0.0), *down, *up])).T
-        found[name] = Profile(values, rise, limits[j], ends, any(failed))
+    for (name, i), limit, down, up in zip(places.items(), limits, sides[::2], sides[1::2]):
+        values, rise = np.array(sorted([(best.x[i], 0.0), *down.points, *up.points])).T
+        found[name] = Profile(values, rise, limit, (down.end, up.end), down.failed or up.failed)
     return found
 
 
-def _side(
-    covariance: Covariance, best: Point, budget: float, which: tuple[int, int, float]
+def _follow(
+    covariance: Covariance, best: Point, budget: float, task: tuple[int, int, float]
 ) -> tuple[float | None, list[tuple[float, float]], bool]:
-    i, sign, goal = which
-    walk = _Walk(covariance, best, i, sign, budget)
+    """The fields of a `_Side`, as plain values that a checkpoint can keep.
+
+    `task` is the place of the constant, the direction (-1 or 1), and sqrt(D) at the end.
+    """
+    i, sign, goal = task
+    continuation = _Continuation(covariance, best, i, sign, budget)
     try:
-        return walk.to(goal), walk.seen, walk.failed
-    except _Spent:
-        return None, walk.seen, True
+        end = continuation.find_end(goal)
+    except _OutOfBudget:
+        return None, continuation.points, True
+    return end, continuation.points, continuation.failed
 
 
-class _Spent(Exception):
-    """A walk has used up its budget."""
+class _OutOfBudget(Exception):
+    pass
 
 
-class _Walk:
-    """One side of one profile."""
+class _Continuation:
+    """Follows the profile of unknown `i` in the direction `sign`, by predictor and corrector."""
 
     def __init__(
         self, covariance: Covariance, best: Point, i: int, sign: int, budget: float
@@ -126,101 +151,124 @@ class _Walk:
         scale[i] = space.scale[i] or abs(best.x[i]) or min(se, 1.0)
         self.problem = covariance.problem.holding(i)
         self.space = self.problem.searched._replace(scale=scale)
-        self.best, self.i, self.sign = best, i, sign
-        self.steps = self.space.around(best.x)
-        self.unit = self.steps.scale
-        self.room = abs(self.space.limits(self.steps)[sign > 0][i])
-        self.first = float(self.unit[i] / se)
-        self.seen: list[tuple[float, float]] = []
-        self.failed, self.budget = False, budget
+        self.best, self.i, self.sign, self.budget = best, i, sign, budget
+        self.coordinates = self.space.around(best.x)
+        self.distance_to_bound = abs(self.space.limits(self.coordinates)[sign > 0][i])
+        self.first_slope = float(self.coordinates.scale[i] / se)
+        self.points: list[tuple[float, float]] = []
+        self.failed = False
 
-    def spend(self, point: Point | Failure) -> None:
-        """A solve that fails has usually run to its limit of 2,000 steps or more."""
-        failed = self.best.prediction._replace(steps=2000)
-        self.budget -= work(self.problem, point.prediction if isinstance(point, Point) else failed)
-        if self.budget < 0:
-            raise _Spent
-
-    def value(self, distance: float) -> float:
-        step = np.zeros(len(self.unit))
-        step[self.i] = self.sign * distance
-        return float(self.space.move(self.steps, step)[self.i])
-
-    def stop(self, distance: float, point: Point) -> _Stop:
-        space, i, x = self.space, self.i, point.x
-        unit = space.unit(x)
-        unit[i] = unit[i] if space.log[i] else self.unit[i]
-        moving = space.free & (x > space.lower) & (x < space.upper)
-        own = np.arange(len(x)) == i
-        solve = regularised(point.gauss_newton.scaled(unit * moving)).inverse()
-        tangent = self.sign * (own - solve(point.gauss_newton.times(own * unit) * unit * moving))
-        root = math.sqrt(max(2 * (point.value - self.best.value), 0.0))
-        climb = float(point.gradient @ (unit * tangent))
-        return _Stop(distance, root, climb / root if root > 1e-3 else 0.0, point, tangent)
-
-    def visit(self, distance: float, near: _Stop) -> _Stop | None:
-        """Start where the valley leads, or else straight across from `near`."""
-        x, step = near.point.x, near.tangent * (distance - near.distance)
-        step = np.where(self.space.log, np.clip(step, -10, 10), step)
-        for start in (self.space.move(self.space.around(x), step), x.copy()):
-            start[self.i] = self.value(distance)
-            tolerances = near.point.prediction.tolerances
-            found = descend(
-                self.problem, start, tolerances, steps=100, tolerance=1e-5, watch=self.spend
-            )
-            if found.point:
-                return self.stop(distance, found.point)
-        return None
-
-    def record(self, stop: _Stop) -> None:
-        self.seen.append((stop.point.x[self.i], 2 * (stop.point.value - self.best.value)))
-
-    def to(self, goal: float) -> float | None:
-        """Where the root of the rise reaches `goal`; None if it never does."""
-        bound = float((self.space.upper if self.sign > 0 else self.space.lower)[self.i])
-        size = max(abs(self.best.x[self.i]), self.space.scale[self.i])
-        inside = self.stop(0.0, self.best)._replace(slope=self.first)
-        longest = 0.7
-        for _ in range(_POINTS):
-            if inside.distance >= self.room:
+    def find_end(self, goal: float) -> float | None:
+        """The value of the constant at which sqrt(D) reaches `goal`; None if it never does."""
+        space, i = self.space, self.i
+        bound = float(space.upper[i] if self.sign > 0 else space.lower[i])
+        size = max(abs(self.best.x[i]), space.scale[i])
+        inside = self._with_tangent(0.0, self.best)._replace(slope=self.first_slope)
+        longest = _FIRST_STEP
+        for _ in range(_MOST_POINTS):
+            if inside.distance >= self.distance_to_bound:
                 # A range that merely cuts off a level profile says nothing. Zero is a true end.
-                level = inside.distance > 0 and inside.slope * inside.distance < 0.05
-                return None if level and bound != 0 else bound
-            if abs(inside.point.x[self.i]) > _FAR * size:
+                is_level = inside.distance > 0 and inside.slope * inside.distance < _LEVEL
+                return None if is_level and bound != 0 else bound
+            if abs(inside.point.x[i]) > _FAR * size:
                 return None
             step = min(_STRIDE * goal / max(inside.slope, 1e-300), longest)
-            there = self.visit(min(inside.distance + step, self.room), inside)
-            if there is not None and there.root >= goal:
-                inside, there, end = self.close_in(inside, there, goal)
-                if end is not None:
-                    self.record(there)
-                    return self.value(end)
-                longest = step
-            elif there is not None:
-                self.record(inside := there)
-                longest = min(2 * step, 2.0) if self.space.log[self.i] else 2 * step
-            elif (longest := step / 4) < 1e-6 * inside.distance:
-                break
+            there = self._refit(min(inside.distance + step, self.distance_to_bound), inside)
+            if there is None:
+                longest = step / 4
+                if longest < _SHORTEST_STEP * inside.distance:
+                    break
+            elif there.height >= goal:
+                end = self._crossing(inside, there, goal)
+                if not isinstance(end, _ProfilePoint):
+                    self._record(there)
+                    return self._value_at(end)
+                inside, longest = end, step
+            else:
+                self._record(there)
+                inside = there
+                longest = min(2 * step, _LONGEST_LOG_STEP) if space.log[i] else 2 * step
         self.failed = True
         return None
 
-    def close_in(
-        self, inside: _Stop, beyond: _Stop, goal: float
-    ) -> tuple[_Stop, _Stop, float | None]:
-        """Newton's method in a bracket. No end is given if `beyond` was merely a bad refit."""
-        outside = beyond
-        for _ in range(20):
-            near = min(inside, outside, key=lambda stop: abs(stop.root - goal))
-            guess = near.distance + (goal - near.root) / max(near.slope, 1e-300)
+    def _crossing(
+        self, inside: _ProfilePoint, outside: _ProfilePoint, goal: float
+    ) -> float | _ProfilePoint:
+        """The distance at which the height is `goal`, by Newton's method within a bracket.
+
+        If `outside` proves to have been merely a bad refit, the better point there is given.
+        """
+        for _ in range(_NEWTON_STEPS):
+            near = min(inside, outside, key=lambda each: abs(each.height - goal))
+            guess = near.distance + (goal - near.height) / max(near.slope, 1e-300)
             if not inside.distance <= guess <= outside.distance:
                 guess = (inside.distance + outside.distance) / 2
-            elif abs(near.root - goal) < 5e-3 * goal:
-                return inside, beyond, guess
-            if (there := self.visit(guess, inside)) is None:
+            elif abs(near.height - goal) < _NEAR_GOAL * goal:
+                return guess
+            there = self._refit(guess, inside)
+            if there is None:
                 break
-            self.record(there)
-            inside, outside = (there, outside) if there.root < goal else (inside, there)
-        again = self.visit(outside.distance, inside)
-        if again is not None and again.root < goal:
-            return again, beyond, None
-        return inside, beyond, outside.distance
+            self._record(there)
+            if there.height < goal:
+                inside = there
+            else:
+                outside = there
+        again = self._refit(outside.distance, inside)
+        return again if again is not None and again.height < goal else outside.distance
+
+    def _refit(self, distance: float, near: _ProfilePoint) -> _ProfilePoint | None:
+        """The profile at `distance`: started along the tangent at `near`, or else at `near`."""
+        x, tolerances = near.point.x, near.point.prediction.tolerances
+        step = near.tangent * (distance - near.distance)
+        step = np.where(self.space.log, np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE), step)
+        for start in (self.space.move(self.space.around(x), step), x.copy()):
+            start[self.i] = self._value_at(distance)
+            found = descend(
+                self.problem,
+                start,
+                tolerances,
+                steps=_REFIT_STEPS,
+                tolerance=_REFIT_TOLERANCE,
+                watch=self._charge,
+            )
+            if found.point:
+                return self._with_tangent(distance, found.point)
+        return None
+
+    def _with_tangent(self, distance: float, point: Point) -> _ProfilePoint:
+        """A refitted point, with the direction in which the profile goes on.
+
+        The other unknowns o stay at their optimum if they move by -H_oo^-1 H_oi for a unit of
+        unknown i, where H is the Gauss-Newton matrix.
+        """
+        space, i, x, matrix = self.space, self.i, point.x, point.gauss_newton
+        unit = space.unit(x)
+        if not space.log[i]:
+            unit[i] = self.coordinates.scale[i]
+        moving = space.free & (x > space.lower) & (x < space.upper)
+        own = np.arange(len(x)) == i
+        solve = regularised(matrix.scaled(unit * moving)).inverse()
+        tangent = self.sign * (own - solve(matrix.times(own * unit) * unit * moving))
+        height = math.sqrt(max(2 * (point.value - self.best.value), 0.0))
+        slope_of_loss = float(point.gradient @ (unit * tangent))
+        slope = slope_of_loss / height if height > _LEAST_HEIGHT else 0.0
+        return _ProfilePoint(distance, height, slope, point, tangent)
+
+    def _value_at(self, distance: float) -> float:
+        """The value of the constant at this distance from the optimum."""
+        step = np.zeros(len(self.best.x))
+        step[self.i] = self.sign * distance
+        return float(self.space.move(self.coordinates, step)[self.i])
+
+    def _record(self, at: _ProfilePoint) -> None:
+        self.points.append((at.point.x[self.i], 2 * (at.point.value - self.best.value)))
+
+    def _charge(self, evaluated: Point | Failure) -> None:
+        """Take the work of one evaluation from the budget, and stop if that is spent."""
+        if isinstance(evaluated, Point):
+            prediction = evaluated.prediction
+        else:
+            prediction = self.best.prediction._replace(steps=_FAILED_SOLVE_STEPS)
+        self.budget -= work(self.problem, prediction)
+        if self.budget < 0:
+            raise _OutOfBudget

@@ -7,9 +7,9 @@
 - Replicates: the F test of lack of fit against pure error.
 - Stated noise: the chi-square test.
 
-Plain noise is often assumed of readings whose noise grows with their size. That is no lack of fit,
-so where relative noise describes the residuals better, the F tests start from that. Its
-deviation is proportional to sqrt(predicted^2 + floor^2), with the floor that is likeliest.
+Constant variance is often assumed of readings whose noise grows with their size. That is no lack of
+fit, so where relative noise describes the residuals better, the F tests start from that. Its sd is
+proportional to sqrt(predicted^2 + floor^2), with the floor that is likeliest.
 """
 
 from collections.abc import Iterator
@@ -21,15 +21,18 @@ _TIME_DEGREES, _VALUE_DEGREES = (1, 2, 4), (2, 3)
 # The rates of 16 exponentials: how far each is from the slowest to the fastest, on a log scale.
 _RATES = np.linspace(0, 1, 16)
 _SLOWEST, _FASTEST = 0.2, 2.0  # decays over all of the time, and before the second sample
-_TRIES = 3, 10  # so alike are they that the best one, and the best two, count as so many tests
-_ROUNDING = 1e-10
+# So alike are they that the best one, and the best two, count as so many independent tests.
+_TRIES_FOR_ONE, _TRIES_FOR_TWO = 3, 10
+_REPLICATES = "replicates"
+_ROUNDING = 1e-10  # of a sum of squares
 _RIDGE = 1e-13  # above the error of a product of unit columns, and far below `_ROUNDING`
 _MOST_OFFSETS = 30  # beyond so many experiments, runs show their offsets as well
-_FOLLOWED = 0.3  # leverage; a pattern that the fit follows less is left in the residuals
+_LEAST_LEVERAGE = 0.3  # a direction that the fit follows less is left in the residuals
+_LEAST_DOF = 0.5  # on either side of an F ratio
 # Shares of the values' size below which relative noise may level off, half a decade apart. Further
-# down, a fit under plain noise is too far off, in proportion, for its linearisation to hold.
+# down, a fit under constant variance is too far off, in proportion, for its linearisation.
 _FLOORS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
-_EXCESS = 1.5  # times the stated variance; a deviation is seldom known to better than a fifth
+_EXCESS = 1.5  # times the stated variance; a noise sd is seldom known to better than a fifth
 
 
 class Residuals(NamedTuple):
@@ -52,16 +55,19 @@ class Evidence(NamedTuple):
 
 
 def runs(sample: Residuals) -> list[Evidence]:
+    """One-sided, for autocorrelation: sum(p) / sqrt(sum(p^2)) over products p of neighbours."""
     from scipy.special import ndtr
 
     score, experiment = sample.score, sample.experiment
     products = (score[1:] * score[:-1])[experiment[1:] == experiment[:-1]]
-    if not (scale := np.sqrt(products @ products)) > 0:
+    scale = np.sqrt(products @ products)
+    if not scale > 0:
         return []
     return [Evidence("runs", float(ndtr(-products.sum() / scale)))]
 
 
 def against_stated_noise(score: np.ndarray, dof: float) -> list[Evidence]:
+    """The chi-square test of the sum of squares, which forgives a small excess."""
     from scipy.special import chdtrc
 
     squares, dof = float(score @ score), max(dof, 1.0)
@@ -69,50 +75,50 @@ def against_stated_noise(score: np.ndarray, dof: float) -> list[Evidence]:
     return [Evidence("stated noise", p_value, (squares / dof) ** 0.5)]
 
 
-def f_tests(sample: Residuals, followed: np.ndarray, spent: float, plain: bool) -> list[Evidence]:
+def f_tests(
+    sample: Residuals, hat_rows: np.ndarray, spent: float, constant_variance: bool
+) -> list[Evidence]:
     """For a trend, and against replicates.
 
-    `followed` has the rows Z of the hat matrix Z Z'. `spent` is any further freedom that the fit
-    took from these residuals. `plain` says that their noise was taken to have one size.
+    `hat_rows` is Z of the hat matrix Z Z'. `spent` is any further freedom that the fit took from
+    these residuals. `constant_variance` says that the fit took their noise to have one size.
     """
-    leverages, axes = np.linalg.eigh(followed.T @ followed)
-    basis = followed @ axes[:, leverages > _FOLLOWED]
-    dof = len(basis) - basis.shape[1] - leverages[leverages <= _FOLLOWED].sum() - spent
-    floor = _likeliest_floor(sample, basis) if plain else None
+    leverages, axes = np.linalg.eigh(hat_rows.T @ hat_rows)
+    basis = hat_rows @ axes[:, leverages > _LEAST_LEVERAGE]
+    dof = len(basis) - basis.shape[1] - leverages[leverages <= _LEAST_LEVERAGE].sum() - spent
+    floor = _likeliest_floor(sample, basis) if constant_variance else None
     if floor is not None and floor.is_lowest:
         # Readings under it have less noise than their weight says, and would pass for freedom.
         above = np.abs(sample.predicted) > floor.value
-        sample, basis, dof = sample.take(above), basis[above], dof - np.count_nonzero(~above)
-    weights = [np.ones(len(basis))]
-    if floor is not None:
-        weights.append(_relative_weights(sample.predicted, floor.value))
+        sample, basis = sample.take(above), basis[above]
+        dof -= np.count_nonzero(~above)
     patterns, replicates = list(_patterns(sample)), _replicates(sample)
-    totals, each = zip(
-        *(_extensions(sample.score, w, basis, patterns, replicates) for w in weights)
-    )
-    found = []
-    for same in zip(*each):
-        name, terms, _, tries = same[0]
-        if tries > 1 and dof < 2 * terms + 1:  # free rates could then match any residuals
-            continue
-        terms, left = dof - terms if name == "replicates" else terms, min(x.left for x in same)
-        found += _f_test(name, terms, totals[-1], left, float(dof), tries)
-    return found
+    total, extensions = _extensions(sample.score, np.ones(len(basis)), basis, patterns, replicates)
+    if floor is not None:  # the null model has relative noise, and each extension the better kind
+        weight = _relative_weights(sample.predicted, floor.value)
+        total, relative = _extensions(sample.score, weight, basis, patterns, replicates)
+        extensions = [
+            one._replace(sum_of_squares=min(one.sum_of_squares, other.sum_of_squares))
+            for one, other in zip(extensions, relative)
+        ]
+    return [evidence for each in extensions for evidence in _f_test(each, total, float(dof))]
 
 
 class _Floor(NamedTuple):
+    """Of relative noise, and whether it is the lowest that was tried."""
+
     value: float
     is_lowest: bool
 
 
 def _relative_weights(predicted: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
-    """Inverse deviations whose product is 1, so that sums of squares compare."""
+    """Inverse sds whose product is 1, so that sums of squares compare."""
     logarithm = -0.5 * np.log(predicted**2 + floor**2)
     return np.exp(logarithm - logarithm.sum(axis=-1, keepdims=True) / len(predicted))
 
 
 def _likeliest_floor(sample: Residuals, basis: np.ndarray) -> _Floor | None:
-    """None if plain noise is likelier than relative noise with any floor.
+    """None if constant variance is likelier than relative noise with any floor.
 
     The restricted deviance of n values with the weighted basis X of p columns is
     (n - p) log(sum of squares) + log det X'X (Harville 1974). Bordering X with the residuals
@@ -136,27 +142,34 @@ class _Extension(NamedTuple):
 
     name: str
     terms: float  # for replicates, the degrees of freedom of pure error
-    left: float
+    sum_of_squares: float
     tries: float = 1.0  # how many independent extensions it is the best of
 
 
-_Pattern = tuple[str, np.ndarray, tuple[int, ...]]
-"""A test's name, its terms as rows, and the last of each nested set; no sets for the best two."""
+class _Pattern(NamedTuple):
+    """Terms that a test adds to the model."""
+
+    name: str
+    terms: np.ndarray  # a row for each
+    nested: tuple[int, ...]  # the last term of each set to try; without any, the best one and two
 
 
 def _patterns(sample: Residuals) -> Iterator[_Pattern]:
+    """Polynomials in time and in the prediction, exponentials, and offsets of experiments."""
     times = _distinct(np.sort(sample.time))
-    rank, degrees = times.searchsorted(sample.time), _TIME_DEGREES if len(times) > 1 else (0,)
-    yield "trend in time", _powers(rank, degrees[-1]), degrees
+    rank = times.searchsorted(sample.time)
+    degrees = _TIME_DEGREES if len(times) > 1 else (0,)
+    yield _Pattern("trend in time", _powers(rank, degrees[-1]), degrees)
     powers = _powers(sample.predicted, _VALUE_DEGREES[-1])
-    yield "trend with the predicted value", powers, _VALUE_DEGREES
+    yield _Pattern("trend with the predicted value", powers, _VALUE_DEGREES)
     if len(times) > 2:
         slowest, fastest = _SLOWEST / (times[-1] - times[0]), _FASTEST / (times[1] - times[0])
         rates = np.concatenate([[0], slowest * (fastest / slowest) ** _RATES])
-        yield "trend in time", np.exp(rates[:, None] * (times[0] - times))[:, rank], ()
+        yield _Pattern("trend in time", np.exp(rates[:, None] * (times[0] - times))[:, rank], ())
     experiments = _distinct(sample.experiment)
     if 1 < len(experiments) <= _MOST_OFFSETS:
-        yield "experiments", experiments[:, None] == sample.experiment, (len(experiments) - 1,)
+        offsets = experiments[:, None] == sample.experiment
+        yield _Pattern("experiments", offsets, (len(experiments) - 1,))
 
 
 def _distinct(ordered: np.ndarray) -> np.ndarray:
@@ -195,11 +208,11 @@ def _extensions(
 ) -> tuple[float, list[_Extension]]:
     """The weighted sum of squares of the linearised model, and all its extensions."""
     basis, score = np.linalg.qr(basis * weight[:, None]).Q, score * weight
-    left = score - basis @ (score @ basis)
-    rows = np.concatenate([terms for _, terms, _ in patterns]) * weight
+    residual = score - basis @ (score @ basis)
+    rows = np.concatenate([pattern.terms for pattern in patterns]) * weight
     rows /= np.sqrt(np.maximum(np.vecdot(rows, rows), 1e-300))[:, None]
-    rows -= rows @ basis @ basis.T
-    total, gram, along = float(left @ left), rows @ rows.T, rows @ left
+    rows -= rows @ basis @ basis.T  # only what the model cannot do already
+    total, gram, along = float(residual @ residual), rows @ rows.T, rows @ residual
     found, own = [], slice(0)
     for name, terms, ends in patterns:
         own = slice(own.stop, own.stop + len(terms))
@@ -208,14 +221,14 @@ def _extensions(
             found += [_Extension(name, rank[end], total - explained[end]) for end in ends]
         else:
             one, two = _best_of(gram[own, own], along[own])
-            found += [_Extension(name, 1, total - one, _TRIES[0])]
-            found += [_Extension(name, 2, total - two, _TRIES[1])]
+            found += [_Extension(name, 1, total - one, _TRIES_FOR_ONE)]
+            found += [_Extension(name, 2, total - two, _TRIES_FOR_TWO)]
     if replicates is not None:
         sizes = np.bincount(replicates)
         scatter = score - (np.bincount(replicates, score) / sizes)[replicates]
         pure = float(scatter @ scatter)
         # Replicates that agree to the last digit were copied or rounded, and show no noise.
-        found.append(_Extension("replicates", len(score) - len(sizes), pure if pure > 0 else total))
+        found.append(_Extension(_REPLICATES, len(score) - len(sizes), pure if pure > 0 else total))
     return total, found
 
 
@@ -232,7 +245,10 @@ def _nested(gram: np.ndarray, along: np.ndarray) -> tuple[list[int], list[float]
 
 
 def _best_of(gram: np.ndarray, along: np.ndarray) -> tuple[float, float]:
-    """The greatest sums of squares that one term explains, and that two do."""
+    """The greatest sums of squares that one term explains, and that two do: b' G^-1 b.
+
+    G is `gram`, the products of the terms, and b is `along`, their products with the residuals.
+    """
     own, squares = gram.diagonal(), along**2
     one = float((squares / np.maximum(own, _ROUNDING)).max())
     cross = own[:, None] * squares - gram * along[:, None] * along
@@ -240,12 +256,20 @@ def _best_of(gram: np.ndarray, along: np.ndarray) -> tuple[float, float]:
     return one, max(one, float(two.max()))
 
 
-def _f_test(
-    name: str, terms: float, total: float, left: float, dof: float, tries: float
-) -> list[Evidence]:
+def _f_test(extension: _Extension, total: float, dof: float) -> list[Evidence]:
+    """F = ((total - S) / q) / (S / (dof - q)), where q more terms leave the sum of squares S.
+
+    Nothing is given if there is too little freedom for the test.
+    """
     from scipy.special import fdtrc
 
-    if terms < 0.5 or dof - terms < 0.5 or not total > 0:
+    name, terms, left, tries = extension
+    if tries > 1 and dof < 2 * terms + 1:  # free rates could then match any residuals
+        return []
+    if name == _REPLICATES:
+        terms = dof - terms
+    if terms < _LEAST_DOF or dof - terms < _LEAST_DOF or not total > 0:
         return []
     ratio = max(total - left, 0.0) / terms / (max(left, _ROUNDING * total) / (dof - terms))
-    return [Evidence(name, min(tries * float(fdtrc(terms, dof - terms, ratio)), 1.0), ratio**0.5)]
+    p_value = min(tries * float(fdtrc(terms, dof - terms, ratio)), 1.0)
+    return [Evidence(name, p_value, ratio**0.5)]

@@ -15,7 +15,7 @@ from .information import Information
 from .lack_of_fit import Miss, QuantityResiduals, misses
 from .residual_tests import Residuals
 
-_CLEARLY_ABOVE = 2.0  # deviations; a value below a limit is tested if the model lies so far above
+_CLEARLY_ABOVE = 2.0  # sigmas; a value below a limit is tested if the model lies so far above
 _SOLVER_ERROR = 100  # times its tolerance, over a whole run
 
 
@@ -28,9 +28,11 @@ def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None)
 def quantities(
     problem: Problem, point: Point, covariance: Covariance | None
 ) -> Iterator[QuantityResiduals]:
+    """The residuals of each measured quantity. Without a covariance they have no hat matrix."""
     observations, data = problem.observations, problem.data
-    groups, used = problem.noise_groups, covariance.freedom.used if covariance else 0.0
-    fitted = covariance and covariance.fitted.off_bounds()
+    fitted = None if covariance is None else covariance.fitted.off_bounds()
+    # Of several columns, the fit may have taken all its parameters from any one.
+    taken = covariance.freedom.model if covariance and len(problem.noise) == 1 else 0.0
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = observations.quantity == q
         own = np.flatnonzero(own if observations.exact is None else own & ~observations.exact)
@@ -43,20 +45,19 @@ def quantities(
             assert isinstance(family, Counts)
             distance = _deviance_residuals(family, *readings)
             score = _randomised_quantiles(family, *readings, distance)
-        if not (kept := np.isfinite(score)).all():
+        kept = np.isfinite(score)
+        if not kept.all():
             own, score, distance = own[kept], score[kept], distance[kept]
         rows = observations.row[own]
-        stated = groups[q] < 0
         yield QuantityResiduals(
             name,
             Residuals(score, point.mean[own], data.time[rows], observations.experiment[own]),
             observations.observed[own],
             partial(_where, problem, rows),
-            fitted and partial(_followed, fitted, own),
+            None if fitted is None else partial(_hat_rows, fitted, own),
             local=len(problem.unknowns.local_entries),
-            # The fit may have taken all that it used from another column, or from this one.
-            stated_dof=len(own) - used * (len(problem.noise) == 1) if stated else None,
-            plain=noise.noise_sd is not None and not family.log_scale,
+            stated_dof=len(own) - taken if problem.noise_groups[q] < 0 else None,
+            constant_variance=noise.noise_sd is not None and not family.log_scale,
             distance=distance,
         )
 
@@ -65,11 +66,11 @@ def _where(problem: Problem, rows: np.ndarray, i: int) -> str:
     return problem.data.place(int(rows[i]))
 
 
-def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _hat_rows(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The rows Z of the hat matrix for the observations `own[chosen]`, without empty columns."""
     index = own[chosen]
-    rows = fitted.factor.side_by_side(
-        fitted.rows(index), fitted.problem.observations.experiment[index]
-    )
+    experiment = fitted.problem.observations.experiment[index]
+    rows = fitted.factor.side_by_side(fitted.hat_rows(index), experiment)
     return rows[:, rows.any(axis=0)]
 
 
@@ -77,9 +78,9 @@ def _followed(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.nd
 def _deviance_residuals(
     family: Counts, observed: np.ndarray, mean: np.ndarray, sigma: np.ndarray
 ) -> np.ndarray:
-    fitted, best = (
-        family.negative_log_likelihood(observed, m, sigma, None) for m in (mean, observed)
-    )
+    """sign(y - mean) sqrt(2 (log p(y | y) - log p(y | mean)))."""
+    fitted = family.negative_log_likelihood(observed, mean, sigma, None)
+    best = family.negative_log_likelihood(observed, observed, sigma, None)
     return np.sign(observed - mean) * np.sqrt(2 * np.maximum(fitted - best, 0))
 
 

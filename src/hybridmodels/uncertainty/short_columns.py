@@ -1,12 +1,12 @@
 """Weights for columns that leave too few degrees of freedom for maximum likelihood.
 
-The likelihood grows without bound as a column is fitted exactly and its deviation falls to 0,
+The likelihood grows without bound as a column is fitted exactly and its noise sd falls to 0,
 which a column of few values can achieve at the others' expense. So such a column is weighted by
 
     variance = sum of squares / (degrees of freedom - 1),
 
 where its degrees of freedom are its values less their leverage. That is restricted maximum
-likelihood (REML) under a prior proportional to the deviation, which keeps it off 0. The more a
+likelihood (REML) under a prior proportional to the noise sd, which keeps it off 0. The more a
 column draws the fit to itself, the less freedom it has left, and the less it weighs.
 """
 
@@ -21,18 +21,18 @@ FEW_VALUES, FEW_DEGREES = 5, 3.0
 
 SETTLED = 0.01  # a change of weight that moves no constant by over 1% of its error
 _SEARCH_FLOOR = 0.01  # of a column's size; an exact fit then gains it only a few nats
-_DISTRUST = 10.0  # times the noisiest column's relative deviation; that leaves 1% of its weight
-_ROUNDS = 30
+_DISTRUST = 10.0  # times the noisiest column's relative noise; that leaves 1% of its weight
+_MOST_ROUNDS = 30  # of the iteration between weights and degrees of freedom
 
 
 def counts(problem: Problem, share: np.ndarray | float = 1.0) -> np.ndarray:
-    """The readings of each deviation, each counted as this share of one."""
+    """The readings of each noise sd, each counted as this share of one."""
     observations, bins = problem.observations, len(problem.unknowns.noise_sds) + 1
     return np.bincount(observations.noise_sd, observations.readings * share, bins)[:-1]
 
 
 def may_be_short(problem: Problem) -> np.ndarray:
-    """The deviations that could reach 0 at another's expense, judged without a fit."""
+    """The noise sds that could reach 0 at another's expense, judged without a fit."""
     index, noise_sd = problem.unknowns.noise_sds, problem.observations.noise_sd
     if len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
         return np.zeros(len(index), bool)
@@ -42,17 +42,19 @@ def may_be_short(problem: Problem) -> np.ndarray:
 
 
 def short(information: Information) -> np.ndarray:
-    """Which deviations belong to short columns."""
+    """Which noise sds belong to short columns."""
     problem = information.problem
-    if not (found := may_be_short(problem)).any():
+    found = may_be_short(problem)
+    if not found.any():
         return found
-    left = counts(problem, 1 - information.leverage())
-    return found & ((counts(problem) < FEW_VALUES) | (left < FEW_DEGREES))
+    dof = counts(problem, 1 - information.leverage())
+    return found & ((counts(problem) < FEW_VALUES) | (dof < FEW_DEGREES))
 
 
 def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
-    """For a search: exact fits of a few values must not pass for the best optimum."""
-    if not (found := may_be_short(problem)).any():
+    """With a floor under the noise sds of short columns, so that no search fits those exactly."""
+    found = may_be_short(problem)
+    if not found.any():
         return problem
     few, lower = found & (counts(problem) < fewer_than), problem.space.lower.copy()
     index = problem.unknowns.noise_sds[few]
@@ -62,44 +64,40 @@ def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
     return problem.with_space(lower=lower)
 
 
-def holding(problem: Problem, which: np.ndarray) -> Problem:
-    """The problem in which these deviations keep the values that they are given."""
-    return problem.holding(problem.unknowns.noise_sds[which])
-
-
 def most_inflation(problem: Problem, point: Point) -> np.ndarray:
-    """For each deviation, the factor on its variance that leaves its column next to no weight.
+    """For each noise sd, the factor on its variance that leaves its column next to no weight.
 
     The column then sets only the constants that no other column sets.
     """
-    observations, sized = problem.observations, problem.observations.size > 0
-    sigmas, sizes = (
-        np.bincount(observations.quantity, x * sized) for x in (point.sigma, observations.size)
-    )
+    observations = problem.observations
+    sigmas = np.bincount(observations.quantity, point.sigma * (observations.size > 0))
+    sizes = np.bincount(observations.quantity, observations.size)
     noisiest = (sigmas[sizes > 0] / sizes[sizes > 0]).max()
     largest = min(_DISTRUST * noisiest, 1.0) * problem.sigmas.sizes
     return np.maximum(largest / point.x[problem.unknowns.noise_sds], 1.0) ** 2
 
 
 def by_observation(problem: Problem, inflation: np.ndarray) -> np.ndarray:
-    """From one factor for each deviation; 1 where an expression gives the spread."""
+    """From a factor for each noise sd to one for each observation; 1 under an expression."""
     return np.append(inflation, 1.0)[problem.observations.noise_sd]
 
 
 def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarray:
-    """For each deviation, the variance that weights its column over the variance at `point`.
+    """For each noise sd, the variance that weights its column over the variance at `point`.
 
     Freedom and weight depend on each other, so this iterates, with shorter steps if it swings.
     """
     readings, most = counts(problem), most_inflation(problem, point)
-    found, damping, last = np.where(which, most, 1.0), np.ones(len(which)), np.zeros(len(which))
-    for _ in range(_ROUNDS):
-        leverage = Information.at(problem, point, by_observation(problem, found)).leverage()
-        spare = counts(problem, 1 - leverage) - 1
-        wanted = readings / np.maximum(spare, np.maximum(readings, 1) / most)
-        step = np.log(np.where(which, wanted / found, 1.0))
-        damping /= np.where(step * last < 0, 2, 1)
-        found, last = found * np.exp(damping * step), step
+    inflation = np.where(which, most, 1.0)
+    damping, last_step = np.ones(len(which)), np.zeros(len(which))
+    for _ in range(_MOST_ROUNDS):
+        leverage = Information.at(problem, point, by_observation(problem, inflation)).leverage()
+        dof = counts(problem, 1 - leverage)
+        wanted = readings / np.maximum(dof - 1, np.maximum(readings, 1) / most)
+        step = np.log(np.where(which, wanted / inflation, 1.0))
+        damping /= np.where(step * last_step < 0, 2, 1)
+        inflation = inflation * np.exp(damping * step)
+        last_step = step
         if np.abs(damping * step).max() < SETTLED:
             break
-    return found
+    return inflation

@@ -27,11 +27,17 @@ def marginal(draws: np.ndarray) -> Marginal:
     split = np.vstack([draws[:, :half], draws[:, -half:]])
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     scores = _scores(split)
+    folded = _scores(np.abs(split - np.median(split)))
     return Marginal(
-        float(draws.mean()), float(draws.std(ddof=1)), low, middle, high, _effective(scores),
-        min(_effective(1.0 * (split <= end)) for end in (low, high)),
-        max(_rhat(scores), _rhat(_scores(np.abs(split - np.median(split))))),
-    )  # fmt: skip
+        mean=float(draws.mean()),
+        sd=float(draws.std(ddof=1)),
+        q05=low,
+        q50=middle,
+        q95=high,
+        ess_bulk=_effective_size(scores),
+        ess_tail=min(_effective_size(1.0 * (split <= end)) for end in (low, high)),
+        rhat=max(_rhat(scores), _rhat(folded)),
+    )
 
 
 def _scores(x: np.ndarray) -> np.ndarray:
@@ -51,8 +57,10 @@ def _rhat(x: np.ndarray) -> float:
     return float(np.sqrt(total / within))
 
 
-def _effective(x: np.ndarray) -> float:
-    count, (within, total) = x.shape[1], _variances(x)
+def _effective_size(x: np.ndarray) -> float:
+    """The number of draws over their autocorrelation time, 1 + 2 sum of the autocorrelations."""
+    count = x.shape[1]
+    within, total = _variances(x)
     power = np.abs(np.fft.rfft(x - x.mean(axis=1, keepdims=True), 2 * count)) ** 2
     correlation = 1 - (within - np.fft.irfft(power.mean(axis=0))[:count] / count) / total
     correlation[0] = 1.0
