@@ -149,6 +149,23 @@ def test_the_sensitivity_through_a_removable_pole_in_a_stiff_system():
     assert by["v"] == approx((10 * 65 / -math.expm1(-6.5) - found) / 9, rel=1e-5)
 
 
+@pytest.mark.parametrize("rate", ["0.2 * B^0.3", "0.2 * sqrt(B)", "0.2 * B / (1e-14 + B)"])
+def test_an_abrupt_feed_into_a_rate_that_is_vertical_at_zero(rate):
+    """A stiff step from B = 0 would pass the whole feed on to C at once.
+
+    D makes the system stiff, and the faint E calls for the careful solver.
+    """
+    text = f"A -> B : A / (1e-3 + A);B -> C : {rate};add 5 to A at 3;D' = 1e7 * (C - D)"
+    model, code = parse(text + ";E' = 1e-20 * A"), rate.replace("^", "**")
+
+    def field(t, y):
+        feed = y[0] / (1e-3 + y[0])
+        return [-feed, feed - eval(code, {"sqrt": math.sqrt, "B": max(y[1], 0.0)})]
+
+    expected = solve_ivp(field, (0, 1), [5, 1e-13], rtol=1e-11, atol=1e-14).y[1, -1]
+    assert hm.simulate(model, times=[4])["B"][0] == approx(expected, rel=1e-6)
+
+
 def test_a_staircase_in_python():
     ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.floor(t) % 2, [101.5], [0.0])
     assert float(ys[0, 0]) == approx(50.5, rel=1e-9)

@@ -203,8 +203,8 @@ class Rosenbrock(_AbstractFifthOrder):
         y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
         # L-stability also damps a state that should grow, once the step is so long that its
         # 1 / (1 - gamma h lambda) is negative.
-        damped = inverted.diagonal() < 0
-        info = {"y0": y0, "y1": y1, "k": [_matmul(row, ks) for row in _DENSE], "damped": damped}
+        damping = inverted.diagonal()
+        info = {"y0": y0, "y1": y1, "k": [_matmul(row, ks) for row in _DENSE], "damping": damping}
         return y1, ks[-1], info, None, diffrax.RESULTS.successful
 
 

@@ -43,7 +43,7 @@ class ErrorHistory(NamedTuple):
     """What a careful solve remembers of each state."""
 
     worst: Array  # the largest error of a step that was taken
-    rounding: Array  # the error that rounding forces on a step
+    rounding: Array  # the error that rounding forces on a step, before any damping
     rejected: Array  # the error per unit of time, if the last step was rejected
     lost: Array  # whether it has been below its floor, and whether it has grown back from there
 
@@ -69,6 +69,7 @@ def error_bounds(
     y1: Array,
     error: Array,
     *,
+    damping: Array | float,
     steps_in_timescale: Array,
     stalled: Array,
     rtol: Array | float,
@@ -91,7 +92,7 @@ def error_bounds(
         return rtol * jnp.minimum(_ONSET * steps_in_timescale * rise, assumed.most_scale)
 
     mixed, relative = jnp.maximum(mixed, headed(peak)), jnp.maximum(relative, headed(y0))
-    allowed = atol + jnp.maximum(jnp.minimum(mixed, relative), history.rounding)
+    allowed = atol + jnp.maximum(jnp.minimum(mixed, relative), damping * history.rounding)
     return ErrorBounds(allowed, atol + mixed, jnp.maximum(floor, history.rounding))
 
 
@@ -105,6 +106,7 @@ def after_step(
     error: Array,
     *,
     h: Array,
+    damping: Array | float,
     taken: Array,
     crawling: Array,
     stalled: Array,
@@ -120,13 +122,17 @@ def after_step(
     # Truncation error is a small part of the change, and falls as h^5. Rounding error is neither.
     # Once time has `stalled`, steps shrink until the states that drive a rate no longer move.
     failed = ~taken & (error > bounds.allowed)
-    unlike_truncation = (error > 1e-3 * jnp.abs(y1 - y0)) & (error > 0.5 * h * history.rejected)
-    rounding = failed & (unlike_truncation | stalled)
-    small = error < jnp.maximum(bounds.mixed, assumed.rounding)
+    # A stiff step that starts where a rate is all but vertical has a tiny error, whatever its
+    # length, and yet moves a whole flux wrongly. Only the undamped error tells that from rounding.
+    undamped = error / (damping + TINY)
+    lasting = undamped > 0.5 * h * history.rejected
+    rounding = failed & (stalled | (lasting & (error > 1e-3 * jnp.abs(y1 - y0))))
+    small = undamped < jnp.maximum(bounds.mixed, assumed.rounding)
+    excused = damping * history.rounding >= bounds.allowed
     return ErrorHistory(
-        jnp.where(taken, jnp.maximum(history.worst, error), history.worst),
-        jnp.where(rounding & (small | crawling), 10 * error, history.rounding),
-        jnp.where(failed, error / h, jnp.inf),
+        jnp.maximum(history.worst, jnp.where(taken, jnp.where(excused, undamped, error), 0.0)),
+        jnp.where(rounding & (small | crawling), 10 * undamped, history.rounding),
+        jnp.where(failed, undamped / h, jnp.inf),
         jnp.where(taken & (history.lost != _BACK), lost, history.lost),
     )
 

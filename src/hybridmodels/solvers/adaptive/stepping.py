@@ -78,7 +78,12 @@ class _Trial(NamedTuple):
     y0: Array
     y1: Array
     error: Array
-    info: dict[str, Any]  # for the method's interpolation; ours add "probe" or "damped"
+    info: dict[str, Any]  # for the method's interpolation; ours add "probe" or "damping"
+
+    @property
+    def damping(self) -> Array | float:
+        """The share of an error in a rate, times h, that shows in the error of its state."""
+        return jnp.minimum(jnp.abs(self.info["damping"]), 1.0) if "damping" in self.info else 1.0
 
 
 def begin(
@@ -154,7 +159,7 @@ def attempt(
 
     # Judge it by the errors of the states and of their sensitivities.
     sizes = jnp.abs(trial.y0), jnp.abs(trial.y1), jnp.abs(trial.error)
-    bounds = _error_bounds(settings, now, *sizes, h, target)
+    bounds = _error_bounds(settings, now, *sizes, h, target, trial.damping)
     of_states = _error_ratio(settings, now, bounds, trial)
     if result is not diffrax.RESULTS.successful:
         of_states = jnp.where(result == diffrax.RESULTS.successful, of_states, jnp.inf)
@@ -229,6 +234,7 @@ def attempt(
             dosed,
             trial.error,
             h=h,
+            damping=trial.damping,
             taken=taken,
             crawling=now.short_steps > _CRAWL,
             stalled=now.stalled_steps > _STALL // 2,
@@ -258,6 +264,7 @@ def _error_bounds(
     error: Array,
     h: Array,
     target: Array,
+    damping: Array | float,
 ) -> ErrorBounds:
     """By the rule of `accuracy`, or of `careful`. `y0`, `y1` and `error` are magnitudes."""
     if settings.assumed:
@@ -270,6 +277,7 @@ def _error_bounds(
             y0,
             y1,
             error,
+            damping=damping,
             steps_in_timescale=steps,
             stalled=now.stalled_steps > _STALL // 10,
             rtol=settings.rtol,
@@ -289,8 +297,9 @@ def _error_ratio(
     It is infinite if a value is not finite, and NaN if the solve must be repeated carefully.
     """
     ratio = jnp.abs(trial.error) / bounds.allowed
-    if "damped" in trial.info:  # no error shows that, where the state is too small to be followed
-        unseen = trial.info["damped"] & (trial.y0 != 0) & (jnp.abs(trial.y1) < bounds.floor)
+    if "damping" in trial.info:  # no error shows that, where the state is too small to be followed
+        wrongly = trial.info["damping"] < 0
+        unseen = wrongly & (trial.y0 != 0) & (jnp.abs(trial.y1) < bounds.floor)
         ratio = jnp.where(unseen, _WRONGLY_DAMPED, ratio)
     has_atol = isinstance(settings.atol, jax.Array) or np.all(settings.atol)
     if settings.assumed is None and not has_atol:
@@ -305,9 +314,10 @@ def _regime(
     """For the next step: which switches slide, and over what width each root is made straight."""
     assert dynamics.guards
     t, y = lax.stop_gradient((now.position.t, now.position.y))
-    bounds = _error_bounds(settings, now, jnp.abs(y), jnp.abs(y), 0 * y, now.dt, settings.stops[-1])
+    size, end = jnp.abs(y), settings.stops[-1]
+    bounds = _error_bounds(settings, now, size, size, 0 * y, now.dt, end, damping=1.0)
     # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
-    nudge = jnp.minimum(bounds.allowed, bounds.mixed)  # without what was put down to rounding
+    nudge = jnp.minimum(bounds.allowed, bounds.mixed)  # rounding must not widen it beyond the rule
     around = [y, crossings.nudged(y, nudge), crossings.nudged(y, -nudge)]
     values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
     widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
