@@ -8,11 +8,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hybridmodels.formats.archive import write_atomically
 from hybridmodels.reporting.page import page
 from hybridmodels.reporting.sections import Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def write_folder(
@@ -37,7 +40,8 @@ def write_folder(
             _exchange(staging, folder, names)
     except BaseException as error:
         with suppress(Exception):  # the first error is the one to report
-            save(rescued := Path(tempfile.mkdtemp(prefix="hybridmodels-"), names[0]))
+            rescued = Path(tempfile.mkdtemp(prefix="hybridmodels-"), names[0])
+            save(rescued)
             error.add_note(f"The result could not be written to {folder}, and is in {rescued}.")
         raise
     return [folder / name for name in (names[0], *contents)]
@@ -57,9 +61,10 @@ def _staging(folder: Path) -> Iterator[Path]:
 
 
 def _exchange(staging: Path, folder: Path, names: Sequence[str]) -> None:
-    """Every old file leaves before a new one arrives, so not even a kill can mix the two.
+    """Replace the files `names` in `folder` by those in `staging`; after a failure, undo that.
 
-    The folder itself stays, since it may hold other files or be someone's working directory.
+    Every old file leaves before a new one arrives, so not even a kill can mix the two. The folder
+    itself stays, since it may hold other files or be someone's working directory.
     """
     for place in (folder / name for name in names):
         if place.is_dir():
@@ -81,7 +86,7 @@ def _exchange(staging: Path, folder: Path, names: Sequence[str]) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def draw_plots(drawers: Mapping[str, Callable[[], Any]]) -> tuple[dict[str, bytes], list[str]]:
+def draw_plots(drawers: Mapping[str, Callable[[], "Figure"]]) -> tuple[dict[str, bytes], list[str]]:
     """A PNG of each kind, and what failed. The other results are worth more than any one plot."""
     pictures, failures = {}, []
     for kind, draw in drawers.items():
@@ -99,7 +104,7 @@ def report_files(
     title: str,
     sections: Iterable[Section],
     titles: Mapping[str, str],
-    drawers: Mapping[str, Callable[[], Any]],
+    drawers: Mapping[str, Callable[[], "Figure"]],
 ) -> dict[str, bytes]:
     """A file for each of the `drawers`, and a report that shows them under their `titles`."""
     pictures, failures = draw_plots(drawers)

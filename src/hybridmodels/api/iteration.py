@@ -96,9 +96,12 @@ class Iteration:
             return substitute(collect(Call("+", (Name(state), change))), now)
 
         settled = replace(
-            system, rates=rates, definitions=numbers | system.definitions, priors={},
+            system,
+            rates=rates,
+            definitions=numbers | system.definitions,
+            priors={},
             constants={name: c for name, c in system.constants.items() if name not in numbers},
-        )  # fmt: skip
+        )
         return Decompiled(
             "\n".join(line(f"{state}(n+1)", following(state)) for state in rates),
             "\n".join(line(f"d{state}/dt", rate) for state, rate in rates.items()),
@@ -127,11 +130,12 @@ def iterate(step: Any, start: Any, n: int, *, dt: float = 1.0) -> Iteration:
     starts = _starts(step, start)
     read: Any = _read_circuit if isinstance(step, Circuit) else _read_function
     following, lines, given = read(step, list(starts))
-    for state, expr in reversed([*zip(starts, following)]):
+    rates = []
+    for state, expr in zip(starts, following):
         change = Call("-", (expr, Name(state)))
-        lines.insert(
-            0, f"{state}' = {to_text(change if dt == 1 else Call('/', (change, Num(dt))))}"
-        )
+        rate = change if dt == 1 else Call("/", (change, Num(dt)))
+        rates.append(f"{state}' = {to_text(rate)}")
+    lines = rates + lines
     for state, value in starts.items():
         if isinstance(value, Parameter):
             given[f"{state}_0"] = value
@@ -143,6 +147,7 @@ def iterate(step: Any, start: Any, n: int, *, dt: float = 1.0) -> Iteration:
 
 
 def _starts(step: Any, start: Any) -> dict[str, Any]:
+    """The start of each state, checked. Without a dict, the step's arguments name the states."""
     if not isinstance(start, Mapping):
         values = list(start) if np.ndim(start) else [start]
         if isinstance(step, Circuit):
@@ -159,7 +164,12 @@ def _starts(step: Any, start: Any) -> dict[str, Any]:
     return dict(start)
 
 
-_Step = tuple[list[Expr], list[str], dict[str, Any]]  # next values, statements and predictors
+class _Step(NamedTuple):
+    """One step in the model language."""
+
+    following: list[Expr]  # the next value of each state
+    statements: list[str]
+    predictors: dict[str, Any]
 
 
 def _read_circuit(step: Circuit, states: list[str]) -> _Step:
@@ -170,15 +180,17 @@ def _read_circuit(step: Circuit, states: list[str]) -> _Step:
         )
     sources = " @ ".join(f"var({state})" for state in states)
     closed = sources >> step >> " @ ".join(f"name({state}_next)" for state in states)
-    return [Name(f"{s}_next") for s in states], str(closed).split("\n"), dict(step.predictors)
+    following: list[Expr] = [Name(f"{state}_next") for state in states]
+    return _Step(following, str(closed).split("\n"), dict(step.predictors))
 
 
 def _read_function(step: Any, states: list[str]) -> _Step:
+    """Trace a Python step into expressions. Its further arguments become statements."""
     signature = inspect.signature(step).parameters
     slots, others = list(signature)[: len(states)], list(signature.values())[len(states) :]
     if len(slots) < len(states):
         raise ValueError(f"start has {len(states)} values, but the step takes only {len(slots)}.")
-    by_name = set(slots) == set(states)
+    order = slots if set(slots) == set(states) else states  # by name if possible, else by place
     lines, given, learned = [], {}, dict[str, Learned]()
     for name, default in ((other.name, other.default) for other in others):
         if isinstance(default, Real):
@@ -194,8 +206,7 @@ def _read_function(step: Any, states: list[str]) -> _Step:
         named = dict(zip((other.name for other in others), numbers[len(states) :]))
         calls: dict[str, list[Any]] = {}
         named |= {name: _stand_in(f, named[name], calls) for name, f in learned.items()}
-        found = step(*(values[s] for s in (slots if by_name else states)), **named)
-        order = slots if by_name else states
+        found = step(*(values[state] for state in order), **named)
         if not isinstance(found, Mapping):
             flat = [
                 x for leaf in jax.tree.leaves(found) for x in (leaf if np.ndim(leaf) else [leaf])
@@ -214,12 +225,15 @@ def _read_function(step: Any, states: list[str]) -> _Step:
         for key, expr in zip(f.inputs, found):
             plain = isinstance(expr, Name) and expr.name not in keys
             keys.append(to_text(expr) if plain else f"{name}_input_{f.inputs.index(key) + 1}")
-            lines += [] if plain else [f"{keys[-1]} = {to_text(expr)}"]
+            if not plain:
+                lines.append(f"{keys[-1]} = {to_text(expr)}")
         lines.append(learned_text(replace(f, inputs=tuple(keys))))
-    return following, lines, given
+    return _Step(following, lines, given)
 
 
 def _stand_in(f: Learned, value: Any, calls: dict[str, list[Any]]) -> Any:
+    """A predictor for tracing, which notes its inputs in `calls`, and gives `value`."""
+
     def call(inputs: Mapping[str, Any]) -> Any:
         if f.name in calls or not isinstance(inputs, Mapping) or not set(f.inputs) <= set(inputs):
             raise ValueError(

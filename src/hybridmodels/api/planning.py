@@ -10,8 +10,8 @@ from hybridmodels.decisions.design import Target, choose
 from hybridmodels.decisions.experiments import DesignTemplate, read_range, sampling_times, settings
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
-from hybridmodels.inference.problem import Failure
-from hybridmodels.predictors import learned_predictors
+from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.predictors import BoundedPredictor, learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.solvers import SolveError
@@ -24,7 +24,9 @@ from .arguments import check_count
 from .opening import opened
 from .result import Fit
 
-_SAMPLES, _MOST_EXPERIMENTS, _GRID = 12, 50, 60
+_MOST_DEFAULT_SAMPLES, _MOST_EXPERIMENTS = 12, 50
+_RATE_POINTS = 60  # at which the band of a learned rate is judged
+_SHRUNK = 1e-2  # an error along a flat direction that falls to this share has become a real one
 
 
 class Proposal(NamedTuple):
@@ -82,15 +84,16 @@ def design(
     - `experiments`, `samples`: how many to propose, and how many sampling times each may have.
     - `like`: the experiment whose other inputs and doses are kept; by default the largest.
     """
-    if not isinstance(fit := opened(fit), Fit):
+    fit = opened(fit)
+    if not isinstance(fit, Fit):
         raise ValueError("A design starts from a fit. Pass what hm.fit returns, or a saved fit.")
     check_count("experiments", experiments, 1)
     check_count("samples", samples, 1)
     check_count("seed", seed, 0)
     if experiments > _MOST_EXPERIMENTS:
         raise ValueError(f"At most {_MOST_EXPERIMENTS} experiments are planned at once.")
-    problem, covariance, vary = fit.problem, fit.covariance, dict(vary or {})
-    if covariance.dof < LEAST_DOF:
+    problem, vary = fit.problem, dict(vary or {})
+    if fit.covariance.dof < LEAST_DOF:
         raise ValueError(
             "This fit has too few measurements to know its noise, which a design needs. State "
             "the noise in the model, as in 'noise all = normal(0.1)', and fit again."
@@ -98,61 +101,98 @@ def design(
     times = sampling_times(problem, vary.pop("time", None))
     largest = np.bincount(problem.observations.experiment).argmax()
     like = problem.data.names[largest] if like is None else str(like)
-    bench = DesignTemplate.of(covariance, list(vary), times, like)
+    template = DesignTemplate.of(fit.covariance, list(vary), times, like)
     if samples is None:
-        own = problem.observations.experiment == problem.data.names.index(like)
-        samples = min(len(np.unique(problem.data.time[problem.observations.row[own]])), _SAMPLES)
-        samples = min(samples, len(times)) or 1
+        samples = min(_times_sampled(problem, like), _MOST_DEFAULT_SAMPLES, len(times)) or 1
     if samples > len(times):
         raise ValueError(f"There are {len(times)} times to choose from, too few for {samples}.")
     names, target = _target(fit, about, vary)
 
-    tried = [(each, bench.rows(each)) for each in settings(vary, np.random.default_rng(seed))]
-    usable = [(each, rows) for each, rows in tried if not isinstance(rows, Failure)]
-    warnings = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
-    if unknown := [n for n, dof in covariance.dof_by_quantity.items() if dof < LEAST_DOF]:
-        warnings.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
-    if failures := [rows for _, rows in tried if isinstance(rows, Failure)]:
-        cause = f"{len(failures)} of {len(tried)} settings cannot be solved. {failures[0].reason()}"
-        if not usable:
-            raise SolveError(cause)
-        warnings.append(cause)
-
-    def errors(root: np.ndarray) -> dict[str, float | None]:
-        """None for a constant that still moves along a direction which the data leave flat."""
-        if not target.jointly:
-            return {}
-        now, before = (np.linalg.norm(rows, axis=1) for rows in (target.rows @ root, target.rows))
-        known = [fit.uncertainty.parameters[name].identifiable for name in names]
-        sizes = np.abs([fit.parameters[name] for name in names])
-        fixed = np.array(known, bool) | (now < 1e-2 * before) | (now < sizes)
-        return {name: float(se) if ok else None for name, se, ok in zip(names, now, fixed)}
-
+    usable, blocks, unsolved = _solve_all(template, settings(vary, np.random.default_rng(seed)))
     proposals = [
         Proposal(
-            bench.fixed | usable[c.candidate][0], times[c.times].tolist(), c.gain, errors(c.factor)
+            inputs=template.fixed | usable[choice.candidate],
+            times=times[choice.times].tolist(),
+            gain=choice.gain,
+            expected_se=_expected_errors(fit, names, target, choice.factor),
         )
-        for c in choose([rows for _, rows in usable], target, experiments, samples)
+        for choice in choose(blocks, target, experiments, samples)
     ]
-    if left := [name for name, se in proposals[-1].expected_se.items() if se is None]:
-        warnings.append(
-            f"No experiment in these ranges identifies {', '.join(left)}. Vary something else, "
-            "or measure another quantity."
-        )
     present = {name: fit.uncertainty.parameters[name].se for name in names if target.jointly}
+    warnings = _about_fit(fit) + unsolved + _about_outcome(proposals[-1])
     return Design(proposals, names, like, list(problem.noise), present, warnings)
 
 
-def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], Target]:
+def _times_sampled(problem: Problem, experiment: str) -> int:
+    own = problem.observations.experiment == problem.data.names.index(experiment)
+    return len(np.unique(problem.data.time[problem.observations.row[own]]))
+
+
+def _solve_all(
+    template: DesignTemplate, candidates: list[dict[str, float]]
+) -> tuple[list[dict[str, float]], list[np.ndarray], list[str]]:
+    """The settings that can be solved, the rows of each, and a warning if others cannot."""
+    usable, blocks, failures = [], [], []
+    for setting in candidates:
+        rows = template.rows(setting)
+        if isinstance(rows, Failure):
+            failures.append(rows)
+        else:
+            usable.append(setting)
+            blocks.append(rows)
+    if not failures:
+        return usable, blocks, []
+    share = f"{len(failures)} of {len(candidates)}"
+    cause = f"{share} settings cannot be solved. {failures[0].reason()}"
+    if not usable:
+        raise SolveError(cause)
+    return usable, blocks, [cause]
+
+
+def _expected_errors(
+    fit: Fit, names: list[str], target: Target, factor: np.ndarray
+) -> dict[str, float | None]:
+    """Of the target's constants, once its errors are multiplied by `factor`; None if still open."""
+    if not target.jointly:
+        return {}
+    before = np.linalg.norm(target.rows, axis=1)
+    after = np.linalg.norm(target.rows @ factor, axis=1)
+    identifiable = np.array([fit.uncertainty.parameters[n].identifiable for n in names], bool)
+    sizes = np.abs([fit.parameters[name] for name in names])
+    fixed = identifiable | (after < _SHRUNK * before) | (after < sizes)
+    return {name: float(se) if ok else None for name, se, ok in zip(names, after, fixed)}
+
+
+def _about_fit(fit: Fit) -> list[str]:
+    found = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
+    if unknown := [n for n, dof in fit.covariance.dof_by_quantity.items() if dof < LEAST_DOF]:
+        found.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
+    return found
+
+
+def _about_outcome(last: Proposal) -> list[str]:
+    still_open = [name for name, se in last.expected_se.items() if se is None]
+    if not still_open:
+        return []
+    return [
+        f"No experiment in these ranges identifies {', '.join(still_open)}. Vary something else, "
+        "or measure another quantity."
+    ]
+
+
+def _target(
+    fit: Fit, about: str | Iterable[str] | None, vary: Mapping[str, Any]
+) -> tuple[list[str], Target]:
+    """The constants or the learned rates that a design is about, and their error rows."""
     problem, covariance = fit.problem, fit.covariance
-    root, noise = covariance.factor, noise_parameters(problem, covariance.point)
+    shared, is_noise = covariance.factor.shared, noise_parameters(problem, covariance.point)
     constants = {
         name: i
         for name, i in constant_places(problem).items()
-        if i < len(root.shared) and not noise[i] and problem.space.free[i]
+        if i < len(shared) and not is_noise[i] and problem.space.free[i]
     }
     rates = dict(learned_predictors(fit.model.predictors))
-    names: list[str] = [about] if isinstance(about, str) else list(dict.fromkeys(about or ()))
+    names = [about] if isinstance(about, str) else list(dict.fromkeys(about or ()))
     if not names:
         confounded = intervals(covariance).confounded
         names = [name for name in constants if name not in confounded] or list(rates)
@@ -166,19 +206,25 @@ def _target(fit: Fit, about: Any, vary: Mapping[str, Any]) -> tuple[list[str], T
     if not names:
         raise ValueError("The fit has no shared constant or learned rate to design for.")
     if rates.keys().isdisjoint(names):
-        return names, Target(root.shared[[constants[name] for name in names]], True)
+        return names, Target(shared[[constants[name] for name in names]], jointly=True)
     if not rates.keys() >= set(names):
         raise ValueError("Design either for constants or for learned rates, not both at once.")
-    rows = []
+    parts = []
     for name in names:
-        inputs = {}
-        for j, key in enumerate(rates[name].input_keys):
-            ends = [
-                *rates[name].in_scaler.span(j),
-                *(read_range(key, vary[key]) if key in vary else ()),
-            ]
-            log = rates[name].in_scaler.warps[j] == "log" and min(ends) > 0
-            grid = (np.geomspace if log else np.linspace)(min(ends), max(ends), _GRID)
-            inputs[key] = np.random.default_rng(j).permutation(grid)  # a Latin hypercube
-        rows.append(rate_errors(covariance, name, inputs)[1].reshape(-1, len(root.shared)))
-    return names, Target(np.vstack([part / np.linalg.norm(part) for part in rows]), False)
+        rows = rate_errors(covariance, name, _latin_hypercube(rates[name], vary))[1]
+        rows = rows.reshape(-1, len(shared))
+        parts.append(rows / np.linalg.norm(rows))  # so that each rate counts alike
+    return names, Target(np.vstack(parts), jointly=False)
+
+
+def _latin_hypercube(rate: BoundedPredictor, vary: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Points over the span of each input of a learned rate, widened to all that can be set."""
+    inputs = {}
+    for j, key in enumerate(rate.input_keys):
+        ends = list(rate.in_scaler.span(j))
+        if key in vary:
+            ends += read_range(key, vary[key]).tolist()
+        spaced = np.geomspace if rate.in_scaler.warps[j] == "log" and min(ends) > 0 else np.linspace
+        grid = spaced(min(ends), max(ends), _RATE_POINTS)
+        inputs[key] = np.random.default_rng(j).permutation(grid)
+    return inputs

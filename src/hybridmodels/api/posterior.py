@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridmodels.formats.archive import write_atomically
-from hybridmodels.inference.constants import constant_places, derived_numbers
+from hybridmodels.inference.constants import constant_places, declared_names, derived_numbers
 from hybridmodels.inference.priors import Prior
-from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
-from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
+from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
 from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
+from hybridmodels.uncertainty.mcmc.predictive import simulated_data
 
 from .folders import report_files, write_folder
 
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
 
 PLOTS = {"trace": "Chains", "pairs": "Pairs of constants", "predictive": "Posterior predictions"}
 FILES = ("draws.csv", "summary.csv", "report.html", *(f"{kind}.png" for kind in PLOTS))
-_AGREEING, _MIXED, _RIVAL = 1.05, 1.01, 0.01
+_AGREEING, _MIXED = 1.05, 1.01  # R-hat; above the first nothing holds, above the second it is rough
+_ENOUGH_DRAWS = 200  # effective ones, in the bulk and in the tails
+_RIVAL = 0.01  # the least share of the posterior for which another mode is reported
+_BAND_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +53,7 @@ class Posterior:
 
     @cached_property
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
+        """The draws by label, under the keys of the JSON."""
         own, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
         names = derived_numbers(self.problem, flat[0])
         table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if names])
@@ -62,7 +67,7 @@ class Posterior:
 
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:
-        """Of the constants, the derived values and the deviations that the model does not name."""
+        """Of the constants, the derived values and the noise sds that the model does not name."""
         return {name: x for part in self._parts.values() for name, x in part.items()}
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -76,28 +81,36 @@ class Posterior:
     def divergences(self) -> int:
         return int(self.divergent.sum())
 
-    def _above(self, rhat: float) -> list[str]:
+    def _rhat_above(self, rhat: float) -> list[str]:
         return [name for name in self.problem.unknowns.index if not self.summary[name].rhat <= rhat]
 
     @property
     def converged(self) -> bool:
         """Whether the chains agree: R-hat is 1.05 or less for every constant."""
-        return not self._above(_AGREEING)
+        return not self._rhat_above(_AGREEING)
 
     @cached_property
     def warnings(self) -> list[str]:
-        found, index = cautions.about_data(self.problem), self.problem.unknowns.index
-        few = [n for n in index if min(self.summary[n].ess_bulk, self.summary[n].ess_tail) < 200]
+        about_data = cautions.about_data(self.problem)
+        return about_data + self._about_chains() + self._about_rivals() + self._about_priors()
+
+    def _about_chains(self) -> list[str]:
+        found, summary = [], self.summary
+        rough = self._rhat_above(_MIXED) + [
+            name
+            for name in self.problem.unknowns.index
+            if min(summary[name].ess_bulk, summary[name].ess_tail) < _ENOUGH_DRAWS
+        ]
         if not self.converged:
             found.append(
-                f"The chains disagree about {named(self._above(_AGREEING))} (R-hat above "
+                f"The chains disagree about {named(self._rhat_above(_AGREEING))} (R-hat above "
                 f"{_AGREEING}), so these figures cannot be trusted. Ask for more warm-up and "
                 "draws, or state priors for what the data do not fix."
             )
-        elif slow := list(dict.fromkeys(self._above(_MIXED) + few)):
+        elif rough:
             found.append(
-                f"The figures for {named(slow)} are rough: R-hat is above {_MIXED}, or there are "
-                "under 200 effective draws. Ask for more draws."
+                f"The figures for {named(dict.fromkeys(rough))} are rough: R-hat is above "
+                f"{_MIXED}, or there are under {_ENOUGH_DRAWS} effective draws. Ask for more draws."
             )
         if self.divergences:
             found.append(
@@ -105,30 +118,36 @@ class Posterior:
                 "at which the model has no solution, so a part of the posterior may be missed. "
                 "Raise the target acceptance to 0.95, or state tighter priors."
             )
+        return found
+
+    def _about_rivals(self) -> list[str]:
+        """A warning for each other mode that holds a fair share of the posterior."""
+        found = []
         for share, x in (mode for mode in self.modes[1:] if mode[0] >= _RIVAL):
-            drawn = {n: self.x[..., i] for n, i in index.items()}
-            apart = [
-                f"{n} = {x[i]:.4g}"
-                for n, i in index.items()
-                if not drawn[n].min() < x[i] < drawn[n].max()
+            unvisited = [
+                f"{name} = {x[i]:.4g}"
+                for name, i in self.problem.unknowns.index.items()
+                if not self.x[..., i].min() < x[i] < self.x[..., i].max()
             ]
-            where = f", at {named(apart)}, which the chains did not visit" if apart else ""
+            where = f", at {named(unvisited)}, which the chains did not visit" if unvisited else ""
             found.append(
                 f"There is a rival mode with about {share:.0%} of the posterior{where}. Narrow the "
                 "ranges or priors to the mode that is physically right."
             )
-        weak = [prior.name for prior in self.priors if prior.stated is None]
-        declared = self.problem.unknowns.declared
-        if vague := [name for name in self.unidentifiable if declared[name] in weak]:
+        return found
+
+    def _about_priors(self) -> list[str]:
+        """Which constants got a default prior, and for which that decides the result."""
+        found, declared = [], self.problem.unknowns.declared
+        defaults = {prior.name: prior for prior in self.priors if prior.stated is None}
+        if from_prior := [name for name in self.unidentifiable if declared[name] in defaults]:
             found.append(
-                f"The data alone do not identify {named(vague)}, so the result rests on the "
+                f"The data alone do not identify {named(from_prior)}, so the result rests on the "
                 "default prior. State one of your own."
             )
-        if weak := [
-            p for p in self.priors if p.stated is None and p.name not in self._parts["noise"]
-        ]:
-            chosen = named(f"{prior.name} = {prior.text()}" for prior in weak)
-            found.append(f"Weak default priors were used where none was stated: {chosen}.")
+        unnamed = self.problem.unknowns.unnamed
+        if chosen := [f"{n} = {prior.text()}" for n, prior in defaults.items() if n not in unnamed]:
+            found.append(f"Weak default priors were used where none was stated: {named(chosen)}.")
         return found
 
     def to_dict(self) -> dict[str, Any]:
@@ -160,25 +179,15 @@ class Posterior:
 
     def band(self, rate: str, inputs: Mapping[str, Any]) -> Band:
         """The median and the 90% interval of a learned rate at these inputs."""
-        return rate_band_of_draws(self.problem, self.modes[0][1], self._some(1000), rate, inputs)
+        draws = self._thinned(_BAND_DRAWS)
+        return rate_band_of_draws(self.problem, self.modes[0][1], draws, rate, inputs)
 
     def predictive(self, count: int = 400, seed: int = 0) -> np.ndarray:
         """Simulated data sets, a row for each, at the measurements in `problem.observations`."""
-        problem, mode, rng = self.problem, self.modes[0][1], np.random.default_rng(seed)
-        network, found = problem.unknowns.network, []
-        held = problem.holding(slice(None))
-        positive = problem.observations.where_family(lambda family: family.positive_mean)
-        for x in self._some(count):
-            point = solved(held.evaluate(np.where(network, mode, x)))
-            table, size = point.prediction.mean.copy(), problem.unknowns.model_size
-            change = table[:, 1 : size + 1] @ ((x - mode) * network)[:size]
-            by_factor = positive & (table[:, 0] > 0)
-            table[by_factor, 0] *= np.exp(change[by_factor] / table[by_factor, 0])
-            table[~by_factor, 0] += change[~by_factor]
-            found.append(problem.observations.draw(table[:, 0], point.sigma, rng))
-        return np.array(found)
+        return simulated_data(self.problem, self.modes[0][1], self._thinned(count), seed)
 
-    def _some(self, count: int) -> np.ndarray:
+    def _thinned(self, count: int) -> np.ndarray:
+        """So many draws, evenly spaced over all chains."""
         flat = self.x.reshape(-1, self.x.shape[-1])
         return flat[np.linspace(0, len(flat) - 1, count).astype(int)]
 
@@ -217,14 +226,14 @@ class Posterior:
         columns = {"name": [*self.summary]}
         columns |= dict(zip(Marginal._fields, zip(*self.summary.values())))
         kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]
-        return {"summary.csv": as_csv(columns)} | report_files(
-            f"Posterior from {Path(self.problem.data.source).name}",
-            [*self.sections(2000), as_written(self.problem.model.equations)],
-            PLOTS, {kind: partial(self.plot, kind) for kind in kinds},
-        )  # fmt: skip
+        drawers = {kind: partial(self.plot, kind) for kind in kinds}
+        title = f"Posterior from {Path(self.problem.data.source).name}"
+        sections = [*self.sections(MOST_ROWS_IN_REPORT), as_written(self.problem.model.equations)]
+        return {"summary.csv": as_csv(columns)} | report_files(title, sections, PLOTS, drawers)
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
-        return posterior_sections(self.problem.data.source, self.to_dict(), most)
+        declared = declared_names(self.problem)
+        return posterior_sections(self.problem.data.source, self.to_dict(), declared, most)
 
     def __str__(self) -> str:
         return as_text(self.sections())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.equations import did_you_mean
+from hybridmodels.equations import System, did_you_mean
 from hybridmodels.expressions import Name
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.problem import Failure, Problem
@@ -20,10 +20,16 @@ from hybridmodels.uncertainty.covariance import Covariance
 
 _MOST = 125  # settings to compare
 _LEVELS = (21, 7, 5)  # of each range, where one, two or three are varied
-_TIMES = 40
+_FEWEST_LEVELS = 3  # where more are
+_DECADES = 30  # a range whose ends differ by this factor is divided by factors
+_TIMES = 40  # to choose from
+_EARLIEST = 200  # times crowd towards the start down to this fraction of their range, at least
+_UNKNOWN = 1e3  # times its size: the error beforehand of a constant of the new experiment alone
+_MEASURABLE = 0.5  # of the least value or sigma so far; what lies far below could not be measured
+_LEAST_COUNT = 1e-6  # a mean count below which nothing will be seen
 
 
-def _tidy(values: Any, low: float, high: float) -> np.ndarray:
+def _tidy(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """Distinct, inside the range, and with no more digits than a lab could set."""
     digits = 3 + max(0, round(math.log10(max(abs(low), abs(high)) / (high - low))))
     return np.unique(np.clip([float(f"{value:.{digits}g}") for value in values], low, high))
@@ -45,14 +51,15 @@ def read_range(name: str, given: Any) -> np.ndarray:
 
 def settings(vary: Mapping[str, Any], rng: np.random.Generator) -> list[dict[str, float]]:
     """A grid that includes the corners, or a random part of one."""
-    count = sum(isinstance(given, tuple) for given in vary.values())
-    count, levels = _LEVELS[count - 1] if 0 < count <= len(_LEVELS) else 3, []
+    ranges = sum(isinstance(given, tuple) for given in vary.values())
+    count = _LEVELS[ranges - 1] if 0 < ranges <= len(_LEVELS) else _FEWEST_LEVELS
+    levels = []
     for name, given in vary.items():
         values = read_range(name, given)
         if isinstance(given, tuple):
             low, high = values
-            spaced = (np.geomspace if 0 < 30 * low <= high else np.linspace)(low, high, count)
-            values = np.unique([low, *_tidy(spaced[1:-1], low, high), high])
+            spaced = np.geomspace if 0 < _DECADES * low <= high else np.linspace
+            values = np.unique([low, *_tidy(spaced(low, high, count)[1:-1], low, high), high])
         levels.append(values.tolist())
     if math.prod(map(len, levels)) <= _MOST:
         return [dict(zip(vary, row)) for row in itertools.product(*levels)]
@@ -71,7 +78,8 @@ def sampling_times(problem: Problem, given: Any) -> np.ndarray:
         raise ValueError("Sampling times cannot be negative: the model starts at time 0.")
     if isinstance(given, tuple):
         low, high = times
-        early = min([(high - low) / 200, *(sampled - low)[sampled > low]])
+        early = min([(high - low) / _EARLIEST, *(sampled - low)[sampled > low]])
+        # Evenly spaced in the mean of a linear and a logarithmic scale.
         fine = np.append(0, np.geomspace(early, high - low, 1000))
         share = (fine / fine[-1] + np.log1p(fine / early) / np.log1p(fine[-1] / early)) / 2
         times = _tidy(low + np.interp(np.linspace(0, 1, _TIMES), share, fine), low, high)
@@ -85,7 +93,6 @@ class DesignTemplate(NamedTuple):
     model: Model
     template: Dataset
     """Its rows, then one for each of `times` in which every quantity is measured."""
-    new: np.ndarray  # which rows those are
     times: np.ndarray
     columns: dict[str, str]
     """The input that stands for each varied name. Constants of one experiment have none."""
@@ -98,37 +105,23 @@ class DesignTemplate(NamedTuple):
     ) -> "DesignTemplate":
         problem = covariance.problem
         model, columns = _settable(problem, problem.model_at(covariance.point.x), varied)
-        old, dependencies = problem.data.select(like), problem.columns.dependencies
-        causes = problem.inputs(of_noise=False)
-        table, fixed, empty = {}, {}, np.full(len(times), np.nan)
-        for name in dict.fromkeys([*causes, *problem.inputs()]):
-            cells = old.columns[problem.columns.find(name) or name]
-            stated = name not in causes  # an error that is given row by row
-            new = (
-                np.full(len(times), np.nanmedian(problem.columns.input(name))) if stated else empty
-            )
-            table[name] = np.append(cells, new)
-            if not stated and len(values := np.unique(cells[~np.isnan(cells)])) == 1:
-                fixed[name] = float(values[0])
-        # A Python model may ask for these, although they do not matter.
-        for name in dependencies.offered:
-            if name in old.columns and name not in (*table, *problem.columns.measured.values()):
-                table[name] = np.append(old.columns[name], empty)
-        for name in problem.noise:
-            table[name] = np.append(np.full(len(old.time), np.nan), np.ones(len(times)))
+        old = problem.data.select(like)
+        table, fixed = _template_columns(problem, old, len(times))
         time = np.append(old.time, times)
         order = np.argsort(time, kind="stable")
-        units = {n: u for n in table if (u := old.units.get(problem.columns.find(n) or n))}
+        units = {name: old.units.get(problem.columns.find(name) or name) for name in table}
         template = Dataset(
-            ("a new experiment",), np.array([0, len(time)]), time[order],
-            {name: cells[order] for name, cells in table.items()}, units=units, source="the design",
-        )  # fmt: skip
-        return DesignTemplate(
-            covariance, model, template, order >= len(old.time), times, columns, fixed
+            names=("a new experiment",),
+            offsets=np.array([0, len(time)]),
+            time=time[order],
+            columns={name: values[order] for name, values in table.items()},
+            units={name: unit for name, unit in units.items() if unit},
+            source="the design",
         )
+        return DesignTemplate(covariance, model, template, times, columns, fixed)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
-        """`(times, quantities, coordinates)`: how far errors move measurements, in deviations."""
+        """`(times, quantities, coordinates)`: how far errors move measurements, in sigmas."""
         covariance, fitted = self.covariance, self.covariance.problem
         inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
@@ -139,73 +132,110 @@ class DesignTemplate(NamedTuple):
         prediction = problem.predict(x)
         if isinstance(prediction, Failure):
             return prediction
-        size, cells = problem.unknowns.model_size, problem.observations
-        # The constants of the new experiment are all but unknown beforehand.
-        wide = 1e3 * np.maximum(np.abs(local), problem.unknowns.split(problem.space.scale)[1][0])
+        size, observations = problem.unknowns.model_size, problem.observations
+        wide = _UNKNOWN * np.maximum(
+            np.abs(local), problem.unknowns.split(problem.space.scale)[1][0]
+        )
         errors = prediction.mean[:, 1 : size + 1] @ covariance.factor.shared[:size]
         errors = np.hstack([errors, prediction.mean[:, size + 1 :] * wide])
         block = np.zeros((len(self.times), len(fitted.noise), errors.shape[1]))
         for q, name in enumerate(fitted.noise):
-            own = cells.quantity == list(problem.noise).index(name)
+            own = observations.quantity == list(problem.noise).index(name)
             sigma = None if prediction.sigma is None else prediction.sigma[own, 0]
             with np.errstate(all="ignore"):
                 rows = errors[own] * self._weight(q, prediction.mean[own, 0], sigma)[:, None] ** 0.5
             block[:, q] = np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
         return block
 
-    def _weight(self, q: int, mean: np.ndarray, sigma: Any) -> np.ndarray:
+    def _weight(self, q: int, mean: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
+        """The inverse variance of new measurements of quantity `q` with these means."""
         problem, point = self.covariance.problem, self.covariance.point
-        noise, cells = list(problem.noise.values())[q], problem.observations
-        own = cells.quantity == q
+        noise, observations = list(problem.noise.values())[q], problem.observations
+        own = observations.quantity == q
         if noise.expression is None:
             sigma = np.full(len(mean), point.sigma[own][0])
+        assert sigma is not None
         family = FAMILIES[noise.family]
         weight = family.derivatives(mean, mean, sigma, None, expected=True).mean_weight
         # Relative noise would make a trace as telling as a peak, but nobody could measure it.
         if family.log_scale:
-            weight = weight * (mean >= 0.5 * cells.observed[own].min())
+            weight = weight * (mean >= _MEASURABLE * observations.observed[own].min())
         elif family.has_scale:
-            weight = weight * np.minimum(sigma / (0.5 * point.sigma[own].min()), 1) ** 2
+            weight = weight * np.minimum(sigma / (_MEASURABLE * point.sigma[own].min()), 1) ** 2
         else:
-            weight = weight * (mean > 1e-6)
-        if cells.below is not None and (own & cells.below).any():
-            weight = weight * (mean > cells.observed[own & cells.below].min())
+            weight = weight * (mean > _LEAST_COUNT)
+        if observations.below is not None and (own & observations.below).any():
+            weight = weight * (mean > observations.observed[own & observations.below].min())
         return weight / self.covariance.inflation[own].mean()
+
+
+def _template_columns(
+    problem: Problem, old: Dataset, new_rows: int
+) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+    """The columns of `old` with new rows that measure everything; and its constant inputs."""
+    causes, empty = problem.inputs(of_noise=False), np.full(new_rows, np.nan)
+    table, fixed = {}, {}
+    for name in dict.fromkeys([*causes, *problem.inputs()]):
+        values = old.columns[problem.columns.find(name) or name]
+        if name not in causes:  # an error that is given row by row
+            typical = np.nanmedian(problem.columns.input(name))
+            table[name] = np.append(values, np.full(new_rows, typical))
+            continue
+        table[name] = np.append(values, empty)
+        levels = np.unique(values[~np.isnan(values)])
+        if len(levels) == 1:
+            fixed[name] = float(levels[0])
+    # A Python model may ask for these, although they do not matter.
+    for name in problem.columns.dependencies.offered:
+        if name in old.columns and name not in (*table, *problem.columns.measured.values()):
+            table[name] = np.append(old.columns[name], empty)
+    for name in problem.noise:
+        table[name] = np.append(np.full(len(old.time), np.nan), np.ones(new_rows))
+    return table, fixed
 
 
 def _settable(
     problem: Problem, model: Model, varied: Sequence[str]
 ) -> tuple[Model, dict[str, str]]:
-    """A text model's fixed numbers and starting amounts become inputs, if they are varied."""
+    """The model with its varied fixed numbers and starts as inputs, and the input for each name."""
     system, inputs = model.equations, problem.inputs()
     local = [entry.name for entry in problem.unknowns.local_entries]
-    numbers = [*system.fixed, *(f"{state}(0)" for state in system.states)] if system else []
-    for state, start in system.initial.items() if system else ():
-        if system and (fitted := sorted(system.depends(start) & system.constants.keys())):
-            numbers.remove(f"{state}(0)")
-            if f"{state}(0)" in varied:
-                raise ValueError(
-                    f"{state}(0) cannot be varied, since it is fitted through {fitted[0]!r}. With "
-                    f"'fit {fitted[0]} per experiment', you can vary {fitted[0]}."
-                )
-    known = list(dict.fromkeys([*sorted(inputs), *local, *numbers]))
+    numbers = list(system.fixed) if system else []
+    starts = _settable_starts(system, varied) if system else {}
+    known = list(dict.fromkeys([*sorted(inputs), *local, *numbers, *starts]))
     for name in varied:
         if name not in known:
-            cure = f"For its starting amount, vary '{name}(0)'. " if f"{name}(0)" in known else ""
+            cure = f"For its starting amount, vary '{name}(0)'. " if name in starts.values() else ""
             raise ValueError(
                 f"{name!r} cannot be varied: it is not something that an experiment sets. "
                 f"{cure or did_you_mean(name, known)}Choose from {', '.join([*known, 'time'])}."
             )
     columns = {name: name for name in varied if name in inputs}
-    if system and (opened := [name for name in varied if name in numbers]):
-        stand_in = {
-            name: f"{name.removesuffix('(0)').replace(chr(39), '_dot')}__set" for name in opened
-        }
-        starts = {n.removesuffix("(0)"): Name(c) for n, c in stand_in.items() if n.endswith("(0)")}
-        defined = {n: Name(c) for n, c in stand_in.items() if not n.endswith("(0)")}
-        system = replace(
-            system, definitions=system.definitions | defined, initial=system.initial | starts
-        )
-        model = Model.parse(system.to_text(), system.source).with_predictors(model.predictors)
-        columns |= stand_in
-    return model, columns
+    new_inputs = [name for name in varied if name in numbers or name in starts]
+    if system is None or not new_inputs:
+        return model, columns
+    definitions, initial = dict(system.definitions), dict(system.initial)
+    for name in new_inputs:
+        columns[name] = starts.get(name, name).replace("'", "_dot") + "__set"
+        if name in starts:
+            initial[starts[name]] = Name(columns[name])
+        else:
+            definitions[name] = Name(columns[name])
+    text = replace(system, definitions=definitions, initial=initial).to_text()
+    return Model.parse(text, system.source).with_predictors(model.predictors), columns
+
+
+def _settable_starts(system: System, varied: Sequence[str]) -> dict[str, str]:
+    """The states whose start is not fitted, by what users call that start: `A(0)`."""
+    found = {}
+    for state in system.states:
+        start = system.initial.get(state)
+        fitted = [] if start is None else sorted(system.depends(start) & system.constants.keys())
+        if not fitted:
+            found[f"{state}(0)"] = state
+        elif f"{state}(0)" in varied:
+            raise ValueError(
+                f"{state}(0) cannot be varied, since it is fitted through {fitted[0]!r}. With "
+                f"'fit {fitted[0]} per experiment', you can vary {fitted[0]}."
+            )
+    return found

@@ -13,10 +13,15 @@ from urllib.parse import quote
 
 import numpy as np
 
+from . import DOCUMENT
+
 FORMAT, VERSION = "hybridmodels fit", 1
 """The version rises only if an older release would misread the file. Additions do not raise it."""
 MAX_BYTES, MAX_JSON_BYTES = 1_000_000_000, 100_000_000  # unpacked
-_DOCUMENT = "fit.json"
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, ArithmeticError,
+    LookupError, AttributeError, TypeError, ValueError, RuntimeError,
+)  # fmt: skip
 
 
 class FormatError(ValueError):
@@ -41,6 +46,8 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 class Writer:
+    """Gathers arrays, and then writes them with the document that refers to them."""
+
     def __init__(self) -> None:
         self.members: dict[str, bytes] = {}
 
@@ -56,8 +63,8 @@ class Writer:
 
     def write(self, path: str | os.PathLike[str], document: dict[str, Any]) -> None:
         whole = strict({"format": FORMAT, "version": VERSION} | document)
-        members = {_DOCUMENT: json.dumps(whole, indent=1).encode()} | self.members
-        _check_size(path, len(members[_DOCUMENT]), sum(map(len, members.values())))
+        members = {DOCUMENT: json.dumps(whole, indent=1).encode()} | self.members
+        _check_size(path, len(members[DOCUMENT]), sum(map(len, members.values())))
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
             for name, member in members.items():  # undated, so that equal fits give equal files
@@ -76,7 +83,7 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def _check_size(path: Any, document: int, total: int) -> None:
+def _check_size(path: str | os.PathLike[str], document: int, total: int) -> None:
     if total > MAX_BYTES or document > MAX_JSON_BYTES:
         raise FormatError(
             f"{path} is too large: a saved fit holds at most {MAX_BYTES // 10**6:,} MB unpacked, "
@@ -85,6 +92,8 @@ def _check_size(path: Any, document: int, total: int) -> None:
 
 
 class Reader:
+    """A saved fit in memory, once it is checked: `document`, and arrays by `get`."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         foreign = FormatError(
@@ -96,11 +105,11 @@ class Reader:
             _check_size(self.path, 0, os.fstat(file.fileno()).st_size)
             with self.checking(), zipfile.ZipFile(file) as archive:
                 sizes = {member.filename: member.file_size for member in archive.infolist()}
-                if _DOCUMENT not in sizes:
+                if DOCUMENT not in sizes:
                     raise foreign
-                _check_size(self.path, sizes[_DOCUMENT], sum(sizes.values()))
+                _check_size(self.path, sizes[DOCUMENT], sum(sizes.values()))
                 self._members = {name: archive.open(name).read(n + 1) for name, n in sizes.items()}
-                self.document = json.loads(self._members[_DOCUMENT])
+                self.document = json.loads(self._members[DOCUMENT])
                 if not isinstance(self.document, dict) or self.document.get("format") != FORMAT:
                     raise foreign
                 if self.document["version"] > VERSION:
@@ -124,10 +133,7 @@ class Reader:
             yield
         except FormatError:
             raise
-        except (
-            zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, ArithmeticError,
-            LookupError, AttributeError, TypeError, ValueError, RuntimeError,
-        ) as error:  # fmt: skip
+        except _SIGNS_OF_DAMAGE as error:
             detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
             if isinstance(error, zipfile.BadZipFile):
                 detail = "its contents do not check out"

@@ -1,7 +1,7 @@
 """What a saved fit holds. Everything is stored by name, since later releases must read it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution, Dose, parse, parse_expression
-from hybridmodels.expressions import to_text
+from hybridmodels.expressions import Expr, to_text
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.unknowns import Unknowns
 from hybridmodels.models import Model
@@ -22,7 +22,8 @@ from . import trees
 from .archive import FormatError, Reader, Writer
 from .saved_intervals import read_intervals, write_intervals
 
-Places = Sequence[tuple[float, np.ndarray]]
+Losses = Sequence[tuple[float, np.ndarray]]
+"""Pairs of a loss and the unknowns that have it."""
 
 
 class Saved(NamedTuple):
@@ -31,8 +32,8 @@ class Saved(NamedTuple):
     status: str
     predicted: np.ndarray
     """At `problem.observations`."""
-    path: Places
-    optima: Places
+    path: Losses
+    optima: Losses
     counts: Mapping[str, int]
     held_out: "Saved | None" = None
     profiles: Mapping[str, Profile] | None = None
@@ -111,7 +112,7 @@ def _read_model(saved: Mapping[str, Any], reader: Reader, code: Mapping[str, Any
     if "text" in saved:
         return Model.parse(saved["text"], saved["source"]).with_predictors(predictors)
 
-    def expressions(texts: Sequence[str]) -> tuple[Any, ...]:
+    def expressions(texts: Sequence[str]) -> tuple[Expr, ...]:
         return tuple(map(parse_expression, texts))
 
     def distributions(named: Mapping[str, Any]) -> dict[str, Distribution]:
@@ -133,6 +134,7 @@ def _read_model(saved: Mapping[str, Any], reader: Reader, code: Mapping[str, Any
 
 
 def _stock_methods() -> dict[str, Any]:
+    """The solver classes that a file may name."""
     import diffrax
 
     from hybridmodels.solvers.methods import Rosenbrock
@@ -186,14 +188,12 @@ def _write_data(data: Dataset, writer: Writer, folder: str) -> dict[str, Any]:
 
 
 def _read_data(saved: Mapping[str, Any], reader: Reader) -> Dataset:
-    names, offsets = (
-        tuple(map(str, saved["experiments"])),
-        np.cumsum([0, *saved["rows"]], dtype=int),
-    )
+    names = tuple(map(str, saved["experiments"]))
+    offsets = np.cumsum([0, *saved["rows"]], dtype=int)
     if len(offsets) != len(names) + 1 or min(saved["rows"]) < 1:
         raise ValueError("its experiments and rows disagree")
 
-    def column(member: str, dtype: Any = float) -> np.ndarray:
+    def column(member: str, dtype: type = float) -> np.ndarray:
         return read_only(reader.get(member, (offsets[-1],)).astype(dtype))
 
     return Dataset(
@@ -225,15 +225,16 @@ def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
 
 
 def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
+    """The entry "fit" or "held_out" of the document. Its arrays go under `folder`."""
     problem, layout = fit.problem, _layout(fit.problem.unknowns)
     # Nothing reads the weights along the way, and they would be most of the file.
     constants = [name for name, at in layout.items() if not problem.unknowns.network[at].any()]
 
-    def by_name(part: str, x: np.ndarray, names: Any = layout) -> dict[str, str]:
+    def by_name(part: str, x: np.ndarray, names: Iterable[str] = layout) -> dict[str, str]:
         x = x if x.dtype == bool else x * problem.unknowns.gain  # weights as the network has them
         return {name: writer.put(f"{folder}{part}/{name}", x[..., layout[name]]) for name in names}
 
-    def places(part: str, pairs: Places, names: Any) -> dict[str, Any]:
+    def places(part: str, pairs: Losses, names: Iterable[str]) -> dict[str, Any]:
         table = np.array([x for _, x in pairs]).reshape(len(pairs), len(fit.x))
         loss = writer.put(f"{folder}{part}/loss", [value for value, _ in pairs])
         return {"loss": loss, "values": by_name(f"{part}/values", table, names)}
@@ -259,23 +260,29 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
 
 def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any]:
     """For each quantity, the rows of its exact values."""
-    cells = problem.observations
-    if cells.exact is None:
+    observations = problem.observations
+    if observations.exact is None:
         return {}
-    rows = {n: cells.row[cells.exact & (cells.quantity == q)] for q, n in enumerate(problem.noise)}
+    rows = {
+        n: observations.row[observations.exact & (observations.quantity == q)]
+        for q, n in enumerate(problem.noise)
+    }
     return {"exact": {n: writer.put(f"{folder}exact/{n}", own) for n, own in rows.items()}}
 
 
 def _read_exact(saved: Mapping[str, Any], reader: Reader, problem: Problem) -> Problem:
     if "exact" not in saved:
         return problem
-    cells, exact = problem.observations, np.zeros(len(problem.observations.row), bool)
+    observations, exact = problem.observations, np.zeros(len(problem.observations.row), bool)
     for q, name in enumerate(problem.noise):
-        exact |= (cells.quantity == q) & np.isin(cells.row, reader.get(saved["exact"][name]))
+        exact |= (observations.quantity == q) & np.isin(
+            observations.row, reader.get(saved["exact"][name])
+        )
     return problem.with_observations(exact=exact)
 
 
 def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Saved:
+    """The entry `key` of the document, with its problem built anew from the model and the data."""
     with reader.checking():
         saved = reader.document[key]
         data, penalty = _read_data(saved["data"], reader), float(saved["penalty"])
@@ -284,18 +291,19 @@ def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Save
 
     def by_name(
         members: Mapping[str, str], rows: tuple[int, ...] = (), fill: float = np.nan
-    ) -> Any:
+    ) -> np.ndarray:
+        """Unknowns from the arrays that hold them by name, with `fill` for any that are absent."""
         x = np.full((*rows, size), fill)
         for name, member in members.items():
             x[..., layout[name]] = reader.get(member, rows + layout[name].shape)
         return x / problem.unknowns.gain
 
-    def places(part: Mapping[str, Any]) -> Places:
+    def places(part: Mapping[str, Any]) -> Losses:
         loss = reader.get(part["loss"])
         return list(zip(loss.tolist(), by_name(part["values"], loss.shape)))
 
     with reader.checking():
-        # Older fits hold no deviation for a column of few values. It follows from the residuals.
+        # Older fits hold no noise sd for a column of few values. It follows from the residuals.
         known = {*saved["values"], *saved["predicted"], *problem.unknowns.unnamed}
         if different := sorted({*layout, *problem.noise} ^ known):
             raise FormatError(
@@ -309,8 +317,11 @@ def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Save
             reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise
         ]
         return Saved(
-            problem, by_name(saved["values"], fill=1.0), str(saved["status"]),
-            np.array(predicted)[problem.observations.quantity, problem.observations.row],
-            places(saved["history"]), places(saved["optima"]),
-            {name: int(count) for name, count in saved["counts"].items()},
-        )  # fmt: skip
+            problem=problem,
+            x=by_name(saved["values"], fill=1.0),
+            status=str(saved["status"]),
+            predicted=np.array(predicted)[problem.observations.quantity, problem.observations.row],
+            path=places(saved["history"]),
+            optima=places(saved["optima"]),
+            counts={name: int(count) for name, count in saved["counts"].items()},
+        )

@@ -54,11 +54,13 @@ def _parts(node: Any) -> dict[Any, Any]:
 
 
 def _leaves(node: Any) -> tuple[dict[str, Any], Any]:
+    """The leaves of a pytree by their paths, with our classes as leaves; and its structure."""
     found, structure = jax.tree.flatten_with_path(node, lambda x: type(x) in _CLASSES.values())
     return {jax.tree_util.keystr(p, simple=True, separator="."): x for p, x in found}, structure
 
 
 def encode(node: Any, writer: Writer, name: str = "") -> Any:
+    """A tree of predictors as JSON, with its arrays put into `writer`. `name` is its path."""
     if _is_numbers(node):
         member = writer.put(f"predictors/{name or 'value'}", node)
         return {"kind": "array", "array": member, "dtype": node.dtype.name}
@@ -75,13 +77,13 @@ def encode(node: Any, writer: Writer, name: str = "") -> Any:
         return {"kind": kind, "items": list(saved.values())}
     if kind == "dict":
         return {"kind": kind, "items": list(saved.items())}
-    return {"kind": kind, "fields": saved} | (
-        {"class": type(node).__name__} if kind == "code" else {}
-    )
+    if kind == "code":
+        return {"kind": kind, "fields": saved, "class": type(node).__name__}
+    return {"kind": kind, "fields": saved}
 
 
 def decode(saved: Any, reader: Reader, own: Any = _ABSENT, name: str = "") -> Any:
-    """`own` is what the user passed for this place. It is needed only for classes of their own."""
+    """Undo `encode`. `own` is what the user passed for this place, for classes of their own."""
     if not isinstance(saved, dict):
         return saved
     kind = saved["kind"]
@@ -123,6 +125,7 @@ def decode(saved: Any, reader: Reader, own: Any = _ABSENT, name: str = "") -> An
 
 
 def _build(cls: Any, values: dict[str, Any]) -> Any:
+    """One of our classes from the values of its fields."""
     node = object.__new__(cls)  # the constructors draw new weights
     for field in dataclasses.fields(cls):
         optional = field.default is not dataclasses.MISSING
@@ -134,6 +137,7 @@ def _build(cls: Any, values: dict[str, Any]) -> Any:
 
 
 def _check_own(saved: dict[str, Any], reader: Reader, own: Any, name: str) -> None:
+    """Refuse a user's object that is missing, or whose leaves are not those that were saved."""
     if own is _ABSENT:
         raise FormatError(
             f"{reader.path} has a class of your own{_at(name)}: {saved['class']}. Build the "
@@ -141,7 +145,9 @@ def _check_own(saved: dict[str, Any], reader: Reader, own: Any, name: str) -> No
         )
     given = {key for key, part in _parts(own).items() if part is not own}
     if different := sorted(given ^ saved["fields"].keys()):
-        has, lacks = ("the predictors passed", reader.path)[:: 1 if different[0] in given else -1]
+        has, lacks = "the predictors passed", reader.path
+        if different[0] not in given:
+            has, lacks = lacks, has
         raise FormatError(
             f"The {saved['class']}{_at(name)} has {different[0]!r} in {has}, but not in {lacks}. "
             "Build the predictors as you did for the fit."

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -21,6 +22,7 @@ from .sections import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
 GREY = "#777777"
 MOST_PANELS = 32
+_DECADES = 30  # the ratio of the largest value to the least
 
 
 class _Figure(Figure):
@@ -31,9 +33,12 @@ class _Figure(Figure):
 
 def panels(count: int, title: str = "", across: int | None = None) -> tuple[Figure, list[Axes]]:
     """A figure with a grid of `count` panels."""
-    across = across or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
+    if not across:
+        across = 4 if count > 9 else 2 if count == 4 else min(count, 3)
     down = math.ceil(count / across)
-    width, height = (6.0, 4.0) if count == 1 else (4.0, 3.0) if across <= 3 else (3.2, 2.5)
+    width, height = (4.0, 3.0) if across <= 3 else (3.2, 2.5)
+    if count == 1:
+        width, height = 6.0, 4.0
     figure = _Figure(figsize=(width * across, height * down + 0.5), layout="constrained")
     axes = [figure.add_subplot(down, across, i + 1) for i in range(count)]
     for ax in axes:
@@ -44,6 +49,16 @@ def panels(count: int, title: str = "", across: int | None = None) -> tuple[Figu
     if title:
         figure.suptitle(plain(title, 120))
     return figure, axes
+
+
+def first_of(shown: int, count: int, what: str) -> str:
+    """The title of a figure that has room for only `shown` of `count`; else empty."""
+    return f"The first {shown} of {count} {what}" if count > shown else ""
+
+
+def spans_decades(values: np.ndarray) -> bool:
+    """Whether they call for a logarithmic axis."""
+    return bool(0 < _DECADES * values.min() < values.max())
 
 
 def plain(text: str, most: int = 40) -> str:
@@ -63,19 +78,23 @@ def colours(count: int) -> list[Any]:
     return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
 
 
-def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
+def legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
     """One legend under all panels, from names and the artists that they stand for."""
     if entries:
         names = [plain(name) for name in entries]
         across = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * max(map(len, names)))))
         figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(names) / across))
         figure.legend(
-            list(entries.values()), names,
-            loc="outside lower center", ncols=across, frameon=False, fontsize=9,
-        )  # fmt: skip
+            list(entries.values()),
+            names,
+            loc="outside lower center",
+            ncols=across,
+            frameon=False,
+            fontsize=9,
+        )
 
 
-def band_entry(axes: list[Axes]) -> dict[str, Any]:
+def band_entry(axes: list[Axes]) -> dict[str, Artist]:
     """For the legend, if `fill_between` drew in any of these panels."""
     drawn = any(ax.collections for ax in axes)
     return {"95% band": Patch(color=COLOURS[0], alpha=0.18, lw=0)} if drawn else {}

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
@@ -21,7 +22,7 @@ _SIGNS = {"add": "+", "subtract": "\u2212", "multiply": "\u00d7", "divide": "\u0
 _TINTS = {"register": COLOURS[0], "network": COLOURS[0], "learn": COLOURS[1], "name": COLOURS[2]}
 
 
-class _Drawing(NamedTuple):
+class _Layout(NamedTuple):
     """Points are complex numbers, from the top left corner; the imaginary part runs down."""
 
     width: float
@@ -32,7 +33,7 @@ class _Drawing(NamedTuple):
     boxes: list[tuple[np.ndarray, Atom]]
     dots: list[complex]
 
-    def moved(self, by: complex) -> "_Drawing":
+    def moved(self, by: complex) -> "_Layout":
         return self._replace(
             inputs=[y + by.imag for y in self.inputs],
             outputs=[y + by.imag for y in self.outputs],
@@ -43,11 +44,13 @@ class _Drawing(NamedTuple):
 
 
 def _wire(left: float, start: float, right: float, end: float) -> np.ndarray:
+    """A smooth step from the height `start` at `left` to `end` at `right`."""
     s = np.linspace(0, 1, 2 if start == end else 24)
     return left + (right - left) * s + 1j * (start + (end - start) * s * s * (3 - 2 * s))
 
 
 def _ports(count: int, height: float) -> list[float]:
+    """The heights of so many wires, centred in a part."""
     return [(height - count + 1) / 2 + i for i in range(count)]
 
 
@@ -63,7 +66,7 @@ def _label(atom: Atom) -> list[str]:
     return [_SIGNS.get(kind, kind)]
 
 
-def _atom(atom: Atom) -> _Drawing:
+def _atom(atom: Atom) -> _Layout:
     height = max(atom.inputs, atom.outputs, atom.kind != "route")
     inputs, outputs = _ports(atom.inputs, height), _ports(atom.outputs, height)
     if atom.kind == "route":
@@ -74,25 +77,29 @@ def _atom(atom: Atom) -> _Drawing:
             _wire(_STUB, a, width, b) for a, b in ends
         ]
         dots = [_STUB + 1j * y for i, y in enumerate(inputs) if sources.count(i) != 1]
-        return _Drawing(width, height, inputs, outputs, wires, [], dots)
+        return _Layout(width, height, inputs, outputs, wires, [], dots)
     species = 2 * _LETTER * max(map(len, atom.owns)) + 0.3 if atom.kind == "network" else 0
     width = 2 * _STUB + 0.6 + _LETTER * max(map(len, _label(atom))) + species
     wires = [_wire(0, y, _STUB, y) for y in inputs]
     wires += [_wire(width - _STUB, y, width, y) for y in outputs]
     corners = np.array([_STUB + 0.15j, width - _STUB + (height - 0.15) * 1j])
-    return _Drawing(width, height, inputs, outputs, wires, [(corners, atom)], [])
+    return _Layout(width, height, inputs, outputs, wires, [(corners, atom)], [])
 
 
 def _together(
-    width: float, height: float, ends: tuple[list[float], list[float]], parts: list[_Drawing],
+    width: float,
+    height: float,
+    ends: tuple[list[float], list[float]],
+    parts: list[_Layout],
     wires: list[np.ndarray],
-) -> _Drawing:  # fmt: skip
+) -> _Layout:
+    """Parts that are already in place, and the `wires` between them, as one."""
     wires = wires + [wire for part in parts for wire in part.wires]
     boxes = [box for part in parts for box in part.boxes]
-    return _Drawing(width, height, *ends, wires, boxes, [d for part in parts for d in part.dots])
+    return _Layout(width, height, *ends, wires, boxes, [d for part in parts for d in part.dots])
 
 
-def _sequence(parts: list[_Drawing]) -> _Drawing:
+def _sequence(parts: list[_Layout]) -> _Layout:
     height, x, placed, wires = max(part.height for part in parts), 0.0, [], []
     for part in parts:
         top = (height - part.height) / 2
@@ -108,11 +115,12 @@ def _sequence(parts: list[_Drawing]) -> _Drawing:
     return _together(x, height, (placed[0].inputs, placed[-1].outputs), placed, wires)
 
 
-def _parallel(parts: list[_Drawing]) -> _Drawing:
+def _parallel(parts: list[_Layout]) -> _Layout:
     width, y, placed, wires = max(part.width for part in parts), 0.0, [], []
     for part in parts:
         left = (width - part.width) / (2 if part.inputs else 1) if part.outputs else 0
-        placed.append(part := part.moved(left + 1j * y))
+        part = part.moved(left + 1j * y)
+        placed.append(part)
         wires += [_wire(0, at, left, at) for at in part.inputs]
         wires += [_wire(left + part.width, at, width, at) for at in part.outputs]
         y += part.height
@@ -120,7 +128,8 @@ def _parallel(parts: list[_Drawing]) -> _Drawing:
     return _together(width, y, ends, placed, wires)
 
 
-def _trace(body: _Drawing, count: int) -> _Drawing:
+def _trace(body: _Layout, count: int) -> _Layout:
+    """The body with its last `count` outputs led back underneath to its last inputs."""
     margin = 0.3 * count + 0.1
     body, width, wires = body.moved(margin), body.width + 2 * margin, []
     for i in range(1, count + 1):  # the last wire makes the innermost loop
@@ -134,16 +143,16 @@ def _trace(body: _Drawing, count: int) -> _Drawing:
     return _together(width, body.height + margin + 0.1, (inputs, outputs), [body], wires)
 
 
-def _layout(term: Term) -> _Drawing:
+def _lay_out(term: Term) -> _Layout:
     if isinstance(term, Atom):
         return _atom(term)
     if isinstance(term, Trace):
-        return _trace(_layout(term.body), term.wires)
-    return (_sequence if isinstance(term, Sequence) else _parallel)([*map(_layout, term.parts)])
+        return _trace(_lay_out(term.body), term.wires)
+    return (_sequence if isinstance(term, Sequence) else _parallel)([*map(_lay_out, term.parts)])
 
 
 def diagram(term: Term) -> Figure:
-    drawing = _layout(term) if term.size <= MAX_ATOMS else None
+    drawing = _lay_out(term) if term.size <= MAX_ATOMS else None
     if drawing is None or drawing.width * drawing.height > 40_000 or drawing.height > 400:
         raise ValueError(
             "This circuit is too large for a diagram that can be read. Draw its parts."
@@ -160,20 +169,22 @@ def diagram(term: Term) -> Figure:
     for x, ys in ((0, drawing.inputs), (drawing.width, drawing.outputs)):
         ax.plot([x] * len(ys), ys, ">", color=GREY, markersize=6)
     for (first, last), atom in drawing.boxes:
-        tint, size, middle = _TINTS.get(atom.kind, GREY), last - first, (first + last) / 2
-        ax.add_patch(
-            FancyBboxPatch(
-                (first.real, first.imag), size.real, size.imag, "round,pad=0,rounding_size=0.15",
-                facecolor=(tint, 0.13), edgecolor=tint,
-            )
-        )  # fmt: skip
-        texts = _label(atom)
-        for text, y in zip(texts, _ports(len(texts), size.imag)):
-            x, side = (
-                (first.real + 0.2, "left") if atom.kind == "network" else (middle.real, "center")
-            )
-            ax.text(x, first.imag + y, text, ha=side, va="center", fontsize=9)
-        for name, y in zip(atom.owns * (atom.kind == "network"), _ports(atom.outputs, size.imag)):
-            style = {"ha": "right", "va": "center", "fontsize": 9, "color": tint}
-            ax.text(last.real - 0.15, first.imag + y, plain(name), **style)
+        _draw_box(ax, first, last, atom)
     return figure
+
+
+def _draw_box(ax: Axes, first: complex, last: complex, atom: Atom) -> None:
+    """Between these corners. A network lists its reactions, and names the species of each wire."""
+    tint, size = _TINTS.get(atom.kind, GREY), last - first
+    corner, style = (first.real, first.imag), "round,pad=0,rounding_size=0.15"
+    ax.add_patch(
+        FancyBboxPatch(corner, size.real, size.imag, style, facecolor=(tint, 0.13), edgecolor=tint)
+    )
+    is_network, texts = atom.kind == "network", _label(atom)
+    x, side = (first.real + 0.2, "left") if is_network else ((first + last).real / 2, "center")
+    for text, y in zip(texts, _ports(len(texts), size.imag)):
+        ax.text(x, first.imag + y, text, ha=side, va="center", fontsize=9)
+    if is_network:
+        x = last.real - 0.15
+        for name, y in zip(atom.owns, _ports(atom.outputs, size.imag)):
+            ax.text(x, first.imag + y, plain(name), ha="right", va="center", fontsize=9, color=tint)

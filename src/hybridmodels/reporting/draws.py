@@ -11,7 +11,18 @@ from matplotlib.ticker import MaxNLocator
 from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.profiles import Profile
 
-from .canvas import COLOURS, GREY, MOST_PANELS, colours, label, legend, panels, plain
+from .canvas import (
+    COLOURS,
+    GREY,
+    MOST_PANELS,
+    colours,
+    first_of,
+    label,
+    legend,
+    panels,
+    plain,
+    spans_decades,
+)
 from .fitted import abscissa, abscissa_label, places, unit_of
 
 _MOST_TRACES, _MOST_PAIRS = 10, 6
@@ -25,10 +36,11 @@ def _first(named: Mapping[str, np.ndarray], most: int) -> tuple[list[tuple[str, 
         else (plain(name, 24), x)
         for name, x in list(named.items())[:most]
     ]
-    return found, f"The first {most} of {len(named)} constants" * (len(named) > most)
+    return found, first_of(most, len(named), "constants")
 
 
 def trace(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
+    """For each constant, the histogram of each chain beside its course."""
     shown, note = _first(draws, _MOST_TRACES)
     figure, axes = panels(2 * len(shown), note, across=2)
     figure.set_size_inches(9, 0.6 + 1.7 * len(shown))
@@ -49,10 +61,12 @@ def trace(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
 
 
 def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
+    """A corner plot: the draws of each pair of constants, and histograms on the diagonal."""
     shown, note = _first(draws, _MOST_PAIRS)
     count, stride = len(shown), 1 + divergent.size // 3000
     figure, axes = panels(count**2, note, across=count)
-    figure.set_size_inches(side := max(4.0, 1.9 * count), side)
+    side = max(4.0, 1.9 * count)
+    figure.set_size_inches(side, side)
     for place, ax in enumerate(axes):
         row, column = divmod(place, count)
         (across, x), (up, y) = shown[column], shown[row]
@@ -69,7 +83,7 @@ def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
             ax.plot(x[divergent], y[divergent], "kx", ms=4)
         ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.tick_params(labelbottom=row == count - 1, labelleft=not column)
-        ax.set(xlabel=across * (row == count - 1), ylabel=up * (column == 0 < row))
+        ax.set(xlabel=across if row == count - 1 else "", ylabel=up if column == 0 < row else "")
     legend(figure, _divergences(divergent))
     return figure
 
@@ -79,23 +93,25 @@ def _divergences(divergent: np.ndarray) -> dict[str, Line2D]:
 
 
 def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
-    """The measurements over the spread of simulated ones, for each experiment and quantity."""
-    cells, data, names = problem.observations, problem.data, list(problem.noise)
-    layout = np.unique(np.column_stack([cells.experiment, cells.quantity]), axis=0)
-    note = f"The first {MOST_PANELS} of {len(layout)} panels" * (len(layout) > MOST_PANELS)
+    """The measurements over the quantiles of simulated ones, for each experiment and quantity."""
+    observations, data, names = problem.observations, problem.data, list(problem.noise)
+    layout = np.unique(np.column_stack([observations.experiment, observations.quantity]), axis=0)
+    note = first_of(MOST_PANELS, len(layout), "panels")
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
     ends = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
-    below = np.zeros(len(cells.row), bool) if cells.below is None else cells.below
+    below = (
+        np.zeros(len(observations.row), bool) if observations.below is None else observations.below
+    )
     time, across = places(problem, abscissa(problem)), abscissa_label(problem)
     for ax, (experiment, q) in zip(axes, layout):
-        own = np.flatnonzero((cells.experiment == experiment) & (cells.quantity == q))
+        own = np.flatnonzero((observations.experiment == experiment) & (observations.quantity == q))
         own = own[np.argsort(time[own], kind="stable")]
         for low, high in ((0, 4), (1, 3)):
             ax.fill_between(time[own], ends[low, own], ends[high, own], color=COLOURS[0], alpha=0.2)
         ax.plot(time[own], ends[2, own], color=COLOURS[0], lw=1.2)
         for marker, keep in (("ko", own[~below[own]]), ("kv", own[below[own]])):
-            ax.plot(time[keep], cells.observed[keep], marker, ms=3.5)
-        ax.set_title(plain(data.names[experiment]) * (len(data) > 1), fontsize=10)
+            ax.plot(time[keep], observations.observed[keep], marker, ms=3.5)
+        ax.set_title(plain(data.names[experiment]) if len(data) > 1 else "", fontsize=10)
         ax.set(xlabel=across, ylabel=label(names[q], unit_of(problem, names[q])))
     entries = {
         "measured": Line2D([], [], color="k", marker="o", ms=3.5, ls=""),
@@ -107,7 +123,7 @@ def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
 
 
 def profiles(found: Mapping[str, Profile]) -> Figure:
-    note = f"The first {MOST_PANELS} of {len(found)} constants" * (len(found) > MOST_PANELS)
+    note = first_of(MOST_PANELS, len(found), "constants")
     figure, axes = panels(min(len(found), MOST_PANELS), note)
     for ax, (name, profile) in zip(axes, found.items()):
         values, limit = profile.values, profile.threshold
@@ -115,7 +131,7 @@ def profiles(found: Mapping[str, Profile]) -> Figure:
         ax.axhline(limit, color=GREY, ls="--", lw=1)
         ends = [end for end in profile.ci95 if end is not None]
         ax.vlines(ends, 0, limit, color=COLOURS[1], lw=1)
-        if 0 < 30 * values.min() < values.max():
+        if spans_decades(values):
             ax.set_xscale("log")
         else:
             ax.xaxis.set_major_locator(MaxNLocator(5))

@@ -1,4 +1,4 @@
-"""A fit as tables and plots see it: measured cells beside predictions, and curves between them."""
+"""A fit as tables and plots see it: measurements beside predictions, and curves between them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def parts(fit: FitView) -> list[FitView]:
 
 
 class Measured(NamedTuple):
-    """One entry for each measured cell, held out or not."""
+    """One entry for each observation, held out or not."""
 
     experiment: np.ndarray
     time: np.ndarray
@@ -47,7 +47,7 @@ class Measured(NamedTuple):
 
 
 def varying_inputs(problem: Problem) -> list[str]:
-    """Of a relation without times, the most varied first. Its plots are drawn along that one."""
+    """The inputs that vary in a relation without times, the most varied first."""
     system = problem.model.equations
     if system is None or not system.timeless or problem.data.time.any():
         return []
@@ -57,32 +57,33 @@ def varying_inputs(problem: Problem) -> list[str]:
 
 
 def abscissa(problem: Problem) -> str:
+    """What plots are drawn along: `t`, or the most varied input of a relation without times."""
     return next(iter(varying_inputs(problem)), "t")
 
 
 def places(problem: Problem, along: str) -> np.ndarray:
-    """Of each cell, along the time `t` or along an input."""
-    return (problem.data.time if along == "t" else problem.columns.input(along))[
-        problem.observations.row
-    ]
+    """Where each observation lies, along the time `t` or along an input."""
+    column = problem.data.time if along == "t" else problem.columns.input(along)
+    return column[problem.observations.row]
 
 
 def measured(fit: FitView, along: str = "t") -> Measured:
-    """The input `along` takes the place of `time`."""
+    """The observations of a fit and its held-out part. The input `along` stands for `time`."""
 
     def of(part: FitView) -> Measured:
-        problem, point, cells = part.problem, part.point, part.problem.observations
+        problem, point, observations = part.problem, part.point, part.problem.observations
+        count, below = len(observations.row), observations.below
         return Measured(
-            np.array(problem.data.names, object)[cells.experiment],
+            np.array(problem.data.names, object)[observations.experiment],
             places(problem, along),
-            np.array(list(problem.noise), object)[cells.quantity],
-            cells.observed,
-            np.zeros(len(cells.row), bool) if cells.below is None else cells.below,
+            np.array(list(problem.noise), object)[observations.quantity],
+            observations.observed,
+            np.zeros(count, bool) if below is None else below,
             point.mean,
             residuals(problem, point),
             point.sigma,
-            np.full(len(cells.row), part is not fit),
-        ).where(np.lexsort((cells.quantity, cells.row)))
+            np.full(count, part is not fit),
+        ).where(np.lexsort((observations.quantity, observations.row)))
 
     return Measured(*map(np.concatenate, zip(*map(of, parts(fit)))))
 
@@ -102,10 +103,10 @@ def abscissa_label(problem: Problem) -> str:
 
 def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) -> Samples:
     """Times for smooth curves up to the last measurement, closer where samples are and at doses."""
-    data, cells, grids = fit.problem.data, fit.problem.observations, []
+    data, observations, grids = fit.problem.data, fit.problem.observations, []
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]
-        sampled = data.time[cells.row[cells.experiment == i]]
+        sampled = data.time[observations.row[observations.experiment == i]]
         first = 0.0 if fit.model.states else sampled.min()
         knots = np.unique([first, *rows[(rows >= first) & (rows <= sampled.max())]])
         grid = [
@@ -114,7 +115,8 @@ def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) ->
         ]
         if len(knots) < count:
             grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
-        if (later := knots[knots > 0]).size and first >= 0:
+        later = knots[knots > 0]
+        if later.size and first >= 0:
             grid.append(np.geomspace(later[0], later[-1], count // 2))
         grids.append(np.unique(fit.problem.solver.snap(np.concatenate(grid))))
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))

@@ -22,7 +22,7 @@ def plan_sections(result: Mapping[str, Any]) -> list[Section]:
     ]
     shrunk = "volume of the constants' confidence region" if result["se"] else "width of the band"
     gain = sum(each["gain"] for each in experiments)
-    factor = Decimal(gain).exp() if gain > 700 else math.exp(gain)  # which would overflow
+    factor = Decimal(gain).exp() if gain > 700 else math.exp(gain)  # a float would overflow
     notes = [
         f"Measure {', '.join(result['measure'])} at each time. All else is as in experiment "
         f"{result['like']!r}.",
@@ -33,7 +33,9 @@ def plan_sections(result: Mapping[str, Any]) -> list[Section]:
     return [
         Section(
             f"Next experiments, to learn about {', '.join(result['about'])}",
-            ("rank", *inputs, "gain", "sampling times"), rows, notes,
+            ("rank", *inputs, "gain", "sampling times"),
+            rows,
+            notes,
         ),
         Section(
             "Expected standard errors",
@@ -41,4 +43,4 @@ def plan_sections(result: Mapping[str, Any]) -> list[Section]:
             [[n, *(number(se[n], 3) or "open" for se in stages)] for n in result["se"]],
         ),
         Section("Warnings", notes=result["warnings"], warning=True),
-    ]  # fmt: skip
+    ]

@@ -1,10 +1,10 @@
 """Plots of a fit against its data, and of the way there."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,9 +12,21 @@ from matplotlib.ticker import MaxNLocator
 
 from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
+from hybridmodels.inference.likelihood import FAMILIES, Family
 from hybridmodels.simulation.batches import Samples
 
-from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
+from .canvas import (
+    COLOURS,
+    GREY,
+    MOST_PANELS,
+    band_entry,
+    first_of,
+    label,
+    legend,
+    panels,
+    plain,
+    spans_decades,
+)
 from .fitted import (
     FitView,
     Measured,
@@ -29,39 +41,39 @@ from .fitted import (
 )
 
 Names = str | Iterable[str] | None
-Bands = Callable[[Any, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
+Bands = Callable[[FitView, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
 """From a fit or its held-out part, quantities and samples: two arrays (samples, quantities)."""
 
 
 def parity(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
-    cells, names, note = _select(fit, experiments, quantities)
+    values, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
-    shades = _shades(cells)
+    shades = _colours_by_experiment(values)
     for ax, name in zip(axes, names):
-        own, unit = cells.where(cells.quantity == name), unit_of(fit.problem, name)
+        own, unit = values.where(values.quantity == name), unit_of(fit.problem, name)
         _points(ax, own, own.observed, own.predicted, shades, "<")
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
-        if _is_logarithmic(fit, name) and _spans_decades(both):
+        if _is_logarithmic(fit, name) and spans_decades(both):
             ax.set(xscale="log", yscale="log")
         r2 = fit.metrics.get(name, {}).get("r2")
         ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4f}"), fontsize=10)
         ax.set(xlabel=label("measured", unit), ylabel=label("predicted", unit))
-    _legend(figure, cells, shades, "<")
+    _legend(figure, values, shades, "<")
     return figure
 
 
 def residuals(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
-    cells, names, note = _select(fit, experiments, quantities)
+    values, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
-    shades, more = _shades(cells), {}
-    # A value below a limit is a misfit only where the model lies above that limit.
-    cells = cells.where(~cells.below_limit | (cells.residual < 0))
+    shades, more = _colours_by_experiment(values), {}
+    # A value below a limit is missed only where the model lies above that limit.
+    values = values.where(~values.below_limit | (values.residual < 0))
     for ax, name in zip(axes, names):
-        own = cells.where(cells.quantity == name)
+        own = values.where(values.quantity == name)
         _points(ax, own, own.time, own.residual, shades, "v")
         ax.axhline(0, color=GREY, lw=1, zorder=0)
-        if _family(fit, name) in ("normal", "lognormal") and len(np.unique(own.sigma)) == 1:
+        if _family(fit, name).root_mean_square and len(np.unique(own.sigma)) == 1:
             more["two noise deviations"] = ax.axhspan(
                 -2 * own.sigma[0], 2 * own.sigma[0], color=GREY, alpha=0.12, lw=0, zorder=0
             )
@@ -72,7 +84,7 @@ def residuals(fit: FitView, experiments: Names = None, quantities: Names = None)
             else label("measured - predicted", unit_of(fit.problem, name))
         )
         _time_axis(ax, fit, own.time)
-    _legend(figure, cells, shades, "v", more)
+    _legend(figure, values, shades, "v", more)
     return figure
 
 
@@ -80,19 +92,19 @@ def trajectories(
     fit: FitView, experiments: Names = None, quantities: Names = None, bands: Bands | None = None
 ) -> Figure:
     """A few experiments share a panel, more get one each, and of very many a sample is shown."""
-    cells, names, note = _select(fit, experiments, quantities)
-    runs = _distinct(cells.experiment)
-    apart = len(runs) * len(names) <= MOST_PANELS and _crowded(cells, runs)
+    values, names, note = _select(fit, experiments, quantities)
+    runs = _distinct(values.experiment)
+    apart = len(runs) * len(names) <= MOST_PANELS and _crowded(values, runs)
     if len(runs) > len(COLOURS) and not apart:
-        cells = _only(cells, "experiment", _best_to_worst(cells))
+        values = _only(values, "experiment", _best_to_worst(values))
         shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
         note = f"{note}; {shown}" if note else shown
-    shades, curves = _shades(cells), _curves(fit, cells, names, bands)
+    shades, curves = _colours_by_experiment(values), _curves(fit, values, names, bands)
     layout = [(n, [run]) for n in names for run in runs] if apart else [(n, runs) for n in names]
     figure, axes = panels(len(layout), note)
     scattered = len(varying_inputs(fit.problem)) > 1  # then no one curve joins the predictions
     for ax, (name, together) in zip(axes, layout):
-        own = _only(cells.where(cells.quantity == name), "experiment", together)
+        own = _only(values.where(values.quantity == name), "experiment", together)
         for run in _distinct(own.experiment):
             time, mean, *band = curves[run, name]
             held_out = bool(own.held_out[own.experiment == run][0])
@@ -102,30 +114,31 @@ def trajectories(
             if band:
                 ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
         _points(ax, own, own.time, own.observed, shades, "v")
-        if _is_logarithmic(fit, name) and len(own.time) and _spans_decades(own.observed):
+        if _is_logarithmic(fit, name) and len(own.time) and spans_decades(own.observed):
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
         ax.set_title(plain(together[0]) if apart else "", fontsize=10)
         ax.set_ylabel(label(name, unit_of(fit.problem, name)))
         _time_axis(ax, fit, own.time)
-    _legend(figure, cells, shades, "v", band_entry(axes))
+    _legend(figure, values, shades, "v", band_entry(axes))
     return figure
 
 
 def loss(fit: FitView) -> Figure:
     """The descent of the best start. A constant per experiment has one panel."""
-    history, families = dict(fit.history), {}
-    values = history.pop("loss")
-    for name, course in history.items():
-        families.setdefault(name.partition("[")[0], []).append(course)
-    shown = [("loss", [values]), *families.items()][:MOST_PANELS]
-    cut = len(shown) <= len(families)
-    figure, axes = panels(len(shown), f"{len(shown) - 1} of {len(families)} constants" * cut)
+    history, declared = dict(fit.history), fit.problem.unknowns.declared
+    losses, by_constant = history.pop("loss"), {}
+    for key, course in history.items():
+        by_constant.setdefault(declared[key], []).append(course)
+    shown = [("loss", [losses]), *by_constant.items()][:MOST_PANELS]
+    is_cut = len(shown) <= len(by_constant)
+    note = f"{len(shown) - 1} of {len(by_constant)} constants" if is_cut else ""
+    figure, axes = panels(len(shown), note)
     for i, (ax, (name, courses)) in enumerate(zip(axes, shown)):
         table = np.array(courses[:: 1 + len(courses) // 50]).T
         ax.plot(table, color=COLOURS[0 if i else 1], lw=1.2, marker="." if len(table) < 40 else "")
-        if table.size and _spans_decades(table):
+        if table.size and spans_decades(table):
             ax.set_yscale("log")
         elif table.size and not i and np.ptp(table) > 100 * max(abs(table[-1, 0]), 1):
             ax.set_yscale("symlog", linthresh=max(abs(table[-1, 0]), 1))
@@ -138,45 +151,46 @@ def _distinct(names: np.ndarray) -> list[str]:
     return list(dict.fromkeys(names.tolist()))
 
 
-def _only(cells: Measured, column: str, names: Iterable[str]) -> Measured:
+def _only(values: Measured, column: str, names: Iterable[str]) -> Measured:
+    """Those whose "experiment" or "quantity" is one of `names`."""
     wanted = set(names)
-    return cells.where(np.array([name in wanted for name in getattr(cells, column)], bool))
+    return values.where(np.array([name in wanted for name in getattr(values, column)], bool))
 
 
 def _select(fit: FitView, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
-    """The cells to show, their quantities, and a title if some had to be left out."""
-    cells = measured(fit, abscissa(fit.problem))
+    """The observations to show, their quantities, and a title if some had to be left out."""
+    values = measured(fit, abscissa(fit.problem))
     for column, given in (("experiment", experiments), ("quantity", quantities)):
         if given is not None:
             names = [given] if isinstance(given, str) else list(map(str, given))
-            known = _distinct(getattr(cells, column))
+            known = _distinct(getattr(values, column))
             if (unknown := [name for name in names if name not in known]) or not names:
                 raise ValueError(
                     f"There are no measurements for the {column} {listing(unknown or [''])}. "
                     f"Choose from {listing(known)}."
                 )
-            cells = _only(cells, column, names)
-    present = set(cells.quantity)
+            values = _only(values, column, names)
+    present = set(values.quantity)
     names = [*dict.fromkeys(n for part in parts(fit) for n in part.problem.noise if n in present)]
     if len(names) <= MOST_PANELS:
-        return cells, names, ""
-    note = f"The first {MOST_PANELS} of {len(names)} quantities"
-    return _only(cells, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
+        return values, names, ""
+    note = first_of(MOST_PANELS, len(names), "quantities")
+    return _only(values, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
 
 
-def _crowded(cells: Measured, runs: Sequence[str]) -> bool:
+def _crowded(values: Measured, runs: Sequence[str]) -> bool:
     """Too many experiments for one panel, or some so short that they would vanish in it."""
-    ends = [cells.time[cells.experiment == run].max() for run in runs]
+    ends = [values.time[values.experiment == run].max() for run in runs]
     return len(runs) > len(COLOURS) or max(ends) > 8 * min(ends) > 0
 
 
-def _best_to_worst(cells: Measured) -> list[str]:
-    """Evenly spaced in the order of misfit, with up to half of them held out."""
-    names, first, index = np.unique(cells.experiment, return_index=True, return_inverse=True)
-    scale = np.where(cells.sigma > 0, cells.sigma, 1.0)
-    squares = np.where(cells.below_limit, 0.0, cells.residual / scale) ** 2
+def _best_to_worst(values: Measured) -> list[str]:
+    """Experiments to show, evenly spaced by mean squared residual; up to half are held out."""
+    names, first, index = np.unique(values.experiment, return_index=True, return_inverse=True)
+    scale = np.where(values.sigma > 0, values.sigma, 1.0)
+    squares = np.where(values.below_limit, 0.0, values.residual / scale) ** 2
     order = np.argsort(np.bincount(index, squares) / np.bincount(index))
-    apart = cells.held_out[first][order]
+    apart = values.held_out[first][order]
     count = min(apart.sum(), len(COLOURS) // 2)
     return [
         str(names[group[int(place)]])
@@ -186,26 +200,29 @@ def _best_to_worst(cells: Measured) -> list[str]:
 
 
 def _curves(
-    fit: FitView, cells: Measured, names: Sequence[str], bands: Bands | None
+    fit: FitView, values: Measured, names: Sequence[str], bands: Bands | None
 ) -> dict[tuple[str, str], list[np.ndarray]]:
     """By experiment and quantity: times, values, and the two edges of a band if there is one."""
-    found, shown = {}, set(cells.experiment)
+    found, shown = {}, set(values.experiment)
     for part in parts(fit):
         runs = part.problem.data.names
         chosen = [i for i, run in enumerate(runs) if run in shown]
         quantities = [name for name in names if name in part.problem.noise]
         if not chosen:
             continue
-        samples, tables = dense_samples(part, chosen), []
-        with suppress(DataError):  # an input that differs between replicates has no course in time
-            tables += [] if varying_inputs(fit.problem) else [values_at(part, quantities, samples)]
-        if not tables:
+        samples = dense_samples(part, chosen)
+        curves = None
+        if not varying_inputs(fit.problem):
+            with suppress(DataError):  # an input that differs between replicates has no course
+                curves = values_at(part, quantities, samples)
+        if curves is None:  # join the predictions themselves
             for run, name in ((runs[i], name) for i in chosen for name in quantities):
-                own = cells.where((cells.experiment == run) & (cells.quantity == name))
+                own = values.where((values.experiment == run) & (values.quantity == name))
                 own = own.where(np.argsort(own.time, kind="stable"))
                 found[run, name] = [own.time, own.predicted]
             continue
-        tables += (bands and bands(part, quantities, samples)) or ()
+        edges = bands(part, quantities, samples) if bands else None
+        tables = [curves, *(edges or ())]
         for i in chosen:
             rows = samples.experiment == i
             for q, name in enumerate(quantities):
@@ -213,54 +230,61 @@ def _curves(
     return found
 
 
-def _family(fit: FitView, name: str) -> str:
-    return next(p.problem.noise[name].family for p in parts(fit) if name in p.problem.noise)
+def _family(fit: FitView, name: str) -> Family:
+    """The noise model of a quantity, which may be measured only in the held-out part."""
+    noise = next(part.problem.noise[name] for part in parts(fit) if name in part.problem.noise)
+    return FAMILIES[noise.family]
 
 
 def _is_logarithmic(fit: FitView, name: str) -> bool:
-    return _family(fit, name) == "lognormal"
+    return _family(fit, name).log_scale
 
 
-def _spans_decades(values: np.ndarray) -> bool:
-    return bool(0 < 30 * values.min() < values.max())
-
-
-def _shades(cells: Measured) -> dict[str, str]:
+def _colours_by_experiment(values: Measured) -> dict[str, str]:
     """A colour for each experiment, if there are few enough to tell apart."""
-    runs = _distinct(cells.experiment)
+    runs = _distinct(values.experiment)
     return dict(zip(runs, COLOURS)) if 1 < len(runs) <= len(COLOURS) else {}
 
 
 def _points(
-    ax: Axes, cells: Measured, x: np.ndarray, y: np.ndarray, shades: dict[str, str], arrow: str
+    ax: Axes, values: Measured, x: np.ndarray, y: np.ndarray, shades: dict[str, str], arrow: str
 ) -> None:
-    """Held-out values are hollow, and those below a limit are arrowheads."""
+    """Draw markers. Held-out values are hollow, and those below a limit are arrowheads."""
     size, alpha = (4.5, 0.9) if len(x) < 300 else (3, 0.6) if len(x) < 3000 else (1.5, 0.35)
     for run, colour in shades.items() or [(None, COLOURS[0])]:
-        own = cells.experiment == run if shades else True
+        own = values.experiment == run if shades else True
         for held_out, below in ((False, False), (False, True), (True, False), (True, True)):
-            keep = own & (cells.held_out == held_out) & (cells.below_limit == below)
+            keep = own & (values.held_out == held_out) & (values.below_limit == below)
             edge = COLOURS[1] if held_out and not shades else colour
             if keep.any():
                 ax.plot(
-                    x[keep], y[keep], arrow if below else "o", ms=size + 1.5 * below, alpha=alpha,
-                    color=edge, mfc="white" if held_out else edge,
-                )  # fmt: skip
+                    x[keep],
+                    y[keep],
+                    arrow if below else "o",
+                    ms=size + 1.5 * below,
+                    alpha=alpha,
+                    color=edge,
+                    mfc="white" if held_out else edge,
+                )
 
 
 def _legend(
-    figure: Figure, cells: Measured, shades: dict[str, str], arrow: str, more: Any = None
+    figure: Figure,
+    values: Measured,
+    shades: dict[str, str],
+    arrow: str,
+    more: Mapping[str, Artist] | None = None,
 ) -> None:
     def key(marker: str, colour: str, hollow: bool = False) -> Line2D:
         return Line2D([], [], marker=marker, ls="", color=colour, mfc="white" if hollow else colour)
 
-    apart = set(cells.experiment[cells.held_out])
+    apart = set(values.experiment[values.held_out])
     entries = {run: key("o", colour, run in apart) for run, colour in shades.items()}
     if apart:
         entries["hollow: held out"] = key("o", GREY if shades else COLOURS[1], hollow=True)
-    if cells.below_limit.any():
+    if values.below_limit.any():
         entries["below this limit"] = key(arrow, GREY)
-    legend(figure, entries | (more or {}))
+    legend(figure, {**entries, **(more or {})})
 
 
 def _time_axis(ax: Axes, fit: FitView, times: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Plots of learned rates against their inputs, with what the data say nothing about set apart."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,13 +11,14 @@ from matplotlib.patches import Patch
 
 from hybridmodels.predictors import BoundedPredictor, learned_predictors
 
-from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, label, legend, panels, plain
+from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, first_of, label, legend, panels, plain
 from .fitted import FitView, dense_samples, unit_of, values_at
 
 Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] | None]
 """From the name of a predictor and arrays of its inputs: lower and upper (points, outputs)."""
 
-_SLICES, _POINTS = 5, 200
+_SLICES, _POINTS = 5, 200  # curves in a panel, and points on each
+_MOST_DOTS = 20
 
 
 class _Rate(NamedTuple):
@@ -26,7 +27,7 @@ class _Rate(NamedTuple):
     visited: dict[str, np.ndarray]
     """The inputs along the fitted trajectories, as far as the model gives them by name."""
 
-    def at(self, inputs: Mapping[str, Any]) -> np.ndarray:
+    def at(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """`(points, outputs)`."""
         found = self.predictor(inputs)
         if isinstance(found, dict):
@@ -63,7 +64,7 @@ def learned(fit: FitView, bands: Bands | None = None) -> Figure:
             f"{name}[{i}]" if count > 1 else name for i in range(count)
         ]
         layout += [(rate, i, output, key) for i, output in enumerate(outputs) for key in keys]
-    note = f"The first {MOST_PANELS} of {len(layout)} panels" * (len(layout) > MOST_PANELS)
+    note = first_of(MOST_PANELS, len(layout), "panels")
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
     for ax, (rate, i, output, key) in zip(axes, layout):
         _draw(ax, rate, i, key, bands)
@@ -104,6 +105,7 @@ def _grid(rate: _Rate, key: str) -> tuple[np.ndarray, bool]:
 
 
 def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> None:
+    """One output against the input `key`, with a curve for each level of the next input."""
     grid, log = _grid(rate, key)
     others = [name for name in rate.predictor.input_keys if name != key]
     held = {name: rate.typical(name, 1)[0] for name in others[1:]}
@@ -119,11 +121,9 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
             near = rate.visited[key]
             if others and others[0] in rate.visited:
                 near = near[np.abs(rate.visited[others[0]][:, None] - levels).argmin(axis=1) == j]
-            x = (np.geomspace if log else np.linspace)(near.min(), near.max(), _POINTS)
-            (line,) = ax.plot(x, rate.at(inputs | {key: x})[:, output], color=colour, lw=2)
-            if len(spots := np.unique(near)) <= 20:
-                ax.plot(spots, np.interp(spots, x, line.get_ydata()), "o", color=colour, ms=4)  # pyright: ignore[reportArgumentType, reportCallIssue]
-        if band := bands and bands(rate.name, inputs):
+            line = _draw_visited(ax, rate, output, key, inputs, near, log, colour)
+        band = bands(rate.name, inputs) if bands else None
+        if band:
             limits = band[0][:, output], band[1][:, output]
             ax.fill_between(grid, *limits, color=colour, alpha=0.18, lw=0)
             top = np.fmax.reduce(limits[1], initial=top)
@@ -137,10 +137,35 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
     ax.set_title("\n".join(notes).strip(), fontsize=9)
     if log:
         ax.set_xscale("log")
-    least, most = np.min(heights), np.max(heights)
-    if least > 0 and (most > 100 * least or top > 10 * most):  # a wide band would flatten the curve
+    _scale_heights(ax, np.array(heights), top)
+    if lines:
+        ax.legend(list(lines.values()), list(lines), fontsize=8, frameon=False)
+
+
+def _draw_visited(
+    ax: Axes,
+    rate: _Rate,
+    output: int,
+    key: str,
+    inputs: dict[str, np.ndarray],
+    visited: np.ndarray,
+    log: bool,
+    colour: str,
+) -> Line2D:
+    """A solid curve over the `visited` values of the input `key`, with dots if they are few."""
+    x = (np.geomspace if log else np.linspace)(visited.min(), visited.max(), _POINTS)
+    y = rate.at(inputs | {key: x})[:, output]
+    (line,) = ax.plot(x, y, color=colour, lw=2)
+    spots = np.unique(visited)
+    if len(spots) <= _MOST_DOTS:
+        ax.plot(spots, np.interp(spots, x, y), "o", color=colour, ms=4)
+    return line
+
+
+def _scale_heights(ax: Axes, curves: np.ndarray, top_of_band: float) -> None:
+    """A log scale where the curves span decades, or where a wide band would flatten them."""
+    least, most = curves.min(), curves.max()
+    if least > 0 and (most > 100 * least or top_of_band > 10 * most):
         ax.set_yscale("log")
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, least / 1e3), min(top, most * 1e3))
-    if lines:
-        ax.legend(list(lines.values()), list(lines), fontsize=8, frameon=False)

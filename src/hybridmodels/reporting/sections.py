@@ -3,7 +3,8 @@
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import NamedTuple
 
 MOST_ROWS, MOST_ROWS_IN_REPORT = 20, 2000
 """Longer lists, such as the values of one constant by experiment, are condensed."""
@@ -30,8 +31,8 @@ class Section(NamedTuple):
         return [[printable(row[i]) for i in kept] for row in (self.header, *self.rows) if kept]
 
 
-def number(value: Any, digits: int = 6) -> str:
-    """Empty for None."""
+def number(value: float | Decimal | None, digits: int = 6) -> str:
+    """With so many significant digits; empty for None."""
     return "" if value is None else f"{value:.{digits}g}"
 
 
@@ -57,9 +58,13 @@ def _lines(sections: Iterable[Section]) -> Iterator[tuple[str, str]]:
         for note in section.notes:
             lead = "  - " if section.warning else "  "
             for line in textwrap.wrap(
-                printable(note), _WIDTH, initial_indent=lead, subsequent_indent="    ",
-                break_long_words=False, break_on_hyphens=False,
-            ):  # fmt: skip
+                printable(note),
+                _WIDTH,
+                initial_indent=lead,
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            ):
                 yield line, ""
 
 

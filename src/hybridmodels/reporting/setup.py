@@ -1,6 +1,7 @@
 """What a fit took the table and the model to mean: time, unstated starts and doses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,72 +9,97 @@ from hybridmodels.data.dataset import counted, listing
 from hybridmodels.equations import Dose
 from hybridmodels.expressions import fold, names, to_text
 from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.unknowns import local_label
 from hybridmodels.simulation.inputs import dose_rows
 
 from .equations import unstated
 from .sections import Section, number
 
-Solved = tuple[Problem, np.ndarray]
+FittedPart = tuple[Problem, np.ndarray]
+"""A problem and its unknowns."""
 
 
-def setup(solved: Sequence[Solved], most: int) -> list[Section]:
-    """`solved` is the fit, and its held-out part if it has one."""
-    problem = solved[0][0]
+def setup(parts: Sequence[FittedPart], most: int) -> list[Section]:
+    """`parts` is the fit, and its held-out part if it has one."""
+    problem = parts[0][0]
     data, unit = problem.data, problem.data.units.get("time")
     time = f"Time is in {unit}" if unit else "Time has no stated unit"
     notes = [f"{counted(len(data), 'experiment')}."]
     if not problem.model.timeless or data.time.any():
         notes[0] += f" {time}; origin: {data.time_origin}."
-    if (solver := problem.solver).calculus == "discrete":
-        notes.append(f"Discrete calculus: forward differences of step {number(solver.dt)}.")
+    if problem.solver.calculus == "discrete":
+        step = number(problem.solver.dt)
+        notes.append(f"Discrete calculus: forward differences of step {step}.")
     return [
         Section("Set-up", notes=notes + unstated(problem.model.equations)),
-        _doses(solved, most),
+        _doses(parts, most),
     ]
 
 
-def _doses(solved: Sequence[Solved], most: int) -> Section:
+class _Dosing(NamedTuple):
+    """What one dose statement gave in one experiment."""
+
+    experiment: str
+    doses: int
+    total: float | None
+    """That of the column; None if the amount follows the states."""
+
+
+def _doses(parts: Sequence[FittedPart], most: int) -> Section:
+    """A row for each dose and experiment; a sentence for a dose in over `most` experiments."""
     rows, notes = [], []
-    for dose in solved[0][0].model.doses:
+    for dose in parts[0][0].model.doses:
         what = f"{dose.column or to_text(dose.amount)} to {dose.state}"
-        each = [[run, what, *given] for part in solved for run, *given in _given(dose, *part)]
-        if len(each) <= most:
-            rows += [[run, what, f"{n:,}", number(total) or "varies"] for run, _, n, total in each]
+        given = [each for problem, x in parts for each in _dosings(dose, problem, x)]
+        if len(given) <= most:
+            rows += [[run, what, f"{n:,}", number(total) or "varies"] for run, n, total in given]
             continue
-        counts, totals = ([row[i] for row in each] for i in (2, 3))
-        notes.append(
-            f"{what}, in each of {len(each):,} experiments: count {_between(counts)}, total "
-            f"{'varies' if None in totals else _between(totals)}."
-            + (f" None in {listing(no)}." if (no := [r[0] for r in each if not r[2]]) else "")
+        totals = [each.total for each in given if each.total is not None]
+        note = (
+            f"{what}, in each of {len(given):,} experiments: "
+            f"count {_between([each.doses for each in given])}, "
+            f"total {_between(totals) if len(totals) == len(given) else 'varies'}."
         )
+        undosed = [each.experiment for each in given if not each.doses]
+        notes.append(f"{note} None in {listing(undosed)}." if undosed else note)
     return Section("Doses", ("experiment", "dose", "count", "total"), rows, notes)
 
 
 def _between(values: Sequence[float]) -> str:
+    """`1 to 3`, or one number if all are alike."""
     return " to ".join(dict.fromkeys([number(min(values)), number(max(values))]))
 
 
-def _given(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[tuple[str, int, float | None]]:
-    """Each experiment's count and total: that of the column, or None if it follows the states."""
-    data, system = problem.data, problem.model.equations
+def _dosings(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[_Dosing]:
+    data = problem.data
     if dose.column:
-        rows, cells = dose_rows(problem.columns, dose.column)
-        for run, own in zip(data.names, np.split(cells, np.searchsorted(rows, data.offsets[1:-1]))):
-            yield run, int(np.count_nonzero(own)), float(own.sum())
+        rows, amounts = dose_rows(problem.columns, dose.column)
+        by_experiment = np.split(amounts, np.searchsorted(rows, data.offsets[1:-1]))
+        for run, own in zip(data.names, by_experiment):
+            yield _Dosing(run, int(np.count_nonzero(own)), float(own.sum()))
         return
+    system = problem.model.equations
     needed = system.depends(dose.amount) if system else set(names(dose.amount))
-    index = problem.unknowns.index
     for i, run in enumerate(data.names):
-        known = {}
-        for name in needed:
-            if (place := index.get(name, index.get(f"{name}[{run}]"))) is not None:
-                known[name] = x[place]
-            elif name in problem.constant_inputs:
-                known[name] = np.nanmax(
-                    problem.columns.input(name)[slice(*data.offsets[i : i + 2])]
-                )
-        for name, expr in system.definitions.items() if system else ():
-            if name in needed and (value := fold(expr, known)) is not None:
-                known[name] = value
-        amount = fold(dose.amount, known)
-        yield run, len(dose.times), None if amount is None else amount * len(dose.times)
+        amount = fold(dose.amount, _fixed_values(needed, problem, x, i))
+        yield _Dosing(run, len(dose.times), None if amount is None else amount * len(dose.times))
+
+
+def _fixed_values(
+    needed: Collection[str], problem: Problem, x: np.ndarray, experiment: int
+) -> dict[str, float]:
+    """The `needed` constants, inputs and definitions that keep one value in this experiment."""
+    data, system, index = problem.data, problem.model.equations, problem.unknowns.index
+    known = {}
+    for name in needed:
+        place = index.get(name, index.get(local_label(name, data.names[experiment])))
+        if place is not None:
+            known[name] = x[place]
+        elif name in problem.constant_inputs:
+            rows = slice(data.offsets[experiment], data.offsets[experiment + 1])
+            known[name] = np.nanmax(problem.columns.input(name)[rows])
+    for name, expr in system.definitions.items() if system else ():
+        value = fold(expr, known) if name in needed else None
+        if value is not None:
+            known[name] = value
+    return known

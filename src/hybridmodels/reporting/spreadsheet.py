@@ -24,7 +24,8 @@ def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
 
 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
-    write_csv(text := io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), columns)
+    text = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+    write_csv(text, columns)
     return text.detach().getvalue()
 
 
@@ -39,5 +40,5 @@ def _cells(column: Any) -> Iterable[Any]:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):  # an apostrophe tells a spreadsheet that this is no formula
-        return "'" * bool(_FORMULA.match(value)) + printable(value)
+        return ("'" if _FORMULA.match(value) else "") + printable(value)
     return None if isinstance(value, float) and math.isnan(value) else value

@@ -6,28 +6,33 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
+from hybridmodels.inference.constants import declared_names
 from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
+from hybridmodels.uncertainty.metrics import Metrics
 
 from .sections import MOST_ROWS, Section, number
-from .setup import Solved, setup
+from .setup import FittedPart, setup
+
+_STRONG, _MOST_PAIRS = 0.9, 6  # correlations above the first are listed, up to so many
 
 
 def summary(
-    solved: Sequence[Solved],
+    parts: Sequence[FittedPart],
     result: Mapping[str, Any],
     misses: Sequence[Miss],
     most: int = MOST_ROWS,
 ) -> list[Section]:
-    """`solved` is the fit and its held-out part. Lists of over `most` experiments are condensed."""
-    problem = solved[0][0]
+    """`parts` is the fit and its held-out part. Lists of over `most` experiments are condensed."""
+    problem, _ = parts[0]
+    declared = declared_names(problem)
     sections = [
         lack_of_fit(misses, "The model"),
         _outcome(problem, result),
-        _estimates("Constants", result["parameters"], most),
-        _estimates("Derived values", result["derived"], most),
-        _sureness(result),
+        _estimates("Constants", result["parameters"], declared, most),
+        _estimates("Derived values", result["derived"], declared, most),
+        _uncertainty(result),
         _scores("Goodness of fit", result["metrics"]),
     ]
     if apart := result.get("held_out"):
@@ -35,7 +40,7 @@ def summary(
         sections.append(
             _scores(title, apart["metrics"], noise=False)._replace(notes=[_total(apart)])
         )
-    sections += setup(solved, most)
+    sections += setup(parts, most)
     others = [warning for warning in result["warnings"] if warning not in sections[0].notes]
     return [*sections, Section("Warnings", notes=others, warning=True)]
 
@@ -65,20 +70,23 @@ def _outcome(problem: Problem, result: Mapping[str, Any]) -> Section:
     return Section(f"Fit to {problem.data.source}: {result['status']}", notes=notes)
 
 
-def _estimates(title: str, entries: Mapping[str, Mapping[str, Any]], most: int) -> Section:
-    families: dict[str, list[str]] = {}
-    for name in entries:
-        families.setdefault(name.partition("[")[0], []).append(name)
+def _estimates(
+    title: str, entries: Mapping[str, Mapping[str, Any]], declared: Mapping[str, str], most: int
+) -> Section:
+    """A table of estimates. A constant with over `most` values gets a sentence instead."""
+    labels_of: dict[str, list[str]] = {}
+    for label in entries:
+        labels_of.setdefault(declared[label], []).append(label)
     rows, notes = [], []
-    for family, names in families.items():
-        if len(names) <= most:
-            rows += [_estimate(name, entries[name]) for name in names]
+    for constant, labels in labels_of.items():
+        if len(labels) <= most:
+            rows += [_estimate(name, entries[name]) for name in labels]
             continue
-        values = np.array([entries[name]["value"] for name in names], float)
+        values = np.array([entries[name]["value"] for name in labels], float)
         low, middle, high = (number(x) for x in np.nanquantile(values, [0, 0.5, 1]))
-        unsure = sum(entries[name].get("identifiable") is False for name in names)
+        unsure = sum(entries[name].get("identifiable") is False for name in labels)
         notes.append(
-            f"{family} has {len(names):,} values from {low} to {high}, with median {middle}"
+            f"{constant} has {len(labels):,} values from {low} to {high}, with median {middle}"
             + (f"; {unsure:,} are not identifiable." if unsure else ".")
         )
     if notes:
@@ -98,7 +106,8 @@ def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _sureness(result: Mapping[str, Any]) -> Section:
+def _uncertainty(result: Mapping[str, Any]) -> Section:
+    """Where the intervals come from, the degrees of freedom, correlations, AIC and BIC."""
     if result["aic"] is None:
         return Section("")
     sources = {"curvature": "the curvature at the optimum", "profile": "profile likelihoods"}
@@ -108,15 +117,16 @@ def _sureness(result: Mapping[str, Any]) -> Section:
     for method, source in sources.items():
         if own := [name for name, entry in entries.items() if entry["method"] == method]:
             mixed = any(entry["method"] not in (None, method) for entry in entries.values())
-            notes.append(f"Intervals{f' of {named(own)}' * mixed} come from {source}.")
+            which = f" of {named(own)}" if mixed else ""
+            notes.append(f"Intervals{which} come from {source}.")
     notes.append(_freedom(result))
     pairs = [
         (f"{first} and {second}", value)
         for i, (first, row) in enumerate(result["correlations"].items())
         for second, value in list(row.items())[i + 1 :]
-        if abs(value) > 0.9
+        if abs(value) > _STRONG
     ]
-    if strong := sorted(pairs, key=lambda pair: -abs(pair[1]))[:6]:
+    if strong := sorted(pairs, key=lambda pair: -abs(pair[1]))[:_MOST_PAIRS]:
         notes.append(f"Strongest correlations: {'; '.join(f'{n} {v:.4f}' for n, v in strong)}.")
     notes.append(f"AIC {number(result['aic'])}, BIC {number(result['bic'])}.")
     return Section("Uncertainty", notes=notes)
@@ -131,13 +141,13 @@ def _freedom(result: Mapping[str, Any]) -> str:
     return f"The noise is estimated, with {round(max(total, 0), 1):g} degrees of freedom{split}."
 
 
-def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = True) -> Section:
+def _scores(title: str, metrics: Mapping[str, Metrics], noise: bool = True) -> Section:
     rows = [
         [
             name,
             f"{m['n']:,}",
             f"{m['below_limit']:,}" if m["below_limit"] else "",
-            "-" if m["r2"] is None else f"{m['r2']:.5f}" if m["r2"] > -10 else number(m["r2"], 3),
+            _r_squared(m["r2"]),
             number(m["rmse"], 4) or "-",
             _noise(m) if noise else "",
         ]
@@ -146,10 +156,16 @@ def _scores(title: str, metrics: Mapping[str, Mapping[str, Any]], noise: bool = 
     return Section(title, ("quantity", "n", "below limit", "R^2", "RMSE", "noise"), rows)
 
 
-def _noise(metric: Mapping[str, Any]) -> str:
-    if (spread := metric["spread"]) is None:
-        return metric["noise"] + ", of unknown size" * metric["spread_estimated"]
-    source = "estimated" if metric["spread_estimated"] else "given"
-    return (
-        f"{metric['noise']}({spread if isinstance(spread, str) else number(spread, 4)}), {source}"
-    )
+def _r_squared(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.5f}" if value > -10 else number(value, 3)
+
+
+def _noise(metric: Metrics) -> str:
+    """Such as `normal(0.1), given`."""
+    family, sigma, estimated = metric["noise"], metric["spread"], metric["spread_estimated"]
+    if sigma is None:
+        return f"{family}, of unknown size" if estimated else family
+    text = sigma if isinstance(sigma, str) else number(sigma, 4)
+    return f"{family}({text}), {'estimated' if estimated else 'given'}"

@@ -105,12 +105,12 @@ def profiles(
     """Of the constants at `places`. One fails once a side has done half the `budget` of `work`."""
     problem, best = covariance.for_refits()
     limits = _thresholds(covariance, np.array(list(places.values()), int))
-    job = partial(_follow, covariance._replace(problem=problem), best, budget / 2)
+    job = partial(_follow_side, covariance._replace(problem=problem), best, budget / 2)
     tasks = [(i, sign, limit**0.5) for i, limit in zip(places.values(), limits) for sign in (-1, 1)]
     sides: list[_Side] = []
     with threads_for(problem):
         for side in share_out(job, tasks):
-            sides.append(_Side(*side))
+            sides.append(side)
             progress("profiles", len(sides) // 2, len(places))
     found = {}
     for (name, i), limit, down, up in zip(places.items(), limits, sides[::2], sides[1::2]):
@@ -119,20 +119,17 @@ def profiles(
     return found
 
 
-def _follow(
+def _follow_side(
     covariance: Covariance, best: Point, budget: float, task: tuple[int, int, float]
-) -> tuple[float | None, list[tuple[float, float]], bool]:
-    """The fields of a `_Side`, as plain values that a checkpoint can keep.
-
-    `task` is the place of the constant, the direction (-1 or 1), and sqrt(D) at the end.
-    """
+) -> _Side:
+    """`task` is the place of the constant, the direction (-1 or 1), and sqrt(D) at the end."""
     i, sign, goal = task
     continuation = _Continuation(covariance, best, i, sign, budget)
     try:
         end = continuation.find_end(goal)
     except _OutOfBudget:
-        return None, continuation.points, True
-    return end, continuation.points, continuation.failed
+        return _Side(None, continuation.points, failed=True)
+    return _Side(end, continuation.points, continuation.failed)
 
 
 class _OutOfBudget(Exception):

@@ -1,4 +1,8 @@
-"""Run BlackJAX's NUTS with window adaptation, a chain to a core."""
+"""Run BlackJAX's NUTS with window adaptation, a chain to a core.
+
+Warm-up and sampling share one compiled loop, since `window_adaptation` would compile the solver
+three times. The step size is tuned by dual averaging, and a diagonal metric in growing windows.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.adaptation.mass_matrix import mass_matrix_adaptation
-from blackjax.adaptation.step_size import dual_averaging_adaptation
+from blackjax.adaptation.mass_matrix import MassMatrixAdaptationState, mass_matrix_adaptation
+from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 from blackjax.adaptation.window_adaptation import build_schedule
 from blackjax.mcmc import hmc, nuts
 from jax import Array, lax
@@ -28,9 +32,16 @@ from .default_priors import with_default
 from .density import Density, DensityArrays
 from .modes import Mode
 
-DEPTH = 10
+_MOST_DOUBLINGS = 10  # of a trajectory
 _CHUNK = 100  # draws in one compiled call; between calls come progress and Ctrl-C
-_TRUST = 30.0  # how many draws the curvature at the mode is worth in adapting the metric
+_METRIC_PRIOR = 30.0  # how many draws Laplace's approximation is worth in adapting the metric
+_FIRST_STEP_SIZE = 0.25
+_START_RADIUS = 4  # no chain starts further from the mode, in standard deviations
+# A start is given a log-density so low that the first step leaves it, and so needs no evaluation.
+_UNEVALUATED = -1e12
+# To see whether divergences need another solver: so many extreme draws and so many divergent ones,
+# each moved outwards by this share of its distance from the median.
+_EXTREMES, _DIVERGENT, _OUTWARDS = 40, 20, 0.5
 _COMPILING = Lock()
 
 
@@ -42,83 +53,90 @@ class Chains(NamedTuple):
     leapfrogs: np.ndarray
 
 
-class _State(NamedTuple):
-    chain: Any
-    step_size: Any
-    metric: Any
+class _ChainState(NamedTuple):
+    chain: hmc.HMCState
+    step_size: DualAveragingAdaptationState
+    metric: MassMatrixAdaptationState
+
+
+def _either(condition: Array, one: Any, other: Any) -> Any:
+    """`jnp.where` on two pytrees."""
+    return jax.tree.map(partial(jnp.where, condition), one, other)
+
+
+def _first_state(size: int, seed: Array, target: Array) -> _ChainState:
+    """A chain at a random place near the mode, with nothing adapted yet."""
+    start_step_size, _, _ = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
+    start_metric, _, _ = mass_matrix_adaptation(True, _METRIC_PRIOR)
+    z = jax.random.uniform(jax.random.wrap_key_data(seed), (size,), minval=-1.0)
+    z *= min(1.0, _START_RADIUS / size**0.5)
+    chain = hmc.HMCState(z, _UNEVALUATED, -z)  # pyright: ignore[reportArgumentType]
+    return _ChainState(chain, start_step_size(_FIRST_STEP_SIZE), start_metric(size))
 
 
 def _advance(
     density: Density,
     warmup: int,
-    state: _State | None,
+    state: _ChainState,
     arrays: DensityArrays,
     seed: Array,
     first: Array,
     count: Array,
     target: Array,
-) -> tuple[_State, Array]:
-    """Warm-up and sampling share one loop: `window_adaptation` would compile the solver thrice."""
+) -> tuple[_ChainState, Array]:
+    """Make `count` transitions, numbered from `first`; at 0 the chain starts afresh.
+
+    The table has a row for each: the unknowns, whether it diverged, and its leapfrog steps.
+    """
     size, key = len(arrays.mode), jax.random.wrap_key_data(seed)
-    start_size, adapt_size, final_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
-    start_metric, adapt_metric, final_metric = mass_matrix_adaptation(True, _TRUST)
+    start_step_size, adapt_step_size, final_step_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
+    _, adapt_metric, final_metric = mass_matrix_adaptation(True, _METRIC_PRIOR)
     schedule, kernel = build_schedule(warmup), nuts.build_kernel()
 
-    def either(condition: Array, one: Any, other: Any) -> Any:
-        return jax.tree.map(partial(jnp.where, condition), one, other)
+    def log_density(z: Array) -> Array:
+        return density(z, arrays)[0]
 
-    # A start is given a density so low that the first step leaves it, and so needs no evaluation.
-    z = jax.random.uniform(key, (size,), minval=-1.0) * min(1.0, 4 / size**0.5)
-    fresh = _State(hmc.HMCState(z, -1e12, -z), start_size(0.25), start_metric(size))  # pyright: ignore[reportArgumentType]
-    if state is None:
-        return fresh, z
-
-    def step(i: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        (chain, sizes, metric), table = carry
+    def transition(i: Array, carry: tuple[_ChainState, Array]) -> tuple[_ChainState, Array]:
+        (chain, tuning, metric), table = carry
         number = first + i
-        warming, (slow, window_ends) = number < warmup, jnp.asarray(schedule)[number]
-        step_size: Any = jnp.where(warming, jnp.exp(sizes.log_step_size), final_size(sizes))
-        chain, info = kernel(
-            jax.random.fold_in(key, number), chain, lambda z: density(z, arrays)[0],
-            step_size, metric.inverse_mass_matrix, DEPTH,
-        )  # fmt: skip
-        sizes = either(warming, adapt_size(sizes, info.acceptance_rate), sizes)
-        metric = either(warming & (slow > 0), adapt_metric(metric, chain.position), metric)
-        sizes, metric = either(
-            warming & (window_ends > 0),
-            (start_size(final_size(sizes)), final_metric(metric)), (sizes, metric),
-        )  # fmt: skip
-        row = jnp.append(
-            density(chain.position, arrays)[1],
-            jnp.array([info.is_divergent, info.num_integration_steps]),
-        )
-        return _State(chain, sizes, metric), table.at[i].set(row)
+        warming = number < warmup
+        in_window, window_ends = jnp.asarray(schedule)[number] > 0
+        step_size: Any = jnp.where(warming, jnp.exp(tuning.log_step_size), final_step_size(tuning))
+        own_key, inverse_mass = jax.random.fold_in(key, number), metric.inverse_mass_matrix
+        chain, info = kernel(own_key, chain, log_density, step_size, inverse_mass, _MOST_DOUBLINGS)
 
-    start = either(first == 0, fresh, state), jnp.zeros((_CHUNK, size + 2))
-    return lax.fori_loop(0, count, step, start)
+        tuning = _either(warming, adapt_step_size(tuning, info.acceptance_rate), tuning)
+        metric = _either(warming & in_window, adapt_metric(metric, chain.position), metric)
+        restarted = start_step_size(final_step_size(tuning)), final_metric(metric)
+        tuning, metric = _either(warming & window_ends, restarted, (tuning, metric))
+
+        x = density(chain.position, arrays)[1]
+        row = jnp.append(x, jnp.array([info.is_divergent, info.num_integration_steps]))
+        return _ChainState(chain, tuning, metric), table.at[i].set(row)
+
+    state = _either(first == 0, _first_state(size, seed, target), state)
+    return lax.fori_loop(0, count, transition, (state, jnp.zeros((_CHUNK, size + 2))))
 
 
 def _compiled(
     density: Density, arrays: DensityArrays, warmup: int
-) -> tuple[Callable[..., Any], _State]:
+) -> tuple[Callable[..., Any], _ChainState]:
     """The compiled loop, and a state of the right shapes."""
     shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
     key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled.samplers
-    if key not in known:
-        cache.folder()
-        args = arrays, np.zeros(2, np.uint32), np.int64(0), np.int64(0), np.float64(0)
-        advance = partial(_advance, density, warmup)
-        blank = jax.tree.map(
-            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(advance, None, *args)[0]
-        )
-        try:
-            known[key] = jax.jit(advance).lower(blank, *args).compile(), blank
-        except TypeError as error:
-            if (
-                not unstable.forbids_forward_mode(error) or density.reverse
-            ):  # the user's own diffeqsolve
-                raise
-            known[key] = _compiled(replace(density, reverse=True), arrays, warmup)
+    if key in known:
+        return known[key]
+    cache.folder()
+    seed, number, target = np.zeros(2, np.uint32), np.int64(0), np.float64(0)
+    state = jax.eval_shape(partial(_first_state, len(arrays.mode)), seed, target)
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
+    advance = jax.jit(partial(_advance, density, warmup))
+    try:
+        known[key] = advance.lower(blank, arrays, seed, number, number, target).compile(), blank
+    except TypeError as error:  # a user's own diffeqsolve may have no forward mode
+        if density.reverse or not unstable.forbids_forward_mode(error):
+            raise
+        known[key] = _compiled(replace(density, reverse=True), arrays, warmup)
     return known[key]
 
 
@@ -141,6 +159,7 @@ def _chain(
     number: int,
     watch: Callable[[int, int], None] = lambda number, done: None,
 ) -> np.ndarray:
+    """The table of `_advance` for the draws of chain `number`, without its warm-up."""
     arrays, tables = jax.device_put(arrays), []
     with _COMPILING:
         advance, state = _compiled(density, arrays, warmup)
@@ -163,8 +182,10 @@ def run_chains(
     seed: int,
     progress: Progress,
 ) -> Chains:
+    """Run all chains; and again, if divergences show that they need another solver variant."""
     job = partial(_chain, density, density.arrays(mode), warmup, draws, target, seed)
-    stop, done, total, tables = Event(), np.zeros(chains, int), warmup + draws, []
+    stop, done = Event(), np.zeros(chains, int)
+    total, tables = warmup + draws, []
 
     def watch(number: int, count: int) -> None:
         if stop.is_set():
@@ -187,7 +208,8 @@ def run_chains(
     finally:
         stop.set()
     found = Chains(table[..., :-2], table[..., -2] > 0, table[..., -1].astype(int))
-    if (needed := _variant_in_tails(density, mode, found)) != density.variant:
+    needed = _variant_in_tails(density, mode, found)
+    if needed != density.variant:
         return run_chains(
             replace(density, variant=needed), mode, chains, warmup, draws, target, seed, progress
         )
@@ -195,20 +217,22 @@ def run_chains(
 
 
 def _variant_in_tails(density: Density, mode: Mode, chains: Chains) -> Variant:
-    """Divergences may be proposals that need another variant of the solver.
+    """The variant of the solver that the tails of the posterior need.
 
-    Those were all rejected, so the places to ask lie beyond the draws.
+    Divergences may be proposals that this one could not solve. Those were all rejected, so the
+    places to try lie beyond the draws.
     """
     problem, needed = density.problem, density.variant
     if not chains.divergent.any() or needed == Variant.ROBUST:
         return needed
     x = chains.x.reshape(-1, chains.x.shape[-1])
     x = np.where(problem.unknowns.network, mode.at.point.x, x)
-    extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:40]
-    edge = x[np.append(extremes, np.flatnonzero(chains.divergent)[:20])]
-    beyond = edge + 0.5 * (edge - np.median(x, axis=0))
+    extremes = np.unique([x.argmax(axis=0), x.argmin(axis=0)])[:_EXTREMES]
+    edge = x[np.append(extremes, np.flatnonzero(chains.divergent)[:_DIVERGENT])]
+    beyond = edge + _OUTWARDS * (edge - np.median(x, axis=0))
     inside = (beyond > problem.space.lower) & (beyond < problem.space.upper)
     for place in np.where(inside, beyond, edge):
-        if not isinstance(found := problem.predict(place), Failure):
+        found = problem.predict(place)
+        if not isinstance(found, Failure):
             needed |= found.tolerances.variant
     return needed
