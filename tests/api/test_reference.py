@@ -17,9 +17,9 @@ CERTIFIED = {  # NIST StRD
 }
 
 
-def fitted(reference, name, model="mechanism"):
+def fitted(reference, name):
     folder = reference / "data" / name
-    fit = hm.fit(folder / f"{model}.model", folder / "data.csv")
+    fit = hm.fit(folder / "mechanism.model", folder / "data.csv")
     assert fit.converged
     return fit, json.loads((folder / "reference.json").read_text())["checked"]
 
@@ -43,6 +43,14 @@ def test_maximum_likelihood(reference, name):
     assert {key: fit.parameters[key] for key in expected} == approx(expected, rel=1e-2)
 
 
-@pytest.mark.parametrize(("name", "most"), [("crystallisation", 9.0), ("laccase_abts", 9272.37)])
-def test_hybrids_beat_their_mechanisms(reference, name, most):
-    assert fitted(reference, name, "hybrid")[0].sum_of_squares < most
+@pytest.mark.parametrize("unseen", [["S035", "S075"], ["S025", "S065", "S110"]])
+def test_a_hybrid_predicts_unseen_runs_about_as_well_as_its_mechanism(reference, unseen):
+    """Neither is the better: the hybrid wins on the first of these, and loses on the second."""
+    folder = reference / "data" / "laccase_abts"
+    mechanism, hybrid = (
+        hm.fit(folder / f"{model}.model", folder / "data.csv", holdout=unseen)
+        for model in ("mechanism", "hybrid")
+    )
+    assert mechanism.converged and hybrid.converged
+    assert hybrid.held_out.metrics["abts"]["r2"] > 0.85
+    assert hybrid.held_out.sum_of_squares < 2 * mechanism.held_out.sum_of_squares

@@ -39,15 +39,24 @@ def test_a_design_for_a_learned_rate_goes_where_there_are_no_data(fit, enzyme):
         hm.design(enzyme(0), about=["rate", "k"])
 
 
-def test_sampling_does_not_freeze_the_weights(enzyme):
-    fit = enzyme(0)
-    posterior = hm.sample(fit, draws=300, warmup=150, chains=2)
-    k = fit.uncertainty.parameters["k"]
-    assert posterior.summary["k"].sd == approx(k.se, rel=0.25)
-    assert abs(posterior.summary["k"].mean - 0.3) < 3 * k.se
-    grid = np.array([1.0, 4.0, 8.0])
-    drawn, curved = (each.band("rate", {"S": grid}) for each in (posterior, fit))
-    assert (drawn.upper - drawn.lower) / 1.645 == approx(
-        (curved.upper - curved.lower) / 2, rel=0.35
-    )
-    assert np.std(posterior.predictive(50).mean(axis=0) - fit.problem.observations.observed) < 0.06
+def test_a_network_seen_at_three_inputs_is_as_unsure_as_three_free_constants(fit):
+    """That is linear regression. With frozen weights, the error of k would be a fifth as large."""
+    levels, sigma = np.array([1.0, 2.0, 3.0]), 0.02
+    level, time = np.repeat(levels, 8), np.tile(np.linspace(5, 9, 8), 3)
+    y = 0.3 * time + np.repeat([2.0, 3.0, 2.5], 8) + np.random.default_rng(0).normal(0, sigma, 24)
+    x = np.column_stack([time, level[:, None] == levels])
+    best, se = np.linalg.lstsq(x, y)[0], sigma * np.sqrt(np.linalg.inv(x.T @ x).diagonal())
+
+    text = f"y = k * t + offset\nlearn offset(pH)\nfit k = 0.3\nnoise y = normal({sigma})"
+    found = fit(text, experiment=level, time=time, pH=level, y=y)
+    assert found.uncertainty.parameters["k"].se == approx(se[0], rel=0.02)
+    _, lower, upper = found.band("offset", {"pH": levels})
+    assert (upper - lower) / (2 * 1.96) == approx(se[1:], rel=0.02)
+
+    posterior = hm.sample(found, draws=300, warmup=150, chains=2)
+    assert posterior.summary["k"].mean == approx(best[0], abs=0.3 * se[0])
+    assert posterior.summary["k"].sd == approx(se[0], rel=0.15)
+    median, lower, upper = posterior.band("offset", {"pH": levels})
+    assert median == approx(best[1:], abs=0.3 * se[1])
+    assert (upper - lower) / (2 * 1.645) == approx(se[1:], rel=0.15)
+    assert posterior.predictive(200).mean(axis=0) == approx(x @ best, abs=0.3 * sigma)
