@@ -129,8 +129,9 @@ def after_step(
     rounding = failed & (stalled | (lasting & (error > 1e-3 * jnp.abs(y1 - y0))))
     small = undamped < jnp.maximum(bounds.mixed, assumed.rounding)
     excused = damping * history.rounding >= bounds.allowed
+    counted = jnp.where(excused, jnp.clip(history.rounding, error, undamped), error)
     return ErrorHistory(
-        jnp.maximum(history.worst, jnp.where(taken, jnp.where(excused, undamped, error), 0.0)),
+        jnp.where(taken, jnp.maximum(history.worst, counted), history.worst),
         jnp.where(rounding & (small | crawling), 10 * undamped, history.rounding),
         jnp.where(failed, undamped / h, jnp.inf),
         jnp.where(taken & (history.lost != _BACK), lost, history.lost),
