@@ -182,9 +182,9 @@ TREES = st.recursive(
 
 @given(TREES)
 def test_our_own_predictors_need_no_template(tmp_path_factory, tree):
-    path, writer = tmp_path_factory.getbasetemp() / "tree", archive.Writer()
+    path, writer = tmp_path_factory.getbasetemp() / "tree", archive.ArchiveWriter()
     writer.write(path, {"tree": trees.encode(tree, writer)})
-    reader = archive.Reader(path)
+    reader = archive.ArchiveReader(path)
     assert eqx.tree_equal(trees.decode(reader.document["tree"], reader), tree, typematch=True)
 
 

@@ -84,23 +84,23 @@ def fit(
     petab = subject if isinstance(subject, PetabProblem) else None
     model, table = _model_and_table(subject, data)
     check_count("bootstrap", bootstrap, 2)
-    method = _Method(starts, steps, shooting, seed, penalty, optimizer, batch_size, loss)
+    options = _FitOptions(starts, steps, shooting, seed, penalty, optimizer, batch_size, loss)
 
     table, left_out = _hold_out(table, holdout)
     problem = Problem.build(
         model,
         table,
         solver,
-        penalty=method.first_penalty,
+        penalty=options.first_penalty,
         seed=seed,
         single_bucket=batch_size is not None,
         start_priors=petab.start_priors if petab else None,
     )
-    method.check_suits(problem)
-    problem, first = _prepare_starts(problem, method)
+    options.check_suits(problem)
+    problem, first = _prepare_starts(problem, options)
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
-        result = _as_fit(*_optimise(problem, first, method, tell, is_petab=petab is not None))
+        result = _as_fit(*_optimise(problem, first, options, tell, is_petab=petab is not None))
 
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
     if profile and result.status != INTERRUPTED:
@@ -111,7 +111,7 @@ def fit(
 
 
 @dataclass(frozen=True)
-class _Method:
+class _FitOptions:
     """The arguments of `fit` that say how to search, checked."""
 
     starts: int | Sequence[Mapping[str, float]] | None
@@ -184,13 +184,13 @@ def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dat
     return data.select(name for name in data.names if name not in apart.names), apart
 
 
-def _prepare_starts(problem: Problem, method: _Method) -> tuple[Problem, _Starts]:
+def _prepare_starts(problem: Problem, options: _FitOptions) -> tuple[Problem, _Starts]:
     """The starts as `search` takes them, and the problem, whose own start shooting may move."""
-    starts = method.starts
+    starts = options.starts
     if isinstance(starts, Sequence):
         starts = [named_start(problem, each) for each in starts]
-    if method.shooting and method.shooting > 1 and method.steps != 0:
-        return _after_shooting(problem, starts, method.shooting, method.seed)
+    if options.shooting and options.shooting > 1 and options.steps != 0:
+        return _after_shooting(problem, starts, options.shooting, options.seed)
     return problem, starts
 
 
@@ -211,11 +211,11 @@ def _after_shooting(
 
 
 def _optimise(
-    problem: Problem, starts: _Starts, method: _Method, tell: Progress, is_petab: bool
+    problem: Problem, starts: _Starts, options: _FitOptions, tell: Progress, is_petab: bool
 ) -> tuple[Problem, Found]:
     """Run the search. The problem comes back with the values marked that proved to be exact."""
-    steps, seed = method.steps, method.seed
-    first_order, is_large = method.first_order(problem, tell), has_large_networks(problem)
+    steps, seed = options.steps, options.seed
+    first_order, is_large = options.first_order(problem, tell), has_large_networks(problem)
 
     def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
         if first_order is not None:
@@ -224,11 +224,11 @@ def _optimise(
         return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
 
     def afresh(problem: Problem) -> Found:
-        return run(problem, starts, tune=method.penalty is None)
+        return run(problem, starts, tune=options.penalty is None)
 
     def resume(problem: Problem, found: Found) -> Found:
         out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
-        if out_of_steps or method.loss or is_large:
+        if out_of_steps or options.loss or is_large:
             return found
         return run(problem.with_latent(found.latent), [found.point.x], tune=False)
 

@@ -164,7 +164,7 @@ def _starts(step: Any, start: Any) -> dict[str, Any]:
     return dict(start)
 
 
-class _Step(NamedTuple):
+class _StepText(NamedTuple):
     """One step in the model language."""
 
     following: list[Expr]  # the next value of each state
@@ -172,7 +172,7 @@ class _Step(NamedTuple):
     predictors: dict[str, Any]
 
 
-def _read_circuit(step: Circuit, states: list[str]) -> _Step:
+def _read_circuit(step: Circuit, states: list[str]) -> _StepText:
     if (step.inputs, step.outputs) != (len(states),) * 2:
         raise ValueError(
             f"The step has the type {step.inputs} -> {step.outputs}, but start has {len(states)} "
@@ -181,10 +181,10 @@ def _read_circuit(step: Circuit, states: list[str]) -> _Step:
     sources = " @ ".join(f"var({state})" for state in states)
     closed = sources >> step >> " @ ".join(f"name({state}_next)" for state in states)
     following: list[Expr] = [Name(f"{state}_next") for state in states]
-    return _Step(following, str(closed).split("\n"), dict(step.predictors))
+    return _StepText(following, str(closed).split("\n"), dict(step.predictors))
 
 
-def _read_function(step: Any, states: list[str]) -> _Step:
+def _read_function(step: Any, states: list[str]) -> _StepText:
     """Trace a Python step into expressions. Its further arguments become statements."""
     signature = inspect.signature(step).parameters
     slots, others = list(signature)[: len(states)], list(signature.values())[len(states) :]
@@ -228,7 +228,7 @@ def _read_function(step: Any, states: list[str]) -> _Step:
             if not plain:
                 lines.append(f"{keys[-1]} = {to_text(expr)}")
         lines.append(learned_text(replace(f, inputs=tuple(keys))))
-    return _Step(following, lines, given)
+    return _StepText(following, lines, given)
 
 
 def _stand_in(f: Learned, value: Any, calls: dict[str, list[Any]]) -> Any:

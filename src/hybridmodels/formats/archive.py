@@ -45,7 +45,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
             temporary.unlink()
 
 
-class Writer:
+class ArchiveWriter:
     """Gathers arrays, and then writes them with the document that refers to them."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ def _check_size(path: str | os.PathLike[str], document: int, total: int) -> None
         )
 
 
-class Reader:
+class ArchiveReader:
     """A saved fit in memory, once it is checked: `document`, and arrays by `get`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -19,7 +19,7 @@ from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.profiles import Profile
 
 from . import trees
-from .archive import FormatError, Reader, Writer
+from .archive import ArchiveReader, ArchiveWriter, FormatError
 from .saved_intervals import read_intervals, write_intervals
 
 Losses = Sequence[tuple[float, np.ndarray]]
@@ -41,7 +41,7 @@ class Saved(NamedTuple):
 
 
 def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
-    writer = Writer()
+    writer = ArchiveWriter()
     document = {
         "written_by": version("hybridmodels"),
         "summary": summary,
@@ -57,7 +57,7 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
 
 def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
     """`code` has what a file cannot: simulate_fn, observe, y0, predictors or solver."""
-    reader = Reader(path)
+    reader = ArchiveReader(path)
     with reader.checking():
         model = _read_model(reader.document["model"], reader, code)
         solver = code.get("solver") or _read_solver(reader.document["solver"], reader)
@@ -71,7 +71,7 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
     )
 
 
-def _write_model(model: Model, writer: Writer) -> dict[str, Any]:
+def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
     saved: dict[str, Any] = {"predictors": trees.encode(model.predictors, writer)}
     if system := model.equations:
         # The user's own text has their comments, but a system can have been changed since.
@@ -100,7 +100,7 @@ def _write_model(model: Model, writer: Writer) -> dict[str, Any]:
     }
 
 
-def _read_model(saved: Mapping[str, Any], reader: Reader, code: Mapping[str, Any]) -> Model:
+def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[str, Any]) -> Model:
     if missing := [name for name in saved.get("code", ()) if name not in code]:
         arguments = ", ".join(f"{name}=..." for name in saved["code"])
         raise FormatError(
@@ -158,7 +158,7 @@ def _write_solver(solver: Solver) -> dict[str, Any]:
     }
 
 
-def _read_solver(saved: Mapping[str, Any], reader: Reader) -> Solver:
+def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
     if (method := saved["method"]) is None:
         raise FormatError(
             f"{reader.path} was fitted with a solver method of your own, which a file cannot hold. "
@@ -170,7 +170,7 @@ def _read_solver(saved: Mapping[str, Any], reader: Reader) -> Solver:
     return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
-def _write_data(data: Dataset, writer: Writer, folder: str) -> dict[str, Any]:
+def _write_data(data: Dataset, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
     return {
         "experiments": data.names,
         "rows": np.diff(data.offsets),
@@ -187,7 +187,7 @@ def _write_data(data: Dataset, writer: Writer, folder: str) -> dict[str, Any]:
     }
 
 
-def _read_data(saved: Mapping[str, Any], reader: Reader) -> Dataset:
+def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
     names = tuple(map(str, saved["experiments"]))
     offsets = np.cumsum([0, *saved["rows"]], dtype=int)
     if len(offsets) != len(names) + 1 or min(saved["rows"]) < 1:
@@ -224,7 +224,7 @@ def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
     return found
 
 
-def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
+def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
     """The entry "fit" or "held_out" of the document. Its arrays go under `folder`."""
     problem, layout = fit.problem, _layout(fit.problem.unknowns)
     # Nothing reads the weights along the way, and they would be most of the file.
@@ -258,7 +258,7 @@ def _write_result(fit: Saved, writer: Writer, folder: str) -> dict[str, Any]:
     } | _write_exact(problem, writer, folder)
 
 
-def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any]:
+def _write_exact(problem: Problem, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
     """For each quantity, the rows of its exact values."""
     observations = problem.observations
     if observations.exact is None:
@@ -270,7 +270,7 @@ def _write_exact(problem: Problem, writer: Writer, folder: str) -> dict[str, Any
     return {"exact": {n: writer.put(f"{folder}exact/{n}", own) for n, own in rows.items()}}
 
 
-def _read_exact(saved: Mapping[str, Any], reader: Reader, problem: Problem) -> Problem:
+def _read_exact(saved: Mapping[str, Any], reader: ArchiveReader, problem: Problem) -> Problem:
     if "exact" not in saved:
         return problem
     observations, exact = problem.observations, np.zeros(len(problem.observations.row), bool)
@@ -281,7 +281,7 @@ def _read_exact(saved: Mapping[str, Any], reader: Reader, problem: Problem) -> P
     return problem.with_observations(exact=exact)
 
 
-def _read_result(reader: Reader, key: str, model: Model, solver: Solver) -> Saved:
+def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) -> Saved:
     """The entry `key` of the document, with its problem built anew from the model and the data."""
     with reader.checking():
         saved = reader.document[key]

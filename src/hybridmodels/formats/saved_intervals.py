@@ -11,11 +11,11 @@ from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.intervals import Estimate
 from hybridmodels.uncertainty.profiles import Profile
 
-from .archive import Reader, Writer
+from .archive import ArchiveReader, ArchiveWriter
 
 
 def write_intervals(
-    profiles: Mapping[str, Profile], resampled: Bootstrap | None, writer: Writer
+    profiles: Mapping[str, Profile], resampled: Bootstrap | None, writer: ArchiveWriter
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"profiles": {name: p.to_dict() for name, p in profiles.items()}}
     if resampled is not None:
@@ -29,7 +29,9 @@ def write_intervals(
     return found
 
 
-def read_intervals(reader: Reader, problem: Problem) -> tuple[dict[str, Profile], Bootstrap | None]:
+def read_intervals(
+    reader: ArchiveReader, problem: Problem
+) -> tuple[dict[str, Profile], Bootstrap | None]:
     def ends(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
         lower, upper = (None if end is None else float(end) for end in entry["ci95"])
         return lower, upper

@@ -19,7 +19,7 @@ from hybridmodels.predictors import (
 )
 from hybridmodels.predictors.networks import ACTIVATIONS
 
-from .archive import FormatError, Reader, Writer
+from .archive import ArchiveReader, ArchiveWriter, FormatError
 
 # These names and those of the classes' fields are part of the format. New fields need defaults.
 _CLASSES: dict[str, Any] = {
@@ -59,7 +59,7 @@ def _leaves(node: Any) -> tuple[dict[str, Any], Any]:
     return {jax.tree_util.keystr(p, simple=True, separator="."): x for p, x in found}, structure
 
 
-def encode(node: Any, writer: Writer, name: str = "") -> Any:
+def encode(node: Any, writer: ArchiveWriter, name: str = "") -> Any:
     """A tree of predictors as JSON, with its arrays put into `writer`. `name` is its path."""
     if _is_numbers(node):
         member = writer.put(f"predictors/{name or 'value'}", node)
@@ -82,7 +82,7 @@ def encode(node: Any, writer: Writer, name: str = "") -> Any:
     return {"kind": kind, "fields": saved}
 
 
-def decode(saved: Any, reader: Reader, own: Any = _ABSENT, name: str = "") -> Any:
+def decode(saved: Any, reader: ArchiveReader, own: Any = _ABSENT, name: str = "") -> Any:
     """Undo `encode`. `own` is what the user passed for this place, for classes of their own."""
     if not isinstance(saved, dict):
         return saved
@@ -136,7 +136,7 @@ def _build(cls: Any, values: dict[str, Any]) -> Any:
     return node
 
 
-def _check_own(saved: dict[str, Any], reader: Reader, own: Any, name: str) -> None:
+def _check_own(saved: dict[str, Any], reader: ArchiveReader, own: Any, name: str) -> None:
     """Refuse a user's object that is missing, or whose leaves are not those that were saved."""
     if own is _ABSENT:
         raise FormatError(

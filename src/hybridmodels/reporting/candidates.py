@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from hybridmodels.uncertainty.intervals import Estimate
 
 from .sections import Section, number
 from .summary import lack_of_fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def lines_of(candidate: Candidate, sides: Mapping[str, str], digits: int | None = 4) -> list[str]:
@@ -84,7 +87,7 @@ def sections(findings: Findings, sides: Mapping[str, str]) -> list[Section]:
     ]
 
 
-def plot_front(findings: Findings, sides: Mapping[str, str]) -> Any:
+def plot_front(findings: Findings, sides: Mapping[str, str]) -> "Figure":
     """Fit against complexity for every formula that was refitted, with the candidates marked."""
     from .canvas import GREY, colours, panels, plain
 
@@ -94,10 +97,10 @@ def plot_front(findings: Findings, sides: Mapping[str, str]) -> Any:
     ax.set(xlabel="structure and constants (nats)", ylabel="misfit above the best (nats)")
     if not len(findings.tried):
         return figure
-    complexity, misfit = findings.tried[np.argsort(findings.tried[:, 0])].T
-    best, count = misfit.min(), len(findings.candidates)
-    ax.plot(complexity, misfit - best, ".", color=GREY, alpha=0.5, label="refitted")
-    ax.step(complexity, np.minimum.accumulate(misfit) - best, where="post", color=GREY, lw=1)
+    complexity, loss = findings.tried[np.argsort(findings.tried[:, 0])].T
+    best, count = loss.min(), len(findings.candidates)
+    ax.plot(complexity, loss - best, ".", color=GREY, alpha=0.5, label="refitted")
+    ax.step(complexity, np.minimum.accumulate(loss) - best, where="post", color=GREY, lw=1)
     for rank, (each, colour) in enumerate(zip(findings.candidates, colours(count)), 1):
         place = each.complexity, max(each.description_length - each.complexity - best, 0)
         label = plain(f"{rank}{' (tied)' * each.tied}: {';  '.join(lines_of(each, sides, 3))}", 115)

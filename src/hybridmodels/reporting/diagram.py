@@ -22,7 +22,7 @@ _SIGNS = {"add": "+", "subtract": "\u2212", "multiply": "\u00d7", "divide": "\u0
 _TINTS = {"register": COLOURS[0], "network": COLOURS[0], "learn": COLOURS[1], "name": COLOURS[2]}
 
 
-class _Layout(NamedTuple):
+class _Schematic(NamedTuple):
     """Points are complex numbers, from the top left corner; the imaginary part runs down."""
 
     width: float
@@ -33,7 +33,7 @@ class _Layout(NamedTuple):
     boxes: list[tuple[np.ndarray, Atom]]
     dots: list[complex]
 
-    def moved(self, by: complex) -> "_Layout":
+    def moved(self, by: complex) -> "_Schematic":
         return self._replace(
             inputs=[y + by.imag for y in self.inputs],
             outputs=[y + by.imag for y in self.outputs],
@@ -66,7 +66,7 @@ def _label(atom: Atom) -> list[str]:
     return [_SIGNS.get(kind, kind)]
 
 
-def _atom(atom: Atom) -> _Layout:
+def _atom(atom: Atom) -> _Schematic:
     height = max(atom.inputs, atom.outputs, atom.kind != "route")
     inputs, outputs = _ports(atom.inputs, height), _ports(atom.outputs, height)
     if atom.kind == "route":
@@ -77,29 +77,29 @@ def _atom(atom: Atom) -> _Layout:
             _wire(_STUB, a, width, b) for a, b in ends
         ]
         dots = [_STUB + 1j * y for i, y in enumerate(inputs) if sources.count(i) != 1]
-        return _Layout(width, height, inputs, outputs, wires, [], dots)
+        return _Schematic(width, height, inputs, outputs, wires, [], dots)
     species = 2 * _LETTER * max(map(len, atom.owns)) + 0.3 if atom.kind == "network" else 0
     width = 2 * _STUB + 0.6 + _LETTER * max(map(len, _label(atom))) + species
     wires = [_wire(0, y, _STUB, y) for y in inputs]
     wires += [_wire(width - _STUB, y, width, y) for y in outputs]
     corners = np.array([_STUB + 0.15j, width - _STUB + (height - 0.15) * 1j])
-    return _Layout(width, height, inputs, outputs, wires, [(corners, atom)], [])
+    return _Schematic(width, height, inputs, outputs, wires, [(corners, atom)], [])
 
 
 def _together(
     width: float,
     height: float,
     ends: tuple[list[float], list[float]],
-    parts: list[_Layout],
+    parts: list[_Schematic],
     wires: list[np.ndarray],
-) -> _Layout:
+) -> _Schematic:
     """Parts that are already in place, and the `wires` between them, as one."""
     wires = wires + [wire for part in parts for wire in part.wires]
     boxes = [box for part in parts for box in part.boxes]
-    return _Layout(width, height, *ends, wires, boxes, [d for part in parts for d in part.dots])
+    return _Schematic(width, height, *ends, wires, boxes, [d for part in parts for d in part.dots])
 
 
-def _sequence(parts: list[_Layout]) -> _Layout:
+def _sequence(parts: list[_Schematic]) -> _Schematic:
     height, x, placed, wires = max(part.height for part in parts), 0.0, [], []
     for part in parts:
         top = (height - part.height) / 2
@@ -115,7 +115,7 @@ def _sequence(parts: list[_Layout]) -> _Layout:
     return _together(x, height, (placed[0].inputs, placed[-1].outputs), placed, wires)
 
 
-def _parallel(parts: list[_Layout]) -> _Layout:
+def _parallel(parts: list[_Schematic]) -> _Schematic:
     width, y, placed, wires = max(part.width for part in parts), 0.0, [], []
     for part in parts:
         left = (width - part.width) / (2 if part.inputs else 1) if part.outputs else 0
@@ -128,7 +128,7 @@ def _parallel(parts: list[_Layout]) -> _Layout:
     return _together(width, y, ends, placed, wires)
 
 
-def _trace(body: _Layout, count: int) -> _Layout:
+def _trace(body: _Schematic, count: int) -> _Schematic:
     """The body with its last `count` outputs led back underneath to its last inputs."""
     margin = 0.3 * count + 0.1
     body, width, wires = body.moved(margin), body.width + 2 * margin, []
@@ -143,7 +143,7 @@ def _trace(body: _Layout, count: int) -> _Layout:
     return _together(width, body.height + margin + 0.1, (inputs, outputs), [body], wires)
 
 
-def _lay_out(term: Term) -> _Layout:
+def _lay_out(term: Term) -> _Schematic:
     if isinstance(term, Atom):
         return _atom(term)
     if isinstance(term, Trace):

@@ -13,7 +13,7 @@ from .bootstrap import Bootstrap
 from .combinations import Combination, combinations
 from .covariance import Covariance, t_quantile
 from .information import noise_parameters
-from .intervals import Estimate, Intervals, intervals
+from .intervals import Estimate, WaldIntervals, intervals
 from .noise_sds import noise_bias, noise_sds
 from .profiles import Profile, profiles, work
 
@@ -109,7 +109,7 @@ def assess(
 
 def _best_estimates(
     covariance: Covariance,
-    wald: Intervals,
+    wald: WaldIntervals,
     profiled: Mapping[str, Profile],
     resampled: Bootstrap | None,
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:

@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
         return self._asdict() | {"value": value, "ci95": list(self.ci95)}
 
 
-class Intervals(NamedTuple):
+class WaldIntervals(NamedTuple):
     parameters: dict[str, Estimate]
     derived: dict[str, Estimate]
     confounded: list[str]
@@ -77,12 +77,12 @@ class _Error(NamedTuple):
     """Confounded, or along a direction in which the likelihood is flat."""
 
 
-def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Intervals:
+def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> WaldIntervals:
     """Of all constants and derived values. `unbounded` names constants with an open profile."""
     problem = covariance.problem
     places = constant_places(problem)
     if not places:
-        return Intervals({}, {}, [], {})
+        return WaldIntervals({}, {}, [], {})
     values = derived_values(problem, covariance.point.x)
     errors = _errors(covariance, places, values)
     parameters, on_log_scale = _of_constants(covariance, places, errors)
@@ -93,7 +93,7 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> Interv
         assert system is not None
         derived[label] = _of_derived(system, each, errors[label], doubtful, unbounded, on_log_scale)
     confounded = [label for label in places if errors[label].confounded]
-    return Intervals(parameters, derived, confounded, {n: e.dof for n, e in errors.items()})
+    return WaldIntervals(parameters, derived, confounded, {n: e.dof for n, e in errors.items()})
 
 
 def _errors(
