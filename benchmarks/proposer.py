@@ -15,11 +15,11 @@ import typer
 
 import hybridmodels as hm
 from hybridmodels.api.formulas import Discovery
-from hybridmodels.discovery.methods import Method
+from hybridmodels.discovery.methods import CandidateSource
 from hybridmodels.discovery.proposer.constants import Translator, fitted
 from hybridmodels.discovery.proposer.proposals import Sampling
 from hybridmodels.discovery.search.budget import Budget
-from hybridmodels.discovery.search.rounds import Search
+from hybridmodels.discovery.search.rounds import FormulaSearch
 from hybridmodels.discovery.tasks.roles import Roles
 from hybridmodels.discovery.tasks.systems import find_equations, find_relation
 from hybridmodels.runtime.workers import serial_algebra
@@ -40,7 +40,7 @@ class Truth:
             fit = terms and fitted(regression, terms)
             return [(regression.score(fit), fit.terms)] if fit else []
 
-        return Search(task, budget, admit, propose, screen=False)
+        return FormulaSearch(task, budget, admit, propose, screen=False)
 
 
 def answer(task, method):
@@ -74,7 +74,7 @@ def main(
             chosen = [task for task in everything if task["tier"] == name]
             for count in samples or (1, 32):
                 began = time.process_time()
-                how = method != "truth" and Method(method, Sampling(file, 0, count, mixed))
+                how = method != "truth" and CandidateSource(method, Sampling(file, 0, count, mixed))
                 answers = [answer(task, how or Truth(task)) for task in chosen]
                 seconds = (time.process_time() - began) / len(chosen)
                 scores = list(map(proposer_tasks.score, chosen, answers))

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.discovery.tasks import flow
+from hybridmodels.discovery.tasks import formula_model
 from hybridmodels.equations import parse, parse_expression
 from hybridmodels.expressions import fold
 
@@ -154,9 +154,9 @@ def decay(seed=0):
 
 def test_nothing_is_compiled_for_a_candidate_and_a_search_repeats_exactly():
     first = discover(decay()).to_dict()
-    compiled = flow._solve._cache_size()
+    compiled = len(formula_model._COMPILED.programs)
     assert discover(decay(1)).to_dict() != first == discover(decay()).to_dict()
-    assert flow._solve._cache_size() == compiled
+    assert len(formula_model._COMPILED.programs) == compiled
 
 
 def test_only_accepted_candidates_are_returned():

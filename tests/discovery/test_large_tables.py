@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import expm
 
 import hybridmodels as hm
-from hybridmodels.discovery.search import pilots
+from hybridmodels.discovery.search import subsample
 from hybridmodels.discovery.tasks.odes import Trajectories
 from hybridmodels.discovery.tasks.rates import Rates
 
@@ -57,7 +57,7 @@ def test_one_run_of_very_many_rows(refits):
 
 
 def test_explain_on_many_experiments(refits, monkeypatch):
-    monkeypatch.setattr(pilots, "LARGE", 500)
+    monkeypatch.setattr(subsample, "LARGE", 500)
     data = linear(np.array([[-0.5]]), "A", 80, np.linspace(0, 3, 8))
     model = hm.Model.parse(
         "A' = -r\nA(0) = a\nfit a = 1 per experiment\nlearn r(A) as polynomial(0, 1)"
@@ -67,11 +67,11 @@ def test_explain_on_many_experiments(refits, monkeypatch):
     assert min(refits) < 640 == max(refits)
 
 
-def test_a_pilot_keeps_rare_conditions_and_every_dose():
+def test_a_subsample_keeps_rare_conditions_and_every_dose():
     rows, times = np.arange(300 * 200), np.tile(np.arange(200.0), 300)
     heat, dose = np.where(rows // 200 == 123, 350, 300), np.where(times % 50 == 7, 1.0, np.nan)
     table = {"experiment": rows // 200, "t": times, "A": np.cos(rows), "T": heat, "dose": dose}
-    part = pilots.pilot_table(hm.read_data(table), ["A"])
+    part = subsample.subsample(hm.read_data(table), ["A"])
     assert "123" in part.names and len(part.time) < 600
     assert np.nansum(part.columns["dose"]) == 4 * len(part)
 

@@ -13,8 +13,9 @@ from hybridmodels.discovery.library.forms import CRYSTALLINE, KINETIC, Variable
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.terms import Factor, Family, Formula, Term
 from hybridmodels.discovery.search.budget import Budget
-from hybridmodels.discovery.search.rounds import Search
+from hybridmodels.discovery.search.rounds import FormulaSearch
 from hybridmodels.discovery.tasks.relations import Relation
+from hybridmodels.discovery.tasks.roles import Roles
 from hybridmodels.expressions import Name, to_text
 from hybridmodels.runtime.deadline import OutOfTime, check_time, time_limit
 
@@ -24,7 +25,8 @@ VARIABLES = [Variable("x", 0.5, 4.0)]
 
 def relation(values, forms=KINETIC):
     noisy = values + 0.01 * np.random.default_rng(0).normal(size=len(X))
-    return Relation(FormulaSpace(VARIABLES, 1, forms), X[None], noisy, np.zeros(len(X), int))
+    data = hm.read_data({"x": X, "y": noisy}, timeless=True)
+    return Relation(data, Roles(("y",), ("x",)), FormulaSpace(VARIABLES, 1, forms))
 
 
 def powers(*exponents):
@@ -38,14 +40,14 @@ def proposing(*proposed):
 def test_a_proposal_may_bring_a_family_of_its_own():
     task, family = relation(3 * X / (0.5 + X), forms=()), Family(99, KINETIC[0], (0,), VARIABLES)
     propose = proposing((Term((1,), (1,), (Factor(family, (0.0,)),)),))
-    best = Search(task, Budget(), propose=propose).run()[0].formula
+    best = FormulaSearch(task, Budget(), propose=propose).run()[0].formula
     assert best.terms[0].factors[0].family is family
     assert best.constants == pytest.approx([3, 0.5], rel=0.02)
 
 
 def test_without_the_screen_proposals_are_only_polished_and_pruned():
     propose = proposing(powers(1).terms, powers(0, 2, 3).terms)
-    best, *others = Search(relation(2 * X**2), Budget(), propose=propose, screen=False).run()
+    best, *others = FormulaSearch(relation(2 * X**2), Budget(), propose=propose, screen=False).run()
     assert best.formula.terms == powers(2).terms
     assert best.formula.coefficients[0] == pytest.approx(2, rel=1e-3)
     assert {t.powers[0] for other in others for t in other.formula.terms} <= {0, 1, 2, 3}

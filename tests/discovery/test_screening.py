@@ -7,16 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hybridmodels as hm
 from hybridmodels.discovery.library import forms
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.reaction_space import ReactionSpace
 from hybridmodels.discovery.library.terms import Factor, Formula, Term
-from hybridmodels.discovery.search.candidates import Naming
-from hybridmodels.discovery.search.ranking import estimate_noise, independent_share, series_of
+from hybridmodels.discovery.search.naming import Naming
+from hybridmodels.discovery.search.ranking import independent_share, series_of
 from hybridmodels.discovery.search.subsets import best_subsets
-from hybridmodels.discovery.tasks.traces import measurements
+from hybridmodels.discovery.tasks.noise_shape import likeliest_sigmas
 from hybridmodels.equations import ModelError, parse_expression
 from hybridmodels.expressions import fold, to_text
+from hybridmodels.inference.problem import Problem
 
 VARIABLES = [
     forms.Variable(*each)
@@ -48,7 +50,7 @@ terms = st.builds(
 def test_the_text_of_a_formula_means_what_was_fitted(parts):
     formula, point = Formula(*zip(*parts)), np.array([1.7, 305.0, 21.0, 0.4, -0.8])
     naming = Naming(formula, SPACE, ["k", "k1"])
-    values = dict(zip(SPACE.names, point)) | dict(zip(naming.names, naming.values))
+    values = dict(zip(SPACE.names, point)) | {c.name: c.start for c in naming.constants}
     assert len(values) == len(point) + len(naming.names) and "k1" not in values
     written = [fold(parse_expression(to_text(expr)), values) for expr in naming.sums]
     assert written == pytest.approx(formula.at(point[:, None], 2).ravel(), rel=1e-9, abs=1e-9)
@@ -81,8 +83,9 @@ def test_noise_is_estimated_with_its_shape(fixed, relative):
     truth = np.geomspace(0.01, 10, 4000)
     deviation = np.hypot(fixed, relative * truth)
     values = np.random.default_rng(0).normal(truth, deviation)
-    data = measurements(np.arange(4000), np.zeros(4000, int), values, 1)
-    assert estimate_noise(data, truth)[1] == pytest.approx(deviation, rel=0.4)
+    data = hm.read_data({"x": truth, "y": values}, timeless=True)
+    observations = Problem.build(hm.Model.parse("y = k * x\nfit k = 1"), data).observations
+    assert likeliest_sigmas(observations, truth)[0] == pytest.approx(deviation, rel=0.4)
 
 
 def test_replicates_that_each_drift_count_for_less():

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import hybridmodels as hm
 from hybridmodels.cli import app, outputs
 from hybridmodels.discovery.search.budget import Budget
-from hybridmodels.discovery.tasks import flow, odes, rates, relations
+from hybridmodels.discovery.tasks import odes, rates, relations
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers import multistart
 from hybridmodels.runtime import checkpoints
@@ -207,7 +207,10 @@ def test_a_search_does_not_depend_on_the_threads(monkeypatch):
 
 def test_each_worker_compiles_once_for_a_search(client):
     def compiled():
-        return flow._solve._cache_size()
+        from hybridmodels.models.model import _ON_WORKER
+
+        models = [each for each in _ON_WORKER._kept.values() if "measured" in each]
+        return sum(len(each["compiled"].programs) for each in models)
 
     before = client.run(compiled)
     hm.discover(

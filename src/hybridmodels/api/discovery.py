@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from hybridmodels.data import read_data
-from hybridmodels.discovery.methods import Method
+from hybridmodels.discovery.methods import CandidateSource
 from hybridmodels.discovery.proposer.proposals import Sampling
 from hybridmodels.discovery.search.budget import SECONDS, Budget
-from hybridmodels.discovery.search.candidates import Accept, Candidate
+from hybridmodels.discovery.search.candidates import Accept, RankedFormula
 from hybridmodels.discovery.tasks.explaining import check_learns, read_back
 from hybridmodels.discovery.tasks.roles import assign_roles
+from hybridmodels.discovery.tasks.statements import Noise, read_statements
 from hybridmodels.discovery.tasks.systems import find_equations, find_relation
 from hybridmodels.equations import System
 from hybridmodels.expressions import Expr, substitute
@@ -82,6 +83,8 @@ def discover(
     reactions: bool = False,
     order: int = 1,
     inputs: Iterable[str] = (),
+    doses: str | Iterable[str] = (),
+    noise: Noise = None,
     forms: Iterable[str] = (),
     claims: str | Iterable[str] = (),
     method: str = "both",
@@ -102,27 +105,42 @@ def discover(
       function of the others.
     - `inputs`: columns that drive the system, and `"t"` if time does. A column with one value in
       each experiment is an input anyway.
+    - `doses`, `noise`: as a `Model` takes them, such as `"add dose / V to A"` and
+      `{"A": "lognormal(0.1)"}`. Names that are no columns are positive constants, and are fitted.
     - `method`: where candidates come from: "search", the learned "proposer", or "both".
     - `weights`: a file from `hybridmodels train`, in place of the proposer's own.
 
     The other arguments are those of `explain`.
     """
-    how = Method(method, Sampling(weights, seed))
+    how = CandidateSource(method, Sampling(weights, seed))
     if order not in (0, 1, 2) or (reactions and order != 1):
         raise ValueError(f"order must be 0, 1 or 2, and 1 for reactions; got {order!r}.")
+    if doses and order == 0:
+        raise ValueError("A dose goes to a state, and order 0 has none. Leave the doses out.")
     if model is not None:
+        if doses or noise is not None:
+            raise ValueError("A model states its own doses and noise. Write them there.")
         if reactions or order != 1 or inputs:
             raise ValueError("A model sets its own reactions, order and inputs. Leave those out.")
         if method == "proposer" or weights:
             raise ValueError("The proposer writes whole equations. With a model, use the search.")
         model = opened(model)
         found = explain(
-            model, data, forms=forms, budget=budget, steps=steps, seed=seed, progress=progress,
-            claims=claims, scheduler=scheduler, checkpoint=checkpoint, accept=accept,
-        )  # fmt: skip
+            model,
+            data,
+            forms=forms,
+            budget=budget,
+            steps=steps,
+            seed=seed,
+            progress=progress,
+            claims=claims,
+            scheduler=scheduler,
+            checkpoint=checkpoint,
+            accept=accept,
+        )
         return _as_equations(found, as_model(model).equations)
     limits, table = _limits(budget, steps), read_data(data, timeless=order == 0)
-    roles = assign_roles(table, inputs, order, reactions)
+    roles = assign_roles(table, inputs, order, reactions, read_statements(table, doses, noise))
     speeds = [name + "'" for name in roles.measured if order == 2]
     accept = for_a_table(claims, table, [*roles.measured, *speeds, *roles.inputs], accept)
     with running(scheduler, checkpoint), progress_bar(progress) as tell, serial_algebra():
@@ -144,7 +162,7 @@ def _as_equations(found: Discovery, system: System | None) -> Discovery:
     if system is None or not system.states:
         return replace(found, key="equations")
 
-    def whole(candidate: Candidate) -> Candidate:
+    def whole(candidate: RankedFormula) -> RankedFormula:
         known = dict(candidate.expressions)
         for name, expr in system.definitions.items():
             known[name] = substitute(expr, known)

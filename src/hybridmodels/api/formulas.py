@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,11 @@ FILES = ("candidates.json", "complexity.png", *_MODELS)
 
 
 @dataclass(frozen=True, repr=False)
-class Candidate(plain.Candidate):
+class Candidate(plain.RankedFormula):
     """One answer. `model` is a text that `fit` accepts, or None for a Python model."""
 
-    sides: Any = None  # the left side for each key of `expressions`
+    sides: Mapping[str, str] = field(default_factory=dict)
+    """The left side for each key of `expressions`."""
 
     def _filled(self) -> dict[str, Expr]:
         return {key: plain.with_numbers(e, self.constants) for key, e in self.expressions.items()}

@@ -1,5 +1,6 @@
 """`hybridmodels explain` and `hybridmodels discover`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,9 +45,14 @@ def explain(
 
     with resumable(scheduler, out) as checkpoint:
         result = explain(
-            source, table,
-            forms=forms or (), claims=claims or (), budget=budget, steps=steps, seed=seed,
-        )  # fmt: skip
+            source,
+            table,
+            forms=forms or (),
+            claims=claims or (),
+            budget=budget,
+            steps=steps,
+            seed=seed,
+        )
     return _deliver(result, checkpoint, json, out, no_plot)
 
 
@@ -62,13 +68,23 @@ def discover(
     order: Annotated[
         int,
         Option(
-            metavar="0|1|2", min=0, max=2,
+            metavar="0|1|2",
+            min=0,
+            max=2,
             help="0: the last column from the others. 1: x' = f. 2: x'' = f, from positions.",
         ),
     ] = 1,
     given: Annotated[
         list[str] | None,
         Option("--input", metavar="NAME", help="A column that drives the system, or t."),
+    ] = None,
+    doses: Annotated[
+        list[str] | None,
+        Option("--dose", metavar="TEXT", help="A bolus, such as 'add 10 to A at 2, 4'."),
+    ] = None,
+    noise: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]MODEL", help="Noise that is known, such as 'A=lognormal(0.1)'."),
     ] = None,
     method: Annotated[
         str, Option(metavar="search|proposer|both", help="Where the candidates come from.")
@@ -89,7 +105,7 @@ def discover(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     debug: options.Debug = False,
-) -> int:  # fmt: skip
+) -> int:
     """Find the equations or the reactions behind a table."""
     if model:
         known, table = inputs.read_model(model, data, sheet, decimal, dates)
@@ -101,12 +117,37 @@ def discover(
 
     with resumable(scheduler, out) as checkpoint:
         result = discover(
-            table, known, reactions=reactions, order=order,
+            table,
+            known,
+            reactions=reactions,
+            order=order,
             inputs=inputs.read_names(given),
-            forms=forms or (), claims=claims or (), method=method, budget=budget, steps=steps,
-            weights=weights, seed=seed,
-        )  # fmt: skip
+            doses=doses or (),
+            noise=_by_column(noise),
+            forms=forms or (),
+            claims=claims or (),
+            method=method,
+            budget=budget,
+            steps=steps,
+            weights=weights,
+            seed=seed,
+        )
     return _deliver(result, checkpoint, json, out, no_plot)
+
+
+def _by_column(texts: list[str] | None) -> dict[str, str | float] | None:
+    """Each `--noise` under its column, or under "all" if it names none. A number is an sd."""
+    found: dict[str, str | float] = {}
+    for text in texts or ():
+        named = re.fullmatch(r"([^=(]+)=(.*)", text)
+        name, model = (named[1].strip(), named[2]) if named else ("all", text)
+        if name in found:
+            raise ValueError(f"--noise is given twice for {name}. Keep one.")
+        try:
+            found[name] = float(model)
+        except ValueError:
+            found[name] = model.strip()
+    return found or None
 
 
 def _deliver(result: Any, checkpoint: Any, json: bool, out: Path | None, no_plot: bool) -> int:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from .proposer.proposals import Proposals, Sampling
 from .proposer.words import VARIABLES
 from .search.budget import Budget
-from .search.ranking import Trial
-from .search.rounds import Search
+from .search.ranking import FormulaFit
+from .search.rounds import FormulaSearch
 from .tasks.odes import Trajectories
 from .tasks.relations import Relation
 
@@ -15,7 +15,7 @@ METHODS = ("search", "proposer", "both")
 
 
 @dataclass(frozen=True)
-class Method:
+class CandidateSource:
     name: str
     sampling: Sampling = field(default_factory=Sampling)
 
@@ -26,8 +26,8 @@ class Method:
             raise ValueError("The search has no weights. Use the method proposer or both.")
 
     def search(
-        self, task: Trajectories | Relation, budget: Budget, admit: Callable[[Trial], bool]
-    ) -> Search:
+        self, task: Trajectories | Relation, budget: Budget, admit: Callable[[FormulaFit], bool]
+    ) -> FormulaSearch:
         """With more variables than the proposer reads, `both` is the search alone."""
         count = len(task.space.variables)
         if self.name == "proposer" and count > len(VARIABLES):
@@ -36,5 +36,7 @@ class Method:
                 f"{count}: {', '.join(task.space.names)}. Use the method search."
             )
         if self.name == "search" or count > len(VARIABLES):
-            return Search(task, budget, admit)
-        return Search(task, budget, admit, Proposals(task, self.sampling), self.name == "both")
+            return FormulaSearch(task, budget, admit)
+        return FormulaSearch(
+            task, budget, admit, Proposals(task, self.sampling), self.name == "both"
+        )

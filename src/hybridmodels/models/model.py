@@ -19,6 +19,7 @@ from hybridmodels.solvers.solver import Solver
 
 from . import from_text, vector_field
 from .compiled import Compiled
+from .dependencies import Dependencies
 from .statements import read_doses, read_noise, read_priors
 
 _ON_WORKER: WorkerCache[dict[str, Any]] = WorkerCache()
@@ -111,6 +112,10 @@ class Model:
         """
         return self.equations.to_text() if self.equations else None
 
+    def declared_dependencies(self) -> Dependencies | None:
+        """What a subclass with a `source` reads, which spares tracing its functions to find out."""
+        return None
+
     @property
     def fingerprint(self) -> str:
         """For checkpoints. What users' own functions compute is in that of a `Program`."""
@@ -118,7 +123,11 @@ class Model:
 
     def reduce_for_worker(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         token = self.compiled.tokens.setdefault(self.identity, uuid4().hex)
-        return _model_on_worker, (token, init_arguments(self) | {"compiled": Compiled()})
+        return _model_on_worker, (
+            type(self),
+            token,
+            init_arguments(self) | {"compiled": Compiled()},
+        )
 
     def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
         """Call the user's functions for one experiment, and check what they return."""
@@ -195,7 +204,7 @@ def _functions_of(system: System) -> tuple[Any, Any, Compiled]:
     return from_text.simulate_fn(system), from_text.start_fn(system), Compiled()
 
 
-def _model_on_worker(token: str, arguments: dict[str, Any]) -> Model:
+def _model_on_worker(kind: type[Model], token: str, arguments: dict[str, Any]) -> Model:
     """A model that has been sent to a worker, with what the worker has compiled for it before.
 
     A text model's programs are found by the identity of its functions, which each copy would
@@ -204,7 +213,7 @@ def _model_on_worker(token: str, arguments: dict[str, Any]) -> Model:
     first = _ON_WORKER.get(token, lambda: arguments)
     functions = ("simulate_fn", "y0", "observe") if arguments["equations"] else ()
     shared = {name: first[name] for name in (*functions, "compiled")}
-    model = object.__new__(Model)  # it was checked where it was built
+    model = object.__new__(kind)  # it was checked where it was built
     vars(model).update(arguments | shared)
     return model
 

@@ -37,7 +37,10 @@ def find_dependencies(
     """
     require_float64()
     solver = replace(solver or Solver(), seed=0)  # seeds reach a program as data
-    if model.equations:
+    declared = model.declared_dependencies()
+    if declared:
+        code, traced = None, None
+    elif model.equations:
         code, traced = _code(model, values, (), solver), None
     else:
         traced = _trace_with_columns(model, values, columns, solver)
@@ -45,7 +48,7 @@ def find_dependencies(
     known = model.compiled.dependencies
     key = (model.identity, values.skeleton, tuple(columns), code)
     if key not in known:
-        dependencies = _of_python(model, traced) if traced else _of_text(model)
+        dependencies = declared or (_of_python(model, traced) if traced else _of_text(model))
         solving = set(dependencies.solving)
         for dose in model.doses:
             solving |= dependencies.measuring(dose.amount) - {dose.column}

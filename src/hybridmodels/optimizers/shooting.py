@@ -58,6 +58,10 @@ class ShootingProblem(Problem):
     _local: np.ndarray  # the program's local values, with zeros for the unknowns
     _local_places: tuple[np.ndarray, np.ndarray]  # of those: in `_local`, and among the unknowns
 
+    def solve(self, x: np.ndarray, tolerances: Tolerances) -> Solved:
+        """All of the program's outputs with their derivatives, whether observed or not."""
+        return self.program(*self._arguments(x), tolerances, derivatives=True)
+
     def _arguments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         there, here = self._local_places
         local = self._local.copy()

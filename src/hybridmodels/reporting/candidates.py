@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hybridmodels.discovery.search.candidates import Candidate, Findings, Separation, with_numbers
+from hybridmodels.discovery.search.candidates import (
+    Findings,
+    RankedFormula,
+    Separation,
+    with_numbers,
+)
 from hybridmodels.equations.writing import reaction_text
 from hybridmodels.expressions import to_text
 from hybridmodels.uncertainty.intervals import Estimate
@@ -18,7 +23,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def lines_of(candidate: Candidate, sides: Mapping[str, str], digits: int | None = 4) -> list[str]:
+def lines_of(
+    candidate: RankedFormula, sides: Mapping[str, str], digits: int | None = 4
+) -> list[str]:
     """Its reactions or its equations, with numbers. `sides` has the left side for each key."""
     if candidate.reactions:
         rates = (with_numbers(r.rate, candidate.constants) for r in candidate.reactions)
@@ -38,7 +45,7 @@ def _constant(name: str, constant: Estimate) -> str:
     return f"  {f'{name} = {number(constant.value, 4)}':<22}  {known}"
 
 
-def _explained(candidate: Candidate) -> list[str]:
+def _explained(candidate: RankedFormula) -> list[str]:
     shares = [f"{r2:.5g} for {name}" for name, r2 in candidate.r2.items() if r2 is not None]
     return [f"R^2 is {', '.join(shares)}"] if shares else []
 

@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 
 from hybridmodels.discovery.proposer.embedding import embed, view_of
 from hybridmodels.discovery.proposer.training import simulation, tasks
-from hybridmodels.discovery.proposer.training.random_systems import STAGES, Layout
+from hybridmodels.discovery.proposer.training.random_systems import STAGES, SystemKind
 from hybridmodels.discovery.proposer.training.rewards import Judge, rewards
 from hybridmodels.discovery.proposer.training.tree_search import Tree
 from hybridmodels.discovery.proposer.words import END, WORDS, rules, words_of
@@ -19,16 +19,16 @@ def circuit(text):
 
 @pytest.mark.parametrize(
     "layout",
-    [Layout("second order", 2, 1, 1, False), Layout("kinetic", 1, 4, 0, True)],
+    [SystemKind("second order", 2, 1, 1, False), SystemKind("kinetic", 1, 4, 0, True)],
     ids=lambda layout: layout.stage,
 )
 def test_simulations_agree_with_scipy_and_share_one_program(layout):
     rng = np.random.default_rng(0)
     plan = tasks.draw_plan(rng, layout, 1, 40)
     systems = tasks.draw_systems(rng, layout, plan, 12)
-    compiled = simulation._follow_all._cache_size()
+    compiled = simulation._solve_all._cache_size()
     systems += tasks.draw_systems(rng, layout, plan, 5)
-    assert simulation._follow_all._cache_size() == compiled
+    assert simulation._solve_all._cache_size() == compiled
     time, inputs = plan.time[:40], plan.inputs[:40]
     assert len(systems) > 5
     for formula, points, _ in systems[::4]:
@@ -63,7 +63,7 @@ def test_the_reward_prefers_the_law_to_more_and_to_less():
         return np.array([x, 2 * x * (1 - x)])
 
     (x, rate), view = logistic(0.05), view_of(time, [slice(0, 48)], 1)
-    task = tasks.Task(None, (), view, x[None], rate, logistic(0.3), time)
+    task = tasks.Example(None, (), view, x[None], rate, logistic(0.3), time)
     texts = ("a * x0 + b * x0^2", "a * x0 + b * x0^2 + c", "a * x0", "a / (x0 - x0)")
     (earned,) = rewards([Judge(task)], [list(map(circuit, texts))])
     assert earned[0] > earned[1] > 0.9 > 0.2 > earned[2] >= earned[3] == 0

@@ -53,7 +53,7 @@ class Attention(eqx.Module):
         return jnp.einsum("bhgqk,bkhd->bqhgd", shares, values).reshape(x.shape) @ self.out
 
 
-class Block(eqx.Module):
+class TransformerLayer(eqx.Module):
     own: Attention
     cross: Attention | None
     up: Array
@@ -80,10 +80,10 @@ class Proposer(eqx.Module):
 
     inlets: Array
     slots: Array
-    encoder: list[Block]
+    encoder: list[TransformerLayer]
     words: Array
     places: Array
-    decoder: list[Block]
+    decoder: list[TransformerLayer]
     policy: Array
     value: Array
 
@@ -91,10 +91,10 @@ class Proposer(eqx.Module):
         keys = iter(jax.random.split(key, 2 * layers + 5))
         self.inlets = _matrix(next(keys), 3 * FEATURES, width, 1.5).reshape(3, FEATURES, width)
         self.slots = _matrix(next(keys), TOKENS, width)
-        self.encoder = [Block(width, False, next(keys)) for _ in range(layers - 1)]
+        self.encoder = [TransformerLayer(width, False, next(keys)) for _ in range(layers - 1)]
         self.words = _matrix(next(keys), len(WORDS), width, 3.0)
         self.places = _matrix(next(keys), LENGTH, width, 2.0)
-        self.decoder = [Block(width, True, next(keys)) for _ in range(layers)]
+        self.decoder = [TransformerLayer(width, True, next(keys)) for _ in range(layers)]
         self.policy = _matrix(next(keys), width, len(WORDS), 0.1)
         self.value = _matrix(next(keys), width, 1, 0.1)
 

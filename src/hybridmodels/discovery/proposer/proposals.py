@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.discovery.library.terms import Direction, Term, Terms, structure_of
-from hybridmodels.discovery.search.regression import PER_CONSTANT, Regression, Response, finite
+from hybridmodels.discovery.search.regression import (
+    PER_CONSTANT,
+    Regression,
+    Response,
+    Scored,
+    finite,
+)
 from hybridmodels.discovery.search.subsets import best_subsets
 from hybridmodels.discovery.tasks.odes import Trajectories
 from hybridmodels.discovery.tasks.relations import Relation
@@ -22,8 +28,6 @@ from .sketches import sketch_of
 
 TEMPERATURE = 1.2
 _STEMS = 4  # circuits of each species whose terms may be the rates of reactions
-
-Scored = list[tuple[float, Terms]]
 
 
 class Sampling(NamedTuple):
@@ -41,12 +45,12 @@ class Sampling(NamedTuple):
 def _observed(task: Trajectories | Relation) -> tuple[View, np.ndarray, np.ndarray, np.ndarray]:
     """The view, the variables and the rates at its stops, and the noise of each equation."""
     if isinstance(task, Relation):
-        view = view_of(np.empty(0), [slice(0, len(task.data.value))], 0)
-        return view, task.points[:, view.stops], task.data.value[None, view.stops], np.zeros(1)
-    picture = task.picture
-    view = view_of(task.traces.time, task.traces.runs, picture.order)
-    noise = picture.noise / (np.abs(picture.path).max(0)[: len(picture.noise)] + 1e-300)
-    return view, task.points(picture.path)[:, view.stops], picture.values[view.stops].T, noise
+        view = view_of(np.empty(0), [slice(0, len(task.values))], 0)
+        return view, task.points[:, view.stops], task.values[None, view.stops], np.zeros(1)
+    smoothed = task.smoothed
+    view = view_of(task.courses.time, smoothed.segments, task.courses.order)
+    noise = smoothed.noise / (np.abs(smoothed.path).max(0)[: len(smoothed.noise)] + 1e-300)
+    return view, smoothed.points(smoothed.path)[:, view.stops], smoothed.rates[view.stops].T, noise
 
 
 class Proposals:
@@ -99,7 +103,10 @@ def _ranked(regression: Regression, proposed: Iterable[Terms]) -> Scored:
     """Signs do not count here: a species' own equation has losses as well as gains."""
     fits = filter(None, (fitted(regression, terms) for terms in proposed))
     return _best_first(
-        [(float(regression.misfit(f.squares)) + regression.cost(f.terms), f.terms) for f in fits]
+        [
+            (float(regression.neg_log_likelihood(f.squares)) + regression.cost(f.terms), f.terms)
+            for f in fits
+        ]
     )
 
 
@@ -117,6 +124,8 @@ def _mixtures(
         return
     columns = np.array(columns) / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
     costs = np.array([space.cost([t]) + PER_CONSTANT * (1 + regression.inner([t])) for t in terms])
-    subsets = best_subsets(columns, regression.target, costs, regression.misfit, space.signed, 40)
+    subsets = best_subsets(
+        columns, regression.target, costs, regression.neg_log_likelihood, space.signed, 40
+    )
     for rows in itertools.islice(subsets, space.most_terms):
         yield from (tuple(terms[i] for i in row) for row in rows[:3])

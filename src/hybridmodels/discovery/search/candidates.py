@@ -1,9 +1,9 @@
 """From hundreds of fits to a short list that a person can read."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +17,26 @@ from hybridmodels.uncertainty.intervals import Estimate
 from hybridmodels.uncertainty.lack_of_fit import Miss, QuantityResiduals, misses
 from hybridmodels.uncertainty.metrics import r_squared
 
-from .ranking import FLOOR, TIE, Trial
-from .rounds import Search
+from .naming import Naming, in_order
+from .ranking import FAR_BEHIND, FLOOR, TIE, FormulaFit
+from .rounds import FormulaSearch
 
-SHOWN, MOST_SHOWN = 5, 10
-_FAR = 25.0  # nats behind the best, beyond which only simpler formulas are listed
+SHOWN, MOST_SHOWN = 5, 10  # candidates, and tied ones
+_CLOSE = 10.0  # nats; a fit further behind the best may have been given up early
 _RESOLUTION = 100 * FLOOR  # refits are rough, so smaller errors are no lack of fit
+_DRIFTING = 0.6  # residuals that are worth less than this get a warning
+# Two formulas are one if their likelihoods agree to so many nats, and their values at so many
+# random points to this share.
+_SAME_FIT, _PROBES, _SAME_VALUES = 0.05, 20, 2e-3
+# A constant is not identifiable if its error is so many times its size: if positive, and if signed.
+_UNKNOWN_POSITIVE, _UNKNOWN_SIGNED = 10, 1e3
+_Z = 1.96  # for 95%
+
 Accept = Callable[[System], bool]
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RankedFormula:
     """`expressions` name the constants, whose values are in `constants`. Lengths are in nats."""
 
     expressions: dict[str, Expr]
@@ -55,9 +64,9 @@ class Separation(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    """`tried` has the complexity and the misfit of every formula that was fitted."""
+    """`tried` has the complexity and the negative log-likelihood of every fitted formula."""
 
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[RankedFormula, ...] = ()
     tried: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     warnings: tuple[str, ...] = ()
     separations: tuple[Separation, ...] = ()
@@ -71,142 +80,86 @@ class Findings:
         return "found" if self.candidates else "cut short" if self.cut_by else "nothing found"
 
 
-class Naming:
-    """Names for a formula's constants. The signs of coefficients go into the expressions."""
-
-    def __init__(self, formula: Formula, space: FormulaSpace, taken: Iterable[str]) -> None:
-        used, count = {*taken, *space.names}, len(formula.terms)
-        wishes = [f"k{i + 1}" if count > 1 else "k" for i in range(count)]
-        signed = [False] * count
-        for family, _ in tunable(formula.terms):
-            for name, unit in zip(family.constants, family.units):
-                wishes.append(_wish(name, family.names, family.form.variables is not None))
-                signed.append(unit is not None)
-        self.names = [unused(wish, used) for wish in wishes]
-        self.signs = np.where(np.array(signed, bool) | (formula.constants >= 0), 1.0, -1.0)
-        self.values = self.signs * formula.constants
-        self.constants = [
-            Constant(name, value, -math.inf if is_signed else 0.0)
-            for name, value, is_signed in zip(self.names, self.values.tolist(), signed)
-        ]
-        self.products = formula.products(space.names, list(map(Name, self.names)))
-        self.sums = formula.sums(self.products, self.signs, space.outputs)
-
-    def intervals(self, covariance: np.ndarray) -> dict[str, Estimate]:
-        errors = np.sqrt(np.abs(np.diag(covariance))).tolist()
-        return {c.name: interval(c, error) for c, error in zip(self.constants, errors)}
-
-
-def interval(constant: Constant, error: float) -> Estimate:
+def _interval(constant: Constant, error: float) -> Estimate:
     """Wald's interval, on the logarithm for a positive constant."""
-    value = constant.start or 0.0
-    if not error < (10 if constant.lower >= 0 else 1e3) * abs(value):
+    value, is_positive = constant.start or 0.0, constant.lower >= 0
+    if not error < (_UNKNOWN_POSITIVE if is_positive else _UNKNOWN_SIGNED) * abs(value):
         return Estimate(value, identifiable=False)
-    if constant.lower < 0:
-        ends = value - 1.96 * error, value + 1.96 * error
+    if not is_positive:
+        ends = value - _Z * error, value + _Z * error
+    elif error < value:
+        factor = math.exp(_Z * error / value)
+        ends = value / factor, value * factor
     else:
-        factor = math.exp(1.96 * error / value)
-        ends = (value / factor, value * factor) if error < value else (0.0, value + 1.96 * error)
+        ends = 0.0, value + _Z * error
     return Estimate(value, error, ends, True, "curvature")
 
 
-def _wish(name: str, variables: Sequence[str], own: bool) -> str:
-    if own or name in ("Ea", "Q10", "B"):
-        return name
-    which = variables[-1 if name == "Ky" or (name == "K" and len(variables) > 1) else 0]
-    stem = "b" if name in ("Kx", "Ky") else name
-    return stem + "_" + which.replace("'", "dot")
-
-
-def unused(wish: str, used: set[str]) -> str:
-    """A name like `wish` that is not in `used`, to which it is added."""
-    options = (f"{wish}_{i}" if i > 1 else wish for i in range(1, len(used) + 3))
-    used.add(name := next(option for option in options if option not in used))
-    return name
-
-
-def in_order(trial: Trial) -> Trial:
-    """The same fit with its terms as one would write them: by equation, the simplest first."""
-    terms, coefficients = trial.formula
-    first = [
-        np.flatnonzero(np.less(t.direction, 0) if min(t.direction) < 0 else t.direction)[0]
-        for t in terms
-    ]
-    order = sorted(
-        range(len(terms)),
-        key=lambda i: (
-            bool(terms[i].factors),
-            sum(terms[i].powers),
-            first[i],
-            terms[i].powers[::-1],
-        ),
-    )
-    formula = Formula(tuple(terms[i] for i in order), tuple(coefficients[i] for i in order))
-    inner = [(f, j) for f in tunable(terms) for j in range(len(f.coordinates))]
-    moved = [(f, j) for f in tunable(formula.terms) for j in range(len(f.coordinates))]
-    if len(order) + len(inner) == len(trial.formula.constants):
-        order += [len(terms) + inner.index(place) for place in moved]
-    return trial._replace(formula=formula, covariance=trial.covariance[np.ix_(order, order)])
-
-
 def shortlist(
-    trials: Sequence[Trial], space: FormulaSpace, admit: Callable[[Trial], bool]
-) -> list[Trial]:
-    """The best few, without those that only pad or restate a better one."""
+    fits: Sequence[FormulaFit], space: FormulaSpace, admit: Callable[[FormulaFit], bool]
+) -> list[FormulaFit]:
+    """The best few of ranked fits, without those that only pad or restate a better one."""
     low, high = np.array([(x.low, x.high) for x in space.variables]).reshape(-1, 2).T
-    probes = np.random.default_rng(0).uniform(low, high, (20, len(low))).T
-    kept: list[tuple[Trial, np.ndarray]] = []
-    proper = next((trial.length for trial in trials if not _at_bound(trial)), math.inf)
-    for trial in trials:
-        behind = trial.length - kept[0][0].length if kept else 0.0
+    probes = np.random.default_rng(0).uniform(low, high, (_PROBES, len(low))).T
+
+    def restates(fit: FormulaFit, other: FormulaFit) -> bool:
+        if not abs(fit.neg_log_likelihood - other.neg_log_likelihood) < _SAME_FIT:
+            return False
+        own, others = (each.formula.at(probes, space.outputs) for each in (fit, other))
+        return bool(np.all(np.abs(own - others) <= _SAME_VALUES * np.abs(others).max(1)[:, None]))
+
+    kept: list[FormulaFit] = []
+    best_inside = next((fit.length for fit in fits if not _at_bound(fit)), math.inf)
+    for fit in fits:
+        behind = fit.length - kept[0].length if kept else 0.0
         if len(kept) >= (MOST_SHOWN if behind < TIE else SHOWN):
             break
-        if not trial.formula.terms or (_at_bound(trial) and proper < trial.length + 10):
+        if not fit.formula.terms or (_at_bound(fit) and best_inside < fit.length + _CLOSE):
             continue
-        if behind > _FAR and any(trial.complexity > other.complexity for other, _ in kept):
+        if behind > FAR_BEHIND and any(fit.complexity > other.complexity for other in kept):
             continue
-        field = trial.formula.at(probes, space.outputs)
-        restates = (
-            _pads(trial, other, space.ties)
-            or (abs(trial.misfit - other.misfit) < 0.05 and _alike(field, other_field))
-            for other, other_field in kept
-        )
-        if not any(restates) and admit(trial):
-            kept.append((trial, field))
-    return [trial for trial, _ in kept]
+        is_old = any(_pads(fit, other, space.ties) or restates(fit, other) for other in kept)
+        if not is_old and admit(fit):
+            kept.append(fit)
+    return kept
 
 
-def _at_bound(trial: Trial) -> bool:
-    """There a factor has turned into some simpler one."""
-    values, lower, upper = coordinates_of(tunable(trial.formula.terms))
+def _at_bound(fit: FormulaFit) -> bool:
+    """Whether a factor's constant is on a bound, where the factor has become a simpler one."""
+    values, lower, upper = coordinates_of(tunable(fit.formula.terms))
     return bool(np.any((values < lower + 1e-6) | (values > upper - 1e-6)))
 
 
-def _pads(trial: Trial, other: Trial, ties: bool) -> bool:
+class _Part(NamedTuple):
+    """A term in one of its outputs, or in its direction if outputs cannot share coefficients."""
+
+    place: Hashable
+    powers: Powers
+    families: set[int]
+
+
+def _parts(terms: Iterable[Term], ties: bool) -> list[_Part]:
+    return [
+        _Part(place, term.powers, {factor.family.index for factor in term.factors})
+        for term in terms
+        for place in (np.flatnonzero(term.direction) if ties else [term.direction])
+    ]
+
+
+def _pads(fit: FormulaFit, other: FormulaFit, ties: bool) -> bool:
     """Whether it is the other with more terms, or with more factors that gain next to nothing."""
+    more_constants = len(fit.covariance) - len(other.covariance)
+    if more_constants < 0 and not ties:
+        return False  # the same terms with fewer constants say something new: that some are shared
+    is_idle = more_constants > 0 and fit.neg_log_likelihood > other.neg_log_likelihood - TIE
 
-    def parts(terms: Iterable[Term]) -> list[tuple[Any, Powers, set[int]]]:
-        return [
-            (place, term.powers, set(term.shape[1]))
-            for term in terms
-            for place in (np.flatnonzero(term.direction) if ties else [term.direction])
-        ]
+    def covers(own: _Part, part: _Part) -> bool:
+        if (own.place, own.powers) != (part.place, part.powers):
+            return False
+        return own.families == part.families or (is_idle and own.families > part.families)
 
-    larger = len(trial.covariance) > len(other.covariance)
-    idle = larger and trial.misfit > other.misfit - 3
-    own = parts(trial.formula.terms)
-    # The same terms with fewer constants say something new: that some are shared.
-    return (ties or len(trial.covariance) >= len(other.covariance)) and all(
-        any(
-            part[:2] == mine[:2] and (part[2] == mine[2] or (idle and part[2] < mine[2]))
-            for mine in own
-        )
-        for part in parts(other.formula.terms)
-    )
-
-
-def _alike(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.all(np.abs(a - b) <= 2e-3 * np.abs(b).max(1, keepdims=True)))
+    owns = _parts(fit.formula.terms, ties)
+    return all(any(covers(own, part) for own in owns) for part in _parts(other.formula.terms, ties))
 
 
 class Description(NamedTuple):
@@ -216,78 +169,87 @@ class Description(NamedTuple):
     expressions: dict[str, Expr]
     model: str | None
     reactions: tuple[Reaction, ...] = ()
-    others: Mapping[str, tuple[float, float, float]] = {}  # value, lower bound, standard error
+    others: Mapping[Constant, float] = {}  # each with its standard error
 
 
 def gate(
-    accept: Accept | None, describe: Callable[[Trial], Description]
-) -> Callable[[Trial], bool]:
+    accept: Accept | None, describe: Callable[[FormulaFit], Description]
+) -> Callable[[FormulaFit], bool]:
     """Ask `accept` about a fit's model, once for each fit."""
     verdicts: dict[Formula, bool] = {}
 
-    def admit(trial: Trial) -> bool:
-        if accept is not None and trial.formula not in verdicts:
+    def admit(fit: FormulaFit) -> bool:
+        if accept is not None and fit.formula not in verdicts:
             check_time()
-            verdicts[trial.formula] = accept(parse(describe(trial).model or ""))
-        return verdicts.get(trial.formula, True)
+            verdicts[fit.formula] = accept(parse(describe(fit).model or ""))
+        return verdicts.get(fit.formula, True)
 
     return admit
 
 
 @np.errstate(all="ignore")
 def conclude(
-    search: Search,
-    trials: Sequence[Trial],
-    describe: Callable[[Trial], Description],
-    readings: Callable[[Trial], Sequence[QuantityResiduals]],
+    search: FormulaSearch,
+    fits: Sequence[FormulaFit],
+    describe: Callable[[FormulaFit], Description],
+    quantities: Callable[[FormulaFit], Iterable[QuantityResiduals]],
     warnings: Iterable[str],
     null: Formula | None = None,
-) -> tuple[Findings, list[Trial]]:
+) -> tuple[Findings, list[FormulaFit]]:
     """The findings, and the fits that are tied. Only what clearly beats the `null` counts."""
-    warnings, share = list(warnings), search.share
-    if cause := search.budget.cut_by:
+    warnings, cause = list(warnings), search.budget.cut_by
+    if cause:
         warnings.append(f"The search was {cause}. Left to run, it may find something better.")
     baseline = None if null is None else search.fit(null)
-    worthy = [t for t in trials if baseline is None or t.length < baseline.length - TIE]
+    worthy = [fit for fit in fits if baseline is None or fit.length < baseline.length - TIE]
     chosen = shortlist(worthy, search.space, search.admit)
     # Fits that were given up early are finished before anyone reads their constants.
-    close = [trial for trial in chosen if trial.length <= chosen[0].length + 10]
-    chosen = sorted([*close, *search.finish(chosen[len(close) :])], key=lambda t: t.length)
-    if chosen and share < 0.6:
+    close = [fit for fit in chosen if fit.length <= chosen[0].length + _CLOSE]
+    chosen = sorted([*close, *search.finish(chosen[len(close) :])], key=lambda fit: fit.length)
+    if chosen and search.share < _DRIFTING:
         warnings.append(
-            "Neighbouring residuals agree, so the errors drift or no candidate is quite right. "
-            f"In ranks and intervals, each measurement counts as {share:.2g} of an independent one."
+            "Neighbouring residuals agree, so the errors drift or no candidate is quite right. In "
+            f"ranks and intervals, each measurement counts as {search.share:.2g} of an independent "
+            "one."
         )
-    if not trials and not cause:
+    if not fits and not cause:
         warnings.append("No formula could be solved over these data. They may be very stiff.")
-    if late := len(search.unjudged):
+    if search.unjudged:
         cause = cause or "proofs that ran out of time"
+        late = counted(len(search.unjudged), "formula")
         warnings.append(
-            f"The budget left no time to check the conditions on {counted(late, 'formula')}, "
-            "which cannot be listed. Raise it to check them."
+            f"The budget left no time to check the conditions on {late}, which cannot be listed. "
+            "Raise it to check them."
         )
     elif worthy and not chosen:
         warnings.append("Formulas fit these data, but none of them meets the conditions.")
-    tied = [trial for trial in chosen if trial.length < chosen[0].length + TIE]
-    candidates = []
-    for i, trial in enumerate(chosen):
-        naming, expressions, text, reactions, others = describe(trial := in_order(trial))
-        constants = naming.intervals(trial.covariance) | {
-            name: interval(Constant(name, value, lowest), error / share**0.5)
-            for name, (value, lowest, error) in others.items()
-        }
-        measured = readings(trial)
-        r2 = {each.name: r_squared(each.observed, each.sample.predicted) for each in measured}
-        candidates.append(
-            Candidate(
-                expressions, constants, text, trial.length,
-                trial.complexity, i < len(tied) > 1, trial.sum_of_squares, reactions,
-                r2, tuple(misses(measured, _RESOLUTION)),
-            )
-        )  # fmt: skip
-    finished = [t for t in chosen if not any(t is trial for trial in trials)]
-    tried = np.array([(t.complexity, t.misfit) for t in (*trials, *finished)]).reshape(-1, 2)
-    return Findings(tuple(candidates), tried, tuple(warnings), cut_by=cause), tied
+    tied = [fit for fit in chosen if fit.length < chosen[0].length + TIE]
+    candidates = tuple(
+        _ranked(fit, describe(fit), list(quantities(fit)), tied=len(tied) > max(i, 1))
+        for i, fit in enumerate(map(in_order, chosen))
+    )
+    finished = [fit for fit in chosen if not any(fit is other for other in fits)]
+    tried = np.reshape([(f.complexity, f.neg_log_likelihood) for f in (*fits, *finished)], (-1, 2))
+    return Findings(candidates, tried, tuple(warnings), cut_by=cause), tied
+
+
+def _ranked(
+    fit: FormulaFit, description: Description, quantities: Sequence[QuantityResiduals], tied: bool
+) -> RankedFormula:
+    errors = np.sqrt(np.abs(np.diag(fit.covariance))).tolist()
+    constants = [*zip(description.naming.constants, errors), *description.others.items()]
+    return RankedFormula(
+        expressions=description.expressions,
+        constants={constant.name: _interval(constant, error) for constant, error in constants},
+        model=description.model,
+        description_length=fit.length,
+        complexity=fit.complexity,
+        tied=tied,
+        sum_of_squares=fit.sum_of_squares,
+        reactions=description.reactions,
+        r2={each.name: r_squared(each.observed, each.sample.predicted) for each in quantities},
+        lack_of_fit_evidence=tuple(misses(quantities, _RESOLUTION)),
+    )
 
 
 def with_numbers(expr: Expr, constants: Mapping[str, Estimate]) -> Expr:

@@ -13,19 +13,27 @@ from hybridmodels.discovery.library.terms import (
     Factor,
     Formula,
     Term,
+    Terms,
     coordinates_of,
     monomial,
     retuned,
     tunable,
 )
 from hybridmodels.inference.arrowhead import Arrowhead
-
-from .descent import descend
+from hybridmodels.inference.transforms import ParameterSpace
+from hybridmodels.optimizers.levenberg_marquardt import minimise
 
 PER_CONSTANT = 3.5  # nats; a refit replaces this guess by what the data say
-_STEP = 1e-6
+_STEP = 1e-6  # in a factor's coordinates, for derivatives
+_WITNESSES = 50  # of the rows that no formula can change; so many show how large the noise is
+_TUNING_STEPS, _TUNING_TOLERANCE = 8, 0.3  # a refit will finish the work
+_TUNING_SCALE = 2.5  # so that a step of 1 changes a coordinate by 0.75
 # These matrices are so small that NumPy's wrappers would take longer than the work.
 _GEQRF, _ORGQR, _TRTRS, _TRTRI = cast(Any, get_lapack_funcs(("geqrf", "orgqr", "trtrs", "trtri")))
+
+
+Scored = list[tuple[float, Terms]]
+"""Formulas without coefficients, each after its score; the best first."""
 
 
 class Response(NamedTuple):
@@ -58,6 +66,17 @@ class Solution(NamedTuple):
 
     def inverse(self) -> np.ndarray:
         return _TRTRI(self.triangle)[0]
+
+
+class _Projected(NamedTuple):
+    """The objective of variable projection, at a shift `x` of the inner constants."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    gauss_newton: Arrowhead
+    solution: Solution
+    resolution: float = 0.0
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -115,8 +134,7 @@ class Regression:
             target, rest, hidden = both[:, -1], rest + more, hidden + rows
             self._directed, self._plain = {group[0]: both[:, :-1].copy()}, {}
         self.target = target
-        # Rows that no formula can change only say how large the noise is. A few do for that.
-        witnesses = min(hidden, 50)
+        witnesses = min(hidden, _WITNESSES)
         self.rest = rest * witnesses / hidden if witnesses > 0 else 0.0
         self.count = len(target) + max(witnesses, 0)
 
@@ -132,7 +150,7 @@ class Regression:
             return (self.operator(directions[0]) @ values)[None]
         return np.array(directions, float) @ (self._operators @ values)
 
-    def misfit(self, squares: np.ndarray | float) -> np.ndarray:
+    def neg_log_likelihood(self, squares: np.ndarray | float) -> np.ndarray:
         """Minus the log-likelihood, when the size of the noise is unknown."""
         return self.share * self.count / 2 * np.log((squares + self.rest) / self.count + self.floor)
 
@@ -199,28 +217,38 @@ class Regression:
         return Solution(terms, coefficients, squares, basis, triangle, residuals, owners)
 
     def tune(self, terms: tuple[Term, ...]) -> Solution | None:
-        """The best inner constants too, by variable projection."""
+        """The best inner constants too, by variable projection (Golub and Pereyra 1973)."""
         free = self.free(terms)
         if not free:
             return self.solve(terms)
 
-        def objective(flat: np.ndarray) -> tuple[float, np.ndarray, Arrowhead, Solution] | None:
-            solution = self.solve(retuned(terms, free, flat))
-            if solution is None or len(solution.owners) != len(flat):
-                return None
-            slopes = solution.triangle[len(terms) :, len(terms) :]
-            pull = slopes.T @ (solution.basis[len(terms) :] @ solution.residuals)
-            weight = self.share / ((solution.squares + self.rest) / self.count + self.floor)
-            misfit = float(self.misfit(solution.squares))
-            return misfit, -weight * pull, Arrowhead(weight * slopes.T @ slopes), solution
+        start, lower, upper = coordinates_of(free)
+        start = np.clip(start, lower, upper)
 
-        return descend(objective, *coordinates_of(free), steps=8, tolerance=0.3)
+        def evaluate(shift: np.ndarray) -> _Projected | None:
+            solution = self.solve(retuned(terms, free, np.clip(start + shift, lower, upper)))
+            if solution is None or len(solution.owners) != len(start):
+                return None
+            # The Jacobian, with the terms' own columns projected out, is basis' times this.
+            jacobian = solution.triangle[len(terms) :, len(terms) :]
+            descent = jacobian.T @ (solution.basis[len(terms) :] @ solution.residuals)
+            precision = self.share / ((solution.squares + self.rest) / self.count + self.floor)
+            value = float(self.neg_log_likelihood(solution.squares))
+            matrix = Arrowhead(precision * jacobian.T @ jacobian)
+            return _Projected(shift, value, -precision * descent, matrix, solution)
+
+        moving, scale = np.ones(len(start), bool), np.full(len(start), _TUNING_SCALE)
+        shifts = ParameterSpace(lower - start, upper - start, moving, ~moving, scale)
+        best = minimise(
+            evaluate, np.zeros(len(start)), shifts, steps=_TUNING_STEPS, tolerance=_TUNING_TOLERANCE
+        ).point
+        return best and best.solution
 
     def score(self, solution: Solution) -> float:
         """The description length, up to a constant."""
         if not self.space.signed and np.any(solution.coefficients <= 0):
             return math.inf
-        return float(self.misfit(solution.squares)) + self.cost(solution.terms)
+        return float(self.neg_log_likelihood(solution.squares)) + self.cost(solution.terms)
 
 
 def with_coefficients(response: Response, terms: tuple[Term, ...]) -> Formula:

@@ -7,37 +7,77 @@ promising become formulas, and have their inner constants tuned.
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from hybridmodels.discovery.library.design_matrix import ColumnGroup, Libraries, Library
 from hybridmodels.discovery.library.terms import Term, Terms, opposite, structure_of, tunable
 
-from .regression import Solution
+from .ranking import TIE
+from .regression import Scored, Solution
 from .subsets import best_subsets
 
-WIDTHS = (3, 2, 2)  # of the beam, for formulas with no, one and more inner constants
+# How much is tried. These trade time against the chance of missing a formula.
+_WIDTHS = (3, 2, 2)  # of the beam, for formulas of each kind: with no, one and more inner constants
 _PASSES, _POLISHED = 3, 6
+_ATTEMPTS = 3  # at tuning one structure
+_FEW = 5  # of the best, where there is no beam
+_WIDEST_SUBSETS, _SUBSET_WORK = 150, 60_000  # the beam of plain sums: its width, and times columns
+
+# Margins in nats.
+_SECOND_CHANCE = 2.0  # a structure is tuned again from a start that promises to gain this
+_BEAM_MARGIN = 12.0  # behind the best smaller formula, beyond which only a beam's first is expanded
+_POLISH_MARGIN = 5.0  # behind the best
 
 
 class _Opening(NamedTuple):
-    """A fit with some terms taken out. The rows of `lost` span what goes with them."""
+    """A solution with some terms taken out."""
 
     rest: Terms
     lost: np.ndarray
+    """Orthonormal rows, in the solution's basis, that span what goes with those terms."""
+
+
+class _Neighbour(NamedTuple):
+    """A formula that waits to be tuned: `rest`, plus a group's terms at a `row` of its grid."""
+
+    score: float
+    number: int  # breaks ties
+    rest: Terms
+    group: ColumnGroup | None
+    row: int
+
+
+class _Scores(NamedTuple):
+    """What each group of a library would score in an opening."""
+
+    values: np.ndarray
+    row: Callable[[int], int]
+    """Where on a group's grid it scores that."""
 
 
 def _open(fit: Solution, taken: Sequence[int]) -> _Opening:
+    """Take out the terms at these places, and the constants that only they have."""
     rest = tuple(term for i, term in enumerate(fit.terms) if i not in taken)
     if not taken:
         return _Opening(rest, np.empty((0, len(fit.basis))))
     left = tunable(rest)
     gone = [*taken, *(j for j, f in enumerate(fit.owners, len(fit.terms)) if f not in left)]
-    lost = fit.inverse()[gone]
+    lost = fit.inverse()[gone]  # each row of R^-1 is orthogonal to all other columns
     lost /= np.linalg.norm(lost, axis=1)[:, None]
     return _Opening(rest, lost if len(gone) == 1 else np.linalg.qr(lost.T)[0].T)
+
+
+def _kind(inner: int) -> int:
+    """Which beam a formula with so many inner constants is in."""
+    return min(inner, len(_WIDTHS) - 1)
+
+
+def _best_row(gains: np.ndarray, starts: np.ndarray, group: int) -> int:
+    return int(gains[starts[group] : starts[group + 1]].argmax())
 
 
 def _with_fewer_factors(term: Term) -> list[Term]:
@@ -51,14 +91,15 @@ class Screen:
     def __init__(self, libraries: Libraries, stop: Callable[[], bool]) -> None:
         self.libraries, self.base, self.stop = libraries, libraries.base(), stop
         self.regression, self.space = libraries.regression, libraries.space
-        self._waiting: dict[tuple[int, int], list[Any]] = defaultdict(list)
+        # Both by the number of terms and the kind.
+        self._waiting: dict[tuple[int, int], list[_Neighbour]] = defaultdict(list)
         self._beams: dict[tuple[int, int], list[tuple[float, Solution]]] = defaultdict(list)
-        self._tried: dict[Any, tuple[float, int]] = {}
+        self._tried: dict[Hashable, tuple[float, int]] = {}  # the best score, and the attempts
         self._expanded: dict[int, Solution] = {}
         self._polished: list[Solution] = []
-        self._order = itertools.count()
+        self._numbers = itertools.count()
 
-    def search(self, *known: Terms) -> list[tuple[float, Terms]]:
+    def search(self, *known: Terms) -> Scored:
         """Formulas with their scores, best first. `known` are good places to start."""
         for terms in ((), *known, *self._plain_sums()):
             self._try(terms)
@@ -69,7 +110,7 @@ class Screen:
                 self._settle(size - 1, 1)
             score, fit = self._ranked()[0]
             beyond = size - len(fit.terms)
-            if size >= 2 and (beyond > 1 or (beyond == 1 and self._best([size]) > score + 3)):
+            if size >= 2 and (beyond > 1 or (beyond == 1 and self._best([size]) > score + TIE)):
                 break
         # Better factors may have made terms idle, and fewer terms may call for other factors.
         for _ in range(_PASSES + 1):
@@ -82,80 +123,95 @@ class Screen:
     def _ranked(self) -> list[tuple[float, Solution]]:
         return sorted(itertools.chain(*self._beams.values()), key=lambda entry: entry[0])
 
-    def _best(self, sizes: Any) -> float:
-        beams = [self._beams[key] for key in itertools.product(sizes, range(len(WIDTHS)))]
+    def _best(self, sizes: Iterable[int]) -> float:
+        """The best score of any formula with one of these numbers of terms."""
+        beams = [self._beams[key] for key in itertools.product(sizes, range(len(_WIDTHS)))]
         return min((beam[0][0] for beam in beams if beam), default=np.inf)
 
     def _plain_sums(self) -> Iterator[Terms]:
         """The best few of each size among sums of terms that have no grid."""
         base, regression = self.base, self.regression
-        if plain := [i for i, run in enumerate(base.column_groups) if run.size == 1]:
-            subsets = best_subsets(
-                base.columns[base.starts[plain]], regression.target, base.costs[plain],
-                regression.misfit, self.space.signed, min(150, 60_000 // len(plain) + 20),
-            )  # fmt: skip
-            for rows in itertools.islice(subsets, self.space.most_terms):
-                for row in rows[:5]:
-                    yield tuple(base.column_groups[plain[i]].terms(0)[0] for i in row)
+        plain = [i for i, group in enumerate(base.column_groups) if group.size == 1]
+        if not plain:
+            return
+        subsets = best_subsets(
+            base.columns[base.starts[plain]],
+            regression.target,
+            base.costs[plain],
+            regression.neg_log_likelihood,
+            self.space.signed,
+            width=min(_WIDEST_SUBSETS, _SUBSET_WORK // len(plain) + 20),
+        )
+        for rows in itertools.islice(subsets, self.space.most_terms):
+            for row in rows[:_FEW]:
+                yield tuple(base.column_groups[plain[i]].terms(0)[0] for i in row)
 
-    def _try(self, terms: Terms, hope: float = np.inf) -> bool:
-        """Tuning can stall, so a structure is tried again from a start that promises more."""
+    def _try(self, terms: Terms, expected: float = np.inf) -> bool:
+        """Tune a formula and put it in its beam, unless that has been done. True if it was tuned.
+
+        Tuning can stall, so a structure is tried again if the `expected` score is clearly better.
+        """
         structure, inner = structure_of(terms), self.regression.inner(terms)
-        before, tries = self._tried.get((structure, inner), (np.inf, 0))
-        settled = tries and (hope > before - 2 or tries > 2 or not inner)
-        if settled or len(structure[0]) < len(terms):
+        before, attempts = self._tried.get((structure, inner), (np.inf, 0))
+        may_improve = inner and attempts < _ATTEMPTS and not expected > before - _SECOND_CHANCE
+        if attempts and not may_improve:
+            return False
+        if len({(term.direction, term.shape) for term in terms}) < len(terms):
             return False
         fit = self.regression.tune(terms)
         score = np.inf if fit is None else self.regression.score(fit)
-        self._tried[structure, inner] = min(score, before), tries + 1
+        self._tried[structure, inner] = min(score, before), attempts + 1
         if fit is not None and score < before:
-            beam = self._beams[len(terms), min(inner, 2)]
+            beam = self._beams[len(terms), _kind(inner)]
             beam[:] = [*(entry for entry in beam if entry[0] != before), (score, fit)]
             beam.sort(key=lambda entry: entry[0])
         return True
 
     def _settle(self, size: int, passes: int) -> bool:
-        """Work on formulas of one size until the best have all been expanded."""
+        """Tune and expand the best formulas of one size. True if any was new."""
         count = len(self._expanded)
         for _ in range(passes):
-            for kind in range(len(WIDTHS)):
+            for kind in range(len(_WIDTHS)):
                 self._take_waiting(size, kind)
             smaller = self._best(range(size))
             chosen = [
                 (fit, rank == 0 or (rank, kind) == (1, 0))
-                for kind, width in enumerate(WIDTHS)
+                for kind, width in enumerate(_WIDTHS)
                 for rank, (score, fit) in enumerate(self._beams[size, kind][:width])
-                if rank == 0 or score < smaller + 12
+                if rank == 0 or score < smaller + _BEAM_MARGIN
             ]
-            for fit, grow in chosen:
+            for fit, thoroughly in chosen:
                 if id(fit) not in self._expanded:
                     self._expanded[id(fit)] = fit
-                    self._expand(fit, grow)
+                    self._expand(fit, thoroughly)
         return len(self._expanded) > count
 
     def _take_waiting(self, size: int, kind: int) -> None:
+        """Tune the neighbours that promise to enter a beam, and a few more than it is wide."""
         waiting, beam = self._waiting[size, kind], self._beams[size, kind]
-        tries, most = 0, WIDTHS[kind] + 2
-        while waiting and tries < most:
+        tuned, most = 0, _WIDTHS[kind] + 2
+        while waiting and tuned < most:
+            is_behind = len(beam) >= most and waiting[0].score > beam[most - 1][0]
             # A grid makes a formula look worse than it is, so the first always gets a chance.
-            if len(beam) >= most and waiting[0][0] > beam[most - 1][0] and (kind == 0 or tries):
+            if is_behind and (kind == 0 or tuned):
                 break
-            hope, _, rest, run, row = heapq.heappop(waiting)
-            tries += self._try((*rest, *(run.terms(row) if run else ())), hope)
+            score, _, rest, group, row = heapq.heappop(waiting)
+            tuned += self._try((*rest, *(group.terms(row) if group else ())), score)
 
-    def _expand(self, fit: Solution, grow: bool) -> None:
-        """Queue a fit's neighbours. To `grow` is also to change its terms, factor by factor."""
-        terms, libraries = fit.terms, self.libraries
+    def _expand(self, fit: Solution, thoroughly: bool) -> None:
+        """Queue the formulas with one term fewer, one more, or one swapped.
+
+        `thoroughly`, also those in which a term has a factor or a power changed.
+        """
+        terms, libraries, regression = fit.terms, self.libraries, self.regression
         swaps = [_open(fit, [i]) for i in range(len(terms))]
-        moves = swaps + [_open(fit, [])] * (len(terms) < self.space.most_terms)
-        projection = fit.basis @ self.regression.target
+        moves = [*swaps, _open(fit, [])] if len(terms) < self.space.most_terms else swaps
+        projection = fit.basis @ regression.target
         for rest, lost in swaps:
-            misfit = self.regression.misfit(fit.squares + np.sum((lost @ projection) ** 2))
-            self._queue(
-                float(misfit) + self.regression.cost(rest), rest, self.regression.inner(rest)
-            )
+            value = regression.neg_log_likelihood(fit.squares + np.sum((lost @ projection) ** 2))
+            self._queue(float(value) + regression.cost(rest), rest, regression.inner(rest))
         self._offer(fit, self.base, moves, 3)
-        if not grow:
+        if not thoroughly:
             return
         self._offer(fit, libraries.sharing(terms), moves, 2)
         lines = defaultdict(list)
@@ -164,96 +220,111 @@ class Screen:
             for stem in dict.fromkeys([*_with_fewer_factors(term), term]):
                 self._offer(fit, libraries.multiples((stem,)), [swap], 2)
             lines[max(term.direction, opposite(term.direction))].append(i)
-        # A factor common to a whole rate law, such as the denominator of a reversible one.
         for chosen in lines.values():
             if 2 <= len(chosen) <= 3:
-                stems = tuple(terms[i]._replace(factors=()) for i in chosen)
-                library = libraries.multiples(stems, fit.coefficients[chosen])
-                opening, reversible = _open(fit, chosen), len({s.direction for s in stems}) > 1
-                self._offer(fit, library, [opening], 2)
-                # The grid moves both ways at once, and so fits too badly to be judged by.
-                for scores, place in self._scores(fit, library, [opening] * reversible):
-                    for i in scores.argsort()[:5].tolist():
-                        self._try((*opening.rest, *library.column_groups[i].terms(place(i))))
+                self._offer_common_factors(fit, chosen)
+
+    def _offer_common_factors(self, fit: Solution, chosen: Sequence[int]) -> None:
+        """Queue these terms with a common factor, such as the denominator of a reversible law."""
+        stems = tuple(fit.terms[i]._replace(factors=()) for i in chosen)
+        library = self.libraries.multiples(stems, fit.coefficients[chosen])
+        opening = _open(fit, chosen)
+        self._offer(fit, library, [opening], 2)
+        if len({stem.direction for stem in stems}) == 1:
+            return
+        # The grid moves both ways at once, and so fits too badly to be judged by.
+        for scores in self._scores(fit, library, [opening]):
+            for i in scores.values.argsort()[:_FEW].tolist():
+                self._try((*opening.rest, *library.column_groups[i].terms(scores.row(i))))
 
     def _scores(
         self, fit: Solution, library: Library, openings: Sequence[_Opening]
-    ) -> Iterator[tuple[np.ndarray, Callable[[int], int]]]:
-        """For each opening, what each run would score in it, and at which place on its grid."""
+    ) -> Iterator[_Scores]:
+        """For each opening. An empty library gives none.
+
+        A column c lowers the opening's sum of squares by (c'r)^2 / |c_out|^2, where r is its
+        residual and c_out the part of c outside its span.
+        """
         if not library.column_groups:
             return
-        left = fit.residuals - (fit.basis @ fit.residuals) @ fit.basis
-        products = np.vstack([fit.basis, left]) @ library.columns.T
-        inside, pull, starts = products[:-1], products[-1], library.starts
-        outside = 1 - np.einsum("ij,ij->j", inside, inside)
+        residuals = fit.residuals - (fit.basis @ fit.residuals) @ fit.basis
+        products = np.vstack([fit.basis, residuals]) @ library.columns.T
+        inside, starts = products[:-1], library.starts
+        outside_fit = 1 - np.einsum("ij,ij->j", inside, inside)
         projection = fit.basis @ self.regression.target
         for rest, lost in openings:
             freed, missing = lost @ inside, lost @ projection
-            towards, room = pull + missing @ freed, outside + np.einsum("ij,ij->j", freed, freed)
-            gain = (towards if self.space.signed else np.maximum(towards, 0)) ** 2
-            gain = np.where(room > 1e-12, gain / room, 0.0)
-            squares = left @ left + missing @ missing - np.maximum.reduceat(gain, starts[:-1])
-            scores = self.regression.misfit(np.maximum(squares, 0)) + library.costs
-            yield (
-                scores + self.regression.cost(rest),
-                lambda i, gain=gain: int(gain[starts[i] : starts[i + 1]].argmax()),
-            )
+            correlations = products[-1] + missing @ freed
+            if not self.space.signed:
+                correlations = np.maximum(correlations, 0)
+            outside = outside_fit + np.einsum("ij,ij->j", freed, freed)
+            gains = np.where(outside > 1e-12, correlations**2 / outside, 0.0)
+            squares = residuals @ residuals + missing @ missing
+            squares = np.maximum(squares - np.maximum.reduceat(gains, starts[:-1]), 0)
+            values = self.regression.neg_log_likelihood(squares) + library.costs
+            yield _Scores(values + self.regression.cost(rest), partial(_best_row, gains, starts))
 
     def _offer(self, fit: Solution, library: Library, openings: list[_Opening], count: int) -> None:
         """Queue the best `count` columns of each kind, for each opening."""
-        for (rest, _), (scores, place) in zip(openings, self._scores(fit, library, openings)):
+        for (rest, _), (values, row) in zip(openings, self._scores(fit, library, openings)):
             inner = self.regression.inner(rest)
             for kind in library.kinds:
-                for i in kind[scores[kind].argsort()[:count]].tolist():
-                    if scores[i] < np.inf:
-                        self._queue(
-                            float(scores[i]), rest, inner, library.column_groups[i], place(i)
-                        )
+                for i in kind[values[kind].argsort()[:count]].tolist():
+                    if values[i] < np.inf:
+                        self._queue(float(values[i]), rest, inner, library.column_groups[i], row(i))
 
     def _queue(
-        self, score: float, rest: Terms, inner: int, run: ColumnGroup | None = None, row: int = 0
+        self, score: float, rest: Terms, inner: int, group: ColumnGroup | None = None, row: int = 0
     ) -> None:
-        """`inner` counts the constants that `rest` has to tune."""
-        size, inner = (len(rest) + run.width, inner + run.inner) if run else (len(rest), inner)
-        entry = score, next(self._order), rest, run, row
-        heapq.heappush(self._waiting[size, min(inner, 2)], entry)
+        """Let a `_Neighbour` wait. `inner` counts the constants that `rest` has to tune."""
+        size = len(rest)
+        if group:
+            size, inner = size + group.width, inner + group.inner
+        neighbour = _Neighbour(score, next(self._numbers), rest, group, row)
+        heapq.heappush(self._waiting[size, _kind(inner)], neighbour)
 
     def _polish(self) -> None:
         """With precise data, no point of a grid looks good. So tune simpler factors outright."""
         done = self._polished
         while len(done) < _POLISHED and not self.stop():
-            (best, leader), *_ = ranked = self._ranked()
-            near = [fit for score, fit in ranked[:2] if score < best + 5 and fit.owners]
-            near = [fit for fit in near if not any(fit is other for other in done)]
+            ranked = self._ranked()
+            best, leader = ranked[0]
+            near = [fit for score, fit in ranked[:2] if score < best + _POLISH_MARGIN]
+            near = [fit for fit in near if fit.owners and not any(fit is old for old in done)]
             if not near or not leader.owners:
                 break
-            done.append(fit := near[0])
+            fit = near[0]
+            done.append(fit)
             for i, term in enumerate(fit.terms):
                 if self.regression.inner([term]):
                     for terms in self._simpler(fit, term, _open(fit, [i])):
                         self._try(terms, -np.inf)
 
     def _simpler(self, fit: Solution, term: Term, opening: _Opening) -> Iterator[Terms]:
-        """The term with a factor left out, or replaced by one in the same variables."""
-        places = {place for factor in term.factors for place in factor.family.places}
+        """The formula without the term, or with a factor of it left out or replaced."""
+        places = sorted({place for factor in term.factors for place in factor.family.places})
         yield opening.rest
         for bare in _with_fewer_factors(term):
-            for stem in (bare, *self.libraries.shifts(bare, sorted(places) * (not bare.factors))):
+            shifted = [] if bare.factors else self.libraries.shifts(bare, places)
+            for stem in (bare, *shifted):
                 if all(factor.family.fits(stem.powers) for factor in stem.factors):
                     yield (*opening.rest, stem)
-                library = self.libraries.multiples((stem,))
-                for scores, place in self._scores(fit, library, [opening]):
-                    options = (
-                        new
-                        for i in scores.argsort().tolist()
-                        if library.column_groups[i].inner <= self.regression.inner([term])
-                        and places.issuperset(
-                            (new := library.column_groups[i].terms(place(i)))[0]
-                            .factors[-1]
-                            .family.places
-                        )
-                    )
-                    yield from (
-                        (*opening.rest, *new)
-                        for new in itertools.islice(options, 5 if stem is bare else 2)
-                    )
+                options = self._replacements(fit, term, stem, opening)
+                for new in itertools.islice(options, _FEW if stem is bare else 2):
+                    yield (*opening.rest, *new)
+
+    def _replacements(
+        self, fit: Solution, term: Term, stem: Term, opening: _Opening
+    ) -> Iterator[Terms]:
+        """The stem times each factor that has no other variables, nor more constants, than `term`.
+
+        The most promising come first.
+        """
+        places = {place for factor in term.factors for place in factor.family.places}
+        library, inner = self.libraries.multiples((stem,)), self.regression.inner([term])
+        for scores in self._scores(fit, library, [opening]):
+            for i in scores.values.argsort().tolist():
+                if library.column_groups[i].inner <= inner:
+                    new = library.column_groups[i].terms(scores.row(i))
+                    if places.issuperset(new[0].factors[-1].family.places):
+                        yield new

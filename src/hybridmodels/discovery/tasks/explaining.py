@@ -12,14 +12,20 @@ from hybridmodels.discovery.search.candidates import (
     Accept,
     Description,
     Findings,
-    Naming,
     conclude,
     gate,
 )
-from hybridmodels.discovery.search.pilots import pilot_table
-from hybridmodels.discovery.search.ranking import FLOOR, Trial, independent_share, marginal
-from hybridmodels.discovery.search.rounds import Search
-from hybridmodels.discovery.search.separation import at_point, separations
+from hybridmodels.discovery.search.naming import Naming
+from hybridmodels.discovery.search.ranking import (
+    FLOOR,
+    TIE,
+    FormulaFit,
+    independent_share,
+    profiled,
+)
+from hybridmodels.discovery.search.rounds import FormulaSearch
+from hybridmodels.discovery.search.separation import at_points, separations
+from hybridmodels.discovery.search.subsample import subsample
 from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
@@ -28,7 +34,8 @@ from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.residuals import quantities
 
-from .rates import Rates, whitened
+from .rates import LEARNED_ERROR, Rates
+from .refitting import other_constants, whitened
 from .roles import MAX_STATES
 from .standins import replace_learned, visits_of
 
@@ -71,16 +78,16 @@ def read_back(
         )
     task = Rates(problem, model, visits, forms)
 
-    def search_for(task: Rates) -> Search:
-        return Search(task, budget, gate(accept, partial(_describe, task, model.equations)))
+    def search_for(task: Rates) -> FormulaSearch:
+        return FormulaSearch(task, budget, gate(accept, partial(_describe, task, model.equations)))
 
-    def readings(trial: Trial) -> list[QuantityResiduals]:
-        return list(quantities(task.problem, trial.state.point, None))
+    def residuals(fit: FormulaFit) -> Iterable[QuantityResiduals]:
+        return quantities(task.problem, fit.point, None)
 
-    part = pilot_table(problem.data, problem.columns.measured.values())
-    search, pilot = search_for(task), search_for(task.on(_on(problem, x, part))) if part else None
-    describe = partial(_describe, task, model.equations)
-    findings, tied = conclude(search, search.run(pilot), describe, readings, ())
+    part = subsample(problem.data, problem.columns.measured.values())
+    preliminary = search_for(task.on(_on(problem, x, part))) if part else None
+    search, describe = search_for(task), partial(_describe, task, model.equations)
+    findings, tied = conclude(search, search.run(preliminary), describe, residuals, ())
     learned = problem.evaluate(x, problem.tolerances._replace(rtol=FLOOR / 10))
     if isinstance(learned, Failure) or not tied:
         return findings
@@ -88,14 +95,17 @@ def read_back(
     found = separations(
         tied,
         task.space.variables,
-        at_point,
-        lambda rate: 0.02 * (np.abs(rate) + task.typical),
+        at_points,
+        lambda rate: LEARNED_ERROR * (np.abs(rate) + task.typical),
         task.outputs,
     )
     return replace(
-        findings, warnings=(*warnings, *findings.warnings), separations=found,
-        learned_sum_of_squares=sum_of_squares(problem, learned), adequate=not warnings,
-    )  # fmt: skip
+        findings,
+        warnings=(*warnings, *findings.warnings),
+        separations=found,
+        learned_sum_of_squares=sum_of_squares(problem, learned),
+        adequate=not warnings,
+    )
 
 
 def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
@@ -104,26 +114,20 @@ def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
     if problem.observations.exact is None:
         return part
     prediction = part.predict(part.unknowns.start)
-    return (
-        part
-        if isinstance(prediction, Failure)
-        else with_exact_values(part, part.unknowns.start, prediction)
-    )
+    if isinstance(prediction, Failure):
+        return part
+    return with_exact_values(part, part.unknowns.start, prediction)
 
 
-def _describe(task: Rates, system: System | None, trial: Trial) -> Description:
-    problem, (point, covariance) = task.problem, trial.state
+def _describe(task: Rates, system: System | None, fit: FormulaFit) -> Description:
+    problem = task.problem
     taken = {*problem.data.columns, *problem.unknowns.index, *(system.lines if system else ())}
-    naming = Naming(trial.formula, task.space, taken)
+    naming = Naming(fit.formula, task.space, taken)
     formulas = dict(zip(task.outputs, naming.sums))
-    errors = dict(zip(task.others.tolist(), np.sqrt(np.abs(np.diag(covariance))).tolist()))
-    lowest, others = problem.space.lower, {}
-    for name, i in problem.unknowns.index.items():
-        if i in errors and problem.searched.free[i]:
-            others[name] = float(point.x[i]), float(lowest[i]), errors[i]
+    others = other_constants(problem, fit)
     if system is None:
         return Description(naming, formulas, None, others=others)
-    values = problem.model_at(point.x).predictors
+    values = problem.model_at(fit.point.x).predictors
     starts = [
         replace(c, start=float(np.median(values[n].value))) for n, c in system.constants.items()
     ]
@@ -133,17 +137,20 @@ def _describe(task: Rates, system: System | None, trial: Trial) -> Description:
 
 
 def _against_network(
-    problem: Problem, learned: Point, best: Trial, series: np.ndarray
+    problem: Problem, learned: Point, best: FormulaFit, series: np.ndarray
 ) -> list[str]:
-    """A network gains half a nat from noise for each direction in which its weights are pinned."""
+    """A warning, if the best formula fits clearly worse than the learned functions.
+
+    By following noise, a network with f effective weights gains chi^2(f) / 2 in log-likelihood. The
+    formula may be behind by the mean of that, three standard deviations, and a tie.
+    """
     weights = problem.unknowns.network[: problem.unknowns.shared_size]
-    bends = np.linalg.eigvalsh(marginal(learned.gauss_newton)[np.ix_(weights, weights)])
-    freedom = (
-        float(np.sum(np.clip(1 - problem.latent.penalty / np.maximum(bends, 1e-12), 0, 1))) + 1
-    )
+    eigenvalues = np.linalg.eigvalsh(profiled(learned.gauss_newton)[np.ix_(weights, weights)])
+    pinned = 1 - problem.latent.penalty / np.maximum(eigenvalues, 1e-12)
+    freedom = float(np.sum(np.clip(pinned, 0, 1))) + 1
     share = independent_share(whitened(problem, learned)[0], series)
-    gap = share * (best.state.point.value + learned.log_likelihood)
-    if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + 3:
+    gap = share * (best.point.value + learned.log_likelihood)
+    if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + TIE:
         return []
     return [
         "No formula fits about as well as the learned model: the first has a sum of squares of "

@@ -1,294 +1,139 @@
-"""Differential equations for measured trajectories: how to refit one, and how to linearise it."""
+"""Differential equations for measured trajectories, as a task for the search."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import expm, solve_triangular
 
-from hybridmodels.discovery.library.forms import Variable
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.interpreter import Bytecode, TooLong
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.pilots import LARGE
-from hybridmodels.discovery.search.ranking import FLOOR, Trial, series_of
-from hybridmodels.discovery.search.regression import Response, compressed
-from hybridmodels.discovery.search.separation import Forecast
-from hybridmodels.expressions import Expr, Name
+from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit, series_of
+from hybridmodels.discovery.search.regression import Response
+from hybridmodels.discovery.search.subsample import LARGE
+from hybridmodels.inference.likelihood import FAMILIES
+from hybridmodels.optimizers.shooting import Intervals, cut
+from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 
-from . import flow
-from .refitting import Prediction, ShootingIntervals, fit_formula, with_placeholders
-from .smoothing import smooth
-from .traces import Traces
+from .forecasts import NewRuns
+from .formula_constants import FormulaConstants
+from .linearisation import linearise
+from .refitting import Refitter
+from .smoothing import SmoothedData
+from .time_courses import TimeCourses
 
-_MOST_POINTS, _MOST_PIECES, _MOST_EFFECTS = 200, 48, 2e7  # in one linearisation
-_COARSE = 20  # samples to a swing
-
-
-class _Reference(NamedTuple):
-    """A path to linearise about. Each array has a row for each stop."""
-
-    path: np.ndarray
-    values: np.ndarray  # of the unknown functions
-    jacobian: np.ndarray
-    deviation: np.ndarray  # of each measurement
-    doubt: np.ndarray | None = None  # how far `values` may be off, apart from any formula
-
-
-class SmoothedData:
-    """What the smoothed data show. Of second order, the states are the positions, then speeds."""
-
-    def __init__(self, traces: Traces, order: int) -> None:
-        self.traces, self.order = traces, order
-        curves, self.deviation = smooth(traces)
-        self.swings = _swings(traces, curves[0])
-        if _COARSE * self.swings.sum() > len(traces.time):
-            # With so few samples to a swing, smoothing takes the signal for noise.
-            curves, deviation = smooth(traces, 0.97)
-            self.deviation = np.minimum(deviation, 0.05 * traces.data.scale[traces.data.column])
-            self.swings = _swings(traces, curves[0])
-        self.path, self.values = np.hstack(list(curves[:order])), curves[order]
-        self.states = tuple(name + "'" * n for n in range(order) for name in traces.measured)
-        self.scale = np.sqrt(np.mean(self.path**2, axis=0)) + 1e-300
-        data = traces.data
-        self.noise = np.bincount(data.column, self.deviation) / np.bincount(data.column)
-        low, high = self.path.min(0), self.path.max(0)
-        # Noise alone may carry an amount a little below zero.
-        count = len(traces.measured)
-        slack = np.minimum(3 * self.noise + 0.005 * high[:count], 0.15 * high[:count])
-        low[:count] = np.where(low[:count] > -slack, np.maximum(low[:count], 0), low[:count])
-        self.variables = [
-            *map(Variable, self.states, low.tolist(), high.tolist()),
-            *(Variable(n, u.min(), u.max()) for n, u in zip(traces.input_names, traces.inputs.T)),
-        ]
-
-
-def _swings(traces: Traces, path: np.ndarray) -> np.ndarray:
-    """About how often each run goes up and down."""
-    data = traces.data
-    squares = np.bincount(data.column, (data.value - path[data.stop, data.column]) ** 2)
-    noise = np.sqrt(squares / np.bincount(data.column)) + FLOOR * data.scale
-    travel = [np.abs(np.diff(path[run], axis=0)).sum(0) for run in traces.runs]
-    spread = np.hypot([path[run].std(0) for run in traces.runs], noise)
-    return np.median(travel / spread, axis=1) / 32**0.5  # which a sine travels in one period
+_TIMES_PER_INTERVAL = 5  # at least, where an oscillation is cut
+_TIMES_AFTER_DOSE = 3  # at least, for a free start there to leave something for the constants
+_ROOM = 32  # intervals of a single run: up to so many, all tables share a compiled program
+# A whole run is followed if so small a share of the variance is left, or no more than so many times
+# what is left in intervals.
+_FOLLOWED, _FOLLOWED_RATIO = 0.05, 4
 
 
 class Trajectories:
     """The task of explaining trajectories by `x' = f(x, u)` or `x'' = f(x, x', u)`.
 
-    Runs that oscillate are first cut into pieces, each with a free start. Every further stage
-    halves their number, down to whole runs.
+    It is fitted by multiple shooting. The first stage has an interval for each period of an
+    oscillation, and after each dose. Further stages halve their number, down to whole runs.
     """
 
-    def __init__(self, picture: SmoothedData, space: FormulaSpace) -> None:
-        self.picture, self.space, self.traces = picture, space, picture.traces
-        self.fingerprint = self.traces, picture.order, space
-        counts = np.minimum(np.round(picture.swings), np.diff(self.traces.offsets) // 5)
-        counts = np.maximum(counts, 1)
-        self._cuts = [self._cut(counts)]
-        while counts.max() >= 2:
-            counts = np.maximum(counts // 2, 1)
-            self._cuts.append(self._cut(counts))
-        self.stages = len(self._cuts)
-        self._courses = [
-            flow.course_of(self.traces.time, self.traces.inputs, self.traces.offsets[:-1], cuts)
-            for cuts in self._cuts
-        ]
-        amounts = np.array([x.is_amount for x in picture.variables])
-        data = self.traces.data
-        self.series = series_of(
-            np.searchsorted(self.traces.offsets, data.stop, "right"), data.column, data.stop
-        )
-        self._lowest = np.where(amounts, 0.0, -np.inf)
-
-    def _cut(self, counts: np.ndarray) -> np.ndarray:
-        """The first stop of each piece, always one with a measurement."""
-        measured = np.unique(self.traces.data.stop)
-        cuts = []
-        for run, count in zip(self.traces.runs, counts.astype(int)):
-            stops = measured[(measured >= run.start) & (measured < run.stop)]
-            cuts += [part[0] for part in np.array_split(stops, min(count, len(stops) // 2))]
-        return np.array(cuts)
-
-    def rates(self, functions: Sequence[Expr]) -> list[Expr]:
-        """The derivative of every state, given the unknown functions."""
-        return [*map(Name, self.picture.states[self.space.outputs :]), *functions]
-
-    def _program(self, formula: Formula) -> Bytecode:
-        rates = self.rates(with_placeholders(formula, self.space))
-        return flow.program_of(rates, self.space.names, formula)
-
-    def follows(self, whole: Trial, in_pieces: Trial) -> bool:
-        """Whether a fit of whole runs stays near the data, or at least as near as one in pieces."""
-        data = self.traces.data
-        spread = np.array([np.std(data.value[data.column == c]) for c in range(len(data.scale))])
-        spread = (spread + FLOOR * data.scale)[data.column]
-        first, second = (
-            np.mean((trial.residuals * trial.state.deviation / spread) ** 2)
-            for trial in (whole, in_pieces)
-        )
-        return bool(first < max(0.05, 4 * second))
-
-    def forecast(self, times: np.ndarray, trial: Trial, settings: np.ndarray) -> Forecast | None:
-        """A new run from these starts and constant inputs. Its starts are as unsure as its data."""
-        size, count = len(self.picture.states), len(trial.covariance)
-        inputs = settings[size:] + np.outer(times, [n == "t" for n in self.traces.input_names])
-        course = flow.course_of(times, inputs, [0], [0], len(self._courses[0].clock))
-        solved = flow.solve(
-            self._program(trial.formula), trial.formula.constants, course, settings[None, :size],
-            self.picture.scale, FLOOR,
-        )  # fmt: skip
-        if solved is None:
-            return None
-        values, slopes = (array[: len(times), : self.space.outputs] for array in solved)
-        slopes = slopes.reshape(values.size, -1)
-        by_start = slopes[:, flow.MAX_CONSTANTS :][:, : self.space.outputs] * self.picture.noise
-        by_constants = slopes[:, :count]
-        return Forecast(
-            values, by_constants @ trial.covariance @ by_constants.T + by_start @ by_start.T
+    def __init__(self, smoothed: SmoothedData, space: FormulaSpace) -> None:
+        self.smoothed, self.space = smoothed, space
+        self.courses = courses = smoothed.courses
+        observations, table = courses.problem.observations, courses.problem.data
+        self.series = series_of(observations.experiment, courses.column, courses.stop)
+        self.fingerprint = (
+            table.time,
+            table.columns,
+            table.below,
+            courses.roles,
+            courses.order,
+            space,
         )
 
-    def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
-        """Fit from starts on the path of `near`, or on the smoothed data."""
-        picture, data, cuts = self.picture, self.traces.data, self._cuts[stage]
-        count = len(formula.constants)
-        try:
-            program = self._program(formula)
-        except TooLong:
-            return None
-        path = near.state.prediction.path if near else picture.path
-        scale = data.scale[data.column]
-        # Only the shape of the noise is kept. A first guess does not need a fine solver.
-        deviation = (
-            near.state.deviation if near else picture.deviation / np.mean(picture.deviation / scale)
-        )
-
-        def predict(
-            constants: np.ndarray, starts: np.ndarray, noise: np.ndarray
-        ) -> Prediction | None:
-            rtol = min(float(np.mean(noise / scale)) / 300, 3e-5)
-            solved = flow.solve(
-                program, constants, self._courses[stage], starts, picture.scale, rtol
+        self._firsts = _stages(courses, smoothed.periods)
+        self.stages = len(self._firsts)
+        lowest = np.where(space.signed, -np.inf, smoothed.lowest[: len(smoothed.sizes)])
+        room = np.bincount(np.searchsorted(table.offsets, courses.row[self._firsts[0]], "right"))
+        room = max(room.max(), _ROOM if len(table) == 1 else 0)
+        self._problems = []
+        for firsts in self._firsts:
+            intervals = Intervals(
+                courses.row[firsts], smoothed.path[firsts], smoothed.sizes, lowest
             )
-            if solved is None:
-                return None
-            ys, slopes = solved[0][: len(path)], solved[1][data.stop, data.column]
-            by_start = slopes[:, flow.MAX_CONSTANTS :]
-            return Prediction(ys[data.stop, data.column], slopes[:, :count], by_start, ys)
-
-        lowest = np.where(self.space.signed, -np.inf, self._lowest[: path.shape[1]])
-        starts = np.maximum(path[cuts], self._lowest[: path.shape[1]])
-        pieces = ShootingIntervals(np.searchsorted(data.stop, cuts), starts, picture.scale, lowest)
-        brief = len(path) > LARGE  # a pilot search has found the constants
-        return fit_formula(formula, self.space, predict, data, deviation, pieces, rival, brief)
-
-    def points(self, path: np.ndarray) -> np.ndarray:
-        return np.maximum(np.hstack([path, self.traces.inputs]), self._lowest).T
-
-    def linearise(self, trial: Trial | None, stage: int) -> Response:
-        """About the path of a fit or, to begin with, about the smoothed data."""
-        reference = self._smoothed() if trial is None else self._fitted(trial)
-        cuts = self._cuts[stage] if trial else self.traces.offsets[:-1]
-        pieces = list(map(slice, cuts, [*cuts[1:], len(reference.path)]))
-        pieces = pieces[:: -(-len(pieces) // _MOST_PIECES)]
-        lengths = [piece.stop - piece.start for piece in pieces]
-        room = _MOST_EFFECTS / (max(lengths) * reference.path.shape[1] * self.space.outputs)
-        share = min(1, max(min(_MOST_POINTS, room), 8 * len(pieces)) / sum(lengths))
-        chosen = [_spread(piece, share) for piece in pieces]
-        blocks = [self._respond(reference, *pair) for pair in zip(pieces, chosen)]
-        stops = np.concatenate(chosen)
-        residuals = np.concatenate([residuals for _, residuals, _, _ in blocks])
-        operators = np.zeros((self.space.outputs, len(residuals), len(stops)))
-        row = point = 0
-        for block, *_ in blocks:
-            operators[:, row : row + block.shape[1], point : point + block.shape[2]] = block
-            row, point = row + block.shape[1], point + block.shape[2]
-        rest, hidden = sum(block[2] for block in blocks), sum(block[3] for block in blocks)
-        data = self.traces.data
-        floor = (
-            np.median(FLOOR * data.scale[data.column] / reference.deviation) ** 2 if trial else 0.1
-        )
-        points = self.points(reference.path)[:, stops]
-        return Response(
-            points, reference.values[stops].T, operators, residuals, rest, hidden, floor
+            self._problems.append(cut(courses.problem, intervals, room))
+        self._least_starts = _least_starts(smoothed)
+        self._refitter = Refitter(
+            courses.with_table_times(),
+            space,
+            courses.roles.statements,
+            smoothed.sigma,
+            smoothed.sizes,
         )
 
-    def _known_jacobian(self) -> np.ndarray:
-        stops, size = self.picture.path.shape
-        return np.tile(np.eye(size, k=self.space.outputs), (stops, 1, 1))
+    def refit(
+        self, formula: Formula, near: FormulaFit | None, stage: int, rival: float
+    ) -> FormulaFit | None:
+        """Fit from starts on the path of `near`, or on the smoothed data."""
+        problem = self._problems[stage]
+        path = self.smoothed.path_of(near) if near else self.smoothed.path
+        shared = (near.point.x if near else problem.unknowns.start)[: problem.unknowns.shared_size]
+        start = np.append(shared, np.maximum(path[self._firsts[stage]], self._least_starts))
+        brief = len(path) > LARGE  # a search on a part of the table has found the constants
+        return self._refitter(problem, start, formula, near, rival, brief)
 
-    def _fitted(self, trial: Trial) -> _Reference:
-        path, outputs = trial.state.prediction.path, self.space.outputs
-        points, jacobian = self.points(path), self._known_jacobian()
-        values = trial.formula.at(points, outputs)
-        for i, step in enumerate(1e-6 * self.picture.scale):
-            moved = points + step * np.eye(len(points))[i][:, None]
-            jacobian[:, -outputs:, i] = (trial.formula.at(moved, outputs) - values).T / step
-        return _Reference(
-            path, np.nan_to_num(values.T), np.nan_to_num(jacobian), trial.state.deviation
+    def linearise(self, fit: FormulaFit | None, stage: int) -> Response:
+        """About a fit or, to begin with, the smoothed data. No interval spans a dose."""
+        firsts = {segment.start for segment in self.courses.segments}
+        firsts = sorted(firsts.union(self._firsts[stage].tolist()) if fit else firsts)
+        intervals = map(slice, firsts, [*firsts[1:], len(self.courses.time)])
+        usable = [stops for stops in intervals if len(self.courses.sampled(stops)) > 1]
+        return linearise(self.smoothed, fit, usable)
+
+    def quantities(self, fit: FormulaFit) -> Iterator[QuantityResiduals]:
+        return self._refitter.quantities(fit, starts=len(self.courses.runs))
+
+    def follows(self, whole: FormulaFit, in_intervals: FormulaFit) -> bool:
+        """Whether a fit of whole runs stays near the data, or about as near as one in intervals."""
+        courses, values = self.courses, self.courses.values
+        variance = courses.by_column((values - courses.by_column(values)[courses.column]) ** 2)
+        sd = (np.sqrt(variance) + FLOOR * courses.scale)[courses.column]
+        left, left_in_intervals = (
+            np.mean(((values - fit.point.mean) / sd) ** 2) for fit in (whole, in_intervals)
         )
+        return bool(left < max(_FOLLOWED, _FOLLOWED_RATIO * left_in_intervals))
 
-    def _smoothed(self) -> _Reference:
-        """The smoothed path is itself in error, most of all where samples are too few for it."""
-        picture, time = self.picture, self.traces.time
-        top = picture.path[:, -self.space.outputs :]
-        crude = np.vstack([np.gradient(top[run], time[run], axis=0) for run in self.traces.runs])
-        size = np.sqrt(np.mean(picture.values**2, axis=0)) + 1e-300
-        typical = np.median(np.abs(picture.values), axis=0) + 0.1 * size
-        unresolved = np.abs(crude - picture.values) / (np.abs(picture.values) + typical)
-        noise = np.mean(picture.noise / picture.scale[: len(picture.noise)])
-        doubt = (np.abs(picture.values) + typical) * (
-            noise + unresolved + 0.3 * unresolved.mean(1, keepdims=True)
-        )
-        return _Reference(
-            picture.path, picture.values, self._known_jacobian(), picture.deviation, doubt
-        )
-
-    def _respond(
-        self, reference: _Reference, piece: slice, points: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, float, int]:
-        """One piece's share of the response, with its start projected out."""
-        data, time, outputs = self.traces.data, self.traces.time[piece], self.space.outputs
-        size, scale = reference.path.shape[1], self.picture.scale
-        steps = np.diff(time)[:, None, None]
-        jacobian = reference.jacobian[piece] * scale / scale[:, None]
-        generator = np.zeros((len(steps), 2 * size, 2 * size))
-        generator[:, :size, :size] = steps * (jacobian[:-1] + jacobian[1:]) / 2
-        generator[:, :size, size:] = np.eye(size)
-        exponential = expm(np.nan_to_num(generator).clip(-1e6, 1e6))
-        exponential = np.nan_to_num(exponential).clip(-1e3, 1e3)
-        carry, push = exponential[:, :size, :size], steps * exponential[:, :size, -outputs:]
-        # A change at a point falls off linearly towards its neighbours.
-        middles = (time[:-1] + time[1:]) / 2
-        hats = [np.interp(middles, self.traces.time[points], hat) for hat in np.eye(len(points))]
-        pushes = (push / scale[-outputs:])[..., None] * np.transpose(hats)[:, None, None]
-        effects = np.zeros((len(time), size, size + outputs * len(points)))
-        effects[0, :, :size], effects[1:, :, size:] = (
-            np.eye(size),
-            pushes.reshape(len(steps), size, -1),
-        )
-        for k, matrix in enumerate(carry):
-            effects[k + 1] += matrix @ effects[k]
-
-        rows = slice(*np.searchsorted(data.stop, [piece.start, piece.stop]))
-        stop, column, deviation = data.stop[rows], data.column[rows], reference.deviation[rows]
-        residuals = data.value[rows] - reference.path[stop, column]
-        whole = np.column_stack(
-            [effects[stop - piece.start, column] * scale[column, None], residuals]
-        )
-        whole = np.nan_to_num(whole / deviation[:, None], posinf=0, neginf=0)
-        both, rest, hidden = compressed(whole, size)
-        if reference.doubt is not None and len(both):
-            spread = both[:, :-1] * reference.doubt[points].T.ravel()
-            root = np.linalg.qr(np.vstack([np.eye(len(both)), spread.T]), "r")
-            both = solve_triangular(root, both, trans=1)
-        operators = both[:, :-1].reshape(len(both), outputs, len(points)).transpose(1, 0, 2)
-        return operators, both[:, -1], rest, hidden
+    def new_runs(self, fit: FormulaFit) -> NewRuns:
+        """What the fit expects of other experiments."""
+        constants = FormulaConstants(fit.formula, self.space.signed)
+        problem = self._problems[-1]
+        shared = fit.point.x[: problem.unknowns.shared_size]
+        problem, shared = self._refitter.bound(problem, constants, shared)
+        return NewRuns(problem, shared, fit, constants.signs, self.smoothed)
 
 
-def _spread(piece: slice, share: float) -> np.ndarray:
-    """A share of the piece's stops, closer together early on, where most tends to happen."""
-    length = piece.stop - piece.start
-    count = min(length, max(2, round(share * length)))
-    places = np.linspace(0, 1, count)
-    return piece.start + np.arange(count) + np.round(places**1.5 * (length - count)).astype(int)
+def _stages(courses: TimeCourses, periods: np.ndarray) -> list[np.ndarray]:
+    """For each stage, the first stop of each interval. `periods` has a count for each segment."""
+    whole_runs = [run.start for run in courses.runs]
+    sampled = list(map(courses.sampled, courses.segments))
+    most = np.array([len(stops) // _TIMES_PER_INTERVAL for stops in sampled])
+    counts, found = np.maximum(np.minimum(np.round(periods), most), 1).astype(int), []
+    while True:
+        firsts = set(whole_runs)
+        for stops, count in zip(sampled, counts):
+            if len(stops) >= _TIMES_AFTER_DOSE:
+                firsts.update(part[0] for part in np.array_split(stops, count))
+        found.append(np.array(sorted(firsts)))
+        if counts.max() == 1:
+            break
+        counts = np.maximum(counts // 2, 1)
+    return found if len(found[-1]) == len(whole_runs) else [*found, np.array(whole_runs)]
+
+
+def _least_starts(smoothed: SmoothedData) -> np.ndarray:
+    """For each state, the lowest first guess. It is above 0 where the noise model needs that."""
+    courses, least = smoothed.courses, smoothed.lowest[: len(smoothed.sizes)].copy()
+    for name, noise in courses.problem.noise.items():
+        if FAMILIES[noise.family].positive_mean:
+            column = courses.roles.measured.index(name)
+            values = courses.values[courses.column == column]
+            least[column] = values[values > 0].min(initial=1.0) / 2
+    return least

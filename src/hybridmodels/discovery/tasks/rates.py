@@ -19,10 +19,9 @@ from hybridmodels.discovery.library.forms import (
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.interpreter import TooLong, lower
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.descent import Step, box_around
-from hybridmodels.discovery.search.pilots import farthest_points
-from hybridmodels.discovery.search.ranking import FLOOR, Trial, marginal, series_of
+from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, profiled, series_of
 from hybridmodels.discovery.search.regression import Response, compressed
+from hybridmodels.discovery.search.subsample import farthest_points
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.transforms import ParameterSpace
@@ -31,14 +30,21 @@ from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.optimizers.levenberg_marquardt import minimise
 from hybridmodels.predictors import Parameter, freeze
 from hybridmodels.simulation.program import Tolerances
-from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.short_columns import guarded
 
-from .flow import padded
-from .refitting import Coordinates, placeholders, with_placeholders
-from .standins import Setting, StandIn, Visits, replace_learned, warped
+from .formula_constants import FormulaConstants, placeholders
+from .refitting import scored, whitened
+from .standins import StandIn, StandInState, Visits, replace_learned, warped
 
-_NODES, _INSTRUCTIONS = 48, 40
+_NODES, _INSTRUCTIONS = 48, 40  # for each function, and for each of its outputs
+_OVERSHOOT = 0.02  # of its range: how far a solver's trial steps may take an amount below zero
+_NEGATIVE = 0.01  # of its largest value: how far the formula for a positive rate may go below zero
+LEARNED_ERROR = 0.02
+"""The relative error that is supposed of a learned rate, or of a measurement of one."""
+_PER_TERM = 3.0  # nats more than in `discover`: a rate law seldom has many terms
+_WITNESSES = 20  # residuals of unit size, which stand for the learned rates' own error
+# A fit takes a few steps, to a gain in nats far below a tie. If it has hope, it takes many more.
+_FIRST_STEPS, _FIRST_TOLERANCE, _STEPS, _TOLERANCE = 8, 0.02, 60, 0.005
 
 
 class _Function(NamedTuple):
@@ -50,18 +56,21 @@ class _Function(NamedTuple):
     warp: np.ndarray
 
 
-class Refit(NamedTuple):
-    """A fit of the whole model. `covariance` is of the shared constants beside the formula's."""
+class _Tied(NamedTuple):
+    """A point in terms of one set of the formula's constants, and then the other unknowns."""
 
-    point: Point
-    covariance: np.ndarray
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    gauss_newton: Arrowhead
+    resolution: float
+    whole: Point
 
 
-def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
-    """Residuals of unit variance under any noise model, and the weights that make them so."""
-    each = problem.observations.derivatives(point.mean, point.sigma, expected=True)
-    weights = np.sqrt(each.mean_weight) + 1e-150
-    return -each.by_mean / weights, weights
+def _padded(array: np.ndarray, size: int, value: float = 0.0) -> np.ndarray:
+    whole = np.full((size, *array.shape[1:]), value)
+    whole[: len(array)] = array
+    return whole
 
 
 def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,9 +86,8 @@ def _variables(visits: Iterable[Visits]) -> list[Variable]:
     for each in visits:
         for name, x in zip(each.layout.inputs, each.inputs.T):
             ranges.setdefault(name, []).extend([x.min(), x.max()])
-    # A solver's trial steps overshoot zero a little.
     return [
-        Variable(n, 0.0 if 0 > min(x) > -0.02 * max(x) else min(x), max(x))
+        Variable(n, 0.0 if 0 > min(x) > -_OVERSHOOT * max(x) else min(x), max(x))
         for n, x in ranges.items()
     ]
 
@@ -100,7 +108,8 @@ class Rates:
         points, values, first = [], [], 0
         for name, each in visits.items():
             rows, warp = _nodes(each.inputs)
-            own = slice(first, first := first + each.outputs.shape[1])
+            own = slice(first, first + each.outputs.shape[1])
+            first = own.stop
             places, before = list(map(names.index, each.layout.inputs)), sum(map(len, points))
             self._functions[name] = _Function(own, places, slice(before, before + len(rows)), warp)
             uses[own, places] = True
@@ -118,7 +127,13 @@ class Rates:
         library = [*own_forms(forms, names), *KINETIC, *CRYSTALLINE, *EMPIRICAL, *waves_in_time()]
         library += [] if self._positive.all() else MECHANICAL
         self.space = FormulaSpace(
-            variables, len(self.outputs), library, uses, most_terms=4, ties=False, per_term=3.0
+            variables,
+            len(self.outputs),
+            library,
+            uses,
+            most_terms=4,
+            ties=False,
+            per_term=_PER_TERM,
         )
         self._size = min(6 + 4 * len(self.outputs), 24)
         self._model = self._with_stand_ins(model, visits)
@@ -160,11 +175,12 @@ class Rates:
             predictors = without_gate_widths(predictors)
         return model.with_predictors(predictors)
 
-    def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, Setting]:
+    def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, StandInState]:
         """`probe` counts off the bumps, as many at a time as a stand-in has constants."""
         if len(formula.constants) > self._size:
             raise TooLong(f"There is room for {self._size} constants.")
-        sums, heights = with_placeholders(formula, self.space), self._heights(formula)[0]
+        constants = FormulaConstants(formula, signed=True)
+        sums, heights = constants.expressions(self.space), self._heights(formula)[0]
         found = {}
         for name, (outputs, variables, points, warp) in self._functions.items():
             arguments = [*(self.space.names[i] for i in variables), *placeholders(self._size)]
@@ -173,12 +189,15 @@ class Rates:
             if probe is not None:
                 chosen = np.eye(count * len(nodes), self._size, -probe * self._size)
                 bumps[:, : len(nodes)] = chosen.reshape(count, len(nodes), -1)
-            found[name] = Setting(
-                lower(sums[outputs], arguments, _INSTRUCTIONS * count),
-                padded(formula.constants * (probe is not None), self._size),
-                np.array(probe is None, float), bumps, padded(nodes - 1e3, _NODES) + 1e3, warp,
-                heights[:, outputs],
-            )  # fmt: skip
+            found[name] = StandInState(
+                program=lower(sums[outputs], arguments, _INSTRUCTIONS * count),
+                constants=_padded(constants.start * (probe is not None), self._size),
+                fitting=np.array(probe is None, float),
+                bumps=bumps,
+                nodes=_padded(nodes, _NODES, 1e3),  # far from any input
+                warp=warp,
+                height=heights[:, outputs],
+            )
         return found
 
     def _heights(self, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
@@ -198,97 +217,71 @@ class Rates:
         )
         return self.problem.with_frozen_values(predictors)
 
-    def _effort(self, near: Trial | None) -> Tolerances:
+    def _tolerances(self, near: FormulaFit | None) -> Tolerances:
         full = self.problem.tolerances
         if near is None:
             return Tolerances(FLOOR / 10, min(full.max_steps, 5000))
-        prediction = near.state.point.prediction
+        prediction = near.point.prediction
         return prediction.tolerances._replace(
             max_steps=min(full.max_steps, 1000 + 5 * prediction.steps)
         )
 
-    def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
+    def refit(
+        self, formula: Formula, near: FormulaFit | None, stage: int, rival: float
+    ) -> FormulaFit | None:
         try:
             problem = self._problem(formula)
         except TooLong:
             return None
-        coordinates, tolerances = Coordinates(formula, signed=True), self._effort(near)
-        count, base = len(coordinates.start), near.state.point.x if near else problem.unknowns.start
-        shared = problem.unknowns.shared_size
+        constants, tolerances = FormulaConstants(formula, signed=True), self._tolerances(near)
+        count, shared = len(constants), problem.unknowns.shared_size
+        # Each stand-in has a copy of all the formula's constants.
+        tie = np.zeros((shared, count + len(self.others)))
+        tie[self._slots[:, :count], np.arange(count)] = 1
+        tie[self.others, count + np.arange(len(self.others))] = 1
 
-        def evaluate(v: np.ndarray) -> Step | None:
-            constants, slope = coordinates.constants(coordinates.start + v[:count])
-            x = np.zeros(len(base))
-            x[self._slots[:, :count]], x[self._others] = constants, v[count:]
-            if isinstance(point := problem.evaluate(x, tolerances), Failure):
+        def evaluate(x: np.ndarray) -> _Tied | None:
+            own, local = np.split(x, [tie.shape[1]])
+            point = problem.evaluate(np.append(tie @ own, local), tolerances)
+            if isinstance(point, Failure):
                 return None
-            chain = np.zeros((shared, count + len(self.others)))
-            chain[self._slots[:, :count], np.arange(count)] = slope
-            chain[self.others, count + np.arange(len(self.others))] = 1
-            whole, cross, local = point.gauss_newton
-            gauss_newton = Arrowhead(
-                chain.T @ whole @ chain, None if cross is None else cross @ chain, local
-            )
-            gradient = np.append(point.gradient[:shared] @ chain, point.gradient[shared:])
-            return Step(v, point.value, gradient, gauss_newton, point, point.resolution)
+            whole, cross, blocks = point.gauss_newton
+            matrix = Arrowhead(tie.T @ whole @ tie, None if cross is None else cross @ tie, blocks)
+            gradient = np.append(point.gradient[:shared] @ tie, point.gradient[shared:])
+            return _Tied(x, point.value, gradient, matrix, point.resolution, point)
 
-        own = box_around(coordinates.start, coordinates.lower, coordinates.upper)
-        box = ParameterSpace(
-            *(np.append(a, b[self._others]) for a, b in zip(own, problem.searched))
-        )
+        others = (array[self._others] for array in problem.searched)
+        space = ParameterSpace(*map(np.append, constants.space, others))
+        base = near.point.x if near else problem.unknowns.start
+        start = np.append(constants.start, base[self._others])
         found = minimise(
-            evaluate, np.append(np.zeros(count), base[self._others]), box, steps=8, tolerance=0.02
+            evaluate, start, space, steps=_FIRST_STEPS, tolerance=_FIRST_TOLERANCE
         ).point
-        if found and found.value < rival + 25:
-            found = minimise(evaluate, found.x, box, steps=60, tolerance=0.005).point
-        return found and self._trial(coordinates, found, box)
-
-    def _trial(self, coordinates: Coordinates, found: Step, box: ParameterSpace) -> Trial | None:
-        count = len(coordinates.start)
-        z = coordinates.start + found.x[:count]
-        formula = coordinates.formula(z)
-        values = self._heights(formula)[1]
-        if np.any(self._positive & (values.min(1) < -0.01 * np.abs(values).max(1))):
+        if found and found.value < rival + FAR_BEHIND:
+            found = minimise(evaluate, found.x, space, steps=_STEPS, tolerance=_TOLERANCE).point
+        if found is None or self._turns_negative(constants.formula(found.x)):
             return None
-        gauss_newton = marginal(found.gauss_newton)
-        unit = (box.unit(found.x) * box.free)[: len(gauss_newton)]
-        unit[:count] = 1
-        scaled = gauss_newton * np.outer(unit, unit) + np.diag(
-            1e-8 * (np.arange(len(unit)) >= count)
-        )
-        beside = Arrowhead(
-            scaled[:count, :count], scaled[None, count:, :count], scaled[None, count:, count:]
-        )
-        cost, covariance = coordinates.price(z, beside)
-        whole = np.linalg.inv(scaled + np.diag(1e-13 * np.diag(scaled) + 1e-12)) * np.outer(
-            unit, unit
-        )
-        return Trial(
-            formula, found.value, cost + self.space.cost(formula.terms), covariance,
-            whitened(self.problem, found.extra)[0], sum_of_squares(self.problem, found.extra),
-            Refit(found.extra, whole[count:, count:]),
-        )  # fmt: skip
+        free = np.flatnonzero(space.free[: tie.shape[1]])
+        places = np.append(self._slots[0, :count], self.others)[free]
+        information = profiled(found.gauss_newton)[np.ix_(free, free)]
+        return scored(self.problem, found.whole, self.space, constants, places, information)
 
-    def linearise(self, trial: Trial | None, stage: int) -> Response:
+    def _turns_negative(self, formula: Formula) -> bool:
+        """Whether it does so clearly for a rate that was learned as positive."""
+        values = self._heights(formula)[1]
+        return bool(np.any(self._positive & (values.min(1) < -_NEGATIVE * np.abs(values).max(1))))
+
+    def linearise(self, fit: FormulaFit | None, stage: int) -> Response:
         """About a fit. To begin with, formulas only have to resemble the learned functions."""
-        probed = trial and self._probe(trial)
-        if trial is None or probed is None:
-            sizes = np.abs(self._learned)
-            doubt = 0.02 * (
-                sizes + 0.1 * sizes.sum(1, keepdims=True) / self._own.sum(1, keepdims=True)
-            )
-            operators = np.zeros((len(sizes), self._own.sum(), sizes.shape[1]))
-            outputs, points = np.nonzero(self._own)
-            operators[outputs, np.arange(len(points)), points] = 1 / (doubt[self._own] + 1e-100)
-            return Response(self.points, self._learned, operators, np.zeros(len(points)), 20.0, 20)
-        (heights, values), point = self._heights(trial.formula), trial.state.point
+        probed = fit and self._probe(fit)
+        if fit is None or probed is None:
+            return self._resemblance()
+        (heights, values), point = self._heights(fit.formula), fit.point
         residuals, weights = whitened(self.problem, point)
         probed /= (heights[0, :, None] * np.abs(values) + heights[1, :, None])[self._own]
         whole = np.column_stack([probed * weights[:, None], residuals])
-        jacobian, size = (
-            point.prediction.mean[:, 1:] * weights[:, None],
-            self.problem.unknowns.model_size,
-        )
+        jacobian = point.prediction.mean[:, 1:] * weights[:, None]
+        size = self.problem.unknowns.model_size
         whole = np.hstack([jacobian[:, self.others[self.others < size]], whole])
         count = whole.shape[1] - probed.shape[1] - 1
         experiments = self.problem.observations.experiment
@@ -303,13 +296,24 @@ class Rates:
             self.points, values, operators.swapaxes(0, 1), both[:, -1], rest, hidden, floor
         )
 
-    def _probe(self, trial: Trial) -> np.ndarray | None:
-        """The slope of every measured value in the height of every bump."""
-        x, tables = trial.state.point.x.copy(), []
+    def _resemblance(self) -> Response:
+        """The learned functions at the points, as if they had been measured there."""
+        sizes = np.abs(self._learned)
+        typical = sizes.sum(1, keepdims=True) / self._own.sum(1, keepdims=True)
+        errors = LEARNED_ERROR * (sizes + 0.1 * typical)[self._own] + 1e-100
+        outputs, points = np.nonzero(self._own)
+        operators = np.zeros((len(sizes), len(points), sizes.shape[1]))
+        operators[outputs, np.arange(len(points)), points] = 1 / errors
+        residuals = np.zeros(len(points))
+        return Response(self.points, self._learned, operators, residuals, _WITNESSES, _WITNESSES)
+
+    def _probe(self, fit: FormulaFit) -> np.ndarray | None:
+        """The sensitivity of every measured value to the height of every bump."""
+        x, tables = fit.point.x.copy(), []
         x[self._slots] = 0.0
         counts = [int(self._own[f.outputs].sum()) for f in self._functions.values()]
         for probe in range(-(-max(counts) // self._size)):
-            prediction = self._problem(trial.formula, probe).predict(x, self._effort(trial))
+            prediction = self._problem(fit.formula, probe).predict(x, self._tolerances(fit))
             if isinstance(prediction, Failure):
                 return None
             tables.append(prediction.mean[:, 1 + self._slots])

@@ -1,180 +1,225 @@
-"""Fit a formula's constants to measurements whose noise is estimated along the way."""
+"""Fit a formula's constants through a `Problem`, and score the result by description length."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.terms import Formula, coordinates_of, retuned, tunable
-from hybridmodels.discovery.search.descent import descend
-from hybridmodels.discovery.search.ranking import (
-    FLOOR,
-    Trial,
-    constants_cost,
-    estimate_noise,
-    marginal,
-)
-from hybridmodels.expressions import Expr, Name
-from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.discovery.library.interpreter import TooLong
+from hybridmodels.discovery.library.terms import Formula
+from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, profiled
+from hybridmodels.equations import Constant
+from hybridmodels.expressions import Name
+from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.transforms import ParameterSpace
+from hybridmodels.optimizers.descent import descend
+from hybridmodels.optimizers.quadratic_model import QuadraticModel
+from hybridmodels.simulation.program import Tolerances
+from hybridmodels.solvers.status import Variant
+from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
+from hybridmodels.uncertainty.metrics import sum_of_squares
+from hybridmodels.uncertainty.residuals import quantities
 
-from .traces import Measurements
+from .formula_constants import FormulaConstants
+from .formula_model import MAX_CONSTANTS, P, bytecode_of, with_formula
+from .noise_shape import as_normal, likeliest_sigmas
+from .statements import Statements
 
-
-def placeholders(count: int) -> list[str]:
-    """Names for constants that no variable can have."""
-    return [f"#{i}" for i in range(count)]
-
-
-def with_placeholders(formula: Formula, space: FormulaSpace) -> list[Expr]:
-    constants = list(map(Name, placeholders(len(formula.constants))))
-    products = formula.products(space.names, constants)
-    return formula.sums(products, [1.0] * len(products), space.outputs)
-
-
-class Coordinates:
-    """The scales on which a formula's constants are moved.
-
-    A coefficient beside inner constants moves by factors, as those do: their valley is then
-    straight. Other coefficients may change sign, if the space allows it.
-    """
-
-    def __init__(self, formula: Formula, signed: bool) -> None:
-        self.terms, self.factors = formula.terms, tunable(formula.terms)
-        inner, lower, upper = coordinates_of(self.factors)
-        units = [unit for factor in self.factors for unit in factor.family.units]
-        by_factors = [not signed or bool(tunable([term])) for term in formula.terms]
-        sizes = [c if signed else abs(c) for c in formula.coefficients]
-        self.log = np.array(by_factors + [unit is None for unit in units], bool)
-        self.unit = np.array([size or 1e-30 for size in sizes] + [unit or 1.0 for unit in units])
-        self.start = np.concatenate([np.where(by_factors, 0.0, 1.0), inner])
-        self.lower = np.concatenate([np.where(by_factors, -40.0, -np.inf), lower])
-        self.upper = np.concatenate([np.where(by_factors, 40.0, np.inf), upper])
-
-    def constants(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their values, and the slopes of those."""
-        values = self.unit * np.where(self.log, np.exp(z * self.log), z)
-        return values, np.where(self.log, values, self.unit)
-
-    def formula(self, z: np.ndarray) -> Formula:
-        count = len(self.terms)
-        coefficients = self.constants(z)[0][:count]
-        return Formula(retuned(self.terms, self.factors, z[count:]), tuple(coefficients.tolist()))
-
-    def price(self, z: np.ndarray, gauss_newton: Arrowhead) -> tuple[float, np.ndarray]:
-        """The cost of the constants and their covariance, from the curvature in `z` and more."""
-        width = np.where(self.log | (np.arange(len(z)) >= len(self.terms)), 1.0, z)
-        cost, covariance = constants_cost(
-            marginal(gauss_newton) * np.outer(width, width), len(self.terms)
-        )
-        slopes = self.constants(z)[1] * width
-        return cost, covariance * np.outer(slopes, slopes)
+_STEPS = (3, 8, 20, 40)  # of successive descents, between which the shape of the noise is renewed
+_BRIEF_STEPS = _STEPS[:2]
+# Gains in nats, all far below a tie: one that ends a descent, one that is not worth another, and
+# the least that another must have made.
+_TOLERANCE, _WORTH_A_DESCENT, _PROGRESS = 0.02, 0.05, 0.1
+_OPTIMISM = 2  # times the promised gain: the most that a fit is expected to improve
+_RTOL_SHARE, _COARSEST = 1 / 300, 3e-5  # of the relative noise, and at most
+_STATED_RTOL = FLOOR / 10  # one for all fits, since it sets the floor under a stated sigma
 
 
-class Prediction(NamedTuple):
-    """Values at the measurements, with their slopes in the constants and in their piece's start."""
-
-    values: np.ndarray
-    by_constants: Any
-    by_start: Any
-    path: Any = None
+def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
+    """Residuals of unit variance under any noise model, and the weights that make them so."""
+    each = problem.observations.derivatives(point.mean, point.sigma, expected=True)
+    weights = np.sqrt(each.mean_weight) + 1e-150
+    return -each.by_mean / weights, weights
 
 
-class Fitted(NamedTuple):
-    prediction: Prediction  # without its slopes, which are most of its size
-    deviation: np.ndarray
-
-
-class ShootingIntervals(NamedTuple):
-    """Stretches of the measurements, each with a start of its own."""
-
-    rows: np.ndarray  # the first measurement of each
-    starts: np.ndarray  # (pieces, states)
-    scale: np.ndarray
-    lowest: np.ndarray
-
-
-NO_PIECES = ShootingIntervals(np.zeros(0, int), np.zeros((0, 0)), np.zeros(0), np.zeros(0))
-
-
-def _normal_equations(
-    residuals: np.ndarray, shared: np.ndarray, local: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, Arrowhead]:
-    if not len(rows):
-        return residuals @ shared, Arrowhead(shared.T @ shared)
-    count, whole = shared.shape[1], np.column_stack([shared, local, residuals])
-    blocks = np.array([local[i:j].T @ whole[i:j] for i, j in zip(rows, [*rows[1:], None])])
-    gauss_newton = Arrowhead(shared.T @ shared, blocks[..., :count], blocks[..., count:-1])
-    return np.append(residuals @ shared, blocks[..., -1]), gauss_newton
-
-
-def promised_gain(gradient: np.ndarray, gauss_newton: Arrowhead, count: int) -> float:
-    """What a Newton step would take off the misfit of `count` values, whose noise then shrinks."""
-    solve = gauss_newton.plus_diagonal(0.1 + 1e-12 * gauss_newton.diagonal()).inverse()
-    return float(-count / 2 * np.log(np.maximum(1 - gradient @ solve(gradient) / count, 1e-9)))
-
-
-def fit_formula(
-    formula: Formula,
+def scored(
+    problem: Problem,
+    point: Point,
     space: FormulaSpace,
-    predict: Callable[[np.ndarray, np.ndarray, np.ndarray], Prediction | None],
-    data: Measurements,
-    deviation: np.ndarray,
-    pieces: ShootingIntervals = NO_PIECES,
-    rival: float = np.inf,
-    brief: bool = False,
-) -> Trial | None:
-    """Fit from the formula's own constants. None if it cannot be evaluated there.
+    constants: FormulaConstants,
+    places: np.ndarray,
+    information: np.ndarray,
+) -> FormulaFit:
+    """The fit at `point`. The formula's constants, and then the free shared ones, are at `places`.
 
-    `deviation` is a first guess at the noise, and `predict` is told the current one. The fit is
-    given up once it has no hope of coming near the length `rival`. A `brief` one starts near its
-    optimum, and does not follow a long valley.
+    `information` is Fisher's on these, with the local unknowns profiled out.
     """
-    coordinates = Coordinates(formula, space.signed)
-    count, counts = len(coordinates.start), np.bincount(data.column)
-    floor = (FLOOR * data.scale[data.column]) ** 2
-    z = np.concatenate([coordinates.start, (pieces.starts / pieces.scale).ravel()])
-    lower = np.concatenate([coordinates.lower, np.tile(pieces.lowest, len(pieces.rows))])
-    upper = np.concatenate([coordinates.upper, np.full(pieces.starts.size, np.inf)])
+    others = places[len(constants) :]
+    steps = problem.space.with_known_scales().unit(point.x)[others]
+    precision = constants.precision(point.x[places], information, steps)
+    errors = np.full(problem.unknowns.shared_size, np.nan)
+    errors[others] = precision.other_errors
+    formula = constants.formula(point.x[places])
+    return FormulaFit(
+        formula=formula,
+        neg_log_likelihood=point.value,
+        complexity=precision.cost + space.cost(formula.terms),
+        covariance=precision.covariance,
+        residuals=whitened(problem, point)[0],
+        sum_of_squares=sum_of_squares(problem, point),
+        point=point,
+        other_errors=errors,
+    )
 
-    def linearised(z: np.ndarray, prediction: Prediction, weights: np.ndarray) -> Any:
-        shared = prediction.by_constants * coordinates.constants(z[:count])[1] * weights[:, None]
-        local = prediction.by_start * pieces.scale * weights[:, None]
-        return _normal_equations(
-            (prediction.values - data.value) * weights, shared, local, pieces.rows
+
+def other_constants(problem: Problem, fit: FormulaFit) -> dict[Constant, float]:
+    """The shared constants that were fitted beside the formula's, with their standard errors."""
+    found = {}
+    for name, i in problem.unknowns.index.items():
+        if i < len(fit.other_errors) and not np.isnan(fit.other_errors[i]):
+            constant = Constant(name, float(fit.point.x[i]), float(problem.space.lower[i]))
+            found[constant] = float(fit.other_errors[i])
+    return found
+
+
+class Refitter:
+    """Fits the formulas of `discover` to the observations of one `formula_problem`.
+
+    Where no noise is stated, sigma is a multiple of a shape, `Observations.relative_sigma`. A
+    descent holds the shape and profiles out the multiple. Then the shape is estimated anew.
+    `first_shape` is for fits that follow no other, and `sizes` are those of the states.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        space: FormulaSpace,
+        statements: Statements,
+        first_shape: np.ndarray,
+        sizes: np.ndarray,
+    ) -> None:
+        self._problem, self._space, self._sizes = problem, space, sizes
+        observations = problem.observations
+        is_stated = np.array([statements.noise_of(name) is not None for name in problem.noise])
+        self._shaped = np.flatnonzero(~is_stated[observations.quantity])
+        self._unstated = as_normal(observations.take(self._shaped))
+        self._first_shape = first_shape[self._shaped]
+        if len(self._shaped):  # as large as the values, which asks for a coarse solver
+            self._first_shape /= np.mean(self._first_shape / self._unstated.size)
+
+    def __call__(
+        self,
+        problem: Problem,
+        start: np.ndarray,
+        formula: Formula,
+        near: FormulaFit | None,
+        rival: float,
+        brief: bool = False,
+    ) -> FormulaFit | None:
+        """Fit from the formula's own constants, and the other unknowns of `start`, or give None.
+
+        `problem` may be cut into intervals. The fit is given up once it has no hope of coming near
+        the length `rival`. A `brief` one starts near its optimum, and follows no long valley.
+        """
+        constants = FormulaConstants(formula, self._space.signed)
+        try:
+            problem, x = self.bound(problem, constants, start)
+        except TooLong:
+            return None
+        shape = near.point.sigma[self._shaped] if near else self._first_shape
+        variant = near.point.prediction.tolerances.variant if near else Variant.FAST
+        fit = None
+        for steps in _BRIEF_STEPS if brief else _STEPS:
+            tolerances = Tolerances(self._rtol(shape), problem.solver.max_steps, variant)
+            shaped = self._with_shape(problem, shape)
+            point = descend(shaped, x, tolerances, steps=steps, tolerance=_TOLERANCE).point
+            point = point and self._rescored(problem, point)
+            if point is None:
+                break
+            x, shape = point.x, point.sigma[self._shaped]
+            variant = point.prediction.tolerances.variant
+            before, fit = fit, self._fit_at(problem, point, constants)
+            if before and fit.neg_log_likelihood > before.neg_log_likelihood - _PROGRESS:
+                return min(before, fit, key=lambda each: each.neg_log_likelihood)
+            gain = _promised_gain(problem, point)
+            if gain < _WORTH_A_DESCENT or fit.length - _OPTIMISM * gain > rival + FAR_BEHIND:
+                break
+        return fit
+
+    def bound(
+        self, problem: P, constants: FormulaConstants, start: np.ndarray
+    ) -> tuple[P, np.ndarray]:
+        """The problem with this formula in it, and `start` with the formula's constants."""
+        speeds = map(Name, problem.model.states[self._space.outputs :])
+        rates = [*speeds, *constants.expressions(self._space)]
+        bytecode = bytecode_of(rates, self._space.names, len(constants))
+        space = ParameterSpace(*(array.copy() for array in problem.space))
+        space.free[:MAX_CONSTANTS], space.scale[:MAX_CONSTANTS] = False, 1.0
+        for whole, own in zip(space, constants.space):
+            whole[: len(constants)] = own
+        x = start.copy()
+        x[:MAX_CONSTANTS] = 0.0
+        x[: len(constants)] = constants.start
+        return replace(with_formula(problem, bytecode, self._sizes), space=space), x
+
+    def quantities(self, fit: FormulaFit, starts: int) -> Iterator[QuantityResiduals]:
+        """For the tests of lack of fit. Each quantity was free to choose so many `starts`."""
+        spent = starts + len(fit.covariance) / len(self._problem.noise)
+        for each in quantities(self._problem, fit.point, None):
+            dof = each.stated_dof and max(each.stated_dof - spent, 1.0)
+            yield each._replace(spent=spent, stated_dof=dof)
+
+    def _rtol(self, shape: np.ndarray) -> float:
+        """A solver's error that is small beside the noise."""
+        if not self._problem.model.states:
+            return FLOOR * _RTOL_SHARE
+        if len(shape) < len(self._problem.observations.observed):
+            return _STATED_RTOL
+        return min(float(np.mean(shape / self._unstated.size)) * _RTOL_SHARE, _COARSEST)
+
+    def _with_shape(self, problem: Problem, shape: np.ndarray, held: bool = False) -> Problem:
+        """With sigma as a multiple of `shape` that stays above the floor, or is `held` at 1."""
+        if not len(shape):
+            return problem
+        observations = problem.observations
+        relative = np.ones(len(observations.observed))
+        relative[self._shaped] = shape
+        noise_sd = observations.noise_sd[self._shaped]
+        own = np.unique(noise_sd)
+        squares = np.bincount(noise_sd, (FLOOR * self._unstated.size / shape) ** 2)
+        lower, upper = problem.space.lower.copy(), problem.space.upper.copy()
+        places = problem.unknowns.noise_sds[own]
+        lower[places] = np.sqrt(squares[own] / np.bincount(noise_sd)[own])
+        if held:
+            lower[places] = upper[places] = 1.0
+        return problem.with_observations(relative_sigma=relative).with_space(
+            lower=lower, upper=upper
         )
 
-    def objective(z: np.ndarray) -> Any:
-        starts = z[count:].reshape(pieces.starts.shape) * pieces.scale
-        if (prediction := predict(coordinates.constants(z[:count])[0], starts, deviation)) is None:
-            return None
-        # Each column's noise keeps its shape, and takes the size that fits best.
-        squares = ((prediction.values - data.value) ** 2 + floor) / deviation**2
-        sizes = np.bincount(data.column, squares) / np.maximum(counts, 1) + 1e-300
-        gradient, gauss_newton = linearised(
-            z, prediction, 1 / (deviation * np.sqrt(sizes)[data.column])
-        )
-        if not np.isfinite(gauss_newton.diagonal().sum() + sizes.sum()):
-            return None
-        return counts @ np.log(sizes) / 2, gradient, gauss_newton, (z, prediction)
+    def _rescored(self, problem: Problem, point: Point) -> Point | None:
+        """The point under the likeliest shape of the noise, whose cost is added to its value."""
+        cost = 0.0
+        if len(self._shaped):
+            shape, cost = likeliest_sigmas(self._unstated, point.mean[self._shaped])
+            problem = self._with_shape(problem, shape, held=True)
+        found = problem.score(point.x, point.prediction, expected=True)
+        return None if isinstance(found, Failure) else found._replace(value=found.value + cost)
 
-    trial = None
-    for steps in (3, 8) if brief else (3, 8, 20, 40):
-        if (found := descend(objective, z, lower, upper, steps, 0.02)) is None:
-            break
-        z, prediction = found
-        misfit, deviation = estimate_noise(data, prediction.values)
-        gradient, gauss_newton = linearised(z, prediction, 1 / deviation)
-        cost, covariance = coordinates.price(z[:count], gauss_newton)
-        fitted, residuals = coordinates.formula(z[:count]), data.value - prediction.values
-        before, trial = trial, Trial(
-            fitted, misfit, cost + space.cost(fitted.terms), covariance,
-            residuals / deviation, float(residuals @ residuals),
-            Fitted(prediction._replace(by_constants=None, by_start=None), deviation),
-        )  # fmt: skip
-        if before is not None and trial.misfit > before.misfit - 0.1:
-            return min(before, trial, key=lambda each: each.misfit)
-        gain = promised_gain(gradient, gauss_newton, len(residuals))
-        if gain < 0.05 or trial.length - 2 * gain > rival + 25:
-            break
-    return trial
+    def _fit_at(self, problem: Problem, point: Point, constants: FormulaConstants) -> FormulaFit:
+        places = np.flatnonzero(problem.searched.free[: problem.unknowns.shared_size])
+        information = profiled(point.gauss_newton)[np.ix_(places, places)]
+        # Sensitivities are most of a point's size, and hundreds of fits are kept.
+        slim = point.without_derivatives()
+        prediction = slim.prediction._replace(mean=point.prediction.mean[:, :1].copy())
+        slim = slim._replace(prediction=prediction)
+        return scored(problem, slim, self._space, constants, places, information)
+
+
+def _promised_gain(problem: Problem, point: Point) -> float:
+    """What a Newton step would gain, if the noise then shrinks with the residuals.
+
+    It takes twice its gain g off a sum of squares of about n, which is worth -n/2 log(1 - 2g/n).
+    """
+    count, gain = len(point.mean), QuadraticModel.at(point, problem.searched).gain
+    return float(-count / 2 * np.log(max(1 - 2 * gain / count, 1e-9)))

@@ -1,69 +1,90 @@
 """A measured quantity as a plain function of other columns."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
-from jax import Array, lax
 
+from hybridmodels.data import Dataset
 from hybridmodels.discovery.library.formula_space import FormulaSpace
-from hybridmodels.discovery.library.interpreter import Bytecode, TooLong, run
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.ranking import FLOOR, Trial
+from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
 from hybridmodels.discovery.search.regression import Response
+from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 
-from .flow import MAX_CONSTANTS, padded, program_of
-from .refitting import Prediction, fit_formula, with_placeholders
-from .traces import measurements
+from .formula_model import ORIGIN, formula_problem, stated_columns
+from .refitting import Refitter, whitened
+from .roles import Roles, values_of
 
-_MOST_POINTS = 300
+_MOST_POINTS = 300  # that are screened
 
 
-@jax.jit
-def _evaluate(program: Bytecode, constants: Array, points: Array) -> tuple[Array, Array]:
-    def values(constants: Array) -> tuple[Array, Array]:
-        found = lax.map(lambda point: run(program, jnp.concatenate([point, constants]))[0], points)
-        return found, found
-
-    return jax.jacfwd(values, has_aux=True)(constants)
+def complete_rows(data: Dataset, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have the measured column and every input, and the inputs there, as rows."""
+    points = np.array([values_of(data, name, fill=True) for name in roles.inputs])
+    is_complete = np.isfinite(points).all(axis=0) & np.isfinite(data.columns[roles.measured[0]])
+    return np.flatnonzero(is_complete), points[:, is_complete]
 
 
 class Relation:
-    """The task of explaining `values` by a formula. `points` has a row for each variable."""
+    """The task of explaining the one measured column by a formula in the inputs."""
 
     stages = 1
 
-    def __init__(
-        self, space: FormulaSpace, points: np.ndarray, values: np.ndarray, series: np.ndarray
-    ) -> None:
-        self.space, self.points, self.series = space, points, series
-        self.data = measurements(np.arange(len(values)), np.zeros(len(values), int), values, 1)
-        self.fingerprint = points, values, space
-
-    def _deviation(self, trial: Trial | None) -> np.ndarray:
-        return trial.state.deviation if trial else np.abs(self.data.value) + self.data.scale
-
-    def refit(self, formula: Formula, near: Trial | None, stage: int, rival: float) -> Trial | None:
-        try:
-            program = program_of(with_placeholders(formula, self.space), self.space.names, formula)
-        except TooLong:
-            return None
-        count = len(self.data.value)
-
-        def predict(constants: np.ndarray, *unused: np.ndarray) -> Prediction:
-            slopes, values = _evaluate(program, padded(constants, MAX_CONSTANTS), self.points.T)
-            by_constants = np.asarray(slopes)[:, : len(constants)]
-            return Prediction(np.asarray(values), by_constants, np.empty((count, 0)))
-
-        return fit_formula(
-            formula, self.space, predict, self.data, self._deviation(near), rival=rival
+    def __init__(self, data: Dataset, roles: Roles, space: FormulaSpace) -> None:
+        rows, self.points = complete_rows(data, roles)
+        self.space, self.series = space, np.searchsorted(data.offsets, rows, "right")
+        (target,) = roles.measured
+        columns = {name: cells[rows] for name, cells in stated_columns(data, roles).items()}
+        columns |= {name: x for name, x in zip(roles.inputs, self.points) if name != "t"}
+        table = Dataset(
+            names=data.names[:1],
+            offsets=np.array([0, len(rows)]),
+            time=np.zeros(len(rows)),
+            columns=columns | {ORIGIN: data.time[rows]},
+            below={target: data.below[target][rows]} if target in data.below else {},
+            source=data.source,
+            lines=data.lines[rows] if len(data.lines) else data.lines,
+            line_word=data.line_word,
         )
+        self.problem = formula_problem(table, roles, 0)
+        self.values = self.problem.observations.observed
+        self._scale = np.sqrt(np.mean(self.values**2))
+        self._first_sigma = np.abs(self.values) + self._scale
+        self._refitter = Refitter(
+            self.problem, space, roles.statements, self._first_sigma, np.zeros(0)
+        )
+        self.fingerprint = table.columns, table.below, roles.statements, space
 
-    def linearise(self, trial: Trial | None, stage: int) -> Response:
+    def refit(
+        self, formula: Formula, near: FormulaFit | None, stage: int, rival: float
+    ) -> FormulaFit | None:
+        start = near.point.x if near else self.problem.unknowns.start
+        return self._refitter(self.problem, start, formula, near, rival)
+
+    def linearise(self, fit: FormulaFit | None, stage: int) -> Response:
         """It is linear already. A large table is screened on a sample of its rows."""
-        rows = np.sort(np.random.default_rng(0).permutation(len(self.data.value))[:_MOST_POINTS])
-        weights = 1 / self._deviation(trial)[rows]
-        floor = np.median(FLOOR * self.data.scale * weights) ** 2
-        values = self.data.value[rows][None]
+        values, weights = self.values, 1 / self._first_sigma
+        if fit:  # the working values of iteratively reweighted least squares
+            residuals, weights = whitened(self.problem, fit.point)
+            values = fit.point.mean + residuals / weights
+        rows = np.sort(np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS])
         return Response(
-            self.points[:, rows], values, np.diag(weights)[None], 0 * weights, floor=floor
+            points=self.points[:, rows],
+            values=values[None, rows],
+            operators=np.diag(weights[rows])[None],
+            residuals=np.zeros(len(rows)),
+            floor=np.median(FLOOR * self._scale * weights[rows]) ** 2,
         )
+
+    def quantities(self, fit: FormulaFit) -> Iterator[QuantityResiduals]:
+        """For the tests of lack of fit, which are to name a row by its inputs."""
+
+        def place(rows: np.ndarray, i: int) -> str:
+            point = self.points[:, rows[i]]
+            return ", ".join(f"{name} = {x:g}" for name, x in zip(self.space.names, point))
+
+        for each in self._refitter.quantities(fit, 0):
+            # Most values below a limit are not tested.
+            tested = np.flatnonzero(np.isin(fit.point.mean, each.sample.predicted))
+            yield each._replace(where=partial(place, tested))

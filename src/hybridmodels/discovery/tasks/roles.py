@@ -8,9 +8,9 @@ import numpy as np
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import counted, listing
 from hybridmodels.equations import ModelError, parse_expression
-from hybridmodels.expressions import Name
+from hybridmodels.expressions import Name, names
 
-from .traces import is_condition, values_of
+from .statements import Statements
 
 MAX_STATES, MAX_SPECIES, MAX_INPUTS = 6, 8, 4
 MAX_ROWS, MAX_EXPERIMENTS = 20_000, 500
@@ -19,13 +19,63 @@ MAX_ROWS, MAX_EXPERIMENTS = 20_000, 500
 class Roles(NamedTuple):
     measured: tuple[str, ...]
     inputs: tuple[str, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    statements: Statements = Statements()
 
 
-def assign_roles(data: Dataset, inputs: Iterable[str], order: int, reactions: bool) -> Roles:
+def values_of(data: Dataset, name: str, fill: bool = False) -> np.ndarray:
+    """A column, without values below a limit. `fill` repeats a condition down its experiment."""
+    if name == "t":
+        return data.time
+    values = np.where(data.below.get(name, False), np.nan, data.columns[name])
+    if fill and _is_condition(data, name):
+        return np.repeat(np.fmax.reduceat(values, data.offsets[:-1]), np.diff(data.offsets))
+    return values
+
+
+def _is_condition(data: Dataset, name: str) -> bool:
+    """Whether a column has a single value in each experiment."""
+    values, first = values_of(data, name), data.offsets[:-1]
+    return bool(np.all(np.fmax.reduceat(values, first) == np.fmin.reduceat(values, first)))
+
+
+def assign_roles(
+    data: Dataset, inputs: str | Iterable[str], order: int, reactions: bool, statements: Statements
+) -> Roles:
     """A column is an input if it is named as one, or has one value in each experiment."""
-    named = tuple(dict.fromkeys([inputs] if isinstance(inputs, str) else inputs))
-    named = tuple("t" if name == "time" else name for name in named)
+    named = _named_inputs(data, inputs)
+    for name in statements.names & data.unreadable.keys():
+        raise DataError(data.unreadable[name])
+    warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
+    warnings += [f"Values of {n!r} below a limit were left out." for n in data.below if n in named]
+
+    others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
+    varying = [name for name in others if name in data.below or not _is_condition(data, name)]
+    helping = _helping_columns(varying, statements)
+    others = [name for name in others if name not in helping]
+    measured = [name for name in varying if name not in helping]
+    if order == 0:
+        measured = (measured or others)[-1:]
+    starts = {f"{name}{end}" for name in measured for end in ("0", "_0")} if order else ()
+    unnamed = [name for name in others if name not in measured and name not in starts]
+    if order == 0:
+        if set(named) - {"t"}:  # the user chose the inputs
+            is_timed = np.ptp(data.time) > 0
+            unnamed = [name for name in unnamed if is_timed and _is_condition(data, name)]
+        named += ("t",) * ("t" not in named)
+    found = tuple(name for name in (*named, *unnamed) if _has_range(values_of(data, name)))
+    roles = Roles(tuple(measured), found, tuple(warnings), statements)
+    _check(data, roles, MAX_SPECIES if reactions else MAX_STATES // max(order, 1))
+    return roles
+
+
+def _has_range(values: np.ndarray) -> bool:
+    return bool(np.nanmax(values) > np.nanmin(values))
+
+
+def _named_inputs(data: Dataset, inputs: str | Iterable[str]) -> tuple[str, ...]:
+    given = [inputs] if isinstance(inputs, str) else inputs
+    named = tuple(dict.fromkeys("t" if name == "time" else name for name in given))
     for name in named:
         if name in data.unreadable:
             raise DataError(data.unreadable[name])
@@ -34,25 +84,19 @@ def assign_roles(data: Dataset, inputs: Iterable[str], order: int, reactions: bo
                 f"{data.source} has no column {name!r}. "
                 f"Choose inputs from {listing([*data.columns, 't'])}."
             )
-    warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
-    warnings += [f"Values of {name!r} below a limit were left out." for name in data.below]
-    others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
-    measured = [name for name in others if not is_condition(data, name)]
-    if order == 0:
-        measured = (measured or others)[-1:]
-        named += ("t",) * ("t" not in named)
-    starts = {f"{name}{end}" for name in measured for end in ("0", "_0")} if order else ()
-    unnamed = [name for name in others if name not in measured and name not in starts]
-    if order == 0 and len(named) > 1:  # the user chose the inputs
-        unnamed = [name for name in unnamed if is_condition(data, name) and np.ptp(data.time) > 0]
-    found = tuple(
-        n
-        for n in (*named, *unnamed)
-        if np.nanmax(values_of(data, n)) > np.nanmin(values_of(data, n))
-    )
-    roles = Roles(tuple(measured), found, tuple(warnings))
-    _check(data, roles, MAX_SPECIES if reactions else MAX_STATES // max(order, 1))
-    return roles
+    return named
+
+
+def _helping_columns(varying: list[str], statements: Statements) -> set[str]:
+    """The columns that only give the size of a dose or of the noise."""
+    sizes = (arg for noise in statements.noise.values() for arg in noise.args)
+    found = {name for size in sizes for name in names(size)}
+    found |= {dose.column for dose in statements.doses if dose.column}
+    found |= statements.names - set(varying)
+    found -= {*statements.noise, *(dose.state for dose in statements.doses)}
+    if len(varying) == 1:  # as in normal(0.05 * A)
+        found.discard(varying[0])
+    return found
 
 
 def _check(data: Dataset, roles: Roles, most: int) -> None:
@@ -65,6 +109,12 @@ def _check(data: Dataset, roles: Roles, most: int) -> None:
             raise DataError(
                 f"The column {name!r} of {data.source} cannot stand in a formula. Rename it, with "
                 "letters, digits and underscores only."
+            )
+    for name in (*roles.statements.noise, *(dose.state for dose in roles.statements.doses)):
+        if name not in (*roles.measured, "all"):
+            raise DataError(
+                f"The column {name!r} of {data.source} cannot take a dose or a noise model, since "
+                f"the search explains only {listing(roles.measured) or 'columns that vary'}."
             )
     for count, limit, noun in (
         (len(roles.measured), most, "varying column"),

@@ -22,7 +22,7 @@ from hybridmodels.solvers import SolveError, Solver
 _MOST_EXPERIMENTS = 48
 
 
-class Layout(NamedTuple):
+class Signature(NamedTuple):
     """How a learned function is called, and what it returns."""
 
     inputs: tuple[str, ...]
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 class Visits(NamedTuple):
     """Where a function was evaluated while the experiments were simulated."""
 
-    layout: Layout
+    layout: Signature
     inputs: np.ndarray  # (calls, inputs)
     outputs: np.ndarray  # (calls, outputs)
 
@@ -67,7 +67,7 @@ def _stacked(argument: Any, keys: tuple[str, ...]) -> Array:
 
 @dataclass(eq=False)
 class _Record:
-    layout: Layout | None = None
+    layout: Signature | None = None
     rows: list[np.ndarray] = field(default_factory=list)
 
 
@@ -84,9 +84,9 @@ class _Watched(eqx.Module):
             keys = tuple(f"x{i + 1}" for i in range(jnp.size(argument)))
         x = _stacked(argument, keys)
         if isinstance(result, Mapping):
-            record.layout, y = Layout(keys, tuple(result)), _stacked(result, tuple(result))
+            record.layout, y = Signature(keys, tuple(result)), _stacked(result, tuple(result))
         else:
-            record.layout, y = Layout(keys, jnp.shape(result)[x.ndim - 1 :]), result
+            record.layout, y = Signature(keys, jnp.shape(result)[x.ndim - 1 :]), result
         x = x.reshape(-1, len(keys))
         both = jnp.hstack([x, jnp.reshape(y, (len(x), -1))])
         jax.debug.callback(lambda both: record.rows.append(np.array(both)), both)
@@ -121,7 +121,7 @@ def visits_of(model: Model, data: Dataset, solver: Solver) -> dict[str, Visits]:
     return found
 
 
-class Setting(NamedTuple):
+class StandInState(NamedTuple):
     """What a stand-in computes. To probe, its tuning moves bumps and not constants."""
 
     program: Bytecode
@@ -148,7 +148,7 @@ class StandIn(eqx.Module):
 
     tuning: Parameter
     setting: Any
-    layout: Layout = eqx.field(static=True)
+    layout: Signature = eqx.field(static=True)
 
     def __call__(self, argument: Any) -> Any:
         setting, tuning = unfrozen(self.setting), self.tuning()

@@ -1,7 +1,7 @@
 """Equations from a table alone."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -21,34 +21,33 @@ from hybridmodels.discovery.library.forms import (
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.reaction_space import ReactionSpace
 from hybridmodels.discovery.library.terms import Formula, Term
-from hybridmodels.discovery.methods import Method
+from hybridmodels.discovery.methods import CandidateSource
 from hybridmodels.discovery.search.budget import Budget
-from hybridmodels.discovery.search.candidates import (
-    Accept,
-    Description,
-    Findings,
-    Naming,
-    conclude,
-    gate,
-    unused,
-)
-from hybridmodels.discovery.search.pilots import pilot_table
-from hybridmodels.discovery.search.ranking import Trial, noise_like
-from hybridmodels.discovery.search.rounds import Search
-from hybridmodels.discovery.search.separation import at_point, separations
+from hybridmodels.discovery.search.candidates import Accept, Description, Findings, conclude, gate
+from hybridmodels.discovery.search.naming import Naming, unused
+from hybridmodels.discovery.search.ranking import FormulaFit
+from hybridmodels.discovery.search.rounds import FormulaSearch
+from hybridmodels.discovery.search.separation import at_points, separations
+from hybridmodels.discovery.search.subsample import subsample
 from hybridmodels.equations import Constant, Reaction
 from hybridmodels.equations.writing import constant_text, reaction_text
-from hybridmodels.expressions import Call, Expr, Name, Num, to_text
+from hybridmodels.expressions import Expr, Name, to_text
+from hybridmodels.expressions.builders import call
+from hybridmodels.inference.problem import Problem
 from hybridmodels.runtime import cache
 
-from . import readings
-from .odes import SmoothedData, Trajectories
-from .relations import Relation
+from .forecasts import forecast_times
+from .odes import Trajectories
+from .refitting import other_constants, whitened
+from .relations import Relation, complete_rows
 from .roles import Roles
-from .traces import traces_of, values_of
+from .smoothing import SmoothedData
+from .statements import Statements
+from .time_courses import time_courses
 
-_PIECES = (
-    "No equation follows a whole run from its start, as happens in chaos. The candidates were "
+_LATE = 0.25  # of the sampled span: a model cannot be solved from so long before its data
+_IN_INTERVALS = (
+    "No equation follows a whole run from its start, as happens in chaos{}. The candidates were "
     "fitted to short pieces, each with a start of its own."
 )
 
@@ -60,91 +59,123 @@ def find_equations(
     reactions: bool,
     forms: Iterable[str],
     budget: Budget,
-    method: Method,
+    source: CandidateSource,
     accept: Accept | None = None,
 ) -> Findings:
     """Differential equations of first or second order, or the reactions behind them."""
     if not roles.measured:
         return Findings(warnings=roles.warnings)
     cache.folder()
-    traces = traces_of(data, roles.measured, roles.inputs)
-    picture, count = SmoothedData(traces, order), len(roles.measured)
-    library = [*own_forms(forms, [x.name for x in picture.variables]), *KINETIC]
+    smoothed = SmoothedData(time_courses(data, roles, order))
+    variables, count = smoothed.variables, len(roles.measured)
+    library = [*own_forms(forms, [x.name for x in variables]), *KINETIC]
     if reactions:
-        space = ReactionSpace(picture.variables, count, library)
+        space = ReactionSpace(variables, count, library)
     else:
-        space = FormulaSpace(
-            picture.variables, count, [*library, *EMPIRICAL, *MECHANICAL, *waves_in_time()]
+        library += [*EMPIRICAL, *MECHANICAL, *waves_in_time()]
+        space = FormulaSpace(variables, count, library)
+
+    def search_for(task: Trajectories) -> FormulaSearch:
+        return source.search(task, budget, gate(accept, partial(_describe, task, data.columns)))
+
+    preliminary, task = None, Trajectories(smoothed, space)
+    part = subsample(data, roles.measured, float(np.median(smoothed.periods)))
+    if part:
+        preliminary = search_for(
+            Trajectories(SmoothedData(time_courses(part, roles, order)), space)
         )
-
-    def search_for(task: Trajectories) -> Search:
-        describe = partial(_describe_system, task, set(data.columns))
-        return method.search(task, budget, gate(accept, describe))
-
-    pilot, task = None, Trajectories(picture, space)
-    if part := pilot_table(data, roles.measured, float(np.median(picture.swings))):
-        some = traces_of(part, roles.measured, roles.inputs)
-        pilot = search_for(Trajectories(SmoothedData(some, order), space))
-    search, describe = search_for(task), partial(_describe_system, task, set(data.columns))
-    trials, warnings = search.run(pilot), list(roles.warnings)
-    if search.in_pieces and not (trials and task.follows(trials[0], search.in_pieces[0])):
-        trials, warnings = search.fall_back(), [*warnings, _PIECES]
-    measured = partial(readings.of_traces, task.traces)
-    findings, tied = conclude(search, trials, describe, measured, warnings, null=Formula())
+    search = search_for(task)
+    fits, warnings = search.run(preliminary), list(roles.warnings)
+    if search.first_stage and not (fits and task.follows(fits[0], search.first_stage[0])):
+        fits = search.fall_back()
+        warnings.append(_IN_INTERVALS.format(" or with wrong doses" * bool(roles.statements.doses)))
+    describe = partial(_describe, task, data.columns)
+    findings, tied = conclude(search, fits, describe, task.quantities, warnings, null=Formula())
     if not tied:
         return findings
-    times = np.linspace(0, max(np.ptp(traces.time[run]) for run in traces.runs), 21)
-    settings = [x._replace(name=f"{x.name}(0)") for x in picture.variables[: count * order]]
-    settings += [
-        x._replace(high=x.low) if x.name == "t" else x for x in picture.variables[count * order :]
-    ]
-    found = separations(
-        tied, settings, partial(task.forecast, times), noise_like(tied[0], traces.data),
-        roles.measured, times,
-    )  # fmt: skip
+    settings = [x._replace(name=f"{x.name}(0)") for x in variables[: count * order]]
+    settings += [x._replace(high=x.low) if x.name == "t" else x for x in variables[count * order :]]
+    noise = _noise_like(smoothed.courses.problem, tied[0], roles.measured)
+    times = forecast_times(smoothed.courses)
+    found = separations(tied, settings, task.new_runs, noise, roles.measured, times)
     return replace(findings, separations=found)
 
 
-def _describe_system(task: Trajectories, columns: set[str], trial: Trial) -> Description:
-    traces, picture = task.traces, task.picture
-    naming = Naming(trial.formula, task.space, columns)
-    first = traces.time[traces.offsets[:-1]].min()
+def _describe(task: Trajectories, columns: Collection[str], fit: FormulaFit) -> Description:
+    """The fit as a model's text, which fits its own starts."""
+    courses, roles = task.courses, task.courses.roles
+    states, firsts = courses.problem.model.states, [run.start for run in courses.runs]
+    taken = {*columns, *roles.statements.constants}
+    naming = Naming(fit.formula, task.space, taken)
+    first = float(courses.time[firsts].min())
 
     def from_first_sample(rate: Expr) -> Expr:
         """Models start at time 0, which is too far back if the table counts in years."""
-        late = first > 0.25 * (traces.time.max() - first)
-        return Call("if", (Call("<", (Name("t"), Num(first))), Num(0), rate)) if late else rate
+        is_late = first > _LATE * (courses.time.max() - first)
+        return call("if", call("<", Name("t"), first), 0, rate) if is_late else rate
 
-    rates = dict(zip(picture.states, task.rates(naming.sums)))
     schemes: list[Reaction] = []
     if isinstance(task.space, ReactionSpace):
-        schemes = [
-            _reaction(t, rate, traces.measured)
-            for t, rate in zip(trial.formula.terms, naming.products)
-        ]
+        schemes = list(map(partial(_reaction, roles.measured), fit.formula.terms, naming.products))
     lines = [reaction_text(replace(r, rate=from_first_sample(r.rate))) for r in schemes]
-    reacting = {name for r in schemes for name in r.reactants | r.products}
-    for name in picture.states[-len(traces.measured) :]:
+    reacting = {name for r in schemes for name in r.species}
+    for name, rate in zip(states[-len(roles.measured) :], naming.sums):
         if name not in reacting:
-            lines.append(f"{name}' = {to_text(from_first_sample(rates[name]))}")
-    constants, used = list(naming.constants), {*columns, *naming.names}
-    starts = trial.state.prediction.path[traces.offsets[:-1]]
-    for name, values, x in zip(picture.states, starts.T, picture.variables):
-        start = unused(name.replace("'", "dot") + "_0", used)
+            lines.append(f"{name}' = {to_text(from_first_sample(rate))}")
+
+    constants, taken = list(naming.constants), taken | set(naming.names)
+    starts = task.smoothed.path_of(fit)[firsts]
+    for name, values, x in zip(states, starts.T, task.space.variables):
+        start = unused(name.replace("'", "dot") + "_0", taken)
         lower = 0.0 if x.is_amount and values.min() >= 0 else -math.inf
         constants.append(Constant(start, float(values.mean()), lower, math.inf, len(values) > 1))
         lines.append(f"{name}(0) = {start}")
-    text = "\n".join([*lines, *map(constant_text, constants)]) + "\n"
-    keys = [name + "''" * (picture.order == 2) for name in traces.measured]
-    return Description(naming, dict(zip(keys, naming.sums)), text, tuple(schemes))
+    text = _model_text(lines, constants, roles.statements, courses.problem, fit)
+    keys = [name + "''" * (courses.order == 2) for name in roles.measured]
+    others = other_constants(courses.problem, fit)
+    return Description(naming, dict(zip(keys, naming.sums)), text, tuple(schemes), others)
 
 
-def _reaction(term: Term, rate: Expr, species: Sequence[str]) -> Reaction:
-    """A species that is in the rate and is not used up stands on both sides."""
+def _model_text(
+    lines: Iterable[str],
+    constants: Iterable[Constant],
+    statements: Statements,
+    problem: Problem,
+    fit: FormulaFit,
+) -> str:
+    """These lines and constants, with the user's doses and noise and the constants of those."""
+    index = problem.unknowns.index
+    stated = [Constant(name, float(fit.point.x[index[name]])) for name in statements.constants]
+    declarations = map(constant_text, (*constants, *stated))
+    return "\n".join([*lines, *statements.lines(), *declarations]) + "\n"
+
+
+def _reaction(species: Sequence[str], term: Term, rate: Expr) -> Reaction:
+    """A term as a reaction. A species that is in the rate and is not used up is on both sides."""
+
+    def side(counts: Sequence[int]) -> dict[str, Fraction]:
+        return {name: Fraction(n) for name, n in zip(species, counts) if n}
+
     left = [-n if n < 0 else order for n, order in zip(term.direction, term.powers)]
     right = [before + n for before, n in zip(left, term.direction)]
-    sides = ({name: Fraction(n) for name, n in zip(species, side) if n} for side in (left, right))
-    return Reaction(next(sides), next(sides), rate)
+    return Reaction(side(left), side(right), rate)
+
+
+def _noise_like(
+    problem: Problem, fit: FormulaFit, measured: Sequence[str]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function for the sd of new values, in columns, as fitted values of their size have it."""
+    sizes, sds = np.abs(fit.point.mean), 1 / whitened(problem, fit.point)[1]
+    order = np.argsort(sizes)
+    order = order[problem.observations.readings[order]]
+    names = np.array(list(problem.noise))[problem.observations.quantity[order]]
+    known = [order[names == name] if name in names else order for name in measured]
+
+    def sd(values: np.ndarray) -> np.ndarray:
+        columns = zip(np.abs(values).T, known)
+        return np.transpose([np.interp(x, sizes[own], sds[own]) for x, own in columns])
+
+    return sd
 
 
 def find_relation(
@@ -152,38 +183,34 @@ def find_relation(
     roles: Roles,
     forms: Iterable[str],
     budget: Budget,
-    method: Method,
+    source: CandidateSource,
     accept: Accept | None = None,
 ) -> Findings:
     """A formula for the one measured column, in terms of the inputs."""
     if not roles.measured or not roles.inputs:
         return Findings(warnings=roles.warnings)
     cache.folder()
-    (target,) = roles.measured
-    table = np.array(
-        [values_of(data, name, fill=name != target) for name in (*roles.inputs, target)]
-    )
-    rows = np.isfinite(table).all(0)
-    points, values = table[:-1, rows], table[-1, rows]
+    (target,), (rows, points) = roles.measured, complete_rows(data, roles)
+    values = data.columns[target][rows]
     if len(np.unique(points, axis=1).T) < 3 or np.ptp(values) == 0:
         return Findings(warnings=roles.warnings)
     variables = [Variable(name, x.min(), x.max()) for name, x in zip(roles.inputs, points)]
     library = [*own_forms(forms, roles.inputs), *KINETIC, *EMPIRICAL, *MECHANICAL, *WAVES]
-    space = FormulaSpace(variables, 1, library)
-    task = Relation(
-        space, points, values, np.searchsorted(data.offsets, np.flatnonzero(rows), "right")
-    )
+    task = Relation(data, roles, FormulaSpace(variables, 1, library))
 
-    def describe(trial: Trial) -> Description:
-        naming = Naming(trial.formula, space, data.columns)
-        lines = [f"{target} = {to_text(naming.sums[0])}", *map(constant_text, naming.constants)]
-        return Description(naming, {target: naming.sums[0]}, "\n".join(lines) + "\n")
+    def describe(fit: FormulaFit) -> Description:
+        naming = Naming(fit.formula, task.space, [*data.columns, *roles.statements.constants])
+        line = f"{target} = {to_text(naming.sums[0])}"
+        text = _model_text([line], naming.constants, roles.statements, task.problem, fit)
+        others = other_constants(task.problem, fit)
+        return Description(naming, {target: naming.sums[0]}, text, others=others)
 
-    search = method.search(task, budget, gate(accept, describe))
+    search = source.search(task, budget, gate(accept, describe))
     level = Formula((Term((1,), (0,) * len(variables)),), (float(values.mean()),))
-    measured = partial(readings.of_relation, target, roles.inputs, points, task.data)
-    findings, tied = conclude(search, search.run(), describe, measured, roles.warnings, null=level)
+    findings, tied = conclude(
+        search, search.run(), describe, task.quantities, roles.warnings, level
+    )
     if not tied:
         return findings
-    found = separations(tied, variables, at_point, noise_like(tied[0], task.data), [target])
-    return replace(findings, separations=found)
+    noise = _noise_like(task.problem, tied[0], [target])
+    return replace(findings, separations=separations(tied, variables, at_points, noise, [target]))

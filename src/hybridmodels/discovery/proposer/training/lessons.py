@@ -14,7 +14,7 @@ from hybridmodels.discovery.proposer.words import END, LENGTH, WORDS, Words, rul
 
 from .random_systems import STAGES
 from .rewards import Judge, rewards
-from .tasks import Task, draw_tasks
+from .tasks import Example, draw_tasks
 from .tree_search import search_trees
 
 _SHARES = np.array([0.02, 0.16, 0.22, 0.22, 0.22, 0.16])  # of the tasks, for each of the stages
@@ -41,7 +41,7 @@ class Lessons(NamedTuple):
 
 
 def lessons_of(
-    tasks: Sequence[Task], circuits: Sequence[Words], weight: Any = 1.0, reward: Any = np.nan
+    tasks: Sequence[Example], circuits: Sequence[Words], weight: Any = 1.0, reward: Any = np.nan
 ) -> Lessons:
     return Lessons(
         np.array([task.tokens for task in tasks], np.float16),
@@ -60,7 +60,7 @@ def joined(parts: Sequence[Lessons]) -> Lessons:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def fresh_tasks(rng: np.random.Generator, count: int, stages: int = len(STAGES)) -> list[Task]:
+def fresh_tasks(rng: np.random.Generator, count: int, stages: int = len(STAGES)) -> list[Example]:
     """In random order, from the first `stages`."""
     odds, tasks = (_SHARES / _YIELDS)[:stages], []
     while len(tasks) < count:
@@ -69,7 +69,7 @@ def fresh_tasks(rng: np.random.Generator, count: int, stages: int = len(STAGES))
 
 
 def _attempts(
-    network: Proposer, tasks: Sequence[Task], groups: int, rng: np.random.Generator
+    network: Proposer, tasks: Sequence[Example], groups: int, rng: np.random.Generator
 ) -> tuple[list[list[Words]], np.ndarray]:
     tokens, variables = np.array([t.tokens for t in tasks]), [len(t.points) for t in tasks]
     parts = [write(network, tokens, variables, np.ones(GROUP), rng).circuits for _ in range(groups)]
@@ -77,7 +77,7 @@ def _attempts(
     return circuits, rewards([Judge(task) for task in tasks], circuits)
 
 
-def reinforced(network: Proposer, tasks: Sequence[Task], rng: np.random.Generator) -> Lessons:
+def reinforced(network: Proposer, tasks: Sequence[Example], rng: np.random.Generator) -> Lessons:
     """REINFORCE. The baseline of each sample is the mean of the others for its task."""
     circuits, earned = _attempts(network, tasks, 1, rng)
     advantage = (earned - earned.mean(1, keepdims=True)) * GROUP / (GROUP - 1)
@@ -89,7 +89,7 @@ def reinforced(network: Proposer, tasks: Sequence[Task], rng: np.random.Generato
     )
 
 
-def reward_ranked(network: Proposer, tasks: Sequence[Task], rng: np.random.Generator) -> Lessons:
+def reward_ranked(network: Proposer, tasks: Sequence[Example], rng: np.random.Generator) -> Lessons:
     """Imitate the best of several samples, if it is any good, and learn to rate the first."""
     circuits, earned = _attempts(network, tasks, _RANKED, rng)
     best = [own[i] for own, i in zip(circuits, earned.argmax(1))]
@@ -97,7 +97,7 @@ def reward_ranked(network: Proposer, tasks: Sequence[Task], rng: np.random.Gener
     return joined([lessons_of(tasks, best, earned.max(1) > 0.3), rated])
 
 
-def self_played(network: Proposer, tasks: Sequence[Task], rng: np.random.Generator) -> Lessons:
+def self_played(network: Proposer, tasks: Sequence[Example], rng: np.random.Generator) -> Lessons:
     """Imitate the policy that a tree search arrives at, along the best circuit that it found."""
     trees, first, earned = search_trees(network, [Judge(t) for t in tasks], _WAVES, GROUP, rng)
     reached, best = zip(*(tree.best for tree in trees))

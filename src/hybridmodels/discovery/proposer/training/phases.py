@@ -61,7 +61,7 @@ class Recipe:
         return 0.008 * float(np.interp(done, knots, [0.0, 1.0, 1.0, 0.06, 0.01]))
 
 
-class _State(NamedTuple):
+class _Progress(NamedTuple):
     done: Any
     network: Proposer
     moments: Any
@@ -103,7 +103,7 @@ def _batches(all_: Lessons, size: int, rng: np.random.Generator) -> Iterator[Les
         yield batch._replace(words=batch.words[:, :width], soft=soft)
 
 
-def _round(state: _State, recipe: Recipe) -> tuple[_State, dict[str, Any]]:
+def _round(state: _Progress, recipe: Recipe) -> tuple[_Progress, dict[str, Any]]:
     done, network, moments, memory = state
     rng, size = np.random.default_rng([recipe.seed, done]), recipe.batch
     phase, group = recipe.phase(done), size // lessons.GROUP
@@ -136,14 +136,14 @@ def _round(state: _State, recipe: Recipe) -> tuple[_State, dict[str, Any]]:
     }
     if not np.isfinite(report["nats"]):
         raise RuntimeError(f"The training diverged in round {done + 1}. Try another seed.")
-    return _State(done + 1, network, moments, memory), report
+    return _Progress(done + 1, network, moments, memory), report
 
 
-def _start(recipe: Recipe, file: Path) -> _State:
+def _start(recipe: Recipe, file: Path) -> _Progress:
     network = Proposer(recipe.width, recipe.layers, jax.random.key(recipe.seed))
     task = lessons.fresh_tasks(np.random.default_rng(0), 1, 1)
     memory = lessons.lessons_of(task, [()]).take(slice(0))
-    state = _State(0, network, _optimiser(jnp.float32(0)).init(network), memory)  # pyright: ignore
+    state = _Progress(0, network, _optimiser(jnp.float32(0)).init(network), memory)  # pyright: ignore
     if not file.exists():
         return state
     with np.load(file, allow_pickle=False) as saved:

@@ -63,7 +63,7 @@ _SCHEMES = {
 }  # fmt: skip
 
 
-class Layout(NamedTuple):
+class SystemKind(NamedTuple):
     """What the systems of one batch have in common. Variables are states, speeds, then inputs."""
 
     stage: str
@@ -85,27 +85,27 @@ class Layout(NamedTuple):
         return 0.05 * REACH if self.amounts else -REACH
 
 
-def draw_layout(rng: Random, stage: str) -> Layout:
+def draw_layout(rng: Random, stage: str) -> SystemKind:
     def among(*odds: float) -> int:
         return rng.choices(range(len(odds)), odds)[0]
 
     amounts = rng.random() < 0.55
     match stage:
         case "atoms":
-            return Layout(stage, 0, 1, 1, amounts)
+            return SystemKind(stage, 0, 1, 1, amounts)
         case "algebraic":
-            return Layout(stage, 0, 1, among(0, 5, 4, 1), amounts)
+            return SystemKind(stage, 0, 1, among(0, 5, 4, 1), amounts)
         case "first order":
-            return Layout(stage, 1, 1, among(6, 4), amounts)
+            return SystemKind(stage, 1, 1, among(6, 4), amounts)
         case "second order":
-            return Layout(stage, 2, 1, among(7, 3), False)
+            return SystemKind(stage, 2, 1, among(7, 3), False)
         case "coupled" if rng.random() < 0.1:
-            return Layout(stage, 2, 2, 0, False)
+            return SystemKind(stage, 2, 2, 0, False)
         case "coupled":
-            return Layout(stage, 1, among(0, 0, 6, 3, 1), among(9, 1), amounts)
+            return SystemKind(stage, 1, among(0, 0, 6, 3, 1), among(9, 1), amounts)
         case _:
             species = among(0, 0, 4, 7, 7, 2, 1)
-            return Layout(stage, 1, species, among(9, species < len(VARIABLES)), True)
+            return SystemKind(stage, 1, species, among(9, species < len(VARIABLES)), True)
 
 
 @cache
@@ -115,7 +115,7 @@ def _family(text: str, places: tuple[int, ...], low: float) -> Family:
 
 
 class _Drawing:
-    def __init__(self, rng: Random, layout: Layout) -> None:
+    def __init__(self, rng: Random, layout: SystemKind) -> None:
         self.rng, self.layout = rng, layout
         self.places = list(range(layout.variables))
 
@@ -187,7 +187,7 @@ class _Drawing:
         return terms
 
 
-def draw_terms(rng: Random, layout: Layout) -> tuple[Term, ...]:
+def draw_terms(rng: Random, layout: SystemKind) -> tuple[Term, ...]:
     drawing = _Drawing(rng, layout)
     if layout.stage == "kinetic":
         return tuple(dict.fromkeys(drawing.reactions()))
@@ -199,7 +199,7 @@ def _box(variables: int, low: float) -> np.ndarray:
     return np.random.default_rng(0).uniform(low, REACH, (variables, 24))
 
 
-def draw_constants(rng: Random, layout: Layout, terms: tuple[Term, ...]) -> Formula:
+def draw_constants(rng: Random, layout: SystemKind, terms: tuple[Term, ...]) -> Formula:
     """Constants that give every term about the same size, with signs that favour stability."""
     factors, flat = tunable(terms), []
     for family, _ in factors:
@@ -217,7 +217,7 @@ def draw_constants(rng: Random, layout: Layout, terms: tuple[Term, ...]) -> Form
     return Formula(terms, tuple(coefficients))
 
 
-def _sign(rng: Random, layout: Layout, term: Term) -> float:
+def _sign(rng: Random, layout: SystemKind, term: Term) -> float:
     """Of second order, what acts through the position is also made the stronger."""
     own = term.direction.index(1)
     inside = {place for factor in term.factors for place in factor.family.places}

@@ -14,8 +14,8 @@ from hybridmodels.discovery.proposer.sketches import Sketch, sketch_of
 from hybridmodels.discovery.proposer.words import VARIABLES, Words
 from hybridmodels.discovery.search.regression import Regression, Response
 
-from .simulation import Job, course_for, program_for, simulate
-from .tasks import Task
+from .simulation import Simulation, program_for, simulate, timeline_for
+from .tasks import Example
 
 _DIGITS = 4  # of 1 - R^2, beyond which nothing more is gained
 _PER_CONSTANT, _PER_WORD = 0.02, 0.001
@@ -24,7 +24,7 @@ _PER_CONSTANT, _PER_WORD = 0.02, 0.001
 class Judge:
     """Rewards for one task, from 0 to 1. The other states of a system follow their true paths."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Example) -> None:
         self.task, self.order = task, task.view.order
         self.known: dict[Sketch, float] = {}
         variables = [Variable(name, x.min(), x.max()) for name, x in zip(VARIABLES, task.points)]
@@ -35,16 +35,18 @@ class Judge:
             Translator(space),
             Regression(space, response, space.axes),
         )
-        self.course = course_for(task.unseen_time, task.unseen[self.order : -1].T, [0], 64)
+        self.timeline = timeline_for(task.unseen_time, task.unseen[self.order : -1].T, [0], 64)
 
     def fit(self, sketch: Sketch) -> Formula | None:
         terms = self.translator.terms(sketch, 0, range(len(self.task.points)))
         fit = fitted(self.regression, terms) if terms else None
         return Formula(fit.terms, tuple(fit.coefficients.tolist())) if fit else None
 
-    def job(self, formula: Formula) -> Job:
+    def job(self, formula: Formula) -> Simulation:
         program = program_for(formula, 1, self.order, len(self.task.points))
-        return Job(program, formula.constants, self.course, self.task.unseen[None, : self.order, 0])
+        return Simulation(
+            program, formula.constants, self.timeline, self.task.unseen[None, : self.order, 0]
+        )
 
     def note(self, sketch: Sketch, formula: Formula, predicted: np.ndarray) -> None:
         truth = self.task.unseen[0 if self.order else -1]

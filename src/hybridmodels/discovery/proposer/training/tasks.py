@@ -12,17 +12,17 @@ from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.proposer.embedding import View, embed, own_first, view_of
 from hybridmodels.discovery.proposer.sketches import circuit_of, sketch_of_terms
 from hybridmodels.discovery.proposer.words import LENGTH, Words
-from hybridmodels.discovery.tasks.smoothing import smooth_rows
+from hybridmodels.discovery.tasks.splines import smooth_rows
 
-from .random_systems import REACH, Layout, draw_constants, draw_layout, draw_terms
-from .simulation import Job, course_for, program_for, simulate
+from .random_systems import REACH, SystemKind, draw_constants, draw_layout, draw_terms
+from .simulation import Simulation, program_for, simulate, timeline_for
 
 CHECK = 48  # stops in the run that is never measured
 _DRAWS = 3  # of constants, for each structure
 _FAINTEST = 0.03  # the share of a rate that each term must explain and no other can
 
 
-class Plan(NamedTuple):
+class RunDesign(NamedTuple):
     """The runs of one batch, end to end. The last is for checking only."""
 
     time: np.ndarray
@@ -38,13 +38,13 @@ class Plan(NamedTuple):
         return int(self.offsets[-2])
 
 
-class System(NamedTuple):
+class DrawnSystem(NamedTuple):
     formula: Formula
     points: np.ndarray  # (variables, stops), without noise
     clear: list[int]  # the equations in which every term leaves a mark
 
 
-class Task(NamedTuple):
+class Example(NamedTuple):
     """One equation, with its own state first. `unseen` has the variables, then their rate."""
 
     tokens: np.ndarray
@@ -56,7 +56,7 @@ class Task(NamedTuple):
     unseen_time: np.ndarray
 
 
-def draw_plan(rng: np.random.Generator, layout: Layout, runs: int, samples: int) -> Plan:
+def draw_plan(rng: np.random.Generator, layout: SystemKind, runs: int, samples: int) -> RunDesign:
     span = math.exp(rng.uniform(*np.log((5, 14) if layout.order == 2 else (2.5, 12))))
     crowding, jitter = rng.choice([1.0, 1.0, 1.3, 1.7]), rng.choice([0.0, 0.4, 0.8])
     places = np.arange(samples) + jitter * rng.uniform(-0.5, 0.5, (runs, samples))
@@ -73,14 +73,16 @@ def draw_plan(rng: np.random.Generator, layout: Layout, runs: int, samples: int)
     time = span * np.concatenate(times)
     swing = np.array([np.concatenate([*map(drive, times)]) for _ in range(layout.inputs)])
     inputs = layout.low + (REACH - layout.low) * (swing.reshape(-1, len(time)).T + 1) / 2
-    return Plan(time, np.cumsum([0, *map(len, times)]), inputs)
+    return RunDesign(time, np.cumsum([0, *map(len, times)]), inputs)
 
 
 @np.errstate(all="ignore")
-def draw_systems(rng: np.random.Generator, layout: Layout, plan: Plan, count: int) -> list[System]:
+def draw_systems(
+    rng: np.random.Generator, layout: SystemKind, plan: RunDesign, count: int
+) -> list[DrawnSystem]:
     """Of `count` structures, the draws that stay bounded, move, and have a clear equation."""
     python, formulas, jobs = Random(int(rng.integers(2**62))), [], []
-    course = course_for(plan.time, plan.inputs, plan.offsets[:-1], 256)
+    timeline = timeline_for(plan.time, plan.inputs, plan.offsets[:-1], 256)
     for _ in range(count):
         terms = draw_terms(python, layout)
         drawn = [draw_constants(python, layout, terms) for _ in range(_DRAWS)]
@@ -92,7 +94,7 @@ def draw_systems(rng: np.random.Generator, layout: Layout, plan: Plan, count: in
             starts = rng.uniform(layout.low, REACH, (_DRAWS, len(plan.offsets) - 1, layout.states))
             if layout.stage == "kinetic" and rng.random() < 0.3:  # products start from nothing
                 starts[..., 1:] *= rng.random(layout.states - 1) < 0.5
-            jobs += [Job(program, f.constants, course, x) for f, x in zip(drawn, starts)]
+            jobs += [Simulation(program, f.constants, timeline, x) for f, x in zip(drawn, starts)]
         formulas += drawn
     paths = simulate(jobs) if layout.order else [plan.inputs[:, :0]] * len(formulas)
     systems = []
@@ -101,11 +103,11 @@ def draw_systems(rng: np.random.Generator, layout: Layout, plan: Plan, count: in
             points = np.hstack([path, plan.inputs]).T
             points = np.maximum(points, 0.0) if layout.amounts else points
             if clear := _clear_equations(formula, points, layout, plan):
-                systems.append(System(formula, points, clear))
+                systems.append(DrawnSystem(formula, points, clear))
     return systems
 
 
-def _is_tame(path: np.ndarray, layout: Layout, plan: Plan) -> bool:
+def _is_tame(path: np.ndarray, layout: SystemKind, plan: RunDesign) -> bool:
     """Whether it is bounded, and sampled closely enough to be followed."""
     if not layout.order:
         return True
@@ -116,7 +118,9 @@ def _is_tame(path: np.ndarray, layout: Layout, plan: Plan) -> bool:
     return bool(np.all(jumps.max(0) < 0.4 * np.ptp(path, axis=0)))
 
 
-def _clear_equations(formula: Formula, points: np.ndarray, layout: Layout, plan: Plan) -> list[int]:
+def _clear_equations(
+    formula: Formula, points: np.ndarray, layout: SystemKind, plan: RunDesign
+) -> list[int]:
     values, clear = [term.at(points) for term in formula.terms], []
     for i in range(layout.equations):
         parts: dict[object, Any] = defaultdict(float)
@@ -137,7 +141,7 @@ def _clear_equations(formula: Formula, points: np.ndarray, layout: Layout, plan:
 
 
 def draw_units(
-    rng: np.random.Generator, layout: Layout, formula: Formula
+    rng: np.random.Generator, layout: SystemKind, formula: Formula
 ) -> tuple[np.ndarray, float]:
     """A unit for each variable, and for time. Forms such as `sin(x)` fix their variables' units."""
     units = np.exp(rng.normal(0, rng.choice([0.3, 3.0]), layout.variables + 1))
@@ -156,7 +160,7 @@ def with_noise(rng: np.random.Generator, values: np.ndarray, level: float) -> np
 
 
 @np.errstate(all="ignore")
-def draw_tasks(rng: np.random.Generator, stage: str, structures: int = 21) -> list[Task]:
+def draw_tasks(rng: np.random.Generator, stage: str, structures: int = 21) -> list[Example]:
     """The clear equations of one batch of systems, which share their times."""
     layout = draw_layout(Random(int(rng.integers(2**62))), stage)
     order, equations = layout.order, layout.equations
@@ -197,4 +201,4 @@ def draw_tasks(rng: np.random.Generator, stage: str, structures: int = 21) -> li
         return []
     points, rates = (np.array([row[k] for row in rows]) for k in (2, 3))
     tokens = embed(view, points, rates, np.array(noises))
-    return [Task(own, *row) for own, row in zip(tokens, rows)]
+    return [Example(own, *row) for own, row in zip(tokens, rows)]

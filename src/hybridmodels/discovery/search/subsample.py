@@ -15,7 +15,7 @@ from hybridmodels.data.dataset import read_only
 LARGE = 2000  # rows; smaller tables are searched whole
 _ROWS = 500  # in a pilot's table
 _LEAST_EXPERIMENTS = 8  # from different conditions, which tell more than further rows do
-_PER_SWING = 30  # rows that are kept for each time that a run goes up and down
+_PER_PERIOD = 30  # rows that are kept for each time that a run goes up and down
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
@@ -28,10 +28,10 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
         chosen.append(int(distance.argmax()))
 
 
-def pilot_table(data: Dataset, measured: Collection[str], swings: float = 0.0) -> Dataset | None:
+def subsample(data: Dataset, measured: Collection[str], periods: float = 0.0) -> Dataset | None:
     """The experiments that differ most, with fewer rows if they are long. None for a small table.
 
-    `swings` is how often a run goes up and down. One that does so too often for the rows that it
+    `periods` is how often a run goes up and down. One that does so too often for the rows that it
     may keep is cut short.
     """
     if len(data.time) <= LARGE:
@@ -40,7 +40,7 @@ def pilot_table(data: Dataset, measured: Collection[str], swings: float = 0.0) -
     part = data.select(data.names[i] for i in np.sort(_most_different(data, count)))
     each = _ROWS // len(part)
     runs = map(slice, part.offsets[:-1], part.offsets[1:])
-    kept = [run.start + _thinned(part, run, measured, each, swings) for run in runs]
+    kept = [run.start + _thinned(part, run, measured, each, periods) for run in runs]
     rows = np.concatenate(kept)
     return replace(
         part,
@@ -63,10 +63,10 @@ def _most_different(data: Dataset, count: int) -> np.ndarray:
 
 
 def _thinned(
-    data: Dataset, run: slice, measured: Collection[str], count: int, swings: float
+    data: Dataset, run: slice, measured: Collection[str], count: int, periods: float
 ) -> np.ndarray:
     """About `count` rows of a run for each measured column, and all that shape its inputs."""
-    length = math.ceil((run.stop - run.start) * min(1.0, count / (_PER_SWING * swings + 1)))
+    length = math.ceil((run.stop - run.start) * min(1.0, count / (_PER_PERIOD * periods + 1)))
     keep = np.zeros(length, bool)
     keep[[0, -1]] = True
     for name, column in data.columns.items():
@@ -75,7 +75,7 @@ def _thinned(
             keep[filled] |= _changes(values)[filled]  # a dose between empty cells is a change
         elif len(filled):
             # Closer together early on, where most tends to happen, unless the run keeps swinging.
-            places = np.linspace(0, 1, count) ** (1.0 if swings > 1 else 1.5)
+            places = np.linspace(0, 1, count) ** (1.0 if periods > 1 else 1.5)
             keep[filled[np.round(places * (len(filled) - 1)).astype(int)]] = True
     return np.flatnonzero(keep)
 

@@ -1,0 +1,74 @@
+"""What `discover` may be told of an experiment: its doses, and the noise of its measurements."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from hybridmodels.data import DataError, Dataset
+from hybridmodels.data.dataset import listing
+from hybridmodels.discovery.search.naming import unused
+from hybridmodels.equations import Distribution, Dose, ModelError
+from hybridmodels.equations.syntax import NAME
+from hybridmodels.equations.writing import distribution_text, dose_text
+from hybridmodels.expressions import Expr, Name, names
+from hybridmodels.models.statements import SHARED, read_doses, read_noise
+
+Noise = str | float | Mapping[str, str | float] | None
+
+_VALUE = re.compile(rf"(?<![\w.])({NAME})(?!\w|\s*\()")  # a name that is not that of a function
+_RESERVED = {"add", "to", "at", "t", "pi"}
+
+
+class Statements(NamedTuple):
+    doses: tuple[Dose, ...] = ()
+    noise: Mapping[str, Distribution] = {}
+    """By column, or under "all"."""
+    constants: tuple[str, ...] = ()
+    """The names in these that are no columns. They are positive, and are fitted."""
+
+    @property
+    def names(self) -> set[str]:
+        """All that the doses and the noise read."""
+        return _names_in(self.doses, self.noise)
+
+    def noise_of(self, column: str) -> Distribution | None:
+        return self.noise.get(column, self.noise.get("all"))
+
+    def lines(self) -> list[str]:
+        """In the model language."""
+        noise = (f"noise {name} = {distribution_text(own)}" for name, own in self.noise.items())
+        return [*map(dose_text, self.doses), *noise]
+
+
+def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> Statements:
+    """From the texts that a Python `Model` takes."""
+    columns = [*data.columns, *data.unreadable]
+    texts = [doses] if isinstance(doses, str) else list(doses)
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("Give each dose as text, such as 'add 10 to A at 2, 4'.")
+    targets = dict.fromkeys(re.findall(rf"\bto\s+({NAME})", "\n".join(texts)))
+    unknown = {*_VALUE.findall("\n".join(texts))} - {*columns, *_RESERVED}
+    stated = read_noise(noise)
+    for name in (*targets, *stated):
+        if name not in data.columns and name != "all":
+            raise DataError(
+                f"{data.source} has no column {name!r} to take a dose or a noise model. "
+                f"Choose from {listing(list(data.columns))}."
+            )
+    parsed = read_doses(texts, list(targets), sorted(unknown))
+    for time in (time for dose in parsed for time in dose.times):
+        for name in unknown.intersection(names(time)):
+            raise ModelError(
+                f"The time of a dose uses {name!r}, which is no column of {data.source}. The "
+                "search needs to know these times: give numbers, or columns."
+            )
+    shared = Distribution("normal", (Name(unused("sigma", {*columns, *unknown})),))
+    stated = {name: shared if own == SHARED else own for name, own in stated.items()}
+    constants = _names_in(parsed, stated) - {*columns, "t"}
+    return Statements(parsed, stated, tuple(sorted(constants)))
+
+
+def _names_in(doses: Iterable[Dose], noise: Mapping[str, Distribution]) -> set[str]:
+    expressions: list[Expr] = [arg for own in noise.values() for arg in own.args]
+    expressions += [expr for dose in doses for expr in (dose.amount, *dose.times)]
+    return {name for expr in expressions for name in names(expr)}

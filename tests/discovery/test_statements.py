@@ -1,0 +1,114 @@
+"""Doses, values below a limit, stated noise and stiff systems. The truths come from SciPy."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+from typer.testing import CliRunner
+
+import hybridmodels as hm
+from hybridmodels.cli import app
+
+LONG = 3000  # seconds, so that a busy machine changes nothing
+
+
+def discover(data, **options):
+    return hm.discover(data, budget=LONG, method="search", **options)
+
+
+def forms(candidate):
+    return {name: str(form) for name, form in candidate.sympy(numbers=False).items()}
+
+
+def values(candidate):
+    return {name: constant.value for name, constant in candidate.constants.items()}
+
+
+def test_a_dosed_system_is_recovered_with_the_volume_that_its_doses_need(tmp_path):
+    times, rates = np.arange(0, 24.1, 0.5), np.array([[-1.2, 0], [1.2, -0.3]])
+    dose = np.select([times == 0, times == 8, times == 15], [100, 50, 100], np.nan)
+    path = np.zeros((len(times), 2))
+    for when, amount in zip(times[dose > 0], dose[dose > 0]):
+        later = times > when
+        path[later] += expm((times[later, None, None] - when) * rates) @ [amount / 20, 0]
+    gut, blood = np.random.default_rng(0).normal(path, 0.02).T
+    table = np.transpose([times, gut, blood, dose])
+    rows = (",".join(map(str, row)).replace("nan", "") for row in table)
+    (tmp_path / "d.csv").write_text("\n".join(["time,gut,blood,dose", *rows]))
+    options = ["--reactions", "--dose", "add dose / V to gut", "--noise", "0.02", "--json"]
+    options += ["--method", "search", "--budget", str(LONG)]
+    result = CliRunner().invoke(app, ["discover", str(tmp_path / "d.csv"), *options])
+    found = json.loads(result.stdout)
+    best = found["candidates"][0]
+    assert [line.split(" :")[0] for line in best["reactions"]] == ["gut -> blood", "blood ->"]
+    constants = {name: each["value"] for name, each in best["constants"].items()}
+    assert constants == pytest.approx({"k1": 1.2, "k2": 0.3, "V": 20}, rel=0.01)
+    assert not found["warnings"] and "noise all = normal(0.02)" in best["model"]
+    again = hm.simulate(hm.Model.parse(best["model"]), tmp_path / "d.csv")
+    assert np.ravel(again["blood"]) == pytest.approx(path[:, 1], abs=0.03)
+
+
+def test_a_stiff_system_is_recovered():
+    def field(t, y):
+        return [-2e4 * y[0] + 1e4 * y[1], 2e4 * y[0] - 1e4 * y[1] - 0.5 * y[1]]
+
+    times = np.append(0, np.geomspace(2e-6, 12, 70))
+    path = solve_ivp(field, (0, 12), [1, 0.1], "Radau", times, rtol=1e-10, atol=1e-13).y
+    a, b = np.random.default_rng(0).normal(path, 0.003)
+    found = discover({"time": times, "A": a, "B": b}, reactions=True)
+    schemes = [line.split(" :")[0] for line in found.to_dict()["candidates"][0]["reactions"]]
+    assert sorted(schemes) == ["A -> B", "B ->", "B -> A"]
+    assert sorted(values(found.best).values()) == pytest.approx([0.5, 1e4, 2e4], rel=0.03)
+
+
+TIMES = np.linspace(0, 6, 250)
+
+
+def test_values_below_a_limit_are_censored():
+    measured = np.random.default_rng(0).normal(3 * np.exp(-0.8 * TIMES), 0.15)
+    seen = measured > 0.4
+    cells = [x if x > 0.4 else "<0.4" for x in measured]
+    found = discover({"time": TIMES, "x": cells})
+    k = found.best.constants["k"]
+    assert forms(found.best) == {"x": "-k*x"} and not found.warnings
+    assert abs(k.value - 0.8) < 2.5 * k.se < 0.05
+    # The same law, fitted without those values or with the limit in their place, is far off.
+    for kept, x in ((seen, measured), (TIMES >= 0, np.maximum(measured, 0.4))):
+        rate = -np.polyfit(TIMES[kept], np.log(x[kept]), 1, w=x[kept])[0]
+        assert rate < 0.8 - 4 * k.se
+
+
+def test_stated_noise_weights_the_values_and_is_tested():
+    sd = np.where(np.arange(len(TIMES)) % 2, 0.002, 0.5)
+    x = np.random.default_rng(1).normal(3 * np.exp(-0.8 * TIMES), sd)
+    found = discover({"time": TIMES, "x": x, "sd": sd}, noise={"x": "normal(sd)"})
+    # Fisher's information on the rate and the start.
+    jacobian = np.exp(-0.8 * TIMES) * np.array([-3 * TIMES, np.ones(len(TIMES))]) / sd
+    k = found.best.constants["k"]
+    assert k.se == pytest.approx(np.linalg.inv(jacobian @ jacobian.T)[0, 0] ** 0.5, rel=0.02)
+    assert forms(found.best) == {"x": "-k*x"} and abs(k.value - 0.8) < 3 * k.se
+    assert "noise x = normal(sd)" in found.best.model and not found.lack_of_fit
+    too_small = discover({"time": TIMES, "x": x, "sd": sd / 2}, noise={"x": "normal(sd)"}, steps=8)
+    assert "stated noise" in [miss.test for miss in too_small.lack_of_fit_evidence]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"doses": "add 1 to y at 2"}, "no column 'y'"),
+        ({"doses": "add 1 to x"}, "no times"),
+        ({"doses": "add 1 to x at lag"}, "needs to know these times"),
+        ({"doses": "add 1 to x at 1", "order": 0}, "order 0 has none"),
+        ({"doses": "add 1 to x at 0.5, 1.5, 2.5"}, "without a dose between"),
+        ({"doses": "add 1 to u at 1", "inputs": "u"}, "cannot take a dose"),
+        ({"noise": {"y": 0.1}}, "no column 'y'"),
+        ({"noise": "poisson"}, "must be a count"),
+        ({"noise": 0.1, "model": "m.model"}, "its own doses and noise"),
+    ],
+)
+def test_refusals(options, message):
+    table = {"time": np.arange(4.0), "x": [3.5, 2, 1, 0.5], "u": [0, 1, 1, 2]}
+    with pytest.raises(ValueError, match=message):
+        hm.discover(table, **options)
