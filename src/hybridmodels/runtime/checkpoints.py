@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from enum import IntFlag
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -152,6 +153,8 @@ def _parts(value: Any) -> Iterator[bytes]:
     value = getattr(value, "fingerprint", value)
     if isinstance(value, partial):
         value = value.func, value.args, value.keywords
+    elif isinstance(value, IntFlag):  # it comes back from a file as a number
+        value = int(value)
     elif isinstance(value, Mapping):
         value = list(value.items())
     elif is_dataclass(value) and value.__dataclass_params__.repr:  # pyright: ignore[reportAttributeAccessIssue]
