@@ -144,6 +144,7 @@ def circuit(
 
 
 def _of_predictor(name: str, predictor: Any) -> Circuit:
+    """A one-element circuit: a source for a `Parameter`, or a learned function of its wires."""
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise ValueError(f"The name is {name!r}. Use letters, digits and _.")
     if isinstance(predictor, Parameter):
@@ -166,6 +167,10 @@ def _merge(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _join(combine: Any, *parts: Any) -> Circuit:
+    """Two circuits, or texts of them, joined by `combine`: in sequence or in parallel.
+
+    Their statements are merged, and where both have a predictor of one name the first's counts.
+    """
     if not all(isinstance(part, Circuit | str) for part in parts):
         return NotImplemented
     first, second = map(circuit, parts)

@@ -137,11 +137,13 @@ class _FitOptions:
 
     @property
     def first_penalty(self) -> float:
+        """The penalty on network weights with which the search begins."""
         if self.penalty is not None:
             return self.penalty
         return PENALTY if self.loss is None else 0.0  # a custom loss has units that we cannot know
 
     def check_suits(self, problem: Problem) -> None:
+        """Refuse a custom loss on values below a limit, and a fit with nothing to move."""
         if self.loss is not None and problem.observations.below is not None:
             raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
         if not problem.searched.free.any() and self.steps != 0:
@@ -213,11 +215,15 @@ def _after_shooting(
 def _optimise(
     problem: Problem, starts: _Starts, options: _FitOptions, tell: Progress, is_petab: bool
 ) -> tuple[Problem, Found]:
-    """Run the search. The problem comes back with the values marked that proved to be exact."""
+    """Search for the best fit. Gives the problem with noiseless values marked, and what was found.
+
+    `tell` is told of progress. A PEtab problem is searched just as it is stated.
+    """
     steps, seed = options.steps, options.seed
     first_order, is_large = options.first_order(problem, tell), has_large_networks(problem)
 
     def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
+        """One search from `starts`; with `tune`, it may also lower the penalty on weights."""
         if first_order is not None:
             return search(problem, starts, seed=seed, optimiser=first_order)
         limit = STEPS if steps is None else steps
@@ -227,6 +233,7 @@ def _optimise(
         return run(problem, starts, tune=options.penalty is None)
 
     def resume(problem: Problem, found: Found) -> Found:
+        """Go on from where `found` ended, unless the steps are used up or it would be slow."""
         out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
         if out_of_steps or options.loss or is_large:
             return found
@@ -248,6 +255,7 @@ def _with_stated_noise(problem: Problem) -> Problem:
 
 
 def _as_fit(problem: Problem, found: Found) -> Fit:
+    """The result of a search as a `Fit`, with the record of how it was found."""
     record = SearchRecord(
         found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
     )
@@ -268,6 +276,7 @@ def _on_other_experiments(fitted: Fit, data: Dataset) -> Fit:
     """The fitted model on `data`. Only what the fit has no value for is fitted to them."""
     problem = Problem.build(fitted.model, data, fitted.solver, penalty=0.0)
     unknowns, known = problem.unknowns, fitted.problem.unknowns.index
+    # Free are the new experiments' own constants, and the noise sds of newly measured quantities.
     free = np.arange(len(unknowns)) >= unknowns.shared_size
     start = unknowns.start.copy()
     for label, i in unknowns.index.items():

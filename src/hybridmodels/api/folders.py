@@ -87,7 +87,10 @@ def _exchange(staging: Path, folder: Path, names: Sequence[str]) -> None:
 
 
 def draw_plots(drawers: Mapping[str, Callable[[], "Figure"]]) -> tuple[dict[str, bytes], list[str]]:
-    """A PNG of each kind, and what failed. The other results are worth more than any one plot."""
+    """A PNG from each function in `drawers`, by kind; and a message for each that failed.
+
+    A failure only warns, since the other results are worth more than any one plot.
+    """
     pictures, failures = {}, []
     for kind, draw in drawers.items():
         from hybridmodels.reporting.canvas import as_png  # imports Matplotlib

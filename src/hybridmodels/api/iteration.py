@@ -54,11 +54,12 @@ class Iteration:
         Several states have a column each. A table with times is taken as it is.
         """
         if isinstance(values, Sequence | np.ndarray | jax.Array) and not isinstance(values, str):
-            runs = len(values) and isinstance(values[0], Experiment)
-            values = values if runs else [self._experiment(values)]
+            are_experiments = len(values) and isinstance(values[0], Experiment)
+            values = values if are_experiments else [self._experiment(values)]
         return fit(self, values, **options)
 
     def _experiment(self, values: Any) -> Experiment:
+        """The values after each step, which those at the start may precede, as an `Experiment`."""
         table, states, n = np.asarray(values, float), self.model.states, len(self.times) - 1
         if len(table) not in (n, n + 1) or table.size != len(table) * len(states):
             raise ValueError(
@@ -92,6 +93,7 @@ class Iteration:
             return f"{left} = {to_text(expr, digits).replace(' * ', '*')}"
 
         def following(state: str) -> Expr:
+            """The next value of a state: state + dt * rate, simplified, in terms of `state(n)`."""
             change = Call("*", (dt, substitute(system.rates[state], known)))
             return substitute(collect(Call("+", (Name(state), change))), now)
 
@@ -173,6 +175,7 @@ class _StepText(NamedTuple):
 
 
 def _read_circuit(step: Circuit, states: list[str]) -> _StepText:
+    """A circuit's step as model text: each state goes in, and its next value comes out."""
     if (step.inputs, step.outputs) != (len(states),) * 2:
         raise ValueError(
             f"The step has the type {step.inputs} -> {step.outputs}, but start has {len(states)} "
@@ -220,6 +223,7 @@ def _read_function(step: Any, states: list[str]) -> _StepText:
 
     found = iter(decompile(traced, [Name(x) for x in (*states, *(p.name for p in others))]))
     following = [next(found) for _ in states]
+    # A `learn` line takes names, so any other input of a predictor gets a definition of its own.
     for name, f in learned.items():
         keys: list[str] = []
         for key, expr in zip(f.inputs, found):
@@ -232,7 +236,10 @@ def _read_function(step: Any, states: list[str]) -> _StepText:
 
 
 def _stand_in(f: Learned, value: Any, calls: dict[str, list[Any]]) -> Any:
-    """A predictor for tracing, which notes its inputs in `calls`, and gives `value`."""
+    """What a traced step calls in place of the learned function `f`.
+
+    It notes its inputs in `calls`, and gives `value`, the tracer that stands for the output.
+    """
 
     def call(inputs: Mapping[str, Any]) -> Any:
         if f.name in calls or not isinstance(inputs, Mapping) or not set(f.inputs) <= set(inputs):

@@ -73,6 +73,7 @@ def _agrees(fit: Fit, saved: np.ndarray, path: str | os.PathLike[str]) -> bool:
 
 
 def _as_fit(saved: Saved) -> Fit:
+    """A `Fit` from what a file held, with its held-out part."""
     counts = {name: saved.counts.get(name, 0) for name in SearchRecord().counts}
     return Fit(
         saved.problem,

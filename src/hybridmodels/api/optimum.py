@@ -30,7 +30,11 @@ def has_large_networks(problem: Problem) -> bool:
 
 
 def _marked_at_start(problem: Problem, derivatives: bool) -> Problem:
-    """With the values marked that are exact at the starting values."""
+    """The problem with the observations marked that the starting values show to have no noise.
+
+    Such are the zeros that the model gives whatever its constants. If it cannot be solved at the
+    start, nothing is marked.
+    """
     start = problem.unknowns.start
     prediction = problem.predict(start, derivatives=derivatives)
     if isinstance(prediction, Failure):
@@ -41,8 +45,9 @@ def _marked_at_start(problem: Problem, derivatives: bool) -> Problem:
 def find_optimum(
     problem: Problem, search: Searcher, resume: Resume, trains: bool = False, checked: bool = True
 ) -> tuple[Problem, Found]:
-    """The problem with its exact values marked, and its optimum.
+    """Run `search`. Gives the problem with its noiseless observations marked, and the optimum.
 
+    `resume` goes on from where a search ended, should marking have changed the problem.
     A search that `trains` has no Jacobians, and is too slow to repeat where that can be helped.
     With `checked`, rows that the optimum shows to be misread are refused.
     """
@@ -61,7 +66,11 @@ def find_optimum(
 def _searched(
     problem: Problem, search: Searcher, resume: Resume, trains: bool
 ) -> tuple[Problem, Found]:
-    """Search, mark the values that are exact at the optimum, and go on if those have changed."""
+    """Search, mark the observations that have no noise at the optimum, and go on if they changed.
+
+    Those would drive their noise sd to 0. `resume` continues a finished search, and `trains` says
+    that the search has no Jacobians.
+    """
     if trains or not problem.observations.observed.all():  # zeros could lead the search astray
         problem = _marked_at_start(problem, derivatives=not trains)
     found = search(short_columns.guarded(problem))
@@ -82,7 +91,11 @@ def _searched(
 
 
 def weigh_short_columns(problem: Problem, found: Found, resume: Resume) -> Found:
-    """Refit with the weights of `short_columns`, from none at all until they settle."""
+    """Refit with fair weights for measured columns that have too few values for their noise sd.
+
+    Maximum likelihood could fit such a column exactly, at the others' expense. So it starts with
+    next to no weight, and refits by `resume` alternate with new weights until those settle.
+    """
     if not short_columns.may_be_short(problem).any():
         return found
     problem, index = problem.with_latent(found.latent), problem.unknowns.noise_sds
@@ -115,7 +128,11 @@ def _scored(problem: Problem, point: Point) -> Point:
 
 
 def _continued(problem: Problem, first: Found, last: Found) -> Found:
-    """The record of the `first` search, shifted to end on the loss of `problem` at the `last`."""
+    """The record of the search `first`, made to end at the point and status of its sequel `last`.
+
+    The objective may have changed in between. So all recorded losses are shifted alike, to end on
+    the loss that `problem` gives at that point.
+    """
     point = _scored(problem.with_latent(first.latent), last.point)
     shift = point.value - first.point.value
     path = [(value + shift, x) for value, x in first.path]

@@ -131,7 +131,10 @@ def _times_sampled(problem: Problem, experiment: str) -> int:
 def _solve_all(
     template: DesignTemplate, candidates: list[dict[str, float]]
 ) -> tuple[list[dict[str, float]], list[np.ndarray], list[str]]:
-    """The settings that can be solved, the rows of each, and a warning if others cannot."""
+    """The settings that can be solved, the sensitivities of each, and a warning if others cannot.
+
+    Those are arrays `(times, quantities, coordinates)`. If none can be solved, this raises.
+    """
     usable, blocks, failures = [], [], []
     for setting in candidates:
         rows = template.rows(setting)
@@ -152,18 +155,23 @@ def _solve_all(
 def _expected_errors(
     fit: Fit, names: list[str], target: Target, factor: np.ndarray
 ) -> dict[str, float | None]:
-    """Of the target's constants, once its errors are multiplied by `factor`; None if still open."""
+    """The standard error of each constant in `names` after the planned experiments.
+
+    `factor` is a factor of the covariance then, in the whitened coordinates of `target.rows`. An
+    error is None if its constant stays undetermined. A design for learned rates gives none.
+    """
     if not target.jointly:
         return {}
     before = np.linalg.norm(target.rows, axis=1)
     after = np.linalg.norm(target.rows @ factor, axis=1)
     identifiable = np.array([fit.uncertainty.parameters[n].identifiable for n in names], bool)
     sizes = np.abs([fit.parameters[name] for name in names])
-    fixed = identifiable | (after < _SHRUNK * before) | (after < sizes)
-    return {name: float(se) if ok else None for name, se, ok in zip(names, after, fixed)}
+    determined = identifiable | (after < _SHRUNK * before) | (after < sizes)
+    return {name: float(se) if ok else None for name, se, ok in zip(names, after, determined)}
 
 
 def _about_fit(fit: Fit) -> list[str]:
+    """Warnings if the fit behind a design has not converged, or leaves some noise unknown."""
     found = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
     if unknown := [n for n, dof in fit.covariance.dof_by_quantity.items() if dof < LEAST_DOF]:
         found.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
@@ -171,6 +179,7 @@ def _about_fit(fit: Fit) -> list[str]:
 
 
 def _about_outcome(last: Proposal) -> list[str]:
+    """A warning for the constants that stay undetermined even after the `last` proposal."""
     still_open = [name for name, se in last.expected_se.items() if se is None]
     if not still_open:
         return []
@@ -183,7 +192,11 @@ def _about_outcome(last: Proposal) -> list[str]:
 def _target(
     fit: Fit, about: str | Iterable[str] | None, vary: Mapping[str, Any]
 ) -> tuple[list[str], Target]:
-    """The constants or the learned rates that a design is about, and their error rows."""
+    """The names of the constants or learned rates that a design is about, and their errors.
+
+    Those are rows of a factor of their covariance: one for each constant, or one for each of a
+    sample of points of a rate, over its inputs' spans and what the lab can `vary`.
+    """
     problem, covariance = fit.problem, fit.covariance
     shared, is_noise = covariance.factor.shared, noise_parameters(problem, covariance.point)
     constants = {

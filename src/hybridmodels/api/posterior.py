@@ -53,15 +53,17 @@ class Posterior:
 
     @cached_property
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
-        """The draws by label, under the keys of the JSON."""
-        own, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
-        names = derived_numbers(self.problem, flat[0])
-        table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if names])
+        """`(chains, draws)` by label, in three groups: "parameters", "derived" and "noise"."""
+        constants, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
+        derived = derived_numbers(self.problem, flat[0])
+        table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if derived])
         return {
-            "parameters": {name: self.x[..., i] for name, i in own.items()},
-            "derived": {n: column.reshape(self.x.shape[:2]) for n, column in zip(names, table.T)},
+            "parameters": {name: self.x[..., i] for name, i in constants.items()},
+            "derived": {n: column.reshape(self.x.shape[:2]) for n, column in zip(derived, table.T)},
             "noise": {
-                n: self.x[..., i] for n, i in self.problem.unknowns.index.items() if n not in own
+                n: self.x[..., i]
+                for n, i in self.problem.unknowns.index.items()
+                if n not in constants
             },
         }
 
@@ -95,6 +97,7 @@ class Posterior:
         return about_data + self._about_chains() + self._about_rivals() + self._about_priors()
 
     def _about_chains(self) -> list[str]:
+        """Warnings for chains that disagree, for too few effective draws, and for divergences."""
         found, summary = [], self.summary
         rough = self._rhat_above(_MIXED) + [
             name
@@ -223,6 +226,7 @@ class Posterior:
         return write_folder(folder, FILES, self.save, partial(self._files, plots))
 
     def _files(self, plots: bool) -> dict[str, bytes]:
+        """The contents of summary.csv, report.html and, with `plots`, the pictures, by name."""
         columns = {"name": [*self.summary]}
         columns |= dict(zip(Marginal._fields, zip(*self.summary.values())))
         kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]

@@ -54,7 +54,10 @@ def solve_table(
     paths: int | None = None,
     seed: int | None = None,
 ) -> Simulation:
-    """The arguments are those of `hm.simulate`. `fitted` has the data of a fit, to fall back on."""
+    """Solve the model for each experiment of `data`, into a table of times and quantities.
+
+    The arguments are those of `hm.simulate`. `fitted` has the data of a fit, to fall back on.
+    """
     solver, drawn = _stochastic(solver, paths, seed)
     model, inputs = override_model(model, set or {})
     if times is not None:
@@ -82,6 +85,7 @@ def solve_table(
 
 
 def _checked_times(times: Any, model: Model) -> np.ndarray:
+    """The times as a flat array of finite numbers; none negative if the model has states."""
     times = np.atleast_1d(np.asarray(times, float))
     least = 0 if model.states else -np.inf
     if times.ndim > 1 or not times.size or not np.all(np.isfinite(times) & (times >= least)):

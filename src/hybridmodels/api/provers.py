@@ -32,7 +32,12 @@ def build_prover(
     assume: Sequence[str] = (),
     thorough: bool = True,
 ) -> Prover | OpaqueProver:
-    """With `fitted`, the data of a fit, the constants count as known and the inputs as in those."""
+    """The prover of claims about a model, under the solver's calculus and the texts in `assume`.
+
+    With `fitted`, the data of a fit, the constants count as known and the inputs range as in those
+    data. Without `thorough`, only quick proofs are tried. A Python model has no equations, and gets
+    a prover that knows only its predictors.
+    """
     system = model.equations
     parts = read_predictors(model, settled=fitted is not None)
     given = Given(
@@ -81,7 +86,10 @@ def guarantees(model: Model, solver: Solver, fitted: Columns) -> Section:
 def _sample_paths(
     model: Model, solver: Solver, chosen: Mapping[str, float]
 ) -> list[tuple[dict[str, int], np.ndarray, np.ndarray]]:
-    """Paths under the `chosen` values: how to draw each again, its times and its states."""
+    """Stochastic paths with the constants and inputs set to `chosen`, to seek a counterexample in.
+
+    For each: the seed and number that draw it again, its times, and `(times, states)`.
+    """
     steps = np.unique(np.geomspace(1, _PATH_STEPS, _PATH_TIMES).round())
     times = steps * (solver.dt or 1)
     try:

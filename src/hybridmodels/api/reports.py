@@ -49,6 +49,7 @@ def drawers(
     from hybridmodels.reporting import draws, plots, rates  # imports Matplotlib
 
     def trajectory_edges(part: FitView, names: Sequence[str], samples: Samples) -> _Edges | None:
+        """The lower and upper edges `(samples, names)` of the 95% bands; None if there are none."""
         known = covariance()
         # The covariance says nothing of the constants that held-out experiments have to themselves.
         if known is None or (part is not fit and fit.problem.unknowns.local_entries):
@@ -57,6 +58,7 @@ def drawers(
         return _finite_or_nan(band.lower), _finite_or_nan(band.upper)
 
     def rate_edges(name: str, inputs: Mapping[str, np.ndarray]) -> _Edges | None:
+        """The lower and upper edges `(points, outputs)` of a learned rate's 95% band, or None."""
         known = covariance()
         if known is None:
             return None
@@ -82,7 +84,10 @@ def _finite_or_nan(values: np.ndarray) -> np.ndarray:
 def files(
     fit: FitView, result: Mapping[str, Any], summary: Sequence[Section], plots: Drawers
 ) -> dict[str, bytes]:
-    """All of `FILES` but the saved fit. `result` is its `to_dict()`, `summary` its `sections()`."""
+    """The two CSV tables, the plots and report.html of a fit, as contents by file name.
+
+    `result` is the fit's `to_dict()`, and `summary` its `sections()`.
+    """
     problem, system = fit.problem, fit.model.equations
     tables = {
         "parameters.csv": as_csv(_parameter_columns(result)),
@@ -103,6 +108,7 @@ def files(
 
 
 def _parameter_columns(result: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The columns of parameters.csv, from a fit's `to_dict()`: constants, then derived values."""
     header = ("name", "value", "se", "ci95_lower", "ci95_upper", "identifiable", "kind")
     rows = [
         (name, entry["value"], entry["se"], *entry["ci95"], entry["identifiable"], kind)
@@ -113,6 +119,7 @@ def _parameter_columns(result: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def _prediction_columns(fit: FitView) -> dict[str, np.ndarray]:
+    """The columns of predictions.csv: each observation beside its prediction and residual."""
     values = measured(fit)
     columns = values._asdict()
     columns["residual"] = np.where(values.below_limit, np.nan, values.residual)

@@ -119,7 +119,7 @@ class Fit:
 
     @cached_property
     def _noise_sds(self) -> dict[str, float | None]:
-        """The estimated ones, as they are reported everywhere; None if one is unknown."""
+        """The estimated noise sds by label, as reports give them; None for one that is unknown."""
         problem = self.problem
         shared = problem.space.free[: problem.unknowns.shared_size]
         if problem.noise_groups.max() < 0 or not shared.any():
@@ -289,12 +289,12 @@ class Fit:
             found["profiles"] = {name: each.to_dict() for name, each in self.profiles.items()}
         if self.resampled is not None:
             found["bootstrap"] = self.resampled.to_dict()
-        if (apart := self.held_out) is not None:
+        if (held_out := self.held_out) is not None:
             found["held_out"] = {
-                "experiments": list(apart.data.names),
-                "sum_of_squares": apart.sum_of_squares,
-                "n_observations": apart.n_observations,
-                "metrics": apart.metrics,
+                "experiments": list(held_out.data.names),
+                "sum_of_squares": held_out.sum_of_squares,
+                "n_observations": held_out.n_observations,
+                "metrics": held_out.metrics,
             }
         return found
 
@@ -331,6 +331,7 @@ class Fit:
         write_fit(path, self._as_saved(), self.to_dict())
 
     def _as_saved(self) -> "Saved":
+        """The record of this fit that a .hmfit file holds."""
         from hybridmodels.formats.saved import Saved
 
         return Saved(
@@ -351,6 +352,7 @@ class Fit:
         return FitView(self.problem, self.point, self.model, self.metrics, self.history, held_out)
 
     def _drawers(self) -> "Drawers":
+        """By kind, a function that draws each plot of this fit, with bands if it has errors."""
         from .reports import drawers
 
         def covariance() -> Covariance | None:

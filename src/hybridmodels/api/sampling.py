@@ -122,7 +122,10 @@ def _check_size(problem: Problem, all_draws: int) -> None:
 def _maximum_likelihood(
     problem: Problem, starts: int | None, seed: int, tell: Progress, is_petab: bool
 ) -> tuple[Problem, Found]:
-    """The problem with its exact values marked, and the optima at which to look for modes."""
+    """Fit by maximum likelihood, to find the optima at which to look for the posterior's modes.
+
+    The problem comes back with those observations marked that prove to have no noise.
+    """
 
     def run(problem: Problem) -> Found:
         return search(problem, starts, seed=seed, tune=True, progress=tell)

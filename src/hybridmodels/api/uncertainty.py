@@ -36,7 +36,7 @@ def require_known_noise(covariance: Covariance) -> Covariance:
 def profiles_of(
     covariance: Covariance, names: str | Iterable[str] | None, progress: bool | None
 ) -> dict[str, Profile]:
-    """Of the constants with these names or labels; by default of all that have a useful one."""
+    """The profile likelihoods of the constants in `names`; by default of all with a useful one."""
     problem, estimates = covariance.problem, intervals(covariance)
     places = {
         label: i

@@ -61,6 +61,7 @@ def convert(
 
 
 def _write_table(data: "Dataset", path: Path) -> None:
+    """Write the data as CSV, with a column for the experiment, the time and each quantity."""
     import numpy as np
 
     from hybridmodels.reporting.spreadsheet import write_csv

@@ -24,6 +24,7 @@ def guarded(command: Callable[..., int | None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
+        """Run the command, print any error as a message, and exit with the matching code."""
         try:
             with warnings.catch_warnings():
                 if not options["debug"]:

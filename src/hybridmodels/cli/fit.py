@@ -60,7 +60,7 @@ def fit(
         from hybridmodels.api.reports import FILES
 
         prepare_folder(out, FILES, [model, data])
-    apart = inputs.read_names(holdout, table.names)
+    held_out = inputs.read_names(holdout, table.names)
     with resumable(scheduler, out) as checkpoint:
         result = fit(
             source,
@@ -69,7 +69,7 @@ def fit(
             steps=steps,
             shooting=shooting,
             seed=seed,
-            holdout=apart,
+            holdout=held_out,
             solver=inputs.solver_for(rtol, source),
             calculus=calculus,
             dt=dt,

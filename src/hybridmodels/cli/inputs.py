@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def read_table(
     path: Path, sheet: str | None, decimal: str | None, dates: str | None, timeless: bool = False
 ) -> "Dataset":
+    """Read the command's table of data, and refuse a model or a fit that stands in its place."""
     from hybridmodels.data import read_data
 
     if path.suffix.lower() in (".model", ".hmfit"):
@@ -58,7 +59,10 @@ def read_model(
 
 
 def read_problem(model: Path, data: Path | None, *settings: str | None) -> tuple[Any, "Dataset"]:
-    """`read_model`, where a table is needed. A saved fit and a PEtab problem have their own."""
+    """`read_model`, where a table is needed. A saved fit and a PEtab problem have their own.
+
+    `settings` are how to read the table: its sheet, decimal mark and order of dates.
+    """
     if not (data or model.suffix.lower() in PETAB_SUFFIXES or is_saved_fit(model)):
         raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
     source, table = read_model(model, data, *settings)

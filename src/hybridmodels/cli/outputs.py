@@ -35,6 +35,7 @@ def print_json(result: Any) -> None:
 
 
 def print_result(result: Printable, as_json: bool) -> None:
+    """Print a command's result to standard output, as JSON or as text."""
     if as_json:
         print_json(result.to_dict())
     else:
@@ -50,6 +51,7 @@ def deliver(result: Writable, what: str, as_json: bool, out: Path | None, no_plo
 
 
 def write_out(result: Writable, what: str, out: Path | None, no_plot: bool) -> None:
+    """Write the result into the folder `out`, if there is one, and say that `what` is there."""
     if out:
         result.write(out, plots=not no_plot)
         say(f"Wrote {what} to {out}.")

@@ -26,6 +26,6 @@ def train(
 
     given = {"rounds": rounds, "width": width, "layers": layers, "batch": batch, "seed": seed}
     recipe = phases.Recipe(**{name: value for name, value in given.items() if value is not None})
-    with progress_bar(None) as tell:
+    with progress_bar(show=None) as tell:
         weights = phases.train(out, recipe, tell)
     print(f"Use the weights with: hybridmodels discover DATA --weights {weights}")

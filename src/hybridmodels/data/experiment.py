@@ -24,6 +24,7 @@ class Experiment:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        """Copy the times and all columns into arrays, and refuse wrong shapes or names."""
         label = "Experiment" if self.name is None else f"Experiment {quoted(self.name)}"
         time = _as_array(self.time, f"{label}: time")
         if time.ndim != 1 or not time.size:
@@ -55,7 +56,10 @@ class Experiment:
 
 
 def _as_array(values: Any, what: str) -> np.ndarray:
-    """A private copy: floats, dates or durations where possible, and objects otherwise."""
+    """A read-only copy: floats, dates or durations where possible, and objects otherwise.
+
+    `what` names the values in an error.
+    """
     try:
         array = np.asarray(values)
     except ValueError:
@@ -83,6 +87,7 @@ def _column(key: object, array: np.ndarray) -> Column:
 
 
 def from_experiments(experiments: Sequence[Experiment]) -> Table:
+    """The experiments stacked into one table, with NaN where one lacks a column of another."""
     source = "the experiments"
     if not experiments or not all(isinstance(each, Experiment) for each in experiments):
         raise DataError("A list of data must hold at least one Experiment, and nothing else.")

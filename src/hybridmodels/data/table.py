@@ -63,6 +63,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def where(self, row: int, column: Column | None = None) -> str:
+        """The place of a row in the source, for messages; in a workbook, that of its cell."""
         if column and column.letter:
             return f"{self.source}, cell {column.letter}{self.lines[row]}"
         return f"{self.source}, {self.line_word} {self.lines[row]}"
@@ -145,6 +146,10 @@ def time_position(names: list[str]) -> int | None:
 
 
 def no_header(source: str, headers: list[str], timeless: bool = False) -> DataError:
+    """The error for a table in which no header was found. `headers` is its first row.
+
+    `timeless` says that the table needed no time column.
+    """
     if not headers:
         return DataError(f"{source} is empty. Give it a header, and one row for each sample.")
     found = f" Its first row holds {listing(headers)}."
@@ -159,6 +164,7 @@ def no_header(source: str, headers: list[str], timeless: bool = False) -> DataEr
 
 
 def check_bytes(source: str, count: int) -> None:
+    """Refuse a file whose `count` of bytes is over the limit."""
     if count > MAX_FILE_BYTES:
         raise DataError(
             f"{source} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB. Keep only the "
@@ -167,6 +173,7 @@ def check_bytes(source: str, count: int) -> None:
 
 
 def check_size(source: str, rows: int, columns: int, cells: int = 0) -> None:
+    """Refuse a table with too many rows, columns or cells; the last are rows * columns if 0."""
     for count, limit, noun in [
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),

@@ -36,7 +36,7 @@ def _tidy(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def read_range(name: str, given: Any) -> np.ndarray:
-    """A tuple is a range; a list or a number gives the only values that can be set."""
+    """What the user gave for `name` as a checked array: a tuple's two ends, or the only values."""
     try:
         values = np.array([given] if isinstance(given, Real) else given, float)
     except (TypeError, ValueError):
@@ -50,7 +50,10 @@ def read_range(name: str, given: Any) -> np.ndarray:
 
 
 def settings(vary: Mapping[str, Any], rng: np.random.Generator) -> list[dict[str, float]]:
-    """A grid that includes the corners, or a random part of one."""
+    """The combinations of values to compare: a grid with its corners, or a random part of one.
+
+    `vary` has for each name a range as a tuple, or else its only possible values.
+    """
     ranges = sum(isinstance(given, tuple) for given in vary.values())
     count = _LEVELS[ranges - 1] if 0 < ranges <= len(_LEVELS) else _FEWEST_LEVELS
     levels = []
@@ -68,7 +71,11 @@ def settings(vary: Mapping[str, Any], rng: np.random.Generator) -> list[dict[str
 
 
 def sampling_times(problem: Problem, given: Any) -> np.ndarray:
-    """By default up to the latest sample so far. They lie closer together near the start."""
+    """The times from which a design may choose, in ascending order.
+
+    `given` is a list of them, or a range as a tuple, in which they lie closer together near the
+    start. None is the range up to the latest sample so far.
+    """
     sampled = problem.data.time[problem.observations.row]
     if given is None:
         low = 0.0 if problem.model.states else float(sampled.min())
@@ -103,13 +110,14 @@ class DesignTemplate(NamedTuple):
     def of(
         covariance: Covariance, varied: Sequence[str], times: np.ndarray, like: str
     ) -> "DesignTemplate":
+        """A copy of the experiment `like`, measured at `times`, in which `varied` can be set."""
         problem = covariance.problem
         model, columns = _settable(problem, problem.model_at(covariance.point.x), varied)
-        old = problem.data.select(like)
-        table, fixed = _template_columns(problem, old, len(times))
-        time = np.append(old.time, times)
+        copied = problem.data.select(like)
+        table, fixed = _template_columns(problem, copied, len(times))
+        time = np.append(copied.time, times)
         order = np.argsort(time, kind="stable")
-        units = {name: old.units.get(problem.columns.find(name) or name) for name in table}
+        units = {name: copied.units.get(problem.columns.find(name) or name) for name in table}
         template = Dataset(
             names=("a new experiment",),
             offsets=np.array([0, len(time)]),
@@ -121,34 +129,46 @@ class DesignTemplate(NamedTuple):
         return DesignTemplate(covariance, model, template, times, columns, fixed)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
-        """`(times, quantities, coordinates)`: how far errors move measurements, in sigmas."""
+        """The sensitivities `(times, quantities, coordinates)` of a new experiment at `setting`.
+
+        Each is the derivative of a measurement, in noise sds, by coordinates in which the fit's
+        covariance is the unit matrix. Constants of the new experiment alone come last, with a very
+        wide prior. A measurement that is not finite gets zeros.
+        """
         covariance, fitted = self.covariance, self.covariance.problem
         inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
         problem = Problem.build(self.model, data, fitted.solver)
         x = problem.unknowns.start.copy()
-        local = problem.unknowns.split(x)[1][0]
+        local = problem.unknowns.split(x)[1][0]  # a view of the experiment's own constants
         local[:] = [setting.get(e.name, v) for e, v in zip(problem.unknowns.local_entries, local)]
         prediction = problem.predict(x)
         if isinstance(prediction, Failure):
             return prediction
         size, observations = problem.unknowns.model_size, problem.observations
-        wide = _UNKNOWN * np.maximum(
+        local_prior_sd = _UNKNOWN * np.maximum(
             np.abs(local), problem.unknowns.split(problem.space.scale)[1][0]
         )
-        errors = prediction.mean[:, 1 : size + 1] @ covariance.factor.shared[:size]
-        errors = np.hstack([errors, prediction.mean[:, size + 1 :] * wide])
-        block = np.zeros((len(self.times), len(fitted.noise), errors.shape[1]))
+        # Column 0 of a prediction is its value; derivatives by shared, then own constants follow.
+        sensitivities = prediction.mean[:, 1 : size + 1] @ covariance.factor.shared[:size]
+        sensitivities = np.hstack([sensitivities, prediction.mean[:, size + 1 :] * local_prior_sd])
+        block = np.zeros((len(self.times), len(fitted.noise), sensitivities.shape[1]))
         for q, name in enumerate(fitted.noise):
             own = observations.quantity == list(problem.noise).index(name)
             sigma = None if prediction.sigma is None else prediction.sigma[own, 0]
             with np.errstate(all="ignore"):
-                rows = errors[own] * self._weight(q, prediction.mean[own, 0], sigma)[:, None] ** 0.5
+                rows = (
+                    sensitivities[own]
+                    * self._weight(q, prediction.mean[own, 0], sigma)[:, None] ** 0.5
+                )
             block[:, q] = np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
         return block
 
     def _weight(self, q: int, mean: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
-        """The inverse variance of new measurements of quantity `q` with these means."""
+        """The inverse variance of new measurements of quantity `q` with these means.
+
+        It is lowered, or 0, for values far below any measured so far, or under a detection limit.
+        """
         problem, point = self.covariance.problem, self.covariance.point
         noise, observations = list(problem.noise.values())[q], problem.observations
         own = observations.quantity == q
@@ -197,7 +217,11 @@ def _template_columns(
 def _settable(
     problem: Problem, model: Model, varied: Sequence[str]
 ) -> tuple[Model, dict[str, str]]:
-    """The model with its varied fixed numbers and starts as inputs, and the input for each name."""
+    """The model rewritten so that all that is `varied` can be set, and the input that sets each.
+
+    Fixed numbers and starts such as `A(0)` become new inputs. Constants that are fitted per
+    experiment need none. Any other name is refused.
+    """
     system, inputs = model.equations, problem.inputs()
     local = [entry.name for entry in problem.unknowns.local_entries]
     numbers = list(system.fixed) if system else []

@@ -29,7 +29,7 @@ class FormatError(ValueError):
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Whatever happens, the file is either as it was or complete."""
+    """Write a file so that, whatever happens, it is either as it was or complete."""
     path = Path(path)
     temporary = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
@@ -62,6 +62,7 @@ class ArchiveWriter:
         return f"{member}.npy"
 
     def write(self, path: str | os.PathLike[str], document: dict[str, Any]) -> None:
+        """Write the zip file: `document` as JSON, and every array that was `put`."""
         whole = strict({"format": FORMAT, "version": VERSION} | document)
         members = {DOCUMENT: json.dumps(whole, indent=1).encode()} | self.members
         _check_size(path, len(members[DOCUMENT]), sum(map(len, members.values())))
@@ -84,6 +85,7 @@ def strict(value: Any) -> Any:
 
 
 def _check_size(path: str | os.PathLike[str], document: int, total: int) -> None:
+    """Refuse an archive whose JSON `document`, or whose `total` unpacked, has too many bytes."""
     if total > MAX_BYTES or document > MAX_JSON_BYTES:
         raise FormatError(
             f"{path} is too large: a saved fit holds at most {MAX_BYTES // 10**6:,} MB unpacked, "
@@ -95,6 +97,7 @@ class ArchiveReader:
     """A saved fit in memory, once it is checked: `document`, and arrays by `get`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Read the whole file, and refuse one that is foreign, too large, damaged or too new."""
         self.path = os.fspath(path)
         foreign = FormatError(
             f"{self.path} is not a saved fit. Give a file from fit.save, or the fit.hmfit of --out."
@@ -121,6 +124,7 @@ class ArchiveReader:
         )
 
     def get(self, member: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """The float64 array stored as `member`, which must have `shape` if that is given."""
         array = np.lib.format.read_array(io.BytesIO(self._members[member]), allow_pickle=False)
         if array.dtype != np.float64 or shape not in (None, array.shape):
             raise ValueError(f"{member} has the wrong type or shape")
@@ -128,7 +132,7 @@ class ArchiveReader:
 
     @contextmanager
     def checking(self) -> Iterator[None]:
-        """Whatever goes wrong in taking the file apart is the file's fault."""
+        """Turn any error inside the block into a FormatError that says the file is damaged."""
         try:
             yield
         except FormatError:

@@ -41,6 +41,7 @@ class Saved(NamedTuple):
 
 
 def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
+    """Save a fit as a .hmfit archive: its model, solver, data, results and a readable `summary`."""
     writer = ArchiveWriter()
     document = {
         "written_by": version("hybridmodels"),
@@ -56,7 +57,10 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
 
 
 def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
-    """`code` has what a file cannot: simulate_fn, observe, y0, predictors or solver."""
+    """Read a .hmfit archive.
+
+    `code` has what a file cannot hold: simulate_fn, observe, y0, predictors or solver.
+    """
     reader = ArchiveReader(path)
     with reader.checking():
         model = _read_model(reader.document["model"], reader, code)
@@ -72,6 +76,10 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
 
 
 def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
+    """The model as JSON, with its arrays put into `writer`.
+
+    A text model is kept as its text. Of a Python model, the functions are only named, under "code".
+    """
     saved: dict[str, Any] = {"predictors": trees.encode(model.predictors, writer)}
     if system := model.equations:
         # The user's own text has their comments, but a system can have been changed since.
@@ -101,14 +109,15 @@ def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
 
 
 def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[str, Any]) -> Model:
+    """Rebuild a model from its JSON, with the user's functions and predictors from `code`."""
     if missing := [name for name in saved.get("code", ()) if name not in code]:
         arguments = ", ".join(f"{name}=..." for name in saved["code"])
         raise FormatError(
             f"{reader.path} is the fit of a Python model, whose {' and '.join(missing)} a file "
             f"cannot hold. Load it in Python with hm.load(path, {arguments})."
         )
-    own = [code["predictors"]] if "predictors" in code else []
-    predictors = trees.decode(saved["predictors"], reader, *own)
+    users_predictors = [code["predictors"]] if "predictors" in code else []
+    predictors = trees.decode(saved["predictors"], reader, *users_predictors)
     if "text" in saved:
         return Model.parse(saved["text"], saved["source"]).with_predictors(predictors)
 
@@ -144,6 +153,7 @@ def _stock_methods() -> dict[str, Any]:
 
 
 def _write_solver(solver: Solver) -> dict[str, Any]:
+    """The solver's settings as JSON. A method that its class name would not rebuild is None."""
     method = solver.method
     if not isinstance(method, str):
         stock = _stock_methods().get(type(method).__name__)
@@ -159,6 +169,7 @@ def _write_solver(solver: Solver) -> dict[str, Any]:
 
 
 def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
+    """The solver from its saved settings. A method of the user's own is refused."""
     if (method := saved["method"]) is None:
         raise FormatError(
             f"{reader.path} was fitted with a solver method of your own, which a file cannot hold. "
@@ -170,24 +181,30 @@ def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
     return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
-def _write_data(data: Dataset, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
+def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, Any]:
+    """The table of measurements as JSON, in which each array is the name of an archive member.
+
+    The arrays are put into `writer`, under names that start with `prefix`, which ends in a slash.
+    """
     return {
         "experiments": data.names,
-        "rows": np.diff(data.offsets),
-        "time": writer.put(f"{folder}time", data.time),
-        "columns": {n: writer.put(f"{folder}columns/{n}", x) for n, x in data.columns.items()},
-        "below": {n: writer.put(f"{folder}below/{n}", x) for n, x in data.below.items()},
-        "lines": writer.put(f"{folder}lines", data.lines),
+        "rows": np.diff(data.offsets),  # how many each experiment has
+        "time": writer.put(f"{prefix}time", data.time),
+        "columns": {n: writer.put(f"{prefix}columns/{n}", x) for n, x in data.columns.items()},
+        # Masks of the cells that give only a detection limit, as `<0.05` does.
+        "below": {n: writer.put(f"{prefix}below/{n}", x) for n, x in data.below.items()},
+        "lines": writer.put(f"{prefix}lines", data.lines),  # each row's number in its source file
         "units": data.units,
         "time_origin": data.time_origin,
-        "unreadable": data.unreadable,
+        "unreadable": data.unreadable,  # for each column that held no numbers, the error
         "notes": data.notes,
         "source": data.source,
-        "line_word": data.line_word,
+        "line_word": data.line_word,  # what messages call a row of the source: "line" or "row"
     }
 
 
 def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
+    """The table of measurements from its saved JSON, and from the arrays that this names."""
     names = tuple(map(str, saved["experiments"]))
     offsets = np.cumsum([0, *saved["rows"]], dtype=int)
     if len(offsets) != len(names) + 1 or min(saved["rows"]) < 1:
@@ -213,7 +230,10 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
 
 
 def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
-    """Where each named array is among the unknowns; a local one by experiment."""
+    """For each named part of the unknowns, its indices in their flat vector, in its own shape.
+
+    A constant that is fitted per experiment has one index for each experiment.
+    """
     places, found, first = np.arange(len(unknowns)), {}, 0
     for entry in unknowns.entries:
         found[entry.name] = places[first : first + entry.value.size].reshape(entry.value.shape)
@@ -225,41 +245,46 @@ def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
 
 
 def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
-    """The entry "fit" or "held_out" of the document. Its arrays go under `folder`."""
+    """The data, fitted values, predictions and search history of a fit, as JSON.
+
+    Its arrays are put into `writer`, under names that start with `folder`: "" or "held_out/".
+    """
     problem, layout = fit.problem, _layout(fit.problem.unknowns)
     # Nothing reads the weights along the way, and they would be most of the file.
     constants = [name for name, at in layout.items() if not problem.unknowns.network[at].any()]
 
-    def by_name(part: str, x: np.ndarray, names: Iterable[str] = layout) -> dict[str, str]:
+    def put_by_name(part: str, x: np.ndarray, names: Iterable[str] = layout) -> dict[str, str]:
+        """Store each named part of `x`, whose last axis is the unknowns; give their members."""
         x = x if x.dtype == bool else x * problem.unknowns.gain  # weights as the network has them
         return {name: writer.put(f"{folder}{part}/{name}", x[..., layout[name]]) for name in names}
 
-    def places(part: str, pairs: Losses, names: Iterable[str]) -> dict[str, Any]:
+    def put_losses(part: str, pairs: Losses, names: Iterable[str]) -> dict[str, Any]:
+        """Store pairs of a loss and its unknowns, of which only the parts `names` are kept."""
         table = np.array([x for _, x in pairs]).reshape(len(pairs), len(fit.x))
         loss = writer.put(f"{folder}{part}/loss", [value for value, _ in pairs])
-        return {"loss": loss, "values": by_name(f"{part}/values", table, names)}
+        return {"loss": loss, "values": put_by_name(f"{part}/values", table, names)}
 
     predicted = np.full((len(problem.noise), len(problem.data.time)), np.nan)
     predicted[problem.observations.quantity, problem.observations.row] = fit.predicted
     return {
         "status": fit.status,
         "data": _write_data(problem.data, writer, f"{folder}data/"),
-        "values": by_name("values", fit.x),
-        "free": by_name("free", problem.space.free, () if problem.space.free.all() else layout),
+        "values": put_by_name("values", fit.x),
+        "free": put_by_name("free", problem.space.free, () if problem.space.free.all() else layout),
         "penalty": problem.latent.penalty,
-        "anchor": by_name("anchor", problem.latent.mean),
+        "anchor": put_by_name("anchor", problem.latent.mean),
         "predicted": {
             name: writer.put(f"{folder}predicted/{name}", column)
             for name, column in zip(problem.noise, predicted)
         },
-        "history": places("history", fit.path, constants),
-        "optima": places("optima", fit.optima, layout),
+        "history": put_losses("history", fit.path, constants),
+        "optima": put_losses("optima", fit.optima, layout),
         "counts": fit.counts,
     } | _write_exact(problem, writer, folder)
 
 
 def _write_exact(problem: Problem, writer: ArchiveWriter, folder: str) -> dict[str, Any]:
-    """For each quantity, the rows of its exact values."""
+    """The JSON entry that lists, for each quantity, the rows taken to have no noise; or nothing."""
     observations = problem.observations
     if observations.exact is None:
         return {}
@@ -271,6 +296,7 @@ def _write_exact(problem: Problem, writer: ArchiveWriter, folder: str) -> dict[s
 
 
 def _read_exact(saved: Mapping[str, Any], reader: ArchiveReader, problem: Problem) -> Problem:
+    """The problem with those observations marked as free of noise that the saved fit lists."""
     if "exact" not in saved:
         return problem
     observations, exact = problem.observations, np.zeros(len(problem.observations.row), bool)
@@ -289,7 +315,7 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
     problem = Problem.build(model, data, solver, penalty=penalty)  # may run the user's own code
     layout, size = _layout(problem.unknowns), len(problem.unknowns)
 
-    def by_name(
+    def get_by_name(
         members: Mapping[str, str], rows: tuple[int, ...] = (), fill: float = np.nan
     ) -> np.ndarray:
         """Unknowns from the arrays that hold them by name, with `fill` for any that are absent."""
@@ -298,9 +324,9 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
             x[..., layout[name]] = reader.get(member, rows + layout[name].shape)
         return x / problem.unknowns.gain
 
-    def places(part: Mapping[str, Any]) -> Losses:
+    def get_losses(part: Mapping[str, Any]) -> Losses:
         loss = reader.get(part["loss"])
-        return list(zip(loss.tolist(), by_name(part["values"], loss.shape)))
+        return list(zip(loss.tolist(), get_by_name(part["values"], loss.shape)))
 
     with reader.checking():
         # Older fits hold no noise sd for a column of few values. It follows from the residuals.
@@ -310,18 +336,18 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
                 f"{reader.path} and the model disagree about {different[0]!r}: only one of them "
                 "has it. Pass the code that the fit was made with."
             )
-        free = by_name(saved["free"], fill=1.0) > 0
-        latent = problem.latent._replace(mean=by_name(saved["anchor"], fill=1.0))
+        free = get_by_name(saved["free"], fill=1.0) > 0
+        latent = problem.latent._replace(mean=get_by_name(saved["anchor"], fill=1.0))
         problem = _read_exact(saved, reader, problem.with_space(free=free).with_latent(latent))
         predicted = [
             reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise
         ]
         return Saved(
             problem=problem,
-            x=by_name(saved["values"], fill=1.0),
+            x=get_by_name(saved["values"], fill=1.0),
             status=str(saved["status"]),
             predicted=np.array(predicted)[problem.observations.quantity, problem.observations.row],
-            path=places(saved["history"]),
-            optima=places(saved["optima"]),
+            path=get_losses(saved["history"]),
+            optima=get_losses(saved["optima"]),
             counts={name: int(count) for name, count in saved["counts"].items()},
         )

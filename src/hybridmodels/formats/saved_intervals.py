@@ -17,6 +17,7 @@ from .archive import ArchiveReader, ArchiveWriter
 def write_intervals(
     profiles: Mapping[str, Profile], resampled: Bootstrap | None, writer: ArchiveWriter
 ) -> dict[str, Any]:
+    """The profiles and the bootstrap as JSON. The resampled values are put into `writer`."""
     found: dict[str, Any] = {"profiles": {name: p.to_dict() for name, p in profiles.items()}}
     if resampled is not None:
         found["bootstrap"] = {
@@ -32,6 +33,8 @@ def write_intervals(
 def read_intervals(
     reader: ArchiveReader, problem: Problem
 ) -> tuple[dict[str, Profile], Bootstrap | None]:
+    """The profile likelihoods of a saved fit by constant, and its bootstrap if it has one."""
+
     def ends(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
         lower, upper = (None if end is None else float(end) for end in entry["ci95"])
         return lower, upper

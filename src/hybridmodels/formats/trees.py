@@ -83,7 +83,11 @@ def encode(node: Any, writer: ArchiveWriter, name: str = "") -> Any:
 
 
 def decode(saved: Any, reader: ArchiveReader, own: Any = _ABSENT, name: str = "") -> Any:
-    """Undo `encode`. `own` is what the user passed for this place, for classes of their own."""
+    """Rebuild a tree of predictors from its JSON, and from the arrays in `reader`.
+
+    `own` is the user's object at the same path `name`. A file cannot build classes of theirs, so
+    these take their structure from it, and their numbers from the file.
+    """
     if not isinstance(saved, dict):
         return saved
     kind = saved["kind"]
@@ -104,6 +108,7 @@ def decode(saved: Any, reader: ArchiveReader, own: Any = _ABSENT, name: str = ""
     given = {} if own is _ABSENT or kind == "Parameter" else _parts(own)
 
     def children(items: Any) -> dict[Any, Any]:
+        """Decode pairs of a key and its JSON, each with the user's object under that key."""
         return {
             key: decode(x, reader, given.get(key, _ABSENT), f"{name}.{key}".lstrip("."))
             for key, x in items

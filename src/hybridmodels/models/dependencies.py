@@ -33,7 +33,10 @@ class Dependencies(NamedTuple):
 
 
 def match(name: str, columns: Sequence[str], taken: Iterable[str]) -> str | None:
-    """The column for a name. Another letter case counts if it is unique and nobody else's."""
+    """The data column that stands for a name of the model, or None.
+
+    Another letter case counts if it is unique and is not one of the names that are `taken`.
+    """
     if name in columns:
         return name
     folded, taken = name.casefold(), set(taken)

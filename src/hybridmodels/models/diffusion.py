@@ -22,7 +22,7 @@ _ROOT = Call("sqrt", (Call("abs", (Name("rate"),)),))  # whose slope at 0 is fin
 def stochastic_terms(
     system: System, predictors: Any, system_size: float | None
 ) -> tuple[Callable[..., Array], Callable[..., list[NoiseSource]]]:
-    """The drift and the sources of noise.
+    """Two functions of `(t, y, inputs)` for a model's SDE: its drift, and its sources of noise.
 
     A reaction of rate r that changes a species by n adds n * sqrt(|r| / system_size) * dW to it.
     """
@@ -32,13 +32,14 @@ def stochastic_terms(
     reactions = system.reactions if system_size else ()
     species = {position[name] for r in reactions for name in r.reactants | r.products}
 
-    def present(y: Array) -> Array:
+    def nonnegative(y: Array) -> Array:
         """`y` with no species below 0, where noise may carry it and A^2 would run away."""
         # Not `maximum`: an amount that starts at 0 would get half of its derivative.
         return jnp.stack([jnp.where(x < 0, 0.0, x) if i in species else x for i, x in enumerate(y)])
 
     def sources(t: Array, y: Array, inputs: Any) -> list[NoiseSource]:
-        y, laws = present(y), [r.rate for r in reactions]
+        """A Wiener process for each `diffusion` line and each reaction: its size and targets."""
+        y, laws = nonnegative(y), [r.rate for r in reactions]
         found = vector_field.evaluate(
             system, [*laws, *system.diffusion.values()], predictors, t, y, inputs
         )
@@ -53,7 +54,7 @@ def stochastic_terms(
             noise.append(NoiseSource(evaluate(_ROOT, {"rate": rate}), shares))
         return noise
 
-    return lambda t, y, inputs: field(t, present(y), inputs), sources
+    return lambda t, y, inputs: field(t, nonnegative(y), inputs), sources
 
 
 def check_noise(system: System, system_size: float | None) -> None:
@@ -84,9 +85,12 @@ def _is_net(system: System, reaction: Reaction) -> bool:
     """Whether a rate is net: written with `<->`, or with a factor such as `kf * A - kr * B`."""
 
     def factors(expr: Expr) -> Sequence[Expr]:
+        """The parts that multiply in `expr`: factors, a numerator, or a name's definition."""
         if isinstance(expr, Name):
             return [system.definitions[expr.name]] if expr.name in system.definitions else []
-        return expr.args[: {"*": 2, "/": 1}.get(expr.op, 0)] if isinstance(expr, Call) else []
+        if not isinstance(expr, Call):
+            return []
+        return {"*": expr.args[:2], "/": expr.args[:1]}.get(expr.op, ())
 
     made = {name for name, change in reaction.change.items() if change > 0}
     waiting, seen = [reaction.rate], set()

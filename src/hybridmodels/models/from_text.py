@@ -18,7 +18,10 @@ from .vector_field import evaluate, vector_field
 
 
 def constants(system: System) -> dict[str, Any]:
-    """The fitted constants. Learned functions join them once there are data to scale them by."""
+    """A `Parameter` for each fitted constant of a text model, by name.
+
+    Those in exponents move by differences. Learned functions are added once there are data.
+    """
     linear = _in_exponents(system)
     return {
         name: Parameter(
@@ -56,7 +59,7 @@ def _in_exponents(system: System) -> set[str]:
 
 
 def start_fn(system: System) -> Callable[..., Array]:
-    """The `y0` of a `Model`."""
+    """A function `(predictors, covariates)` that gives a text model's states at time 0."""
     starts = [system.initial.get(state, Num(0.0)) for state in system.states]
 
     def y0(predictors: Any, covariates: Mapping[str, Any]) -> Array:
@@ -75,7 +78,11 @@ def equilibration_reads(system: System) -> list[str]:
 
 
 def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solver: Any) -> Array:
-    """The states at time 0 of a model with an `equilibrate` line."""
+    """The states at time 0 of a model with an `equilibrate` line.
+
+    They are the steady state under that line's changes, followed by its resets. An experiment that
+    fails the line's condition keeps `y0`. `span` is the experiment's last time.
+    """
     equilibration, inputs = system.equilibration, solver.inputs(0.0)
     assert equilibration is not None
     before = replace(system, definitions=system.definitions | equilibration.changes)
@@ -91,7 +98,10 @@ def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solve
 
 
 def simulate_fn(system: System) -> Callable[..., Array]:
+    """The function that solves one experiment of a text model, giving `(times, states)`."""
+
     def simulate(predictors: Any, ts: Array, covariates: Any, y0: Array, solver: Any) -> Any:
+        """The states at the times `ts`, from `y0` or a steady state, by the ODE or the SDE."""
         if not system.states:
             return np.zeros((len(ts), 0))
         if system.equilibration:

@@ -31,7 +31,10 @@ def is_gated(system: System, reaction: Reaction) -> bool:
 def with_gate_widths(
     system: System, predictors: Mapping[str, Any], widths: Mapping[str, float]
 ) -> dict[str, Any]:
-    """The predictors with a gate width for each state, if any reaction is gated."""
+    """The predictors with each state's gate width added, frozen, if any reaction is gated.
+
+    The width is the amount below which a reactant slows down a reaction with a learned rate.
+    """
     if not any(is_gated(system, reaction) for reaction in system.reactions):
         return dict(predictors)
     return {**predictors, _KEY: freeze(np.array([widths[state] for state in system.states]))}
@@ -50,7 +53,11 @@ def gate_widths(system: System, predictors: Mapping[str, Any]) -> dict[str, floa
 def gated_rate(
     system: System, reaction: Reaction, rate: Array, y: Array, predictors: Mapping[str, Any]
 ) -> Array:
-    """The rate at which `reaction` runs at the states `y`, if its rate law gives `rate`."""
+    """The rate at which `reaction` runs at the states `y`, if its rate law gives `rate`.
+
+    Each direction is multiplied by tanh(amount / width) of every species that it consumes, so that
+    a learned rate cannot drive an amount below 0. The widths are kept among the `predictors`.
+    """
     widths = predictors[_KEY]
 
     def supply(species: Iterable[str]) -> Array | float:

@@ -51,16 +51,21 @@ def _slot_name(place: int) -> str:
 
 
 def _form(term: Expr) -> tuple[Expr, list[Expr]]:
-    """The term with numbered slots for its leaves, and those leaves. Literal exponents stay."""
+    """The term with numbered slots for its leaves, and those leaves.
+
+    So `k1 * A` and `k2 * B` share the form `slot0 * slot1`. Literal exponents stay.
+    """
     leaves: list[Expr] = []
 
     def slot(node: Expr, form: Expr | None) -> Expr:
+        """The `form` of a node if it has one; else a new slot, with the node as its leaf."""
         if form is not None:
             return form
         leaves.append(node)
         return Name(_slot_name(len(leaves) - 1))
 
     def visit(node: Expr, forms: list[Expr | None]) -> Expr | None:
+        """The form of a call, from the `forms` of its arguments; None for a leaf."""
         if not isinstance(node, Call):
             return None
         if node.op == "^" and isinstance(node.args[1], Num):
@@ -81,6 +86,10 @@ class _Group(NamedTuple):
 
 
 def _groups(system: System, terms: Iterable[Expr]) -> list[_Group]:
+    """Group the terms that differ only in their leaves, so that each group is one array operation.
+
+    The leaves at one place must be all constants, all states, or all something else.
+    """
     states, steady = set(system.states), {*system.constants, *system.fixed}
 
     def kind(leaf: Expr) -> _Kind:
@@ -100,7 +109,11 @@ def _groups(system: System, terms: Iterable[Expr]) -> list[_Group]:
 
 
 def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any], Array] | None:
-    """The vector field, or None if the system is too small or too varied to gain."""
+    """`(t, y, inputs) -> dy/dt`, with all terms of one form evaluated as one array.
+
+    That compiles far faster. `values` evaluates expressions at a time, states and inputs. None if
+    the system is too small or too varied to gain.
+    """
     terms = _terms(system)
     groups = _groups(system, terms)
     if len(terms) < max(_FEW, 2 * len(groups)):
@@ -108,19 +121,23 @@ def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any
     position: dict[Expr, int] = {Name(name): i for i, name in enumerate(system.states)}
     slots = list(dict.fromkeys(slot for group in groups for slot in group.slots))
     # Constants are gathered once, outside the solver's loop.
-    ready = {s: jnp.stack(values(s.leaves, 0.0, None, {})) for s in slots if s.kind == "constant"}
+    constant_columns = {
+        s: jnp.stack(values(s.leaves, 0.0, None, {})) for s in slots if s.kind == "constant"
+    }
     others = list(dict.fromkeys(leaf for s in slots if s.kind == "other" for leaf in s.leaves))
     changes = [terms[term] for group in groups for term in group.terms]
     index, weights = _incidence(changes, len(position))
 
     def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
+        """dy/dt: the value of every term, group by group, summed by the sparse stoichiometry."""
         found = dict(zip(others, values(others, t, y, inputs)))
 
         def column(slot: _Slot) -> Array:
+            """The values that stand at this slot in each term of a group."""
             if slot.kind == "state":
                 return y[np.array([position[leaf] for leaf in slot.leaves])]
             if slot.kind == "constant":
-                return ready[slot]
+                return constant_columns[slot]
             return jnp.stack([found[leaf] for leaf in slot.leaves])
 
         def rates(group: _Group) -> Array:
@@ -136,6 +153,7 @@ def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any
 def _incidence(changes: list[dict[int, float]], states: int) -> tuple[np.ndarray, np.ndarray]:
     """The sparse stoichiometry: which terms change each state, and by how much.
 
+    `changes` has, for each term, its coefficient by the index of the state.
     Both arrays have a column for each state. Short columns are padded with a zero weight, on the
     term after the last.
     """

@@ -53,6 +53,7 @@ class Model:
     compiled: Compiled = field(default_factory=Compiled)
 
     def __post_init__(self) -> None:
+        """Check the arguments, and bring starts, noise, priors and doses into their one form."""
         states = (self.states,) if isinstance(self.states, str) else tuple(self.states)
         if len(set(states)) < len(states) or not all(isinstance(s, str) for s in states):
             raise ValueError(f"states must be distinct names, as in ('A', 'B'); got {states}.")
@@ -78,6 +79,7 @@ class Model:
 
     @staticmethod
     def from_equations(system: System) -> "Model":
+        """A model from a parsed text, with its fitted constants at their starting values."""
         simulate_fn, y0, compiled = _functions_of(system)
         return Model(
             from_text.constants(system),
@@ -122,6 +124,10 @@ class Model:
         return str(self)
 
     def reduce_for_worker(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+        """How to pickle the model for a cluster: a function that rebuilds it, and its arguments.
+
+        Compiled code stays behind. A token lets a worker find what it has compiled for the model.
+        """
         token = self.compiled.tokens.setdefault(self.identity, uuid4().hex)
         return _model_on_worker, (
             type(self),
@@ -130,7 +136,7 @@ class Model:
         )
 
     def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
-        """Call the user's functions for one experiment, and check what they return."""
+        """The states `(times, states)` of one experiment, from the user's functions, checked."""
         start = self.y0(predictors, solver.inputs(0.0)) if callable(self.y0) else self.y0
         y0, count = jnp.atleast_1d(jnp.asarray(start, float)), len(self.states)
         if y0.shape != (count,):
@@ -157,13 +163,17 @@ class Model:
         y: Any,
         inputs: Mapping[str, Any],
     ) -> list[Array]:
-        """Expressions over states, measured quantities, constants, inputs and time."""
+        """The value of each expression at the time `t`, the states `y` and these `inputs`.
+
+        Names in them may also be constants, or the quantities that `observe` gives.
+        """
         if self.equations is not None:
             return vector_field.evaluate(self.equations, expressions, predictors, t, y, inputs)
         observed = self.observe(predictors, t, y, dict(inputs)) if self.observe else {}
         constants = _by_name(predictors)
 
         def lookup(name: str) -> Any:
+            """The value of a name: an observed quantity, a state, a constant, time or an input."""
             if name in observed:
                 return observed[name]
             if name in self.states:

@@ -19,7 +19,10 @@ SHARED = Distribution("normal", ())
 
 
 def read_noise(noise: Any) -> dict[str, Distribution]:
-    """By quantity, or under "all". A number is a known deviation."""
+    """The `noise` argument of a Python model as a distribution by quantity, or under "all".
+
+    Each entry is text such as "lognormal(0.1)", "shared", or a number for a known normal sd.
+    """
     given = {} if noise is None else noise if isinstance(noise, Mapping) else {"all": noise}
     found = {}
     for name, entry in given.items():
@@ -42,6 +45,7 @@ def read_noise(noise: Any) -> dict[str, Distribution]:
 
 
 def read_priors(priors: Mapping[str, Any] | None) -> dict[str, Distribution]:
+    """The priors of a Python model by constant, parsed if they are text, and checked."""
     found = {
         n: parse_distribution(p) if isinstance(p, str) else p for n, p in (priors or {}).items()
     }
@@ -55,7 +59,11 @@ def read_priors(priors: Mapping[str, Any] | None) -> dict[str, Distribution]:
 
 
 def read_doses(doses: Any, states: Sequence[str], constants: Sequence[str]) -> tuple[Dose, ...]:
-    """Parse `add` statements, among enough other lines to tell states, constants and columns."""
+    """Parse the doses of a Python model, given as `add` statements of the model language.
+
+    The parser tells states, constants and columns apart by their declarations, so dummy ones are
+    added.
+    """
     doses = [doses] if isinstance(doses, str) else list(doses)
     if all(isinstance(dose, Dose) for dose in doses):
         return tuple(doses)

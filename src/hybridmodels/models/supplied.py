@@ -38,7 +38,11 @@ def as_learned(name: str, predictor: Any) -> Learned:
 
 
 def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:
-    """`model` with these predictors. `widths` are those of the gates, by state."""
+    """A text model with the predictors `given` in place of its constants and learned functions.
+
+    Once every learned function has one, each state gets a gate width: the amount below which it
+    slows a learned reaction that consumes it. `widths` has those that are known.
+    """
     system = model.equations
     assert system is not None
     predictors = model.predictors | {n: x for n, x in given.items() if n in system.constants}
@@ -52,13 +56,14 @@ def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] =
 
 
 def _largest_start(system: System) -> float:
+    """The largest size of any state at time 0 that the text gives a number for; else 1."""
     known = system.fixed | {n: c.start for n, c in system.constants.items() if c.start}
     starts = (fold(system.initial.get(state, Num(0)), known) for state in system.states)
     return max(abs(start or 0.0) for start in starts) or 1.0
 
 
 def _with_keys(predictor: Any, keys: tuple[str, ...]) -> Any:
-    """The same function of inputs that have other names."""
+    """The same bounded predictor, with its inputs renamed to `keys`. A frozen one stays so."""
     old = unfrozen(predictor) if not isinstance(predictor, BoundedPredictor) else predictor
     scaler = unfrozen(old.in_scaler)
     new = BoundedPredictor(old.inner, keys, scaler.bounds, old.out_scaler, input_warp=scaler.warps)

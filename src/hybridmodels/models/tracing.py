@@ -34,6 +34,8 @@ def find_dependencies(
     """What `model` reads and gives, beside a table with these `columns`.
 
     Users' code is traced at every call, since nothing else shows whether it has changed.
+
+    `values` are its predictors, taken apart. The result is cached on the model.
     """
     require_float64()
     solver = replace(solver or Solver(), seed=0)  # seeds reach a program as data
@@ -69,20 +71,26 @@ def has_changed(model: Model, values: Values, offered: Sequence[str], code: Code
 
 
 def _code(model: Model, values: Values, offered: Sequence[str], solver: Solver) -> Code | None:
-    """What the user's code computes now: a Python model's, or a text model's own predictors."""
+    """A digest of what the user's code computes now, by which to notice that it has changed.
+
+    That code is a Python model's functions, traced with the covariates `offered`, or a text model's
+    predictors of the user's own classes. None if there is neither.
+    """
     system = model.equations
     if system is None:
         return Code(_trace(model, values, list(offered), solver).digest, solver)
-    own = [name for name in system.learned if has_users_code(model.predictors.get(name))]
-    if not own:
+    users_rates = [name for name in system.learned if has_users_code(model.predictors.get(name))]
+    if not users_rates:
         return None
 
-    rates = unfrozen({name: model.predictors[name] for name in own})
+    rates = unfrozen({name: model.predictors[name] for name in users_rates})
 
     def evaluate(arrays: Any, inputs: Any) -> Any:
         return [rate(inputs[name]) for name, rate in eqx.combine(arrays, rates).items()]
 
-    inputs = {name: dict.fromkeys(system.learned[name].inputs, np.float64(0)) for name in own}
+    inputs = {
+        name: dict.fromkeys(system.learned[name].inputs, np.float64(0)) for name in users_rates
+    }
     traced = _trace_now(model, evaluate, eqx.filter(rates, eqx.is_array), inputs)
     return Code(fingerprint.digest(traced), solver)
 
@@ -101,12 +109,15 @@ def _trace_now(model: Model, function: Callable[..., Any], *args: Any) -> Closed
 
 
 def _of_text(model: Model) -> Dependencies:
+    """What a text model can output, and which names its states and expressions depend on."""
     system = model.equations
     assert system is not None
-    before = system.equilibration.expressions if system.equilibration else ()
+    before_start = system.equilibration.expressions if system.equilibration else ()
     return Dependencies(
         (*system.states, *system.definitions, *system.learned),
-        frozenset(reached(system, [*system.rates.values(), *system.initial.values(), *before])),
+        frozenset(
+            reached(system, [*system.rates.values(), *system.initial.values(), *before_start])
+        ),
         cache(system.depends),
         frozenset(system.inputs).__contains__,
     )
@@ -120,6 +131,10 @@ class _StubSolver(Solver):
     """The settings of each solve, which users may have replaced."""
 
     def solve(self, f: Any, ts: Any, y0: Any, diffusion: Any = None) -> Array:
+        """A stand-in for the solution, shaped like it, that reads all that a real solve would.
+
+        Its values mean nothing. It lets a trace show which inputs reach the states.
+        """
         self.calls.append(repr(self))
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         # Values of their own, so that a trace tells reading `y` from reading `y0`.
@@ -146,7 +161,11 @@ class _TracedModel(NamedTuple):
 def _trace_with_columns(
     model: Model, values: Values, columns: Sequence[str], solver: Solver
 ) -> _TracedModel:
-    """Trace the user's functions with every column on offer."""
+    """Trace the user's functions, with every column that is no state on offer as a covariate.
+
+    If they ask for a column in another letter case, that spelling is added and they are traced
+    again.
+    """
     offered = [column for column in columns if column not in model.states]
     while True:
         try:
@@ -166,7 +185,7 @@ def _trace_with_columns(
 
 def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> _TracedModel:
     """Trace `simulate_fn` and `observe`, with each covariate as an input of its own."""
-    # So is each constant of the noise: one that nothing else reads is estimated in closed form.
+    # Each constant of the noise is an input too: one that nothing else reads has a closed form.
     in_noise = {n for noise in model.noise.values() for arg in noise.args for n in names(arg)}
     watched = [
         name
@@ -175,27 +194,39 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
         and isinstance(unfrozen(model.predictors[name]), Parameter)
     ]
     settings = {each.name: getattr(solver, each.name) for each in fields(solver) if each.compare}
-    calls: list[str] = []
-    order: list[str] = []
+    solver_calls: list[str] = []
+    observed_names: list[str] = []
 
     def run(
-        numbers: Any, ts: Array, t: Array, y: Array, once: Any, changing: Any, constants: Any
+        numbers: Any,
+        ts: Array,
+        t: Array,
+        y: Array,
+        fixed_inputs: Any,
+        varying_inputs: Any,
+        noise_constants: Any,
     ) -> Any:
-        own = values.skeleton.build(*numbers)
+        """The states at `ts`, and then each observed quantity at `t` and `y`.
+
+        The covariates come twice, to tell those that are read as fixed from those read in time.
+        """
+        predictors = values.skeleton.build(*numbers)
         if watched:
-            own = own | {name: Parameter(value) for name, value in constants.items()}
-        calls.clear()
+            predictors = predictors | {
+                name: Parameter(value) for name, value in noise_constants.items()
+            }
+        solver_calls.clear()
         stub = _StubSolver(
-            **settings, context=SolveContext(Schedule(changing), 0.0, 0), calls=calls
+            **settings, context=SolveContext(Schedule(varying_inputs), 0.0, 0), calls=solver_calls
         )
-        ys = model.simulate(own, ts, once, stub)
-        observed = model.observe(own, t, y, dict(changing)) if model.observe else {}
+        ys = model.simulate(predictors, ts, fixed_inputs, stub)
+        observed = model.observe(predictors, t, y, dict(varying_inputs)) if model.observe else {}
         if not isinstance(observed, Mapping) or any(jnp.size(v) != 1 for v in observed.values()):
             raise ValueError(
                 "observe is given one time and one state vector, and must return a dict with one "
                 "number for each quantity, as in {'total': y[0] + y[1]}."
             )
-        order[:] = observed
+        observed_names[:] = observed
         return [ys, *map(jnp.asarray, observed.values())]
 
     count = len(model.states)
@@ -204,9 +235,15 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
     traced = _trace_now(
         model, run, numbers, np.zeros(count + 2), np.float64(0), np.zeros(count), *scalars
     )
-    if model.doses and not calls:
+    if model.doses and not solver_calls:
         raise ValueError("The model has doses, but only solver.solve can give them. Solve with it.")
-    return _TracedModel(traced, offered, watched, order, fingerprint.digest(traced, order, calls))
+    return _TracedModel(
+        traced,
+        offered,
+        watched,
+        observed_names,
+        fingerprint.digest(traced, observed_names, solver_calls),
+    )
 
 
 def _of_python(model: Model, trace: _TracedModel) -> Dependencies:
@@ -215,6 +252,7 @@ def _of_python(model: Model, trace: _TracedModel) -> Dependencies:
     labels = [name for group in (offered, offered, watched) for name in sorted(group)]
 
     def used_by(output: int) -> list[bool]:
+        """For each of `labels`, whether this output of the trace depends on it."""
         used = inputs_used_by(trace.traced.jaxpr, output)
         return used[len(used) - len(labels) :]
 

@@ -98,7 +98,10 @@ class Values(NamedTuple):
         return np.concatenate([np.zeros(0), *(entry.value.ravel() for entry in self.shared)])
 
     def local_matrix(self, experiments: Sequence[str]) -> np.ndarray:
-        """A row for each experiment. NaN where values were fitted, but not for that experiment."""
+        """The per-experiment values as `(experiments, local)`.
+
+        They are NaN where a constant has values by experiment, but none for this one.
+        """
         matrix = np.empty((len(experiments), len(self.local)))
         for column, entry in zip(matrix.T, self.local):
             own = dict(zip(entry.experiments, np.atleast_1d(entry.value)))
@@ -118,7 +121,11 @@ class _Leaf(NamedTuple):
 
 
 def _leaves(predictors: Any) -> Iterator[_Leaf]:
-    """The parts of the predictors in order, down to arrays and to what a fit takes whole."""
+    """The parts of the predictors in order, down to arrays and to what a fit takes whole.
+
+    Each comes with its dotted name, whether it is a network's weight, and the `gain` in whose units
+    it is fitted.
+    """
     weights = network_weights(predictors)
     last_layers = set()
     for path, node in jax.tree.leaves_with_path(
@@ -178,12 +185,16 @@ def split(predictors: Any) -> Values:
 
 
 def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequence[str]) -> Any:
-    """The same predictors with new values; `local` has a row for each named experiment."""
+    """The same predictors with new values, laid out as `split` gives them.
+
+    `shared` is a flat vector, and `local` has a row for each experiment in `names`.
+    """
     columns = iter(local.T)
     gains = (leaf.gain for leaf in _leaves(predictors))
     used = 0
 
     def fill(node: Any) -> Any:
+        """The node with the next values from `shared`, or the next column of `local`."""
         nonlocal used
         gain = next(gains)
         if not _is_trainable(node):

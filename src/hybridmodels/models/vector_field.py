@@ -28,6 +28,7 @@ def evaluate(
 
     @cache
     def lookup(name: str) -> Any:
+        """The value of a name: a state, a constant, a learned rate, a definition, time or input."""
         if name in position:
             return y[position[name]]
         if name in system.constants:
@@ -46,7 +47,10 @@ def evaluate(
 
 
 def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:
-    """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates."""
+    """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates.
+
+    They are those with a learned rate, which is slowed as the species that it consumes run out.
+    """
     gated = [r for r in system.reactions if is_gated(system, r)]
     if not gated:
         rates = [system.rates[state] for state in system.states]
@@ -60,6 +64,7 @@ def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any
     laws = [reaction.rate for reaction in system.reactions]
 
     def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
+        """dy/dt: the stated rates of states in no reaction, and stoichiometry times rates."""
         found = evaluate(system, plain + laws, predictors, t, y, inputs)
         dy = dict(zip(system.states, found))
         for reaction, rate in zip(system.reactions, found[len(plain) :]):

@@ -58,7 +58,7 @@ class BoundScaler(eqx.Module):
         return self._each(_latent, jnp.asarray(x, float))
 
     def span(self, i: int) -> tuple[float, float]:
-        """The bounds of one value, with its typical range in place of an open side."""
+        """The bounds of value `i`, with an open side put at its typical `scale` from the other."""
         (low, high), scale = self.bounds[i], self.scale[i]
         if not np.isfinite(low):
             low = high - scale if np.isfinite(high) else -scale / 2
@@ -111,7 +111,11 @@ def _squash(z: Array, limits: _Range) -> Array:
 
 
 def _latent(x: Array, limits: _Range) -> Array:
-    """0.5 + the share of the range at which `x` lies. An excess e counts as e / (1 + 2 |e|)."""
+    """Scale an input for a network: its range becomes 0.5 to 1.5, and all else stays within 0 to 2.
+
+    The result is 0.5 + the share of the range at which `x` lies. An excess e beyond the range
+    counts as e / (1 + 2 |e|).
+    """
     lower, upper, scale, log, has_lower, has_upper = limits
     if not (has_lower and has_upper):
         edge = lower if has_lower else upper - scale if has_upper else -scale / 2
@@ -180,6 +184,7 @@ class BoundedPredictor(eqx.Module):
             )
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """The bounded outputs for a dict of inputs, which may be numbers or arrays."""
         named = hasattr(inputs, "keys")
         missing = [key for key in self.input_keys if not named or key not in inputs]
         if missing:
@@ -207,16 +212,16 @@ def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
     """The outputs for these inputs, which come in the order of `input_keys` and are broadcast."""
     predictor = unfrozen(predictor)
 
-    def one(x: Array) -> Array:
+    def at_point(x: Array) -> Array:
         z = jnp.ravel(jnp.asarray(predictor.inner(predictor.in_scaler.latent(x))))
         predictor._check(len(z))
         return predictor.out_scaler(z)
 
     x = jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
     for _ in x.shape[:-1]:
-        one = jax.vmap(one)
+        at_point = jax.vmap(at_point)
     with jax.named_scope(SMOOTH):
-        y = one(x)
+        y = at_point(x)
     if predictor.output_keys:
         return {key: y[..., i] for i, key in enumerate(predictor.output_keys)}
     return y[..., 0] if y.shape[-1] == 1 else y

@@ -24,7 +24,7 @@ def freeze(part: Any) -> Any:
 
 
 def unfrozen(tree: Any) -> Any:
-    """The same tree without its markers."""
+    """The same pytree with every `Frozen` marker replaced by what it wraps."""
 
     def is_frozen(node: Any) -> bool:
         return isinstance(node, Frozen)

@@ -62,13 +62,17 @@ class MLPPredictor(eqx.Module):
         rng = np.random.default_rng(np.ravel(np.asarray(key)))
         sizes = list(pairwise([in_size, *[width_size] * depth, out_size]))
         gains = [1.0] * depth + [_LAST_GAIN]
-        layers = [gain * _stratified(rng, m, n + 1) for gain, (n, m) in zip(gains, sizes)]
+        # Column 0 of a layer becomes its bias, and the rest its weights, over sqrt(fan-in).
+        layers = [
+            gain * _stratified(rng, fan_out, fan_in + 1)
+            for gain, (fan_in, fan_out) in zip(gains, sizes)
+        ]
         self.weights = tuple(x[:, 1:] / np.sqrt(x.shape[1] - 1) for x in layers)
         self.biases = tuple(0.5 * x[:, 0] for x in layers)
         self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name
 
     def __call__(self, x: Any) -> Array:
-        x = _vector(x, self.in_size, "MLPPredictor") - 1.0
+        x = _vector(x, self.in_size, "MLPPredictor") - 1.0  # the inputs come centred on 1
         for weight, bias in zip(self.weights[:-1], self.biases):
             x = getattr(jax.nn, self.activation_name)(weight @ x + bias)
         return self.weights[-1] @ x + self.biases[-1]
@@ -96,6 +100,7 @@ class NeuralNPolynomial(eqx.Module):
             self._check(coeff_net.out_size)
 
     def _check(self, count: int) -> None:
+        """Raise unless `count` coefficients are one for each exponent and output."""
         needed = len(self.exponents) * self.out_size
         if count != needed:
             raise ValueError(
@@ -104,6 +109,7 @@ class NeuralNPolynomial(eqx.Module):
             )
 
     def __call__(self, x: Any) -> Array:
+        """For each output, sum_i c_i(x) * sum(x)**p_i, with c from the network and exponents p."""
         x = _vector(x, self.in_size, "NeuralNPolynomial")
         coefficients = jnp.asarray(self.coeff_net(x))
         self._check(coefficients.size)

@@ -12,6 +12,7 @@ def has_users_code(predictors: Any) -> bool:
 
 
 def _is_foreign(node: Any) -> bool:
+    """Whether a pytree node is neither plain data nor of one of this package's classes."""
     if type(node) in (dict, list, tuple, bool, int, float, str, type(None)) or eqx.is_array(node):
         return False
     return not type(node).__module__.startswith("hybridmodels.")

@@ -7,7 +7,10 @@ import numpy as np
 
 
 def as_pairs(bounds: Any, what: str) -> np.ndarray:
-    """One row `(lower, upper)` for each pair given. None stands for an open side."""
+    """Bounds as a checked array of rows `(lower, upper)`, with an infinity in place of None.
+
+    `what` names them in an error.
+    """
     cure = f"{what} must be (lower, upper), or one such pair for each value; got {bounds!r}."
     try:
         pairs = np.atleast_2d(np.array(bounds, dtype=object))
@@ -31,6 +34,7 @@ def as_pairs(bounds: Any, what: str) -> np.ndarray:
 
 
 def check_warp(warp: str, lower: float, upper: float) -> None:
+    """Refuse a scale other than "linear" or "log", and a log scale over bounds that reach 0."""
     if warp not in ("linear", "log"):
         raise ValueError(f"There is no warp {warp!r}. Use 'linear' or 'log'.")
     if warp == "log" and (lower < 0 or (lower == 0 and upper < math.inf)):

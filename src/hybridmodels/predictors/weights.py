@@ -38,7 +38,7 @@ def network_weights(predictors: Any) -> set[Path]:
     arrays = [(path, x) for path, x in leaves if eqx.is_inexact_array(x) and x.ndim]
     if not any(x.ndim > 1 for _, x in arrays):
         return set()
-    found = set(_in_modules(predictors, (), False))
+    found = set(_in_modules(predictors, path=(), in_network=False))
     return found.union(_two_layers([(path, x) for path, x in arrays if path not in found]))
 
 
@@ -48,13 +48,18 @@ def _words(text: str) -> set[str]:
 
 
 def _is_network(node: Any) -> bool:
+    """Whether the node's class is one of our networks, one of Equinox's, or named like one."""
     ours = isinstance(node, BoundedPredictor | MLPPredictor | NeuralNPolynomial)
     stock = any(cls.__module__.startswith("equinox.nn") for cls in type(node).__mro__)
     return ours or stock or not _NETWORK_WORDS.isdisjoint(_words(type(node).__name__))
 
 
 def _in_modules(node: Any, path: Path, in_network: bool) -> Iterator[Path]:
-    """The weights in `node` and its modules: in a network all beside a matrix, else by name."""
+    """The key paths of the network weights in `node`, which stands at `path`, and in its modules.
+
+    Inside a network, all arrays of a module that has a matrix are weights. Elsewhere their names
+    decide.
+    """
     in_network = in_network or _is_network(node)
     children = jax.tree.leaves_with_path(
         node, lambda x: is_unit(x) or (isinstance(x, eqx.Module) and x is not node)
@@ -70,7 +75,10 @@ def _in_modules(node: Any, path: Path, in_network: bool) -> Iterator[Path]:
 
 
 def _named(arrays: Sequence[tuple[Path, Any]]) -> Iterator[Path]:
-    """Matrices such as `W1`, `kernel` or `layers[0][0]`, and their biases."""
+    """The key paths of those arrays that are named as weights are, and of their biases.
+
+    Such are `W1`, `kernel` or `layers[0][0]`. There are none unless some matrix is so named.
+    """
     marks = _NETWORK_WORDS | _WEIGHT_WORDS
     words = [_words(jax.tree_util.keystr(path)) for path, _ in arrays]
     matrices = [x.ndim > 1 and bool(own & marks) for (_, x), own in zip(arrays, words)]
@@ -87,7 +95,10 @@ def _is_bias(vector: Any, matrix: Any) -> bool:
 
 
 def _two_layers(arrays: Sequence[tuple[Path, Any]]) -> Iterator[Path]:
-    """A matrix, its bias, a matrix that takes their output, and its bias, whatever their names."""
+    """The key paths of any four arrays in a row that are shaped as a two-layer network's are.
+
+    That is a matrix, its bias, a matrix that takes their output, and its bias, whatever the names.
+    """
     for four in zip(arrays, arrays[1:], arrays[2:], arrays[3:]):
         first, hidden, second, output = (x for _, x in four)
         if (first.ndim, hidden.ndim, second.ndim, output.ndim) != (2, 1, 2, 1):

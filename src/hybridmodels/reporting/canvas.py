@@ -72,7 +72,7 @@ def label(name: str, unit: str | None = None) -> str:
 
 
 def colours(count: int) -> list[Any]:
-    """Distinct ones for a few series, and a gradient for many."""
+    """`count` colours: distinct ones for a few series, and a gradient for many."""
     if count <= len(COLOURS):
         return list(COLOURS[:count])
     return list(colormaps["viridis"](np.linspace(0, 0.9, count)))

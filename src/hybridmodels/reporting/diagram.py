@@ -55,6 +55,7 @@ def _ports(count: int, height: float) -> list[float]:
 
 
 def _label(atom: Atom) -> list[str]:
+    """The lines of text in the box of one element of a circuit."""
     kind, args = atom.kind, atom.args
     if kind == "network":
         return [plain(scheme_text(scheme)) for scheme in args]
@@ -67,6 +68,10 @@ def _label(atom: Atom) -> list[str]:
 
 
 def _atom(atom: Atom) -> _Schematic:
+    """The drawing of one element: a labelled box with stubs of wire, or for a route only wires.
+
+    Lengths are in wire spacings, and points are x + iy. A dot marks a wire that forks or ends.
+    """
     height = max(atom.inputs, atom.outputs, atom.kind != "route")
     inputs, outputs = _ports(atom.inputs, height), _ports(atom.outputs, height)
     if atom.kind == "route":
@@ -78,8 +83,8 @@ def _atom(atom: Atom) -> _Schematic:
         ]
         dots = [_STUB + 1j * y for i, y in enumerate(inputs) if sources.count(i) != 1]
         return _Schematic(width, height, inputs, outputs, wires, [], dots)
-    species = 2 * _LETTER * max(map(len, atom.owns)) + 0.3 if atom.kind == "network" else 0
-    width = 2 * _STUB + 0.6 + _LETTER * max(map(len, _label(atom))) + species
+    species_width = 2 * _LETTER * max(map(len, atom.owns)) + 0.3 if atom.kind == "network" else 0
+    width = 2 * _STUB + 0.6 + _LETTER * max(map(len, _label(atom))) + species_width
     wires = [_wire(0, y, _STUB, y) for y in inputs]
     wires += [_wire(width - _STUB, y, width, y) for y in outputs]
     corners = np.array([_STUB + 0.15j, width - _STUB + (height - 0.15) * 1j])
@@ -100,6 +105,7 @@ def _together(
 
 
 def _sequence(parts: list[_Schematic]) -> _Schematic:
+    """The drawings placed from left to right, with the outputs of each wired to the next."""
     height, x, placed, wires = max(part.height for part in parts), 0.0, [], []
     for part in parts:
         top = (height - part.height) / 2
@@ -116,8 +122,10 @@ def _sequence(parts: list[_Schematic]) -> _Schematic:
 
 
 def _parallel(parts: list[_Schematic]) -> _Schematic:
+    """The drawings stacked from top to bottom, with their wires extended to a common width."""
     width, y, placed, wires = max(part.width for part in parts), 0.0, [], []
     for part in parts:
+        # Centred; but flush right without inputs, and flush left without outputs.
         left = (width - part.width) / (2 if part.inputs else 1) if part.outputs else 0
         part = part.moved(left + 1j * y)
         placed.append(part)
@@ -144,6 +152,7 @@ def _trace(body: _Schematic, count: int) -> _Schematic:
 
 
 def _lay_out(term: Term) -> _Schematic:
+    """The positions of the boxes and wires of a circuit, built up from those of its parts."""
     if isinstance(term, Atom):
         return _atom(term)
     if isinstance(term, Trace):
@@ -152,6 +161,7 @@ def _lay_out(term: Term) -> _Schematic:
 
 
 def diagram(term: Term) -> Figure:
+    """A block diagram of the circuit. One too large to read is refused."""
     drawing = _lay_out(term) if term.size <= MAX_ATOMS else None
     if drawing is None or drawing.width * drawing.height > 40_000 or drawing.height > 400:
         raise ValueError(
@@ -174,7 +184,10 @@ def diagram(term: Term) -> Figure:
 
 
 def _draw_box(ax: Axes, first: complex, last: complex, atom: Atom) -> None:
-    """Between these corners. A network lists its reactions, and names the species of each wire."""
+    """Draw an element's labelled box between the corners `first` and `last`, given as x + iy.
+
+    A reaction network lists its reactions, and names the species of each wire.
+    """
     tint, size = _TINTS.get(atom.kind, GREY), last - first
     corner, style = (first.real, first.imag), "round,pad=0,rounding_size=0.15"
     ax.add_patch(

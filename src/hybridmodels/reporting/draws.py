@@ -28,8 +28,13 @@ from .fitted import abscissa, abscissa_label, places, unit_of
 _MOST_TRACES, _MOST_PAIRS = 10, 6
 
 
-def _first(named: Mapping[str, np.ndarray], most: int) -> tuple[list[tuple[str, np.ndarray]], str]:
-    """A name and the values to draw, as logarithms where they span decades; and a title."""
+def _draws_to_show(
+    named: Mapping[str, np.ndarray], most: int
+) -> tuple[list[tuple[str, np.ndarray]], str]:
+    """The first `most` constants as pairs of a label and draws; and a title if any are left out.
+
+    Draws that span decades are replaced by their logarithms.
+    """
     found = [
         (f"log10 {plain(name, 24)}", np.log10(x))
         if 0 < 100 * x.min() < x.max()
@@ -40,8 +45,11 @@ def _first(named: Mapping[str, np.ndarray], most: int) -> tuple[list[tuple[str, 
 
 
 def trace(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
-    """For each constant, the histogram of each chain beside its course."""
-    shown, note = _first(draws, _MOST_TRACES)
+    """For each constant, the histogram of each chain beside its course.
+
+    All arrays are `(chains, draws)`. Divergent draws are marked with crosses.
+    """
+    shown, note = _draws_to_show(draws, _MOST_TRACES)
     figure, axes = panels(2 * len(shown), note, across=2)
     figure.set_size_inches(9, 0.6 + 1.7 * len(shown))
     shades, stride = colours(len(divergent)), 1 + divergent.shape[1] // 2000
@@ -62,7 +70,7 @@ def trace(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
 
 def pairs(draws: Mapping[str, np.ndarray], divergent: np.ndarray) -> Figure:
     """A corner plot: the draws of each pair of constants, and histograms on the diagonal."""
-    shown, note = _first(draws, _MOST_PAIRS)
+    shown, note = _draws_to_show(draws, _MOST_PAIRS)
     count, stride = len(shown), 1 + divergent.size // 3000
     figure, axes = panels(count**2, note, across=count)
     side = max(4.0, 1.9 * count)
@@ -123,6 +131,7 @@ def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
 
 
 def profiles(found: Mapping[str, Profile]) -> Figure:
+    """Plot each constant's profile likelihood, with the 95% threshold and the interval's ends."""
     note = first_of(MOST_PANELS, len(found), "constants")
     figure, axes = panels(min(len(found), MOST_PANELS), note)
     for ax, (name, profile) in zip(axes, found.items()):

@@ -9,6 +9,7 @@ from .sections import Section
 
 
 def equations(system: System | None) -> list[Section]:
+    """A section with a text model's ODEs, definitions and starts; none for a Python model."""
     if system is None:
         return []
     lines = [system.odes(), *(f"{n} = {to_text(e)}" for n, e in system.definitions.items())]

@@ -29,7 +29,7 @@ def parts(fit: FitView) -> list[FitView]:
     return [fit] if fit.held_out is None else [fit, fit.held_out]
 
 
-class Measured(NamedTuple):
+class ObservationTable(NamedTuple):
     """One entry for each observation, held out or not."""
 
     experiment: np.ndarray
@@ -42,8 +42,8 @@ class Measured(NamedTuple):
     sigma: np.ndarray
     held_out: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Measured":
-        return Measured(*(column[keep] for column in self))
+    def where(self, keep: np.ndarray) -> "ObservationTable":
+        return ObservationTable(*(column[keep] for column in self))
 
 
 def varying_inputs(problem: Problem) -> list[str]:
@@ -67,13 +67,14 @@ def places(problem: Problem, along: str) -> np.ndarray:
     return column[problem.observations.row]
 
 
-def measured(fit: FitView, along: str = "t") -> Measured:
+def measured(fit: FitView, along: str = "t") -> ObservationTable:
     """The observations of a fit and its held-out part. The input `along` stands for `time`."""
 
-    def of(part: FitView) -> Measured:
+    def of(part: FitView) -> ObservationTable:
+        """The observations of one part, in the order of the table's rows."""
         problem, point, observations = part.problem, part.point, part.problem.observations
         count, below = len(observations.row), observations.below
-        return Measured(
+        return ObservationTable(
             np.array(problem.data.names, object)[observations.experiment],
             places(problem, along),
             np.array(list(problem.noise), object)[observations.quantity],
@@ -85,7 +86,7 @@ def measured(fit: FitView, along: str = "t") -> Measured:
             np.full(count, part is not fit),
         ).where(np.lexsort((observations.quantity, observations.row)))
 
-    return Measured(*map(np.concatenate, zip(*map(of, parts(fit)))))
+    return ObservationTable(*map(np.concatenate, zip(*map(of, parts(fit)))))
 
 
 def unit_of(problem: Problem, name: str) -> str | None:
@@ -102,7 +103,11 @@ def abscissa_label(problem: Problem) -> str:
 
 
 def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) -> Samples:
-    """Times for smooth curves up to the last measurement, closer where samples are and at doses."""
+    """Times at which to draw smooth curves for these experiments, up to their last measurement.
+
+    They join grids of about `count` times: even in time, even between the table's rows, and
+    logarithmic. A time just after each row shows the jump of a dose.
+    """
     data, observations, grids = fit.problem.data, fit.problem.observations, []
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]

@@ -29,7 +29,7 @@ img { max-width: 100% }
 
 
 def page(title: str, sections: Iterable[Section], pictures: Mapping[str, bytes]) -> bytes:
-    """`pictures` are PNG files by their titles."""
+    """A whole HTML page of the sections and then the `pictures`, which are PNGs by their titles."""
     parts = [_HEAD, _tag("title", title), _tag("h1", title), *map(_section, filter(None, sections))]
     for name, png in pictures.items():
         source = f"data:image/png;base64,{b64encode(png).decode()}"

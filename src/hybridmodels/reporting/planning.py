@@ -9,6 +9,7 @@ from .sections import Section, number
 
 
 def plan_sections(result: Mapping[str, Any]) -> list[Section]:
+    """The proposed experiments, the errors expected after each, and warnings, from `to_dict()`."""
     experiments = result["experiments"]
     inputs = list(experiments[0]["inputs"])
     rows = [

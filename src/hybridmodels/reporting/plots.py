@@ -29,7 +29,7 @@ from .canvas import (
 )
 from .fitted import (
     FitView,
-    Measured,
+    ObservationTable,
     abscissa,
     abscissa_label,
     dense_samples,
@@ -46,12 +46,13 @@ Bands = Callable[[FitView, Sequence[str], Samples], tuple[np.ndarray, np.ndarray
 
 
 def parity(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
+    """Plot predicted against measured values, with a panel for each quantity."""
     values, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades = _colours_by_experiment(values)
     for ax, name in zip(axes, names):
         own, unit = values.where(values.quantity == name), unit_of(fit.problem, name)
-        _points(ax, own, own.observed, own.predicted, shades, "<")
+        _draw_points(ax, own, own.observed, own.predicted, shades, "<")
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
         if _is_logarithmic(fit, name) and spans_decades(both):
@@ -64,6 +65,7 @@ def parity(fit: FitView, experiments: Names = None, quantities: Names = None) ->
 
 
 def residuals(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
+    """Plot the residuals against time, with a panel for each quantity."""
     values, names, note = _select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades, more = _colours_by_experiment(values), {}
@@ -71,7 +73,7 @@ def residuals(fit: FitView, experiments: Names = None, quantities: Names = None)
     values = values.where(~values.below_limit | (values.residual < 0))
     for ax, name in zip(axes, names):
         own = values.where(values.quantity == name)
-        _points(ax, own, own.time, own.residual, shades, "v")
+        _draw_points(ax, own, own.time, own.residual, shades, "v")
         ax.axhline(0, color=GREY, lw=1, zorder=0)
         if _family(fit, name).root_mean_square and len(np.unique(own.sigma)) == 1:
             more["two noise deviations"] = ax.axhspan(
@@ -91,20 +93,25 @@ def residuals(fit: FitView, experiments: Names = None, quantities: Names = None)
 def trajectories(
     fit: FitView, experiments: Names = None, quantities: Names = None, bands: Bands | None = None
 ) -> Figure:
-    """A few experiments share a panel, more get one each, and of very many a sample is shown."""
+    """Plot the fitted curves through the measurements, with `bands` around them if given.
+
+    A few experiments share a panel, more get one each, and of very many a sample is shown.
+    """
     values, names, note = _select(fit, experiments, quantities)
     runs = _distinct(values.experiment)
-    apart = len(runs) * len(names) <= MOST_PANELS and _crowded(values, runs)
-    if len(runs) > len(COLOURS) and not apart:
-        values = _only(values, "experiment", _best_to_worst(values))
+    panel_per_run = len(runs) * len(names) <= MOST_PANELS and _crowded(values, runs)
+    if len(runs) > len(COLOURS) and not panel_per_run:
+        values = _rows_named(values, "experiment", _best_to_worst(values))
         shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
         note = f"{note}; {shown}" if note else shown
     shades, curves = _colours_by_experiment(values), _curves(fit, values, names, bands)
-    layout = [(n, [run]) for n in names for run in runs] if apart else [(n, runs) for n in names]
+    layout = (
+        [(n, [run]) for n in names for run in runs] if panel_per_run else [(n, runs) for n in names]
+    )
     figure, axes = panels(len(layout), note)
     scattered = len(varying_inputs(fit.problem)) > 1  # then no one curve joins the predictions
     for ax, (name, together) in zip(axes, layout):
-        own = _only(values.where(values.quantity == name), "experiment", together)
+        own = _rows_named(values.where(values.quantity == name), "experiment", together)
         for run in _distinct(own.experiment):
             time, mean, *band = curves[run, name]
             held_out = bool(own.held_out[own.experiment == run][0])
@@ -113,12 +120,12 @@ def trajectories(
             ax.plot(time, mean, style, color=colour, lw=1.4, ms=12)
             if band:
                 ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
-        _points(ax, own, own.time, own.observed, shades, "v")
+        _draw_points(ax, own, own.time, own.observed, shades, "v")
         if _is_logarithmic(fit, name) and len(own.time) and spans_decades(own.observed):
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
-        ax.set_title(plain(together[0]) if apart else "", fontsize=10)
+        ax.set_title(plain(together[0]) if panel_per_run else "", fontsize=10)
         ax.set_ylabel(label(name, unit_of(fit.problem, name)))
         _time_axis(ax, fit, own.time)
     _legend(figure, values, shades, "v", band_entry(axes))
@@ -126,7 +133,10 @@ def trajectories(
 
 
 def loss(fit: FitView) -> Figure:
-    """The descent of the best start. A constant per experiment has one panel."""
+    """Plot the loss and each constant over the steps of the best start.
+
+    The values of a constant that is fitted per experiment share one panel.
+    """
     history, declared = dict(fit.history), fit.problem.unknowns.declared
     losses, by_constant = history.pop("loss"), {}
     for key, course in history.items():
@@ -151,13 +161,18 @@ def _distinct(names: np.ndarray) -> list[str]:
     return list(dict.fromkeys(names.tolist()))
 
 
-def _only(values: Measured, column: str, names: Iterable[str]) -> Measured:
-    """Those whose "experiment" or "quantity" is one of `names`."""
+def _rows_named(values: ObservationTable, column: str, names: Iterable[str]) -> ObservationTable:
+    """The observations of some experiments, or of some quantities.
+
+    `column` says which of the two `names` lists: it is "experiment" or "quantity".
+    """
     wanted = set(names)
     return values.where(np.array([name in wanted for name in getattr(values, column)], bool))
 
 
-def _select(fit: FitView, experiments: Names, quantities: Names) -> tuple[Measured, list[str], str]:
+def _select(
+    fit: FitView, experiments: Names, quantities: Names
+) -> tuple[ObservationTable, list[str], str]:
     """The observations to show, their quantities, and a title if some had to be left out."""
     values = measured(fit, abscissa(fit.problem))
     for column, given in (("experiment", experiments), ("quantity", quantities)):
@@ -169,40 +184,43 @@ def _select(fit: FitView, experiments: Names, quantities: Names) -> tuple[Measur
                     f"There are no measurements for the {column} {listing(unknown or [''])}. "
                     f"Choose from {listing(known)}."
                 )
-            values = _only(values, column, names)
+            values = _rows_named(values, column, names)
     present = set(values.quantity)
     names = [*dict.fromkeys(n for part in parts(fit) for n in part.problem.noise if n in present)]
     if len(names) <= MOST_PANELS:
         return values, names, ""
     note = first_of(MOST_PANELS, len(names), "quantities")
-    return _only(values, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
+    return _rows_named(values, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
 
 
-def _crowded(values: Measured, runs: Sequence[str]) -> bool:
+def _crowded(values: ObservationTable, runs: Sequence[str]) -> bool:
     """Too many experiments for one panel, or some so short that they would vanish in it."""
     ends = [values.time[values.experiment == run].max() for run in runs]
     return len(runs) > len(COLOURS) or max(ends) > 8 * min(ends) > 0
 
 
-def _best_to_worst(values: Measured) -> list[str]:
+def _best_to_worst(values: ObservationTable) -> list[str]:
     """Experiments to show, evenly spaced by mean squared residual; up to half are held out."""
     names, first, index = np.unique(values.experiment, return_index=True, return_inverse=True)
     scale = np.where(values.sigma > 0, values.sigma, 1.0)
     squares = np.where(values.below_limit, 0.0, values.residual / scale) ** 2
     order = np.argsort(np.bincount(index, squares) / np.bincount(index))
-    apart = values.held_out[first][order]
-    count = min(apart.sum(), len(COLOURS) // 2)
+    is_held_out = values.held_out[first][order]
+    count = min(is_held_out.sum(), len(COLOURS) // 2)
     return [
         str(names[group[int(place)]])
-        for group, n in ((order[apart], count), (order[~apart], len(COLOURS) - count))
+        for group, n in ((order[is_held_out], count), (order[~is_held_out], len(COLOURS) - count))
         for place in np.linspace(len(group) - 1, 0, min(n, len(group))).round()
     ]
 
 
 def _curves(
-    fit: FitView, values: Measured, names: Sequence[str], bands: Bands | None
+    fit: FitView, values: ObservationTable, names: Sequence[str], bands: Bands | None
 ) -> dict[tuple[str, str], list[np.ndarray]]:
-    """By experiment and quantity: times, values, and the two edges of a band if there is one."""
+    """The fitted curves of the quantities `names`, for the experiments that occur in `values`.
+
+    By experiment and quantity: times, values, and the two edges of a band if there is one.
+    """
     found, shown = {}, set(values.experiment)
     for part in parts(fit):
         runs = part.problem.data.names
@@ -240,16 +258,24 @@ def _is_logarithmic(fit: FitView, name: str) -> bool:
     return _family(fit, name).log_scale
 
 
-def _colours_by_experiment(values: Measured) -> dict[str, str]:
+def _colours_by_experiment(values: ObservationTable) -> dict[str, str]:
     """A colour for each experiment, if there are few enough to tell apart."""
     runs = _distinct(values.experiment)
     return dict(zip(runs, COLOURS)) if 1 < len(runs) <= len(COLOURS) else {}
 
 
-def _points(
-    ax: Axes, values: Measured, x: np.ndarray, y: np.ndarray, shades: dict[str, str], arrow: str
+def _draw_points(
+    ax: Axes,
+    values: ObservationTable,
+    x: np.ndarray,
+    y: np.ndarray,
+    shades: dict[str, str],
+    arrow: str,
 ) -> None:
-    """Draw markers. Held-out values are hollow, and those below a limit are arrowheads."""
+    """Draw a marker at `x`, `y` for each observation, in the colour of its experiment in `shades`.
+
+    Held-out values are hollow, and those below a detection limit get the marker `arrow`.
+    """
     size, alpha = (4.5, 0.9) if len(x) < 300 else (3, 0.6) if len(x) < 3000 else (1.5, 0.35)
     for run, colour in shades.items() or [(None, COLOURS[0])]:
         own = values.experiment == run if shades else True
@@ -270,17 +296,22 @@ def _points(
 
 def _legend(
     figure: Figure,
-    values: Measured,
+    values: ObservationTable,
     shades: dict[str, str],
     arrow: str,
     more: Mapping[str, Artist] | None = None,
 ) -> None:
+    """Add a legend of the experiments' colours, the special markers in use, and `more` entries.
+
+    `arrow` is the marker of values below a detection limit.
+    """
+
     def key(marker: str, colour: str, hollow: bool = False) -> Line2D:
         return Line2D([], [], marker=marker, ls="", color=colour, mfc="white" if hollow else colour)
 
-    apart = set(values.experiment[values.held_out])
-    entries = {run: key("o", colour, run in apart) for run, colour in shades.items()}
-    if apart:
+    held_out_runs = set(values.experiment[values.held_out])
+    entries = {run: key("o", colour, run in held_out_runs) for run, colour in shades.items()}
+    if held_out_runs:
         entries["hollow: held out"] = key("o", GREY if shades else COLOURS[1], hollow=True)
     if values.below_limit.any():
         entries["below this limit"] = key(arrow, GREY)
@@ -288,7 +319,7 @@ def _legend(
 
 
 def _time_axis(ax: Axes, fit: FitView, times: np.ndarray) -> None:
-    """Logarithmic where most samples would otherwise crowd at the start."""
+    """Label the x axis, and make it logarithmic if most `times` would crowd at the start."""
     ax.set_xlabel(abscissa_label(fit.problem))
     later = np.unique(times[times > 0])
     if len(later) > 4 and np.median(later) < 0.02 * later[-1] and times.min() >= 0:

@@ -12,7 +12,10 @@ from .sections import Section, number
 def posterior_sections(
     source: str, result: Mapping[str, Any], declared: Mapping[str, str], most: int
 ) -> list[Section]:
-    """`declared` has the constant of each label. Only the first `most` of a constant are shown."""
+    """The sections of the report on a posterior, from its `to_dict()` and the name of its data.
+
+    `declared` maps a label such as `k[run 1]` to its constant, of which `most` labels are shown.
+    """
     notes = [
         f"{counted(result['chains'], 'chain')} of {counted(result['draws'], 'draw')}, with "
         f"{counted(result['divergences'], 'divergence')}."
@@ -36,6 +39,7 @@ def posterior_sections(
 def _marginals(
     title: str, entries: Mapping[str, Mapping[str, Any]], declared: Mapping[str, str], most: int
 ) -> Section:
+    """A table of posterior summaries by label, with at most `most` rows for any one constant."""
     rows, seen = [], Counter()
     for label, entry in entries.items():
         seen[declared[label]] += 1

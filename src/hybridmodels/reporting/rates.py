@@ -28,14 +28,14 @@ class _Rate(NamedTuple):
     """The inputs along the fitted trajectories, as far as the model gives them by name."""
 
     def at(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        """`(points, outputs)`."""
+        """The rate at these arrays of inputs, as `(points, outputs)`."""
         found = self.predictor(inputs)
         if isinstance(found, dict):
             return np.stack([found[key] for key in self.predictor.output_keys], axis=-1)
         return np.reshape(found, (len(found), -1))
 
     def span(self, key: str) -> tuple[float, float]:
-        """What was visited, or else the bounds of that input."""
+        """The least and greatest value of an input along the fitted runs, or else its bounds."""
         if key in self.visited:
             return self.visited[key].min(), self.visited[key].max()
         return self.predictor.in_scaler.span(self.predictor.input_keys.index(key))
@@ -50,7 +50,7 @@ class _Rate(NamedTuple):
 
 
 def learned(fit: FitView, bands: Bands | None = None) -> Figure:
-    """A panel for each output and input. Other inputs are held at typical values."""
+    """Plot every learned rate: a panel for each output and input, with others at typical values."""
     found = dict(learned_predictors(fit.model.predictors))
     if not found:
         raise ValueError("The model has no learned rate: no 'learn' line or BoundedPredictor.")
@@ -93,7 +93,10 @@ def _visited(fit: FitView, keys: list[str]) -> dict[str, np.ndarray]:
 
 
 def _grid(rate: _Rate, key: str) -> tuple[np.ndarray, bool]:
-    """The span and a margin, which does not cross zero; and whether that is on a log scale."""
+    """The values of the input `key` at which to draw a rate, and whether they are log-spaced.
+
+    They cover the visited range and a margin, which does not cross zero.
+    """
     (low, high), predictor = rate.span(key), rate.predictor
     margin = 0.15 if key in rate.visited else 0.0
     if predictor.in_scaler.warps[predictor.input_keys.index(key)] == "log" and 0 < 10 * low < high:
@@ -152,7 +155,11 @@ def _draw_visited(
     log: bool,
     colour: str,
 ) -> Line2D:
-    """A solid curve over the `visited` values of the input `key`, with dots if they are few."""
+    """A solid curve over the `visited` values of the input `key`, with dots if they are few.
+
+    `inputs` has the values at which the rate's other inputs are held, and `output` is the index of
+    the output to draw. `log` spaces the points by factors.
+    """
     x = (np.geomspace if log else np.linspace)(visited.min(), visited.max(), _POINTS)
     y = rate.at(inputs | {key: x})[:, output]
     (line,) = ax.plot(x, y, color=colour, lw=2)

@@ -44,7 +44,7 @@ def printable(text: str) -> str:
 
 
 def _lines(sections: Iterable[Section]) -> Iterator[tuple[str, str]]:
-    """Each line with its style. Tables are never squeezed, which would cut digits off."""
+    """The sections as lines of text, each with its Rich style. Tables keep their full width."""
     for i, section in enumerate(filter(None, sections)):
         if i:
             yield "", ""

@@ -20,7 +20,10 @@ FittedPart = tuple[Problem, np.ndarray]
 
 
 def setup(parts: Sequence[FittedPart], most: int) -> list[Section]:
-    """`parts` is the fit, and its held-out part if it has one."""
+    """The sections on how a fit read its data: experiments, time, unstated starts and doses.
+
+    `parts` is the fit and any held-out part. Doses in over `most` experiments are condensed.
+    """
     problem = parts[0][0]
     data, unit = problem.data, problem.data.units.get("time")
     time = f"Time is in {unit}" if unit else "Time has no stated unit"
@@ -71,6 +74,7 @@ def _between(values: Sequence[float]) -> str:
 
 
 def _dosings(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[_Dosing]:
+    """For each experiment, how many doses this statement gave, and their total at the fit `x`."""
     data = problem.data
     if dose.column:
         rows, amounts = dose_rows(problem.columns, dose.column)

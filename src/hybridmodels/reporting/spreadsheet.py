@@ -15,7 +15,7 @@ _BLOCK = 10_000  # rows that are Python objects at one time
 
 
 def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
-    """Numbers keep all their digits. None and NaN leave the cell empty."""
+    """Write named columns as CSV. Numbers keep all digits; None and NaN leave the cell empty."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
     for first in range(0, len(next(iter(columns.values()), ())), _BLOCK):
@@ -30,12 +30,16 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
 
 
 def _cells(column: Any) -> Iterable[Any]:
-    """An array of numbers needs no look at each cell, and one of names few."""
+    """A column's values, ready for the CSV writer: NaN as None, and text made harmless.
+
+    Arrays take short cuts: numbers without NaN pass as they are, and repeated names are cached.
+    """
     if not hasattr(column, "dtype"):
         return map(_cell, column)
     if column.dtype.kind in "OU":
         return map(lru_cache(typed=True)(_cell), column.tolist())
-    return column.tolist() if (column == column).all() else map(_cell, column.tolist())
+    has_no_nan = (column == column).all()
+    return column.tolist() if has_no_nan else map(_cell, column.tolist())
 
 
 def _cell(value: Any) -> Any:

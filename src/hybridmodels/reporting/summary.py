@@ -24,7 +24,10 @@ def summary(
     misses: Sequence[Miss],
     most: int = MOST_ROWS,
 ) -> list[Section]:
-    """`parts` is the fit and its held-out part. Lists of over `most` experiments are condensed."""
+    """The sections of the report on a fit, whose `to_dict()` is `result`.
+
+    `parts` is the fit and its held-out part. Lists of over `most` experiments are condensed.
+    """
     problem, _ = parts[0]
     declared = declared_names(problem)
     sections = [
@@ -35,10 +38,10 @@ def summary(
         _uncertainty(result),
         _scores("Goodness of fit", result["metrics"]),
     ]
-    if apart := result.get("held_out"):
-        title = f"Held out, not fitted: {listing(apart['experiments'])}"
+    if held_out := result.get("held_out"):
+        title = f"Held out, not fitted: {listing(held_out['experiments'])}"
         sections.append(
-            _scores(title, apart["metrics"], noise=False)._replace(notes=[_total(apart)])
+            _scores(title, held_out["metrics"], noise=False)._replace(notes=[_total(held_out)])
         )
     sections += setup(parts, most)
     others = [warning for warning in result["warnings"] if warning not in sections[0].notes]
@@ -46,7 +49,7 @@ def summary(
 
 
 def lack_of_fit(misses: Sequence[Miss], subject: str) -> Section:
-    """Empty if nothing is missed."""
+    """A warning section on the quantities that `subject`, such as "The model", misses; or empty."""
     advice = (
         f"{subject} does not describe these data, so its constants and intervals may mislead. "
         "Check those rows, look for a missing step or input, or for noise of another kind."
@@ -60,6 +63,7 @@ def _total(result: Mapping[str, Any]) -> str:
 
 
 def _outcome(problem: Problem, result: Mapping[str, Any]) -> Section:
+    """The opening section: how the fit ended, its sum of squares and likelihood, and its starts."""
     notes = [f"{_total(result)} Log-likelihood {number(result['log_likelihood'])}."]
     if starts := result["starts"]:
         failed, solves = result["failed_starts"], result["failed_solves"]
@@ -96,6 +100,7 @@ def _estimates(
 
 
 def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
+    """One row of the table of estimates: name, value, error, interval and identifiability."""
     ends = [number(end, 4) or "open" for end in entry["ci95"]] if entry["method"] else []
     return [
         name,
@@ -133,15 +138,17 @@ def _uncertainty(result: Mapping[str, Any]) -> Section:
 
 
 def _freedom(result: Mapping[str, Any]) -> str:
+    """A sentence on the degrees of freedom of the noise, in all and for each quantity."""
     if (total := result["degrees_of_freedom"]) is None:
         return "The noise is given, so nothing is rescaled by the residuals."
-    apart = result["degrees_of_freedom_by_quantity"]
-    parts = [f"{round(dof, 1):g} for {name}" for name, dof in apart.items() if dof != total]
+    by_quantity = result["degrees_of_freedom_by_quantity"]
+    parts = [f"{round(dof, 1):g} for {name}" for name, dof in by_quantity.items() if dof != total]
     split = f": {named(parts)}" if len(parts) > 1 else ""
     return f"The noise is estimated, with {round(max(total, 0), 1):g} degrees of freedom{split}."
 
 
 def _scores(title: str, metrics: Mapping[str, Metrics], noise: bool = True) -> Section:
+    """A table of the goodness of fit of each quantity; with `noise`, also of its noise model."""
     rows = [
         [
             name,

@@ -24,6 +24,7 @@ def _number(value: float) -> sympy.Basic:
 
 
 def _apply(op: str, args: list[sympy.Basic]) -> sympy.Basic:
+    """An operator of the model language applied in SymPy, by its definition if SymPy lacks it."""
     if op in _WITHOUT_A_FUNCTION:
         return _WITHOUT_A_FUNCTION[op](*args)
     entry = OPERATORS[op]
@@ -33,7 +34,7 @@ def _apply(op: str, args: list[sympy.Basic]) -> sympy.Basic:
 
 
 def to_sympy(expr: Expr) -> Any:
-    """Every name becomes a plain symbol, `E`, `I` and `gamma` included."""
+    """The expression in SymPy. Every name becomes a plain symbol, `E`, `I` and `gamma` included."""
 
     def visit(node: Expr, args: list[sympy.Basic]) -> sympy.Basic:
         if isinstance(node, Name):

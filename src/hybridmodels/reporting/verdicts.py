@@ -28,7 +28,7 @@ def calculus_text(solver: Solver) -> str:
 
 
 def _notes(verdicts: Sequence[Verdict]) -> list[str]:
-    """Claims with the same verdict for the same reason share a line."""
+    """Lines of "verdict: claims. reason". Claims alike in verdict and reason share one."""
     alike: dict[tuple[str, str, int | None], list[str]] = {}
     for i, each in enumerate(verdicts):
         own_line = i if each.kind == "claim" else None  # as those that the user asked about get
@@ -43,6 +43,7 @@ def _assumed(verdicts: Sequence[Verdict]) -> list[str]:
     """A note on all assumptions but those of steady states, which state their own."""
     own = (a for verdict in verdicts if verdict.kind != "stability" for a in verdict.assumptions)
     assumed = list(dict.fromkeys(own))
+    # Those of the form "k is not negative", for one name k, are joined into one.
     signs = [a for a in assumed if a.endswith(" is not negative") and a.count(" ") == 3]
     if len(signs) > 1:
         names = ", ".join(a.split()[0] for a in signs)
@@ -51,6 +52,7 @@ def _assumed(verdicts: Sequence[Verdict]) -> list[str]:
 
 
 def verdicts(found: Sequence[Verdict], calculus: str) -> list[Section]:
+    """A section for each kind of verdict, and one on their scope with the sentence `calculus`."""
     sections = [
         Section(_TITLES[kind], notes=_notes(list(own)))
         for kind, own in groupby(found, lambda verdict: verdict.kind)

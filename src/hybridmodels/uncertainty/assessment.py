@@ -71,7 +71,11 @@ def assess(
     profiled: Mapping[str, Profile],
     resampled: Bootstrap | None,
 ) -> Uncertainty:
-    """An interval comes from a profile if there is one, else from resamples, and else is Wald's."""
+    """The intervals, correlations, information criteria and warnings of a fit.
+
+    An interval comes from a profile if there is one, else from resamples, and else is Wald's.
+    `status` is how the search ended, and `optima` has each start's loss and unknowns, best first.
+    """
     wald, places = intervals(covariance), constant_places(covariance.problem)
     if status == CONVERGED:
         unprofiled = {n: each for n, each in wald.parameters.items() if n not in profiled}
@@ -82,12 +86,12 @@ def assess(
         for name, i in places.items()
         if parameters[name].identifiable is False and name not in wald.confounded
     }
-    fixed = tuple(combinations(covariance, unidentifiable))
+    determined = tuple(combinations(covariance, unidentifiable))
     warnings = [
         *interval_warnings.about_resamples(covariance.problem, resampled),
         *interval_warnings.about_profiles(profiled),
         *interval_warnings.about_identifiability(
-            {name: parameters[name] for name in unidentifiable}, fixed, wald.confounded
+            {name: parameters[name] for name in unidentifiable}, determined, wald.confounded
         ),
         *interval_warnings.about_rivals(covariance, parameters, optima),
         *interval_warnings.about_unknown_noise(covariance, wald.dof),
@@ -98,7 +102,7 @@ def assess(
         parameters=parameters,
         derived=derived,
         warnings=warnings,
-        combinations=fixed,
+        combinations=determined,
         correlations=_correlations(covariance, with_errors),
         degrees_of_freedom=None if covariance.dof == np.inf else float(covariance.dof),
         aic=aic,
@@ -113,7 +117,7 @@ def _best_estimates(
     profiled: Mapping[str, Profile],
     resampled: Bootstrap | None,
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    """Of the constants and the derived values: Wald's, replaced by resamples, then by profiles."""
+    """The estimates of constants and of derived values: by profile, else bootstrap, else Wald's."""
     parameters, derived = dict(wald.parameters), dict(wald.derived)
     if resampled is not None:
         for part in (parameters, derived):
@@ -142,7 +146,11 @@ def _information_criteria(covariance: Covariance) -> tuple[float, float]:
 def _automatic_profiles(
     covariance: Covariance, parameters: Mapping[str, Estimate], dof: Mapping[str, float]
 ) -> dict[str, Profile]:
-    """Profile the wide Wald intervals where that is cheap, and keep the profiles that disagree."""
+    """Profile the wide Wald intervals where that is cheap, and keep the profiles that disagree.
+
+    `parameters` has the Wald estimates, and `dof` their degrees of freedom. The profile of a noise
+    parameter is kept whenever it has both ends, with the upper one raised for bias.
+    """
     problem, places = covariance.problem, constant_places(covariance.problem)
     sds, wide = noise_sds(covariance), {}
     quantiles = dict(zip(dof, t_quantile(list(dof.values())).tolist()))
@@ -167,12 +175,16 @@ def _automatic_profiles(
 
 
 def _disagree(wald: Estimate, profile: Profile) -> bool:
-    """Whether the profile is open, or reaches clearly more or less far to either side."""
+    """Whether a profile interval is open, or differs clearly from Wald's on either side."""
     if None in profile.ci95:
         return not profile.failed
-    old = np.abs(np.array(wald.ci95) - wald.value)
-    new = np.abs(np.array(profile.ci95) - wald.value)
-    return bool(((old > _DIFFERENT * new) | (new > _DIFFERENT * old)).any())
+    wald_reach = np.abs(np.array(wald.ci95) - wald.value)
+    profile_reach = np.abs(np.array(profile.ci95) - wald.value)
+    return bool(
+        (
+            (wald_reach > _DIFFERENT * profile_reach) | (profile_reach > _DIFFERENT * wald_reach)
+        ).any()
+    )
 
 
 def _correlations(covariance: Covariance, places: dict[str, int]) -> dict[str, dict[str, float]]:

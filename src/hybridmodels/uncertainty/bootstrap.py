@@ -44,6 +44,7 @@ class Bootstrap(NamedTuple):
 
 
 def check_resampling(problem: Problem, by: str) -> None:
+    """Refuse an unknown kind of bootstrap, or one by experiments where there are too few."""
     if by not in KINDS:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
     if by == "experiments" and _measured_experiments(problem) < _FEWEST_EXPERIMENTS:
@@ -81,7 +82,11 @@ def bootstrap(
 def _estimates(
     covariance: Covariance, by: str, fitted: dict[str, float], values: dict[str, np.ndarray]
 ) -> dict[str, Estimate]:
-    """Standard errors and percentile intervals of all that the resampled `values` can show."""
+    """Standard errors and percentile intervals from `values`, the refitted values of each label.
+
+    `fitted` has the values of the fit itself, and `by` is what was resampled. The intervals are
+    widened for few degrees of freedom. Noise parameters get none.
+    """
     problem, places = covariance.problem, constant_places(covariance.problem)
     is_noise = noise_parameters(problem, covariance.point)
     skipped = {label for label, i in places.items() if is_noise[i]}  # resamples of those are low
@@ -126,7 +131,10 @@ def _refit(
     seed: int,
     number: int,
 ) -> dict[str, float] | None:
-    """Draw resample `number`, and fit it from `best`. None if that does not converge."""
+    """Draw resample `number`, and fit it from `best`. None if that does not converge.
+
+    The result has the refitted constants, whose indices are `places`, and the derived values.
+    """
     rng = np.random.default_rng([seed, number])
     if by == "residuals":
         resample = _with_residuals(problem, covariance, rng)
@@ -182,8 +190,8 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
 
 
 def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:
-    """Draw experiments with replacement."""
+    """Draw experiments with replacement, by weighting each with how often it was drawn."""
     observations = problem.observations
     measured = np.unique(observations.experiment)
-    times = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)
-    return problem.reweighted(times[observations.experiment])
+    times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)
+    return problem.reweighted(times_drawn[observations.experiment])

@@ -38,6 +38,7 @@ def about_data(problem: Problem) -> list[str]:
 
 
 def about_bounds(problem: Problem, x: np.ndarray) -> list[str]:
+    """Warnings for the constants that lie on a bound of their range in the fitted unknowns `x`."""
     found = [
         f"{label} ended on its {side} bound, {bound[i]:g}. If it can lie beyond, widen its range."
         for side, bound in (("lower", problem.space.lower), ("upper", problem.space.upper))
@@ -52,6 +53,10 @@ def about_bounds(problem: Problem, x: np.ndarray) -> list[str]:
 def about_search(
     problem: Problem, status: str, optima: Sequence[tuple[float, np.ndarray]]
 ) -> list[str]:
+    """Warnings if the fit has not converged, or if only one of several starts found its optimum.
+
+    `optima` has the loss and the unknowns at which each start ended, the best first.
+    """
     found = [] if status == CONVERGED or not optima else [f"The fit has not converged: {status}."]
     alone = len(optima) >= _ENOUGH_STARTS and optima[1][0] > optima[0][0] + SAME
     if alone and not problem.has_latent:

@@ -33,13 +33,17 @@ class Combination(NamedTuple):
 
 
 def combinations(covariance: Covariance, places: dict[str, int]) -> list[Combination]:
-    """What is fixed of the constants at `places`, which are not identifiable one by one."""
+    """The sums or products that the data do fix, of constants that are not identifiable alone.
+
+    `places` has the index of each such constant among the unknowns, by name.
+    """
     names, index = list(places)[:_MOST], np.array(list(places.values())[:_MOST], int)
     if len(names) < 2:
         return []
     factor, x = covariance.factor, covariance.point.x[index]
     rows = factor.side_by_side(*factor.of_unknowns(index))
     se = np.linalg.norm(rows, axis=1)
+    # Short axes of their correlation matrix are the gradients of what is well determined.
     directions, lengths, _ = np.linalg.svd(rows / se[:, None], full_matrices=False)
     gradients = _echelon(directions[:, lengths < _WELL_DETERMINED].T) / se
     found = []
@@ -67,7 +71,8 @@ def _combination(
 ) -> Combination | None:
     """The sum or product of the constants `x` that has this gradient, if it is worth showing.
 
-    `rows` are their error rows.
+    `rows @ rows.T` is their covariance. It is a product of powers if the loss `rises` less on a
+    step that keeps products than on one that keeps sums.
     """
     is_product = rises.as_product < rises.as_sum
     weights = gradient * (x if is_product else 1)
@@ -101,14 +106,18 @@ def _echelon(rows: np.ndarray) -> np.ndarray:
 
 
 def _linked_rows(support: np.ndarray) -> np.ndarray:
-    """Masks of the rows that are linked by shared columns."""
+    """Group the rows of a boolean matrix that share columns, directly or through other rows.
+
+    Each row of the result is the mask of one such connected component.
+    """
     linked = np.linalg.matrix_power((support @ support.T).astype(float), max(len(support), 1)) > 0
     return np.unique(linked, axis=0)[::-1]
 
 
 def _rises(covariance: Covariance, index: np.ndarray, gradients: np.ndarray) -> _Rises:
-    """Try long steps of the unknowns at `index`, at right angles to these gradients.
+    """How the loss rises on a long step at right angles to `gradients`: additive, and by factors.
 
+    The step moves the unknowns at `index`, and the loss stays level if it keeps what the data fix.
     Derivatives cannot tell `k1 + k2` from `k1 * k2` where the two constants are equal.
     """
     problem, point = covariance.problem, covariance.point
@@ -119,6 +128,7 @@ def _rises(covariance: Covariance, index: np.ndarray, gradients: np.ndarray) -> 
     step *= _LONG_STEP / np.abs(step).max()
 
     def rise(values: np.ndarray) -> float:
+        """The loss's rise with these values at `index`; infinite out of bounds or if unsolved."""
         moved = point.x.copy()
         moved[index] = values
         if not ((values >= lower) & (values <= upper)).all():
@@ -133,7 +143,7 @@ def _rises(covariance: Covariance, index: np.ndarray, gradients: np.ndarray) -> 
 
 
 def _text(names: tuple[str, ...], weights: np.ndarray, is_product: bool) -> str:
-    """Such as `a * b^2` or `a - 2 * b`. The first weight is 1."""
+    """A product of powers, as `a * b^2`, or a sum, as `a - 2 * b`. The first weight is 1."""
     text = names[0]
     for name, weight in zip(names[1:], weights[1:]):
         size = abs(weight)

@@ -54,6 +54,11 @@ class Covariance(NamedTuple):
 
     @staticmethod
     def at(problem: Problem, point: Point) -> "Covariance":
+        """The covariance of the unknowns at the optimum `point`.
+
+        Columns with very few values are reweighted first. Then the variances, which maximum
+        likelihood underestimates, are raised for the degrees of freedom that the fit used.
+        """
         point = with_derivatives(problem, point)
         fitted = Information.at(problem, point, np.ones(len(point.mean)))
         short = short_columns.short(fitted)
@@ -74,7 +79,7 @@ class Covariance(NamedTuple):
 
     @property
     def dof_by_quantity(self) -> dict[str, float]:
-        """Of those whose noise is estimated."""
+        """The residual degrees of freedom of each measured quantity whose noise is estimated."""
         groups = zip(self.problem.noise, self.freedom.group)
         return {name: float(self.freedom.residual[g]) for name, g in groups if g >= 0}
 
@@ -84,7 +89,11 @@ class Covariance(NamedTuple):
         return self.freedom.inflation
 
     def errors(self, rows: np.ndarray, experiment: np.ndarray) -> Errors:
-        """Of the quantities that have these error rows under `factor`."""
+        """The standard errors, with degrees of freedom, of some functions of the unknowns.
+
+        Each of `rows` is the gradient of one times `factor`, and `experiment` says whose local
+        constants it reads. Where needed, Kenward and Roger's correction is added.
+        """
         variance = np.vecdot(rows, rows)
         if self.kenward_roger is None:
             return Errors(np.sqrt(variance), np.full(len(rows), self.freedom.least))
@@ -116,7 +125,11 @@ def relaxed_prior(problem: Problem) -> np.ndarray:
 
 
 def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> Information:
-    """The information under other variances. If all change by one factor, it is only rescaled."""
+    """The information with each observation's variance `inflation` times that at the optimum.
+
+    `prior` is the precision of the weights of networks. If all variances change by one factor, the
+    matrix is only rescaled.
+    """
     problem, point, ratio = fitted.problem, fitted.point, inflation / fitted.inflation
     if np.ptp(ratio) != 0:
         return Information.at(problem, point, inflation, prior)

@@ -32,19 +32,26 @@ class CovarianceFactor(NamedTuple):
     def of(
         gauss_newton: Arrowhead, free: np.ndarray, experiments: int, floor: float
     ) -> "CovarianceFactor":
-        """By the Schur complement. Eigenvalues below `floor`, at a unit diagonal, count as flat."""
+        """L with L L' = gauss_newton^-1, by the Schur complement of the experiments' own blocks.
+
+        Unknowns that are not `free` get no variance. The matrix is scaled to a unit diagonal first;
+        eigenvalues below `floor` are then raised to it, and marked as flat.
+        """
         diagonal, size = gauss_newton.diagonal(), len(gauss_newton.shared)
-        unit = free / np.sqrt(np.where(diagonal > _NO_INFORMATION, diagonal, 1.0))
-        shared, cross, local = gauss_newton.scaled(unit).plus_diagonal(1.0 - free)
+        scale = free / np.sqrt(np.where(diagonal > _NO_INFORMATION, diagonal, 1.0))
+        shared, cross, local = gauss_newton.scaled(scale).plus_diagonal(1.0 - free)
         if cross is None or local is None:
             cross, local = np.zeros((experiments, 0, size)), np.zeros((experiments, 0, 0))
         local, flat_local = _inverse_factor(local, floor)
         complement, response = Arrowhead(shared, cross).schur_complement(local)
         shared, flat = _inverse_factor(complement, floor)
-        own = unit[size:].reshape(*local.shape[:2], 1)
+        local_scale = scale[size:].reshape(*local.shape[:2], 1)
         flat = np.hstack([np.broadcast_to(flat, (experiments, size)), flat_local])
         return CovarianceFactor(
-            unit[:size, None] * shared, -own * (response @ shared), own * local, flat
+            scale[:size, None] * shared,
+            -local_scale * (response @ shared),
+            local_scale * local,
+            flat,
         )
 
     def log_determinant(self) -> float:
@@ -52,7 +59,11 @@ class CovarianceFactor(NamedTuple):
         return float(np.linalg.slogdet(self.shared)[1] + np.linalg.slogdet(self.local)[1].sum())
 
     def rows(self, jacobian: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """The error rows of quantities with these derivatives by shared and own local values."""
+        """`jacobian @ L`: for each quantity a row whose norm is its standard error.
+
+        A row of `jacobian` has the derivatives by the leading shared unknowns, and then by the
+        local ones of that row's `experiment`.
+        """
         size = jacobian.shape[1] - self.local.shape[1]
         shared, own = jacobian[:, :size] @ self.shared[:size], jacobian[:, size:]
         if not own.shape[1]:
@@ -61,11 +72,14 @@ class CovarianceFactor(NamedTuple):
         return np.hstack([shared, np.einsum("nl,nlm->nm", own, self.local[experiment])])
 
     def of_unknowns(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The error rows of these unknowns, and the experiment of each."""
-        size, count = len(self.shared), self.local.shape[1]
-        experiment, j = np.divmod(np.maximum(index - size, 0), max(count, 1))
-        jacobian = np.zeros((len(index), size + count))
-        jacobian[np.arange(len(index)), np.where(index < size, index, size + j)] = 1
+        """The rows of L for the unknowns at `index`, and the experiment of each (0 if shared)."""
+        shared_size, local_size = len(self.shared), self.local.shape[1]
+        # The shared unknowns come first, and then the local ones of each experiment in turn.
+        experiment, local_index = np.divmod(np.maximum(index - shared_size, 0), max(local_size, 1))
+        jacobian = np.zeros((len(index), shared_size + local_size))
+        jacobian[
+            np.arange(len(index)), np.where(index < shared_size, index, shared_size + local_index)
+        ] = 1
         return self.rows(jacobian, experiment), experiment
 
     def standard_errors(self, index: np.ndarray) -> np.ndarray:
@@ -73,7 +87,11 @@ class CovarianceFactor(NamedTuple):
         return np.linalg.norm(self.of_unknowns(index)[0], axis=1)
 
     def side_by_side(self, rows: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """Rows with separate columns for each experiment, so that products are covariances."""
+        """Rows of L, widened so that the dot product of any two is their covariance.
+
+        In `rows`, the last columns stand for the local unknowns of each row's own `experiment`. In
+        the result, every experiment has such columns to itself.
+        """
         if not self.local.size:
             return rows
         size = len(self.shared)
@@ -81,7 +99,7 @@ class CovarianceFactor(NamedTuple):
         return np.hstack([rows[:, :size], (own * rows[:, None, size:]).reshape(len(rows), -1)])
 
     def is_open(self, rows: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """Which of these error rows lie mostly along flat directions."""
+        """Which of these rows of L get nearly all their variance from undetermined directions."""
         flat = self.flat[experiment]
         return (rows**2 * flat).sum(axis=1) > _MOSTLY_FLAT * (rows**2 * ~flat).sum(axis=1)
 

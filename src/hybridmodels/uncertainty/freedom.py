@@ -73,7 +73,11 @@ class DegreesOfFreedom(NamedTuple):
 
 
 def degrees_of_freedom(fitted: Information) -> DegreesOfFreedom:
-    """Share out among the groups what the fit has used. `fitted` has the fit's own weights."""
+    """The degrees of freedom that the fit used, and those left for estimating each noise.
+
+    `fitted` is the information under the fit's own weights. Quantities that share noise parameters
+    count as one group.
+    """
     observations, group = fitted.problem.observations, fitted.problem.noise_groups
     model_dof, readings = fitted.effective_parameters(), _sum_by_group(fitted, None)
     one_variance = not group.any() and observations.below is None and observations.sigma_at is None
@@ -88,7 +92,11 @@ def degrees_of_freedom(fitted: Information) -> DegreesOfFreedom:
 
 
 def _by_leverage(fitted: Information, model_dof: float) -> DegreesOfFreedom:
-    """The general case, in which each group has sum (1 - h_i) degrees of freedom."""
+    """Degrees of freedom from the leverages h: each noise group has sum (1 - h) over its readings.
+
+    Each variance is also corrected for the bias of maximum likelihood. `model_dof` is the effective
+    number of fitted parameters.
+    """
     observations, group = fitted.problem.observations, fitted.problem.noise_groups
     leverage, inflation = fitted.leverage(), fitted.inflation.copy()
     residual = _without_exact_fits(fitted, _sum_by_group(fitted, 1 - leverage))
@@ -117,7 +125,10 @@ def _sum_by_group(fitted: Information, terms: np.ndarray | None) -> np.ndarray:
 
 
 def _without_exact_fits(fitted: Information, dof: np.ndarray) -> np.ndarray:
-    """`dof`, with 0 for a group whose one spare value is fitted exactly, as rounded ones can be."""
+    """Each noise group's `dof`, set to 0 where its one spare value is fitted exactly.
+
+    Rounded values can be so by chance, and then say nothing of the noise.
+    """
     problem, dof = fitted.problem, np.maximum(dof, 0)
     for g in np.flatnonzero(dof < 1 + LEAST_DOF):
         own = _group_of_readings(fitted) == g
@@ -128,9 +139,12 @@ def _without_exact_fits(fitted: Information, dof: np.ndarray) -> np.ndarray:
 
 
 def _loadings(fitted: Information, own: np.ndarray, leverage: np.ndarray, dof: float) -> np.ndarray:
-    """The rows a_i of the observations `own` of a group, in coordinates where I is the unit matrix.
+    """The derivatives a_i of log variance by the noise parameters, a row for each of `own`.
 
-    Unless expressions with several shared parameters give their sigmas, a_i = sqrt(2 / dof).
+    `own` are the observations of one noise group, with their `leverage` and its `dof`. The
+    parameters are transformed so that their REML information, sum (1 - h_i) a_i a_i' / 2, is the
+    unit matrix. Unless expressions with several shared parameters give their sigmas, a_i = sqrt(2 /
+    dof).
     """
     problem, point, sigma = fitted.problem, fitted.point, fitted.point.prediction.sigma
     of_one_scale = np.full((len(own), 1), np.sqrt(2 / (dof if dof >= LEAST_DOF else _NO_DOF)))
@@ -150,9 +164,10 @@ def _loadings(fitted: Information, own: np.ndarray, leverage: np.ndarray, dof: f
 
 
 def _merged(by_group: list[list[VarianceComponent]], dof: np.ndarray) -> list[VarianceComponent]:
-    """All components, with those of many well-measured groups as one, since each costs a matrix.
+    """The variance components of all groups in one list, with many well-measured groups as one.
 
-    Merging errs towards wider intervals, by about 1%.
+    `dof` is that of each group. Every component costs a matrix later on. Merging errs towards wider
+    intervals, by about 1%.
     """
     merge = (dof > _MANY_DOF) & (len(dof) > _MOST_GROUPS)
     if merge.all() or dof.min() > _AMPLE:
@@ -177,6 +192,11 @@ class KenwardRoger(NamedTuple):
 
     @staticmethod
     def of(information: Information, components: list[VarianceComponent]) -> "KenwardRoger":
+        """The sums G = sum z z', G_j = sum a_j z z' and G_jj = sum a_j^2 z z' over observations.
+
+        Here z is an observation's row of the hat matrix's factor, and a_j its loading on the
+        variance component j.
+        """
         rows, experiment = information.hat_rows(), information.problem.observations.experiment
 
         def gram(own: np.ndarray | slice, weight: np.ndarray) -> Arrowhead:
@@ -190,9 +210,11 @@ class KenwardRoger(NamedTuple):
         return KenwardRoger(gram(everywhere, np.ones(len(rows))), gram(everywhere, squares), parts)
 
     def correction(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What to add to the variance of each error row, and its degrees of freedom.
+        """Kenward and Roger's addition to each variance, and Satterthwaite's degrees of freedom.
 
-        Those are NaN for an error that no prediction shows, such as that of a noise sd.
+        Each of `rows` is a gradient times the factor of the covariance, for a value of that
+        `experiment`. The degrees are NaN for an error that no prediction shows, such as that of a
+        noise sd.
         """
         whole = _quadratic_forms(self.gram, rows, experiment)[0]
         extra = _quadratic_forms(self.squared, rows, experiment)[0]
@@ -210,7 +232,10 @@ class KenwardRoger(NamedTuple):
 def _weighted_gram(
     rows: np.ndarray, weight: np.ndarray, experiment: np.ndarray, factor: CovarianceFactor
 ) -> Arrowhead:
-    """sum weight_i z_i z_i' over `rows`, which stand by experiment, in the blocks of `factor`."""
+    """sum weight_i z_i z_i' over the `rows` z, as a block-arrowhead matrix shaped like `factor`.
+
+    The rows are sorted by `experiment`, and have shared columns and then their experiment's own.
+    """
     size = len(factor.shared)
     experiments, local_size, _ = factor.local.shape
     weighted = rows * weight[:, None]
@@ -226,7 +251,10 @@ def _weighted_gram(
 def _quadratic_forms(
     matrix: Arrowhead, rows: np.ndarray, experiment: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """r' G r and r' G^2 r = |G r|^2, for rows r whose local part belongs to one experiment."""
+    """r' G r and r' G^2 r = |G r|^2 for each of the `rows` r, where G is the symmetric `matrix`.
+
+    A row has its shared entries, and then the local ones of its `experiment`; all others are 0.
+    """
     shared, cross, local = matrix
     assert cross is not None and local is not None
     r_shared, r_local = rows[:, : len(shared)], rows[:, len(shared) :]

@@ -32,6 +32,10 @@ class Information(NamedTuple):
     def at(
         problem: Problem, point: Point, inflation: np.ndarray, prior: np.ndarray | None = None
     ) -> "Information":
+        """Fisher's information at `point`, with each observation's variance times `inflation`.
+
+        `prior` is the precision of the weights of networks; by default that of the fit.
+        """
         data_alone = problem.reweighted(1 / inflation).with_penalty(0.0)
         scored = solved(data_alone.score(point.x, point.prediction, expected=True))
         matrix = scored.gauss_newton
@@ -48,15 +52,21 @@ class Information(NamedTuple):
         return self._replace(factor=factor_of(problem, self.matrix, prior_precision(problem)))
 
     def hat_rows(self, index: np.ndarray | None = None) -> np.ndarray:
-        """Z = W^(1/2) J L for these observations, or all. The hat matrix is Z Z'."""
+        """Z = W^(1/2) J L for these observations, or all. The hat matrix is Z Z'.
+
+        W has the inverse variances, J is the Jacobian of the predictions, and L L' the covariance.
+        Directions that the data leave open are left out.
+        """
         own = slice(None) if index is None else index
         observations = self.problem.observations
         if index is not None:
             observations = observations.take(index)
-        table, sigma = self.point.prediction.mean[own], self.point.sigma[own]
-        weight = observations.derivatives(table[:, 0], sigma, expected=True).mean_weight
+        mean_and_jacobian, sigma = self.point.prediction.mean[own], self.point.sigma[own]
+        weight = observations.derivatives(mean_and_jacobian[:, 0], sigma, expected=True).mean_weight
         weight = weight * observations.weight / self.inflation[own]
-        rows = self.factor.rows(table[:, 1:] * np.sqrt(weight)[:, None], observations.experiment)
+        rows = self.factor.rows(
+            mean_and_jacobian[:, 1:] * np.sqrt(weight)[:, None], observations.experiment
+        )
         return rows * ~self.factor.flat[observations.experiment]
 
     def leverage(self) -> np.ndarray:
@@ -99,12 +109,13 @@ def factor_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> Co
 
 
 def noise_parameters(problem: Problem, point: Point) -> np.ndarray:
-    """Which free unknowns set a sigma and leave the predictions alone."""
+    """A mask of the free unknowns that set a sigma and leave the predictions alone."""
     unknowns, mean, sigma = problem.unknowns, point.prediction.mean, point.prediction.sigma
     found = np.zeros(len(unknowns), bool)
     if sigma is not None:
-        only = np.asarray(sigma[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
+        # The columns after the first are derivatives by the unknowns.
+        moves_only_sigma = np.asarray(sigma[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
         shared, local = unknowns.split(found)  # views of it
-        shared[:], local[:] = only[: len(shared)], only[len(shared) :]
+        shared[:], local[:] = moves_only_sigma[: len(shared)], moves_only_sigma[len(shared) :]
     found[unknowns.noise_sds] = True
     return found & problem.space.free

@@ -25,7 +25,10 @@ _FEW_RESAMPLES, _FEW_EXPERIMENTS = 100, 8
 
 
 def about_unknown_noise(covariance: Covariance, dof: Mapping[str, float]) -> list[str]:
-    """A warning if a quantity has no freedom left. `dof` is that of each estimate."""
+    """A warning if a quantity has no degrees of freedom left to estimate its noise from.
+
+    `dof` has the degrees of freedom of each constant and derived value.
+    """
     unknown = [name for name, own in covariance.dof_by_quantity.items() if own < LEAST_DOF]
     if not unknown:
         return []
@@ -46,9 +49,10 @@ def about_unknown_noise(covariance: Covariance, dof: Mapping[str, float]) -> lis
 def about_identifiability(
     unidentifiable: Mapping[str, Estimate], fixed: Sequence[Combination], confounded: list[str]
 ) -> list[str]:
-    """Say the most that is known of each: a `fixed` combination, one end, or nothing.
+    """Warnings on constants that are not identifiable, with the most that is known of each.
 
-    The `confounded` constants are those whose effect a learned function can take over.
+    That is a combination that the data have `fixed`, or one end of an interval, or nothing. The
+    `confounded` constants are those whose effect a learned function can take over.
     """
 
     def subject(names: Collection[str]) -> str:
@@ -97,6 +101,7 @@ def about_rivals(
     resolution = _RIVAL_STEPS * problem.space.unit(best)
 
     def is_apart(estimate: Estimate, i: int, value: float) -> bool:
+        """Whether `value`, of unknown `i` at another optimum, lies clearly outside the interval."""
         if not estimate.se or i in problem.unknowns.noise_sds:
             return False
         lower, upper = estimate.ci95
@@ -116,6 +121,7 @@ def about_rivals(
 
 
 def about_profiles(profiled: Mapping[str, Profile]) -> list[str]:
+    """Warnings for profiles that could not be followed, or that found a better fit."""
     found = []
     if failed := [name for name, profile in profiled.items() if profile.failed]:
         found.append(
@@ -130,6 +136,7 @@ def about_profiles(profiled: Mapping[str, Profile]) -> list[str]:
 
 
 def about_resamples(problem: Problem, resampled: Bootstrap | None) -> list[str]:
+    """Warnings for a bootstrap with failed refits, few resamples or few experiments."""
     if resampled is None:
         return []
     found, count = [], len(problem.data)

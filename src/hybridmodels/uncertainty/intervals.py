@@ -78,7 +78,10 @@ class _Error(NamedTuple):
 
 
 def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> WaldIntervals:
-    """Of all constants and derived values. `unbounded` names constants with an open profile."""
+    """The Wald 95% intervals of all constants and derived values.
+
+    `unbounded` names the constants whose profile likelihood has an open end.
+    """
     problem = covariance.problem
     places = constant_places(problem)
     if not places:
@@ -99,11 +102,16 @@ def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> WaldIn
 def _errors(
     covariance: Covariance, places: Mapping[str, int], values: Mapping[str, Derived]
 ) -> dict[str, _Error]:
-    """By label, for the constants at `places` and for the derived `values`."""
+    """The standard error of each constant and derived value, and whether the data determine it.
+
+    `places` has the index of each constant among the unknowns. An error that grows much as the
+    prior on a network's weights widens is confounded with that network.
+    """
     problem, index = covariance.problem, np.array(list(places.values()), int)
     jacobian, experiment = _derived_jacobian(problem, covariance.point.x, values)
 
     def rows_under(factor: CovarianceFactor) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient times `factor` for each constant and value, and the experiment of each."""
         rows, own = factor.of_unknowns(index)
         return np.vstack([rows, factor.rows(jacobian, experiment)]), np.append(own, experiment)
 
@@ -120,9 +128,10 @@ def _errors(
 
 
 def _under_narrow_and_wide_priors(covariance: Covariance) -> list[CovarianceFactor]:
-    """Under the fit's own prior on the weights of networks, and under a far wider one."""
+    """Covariance factors under the fit's prior on network weights, and under a far wider one."""
     problem, information = covariance.problem, covariance.information
     prior = prior_precision(problem)
+    # A precision below this would be lost when it is added to the information.
     rounding = _ROUNDING * information.diagonal() * problem.unknowns.network
     narrow = np.maximum(prior, _CLEAR_OF_ROUNDING * rounding)
     wide = np.maximum(np.minimum(_WIDENING * prior, _WIDE_PRECISION), rounding)
@@ -132,7 +141,11 @@ def _under_narrow_and_wide_priors(covariance: Covariance) -> list[CovarianceFact
 def _of_constants(
     covariance: Covariance, places: Mapping[str, int], errors: Mapping[str, _Error]
 ) -> tuple[dict[str, Estimate], set[str]]:
-    """The estimates by label, and the names of the constants with an interval on the log scale."""
+    """Each constant's Wald estimate by label; and the names of those with a log-scale interval.
+
+    `places` has the index of each among the unknowns. A constant gets no interval if it is not
+    identifiable, if it was held, or if the noise is unknown.
+    """
     problem, space = covariance.problem, covariance.problem.space
     sds, is_noise = noise_sds(covariance), noise_parameters(problem, covariance.point)
     sharpness = covariance.information.diagonal() ** 0.5  # 1 / error, with all else held
@@ -152,10 +165,10 @@ def _of_constants(
         else:
             # An interval that would reach 0 is a factor only if it comes from a trade with others.
             traded = value * sharpness[i] * error.se > _CORRELATED * error.half_width
-            log = bool(space.log[i] and (error.half_width < value or traded))
-            if log:
+            by_factors = bool(space.log[i] and (error.half_width < value or traded))
+            if by_factors:
                 on_log_scale.add(problem.unknowns.declared[label])
-            ends = _ends(value, error.half_width, log)
+            ends = _ends(value, error.half_width, by_factors)
             if is_noise[i] and space.lower[i] >= 0:  # the fit underestimates each part of the noise
                 ends[1] *= noise_bias(covariance)
             found[label] = _wald(value, error.se, np.clip(ends, space.lower[i], space.upper[i]))
@@ -184,23 +197,25 @@ def _of_derived(
     unbounded: Collection[str],
     on_log_scale: Set[str],
 ) -> Estimate:
-    """The estimate of a derived value.
+    """The Wald estimate of a function of the constants, without an interval if it is undetermined.
 
     The last three name the constants that are not known to be identifiable, that have an open
     profile, and that have their interval on the log scale.
     """
     expr, value = Name(derived.name), derived.value
-    parts = system.depends(expr) & system.constants.keys()
-    if not parts.isdisjoint(unbounded):
+    constants_read = system.depends(expr) & system.constants.keys()
+    if not constants_read.isdisjoint(unbounded):
         too_wide = error.se > _MOST_IF_UNBOUNDED * abs(value)
     else:
-        too_wide = not parts.isdisjoint(doubtful) and error.se > _MOST_RELATIVE_ERROR * abs(value)
+        too_wide = not constants_read.isdisjoint(
+            doubtful
+        ) and error.se > _MOST_RELATIVE_ERROR * abs(value)
     if error.undetermined or too_wide:
         return Estimate(value, identifiable=False)
     if not (error.noise_known and math.isfinite(value + error.se)):
         return Estimate(value)
     positive = _positive(system, expr)
-    log = positive and value > 0 and (error.half_width < value or parts <= on_log_scale)
+    log = positive and value > 0 and (error.half_width < value or constants_read <= on_log_scale)
     ends = np.maximum(_ends(value, error.half_width, log), 0 if positive else -np.inf)
     return _wald(value, error.se, ends)
 
@@ -220,7 +235,10 @@ def _ends(value: float, half_width: float, log: bool) -> np.ndarray:
 def _derived_jacobian(
     problem: Problem, x: np.ndarray, values: Mapping[str, Derived]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The derivatives of these derived values, by central differences, and their experiments."""
+    """The derivatives of derived values at `x`, by central differences; and the experiment of each.
+
+    There is a row for each value, and a column for each shared unknown and then each local one.
+    """
     unknowns = problem.unknowns
     shared, local = unknowns.split(np.arange(len(x)))
     jacobian = np.zeros((len(values), len(shared) + local.shape[1]))
@@ -247,6 +265,7 @@ def _positive(system: System, expr: Expr) -> bool:
     known = {name: c.lower >= 0 for name, c in system.constants.items()}
 
     def visit(node: Expr, args: list[bool]) -> bool:
+        """Whether `node` cannot be negative, given the same of each of its arguments."""
         if isinstance(node, Num):
             return node.value >= 0
         if isinstance(node, Name):

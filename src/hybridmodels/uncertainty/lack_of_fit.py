@@ -87,11 +87,9 @@ class Miss(NamedTuple):
 
 
 def in_words(found: Sequence[Miss]) -> list[str]:
-    """A sentence for each of the first few."""
-    words, others = (
-        list(map(str, found[:_MOST_NAMED])),
-        [miss.quantity for miss in found[_MOST_NAMED:]],
-    )
+    """A sentence for each of the first few misses, and one that names the other quantities."""
+    words = [str(miss) for miss in found[:_MOST_NAMED]]
+    others = [miss.quantity for miss in found[_MOST_NAMED:]]
     return [*words, f"Lack of fit in {listing(others)} too."] if others else words
 
 
@@ -106,7 +104,7 @@ def misses(quantities: Iterable[QuantityResiduals], resolution: float = 0.0) -> 
         if not evidence:
             continue
         best = min(evidence, key=lambda one: one.p_value)
-        if best.p_value < LEVEL / tests:
+        if best.p_value < LEVEL / tests:  # Bonferroni's correction
             found.append(_miss(each, best))
         elif _is_gross(each):
             found.append(_miss(each, Evidence("size", 1.0, _relative_error(each))))
@@ -120,7 +118,10 @@ def _relative_error(each: QuantityResiduals) -> float:
 
 
 def _evidence(each: QuantityResiduals, resolution: float) -> list[Evidence]:
-    """All tests that apply. Relative errors below `resolution` are not searched for patterns."""
+    """The results of all lack-of-fit tests that apply to the residuals of one quantity.
+
+    Residuals whose relative size is below `resolution` are not searched for patterns.
+    """
     sample, count = each.sample, len(each.observed)
     if not count:
         return []
@@ -130,21 +131,27 @@ def _evidence(each: QuantityResiduals, resolution: float) -> list[Evidence]:
     )
     if _relative_error(each) < resolution:
         return [] if each.stated_dof is None else found
-    chosen = _chosen(sample.experiment, each.local)
+    chosen = _readings_to_test(sample.experiment, each.local)
     part, spent = sample.take(chosen), each.spent * len(chosen) / count
     hat_rows = each.hat_rows(chosen) if each.hat_rows else np.zeros((len(chosen), 0))
     return found + runs(sample) + f_tests(part, hat_rows, spent, each.constant_variance)
 
 
-def _chosen(experiment: np.ndarray, local: int) -> np.ndarray:
-    """The readings for the F tests: all, or a seeded sample of a large table."""
+def _readings_to_test(experiment: np.ndarray, local: int) -> np.ndarray:
+    """The indices of the readings for the F tests: all, or a seeded sample of a large table.
+
+    `experiment` is that of each reading, in order. Each experiment has `local` constants of its
+    own, which add terms to the test, so with those only a few experiments are drawn.
+    """
     chosen = np.arange(len(experiment))
     if not local and len(chosen) <= _MOST_READINGS:
         return chosen
     rng = np.random.default_rng(0)
     if local:
-        present = experiment[np.flatnonzero(np.diff(experiment, prepend=-1))]
-        chosen = chosen[np.isin(experiment, rng.permutation(present)[: 1 + _MOST_LOCAL // local])]
+        experiments = experiment[np.flatnonzero(np.diff(experiment, prepend=-1))]
+        chosen = chosen[
+            np.isin(experiment, rng.permutation(experiments)[: 1 + _MOST_LOCAL // local])
+        ]
     if len(chosen) > _MOST_READINGS:
         chosen = np.sort(rng.choice(chosen, _MOST_READINGS, replace=False))
     return chosen

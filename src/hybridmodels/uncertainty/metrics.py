@@ -43,7 +43,10 @@ def r_squared(observed: np.ndarray, predicted: np.ndarray) -> float | None:
 def metrics(
     problem: Problem, point: Point, reported: Mapping[str, float | None]
 ) -> dict[str, Metrics]:
-    """By quantity. `reported` has, by name, the noise sds to give in place of those at `point`."""
+    """The counts, R^2, RMSE and noise of each measured quantity at the fit `point`.
+
+    `reported` has, by name, the noise sds to give in place of those of maximum likelihood.
+    """
     observations, uncensored, found = problem.observations, _uncensored(problem), {}
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = observations.quantity == q
@@ -68,17 +71,24 @@ def _reported_sigma(
     sigmas: np.ndarray,
     reported: Mapping[str, float | None],
 ) -> float | str | None:
+    """One quantity's sigma for reports: a number, its expression if it varies, or else None.
+
+    `sigmas` are those of its observations at `point`. `reported` has, by name, the noise parameters
+    as they are shown, which may be corrected for bias; sigma is scaled to match.
+    """
     if noise.noise_sd:
         return reported.get(noise.noise_sd, float(sigmas[0]))
     if noise.expression is None:
         return None
     if np.ptp(sigmas) > 0:
         return to_text(noise.expression)
-    factor = min(_read_by(problem, noise) & reported.keys(), default=None)  # sigma is proportional
-    if factor is None:
+    scale_name = min(
+        _read_by(problem, noise) & reported.keys(), default=None
+    )  # sigma is proportional
+    if scale_name is None:
         return float(sigmas[0])
-    value = reported[factor]
-    return value and float(sigmas[0] * value / point.x[problem.unknowns.index[factor]])
+    value = reported[scale_name]
+    return value and float(sigmas[0] * value / point.x[problem.unknowns.index[scale_name]])
 
 
 def _read_by(problem: Problem, noise: Noise) -> frozenset[str]:
@@ -89,6 +99,7 @@ def _read_by(problem: Problem, noise: Noise) -> frozenset[str]:
 
 
 def _uncensored(problem: Problem) -> np.ndarray:
+    """A mask of the observations that are values, and not merely below a detection limit."""
     observations = problem.observations
     if observations.below is None:
         return np.ones(len(observations.observed), bool)

@@ -17,11 +17,14 @@ class NoiseSd(NamedTuple):
     ci95: tuple[float, float]
 
 
-def _scales(covariance: Covariance) -> dict[int, int]:
-    """By place, each free constant that a sigma is proportional to: one of its observations."""
+def _scale_parameters(covariance: Covariance) -> dict[int, int]:
+    """The free unknowns to which some sigma is proportional.
+
+    Maps the index of each to the index of one observation that has such a sigma.
+    """
     problem, point = covariance.problem, covariance.point
     noise_sd, index = problem.observations.noise_sd, problem.unknowns.noise_sds
-    example = np.zeros(len(index) + 1, int)
+    example = np.zeros(len(index) + 1, int)  # the last is for observations without a noise sd
     example[noise_sd] = np.arange(len(noise_sd))
     found = dict(zip(index.tolist(), example.tolist()))
     sigma = point.prediction.sigma
@@ -35,14 +38,14 @@ def _scales(covariance: Covariance) -> dict[int, int]:
 
 
 def noise_bias(covariance: Covariance) -> float:
-    """The factor by which maximum likelihood underestimates the noise, on the whole."""
+    """The factor sqrt(n / dof) by which maximum likelihood underestimates the noise sds overall."""
     observations, freedom = covariance.problem.observations, covariance.freedom
     estimated = (freedom.group[observations.quantity] >= 0) & observations.readings
     return max(float(estimated.sum() / max(freedom.total, LEAST_DOF)) ** 0.5, 1.0)
 
 
 def noise_sds(covariance: Covariance) -> dict[int, NoiseSd | None]:
-    """By place among the unknowns; None for one that the data leave unknown.
+    """Each estimated noise sd with its 95% interval, by its index; None if the data leave it open.
 
     The interval s * sqrt(dof / chi-square) is exact for normal noise around a linear model. The
     value is that of maximum likelihood, s * sqrt(dof / n), unless the fit used up so much freedom
@@ -51,7 +54,7 @@ def noise_sds(covariance: Covariance) -> dict[int, NoiseSd | None]:
     from scipy.special import chdtri
 
     problem, x, found = covariance.problem, covariance.point.x, {}
-    scales, space, freedom = _scales(covariance), problem.space, covariance.freedom
+    scales, space, freedom = _scale_parameters(covariance), problem.space, covariance.freedom
     errors = covariance.factor.standard_errors(np.array(list(scales), int))
     for (i, observation), se in zip(scales.items(), errors):
         factor = np.sqrt(freedom.inflation[observation])  # s over the value of maximum likelihood

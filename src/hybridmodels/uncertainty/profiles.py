@@ -68,10 +68,11 @@ class _Side(NamedTuple):
 
 
 def threshold(dof: float, inflation: float, held: bool = False) -> float:
-    """The rise at the ends of a 95% interval: the F test's, n log(1 + t^2 / dof).
+    """How far twice the negative log-likelihood has risen at the ends of a 95% profile interval.
 
-    `inflation` is the constant's variance over the one that the loss shows, which is n / dof for
-    one noise sd. With the noise sds `held`, the loss is a sum of squares, with no logarithm.
+    By the F test that is n log(1 + t^2 / dof), for Student's t. `inflation` is the constant's
+    variance over the one that the loss shows, which is n / dof for one noise sd. With the noise
+    sds `held`, the loss is a sum of squares, with no logarithm.
     """
     t_squared, dof = float(t_quantile(dof)) ** 2, max(dof, LEAST_DOF)
     if held or dof == np.inf:
@@ -80,7 +81,10 @@ def threshold(dof: float, inflation: float, held: bool = False) -> float:
 
 
 def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
-    """The `threshold` of each of these unknowns, with its own degrees of freedom and inflation."""
+    """For each unknown at `index`, the rise of its profile at which its 95% interval ends.
+
+    Each has its own degrees of freedom, and its own ratio of true to apparent variance.
+    """
     problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
     if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
@@ -102,7 +106,11 @@ def profiles(
     progress: Progress = lambda what, done, total: None,
     budget: float = math.inf,
 ) -> dict[str, Profile]:
-    """Of the constants at `places`. One fails once a side has done half the `budget` of `work`."""
+    """The profile likelihood and 95% interval of each constant, whose index is in `places`.
+
+    `budget` is what one constant may cost, in the units of `work`. A side that uses up its half is
+    left open, and the profile is marked as failed.
+    """
     problem, best = covariance.for_refits()
     limits = _thresholds(covariance, np.array(list(places.values()), int))
     job = partial(_follow_side, covariance._replace(problem=problem), best, budget / 2)
@@ -122,7 +130,11 @@ def profiles(
 def _follow_side(
     covariance: Covariance, best: Point, budget: float, task: tuple[int, int, float]
 ) -> _Side:
-    """`task` is the place of the constant, the direction (-1 or 1), and sqrt(D) at the end."""
+    """Follow one constant's profile likelihood from the optimum `best` to one end of its interval.
+
+    `task` is the constant's index, the direction (-1 or 1), and sqrt(2 * rise of the loss) at the
+    end. The side fails once its evaluations have cost `budget`, as `work` counts them.
+    """
     i, sign, goal = task
     continuation = _Continuation(covariance, best, i, sign, budget)
     try:
@@ -142,25 +154,40 @@ class _Continuation:
     def __init__(
         self, covariance: Covariance, best: Point, i: int, sign: int, budget: float
     ) -> None:
-        space = covariance.problem.space
-        se = np.linalg.norm(covariance.factor.of_unknowns(np.array([i]))[0])
-        scale = space.with_known_scales().scale
-        scale[i] = space.scale[i] or abs(best.x[i]) or min(se, 1.0)
+        """Start at the optimum `best`. `budget` is what all refits may cost, as `work` counts it.
+
+        The height of the profile is sqrt(2 * rise of the loss). Distances along it are steps in
+        `coordinates`, which are logarithmic for a constant that varies by factors.
+        """
+        fit_space = covariance.problem.space
+        rows, _ = covariance.factor.of_unknowns(np.array([i]))
+        se = np.linalg.norm(rows)
+        scale = fit_space.with_known_scales().scale
+        # Steps need a size above 0: the typical one if known, else the fitted value, and if that
+        # is 0 too the standard error, capped since it is huge where the data say nothing.
+        scale[i] = fit_space.scale[i] or abs(best.x[i]) or min(se, 1.0)
         self.problem = covariance.problem.holding(i)
+        # The bounds and scales for refits, which move all free unknowns but `i` and the noise sds.
         self.space = self.problem.searched._replace(scale=scale)
         self.best, self.i, self.sign, self.budget = best, i, sign, budget
         self.coordinates = self.space.around(best.x)
-        self.distance_to_bound = abs(self.space.limits(self.coordinates)[sign > 0][i])
-        self.first_slope = float(self.coordinates.scale[i] / se)
-        self.points: list[tuple[float, float]] = []
+        to_lower, to_upper = self.space.limits(self.coordinates)
+        self.distance_to_bound = abs(to_upper[i] if sign > 0 else to_lower[i])
+        # Near the optimum the height is |x - best| / se, and dx / d(distance) is this scale.
+        self.height_slope_at_optimum = float(self.coordinates.scale[i] / se)
+        self.points: list[tuple[float, float]] = []  # (value of the constant, 2 * rise of the loss)
         self.failed = False
 
     def find_end(self, goal: float) -> float | None:
-        """The value of the constant at which sqrt(D) reaches `goal`; None if it never does."""
+        """The value of the constant at which sqrt(2 * rise of the loss) reaches `goal`.
+
+        It is the constant's bound if the profile is still climbing there. It is None if the profile
+        stays low, or if it cannot be followed, which sets `failed`.
+        """
         space, i = self.space, self.i
         bound = float(space.upper[i] if self.sign > 0 else space.lower[i])
         size = max(abs(self.best.x[i]), space.scale[i])
-        inside = self._with_tangent(0.0, self.best)._replace(slope=self.first_slope)
+        inside = self._with_tangent(0.0, self.best)._replace(slope=self.height_slope_at_optimum)
         longest = _FIRST_STEP
         for _ in range(_MOST_POINTS):
             if inside.distance >= self.distance_to_bound:
@@ -180,7 +207,7 @@ class _Continuation:
                 if not isinstance(end, _ProfilePoint):
                     self._record(there)
                     return self._value_at(end)
-                inside, longest = end, step
+                inside, longest = end, step  # `there` was only a poor refit, so go on
             else:
                 self._record(there)
                 inside = there
@@ -191,9 +218,10 @@ class _Continuation:
     def _crossing(
         self, inside: _ProfilePoint, outside: _ProfilePoint, goal: float
     ) -> float | _ProfilePoint:
-        """The distance at which the height is `goal`, by Newton's method within a bracket.
+        """The distance at which the profile's height is `goal`, by Newton's method in a bracket.
 
-        If `outside` proves to have been merely a bad refit, the better point there is given.
+        `inside` lies below that height, and `outside` above it. If `outside` proves to have been
+        merely a bad refit, the better point there is given.
         """
         for _ in range(_NEWTON_STEPS):
             near = min(inside, outside, key=lambda each: abs(each.height - goal))
@@ -214,7 +242,11 @@ class _Continuation:
         return again if again is not None and again.height < goal else outside.distance
 
     def _refit(self, distance: float, near: _ProfilePoint) -> _ProfilePoint | None:
-        """The profile at `distance`: started along the tangent at `near`, or else at `near`."""
+        """Hold the constant at `distance` from the optimum and refit the rest; None on failure.
+
+        The refit starts from the tangent's prediction at the point `near`, or else at `near`
+        itself.
+        """
         x, tolerances = near.point.x, near.point.prediction.tolerances
         step = near.tangent * (distance - near.distance)
         step = np.where(self.space.log, np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE), step)
@@ -261,7 +293,11 @@ class _Continuation:
         self.points.append((at.point.x[self.i], 2 * (at.point.value - self.best.value)))
 
     def _charge(self, evaluated: Point | Failure) -> None:
-        """Take the work of one evaluation from the budget, and stop if that is spent."""
+        """Take the work of one evaluation from the budget, and stop if that is spent.
+
+        Both count solver steps times states times derivatives, so that the outcome does not depend
+        on the machine. A failed solve reports no steps, and is charged a typical number.
+        """
         if isinstance(evaluated, Point):
             prediction = evaluated.prediction
         else:

@@ -55,7 +55,11 @@ class Evidence(NamedTuple):
 
 
 def runs(sample: Residuals) -> list[Evidence]:
-    """One-sided, for autocorrelation: sum(p) / sqrt(sum(p^2)) over products p of neighbours."""
+    """A one-sided test for positive autocorrelation of the residuals within experiments.
+
+    The statistic sum(p) / sqrt(sum(p^2)), over products p of neighbours, is about standard normal.
+    The list is empty if there are no such products.
+    """
     from scipy.special import ndtr
 
     score, experiment = sample.score, sample.experiment
@@ -78,13 +82,13 @@ def against_stated_noise(score: np.ndarray, dof: float) -> list[Evidence]:
 def f_tests(
     sample: Residuals, hat_rows: np.ndarray, spent: float, constant_variance: bool
 ) -> list[Evidence]:
-    """For a trend, and against replicates.
+    """F tests of the residuals for lack of fit: for trends, and against the scatter of replicates.
 
     `hat_rows` is Z of the hat matrix Z Z'. `spent` is any further freedom that the fit took from
     these residuals. `constant_variance` says that the fit took their noise to have one size.
     """
     leverages, axes = np.linalg.eigh(hat_rows.T @ hat_rows)
-    basis = hat_rows @ axes[:, leverages > _LEAST_LEVERAGE]
+    basis = hat_rows @ axes[:, leverages > _LEAST_LEVERAGE]  # the directions that the fit follows
     dof = len(basis) - basis.shape[1] - leverages[leverages <= _LEAST_LEVERAGE].sum() - spent
     floor = _likeliest_floor(sample, basis) if constant_variance else None
     if floor is not None and floor.is_lowest:
@@ -112,23 +116,25 @@ class _Floor(NamedTuple):
 
 
 def _relative_weights(predicted: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
-    """Inverse sds whose product is 1, so that sums of squares compare."""
+    """Weights 1 / sqrt(predicted^2 + floor^2), scaled to a product of 1 so that fits compare."""
     logarithm = -0.5 * np.log(predicted**2 + floor**2)
     return np.exp(logarithm - logarithm.sum(axis=-1, keepdims=True) / len(predicted))
 
 
 def _likeliest_floor(sample: Residuals, basis: np.ndarray) -> _Floor | None:
-    """None if constant variance is likelier than relative noise with any floor.
+    """The floor of the noise model sd ~ sqrt(predicted^2 + floor^2) that best suits the residuals.
 
-    The restricted deviance of n values with the weighted basis X of p columns is
-    (n - p) log(sum of squares) + log det X'X (Harville 1974). Bordering X with the residuals
-    multiplies that determinant by the sum of squares.
+    None if constant variance is likelier. `basis` spans the linearised model, a column to a term.
+    The restricted deviance of n values with the weighted basis X of p columns is (n - p) log(sum of
+    squares) + log det X'X (Harville 1974). Bordering X with the residuals multiplies that
+    determinant by the sum of squares.
     """
     count, size = len(basis), np.sqrt(sample.predicted @ sample.predicted / len(basis))
     if not size > 0:
         return None
     floors, weights = size * _FLOORS, np.ones((1 + len(_FLOORS), count))
     weights[1:] = _relative_weights(sample.predicted, floors[:, None])
+    # Row 0 of the weights stays 1, for constant variance.
     rows = np.vstack([basis.T, sample.score])
     gram = (rows * weights[:, None] ** 2) @ rows.T
     bordered, inner = (np.linalg.slogdet(x).logabsdet for x in (gram, gram[:, :-1, :-1]))
@@ -155,7 +161,10 @@ class _Pattern(NamedTuple):
 
 
 def _patterns(sample: Residuals) -> Iterator[_Pattern]:
-    """Polynomials in time and in the prediction, exponentials, and offsets of experiments."""
+    """The sets of terms that F tests add to the model, to see whether they explain residuals.
+
+    They are polynomials in time and in the prediction, exponentials, and offsets of experiments.
+    """
     times = _distinct(np.sort(sample.time))
     rank = times.searchsorted(sample.time)
     degrees = _TIME_DEGREES if len(times) > 1 else (0,)
@@ -177,7 +186,7 @@ def _distinct(ordered: np.ndarray) -> np.ndarray:
 
 
 def _powers(values: np.ndarray, degree: int) -> np.ndarray:
-    """From 0 to `degree`, of the values mapped onto [-1, 1]."""
+    """The powers 0 to `degree`, a row each, of the values mapped onto [-1, 1]."""
     least = values.min()
     unit = (values - least) * (2 / (values.max() - least or 1.0)) - 1
     powers = np.ones((degree + 1, len(values)))
@@ -187,15 +196,21 @@ def _powers(values: np.ndarray, degree: int) -> np.ndarray:
 
 
 def _replicates(sample: Residuals) -> np.ndarray | None:
-    """A number that replicates share: within an experiment, or else across like experiments."""
+    """A group number for each reading, which replicates share; None if there are none.
+
+    Replicates have the same time and prediction. They are sought within each experiment, and across
+    experiments only if there are none within.
+    """
     order = np.lexsort((sample.experiment, sample.time, sample.predicted))
     _, predicted, time, experiment = sample.take(order)
-    apart = (predicted[1:] != predicted[:-1]) | (time[1:] != time[:-1])
-    if apart.all():
+    starts_group = (predicted[1:] != predicted[:-1]) | (time[1:] != time[:-1])
+    if starts_group.all():
         return None
-    within = apart | (experiment[1:] != experiment[:-1])
+    starts_group_within = starts_group | (experiment[1:] != experiment[:-1])
     numbers = np.zeros(len(order), int)
-    numbers[order[1:]] = (apart if within.all() else within).cumsum()
+    numbers[order[1:]] = (
+        starts_group if starts_group_within.all() else starts_group_within
+    ).cumsum()
     return numbers
 
 
@@ -206,7 +221,11 @@ def _extensions(
     patterns: list[_Pattern],
     replicates: np.ndarray | None,
 ) -> tuple[float, list[_Extension]]:
-    """The weighted sum of squares of the linearised model, and all its extensions."""
+    """The residual sum of squares of the linearised model, and what is left with further terms.
+
+    The residuals `score` are regressed, under `weight`, on the columns of `basis`; then also on
+    each of the `patterns`; and last on the means of the groups that `replicates` numbers.
+    """
     basis, score = np.linalg.qr(basis * weight[:, None]).Q, score * weight
     residual = score - basis @ (score @ basis)
     rows = np.concatenate([pattern.terms for pattern in patterns]) * weight
@@ -233,8 +252,9 @@ def _extensions(
 
 
 def _nested(gram: np.ndarray, along: np.ndarray) -> tuple[list[int], list[float]]:
-    """The rank of the first terms and the sum of squares that they explain.
+    """For each k, the rank of the first k terms and the sum of squares that they explain.
 
+    `gram` has the products of the terms with each other, and `along` those with the residuals.
     Cholesky's factor makes each term orthogonal to those before it, and its diagonal is the length
     that remains. The ridge lets it pass a term of which nothing remains.
     """
@@ -263,13 +283,15 @@ def _f_test(extension: _Extension, total: float, dof: float) -> list[Evidence]:
     """
     from scipy.special import fdtrc
 
-    name, terms, left, tries = extension
+    name, terms, remaining, tries = extension
     if tries > 1 and dof < 2 * terms + 1:  # free rates could then match any residuals
         return []
     if name == _REPLICATES:
         terms = dof - terms
     if terms < _LEAST_DOF or dof - terms < _LEAST_DOF or not total > 0:
         return []
-    ratio = max(total - left, 0.0) / terms / (max(left, _ROUNDING * total) / (dof - terms))
-    p_value = min(tries * float(fdtrc(terms, dof - terms, ratio)), 1.0)
-    return [Evidence(name, p_value, ratio**0.5)]
+    f_ratio = (
+        max(total - remaining, 0.0) / terms / (max(remaining, _ROUNDING * total) / (dof - terms))
+    )
+    p_value = min(tries * float(fdtrc(terms, dof - terms, f_ratio)), 1.0)
+    return [Evidence(name, p_value, f_ratio**0.5)]

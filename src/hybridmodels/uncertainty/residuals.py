@@ -20,6 +20,7 @@ _SOLVER_ERROR = 100  # times its tolerance, over a whole run
 
 
 def misses_of_fit(problem: Problem, point: Point, covariance: Covariance | None) -> list[Miss]:
+    """The quantities whose residuals at `point` show a lack of fit beyond the solver's error."""
     resolution = _SOLVER_ERROR * problem.solver.rtol
     with threads_for(problem):
         return misses(quantities(problem, point, covariance), resolution)
@@ -30,9 +31,9 @@ def quantities(
 ) -> Iterator[QuantityResiduals]:
     """The residuals of each measured quantity. Without a covariance they have no hat matrix."""
     observations, data = problem.observations, problem.data
-    fitted = None if covariance is None else covariance.fitted.off_bounds()
+    information = None if covariance is None else covariance.fitted.off_bounds()
     # Of several columns, the fit may have taken all its parameters from any one.
-    taken = covariance.freedom.model if covariance and len(problem.noise) == 1 else 0.0
+    dof_taken = covariance.freedom.model if covariance and len(problem.noise) == 1 else 0.0
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = observations.quantity == q
         own = np.flatnonzero(own if observations.exact is None else own & ~observations.exact)
@@ -54,9 +55,9 @@ def quantities(
             Residuals(score, point.mean[own], data.time[rows], observations.experiment[own]),
             observations.observed[own],
             partial(_where, problem, rows),
-            None if fitted is None else partial(_hat_rows, fitted, own),
+            None if information is None else partial(_hat_rows, information, own),
             local=len(problem.unknowns.local_entries),
-            stated_dof=len(own) - taken if problem.noise_groups[q] < 0 else None,
+            stated_dof=len(own) - dof_taken if problem.noise_groups[q] < 0 else None,
             constant_variance=noise.noise_sd is not None and not family.log_scale,
             distance=distance,
         )
@@ -67,7 +68,7 @@ def _where(problem: Problem, rows: np.ndarray, i: int) -> str:
 
 
 def _hat_rows(fitted: Information, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The rows Z of the hat matrix for the observations `own[chosen]`, without empty columns."""
+    """Z of the hat matrix Z Z', for the observations `own[chosen]` and without empty columns."""
     index = own[chosen]
     experiment = fitted.problem.observations.experiment[index]
     rows = fitted.factor.side_by_side(fitted.hat_rows(index), experiment)
@@ -113,7 +114,11 @@ def _quantiles(
     sigma: np.ndarray,
     below: np.ndarray | None,
 ) -> np.ndarray:
-    """The normal quantile of each reading; NaN where there is none."""
+    """Each reading as a standard normal score under its noise model; NaN where there is none.
+
+    `below` marks values that are only a detection limit. Those get a score only if the model lies
+    clearly above the limit.
+    """
     from scipy.special import log_ndtr, ndtri_exp
 
     def normal(values: np.ndarray | float) -> np.ndarray:

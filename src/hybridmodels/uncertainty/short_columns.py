@@ -26,13 +26,16 @@ _MOST_ROUNDS = 30  # of the iteration between weights and degrees of freedom
 
 
 def counts(problem: Problem, share: np.ndarray | float = 1.0) -> np.ndarray:
-    """The readings of each noise sd, each counted as this share of one."""
+    """For each noise sd, the number of its readings, or the sum of `share` over them."""
     observations, bins = problem.observations, len(problem.unknowns.noise_sds) + 1
     return np.bincount(observations.noise_sd, observations.readings * share, bins)[:-1]
 
 
 def may_be_short(problem: Problem) -> np.ndarray:
-    """The noise sds that could reach 0 at another's expense, judged without a fit."""
+    """A mask of the noise sds whose column has so few values that a fit might match it exactly.
+
+    Such an sd could fall to 0 at the expense of other columns. This is judged without a fit.
+    """
     index, noise_sd = problem.unknowns.noise_sds, problem.observations.noise_sd
     if len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
         return np.zeros(len(index), bool)
@@ -42,7 +45,7 @@ def may_be_short(problem: Problem) -> np.ndarray:
 
 
 def short(information: Information) -> np.ndarray:
-    """Which noise sds belong to short columns."""
+    """A mask of the noise sds whose column has too few values or degrees of freedom."""
     problem = information.problem
     found = may_be_short(problem)
     if not found.any():
@@ -52,7 +55,10 @@ def short(information: Information) -> np.ndarray:
 
 
 def guarded(problem: Problem, fewer_than: int = FEW_VALUES) -> Problem:
-    """With a floor under the noise sds of short columns, so that no search fits those exactly."""
+    """The problem with a floor under the noise sds of columns with `fewer_than` readings.
+
+    Without it, a search could gain without limit by fitting such a column exactly.
+    """
     found = may_be_short(problem)
     if not found.any():
         return problem
@@ -85,6 +91,7 @@ def by_observation(problem: Problem, inflation: np.ndarray) -> np.ndarray:
 def inflation_of(problem: Problem, point: Point, which: np.ndarray) -> np.ndarray:
     """For each noise sd, the variance that weights its column over the variance at `point`.
 
+    It is readings / (degrees of freedom - 1) for those in the mask `which`, and 1 for the rest.
     Freedom and weight depend on each other, so this iterates, with shorter steps if it swings.
     """
     readings, most = counts(problem), most_inflation(problem, point)

@@ -28,7 +28,10 @@ _WITH_UNIT = re.compile(r"(.*\d)( ?%| ?°? ?[^\W\d_]{1,15}(?:/\w+)?| [^\W\d_][^\
 
 
 def _grammar(mark: str, other: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Numbers whose decimal mark is `mark`, and lines that can be read in no other way."""
+    """Two patterns: a number with the decimal `mark`, and a line that proves this to be the mark.
+
+    `other` groups thousands. So `1,5` is proof of a decimal comma, and `1,500` is not.
+    """
     mark, other = re.escape(mark), re.escape(other)
     lead = r"[1-9]\d{0,2}"
     grouped = rf"{lead}(?:{other}\d{{3}})+|{lead}(?:{_SPACE}\d{{3}})+"
@@ -84,8 +87,9 @@ class NumberReader:
         self.columns = list(table.columns)
 
     def read(self, column: Column) -> Numbers:
+        """A column as numbers, with what is wrong with each cell that is no finite number."""
         cells = column.cells
-        if isinstance(cells, np.ndarray) and cells.dtype.kind != "f":
+        if isinstance(cells, np.ndarray) and cells.dtype.kind != "f":  # dates or durations
             faults = dict.fromkeys(np.flatnonzero(~np.isnat(cells))[:1].tolist(), _NOT_A_NUMBER)
             return Numbers(np.full(len(cells), np.nan), faults=faults)
         if isinstance(cells, np.ndarray):
@@ -104,7 +108,11 @@ class NumberReader:
         return {mark for text in texts for mark in _proven_marks(text)}
 
     def _mark(self, text: str) -> str | None:
-        """The decimal mark by which to read `1.234` and `1,234` in a column, if it is known."""
+        """The decimal mark by which to read `1.234` and `1,234` in a column, if it is known.
+
+        `text` is the column's cells, one to a line. They decide if they can, or else the other
+        columns do.
+        """
         if self.decimal or not ("," in text or "." in text):
             return self.decimal or "."
         own = _proven_marks(text)
@@ -120,7 +128,10 @@ class NumberReader:
         return None
 
     def _read_text(self, column: Column) -> Numbers:
-        """Read ordinary numbers at once, and then each distinct other cell on its own."""
+        """A column of text as numbers, with its detection limits, unit, faults and notes.
+
+        Ordinary numbers are read at once, and then each distinct other cell on its own.
+        """
         cells: Any = column.cells
         text = _joined(cells)
         mark = self._mark(text)
@@ -184,7 +195,10 @@ class NumberReader:
 
 
 def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
-    """The quick way to read ordinary numbers; NaN for cells that need a closer look."""
+    """The quick way to read ordinary numbers; NaN for cells that need a closer look.
+
+    `text` is the cells joined by line breaks, and `mark` is the decimal mark, if known.
+    """
     if "_" in text or (mark != "." and "." in text):  # which `float` would take
         cells = [
             "" if isinstance(c, str) and ("_" in c or (mark != "." and "." in c)) else c
@@ -195,7 +209,7 @@ def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
     if "\n\n" in text:  # empty cells, for each of which an exception would cost ten numbers
         cells = [math.nan if c == "" else c for c in cells]
     values, numbers = array("d"), map(float, cells)
-    while len(values) < len(cells):
+    while len(values) < len(cells):  # after a bad cell, the iterator goes on with the next
         try:
             values.extend(numbers)
         except ValueError:

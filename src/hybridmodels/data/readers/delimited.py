@@ -40,7 +40,10 @@ class _Split(NamedTuple):
 
 
 def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
-    """The table in a text file, whose separator is the one that gives the likeliest header."""
+    """The table in a text file, whose separator is the one that gives the likeliest header.
+
+    `timeless` accepts a table without a time column. `decimal` is the decimal mark, if stated.
+    """
     source = str(path)
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
@@ -85,7 +88,7 @@ def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
 
 
 def _check_lines(source: str, data: bytes) -> int:
-    """The number of lines, none of which is too long."""
+    """Count the lines of a file, and refuse it if they are too many or one is too long."""
     end = b"\n" if b"\n" in data else b"\r"
     count = data.count(end)
     check_size(source, count - HEAD_ROWS, 0)

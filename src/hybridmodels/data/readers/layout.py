@@ -59,7 +59,10 @@ SURE = 7
 
 
 def find_header(head: Sequence[Row], timeless: bool) -> Header | None:
-    """The first of the rows that look most like a header. A title may say `Time, 12:30` too."""
+    """The first of the rows that look most like a header. A title may say `Time, 12:30` too.
+
+    `head` has the first rows of the file. A header names a time column, unless `timeless`.
+    """
     best = None
     for index, (_, row) in enumerate(head):
         cells = [as_text(cell) for cell in row]
@@ -105,7 +108,10 @@ def _header_without_time(head: Sequence[Row]) -> Header | None:
 def build_table(
     source: str, head: Sequence[Row], header: Header, rest: Iterable[Row], separator: str
 ) -> Table:
-    """The table under `header`. A workbook has no `separator`."""
+    """The table under `header`. A workbook has no `separator`.
+
+    `head` has the first rows of the file, with the header among them, and `rest` all later ones.
+    """
     table = Table(source, "line" if separator else "row", np.empty(0), [], separator)
     _note_skipped(table, head[: header.index], "above the header")
     body = head[header.index + 1 :]
@@ -145,12 +151,13 @@ class _Grid:
     """Rows of one width in a single list, which costs far less than a list for each."""
 
     def __init__(self, table: Table, width: int, parts: list[Iterable[Row]]) -> None:
+        """Read the numbered rows of all `parts`, each padded or cut to `width`."""
         self.width = width
         self.cells: list[Cell] = []
         self.lines: list[int] = []
-        self.short: list[int] = []
-        self.padded: list[int] = []
-        self.beyond: dict[int, Sequence[Cell]] = {}
+        self.short: list[int] = []  # the rows with too few cells
+        self.padded: list[int] = []  # those with surplus cells that are all empty
+        self.beyond: dict[int, Sequence[Cell]] = {}  # the surplus cells of other long rows
         check_size(table.source, 0, width)
         most = min(MAX_ROWS, MAX_CELLS // width)
         cells, lines = self.cells, self.lines
@@ -218,15 +225,22 @@ class _Grid:
 def _sample_rows(
     table: Table, grid: _Grid, time: int, experiment: int | None, repeats: list[list[str]]
 ) -> np.ndarray:
-    """Which rows are samples. One that is in doubt is kept, to be refused for its time."""
+    """A mask of the grid's rows that are samples, and not headings, remarks or summaries.
+
+    `time` and `experiment` are positions of columns. `repeats` are the header and its row of units
+    in lower case, which may recur. What is skipped is noted in `table`; a row in doubt is kept, to
+    be refused for its time.
+    """
     times = grid.column(time)
     keep = np.ones(len(times), bool)
     end = _footer_start(grid, time, experiment)
     keep[end:] = False
     skipped: list[Row] = []
     breaks: list[int] = []
-    odd = (i for i, cell in enumerate(times) if isinstance(cell, str) and not cell[:1].isdigit())
-    for index in odd:
+    without_plain_time = (
+        i for i, cell in enumerate(times) if isinstance(cell, str) and not cell[:1].isdigit()
+    )
+    for index in without_plain_time:
         if index >= end or _starts_as_time(times[index]):
             continue
         row = grid.row(index)
@@ -247,6 +261,7 @@ def _sample_rows(
             and filled == [texts[experiment]]
             and _names_next(grid, index, experiment)
         ):
+            # A heading that only names an experiment: hand the name down to the next row.
             grid.cells[(index + 1) * grid.width + experiment] = row[experiment]
             keep[index] = False
         elif _COMMENT.match(filled[0]) or not _holds_values(row) or _is_summary(row, time):
@@ -262,7 +277,10 @@ def _sample_rows(
 
 
 def _footer_start(grid: _Grid, time: int, experiment: int | None) -> int:
-    """The first of the last rows that hold only remarks and summaries."""
+    """The index at which the remarks and summaries under the table begin; without any, its end.
+
+    `time` and `experiment` are positions of columns.
+    """
     end = len(grid.lines)
     while end > max(0, len(grid.lines) - HEAD_ROWS):
         row = grid.row(end - 1)
@@ -289,6 +307,7 @@ def _names_next(grid: _Grid, index: int, experiment: int) -> bool:
 
 
 def _is_summary(row: Sequence[Cell], time: int) -> bool:
+    """Whether the row has no time in column `time`, and starts as "Total" or a comment does."""
     label = next((text for text in map(as_text, row) if text), "")
     return not is_time(row[time]) and bool(_SUMMARY.fullmatch(label) or _COMMENT.match(label))
 
@@ -328,6 +347,7 @@ def _texts(row: Sequence[Cell], width: int) -> list[str]:
 
 
 def _note_skipped(table: Table, rows: Sequence[Row], place: str) -> None:
+    """Add a note to the table that quotes the first skipped `rows`, which stood at `place`."""
     filled = [(line, row) for line, row in rows if any(map(as_text, row))]
     if filled:
         shown = [

@@ -22,6 +22,7 @@ class Contents:
     unreadable: dict[str, str] = field(default_factory=dict)
 
     def add(self, name: str, numbers: Numbers) -> None:
+        """Keep a column's values under `name`, with its detection limits and unit if it has any."""
         self.columns[name] = numbers.values
         if numbers.below is not None and numbers.below.any():
             self.below[name] = numbers.below
@@ -29,6 +30,7 @@ class Contents:
             self.units[name] = numbers.unit
 
     def refuse(self, name: str, message: str) -> None:
+        """Drop a column, and keep the error `message` to raise if a model should use it."""
         for held in (self.columns, self.below, self.units):
             held.pop(name, None)
         self.unreadable[name] = message
@@ -50,9 +52,11 @@ def widen(
     numbers: Numbers,
     contents: Contents,
 ) -> np.ndarray:
-    """Add a column for each name to `contents`; returns the first row of each sample.
+    """Pivot a long table, with one measurement to a row, into a column for each quantity.
 
-    `keys` are each row's experiment and time; `long` the columns of names, values and units.
+    `keys` are each row's experiment and time, `long` the columns of names, values and units, and
+    `numbers` those values as read. The new columns go into `contents`, which then has a row for
+    each sample. The result is the first row of the long table that belongs to each sample.
     """
     name_column, value_column, unit_column = long
     labels, codes = number_labels(name_column.cells)
@@ -101,8 +105,9 @@ def widen(
 def _samples(
     groups: np.ndarray, time: np.ndarray, codes: np.ndarray, contents: Contents
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's sample, and each sample's first row.
+    """Group the rows of a long table into samples: each row's sample, and each sample's first row.
 
+    `groups` numbers each row's experiment and `codes` its quantity; `contents` has other columns.
     The n-th value of each name at one time makes the n-th replicate. Joining them keeps a dose
     that is written beside each name from being given several times.
     """
@@ -122,12 +127,15 @@ def _samples(
         apart[samples[(joined != values) & ~np.isnan(values)]] = True
     key = np.where(apart[samples], count + position, samples)
     _, first, samples = np.unique(key, return_index=True, return_inverse=True)
-    rank = np.argsort(first)
+    rank = np.argsort(first)  # number the samples in the order of the file
     return np.argsort(rank)[samples], first[rank]
 
 
 def _gather(values: np.ndarray, samples: np.ndarray, count: int) -> np.ndarray:
-    """A value for each of `count` samples, from whichever of its rows has one; else NaN."""
+    """A value for each of `count` samples, from whichever of its rows has one; else NaN.
+
+    `samples` has the index of the sample to which each of `values` belongs.
+    """
     gathered = np.full(count, np.nan)
     filled = ~np.isnan(values)
     gathered[samples[filled]] = values[filled]

@@ -17,9 +17,10 @@ _LABELS = ("experiment", *NAME_COLUMNS, "unit", "units", "date")  # `01` is not 
 def plain_table(
     source: str, text: str, lines: Iterator[str], head: Sequence[Row], header: Header
 ) -> Table | None:
-    """What `build_table` would give, with NumPy reading the columns that hold only numbers.
+    """Read a long comma-separated table quickly, with NumPy for the columns of numbers.
 
-    None unless every line from the first sample on is a whole sample, without quotation marks.
+    `text` is the whole file and `lines` its lines. `head` has its first rows, already split. None
+    unless every line from the first sample on is a whole sample, without quotation marks.
     """
     if len(head) < HEAD_ROWS:
         return None
@@ -54,6 +55,7 @@ def plain_table(
 
 
 def _holds_numbers(column: Column) -> bool:
+    """Whether every cell is a finite number, in a column that is not one of labels."""
     try:
         finite = all(math.isfinite(float(cell)) for cell in column.cells)
     except ValueError:

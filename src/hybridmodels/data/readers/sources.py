@@ -60,6 +60,7 @@ def read_data(
 
 
 def _read_file(path: Path, sheet: str | int | None, timeless: bool, decimal: str | None) -> Table:
+    """The table in a workbook or a text file, as its suffix says. Other kinds are refused."""
     suffix = path.suffix.lower()
     try:
         status = path.stat()
@@ -127,7 +128,10 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
 
 
 def _take_long(table: Table) -> tuple[Column, Column, Column | None] | None:
-    """The columns of names, values and units, if the table is long."""
+    """Remove and give the columns of names, values and units of a long table; None if it is wide.
+
+    A long table has one measurement to a row, with a column that names its quantity.
+    """
     present = {column.name.lower() for column in table.columns}
     if "value" not in present or not present.intersection(NAME_COLUMNS):
         return None
@@ -151,7 +155,8 @@ def _experiments(table: Table, column: Column | None) -> tuple[list[str], np.nda
                 f"{table.where(int(empty.argmax()), column)}: the row names no experiment. Name it "
                 "in every row, or only in the first row of each experiment."
             )
-        groups = groups[np.maximum.accumulate(np.where(empty, 0, np.arange(len(groups))))]
+        last_named_row = np.maximum.accumulate(np.where(empty, 0, np.arange(len(groups))))
+        groups = groups[last_named_row]
         table.notes.append(
             f"{counted(int(empty.sum()), 'row')} without an experiment took the name above."
         )
@@ -165,7 +170,10 @@ def _experiments(table: Table, column: Column | None) -> tuple[list[str], np.nda
 
 
 def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> None:
-    """Refuse or remark on time that starts again, where no column tells the runs apart."""
+    """Refuse or remark on time that starts again, where no column tells the runs apart.
+
+    `groups` numbers each row's experiment, and `table.breaks` are the rows under a new heading.
+    """
     if groups.any():
         return
     for row in table.breaks:

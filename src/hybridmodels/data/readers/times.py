@@ -52,6 +52,7 @@ def is_time(cell: Cell) -> bool:
 
 
 def is_date(text: str) -> bool:
+    """Whether the text has the form of a date, with or without a time of day."""
     match = _DATE.fullmatch(text)
     if not match or is_number(text):
         return False
@@ -61,7 +62,11 @@ def is_date(text: str) -> bool:
 def read_times(
     table: Table, column: Column, groups: np.ndarray, reader: NumberReader, dates: str | None
 ) -> tuple[np.ndarray, str, str]:
-    """Each row's time, the unit and the origin. `groups` numbers each row's experiment."""
+    """Each row's time, the unit and the origin. `groups` numbers each row's experiment.
+
+    Dates count from their experiment's earliest row; numbers and elapsed times stay as given.
+    `dates` is "day-first" or "month-first", if the user said which.
+    """
     cells = column.cells
     first = as_text(cells[0])
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
@@ -126,6 +131,7 @@ def _check_origin(table: Table, column: Column, time: np.ndarray, unit: str) -> 
 
 
 def _refuse_empty(table: Table, column: Column, empty: np.ndarray) -> None:
+    """Raise an error at the first row of the time column that the mask `empty` marks, if any."""
     if empty.any():
         place = table.where(int(empty.argmax()), column)
         raise DataError(f"{place}: the row has no time. Fill in its time, or remove the row.")
@@ -166,7 +172,10 @@ def _with_dates(table: Table, day: Column, clock: Column) -> Column:
 
 
 def _read_elapsed(table: Table, column: Column, groups: np.ndarray) -> np.ndarray:
-    """Seconds, from cells such as `1:30:00` or `2 days 0:15:00`. Times of day are refused."""
+    """Seconds, from cells such as `1:30:00` or `2 days 0:15:00`. Times of day are refused.
+
+    `groups` numbers each row's experiment. Whether `1:30` is h:mm or mm:ss follows from the unit.
+    """
     unit = column.unit.lower()
     seconds = np.zeros(len(column.cells))
     durations = False
@@ -207,6 +216,7 @@ _TIME_OF_DAY = (
 
 
 def _looks_like_time_of_day(seconds: np.ndarray) -> bool:
+    """Whether one experiment's clock times, in seconds, start late or jump back over midnight."""
     earliest, steps = seconds.min(), np.diff(seconds)
     drops = steps[steps < 0]
     passes_midnight = seconds[0] >= 5 * _HOUR and len(drops) > 0 and drops.max() < -12 * _HOUR
@@ -219,7 +229,11 @@ def _fraction(match: re.Match[str]) -> float:
 
 
 def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
-    """Microseconds since 1970, under the one order of day and month that fits every cell."""
+    """Microseconds since 1970, under the one order of day and month that fits every cell.
+
+    `dates` is "day-first" or "month-first", if the user said which. Dates that both orders fit,
+    with different intervals between them, are refused.
+    """
     texts = [as_text(cell) for cell in column.cells]
     stated = {"dd": ORDERS[:1], "mm": ORDERS[1:]}.get(column.unit.lower()[:2], ORDERS)
     if not dates and stated == ORDERS and re.match(r"\d+\. ?\d+\.", texts[0]):
@@ -263,7 +277,7 @@ def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
 
 
 def _moment(text: str, order: str) -> datetime:
-    """A date with or without a time. `order` decides if both day and month are numbers."""
+    """Parse a date, with or without a time. In doubt, `order` says if day or month is first."""
     try:
         return datetime.fromisoformat(text)
     except ValueError:

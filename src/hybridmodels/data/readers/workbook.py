@@ -25,6 +25,10 @@ from .layout import HEAD_ROWS, Row, build_table, find_header
 
 
 def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
+    """The table on `sheet` of an xlsx file, by name or position; by default the only one.
+
+    `timeless` accepts a table without a time column.
+    """
     import openpyxl
 
     with ExitStack() as stack, warnings.catch_warnings():
@@ -51,10 +55,14 @@ def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
 
 
 def _read_sheet(
-    path: Path, sheet: str | int | None, timeless: bool, load: Callable[[bool], Any]
+    path: Path, sheet: str | int | None, timeless: bool, load: Callable[..., Any]
 ) -> Table:
-    """The table on `sheet`, or on the only visible sheet that has one."""
-    sheets = load(False).worksheets
+    """The table on `sheet`, or on the only visible sheet that has one.
+
+    `load` opens the workbook: with the results of its formulas if `values`, and else with their
+    text.
+    """
+    sheets = load(values=False).worksheets
     titles = [each.title for each in sheets]
     if sheet is None:
         candidates = [each.title for each in sheets if each.sheet_state == "visible"]
@@ -94,6 +102,7 @@ def _read_sheet(
 
 
 def _sheet_title(path: Path, sheet: str | int, titles: list[str]) -> str:
+    """The title of the sheet that the user means: by name in any case, or by position from 1."""
     for title in titles:
         if isinstance(sheet, str) and title.lower() == sheet.lower():
             return title
@@ -105,24 +114,26 @@ def _sheet_title(path: Path, sheet: str | int, titles: list[str]) -> str:
     )
 
 
-def _rows(
-    source: str, title: str, load: Callable[[bool], Any], percent: list[str]
-) -> Iterator[Row]:
-    """The rows that are not empty. `percent` receives the first cell shown as a percentage."""
+def _rows(source: str, title: str, load: Callable[..., Any], percent: list[str]) -> Iterator[Row]:
+    """The number and cells of each row of the sheet `title` that is not empty.
+
+    `load` opens the workbook, with the `values` of formulas or with their text. The list `percent`
+    receives the address of the first cell that is shown as a percentage.
+    """
 
     def numbered(values: bool) -> Iterator[tuple[int, Any]]:
-        sheet = load(values)[title]
+        sheet = load(values=values)[title]
         sheet.reset_dimensions()  # some programs state them wrongly, which would hide cells
         return enumerate(sheet.iter_rows(), 1)
 
     calculated = None
     seen = 0
-    for line, row in numbered(False):
+    for line, row in numbered(values=False):
         seen += len(row)
         check_size(source, line, 0, seen)
         results = row
         if any(cell.data_type == "f" for cell in row):
-            calculated = calculated or numbered(True)
+            calculated = calculated or numbered(values=True)
             results = next(cells for number, cells in calculated if number == line)
         cells: list[Cell] = []
         for written, result in zip(row, results):

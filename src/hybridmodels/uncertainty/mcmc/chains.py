@@ -65,7 +65,10 @@ def _either(condition: Array, one: Any, other: Any) -> Any:
 
 
 def _first_state(size: int, seed: Array, target: Array) -> _ChainState:
-    """A chain at a random place near the mode, with nothing adapted yet."""
+    """A chain at a random place near the mode, with nothing adapted yet.
+
+    It has `size` whitened coordinates, and `target` is the acceptance rate to tune for.
+    """
     start_step_size, _, _ = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
     start_metric, _, _ = mass_matrix_adaptation(True, _METRIC_PRIOR)
     z = jax.random.uniform(jax.random.wrap_key_data(seed), (size,), minval=-1.0)
@@ -84,9 +87,11 @@ def _advance(
     count: Array,
     target: Array,
 ) -> tuple[_ChainState, Array]:
-    """Make `count` transitions, numbered from `first`; at 0 the chain starts afresh.
+    """Make `count` NUTS transitions, numbered from `first`; at 0 the chain starts afresh.
 
-    The table has a row for each: the unknowns, whether it diverged, and its leapfrog steps.
+    The first `warmup` of a chain adapt its metric, and its step size to the acceptance rate
+    `target`. The table has a row for each: the unknowns, whether it diverged, and its leapfrog
+    steps.
     """
     size, key = len(arrays.mode), jax.random.wrap_key_data(seed)
     start_step_size, adapt_step_size, final_step_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
@@ -97,6 +102,7 @@ def _advance(
         return density(z, arrays)[0]
 
     def transition(i: Array, carry: tuple[_ChainState, Array]) -> tuple[_ChainState, Array]:
+        """One NUTS step, which adapts during warm-up, and is written to row `i` of the table."""
         (chain, tuning, metric), table = carry
         number = first + i
         warming = number < warmup
@@ -121,12 +127,12 @@ def _advance(
 def _compiled(
     density: Density, arrays: DensityArrays, warmup: int
 ) -> tuple[Callable[..., Any], _ChainState]:
-    """The compiled loop, and a state of the right shapes."""
+    """The compiled NUTS loop `_advance`, cached on the model; and a blank state to start it."""
     shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
     key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled.samplers
     if key in known:
         return known[key]
-    cache.folder()
+    cache.folder()  # turns on the cache of compiled code on disk
     seed, number, target = np.zeros(2, np.uint32), np.int64(0), np.float64(0)
     state = jax.eval_shape(partial(_first_state, len(arrays.mode)), seed, target)
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
@@ -159,7 +165,11 @@ def _chain(
     number: int,
     watch: Callable[[int, int], None] = lambda number, done: None,
 ) -> np.ndarray:
-    """The table of `_advance` for the draws of chain `number`, without its warm-up."""
+    """Run chain `number`. For each draw after warm-up: the unknowns, divergence and leapfrog steps.
+
+    `target` is the acceptance rate to tune for. `watch` is told the chain and its transitions so
+    far.
+    """
     arrays, tables = jax.device_put(arrays), []
     with _COMPILING:
         advance, state = _compiled(density, arrays, warmup)
@@ -182,7 +192,10 @@ def run_chains(
     seed: int,
     progress: Progress,
 ) -> Chains:
-    """Run all chains; and again, if divergences show that they need another solver variant."""
+    """Run all chains; and again, if divergences show that they need another solver variant.
+
+    Each starts near `mode`, and tunes its step size for the acceptance rate `target`.
+    """
     job = partial(_chain, density, density.arrays(mode), warmup, draws, target, seed)
     stop, done = Event(), np.zeros(chains, int)
     total, tables = warmup + draws, []

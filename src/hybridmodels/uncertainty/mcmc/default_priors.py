@@ -16,7 +16,7 @@ _WIDE = 30  # times its size: the sd of the default prior of a constant that may
 
 
 def stated_priors(problem: Problem) -> list[Prior]:
-    """One for every constant. Those without a `family` have yet to get their default."""
+    """The model's prior for every constant. One without a `family` has yet to get its default."""
     model, places = problem.model, problem.unknowns.places
     for name in model.priors.keys() - places.keys():
         raise ModelError(
@@ -27,6 +27,10 @@ def stated_priors(problem: Problem) -> list[Prior]:
 
 
 def _stated_prior(problem: Problem, name: str) -> Prior:
+    """The model's prior for this constant, cut to its range; with no `family` if none is stated.
+
+    It is hierarchical if its arguments read other fitted constants.
+    """
     own, stated = problem.unknowns.places[name], problem.model.priors.get(name)
     lower, upper = float(problem.space.lower[own[0]]), float(problem.space.upper[own[0]])
     prior = Prior(name, tuple(own), lower, upper, stated, hierarchical=False)
@@ -50,6 +54,7 @@ def _stated_prior(problem: Problem, name: str) -> Prior:
 
 
 def _check_hierarchical(problem: Problem, name: str, stated: Distribution) -> None:
+    """Refuse a prior that reads fitted constants, unless the sampler supports its form."""
     model, system = problem.model, problem.model.equations
     if stated.family not in ("normal", "lognormal"):
         raise ModelError(
@@ -68,7 +73,11 @@ def _check_hierarchical(problem: Problem, name: str, stated: Distribution) -> No
 def with_default(
     prior: Prior, problem: Problem, x: np.ndarray, estimates: Mapping[str, Estimate]
 ) -> Prior:
-    """A weak prior around the size that the data give, or around the start if they give none."""
+    """A weak prior around the size that the data give, or around the start if they give none.
+
+    A prior that has a `family` stays, and a narrow finite range gets a uniform one. `x` has the
+    fitted unknowns, and `estimates` their errors by label.
+    """
     if prior.family:
         return prior
     own, space, declared = list(prior.places), problem.space, problem.unknowns.declared

@@ -59,6 +59,7 @@ class Density:
         return -value, x
 
     def arrays(self, mode: Mode) -> DensityArrays:
+        """The numbers that the density reads around `mode`, with solver limits to suit sampling."""
         problem, point = self.problem, mode.at.point
         steps = min(problem.solver.max_steps, _STEPS + _STEP_FACTOR * point.prediction.steps)
         tolerances = np.array([_loosest_tolerance(problem, point), steps])
@@ -66,7 +67,7 @@ class Density:
         return DensityArrays(mode.at.x, mode.factor, self.posterior.arrays, objective)
 
     def blank_arrays(self) -> DensityArrays:
-        """With the shapes of `arrays`, before a mode is known. Not for problems with networks."""
+        """Placeholders shaped like `arrays`, to compile before the mode is known; no networks."""
         unknowns = self.problem.unknowns
         size, (experiments, count) = unknowns.shared_size, unknowns.split(unknowns.start)[1].shape
         factor = CovarianceFactor(

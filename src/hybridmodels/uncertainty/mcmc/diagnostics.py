@@ -22,7 +22,7 @@ class Marginal(NamedTuple):
 
 @np.errstate(all="ignore")
 def marginal(draws: np.ndarray) -> Marginal:
-    """`draws` has a row for each chain."""
+    """The summary and convergence diagnostics of one quantity's `(chains, draws)`."""
     half = draws.shape[1] // 2
     split = np.vstack([draws[:, :half], draws[:, -half:]])
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
@@ -58,7 +58,7 @@ def _rhat(x: np.ndarray) -> float:
 
 
 def _effective_size(x: np.ndarray) -> float:
-    """The number of draws over their autocorrelation time, 1 + 2 sum of the autocorrelations."""
+    """The effective sample size of `(chains, draws)`: count / (1 + 2 sum(autocorrelations))."""
     count = x.shape[1]
     within, total = _variances(x)
     power = np.abs(np.fft.rfft(x - x.mean(axis=1, keepdims=True), 2 * count)) ** 2
@@ -68,5 +68,5 @@ def _effective_size(x: np.ndarray) -> float:
     pairs = correlation[: count - count % 2].reshape(-1, 2).sum(axis=1)
     kept = np.maximum(np.minimum.accumulate(pairs), 0)
     last = min(2 * np.count_nonzero(kept), count - 1)
-    time = 2 * kept.sum() - 1 + max(correlation[last], 0)
-    return float(x.size / max(time, 1 / np.log10(x.size)))
+    autocorrelation_time = 2 * kept.sum() - 1 + max(correlation[last], 0)
+    return float(x.size / max(autocorrelation_time, 1 / np.log10(x.size)))

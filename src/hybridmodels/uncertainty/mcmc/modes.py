@@ -32,7 +32,11 @@ class Mode(NamedTuple):
 def find_modes(
     problem: Problem, priors: Sequence[Prior], optima: Sequence[tuple[float, np.ndarray]]
 ) -> tuple[Transform, list[Mode]]:
-    """The coordinates, and the modes that the likelihood's optima lead to, the heaviest first."""
+    """The map from unbounded coordinates to unknowns, and the posterior's modes, heaviest first.
+
+    The search starts from the likelihood's `optima`: pairs of a loss and its unknowns, best first.
+    Each mode's share of the mass comes from Laplace's approximation.
+    """
     noise_sds, lower = problem.unknowns.noise_sds, problem.space.lower.copy()
     lower[noise_sds] = problem.sigmas.limits(problem.solver.rtol)[0]
     problem = problem.with_space(lower=lower).holding(noise_sds)  # so that they are not profiled
@@ -74,18 +78,21 @@ def _distance(u: np.ndarray, mode: PosteriorPoint) -> float:
 def _starts(
     posterior: LogPosterior, optima: Sequence[tuple[float, np.ndarray]]
 ) -> list[np.ndarray]:
-    """Where to look for modes: at the optima that the priors leave a chance."""
+    """Where to look for modes, in unbounded coordinates: the `optima` that priors leave a chance.
+
+    The user's own start is added if the priors clearly prefer it to the best optimum.
+    """
     problem, transform = posterior.problem, posterior.transform
     places = [transform.inverse(x) for _, x in optima]
     if problem.has_latent:  # networks have many optima that mean the same
         return places[:1]
-    prior = [posterior.prior_terms(u).sum() for u in places]
-    values = [value + own for (value, _), own in zip(optima, prior)]
-    candidates = [u for u, value in zip(places, values) if not value > values[0] + _HOPELESS]
-    own = transform.inverse(problem.unknowns.start)
-    own[problem.unknowns.noise_sds] = places[0][problem.unknowns.noise_sds]
-    if posterior.prior_terms(own).sum() < prior[0] - _AT_ODDS:
-        candidates.insert(1, own)
+    prior_losses = [posterior.prior_terms(u).sum() for u in places]
+    losses = [loss + prior_loss for (loss, _), prior_loss in zip(optima, prior_losses)]
+    candidates = [u for u, loss in zip(places, losses) if not loss > losses[0] + _HOPELESS]
+    users_start = transform.inverse(problem.unknowns.start)
+    users_start[problem.unknowns.noise_sds] = places[0][problem.unknowns.noise_sds]
+    if posterior.prior_terms(users_start).sum() < prior_losses[0] - _AT_ODDS:
+        candidates.insert(1, users_start)
     starts: list[np.ndarray] = []
     for u in candidates:
         if len(starts) < _MOST and all(np.abs(u - other).max() > _APART for other in starts):
