@@ -166,6 +166,15 @@ def test_an_abrupt_feed_into_a_rate_that_is_vertical_at_zero(rate):
     assert hm.simulate(model, times=[4])["B"][0] == approx(expected, rel=1e-6)
 
 
+def test_a_switch_to_a_far_slower_fall_is_crossed_by_the_stiff_method():
+    """The faint E calls for the careful solver."""
+    text = "A' = -9.32 * A - 3.63 * if(A > c, 1, 0);A(0) = 1;E' = 1e-20 * A;D' = 1e7 * (A - D)"
+    levels, offset = np.linspace(0.01, 0.05, 30), 3.63 / 9.32
+    found = solve(text, [0.5], {"experiment": levels, "c": levels, "time": 0.5 + 0 * levels})
+    expected = levels * (1 + offset) / (levels + offset) * math.exp(-9.32 * 0.5)
+    assert found["A"] == approx(expected, rel=1e-6)
+
+
 def test_a_staircase_in_python():
     ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.floor(t) % 2, [101.5], [0.0])
     assert float(ys[0, 0]) == approx(50.5, rel=1e-9)

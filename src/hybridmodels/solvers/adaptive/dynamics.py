@@ -20,6 +20,7 @@ class Regime(NamedTuple):
 
     flips: Array  # the switches that slide, as in `Switches`
     widths: Array  # as in `Guards.forced`
+    sides: Array  # the side that each switch of `flips` is held on: -1, 1, or 0 for neither
 
 
 class Dynamics(NamedTuple):
@@ -47,21 +48,24 @@ class Dynamics(NamedTuple):
     def has_regimes(self) -> bool:
         return bool(self.slides.any() or GuardKind.ROOT in self.kinds)
 
-    def switches(self, stop: Array, widths: Array) -> Switches:
+    def switches(self, stop: Array, widths: Array, held: Array | float = 0.0) -> Switches:
         """The switches along which the solution may slide, on the way to the next stop."""
         guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
         assert guards and forced
         free = jnp.zeros(len(self.kinds))
-        return Switches(
-            lambda t, y: guards(t, y, stop)[0][index],
-            lambda t, y, sides: forced(t, y, stop, free.at[index].set(sides), widths),
-        )
+
+        def on_sides(t: Array, y: Array, sides: Array) -> Array:
+            sides = jnp.where(sides == 0, held, sides)
+            return forced(t, y, stop, free.at[index].set(sides), widths)
+
+        return Switches(lambda t, y: guards(t, y, stop)[0][index], on_sides)
 
     def rate(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
         """dy/dt: the field, with the changes of the `regime` if there is one."""
         if regime is None:
             return self.field(t, y, stop)
-        switches, free = self.switches(stop, regime.widths), jnp.zeros(len(regime.flips))
+        switches = self.switches(stop, regime.widths, regime.sides)
+        free = jnp.zeros(len(regime.flips))
         if not len(free):
             return switches.forced(t, y, free)
         return lax.cond(
@@ -94,6 +98,8 @@ class Dynamics(NamedTuple):
 
         `start` and `end` are the `(t, y)` of a step. One that crosses nothing costs nothing here.
         """
+        if regime is not None:
+            regime = regime._replace(sides=0 * regime.sides)  # to see the rate on both
         return lax.cond(
             crossed.any(),
             lambda: self._saltation(start, end, stop, regime, crossed),

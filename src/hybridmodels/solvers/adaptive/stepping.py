@@ -146,7 +146,7 @@ def attempt(
     regime = None
     stale = False if now.jumped is None else now.jumped
     if settings.assumed and dynamics.has_regimes:
-        regime = _regime(dynamics, settings, now, event_tolerance)
+        regime = _regime(dynamics, settings, now, planned, event_tolerance)
         stale = True
     y0 = dynamics.projected(position.t, position.y, now.stop, regime)
     term = dynamics.term(position.t, now.stop, regime)
@@ -309,9 +309,9 @@ def _error_ratio(
 
 
 def _regime(
-    dynamics: Dynamics, settings: LoopSettings, now: LoopState, event_tolerance: Array
+    dynamics: Dynamics, settings: LoopSettings, now: LoopState, h: Array, event_tolerance: Array
 ) -> Regime:
-    """For the next step: which switches slide, and over what width each root is made straight."""
+    """For a step of length `h`: which switches slide or are held, and how wide each root is."""
     assert dynamics.guards
     t, y = lax.stop_gradient((now.position.t, now.position.y))
     size, end = jnp.abs(y), settings.stops[-1]
@@ -326,7 +326,10 @@ def _regime(
         rate = dynamics.field(t, y, now.stop)
         switches = dynamics.switches(now.stop, widths)
         flips = switches.sliding(t, y, bounds.mixed, event_tolerance, rate)
-    return lax.stop_gradient(Regime(flips, widths))
+    # The short step that crosses a switch keeps the rate of the side that it starts on. With
+    # stages on both sides a method's negative weights can throw it back, every time.
+    sides = jnp.sign(values[0][np.flatnonzero(dynamics.slides)]) * (h <= 2 * event_tolerance)
+    return lax.stop_gradient(Regime(flips, widths, jnp.nan_to_num(sides)))
 
 
 def _check_guards(
