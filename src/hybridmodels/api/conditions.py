@@ -24,7 +24,8 @@ _PATIENCE = 5  # failures, after which candidates get only the quick proofs
 
 def check_claims(claims: object, model: Model) -> None:
     """Refuse a claim that cannot be read before anything is fitted."""
-    if texts := as_texts(claims):
+    texts = as_texts(claims)
+    if texts:
         if model.equations is None:
             raise ModelError("Claims on candidates need a model's equations. Write it as text.")
         prover = prover_for(model, Solver())
@@ -33,8 +34,12 @@ def check_claims(claims: object, model: Model) -> None:
 
 
 def for_a_fit(claims: object, fit: Fit, accept: Accept | None) -> Accept | None:
-    """A claim on a learned rate goes to its formula, over the inputs that it was fitted on."""
-    if not (texts := as_texts(claims)):
+    """The test for the candidates of `explain`: `accept`, and proofs of the claims.
+
+    A claim on a learned rate goes to its formula, over the inputs that it was fitted on.
+    """
+    texts = as_texts(claims)
+    if not texts:
         return accept
     check_claims(texts, fit.model)
     prover = prover_for(fit, fit.solver)
@@ -50,6 +55,7 @@ def for_a_fit(claims: object, fit: Fit, accept: Accept | None) -> Accept | None:
 def for_a_table(
     claims: object, table: Dataset, names: Collection[str], accept: Accept | None
 ) -> Accept | None:
+    """The same for `discover`, whose candidates have the variables `names`."""
     known = [*names, *(f"{name}(0)" for name in names)]
     read = [read_claim(text, known) for text in as_texts(claims)]
     return _proving(read, table, Solver(), accept) if read else accept
@@ -58,6 +64,7 @@ def for_a_table(
 def _proving(
     claims: Sequence[Claim], table: Dataset, solver: Solver, accept: Accept | None
 ) -> Accept:
+    """A test that a model passes if `accept` does, and every claim is proved at its constants."""
     patience = _PATIENCE
 
     def meets(system: System) -> bool:

@@ -57,7 +57,8 @@ def explain(
     Ctrl-C returns the best so far.
     """
     limits, claims = _limits(budget, steps), as_texts(claims)
-    if isinstance(model := opened(model), Fit) and data is None:
+    model = opened(model)
+    if isinstance(model, Fit) and data is None:
         fitted = model
         check_learns(fitted.model, accept)
     elif data is None:

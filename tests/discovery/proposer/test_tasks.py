@@ -20,24 +20,24 @@ def circuit(text):
 @pytest.mark.parametrize(
     "layout",
     [SystemKind("second order", 2, 1, 1, False), SystemKind("kinetic", 1, 4, 0, True)],
-    ids=lambda layout: layout.stage,
+    ids=lambda kind: kind.stage,
 )
-def test_simulations_agree_with_scipy_and_share_one_program(layout):
+def test_simulations_agree_with_scipy_and_share_one_program(kind):
     rng = np.random.default_rng(0)
-    plan = tasks.draw_plan(rng, layout, 1, 40)
-    systems = tasks.draw_systems(rng, layout, plan, 12)
+    design = tasks.draw_design(rng, kind, 1, 40)
+    systems = tasks.draw_systems(rng, kind, design, 12)
     compiled = simulation._solve_all._cache_size()
-    systems += tasks.draw_systems(rng, layout, plan, 5)
+    systems += tasks.draw_systems(rng, kind, design, 5)
     assert simulation._solve_all._cache_size() == compiled
-    time, inputs = plan.time[:40], plan.inputs[:40]
+    time, inputs = design.time[:40], design.inputs[:40]
     assert len(systems) > 5
     for formula, points, _ in systems[::4]:
 
         def field(t, y, formula=formula):
             at = np.array([*y, *(np.interp(t, time, u) for u in inputs.T)])[:, None]
-            return [*y[layout.equations :], *formula.at(at, layout.equations)[:, 0]]
+            return [*y[kind.equations :], *formula.at(at, kind.equations)[:, 0]]
 
-        states = points[: layout.states, :40]
+        states = points[: kind.states, :40]
         exact = solve_ivp(field, time[[0, -1]], states[:, 0], t_eval=time, rtol=1e-8, atol=1e-10)
         assert states == pytest.approx(exact.y, abs=5e-3)
 

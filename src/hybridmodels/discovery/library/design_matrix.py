@@ -148,7 +148,7 @@ class Libraries:
             if places:
                 directions = [d for d in directions if space.allows(d, places)]
             if directions and all(f.family.fits(stem.powers) for f in stem.factors):
-                columns.append(self.regression.spread(finite(stem.at(self.points)), directions))
+                columns.append(self.regression.columns_of(finite(stem.at(self.points)), directions))
                 inner = self.regression.inner([stem]) if tuned else 0
                 for term in (Term(direction, *stem[1:]) for direction in directions):
                     groups.append(

@@ -1,4 +1,4 @@
-"""First values for a sketch's constants, from the engine's regression, with nothing solved."""
+"""First values for a sketch's constants, from the search's regression, with nothing solved."""
 
 import math
 from collections.abc import Sequence
@@ -27,6 +27,7 @@ class Translator:
         }
 
     def _family(self, shape: Shape) -> Family | None:
+        """The space's own family, or a new one; None if the form does not suit its variables."""
         if shape not in self._families:
             form, variables = form_of(shape.text), self.space.variables
             chosen = [variables[place] for place in shape.places]
@@ -45,7 +46,8 @@ class Translator:
         for powers, shapes in sketch:
             factors = []
             for text, places in shapes:
-                if not (family := self._family(shape_at(text, [order[p] for p in places]))):
+                family = self._family(shape_at(text, [order[p] for p in places]))
+                if not family:
                     return None
                 factors.append(Factor(family, tuple(np.mean(family.grid, 0).tolist())))
             terms.append(Term(self.space.axes[output], tuple(powers[p] for p in back), (*factors,)))
@@ -63,6 +65,7 @@ def fitted(regression: Regression, terms: Terms) -> Solution | None:
 
 
 def _best_on_grid(regression: Regression, terms: Terms, factors: Sequence[Factor]) -> np.ndarray:
+    """The coordinates of these factors, among some of their grids', with the least squares."""
     points, sizes = regression.points, [len(factor.family.grid) for factor in factors]
     count = math.prod(sizes)
     rows = np.unravel_index(np.random.default_rng(0).choice(count, min(count, _GRID), False), sizes)
@@ -76,6 +79,8 @@ def _best_on_grid(regression: Regression, terms: Terms, factors: Sequence[Factor
         columns.append(np.broadcast_to(column, (len(grid), column.shape[-1])))
     design = np.stack(columns, 1)
     design = np.nan_to_num(design / (np.linalg.norm(design, axis=-1, keepdims=True) + 1e-150))
-    pull = design @ regression.target
+    correlations = design @ regression.target
     gram = design @ design.transpose(0, 2, 1) + 1e-10 * np.eye(len(terms))
-    return grid[np.argmax(np.sum(pull * np.linalg.solve(gram, pull[..., None])[..., 0], 1))]
+    return grid[
+        np.argmax(np.sum(correlations * np.linalg.solve(gram, correlations[..., None])[..., 0], 1))
+    ]

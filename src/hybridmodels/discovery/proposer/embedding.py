@@ -2,6 +2,7 @@
 
 One token sums up the task, some hold the rate along the first variable, and the rest say how well
 the most promising of many fixed curves explain the rate, alone and in company.
+The numbers here only scale features. The weights were trained on them, so a change needs new ones.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ _WIDTH = len(VARIABLES)
 
 # Each is a function of a variable over its size, and of the variable itself. Beside it stands the
 # highest degree of the monomials that multiply it.
-_BENDS = (
+_FACTORS = (
     (lambda z, x: np.ones_like(z), 3),
     (lambda z, x: 1 / (0.08 + np.abs(z)), 1),
     (lambda z, x: 1 / (0.4 + np.abs(z)), 2),
@@ -54,9 +55,12 @@ class View(NamedTuple):
 
 
 def view_of(time: np.ndarray, runs: Sequence[slice], order: int) -> View:
-    """Rates of smoothed data err most in their quick wiggles, so slow cosines count most."""
-    runs = [runs[i] for i in _spread(len(runs), MOST_RUNS)]
-    chosen = [run.start + _spread(run.stop - run.start, _MOST_POINTS // len(runs)) for run in runs]
+    """Choose stops, and weights that average rates against cosines over each run.
+
+    Rates of smoothed data err most in their quick wiggles, so slow cosines count most.
+    """
+    runs = [runs[i] for i in _evenly(len(runs), MOST_RUNS)]
+    chosen = [run.start + _evenly(run.stop - run.start, _MOST_POINTS // len(runs)) for run in runs]
     stops = np.concatenate(chosen)
     if not order:
         return View(stops, np.eye(len(stops)), 0, 1)
@@ -67,14 +71,16 @@ def view_of(time: np.ndarray, runs: Sequence[slice], order: int) -> View:
         k = np.arange(max(2, min(len(own) // 2, 48 // len(runs))))[:, None]
         waves = np.cos(np.pi * k * along) if order == 1 else np.sin(np.pi * (k + 1) * along)
         taper = 1.0 if order == 1 else np.sin(np.pi * along) ** 0.5
-        blocks.append(block := np.zeros((len(k), len(stops))))
+        block = np.zeros((len(k), len(stops)))
+        blocks.append(block)
         damping = (1 + (k / _CORNER) ** 2) ** (order / 2)
         block[:, first : first + len(own)] = waves * taper * steps / steps.sum() / damping
         first += len(own)
     return View(stops, np.vstack(blocks), order, len(runs))
 
 
-def _spread(count: int, most: int) -> np.ndarray:
+def _evenly(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced indices below `count`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -86,48 +92,55 @@ def own_first(equation: int, equations: int, order: int, variables: int) -> list
 
 @cache
 def _curves(variables: int) -> tuple[np.ndarray, ...]:
-    """All monomials; each curve's monomial, bend and bent variable; its label; and its price."""
+    """All monomials; each curve's monomial, factor, factor's variable, label and price."""
     powers = list(monomials(variables, 3))
     rows = [
-        (i, bend, place)
-        for bend, (_, degree) in enumerate(_BENDS)
-        for place in range(variables if bend else 1)
+        (i, factor, place)
+        for factor, (_, degree) in enumerate(_FACTORS)
+        for place in range(variables if factor else 1)
         for i, own in enumerate(powers)
         if sum(own) <= degree
     ]
-    monomial, bend, place = np.transpose(rows)
+    monomial, factor, place = np.transpose(rows)
     table = np.array(powers)
     labels = np.hstack(
         [
             np.pad(table[monomial], ((0, 0), (0, _WIDTH - variables))),
-            np.eye(_WIDTH)[place] * (bend > 0)[:, None],
-            np.eye(len(_BENDS))[bend],
+            np.eye(_WIDTH)[place] * (factor > 0)[:, None],
+            np.eye(len(_FACTORS))[factor],
         ]
     )
-    return table, monomial, bend, place, labels, 0.1 * table[monomial].sum(1) + 0.35 * (bend > 0)
+    return (
+        table,
+        monomial,
+        factor,
+        place,
+        labels,
+        0.1 * table[monomial].sum(1) + 0.35 * (factor > 0),
+    )
 
 
 def _evidence(columns: np.ndarray, target: np.ndarray, price: np.ndarray) -> tuple[np.ndarray, ...]:
     """A beam search over subsets, for all tasks at once. Columns and target have length 1.
 
-    For each size of subset: the least log misfit of one with each column, and who is in the best.
+    For each size of subset: the least log error of one with each column, and who is in the best.
     """
     tasks, count, rows = columns.shape
     task, beam = np.arange(tasks)[:, None], np.arange(_BEAM)
     basis, residual = np.zeros((tasks, 1, 0, rows)), target[:, None]
-    spare, members = np.ones((tasks, 1, count)), np.zeros((tasks, 1, 0), int)
-    paid, misfits, leaders = np.zeros((tasks, 1)), [], []
+    outside, members = np.ones((tasks, 1, count)), np.zeros((tasks, 1, 0), int)
+    paid, errors, leaders = np.zeros((tasks, 1)), [], []
     labels = np.sqrt(np.arange(count) + np.pi)  # their sum tells subsets apart
     across = columns.transpose(0, 2, 1)
     for size in range(_DEPTH):
-        gain = np.where(spare > 1e-9, (residual @ across) ** 2 / np.maximum(spare, 1e-9), 0.0)
+        gain = np.where(outside > 1e-9, (residual @ across) ** 2 / np.maximum(outside, 1e-9), 0.0)
         left = np.maximum(np.square(residual).sum(-1, keepdims=True) - gain, 1e-9)
         score = np.log(left) + (paid[..., None] + price)
         own = score.min(1)
         for b in range(score.shape[1]):
             within = task, members[:, b]
             own[within] = np.minimum(own[within], score[:, b].min(1, keepdims=True))
-        misfits.append(own)
+        errors.append(own)
         flat = score.reshape(tasks, -1)
         top = np.argpartition(flat, 2 * _BEAM, 1)[:, : 2 * _BEAM]
         top = top[task, np.argsort(flat[task, top], 1)]
@@ -142,14 +155,15 @@ def _evidence(columns: np.ndarray, target: np.ndarray, price: np.ndarray) -> tup
             axis /= np.linalg.norm(axis, axis=-1, keepdims=True) + 1e-12
             basis, residual = np.concatenate([basis, axis[:, :, None]], 2), residual[task, parent]
             residual = residual - axis * (axis * residual).sum(-1, keepdims=True)
-            spare, paid = (
-                spare[task, parent] - (axis @ across) ** 2,
+            outside, paid = (
+                outside[task, parent] - (axis @ across) ** 2,
                 paid[task, parent] + price[new],
             )
-    return np.stack(misfits, -1), np.stack(leaders, -1)
+    return np.stack(errors, -1), np.stack(leaders, -1)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
+    """Scaled to length 1 along the last axis."""
     return rows / (np.sqrt(np.einsum("...i,...i", rows, rows))[..., None] + 1e-150)
 
 
@@ -163,18 +177,19 @@ def embed(view: View, points: np.ndarray, rates: np.ndarray, noise: np.ndarray) 
     task = np.arange(tasks)[:, None]
     size = np.abs(points).max(-1, keepdims=True) + 1e-150
     z, rates = points / size, rates / (np.abs(rates).max(-1, keepdims=True) + 1e-150)
-    powers, monomial, bend, place, labels, price = _curves(variables)
+    powers, monomial, factor, place, labels, price = _curves(variables)
     raised = np.stack([np.ones_like(z), z, z * z, z * z * z], 2)
     plain = raised[:, np.arange(variables), powers].prod(2)
-    bent = np.stack([function(z, points) for function, _ in _BENDS], 1)
-    columns = plain[:, monomial] * bent[:, bend, place]
+    factors = np.stack([function(z, points) for function, _ in _FACTORS], 1)
+    columns = plain[:, monomial] * factors[:, factor, place]
     columns = _unit(columns @ view.weights.T if view.order else columns)
     target = _unit(rates @ view.weights.T)
-    misfits, leaders = _evidence(columns, target, price)
+    errors, leaders = _evidence(columns, target, price)
 
-    best = misfits.min(1, keepdims=True)
-    behind = misfits - best
-    overall = (misfits + 0.5 * np.arange(_DEPTH)).min(-1)
+    # A token for each of the most promising curves.
+    best = errors.min(1, keepdims=True)
+    behind = errors - best
+    overall = (errors + 0.5 * np.arange(_DEPTH)).min(-1)
     overall -= overall.min(1, keepdims=True)
     rank = overall + 0.5 * behind.min(-1) + 2 * price - 10 * leaders[..., :4].any(-1)
     chosen = np.argsort(rank, 1)[:, :_CURVES]
@@ -188,11 +203,13 @@ def embed(view: View, points: np.ndarray, rates: np.ndarray, noise: np.ndarray) 
         -1,
     )
 
+    # Tokens of points, in the order of the first variable.
     along = np.argsort(z[:, 0], 1)[:, np.linspace(0, stops - 1, _PATCHES * _PATCH).astype(int)]
     both = np.zeros((tasks, stops, 1 + _WIDTH))
     both[..., 0], both[..., 1 : 1 + variables] = 2 * rates, z.transpose(0, 2, 1)
     patches = both[task, along].reshape(tasks, _PATCHES, -1)
 
+    # One token for the task as a whole.
     ranges = np.stack([z.min(-1), z.max(-1), np.tanh(np.log(size[..., 0]) / 3), z[..., 0] ** 0], -1)
     common = [*np.eye(3)[view.order], np.log(view.runs), np.log(stops / view.runs / 30)]
     summary = np.hstack(

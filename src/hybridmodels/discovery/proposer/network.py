@@ -17,14 +17,15 @@ from .words import LENGTH, WORDS
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
 HEAD = 32
-Pair = tuple[Array, Array]  # keys and values, each (..., places, heads, HEAD)
+KeysValues = tuple[Array, Array]  # keys and values, each (..., places, heads, HEAD)
 
 
 def _matrix(key: Array, rows: int, columns: int, gain: float = 1.0) -> Array:
+    """Random weights that multiply the size of a vector by about `gain`."""
     return gain / rows**0.5 * jax.random.normal(key, (rows, columns), jnp.float32)
 
 
-def _normal(x: Array) -> Array:
+def _rms_norm(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6)
 
 
@@ -40,11 +41,11 @@ class Attention(eqx.Module):
         self.query, self.out = _matrix(a, width, width), _matrix(b, width, width, 0.3)
         self.pair = _matrix(c, width, 2 * (HEAD if shared else width))
 
-    def remember(self, x: Array) -> Pair:
+    def keys_and_values(self, x: Array) -> KeysValues:
         both = (x @ self.pair).reshape(*x.shape[:-1], 2, -1, HEAD)
         return both[..., 0, :, :], both[..., 1, :, :]
 
-    def __call__(self, x: Array, memory: Pair, visible: Any = True) -> Array:
+    def __call__(self, x: Array, memory: KeysValues, visible: Any = True) -> Array:
         """`x` is (batch, places, width). `visible` says which keys each place may see."""
         keys, values = memory
         queries = (x @ self.query).reshape(*x.shape[:2], keys.shape[2], -1, HEAD)
@@ -65,18 +66,19 @@ class TransformerLayer(eqx.Module):
         self.cross = Attention(width, False, b) if decodes else None
         self.up, self.down = _matrix(c, width, 2 * width), _matrix(d, 2 * width, width, 0.3)
 
-    def __call__(self, x: Array, own: Pair, visible: Any = True, data: Pair | None = None) -> Array:
-        """Several rows of `x` in a row may read the same `data`."""
-        x += self.own(_normal(x), own, visible)
+    def __call__(
+        self, x: Array, own: KeysValues, visible: Any = True, data: KeysValues | None = None
+    ) -> Array:
+        """Attend to `own` and `data`, then feed forward. Adjacent rows may share their `data`."""
+        x += self.own(_rms_norm(x), own, visible)
         if self.cross and data:
-            x += self.cross(_normal(x).reshape(len(data[0]), -1, x.shape[-1]), data).reshape(
-                x.shape
-            )
-        return x + jnp.square(jax.nn.relu(_normal(x) @ self.up)) @ self.down
+            by_task = _rms_norm(x).reshape(len(data[0]), -1, x.shape[-1])
+            x += self.cross(by_task, data).reshape(x.shape)
+        return x + jnp.square(jax.nn.relu(_rms_norm(x) @ self.up)) @ self.down
 
 
 class Proposer(eqx.Module):
-    """It has `layers` blocks in the decoder, and one fewer in the encoder."""
+    """It has so many `layers` in the decoder, and one fewer in the encoder."""
 
     inlets: Array
     slots: Array
@@ -98,42 +100,43 @@ class Proposer(eqx.Module):
         self.policy = _matrix(next(keys), width, len(WORDS), 0.1)
         self.value = _matrix(next(keys), width, 1, 0.1)
 
-    def read(self, tokens: Array) -> list[Pair]:
-        """What each block of the decoder gets to know of the data."""
+    def read(self, tokens: Array) -> list[KeysValues]:
+        """Encode the data, as the keys and values that each layer of the decoder attends to."""
         parts = jnp.split(tokens, np.flatnonzero(np.diff(KINDS)) + 1, 1)
         x = jnp.concatenate([p @ inlet for p, inlet in zip(parts, self.inlets)], 1) + self.slots
-        for block in self.encoder:
-            x = block(x, block.own.remember(_normal(x)))
-        return [block.cross.remember(_normal(x)) for block in self.decoder if block.cross]
+        for layer in self.encoder:
+            x = layer(x, layer.own.keys_and_values(_rms_norm(x)))
+        return [layer.cross.keys_and_values(_rms_norm(x)) for layer in self.decoder if layer.cross]
 
     def _heads(self, x: Array) -> tuple[Array, Array]:
-        x = _normal(x)
+        x = _rms_norm(x)
         return x @ self.policy, (x @ self.value)[..., 0]
 
     def __call__(self, tokens: Array, words: Array) -> tuple[Array, Array]:
         """Before each of the words: the logits for it, and the reward to be expected."""
         length = words.shape[1]
         x = self.words[jnp.pad(words[:, :-1], ((0, 0), (1, 0)))] + self.places[:length]
-        for block, data in zip(self.decoder, self.read(tokens)):
-            x = block(x, block.own.remember(_normal(x)), np.tri(length, dtype=bool), data)
+        for layer, data in zip(self.decoder, self.read(tokens)):
+            x = layer(x, layer.own.keys_and_values(_rms_norm(x)), np.tri(length, dtype=bool), data)
         return self._heads(x)
 
-    def blank(self, rows: int) -> list[Pair]:
+    def blank(self, rows: int) -> list[KeysValues]:
+        """The `past` of `step`, before the first word."""
         zeros = jnp.zeros((rows, LENGTH, 1, HEAD), jnp.float32)
         return [(zeros, zeros)] * len(self.decoder)
 
     def step(
-        self, data: list[Pair], past: list[Pair], last: Array, place: Array
-    ) -> tuple[Array, Array, list[Pair]]:
+        self, data: list[KeysValues], past: list[KeysValues], last: Array, place: Array
+    ) -> tuple[Array, Array, list[KeysValues]]:
         """As a call, for one place. `past` starts `blank`, and comes back with this word in it."""
         x, now = (self.words[last] + self.places[place])[:, None], []
-        for block, own, read in zip(self.decoder, past, data):
+        for layer, own, read in zip(self.decoder, past, data):
             keys, values = (
                 jax.lax.dynamic_update_slice_in_dim(old, new, place, 1)
-                for old, new in zip(own, block.own.remember(_normal(x)))
+                for old, new in zip(own, layer.own.keys_and_values(_rms_norm(x)))
             )
             now.append((keys, values))
-            x = block(x, now[-1], jnp.arange(LENGTH) <= place, read)
+            x = layer(x, now[-1], jnp.arange(LENGTH) <= place, read)
         return *self._heads(x[:, 0]), now
 
 

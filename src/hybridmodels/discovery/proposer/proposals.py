@@ -26,7 +26,8 @@ from .network import WEIGHTS, load
 from .sampling import write
 from .sketches import sketch_of
 
-TEMPERATURE = 1.2
+TEMPERATURE = 1.2  # above 1, since variety counts for more than the likeliest circuit
+_MIXTURE_BEAM, _MIXTURES = 40, 3  # the beam's width, and the sums of each size that are tuned
 _STEMS = 4  # circuits of each species whose terms may be the rates of reactions
 
 
@@ -68,7 +69,8 @@ class Proposals:
         for i, order in enumerate(orders):  # one by one, so that all systems share one program
             (circuits,) = write(network, tokens[i, None], len(points), temperatures, rng).circuits
             sketches = dict.fromkeys(map(sketch_of, circuits))
-            self._terms.append([t for s in sketches if (t := translator.terms(s, i, order))])
+            translated = (translator.terms(sketch, i, order) for sketch in sketches)
+            self._terms.append([terms for terms in translated if terms])
 
     def __call__(
         self, response: Response, regression: Regression, group: Sequence[Direction]
@@ -92,7 +94,7 @@ class Proposals:
 
 
 def _best_first(scored: Scored) -> Scored:
-    """Each structure once."""
+    """Sorted by score, with each structure once and none that is ruled out."""
     unique: dict[object, tuple[float, Terms]] = {}
     for pair in sorted((p for p in scored if p[0] < math.inf), key=lambda pair: pair[0]):
         unique.setdefault(structure_of(pair[1]), pair)
@@ -100,7 +102,7 @@ def _best_first(scored: Scored) -> Scored:
 
 
 def _ranked(regression: Regression, proposed: Iterable[Terms]) -> Scored:
-    """Signs do not count here: a species' own equation has losses as well as gains."""
+    """Fit and score formulas, whatever their signs: a species has losses as well as gains."""
     fits = filter(None, (fitted(regression, terms) for terms in proposed))
     return _best_first(
         [
@@ -117,15 +119,21 @@ def _mixtures(
     space, terms, columns = regression.space, [], []
     for stem in stems:
         possible = space.signed or min(stem.powers) >= 0
-        if possible and (directions := space.directions(stem.powers, group)):
+        directions = space.directions(stem.powers, group) if possible else ()
+        if directions:
             terms += [stem._replace(direction=direction) for direction in directions]
-            columns += list(regression.spread(finite(stem.at(regression.points)), directions))
+            columns += list(regression.columns_of(finite(stem.at(regression.points)), directions))
     if not terms:
         return
     columns = np.array(columns) / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
     costs = np.array([space.cost([t]) + PER_CONSTANT * (1 + regression.inner([t])) for t in terms])
     subsets = best_subsets(
-        columns, regression.target, costs, regression.neg_log_likelihood, space.signed, 40
+        columns,
+        regression.target,
+        costs,
+        regression.neg_log_likelihood,
+        space.signed,
+        _MIXTURE_BEAM,
     )
     for rows in itertools.islice(subsets, space.most_terms):
-        yield from (tuple(terms[i] for i in row) for row in rows[:3])
+        yield from (tuple(terms[i] for i in row) for row in rows[:_MIXTURES])

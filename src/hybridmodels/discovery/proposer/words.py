@@ -36,7 +36,7 @@ WORDS = (
     *(f">> {atom}" for atom in _ATOMS),
 )
 END = 0
-_FINISHED = 1  # the state after the end
+FINISHED = 1  # the state after the end
 Words = tuple[int, ...]
 """Places in `WORDS`, without the end."""
 
@@ -107,7 +107,7 @@ def rules() -> Rules:
     after = _transitions()
     # The fewest words from each state to the end. The last entry is for -1, which never gets there.
     left = np.full(len(after) + 1, 2 * LENGTH, np.int32)
-    left[_FINISHED] = 0
+    left[FINISHED] = 0
     for _ in range(LENGTH):
         left[:-1] = np.minimum(left[:-1], 1 + left[after].min(1))
     reads = [next((i + 1 for i, x in enumerate(VARIABLES) if x in word), 0) for word in WORDS]
@@ -128,7 +128,7 @@ def _transitions() -> np.ndarray:
         if wires is None or parsed is None:
             return -1
         if word == WORDS[END]:
-            return _FINISHED
+            return FINISHED
         # Once the parser has looked past an atom, it no longer matters which one that was.
         ahead = _parsed_after(parsed, "@") or parsed
         key = tuple(ahead.parser_state.state_stack), wires
@@ -140,7 +140,7 @@ def _transitions() -> np.ndarray:
     rows = []
     for state in states:  # which grows meanwhile
         if state is None:  # after the end, only the end may follow
-            rows.append([_FINISHED] + [-1] * (len(WORDS) - 1))
+            rows.append([FINISHED] + [-1] * (len(WORDS) - 1))
         else:
             rows.append([following(*state, word) for word in WORDS])
     return np.array(rows, np.int32)

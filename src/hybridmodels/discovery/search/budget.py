@@ -33,13 +33,16 @@ class Budget:
             )
 
     def started(self, progress: Progress) -> "Budget":
+        """The same limits, counted from now."""
         return Budget(self.seconds, self.fits, progress, time.monotonic())
 
     def count(self) -> None:
+        """Note that one more formula has been refitted."""
         self.done += 1
         self.progress("formulas", self.done, self.fits)
 
     def spent(self, share: float = 1.0) -> bool:
+        """Whether this share of what is usable has gone. If so, `cut_by` then says why."""
         share *= self.usable
         if self.cut_by != INTERRUPTED:
             if self.fits is not None and self.done >= share * self.fits:
@@ -52,6 +55,7 @@ class Budget:
 
     @contextmanager
     def until_interrupted(self) -> Iterator[None]:
+        """A first Ctrl-C ends the block and spends the budget, once there is a fit to show."""
         try:
             yield
         except KeyboardInterrupt:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from hybridmodels.runtime.workers import share_out
 from .ranking import FormulaFit
 from .regression import Response
 
+_LEEWAY = 100.0  # nats that a fit may lose from one stage to the next, and still be finished
+
+_Coordinates = list[list[tuple[float, ...]]]
+"""Of each factor of each term."""
+
 
 class SearchTask(Protocol):
     """What is to be explained. Stages lead from an easy form of the fit to the real one."""
@@ -21,7 +26,11 @@ class SearchTask(Protocol):
     space: FormulaSpace
     stages: int
     series: np.ndarray  # for each residual, the run of measurements that it is in
-    fingerprint: Any  # all that a refit depends on, by which a checkpoint knows the task
+
+    @property
+    def fingerprint(self) -> object:
+        """All that a refit depends on, by which a checkpoint knows the task."""
+        ...
 
     def linearise(self, fit: FormulaFit | None, stage: int) -> Response: ...
 
@@ -43,40 +52,41 @@ class RefitJob(NamedTuple):
 
 
 class Refits:
-    """Only numbers come back from a job: families are told apart by identity, which copies lose."""
+    """Runs jobs. Only numbers come back, since families are told apart by identity."""
 
     def __init__(self, task: SearchTask) -> None:
         self._work = partial(_refit, task)  # the same for every batch, so that it is sent once
 
     def __call__(self, jobs: Sequence[RefitJob]) -> Iterator[FormulaFit | None]:
-        items = [job._replace(near=job.near and _bare(job.near)) for job in jobs]
+        items = [job._replace(near=job.near and _without_terms(job.near)) for job in jobs]
         for job, found in zip(jobs, share_out(self._work, items)):
-            yield found and _dressed(job.formula, *found)
+            yield None if found is None else _with_terms(job.formula, *found)
 
 
 @np.errstate(all="ignore")
-def _refit(
-    task: SearchTask, job: RefitJob
-) -> tuple[FormulaFit, list[list[tuple[float, ...]]]] | None:
+def _refit(task: SearchTask, job: RefitJob) -> tuple[FormulaFit, _Coordinates] | None:
+    """Do a job, and give its fit as numbers alone."""
     cache.folder()
     formula, near = job.formula, job.near
     for stage in job.through:
-        if near and (fit := task.refit(formula, near, stage, near.length + 100)):
+        fit = near and task.refit(formula, near, stage, near.length + _LEEWAY)
+        if fit:
             formula, near = fit.formula, fit
-    if (fit := task.refit(formula, near, job.stage, job.rival)) is None:
+    fit = task.refit(formula, near, job.stage, job.rival)
+    if fit is None:
         return None
-    return _bare(fit), [[f.coordinates for f in term.factors] for term in fit.formula.terms]
+    coordinates = [[factor.coordinates for factor in term.factors] for term in fit.formula.terms]
+    return _without_terms(fit), coordinates
 
 
-def _bare(fit: FormulaFit) -> FormulaFit:
+def _without_terms(fit: FormulaFit) -> FormulaFit:
     return fit._replace(formula=fit.formula._replace(terms=()))
 
 
-def _dressed(
-    like: Formula, bare: FormulaFit, coordinates: list[list[tuple[float, ...]]]
-) -> FormulaFit:
+def _with_terms(like: Formula, fit: FormulaFit, coordinates: _Coordinates) -> FormulaFit:
+    """The fit with the terms of `like`, whose factors get these coordinates."""
     terms = tuple(
         term._replace(factors=tuple(Factor(f.family, new) for f, new in zip(term.factors, own)))
         for term, own in zip(like.terms, coordinates)
     )
-    return bare._replace(formula=bare.formula._replace(terms=terms))
+    return fit._replace(formula=fit.formula._replace(terms=terms))

@@ -92,11 +92,8 @@ def compressed(whole: np.ndarray, nuisance: int = 0) -> tuple[np.ndarray, float,
     """
     triangle = np.asarray(np.linalg.qr(whole, "r"))
     count = min(len(triangle), whole.shape[1] - 1)
-    return (
-        triangle[nuisance:count, nuisance:],
-        float(np.sum(triangle[count:, -1] ** 2)),
-        len(whole) - count,
-    )
+    rest = float(np.sum(triangle[count:, -1] ** 2))
+    return triangle[nuisance:count, nuisance:], rest, len(whole) - count
 
 
 def _factorise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,22 +136,24 @@ class Regression:
         self.count = len(target) + max(witnesses, 0)
 
     def operator(self, direction: Direction) -> np.ndarray:
+        """The matrix from a term's values at the points to its column, in this direction."""
         if direction not in self._directed:
             shares = [(n, matrix) for n, matrix in zip(direction, self._operators) if n]
             self._directed[direction] = np.asarray(sum(n * matrix for n, matrix in shares))
         return self._directed[direction]
 
-    def spread(self, values: np.ndarray, directions: Sequence[Direction]) -> np.ndarray:
+    def columns_of(self, values: np.ndarray, directions: Sequence[Direction]) -> np.ndarray:
         """The columns of one function, acting in each of several directions."""
         if len(directions) == 1:
             return (self.operator(directions[0]) @ values)[None]
         return np.array(directions, float) @ (self._operators @ values)
 
     def neg_log_likelihood(self, squares: np.ndarray | float) -> np.ndarray:
-        """Minus the log-likelihood, when the size of the noise is unknown."""
+        """n/2 log(mean square), as for normal noise of unknown size; times `share`."""
         return self.share * self.count / 2 * np.log((squares + self.rest) / self.count + self.floor)
 
     def cost(self, terms: Sequence[Term]) -> float:
+        """The price of these terms and their constants, beside the kept ones."""
         constants = len(terms) + self.inner(terms)
         return self.space.cost((*self.kept, *terms)) + PER_CONSTANT * constants
 
@@ -163,15 +162,16 @@ class Regression:
         return sum(len(factor.coordinates) for factor in self.free(terms))
 
     def free(self, terms: Sequence[Term]) -> list[Factor]:
+        """The factors with constants that no kept term shares."""
         return [factor for factor in tunable(terms) if factor not in self.frozen]
 
     def _columns(
         self, terms: Sequence[Term], free: Sequence[Factor]
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
-        """Each term's column; its slopes in the free constants; and (term, constant) for those."""
+        """Each term's column; its derivatives by the free constants; their (term, constant)."""
         first = dict(zip(free, np.cumsum([0, *(len(f.coordinates) for f in free)]).tolist()))
         rows = len(self.operator(terms[0].direction)) if terms else self._operators.shape[1]
-        columns, slopes, places = np.empty((len(terms), rows)), [np.empty((0, rows))], []
+        columns, derivatives, places = np.empty((len(terms), rows)), [np.empty((0, rows))], []
         for i, term in enumerate(terms):
             moving = [factor for factor in term.factors if factor in first]
             if not moving:
@@ -188,8 +188,8 @@ class Regression:
                 places += [(i, first[factor] + j) for j in range(count)]
             block = finite(values) @ self.operator(term.direction).T
             columns[i] = block[0]
-            slopes.append(block[1:])
-        return columns, np.vstack(slopes), places
+            derivatives.append(block[1:])
+        return columns, np.vstack(derivatives), places
 
     def solve(self, terms: tuple[Term, ...]) -> Solution | None:
         """The best coefficients, or None where the terms are not independent."""
@@ -201,7 +201,7 @@ class Regression:
             return Solution((), np.empty(0), squares, nothing, np.empty((0, 0)), self.target, [])
         if len(terms) + len(owners) > min(len(self.target), self.count - 2):
             return None
-        columns, slopes, places = self._columns(terms, free)
+        columns, derivatives, places = self._columns(terms, free)
         basis, triangle = _factorise(columns)
         if not np.all(np.diag(triangle) ** 2 > 1e-18 * np.square(columns).sum(1)):
             return None
@@ -212,7 +212,7 @@ class Regression:
             weights = np.zeros((len(owners), len(places)))
             for k, (term, constant) in enumerate(places):
                 weights[constant, k] = coefficients[term]
-            basis, triangle = _factorise(np.vstack([columns, weights @ slopes]))
+            basis, triangle = _factorise(np.vstack([columns, weights @ derivatives]))
         squares = float(residuals @ residuals)
         return Solution(terms, coefficients, squares, basis, triangle, residuals, owners)
 

@@ -13,7 +13,7 @@ from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
 
 LARGE = 2000  # rows; smaller tables are searched whole
-_ROWS = 500  # in a pilot's table
+_ROWS = 500  # in a subsample
 _LEAST_EXPERIMENTS = 8  # from different conditions, which tell more than further rows do
 _PER_PERIOD = 30  # rows that are kept for each time that a run goes up and down
 
@@ -53,7 +53,7 @@ def subsample(data: Dataset, measured: Collection[str], periods: float = 0.0) ->
 
 
 def _most_different(data: Dataset, count: int) -> np.ndarray:
-    """By the least and greatest value of each column, and by which columns they have at all."""
+    """Experiments that differ in the range of each column, or in which columns they have."""
     table = np.column_stack([data.time, *data.columns.values()])
     ends = np.hstack([f.reduceat(table, data.offsets[:-1]) for f in (np.fmin, np.fmax)])
     low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
@@ -70,17 +70,18 @@ def _thinned(
     keep = np.zeros(length, bool)
     keep[[0, -1]] = True
     for name, column in data.columns.items():
-        filled = np.flatnonzero(np.isfinite(values := column[run][:length]))
+        values = column[run][:length]
+        filled = np.flatnonzero(np.isfinite(values))
         if name not in measured:
             keep[filled] |= _changes(values)[filled]  # a dose between empty cells is a change
         elif len(filled):
-            # Closer together early on, where most tends to happen, unless the run keeps swinging.
+            # Closer together early on, where most tends to happen, unless the run oscillates.
             places = np.linspace(0, 1, count) ** (1.0 if periods > 1 else 1.5)
             keep[filled[np.round(places * (len(filled) - 1)).astype(int)]] = True
     return np.flatnonzero(keep)
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
-    """All but the values inside a level stretch."""
+    """Which values differ from a neighbour, and so are not inside a level stretch."""
     padded = np.concatenate([[np.nan], values, [np.nan]])
     return (padded[:-2] != values) | (padded[2:] != values)

@@ -66,7 +66,7 @@ def read_back(
     """Formulas for the functions that `problem` has learned at `x`, refitted to its data."""
     model = problem.model_at(x)
     visits = visits_of(model, problem.data, replace(problem.solver, rtol=FLOOR / 10))
-    counts = [(len(v.layout.inputs), v.outputs.shape[1]) for v in visits.values()]
+    counts = [(len(v.signature.inputs), v.outputs.shape[1]) for v in visits.values()]
     if (
         not counts
         or max(n for n, _ in counts) > MAX_STATES
@@ -120,6 +120,7 @@ def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
 
 
 def _describe(task: Rates, system: System | None, fit: FormulaFit) -> Description:
+    """The fit as formulas and, for a text model, as that model with the formulas in it."""
     problem = task.problem
     taken = {*problem.data.columns, *problem.unknowns.index, *(system.lines if system else ())}
     naming = Naming(fit.formula, task.space, taken)

@@ -74,7 +74,7 @@ def _padded(array: np.ndarray, size: int, value: float = 0.0) -> np.ndarray:
 
 
 def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that cover the visited region, each as far as can be from those before it."""
+    """Rows that cover the visited region, and the warp in which they are evenly spread."""
     origin, span = inputs.min(0), np.ptp(inputs, axis=0)
     knee = np.clip(np.median(inputs - origin, axis=0), span / 100, None) + (span == 0)
     warp = np.array([origin, knee, np.arcsinh(span / knee) + (span == 0)])
@@ -82,9 +82,10 @@ def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _variables(visits: Iterable[Visits]) -> list[Variable]:
+    """The inputs of the learned functions, with the ranges that were visited."""
     ranges: dict[str, list[float]] = {}
     for each in visits:
-        for name, x in zip(each.layout.inputs, each.inputs.T):
+        for name, x in zip(each.signature.inputs, each.inputs.T):
             ranges.setdefault(name, []).extend([x.min(), x.max()])
     return [
         Variable(n, 0.0 if 0 > min(x) > -_OVERSHOOT * max(x) else min(x), max(x))
@@ -110,7 +111,7 @@ class Rates:
             rows, warp = _nodes(each.inputs)
             own = slice(first, first + each.outputs.shape[1])
             first = own.stop
-            places, before = list(map(names.index, each.layout.inputs)), sum(map(len, points))
+            places, before = list(map(names.index, each.signature.inputs)), sum(map(len, points))
             self._functions[name] = _Function(own, places, slice(before, before + len(rows)), warp)
             uses[own, places] = True
             points.append(np.tile([(x.low + x.high) / 2 for x in variables], (len(rows), 1)))
@@ -146,6 +147,7 @@ class Rates:
         return other
 
     def _bind(self, fitted: Problem) -> None:
+        """Build the problem of the model with stand-ins, on the data of `fitted`."""
         built = Problem.build(self._model, fitted.data, fitted.solver)
         self.problem = guarded(built.with_observations(exact=fitted.observations.exact))
         unknowns, names = self.problem.unknowns, self._functions
@@ -160,13 +162,14 @@ class Rates:
         self.fingerprint = self.problem, self.space, self.points, self._own, self._learned
 
     def _with_stand_ins(self, model: Model, visits: Mapping[str, Visits]) -> Model:
-        settings = self._settings(Formula())
+        """The model with a `StandIn` for each function that was visited, and the others frozen."""
+        states = self._states(Formula())
 
         def stand_in(name: str, predictor: Any) -> Any:
             if name not in visits:
                 return freeze(predictor)
             tuning = Parameter(np.zeros(self._size), warp="linear")
-            return StandIn(tuning, freeze(settings[name]), visits[name].layout)
+            return StandIn(tuning, freeze(states[name]), visits[name].signature)
 
         predictors = replace_learned(model.predictors, stand_in)
         if model.equations:
@@ -175,8 +178,11 @@ class Rates:
             predictors = without_gate_widths(predictors)
         return model.with_predictors(predictors)
 
-    def _settings(self, formula: Formula, probe: int | None = None) -> dict[str, StandInState]:
-        """`probe` counts off the bumps, as many at a time as a stand-in has constants."""
+    def _states(self, formula: Formula, probe: int | None = None) -> dict[str, StandInState]:
+        """What each stand-in needs to compute the formula.
+
+        `probe` counts off the bumps, as many at a time as a stand-in has constants.
+        """
         if len(formula.constants) > self._size:
             raise TooLong(f"There is room for {self._size} constants.")
         constants = FormulaConstants(formula, signed=True)
@@ -201,7 +207,10 @@ class Rates:
         return found
 
     def _heights(self, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
-        """Bumps in proportion to a positive rate, since that may range over decades."""
+        """`StandInState.height`, and the formula's values at the points.
+
+        Bumps are in proportion to a positive rate, since that may range over decades.
+        """
         values = np.nan_to_num(formula.at(self.points, len(self.outputs))) * self._own
         heights = np.array(
             [self._positive, np.where(self._positive, 1e-2, 1.0) * self.typical + 1e-100]
@@ -210,14 +219,15 @@ class Rates:
 
     def _problem(self, formula: Formula, probe: int | None = None) -> Problem:
         """The same compiled problem, with other data in its stand-ins."""
-        settings = self._settings(formula, probe)
+        states = self._states(formula, probe)
         predictors = replace_learned(
             self.problem.model.predictors,
-            lambda name, old: StandIn(old.tuning, freeze(settings[name]), old.layout),
+            lambda name, old: StandIn(old.tuning, freeze(states[name]), old.signature),
         )
         return self.problem.with_frozen_values(predictors)
 
     def _tolerances(self, near: FormulaFit | None) -> Tolerances:
+        """A formula that needs many times the steps of a good one is not worth finishing."""
         full = self.problem.tolerances
         if near is None:
             return Tolerances(FLOOR / 10, min(full.max_steps, 5000))

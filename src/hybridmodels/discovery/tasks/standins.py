@@ -32,12 +32,13 @@ class Signature(NamedTuple):
 class Visits(NamedTuple):
     """Where a function was evaluated while the experiments were simulated."""
 
-    layout: Signature
+    signature: Signature
     inputs: np.ndarray  # (calls, inputs)
     outputs: np.ndarray  # (calls, outputs)
 
     def output_names(self, name: str) -> list[str]:
-        labels = self.layout.outputs
+        """For a function of this name: `r`, or `r.key` or `r[0]` for each of several outputs."""
+        labels = self.signature.outputs
         if labels and isinstance(labels[0], str):
             return [f"{name}.{key}" for key in labels]
         count = self.outputs.shape[1]
@@ -66,14 +67,18 @@ def _stacked(argument: Any, keys: tuple[str, ...]) -> Array:
 
 
 @dataclass(eq=False)
-class _Record:
-    layout: Signature | None = None
+class _Calls:
+    """What a `_Watched` function has been given and has returned, a row for each call."""
+
+    signature: Signature | None = None
     rows: list[np.ndarray] = field(default_factory=list)
 
 
 class _Watched(eqx.Module):
+    """A learned function that reports each call, even from inside a compiled solve."""
+
     inner: Any
-    note: Callable[[], _Record] = eqx.field(static=True)
+    note: Callable[[], _Calls] = eqx.field(static=True)
 
     def __call__(self, argument: Any) -> Any:
         inner, record = unfrozen(self.inner), self.note()
@@ -84,9 +89,9 @@ class _Watched(eqx.Module):
             keys = tuple(f"x{i + 1}" for i in range(jnp.size(argument)))
         x = _stacked(argument, keys)
         if isinstance(result, Mapping):
-            record.layout, y = Signature(keys, tuple(result)), _stacked(result, tuple(result))
+            record.signature, y = Signature(keys, tuple(result)), _stacked(result, tuple(result))
         else:
-            record.layout, y = Signature(keys, jnp.shape(result)[x.ndim - 1 :]), result
+            record.signature, y = Signature(keys, jnp.shape(result)[x.ndim - 1 :]), result
         x = x.reshape(-1, len(keys))
         both = jnp.hstack([x, jnp.reshape(y, (len(x), -1))])
         jax.debug.callback(lambda both: record.rows.append(np.array(both)), both)
@@ -95,10 +100,10 @@ class _Watched(eqx.Module):
 
 def visits_of(model: Model, data: Dataset, solver: Solver) -> dict[str, Visits]:
     """Watch the learned functions through one simulation, which works for any `simulate_fn`."""
-    records: dict[str, _Record] = {}
+    records: dict[str, _Calls] = {}
 
     def watch(name: str, predictor: Any) -> _Watched:
-        record = records[name] = _Record()
+        record = records[name] = _Calls()
         return _Watched(predictor, lambda: record)
 
     watched = replace(
@@ -114,10 +119,10 @@ def visits_of(model: Model, data: Dataset, solver: Solver) -> dict[str, Visits]:
     jax.effects_barrier()
     found = {}
     for name, record in records.items():
-        if record.layout and record.rows:
+        if record.signature and record.rows:
             rows = np.vstack(record.rows)
             rows = np.unique(rows[np.isfinite(rows).all(1)], axis=0)
-            found[name] = Visits(record.layout, *np.hsplit(rows, [len(record.layout.inputs)]))
+            found[name] = Visits(record.signature, *np.hsplit(rows, [len(record.signature.inputs)]))
     return found
 
 
@@ -125,12 +130,12 @@ class StandInState(NamedTuple):
     """What a stand-in computes. To probe, its tuning moves bumps and not constants."""
 
     program: Bytecode
-    constants: Any
-    fitting: Any  # 1, or 0 to probe
-    bumps: Any  # (outputs, nodes, tuning)
-    nodes: Any  # in the coordinates of `warped`
-    warp: Any
-    height: Any  # of a bump, for each output: a share of the value, and a constant
+    constants: np.ndarray
+    fitting: np.ndarray  # 1, or 0 to probe
+    bumps: np.ndarray  # (outputs, nodes, tuning)
+    nodes: np.ndarray  # in the coordinates of `warped`
+    warp: np.ndarray
+    height: np.ndarray  # of a bump, for each output: a share of the value, and a constant
 
 
 def warped(x: Any, warp: Any, xp: Any = np) -> Any:
@@ -147,24 +152,25 @@ class StandIn(eqx.Module):
     """
 
     tuning: Parameter
-    setting: Any
-    layout: Signature = eqx.field(static=True)
+    state: Frozen  # of a `StandInState`
+    signature: Signature = eqx.field(static=True)
 
     def __call__(self, argument: Any) -> Any:
-        setting, tuning = unfrozen(self.setting), self.tuning()
-        constants = setting.constants + setting.fitting * tuning
+        state, tuning = unfrozen(self.state), self.tuning()
+        constants = state.constants + state.fitting * tuning
 
         def one(x: Array) -> Array:
-            values = run(setting.program._replace(length=None), jnp.concatenate([x, constants]))
+            values = run(state.program._replace(length=None), jnp.concatenate([x, constants]))
+            # The bumps are Shepard's weights: inverse distances to the fourth, which sum to 1.
             with jax.named_scope(SMOOTH):  # the solver would take each node for a pole
-                fixed, size = jax.lax.stop_gradient((warped(x, setting.warp, jnp), jnp.abs(values)))
-                near = 1 / (jnp.sum((fixed - setting.nodes) ** 2, axis=1) + 1e-12) ** 2
-                bump = (near / near.sum()) @ setting.bumps @ tuning
-            return values + bump * (setting.height[0] * size + setting.height[1])
+                fixed, size = jax.lax.stop_gradient((warped(x, state.warp, jnp), jnp.abs(values)))
+                near = 1 / (jnp.sum((fixed - state.nodes) ** 2, axis=1) + 1e-12) ** 2
+                bump = (near / near.sum()) @ state.bumps @ tuning
+            return values + bump * (state.height[0] * size + state.height[1])
 
-        x = _stacked(argument, self.layout.inputs)
+        x = _stacked(argument, self.signature.inputs)
         y = jnp.vectorize(one, signature="(i)->(o)")(x)
-        labels = self.layout.outputs
+        labels = self.signature.outputs
         if labels and isinstance(labels[0], str):
             return {key: y[..., i] for i, key in enumerate(labels)}
         return y.reshape(*x.shape[:-1], *labels)

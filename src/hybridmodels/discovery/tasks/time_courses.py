@@ -64,9 +64,10 @@ class TimeCourses(NamedTuple):
         return np.unique(self.stop[slice(*np.searchsorted(self.stop, [stops.start, stops.stop]))])
 
     def with_table_times(self) -> Problem:
-        """The problem, for messages: its rows have the user's times."""
+        """The problem, for messages: its rows are known by the user's times."""
         data = self.problem.data
-        data = replace(data, time=self.time.repeat(np.diff([*self.row, len(data.time)])))
+        time = self.time.repeat(np.diff([*self.row, len(data.time)]))
+        data = replace(data, time=time, lines=data.lines[:0])
         return replace(self.problem, columns=self.problem.columns._replace(data=data))
 
 

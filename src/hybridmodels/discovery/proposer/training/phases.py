@@ -52,20 +52,21 @@ class Recipe:
         return f"hybridmodels train --rounds {' '.join(map(str, self.rounds))} {' '.join(options)}"
 
     def phase(self, done: int) -> int:
+        """Which of `PHASES` follows so many rounds."""
         return int(np.searchsorted(np.cumsum(self.rounds), done, "right"))
 
     def rate(self, done: int) -> float:
-        """It warms up, holds, and falls. Fine-tuning goes on gently from there."""
+        """The learning rate. It warms up, holds, and falls. Fine-tuning goes on from there."""
         first, total = self.rounds[0], sum(self.rounds)
         knots = [-1, 0.01 * first, 0.4 * first, first, total]
         return 0.008 * float(np.interp(done, knots, [0.0, 1.0, 1.0, 0.06, 0.01]))
 
 
-class _Progress(NamedTuple):
-    done: Any
+class _TrainingState(NamedTuple):
+    done: int  # rounds
     network: Proposer
-    moments: Any
-    memory: Lessons
+    moments: optax.OptState
+    memory: Lessons  # the replay buffer
 
 
 def _optimiser(rate: Any) -> optax.GradientTransformation:
@@ -75,7 +76,7 @@ def _optimiser(rate: Any) -> optax.GradientTransformation:
 
 @jax.jit
 def _gradient(network: Proposer, batch: Lessons) -> Any:
-    """In a few slices, whose intermediate values stay in a processor's cache."""
+    """The gradient and each circuit's nats, in slices that stay in a processor's cache."""
 
     def add(total: Any, part: Lessons) -> Any:
         gradient, nats = jax.grad(lessons.loss, has_aux=True)(network, part)
@@ -103,7 +104,8 @@ def _batches(all_: Lessons, size: int, rng: np.random.Generator) -> Iterator[Les
         yield batch._replace(words=batch.words[:, :width], soft=soft)
 
 
-def _round(state: _Progress, recipe: Recipe) -> tuple[_Progress, dict[str, Any]]:
+def _round(state: _TrainingState, recipe: Recipe) -> tuple[_TrainingState, dict[str, Any]]:
+    """Draw tasks and learn from them as the phase says. Gives a line for the log too."""
     done, network, moments, memory = state
     rng, size = np.random.default_rng([recipe.seed, done]), recipe.batch
     phase, group = recipe.phase(done), size // lessons.GROUP
@@ -136,14 +138,15 @@ def _round(state: _Progress, recipe: Recipe) -> tuple[_Progress, dict[str, Any]]
     }
     if not np.isfinite(report["nats"]):
         raise RuntimeError(f"The training diverged in round {done + 1}. Try another seed.")
-    return _Progress(done + 1, network, moments, memory), report
+    return _TrainingState(done + 1, network, moments, memory), report
 
 
-def _start(recipe: Recipe, file: Path) -> _Progress:
+def _start(recipe: Recipe, file: Path) -> _TrainingState:
+    """The state that `file` holds, or else an untrained one."""
     network = Proposer(recipe.width, recipe.layers, jax.random.key(recipe.seed))
     task = lessons.fresh_tasks(np.random.default_rng(0), 1, 1)
     memory = lessons.lessons_of(task, [()]).take(slice(0))
-    state = _Progress(0, network, _optimiser(jnp.float32(0)).init(network), memory)  # pyright: ignore
+    state = _TrainingState(0, network, _optimiser(jnp.float32(0)).init(network), memory)  # pyright: ignore
     if not file.exists():
         return state
     with np.load(file, allow_pickle=False) as saved:
@@ -173,7 +176,8 @@ def train(folder: Path, recipe: Recipe, progress: Progress) -> Path:
         if recipe.phase(state.done) > phase:
             save(state.network, folder / f"{PHASES[phase]}.npz", recipe.command)
         # Written aside and then moved, so that a stop at any moment leaves a whole state.
-        np.savez(aside := folder / "next.npz", *jax.tree.leaves(state), command=recipe.command)
+        aside = folder / "next.npz"
+        np.savez(aside, *jax.tree.leaves(state), command=recipe.command)
         aside.replace(file)
         with (folder / "log.jsonl").open("a") as log:
             print(json.dumps(report), file=log)

@@ -25,7 +25,7 @@ STAGES = ("atoms", "algebraic", "first order", "second order", "coupled", "kinet
 REACH = 2.0  # starts and inputs are within this of zero
 
 # How often each form is drawn: for amounts, for signed variables, and in the rate of a reaction.
-_ODDS = {
+_FORM_WEIGHTS = {
     "1 / (K + x)": (8, 0, 14),
     "1 / (K^2 + x^2)": (3, 3, 4),
     "x^n / (K^n + x^n)": (1.5, 0, 1),
@@ -55,6 +55,9 @@ _ODDS = {
     "exp(-(a * (x * y)))": (0.3, 0, 0),
     "1 / (1 + a * (x * y))": (0.4, 0, 0.3),
 }
+# In some stages: how often an equation has 1 to 4 terms, and a term a factor.
+_TERM_COUNTS = {"atoms": (1, 0, 0, 0), "algebraic": (3, 4, 3, 0), "second order": (1, 4, 4, 1.5)}
+_FACTOR_CHANCES = {"atoms": 0.8, "algebraic": 0.4, "first order": 0.3}
 # Reactants and products, as places in a shuffled list of species, and how often each is drawn.
 _SCHEMES = {
     ((0,), (1,)): 6, ((0, 1), (2,)): 4, ((0, 0), (1,)): 2, ((0,), (1, 2)): 2, ((0,), ()): 3,
@@ -85,9 +88,12 @@ class SystemKind(NamedTuple):
         return 0.05 * REACH if self.amounts else -REACH
 
 
-def draw_layout(rng: Random, stage: str) -> SystemKind:
-    def among(*odds: float) -> int:
-        return rng.choices(range(len(odds)), odds)[0]
+def draw_kind(rng: Random, stage: str) -> SystemKind:
+    """The order and size of a batch of systems, for a stage of the curriculum."""
+
+    def among(*weights: float) -> int:
+        """0, 1, 2 and so on, with these weights."""
+        return rng.choices(range(len(weights)), weights)[0]
 
     amounts = rng.random() < 0.55
     match stage:
@@ -115,91 +121,94 @@ def _family(text: str, places: tuple[int, ...], low: float) -> Family:
 
 
 class _Drawing:
-    def __init__(self, rng: Random, layout: SystemKind) -> None:
-        self.rng, self.layout = rng, layout
-        self.places = list(range(layout.variables))
+    def __init__(self, rng: Random, kind: SystemKind) -> None:
+        self.rng, self.kind = rng, kind
+        self.places = list(range(kind.variables))
 
     def powers(self, places: list[int]) -> Powers:
         return tuple(map(places.count, self.places))
 
-    def shaped(self, direction: Direction, places: list[int], kind: int, bent: int) -> Term:
-        """A monomial in `places`, times a factor in the variable `bent`."""
-        texts = [text for text in _ODDS if "y" not in text or len(self.places) > 1]
-        (text,) = self.rng.choices(texts, [_ODDS[text][kind] for text in texts])
-        chosen = [bent]
+    def shaped(self, direction: Direction, places: list[int], column: int, inner: int) -> Term:
+        """A monomial in `places`, times a factor in the variable `inner`.
+
+        `column` says which of `_FORM_WEIGHTS` hold.
+        """
+        texts = [text for text in _FORM_WEIGHTS if "y" not in text or len(self.places) > 1]
+        (text,) = self.rng.choices(texts, [_FORM_WEIGHTS[text][column] for text in texts])
+        chosen = [inner]
         if "y" in text:
-            chosen.append(self.rng.choice([place for place in self.places if place != bent]))
-        family = _family(*shape_at(text, chosen), self.layout.low)
+            chosen.append(self.rng.choice([place for place in self.places if place != inner]))
+        family = _family(*shape_at(text, chosen), self.kind.low)
         if family.form.alone:
-            places = [place for place in places if place != bent]
-        elif text == "1 / (K^2 + x^2)" and bent in places and self.rng.random() < 0.7:
-            places = [*places, bent]
+            places = [place for place in places if place != inner]
+        elif text == "1 / (K^2 + x^2)" and inner in places and self.rng.random() < 0.7:
+            places = [*places, inner]
         factor = Factor(family, tuple(family.grid[0].tolist()))
         return Term(direction, self.powers(places), (factor,))
 
-    def term(self, equation: int, bends: float) -> Term:
-        rng, layout = self.rng, self.layout
-        direction = tuple(int(i == equation) for i in range(layout.equations))
+    def term(self, equation: int, factor_chance: float) -> Term:
+        """A random term of an equation, which has a factor with this chance."""
+        rng, kind = self.rng, self.kind
+        direction = tuple(int(i == equation) for i in range(kind.equations))
         # A state is more likely than any other variable to be in its own equation.
-        pool = [*self.places, *range(equation, layout.states, layout.equations)]
-        if rng.random() > bends:
+        pool = [*self.places, *range(equation, kind.states, kind.equations)]
+        if rng.random() > factor_chance:
             (degree,) = rng.choices(range(5), (1.3, 5, 3.5, 1.3, 0.1))
             powers = list(self.powers(rng.choices(pool, k=degree)))
-            if layout.amounts and degree < 2 and rng.random() < 0.05:
+            if kind.amounts and degree < 2 and rng.random() < 0.05:
                 powers[rng.choice(pool)] -= 1
             return Term(direction, tuple(powers))
-        bent, (degree,) = rng.choice(pool), rng.choices(range(3), (4, 5, 1))
-        places = rng.choices([*pool, *[bent] * len(pool)], k=degree)
-        return self.shaped(direction, places, not layout.amounts, bent)
+        inner, (degree,) = rng.choice(pool), rng.choices(range(3), (4, 5, 1))
+        places = rng.choices([*pool, *[inner] * len(pool)], k=degree)
+        return self.shaped(direction, places, not kind.amounts, inner)
 
     def equation(self, i: int) -> list[Term]:
-        rng, layout = self.rng, self.layout
-        odds = {"atoms": (1,), "algebraic": (3, 4, 3), "second order": (1, 4, 4, 1.5)}
-        (count,) = rng.choices(
-            range(1, 5), (*odds.get(layout.stage, (1.5, 5, 3.5, 0.7)), 0, 0, 0)[:4]
-        )
-        bends = {"atoms": 0.8, "algebraic": 0.4, "first order": 0.3}.get(layout.stage, 0.17)
-        terms = [self.term(i, bends) for _ in range(count)]
+        rng, kind = self.rng, self.kind
+        weights = _TERM_COUNTS.get(kind.stage, (1.5, 5, 3.5, 0.7))
+        (count,) = rng.choices(range(1, 5), weights)
+        factor_chance = _FACTOR_CHANCES.get(kind.stage, 0.17)
+        terms = [self.term(i, factor_chance) for _ in range(count)]
         # Most real systems have a linear loss, a spring, or a linear coupling.
-        if layout.order and rng.random() < (0.3, 0.6)[layout.order - 1]:
+        if kind.order and rng.random() < (0.3, 0.6)[kind.order - 1]:
             terms[0] = Term(terms[0].direction, self.powers([i]))
-        if layout.order == 2 and count > 1 and rng.random() < 0.4:
-            terms[1] = Term(terms[1].direction, self.powers([i + layout.equations]))
+        if kind.order == 2 and count > 1 and rng.random() < 0.4:
+            terms[1] = Term(terms[1].direction, self.powers([i + kind.equations]))
         return terms
 
     def reactions(self) -> list[Term]:
-        rng, species = self.rng, self.layout.equations
+        rng, species = self.rng, self.kind.equations
         schemes = [scheme for scheme in _SCHEMES if max(scheme[0] + scheme[1]) < species]
-        bends, terms = rng.choice((0.0, 0.3, 0.5)), []
+        factor_chance, terms = rng.choice((0.0, 0.3, 0.5)), []
         for _ in range(rng.randint(max(species - 2, 1), species + 1)):
             order = rng.sample(range(species), species)
             (scheme,) = rng.choices(schemes, [_SCHEMES[scheme] for scheme in schemes])
             left, right = ([order[i] for i in side] for side in scheme)
             for taken, made in [(left, right), (right, left)][: 1 + (rng.random() < 0.12)]:
                 change = tuple(made.count(i) - taken.count(i) for i in range(species))
-                if self.layout.inputs and rng.random() < 0.4:
+                if self.kind.inputs and rng.random() < 0.4:
                     taken = [*taken, species]
-                if rng.random() < bends:
-                    bent = rng.choice(taken if taken and rng.random() < 0.7 else self.places)
-                    terms.append(self.shaped(change, taken, 2, bent))
+                if rng.random() < factor_chance:
+                    inner = rng.choice(taken if taken and rng.random() < 0.7 else self.places)
+                    terms.append(self.shaped(change, taken, 2, inner))
                 else:
                     terms.append(Term(change, self.powers(taken)))
         return terms
 
 
-def draw_terms(rng: Random, layout: SystemKind) -> tuple[Term, ...]:
-    drawing = _Drawing(rng, layout)
-    if layout.stage == "kinetic":
+def draw_terms(rng: Random, kind: SystemKind) -> tuple[Term, ...]:
+    drawing = _Drawing(rng, kind)
+    if kind.stage == "kinetic":
         return tuple(dict.fromkeys(drawing.reactions()))
-    return tuple(dict.fromkeys(t for i in range(layout.equations) for t in drawing.equation(i)))
+    return tuple(dict.fromkeys(t for i in range(kind.equations) for t in drawing.equation(i)))
 
 
 @cache
 def _box(variables: int, low: float) -> np.ndarray:
+    """Fixed points among the starts and inputs, at which to size a term."""
     return np.random.default_rng(0).uniform(low, REACH, (variables, 24))
 
 
-def draw_constants(rng: Random, layout: SystemKind, terms: tuple[Term, ...]) -> Formula:
+def draw_constants(rng: Random, kind: SystemKind, terms: tuple[Term, ...]) -> Formula:
     """Constants that give every term about the same size, with signs that favour stability."""
     factors, flat = tunable(terms), []
     for family, _ in factors:
@@ -209,22 +218,25 @@ def draw_constants(rng: Random, layout: SystemKind, terms: tuple[Term, ...]) -> 
             flat.append(low + (high - low) * rng.uniform(0.3, 0.92) if unit is None else signed)
     terms, coefficients = retuned(terms, factors, np.array(flat)), []
     for term in terms:
-        values = term.at(_box(layout.variables, layout.low))
+        values = term.at(_box(kind.variables, kind.low))
         size = math.exp(rng.uniform(-1.6, 0.4)) / (math.sqrt(values @ values / len(values)) + 1e-9)
-        if layout.stage != "kinetic":
-            size *= _sign(rng, layout, term)
+        if kind.stage != "kinetic":
+            size *= _sign(rng, kind, term)
         coefficients.append(size)
     return Formula(terms, tuple(coefficients))
 
 
-def _sign(rng: Random, layout: SystemKind, term: Term) -> float:
-    """Of second order, what acts through the position is also made the stronger."""
+def _sign(rng: Random, kind: SystemKind, term: Term) -> float:
+    """A signed factor for a coefficient, mostly negative if the term has its own state in it.
+
+    Of second order, what acts through the position is also made the stronger.
+    """
     own = term.direction.index(1)
     inside = {place for factor in term.factors for place in factor.family.places}
     position, speed = (
-        place < layout.states and bool(term.powers[place] or place in inside)
-        for place in (own, own + layout.equations)
+        place < kind.states and bool(term.powers[place] or place in inside)
+        for place in (own, own + kind.equations)
     )
-    against = 0.8 if position or (layout.order == 2 and speed) else 0.25 if layout.amounts else 0.5
-    strength = 1.0 if layout.order < 2 else 0.5 if speed else 2.5 if position else 1.5
-    return -strength if rng.random() < (against if layout.order else 0.5) else strength
+    against = 0.8 if position or (kind.order == 2 and speed) else 0.25 if kind.amounts else 0.5
+    strength = 1.0 if kind.order < 2 else 0.5 if speed else 2.5 if position else 1.5
+    return -strength if rng.random() < (against if kind.order else 0.5) else strength

@@ -18,7 +18,7 @@ from .simulation import Simulation, program_for, simulate, timeline_for
 from .tasks import Example
 
 _DIGITS = 4  # of 1 - R^2, beyond which nothing more is gained
-_PER_CONSTANT, _PER_WORD = 0.02, 0.001
+_PER_CONSTANT, _PER_WORD = 0.02, 0.001  # a constant must gain 17% in error; words only break ties
 
 
 class Judge:
@@ -38,17 +38,20 @@ class Judge:
         self.timeline = timeline_for(task.unseen_time, task.unseen[self.order : -1].T, [0], 64)
 
     def fit(self, sketch: Sketch) -> Formula | None:
+        """The sketch with constants that fit the task's rates, if there are any."""
         terms = self.translator.terms(sketch, 0, range(len(self.task.points)))
         fit = fitted(self.regression, terms) if terms else None
         return Formula(fit.terms, tuple(fit.coefficients.tolist())) if fit else None
 
     def job(self, formula: Formula) -> Simulation:
+        """The formula in the run that was not seen."""
         program = program_for(formula, 1, self.order, len(self.task.points))
         return Simulation(
             program, formula.constants, self.timeline, self.task.unseen[None, : self.order, 0]
         )
 
     def note(self, sketch: Sketch, formula: Formula, predicted: np.ndarray) -> None:
+        """Keep the reward of a sketch, from its prediction of the run that was not seen."""
         truth = self.task.unseen[0 if self.order else -1]
         missed = np.mean((predicted[: len(truth)] - truth) ** 2) / truth.var()
         fidelity = min(-np.log10(missed) / _DIGITS, 1.0) if missed < 1 else 0.0

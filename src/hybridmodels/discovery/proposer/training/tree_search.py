@@ -19,7 +19,8 @@ class Node:
 
     def __init__(self, policy: np.ndarray, value: float) -> None:
         self.policy, self.value = policy, value
-        self.prior = (explored := policy + _LEAST * (policy > 0)) / explored.sum()
+        explored = policy + _LEAST * (policy > 0)
+        self.prior = explored / explored.sum()
         self.open = np.ones(len(WORDS))
         self.best = np.full(len(WORDS), np.nan)
         self.children: dict[int, Node] = {}
@@ -42,7 +43,8 @@ class Tree:
         """The words down to one that has not been tried there."""
         node, words = self.root, []
         while node:
-            if not (prior := node.prior * node.open).any():
+            prior = node.prior * node.open
+            if not prior.any():
                 break
             shares = np.cumsum(node.improved(prior))
             words.append(int(np.searchsorted(shares, rng.random() * shares[-1], "right")))
@@ -50,6 +52,7 @@ class Tree:
         return words
 
     def add(self, circuit: Words, policy: np.ndarray, value: np.ndarray, reward: float) -> None:
+        """Enter a circuit with what the heads said along it, and back its reward up."""
         self.root = self.root or Node(policy[0], value[0])
         path = [self.root]
         for place, word in enumerate(circuit, 1):
