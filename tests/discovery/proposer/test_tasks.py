@@ -18,7 +18,7 @@ def circuit(text):
 
 
 @pytest.mark.parametrize(
-    "layout",
+    "kind",
     [SystemKind("second order", 2, 1, 1, False), SystemKind("kinetic", 1, 4, 0, True)],
     ids=lambda kind: kind.stage,
 )

@@ -60,7 +60,7 @@ class Trajectories:
                 courses.row[firsts], smoothed.path[firsts], smoothed.sizes, lowest
             )
             self._problems.append(cut(courses.problem, intervals, room))
-        self._least_starts = _least_starts(smoothed)
+        self._first_path, self._least_starts = _first_path(smoothed), _least_starts(smoothed)
         self._refitter = Refitter(
             courses.with_table_times(),
             space,
@@ -74,7 +74,7 @@ class Trajectories:
     ) -> FormulaFit | None:
         """Fit from starts on the path of `near`, or on the smoothed data."""
         problem = self._problems[stage]
-        path = self.smoothed.path_of(near) if near else self.smoothed.path
+        path = self.smoothed.path_of(near) if near else self._first_path
         shared = (near.point.x if near else problem.unknowns.start)[: problem.unknowns.shared_size]
         start = np.append(shared, np.maximum(path[self._firsts[stage]], self._least_starts))
         brief = len(path) > LARGE  # a search on a part of the table has found the constants
@@ -126,6 +126,16 @@ def _stages(courses: TimeCourses, periods: np.ndarray) -> list[np.ndarray]:
             break
         counts = np.maximum(counts // 2, 1)
     return found if len(found[-1]) == len(whole_runs) else [*found, np.array(whole_runs)]
+
+
+def _first_path(smoothed: SmoothedData) -> np.ndarray:
+    """The smoothed path, but 0 where 0 was measured with a sigma that may vanish with it."""
+    courses, path = smoothed.courses, smoothed.path.copy()
+    observations = courses.problem.observations
+    by_expression = observations.noise_sd == len(courses.problem.unknowns.noise_sds)
+    zero = by_expression & (observations.observed == 0)
+    path[courses.stop[zero], courses.column[zero]] = 0.0
+    return path
 
 
 def _least_starts(smoothed: SmoothedData) -> np.ndarray:

@@ -52,6 +52,14 @@ def assign_roles(
     others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
     varying = [name for name in others if name in data.below or not _is_condition(data, name)]
     helping = _helping_columns(varying, statements)
+    if "all" in statements.noise:  # then it is unclear whether a column that it reads is a state
+        read = {name for size in statements.noise["all"].args for name in names(size)}
+        warnings += [
+            f"The column {name!r} was taken to give only the size of the noise. If it is to be "
+            "explained too, give it a noise model by name."
+            for name in varying
+            if name in read and name in helping
+        ]
     others = [name for name in others if name not in helping]
     measured = [name for name in varying if name not in helping]
     if order == 0:
