@@ -132,9 +132,10 @@ def _collect(text: str, source: str) -> Draft:
 def _unchanging(
     definitions: Mapping[str, Expr], constants: Collection[str]
 ) -> tuple[dict[str, float], tuple[str, ...]]:
-    """The values of the definitions that are numbers, and those that need only constants too.
+    """The definitions that never change in time: ({name: number}, names that need a fit).
 
-    `definitions` are in dependency order.
+    The first are plain numbers, and the second also read fitted `constants`. `definitions` must be
+    in dependency order.
     """
     fixed: dict[str, float] = {}
     derived: dict[str, None] = {}
@@ -150,7 +151,10 @@ def _unchanging(
 def _in_dependency_order(
     needs: Mapping[str, Iterable[str]], line_of: Callable[[str], Line]
 ) -> list[str]:
-    """The keys, each after those it needs. An order that already works is kept."""
+    """The keys of `needs`, each after those that it needs, by a depth-first topological sort.
+
+    An order that already works is kept. A cycle raises `ModelError` at the line from `line_of`.
+    """
     done: dict[str, None] = {}
     for root in needs:
         path = {root: iter(needs[root])}
@@ -169,7 +173,10 @@ def _in_dependency_order(
 
 
 def _starts(draft: Draft) -> dict[str, Expr]:
-    """The stated starts, with any others that they use, as in S(0) = N - I(0), written out."""
+    """The stated start of each state, with the others that it uses written out.
+
+    So `S(0) = N - I(0)` gets the start of I, which is 0 if none is stated.
+    """
     state_of = {f"{state}(0)": state for state in draft.starts}
     needs = {key: names(draft.starts[state]) for key, state in state_of.items()}
     starts: dict[str, Expr] = {f"{state}(0)": Num(0) for state in draft.order}
@@ -205,6 +212,10 @@ def _range(
 
 
 def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
+    """The fitted constant `name`, with its bounds and start evaluated and checked.
+
+    `fixed` has the values of the names that are defined as numbers.
+    """
     line = draft.line_of(name)
     _, stated, limits, per_experiment = draft.constants[name]
     lower, upper = _range(line, name, limits, fixed)
@@ -219,6 +230,10 @@ def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
 
 
 def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:
+    """The learned function `name`, with its bounds and any exponents evaluated and checked.
+
+    `fixed` has the values of the names that are defined as numbers.
+    """
     line = draft.line_of(name)
     _, inputs, limits, form = draft.learned[name]
     exponents = None
@@ -231,7 +246,10 @@ def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:
 
 
 def _with_column(system: System, line: Line, dose: Dose) -> Dose:
-    """Check a dose. One without times gets the column whose filled rows give them."""
+    """The checked dose. If it has no times, `column` is set to the one input in its amount.
+
+    It is then given at each row of the data where that column is filled.
+    """
     require(line, dose.state, system.states, "a state", "A dose goes to a state.")
     if dose.times:
         return dose

@@ -31,7 +31,10 @@ def check(system: System, draft: Draft) -> None:
 
 
 def _check_targets(system: System, draft: Draft) -> None:
-    """Starts, noise models and the like must be about something that can have them."""
+    """Refuse a start, noise, prior or the like for a name that cannot have one.
+
+    The distributions of noises and priors are checked too.
+    """
     state = system.rates, "a state", "A state needs a reaction or an equation, if only {0}' = 0."
     targets = {
         "start": state,
@@ -62,7 +65,10 @@ def _check_targets(system: System, draft: Draft) -> None:
 
 
 def _check_names(system: System, draft: Draft) -> None:
-    """Refuse the undefined names that are surely not meant as columns."""
+    """Refuse undefined names that look like slips: `A(0)` outside a start, `x'`, `dx/dt`, `time`.
+
+    Any other undefined name is an input, which a column of the data supplies.
+    """
     for name in system.inputs:
         line, stem = draft.first[name], name.removesuffix("(0)")
         if stem != name:
@@ -85,6 +91,7 @@ def _check_numbers(line: Line, expr: Expr, fixed: dict[str, float]) -> None:
     """Refuse an expression that is a number but not a finite one, and Celsius in `arrhenius`."""
 
     def visit(node: Expr, args: list[float | None]) -> float | None:
+        """A node's value if it is a number, else None. It refuses a temperature that is too low."""
         if isinstance(node, Num | Name):
             return fold(node, fixed)
         if node.op == "arrhenius":
@@ -102,7 +109,11 @@ def _check_numbers(line: Line, expr: Expr, fixed: dict[str, float]) -> None:
 
 
 def _check_dependencies(system: System, draft: Draft) -> None:
-    """Starts, dose times and priors are needed before any state is known."""
+    """Refuse starts, dose times, priors and values before time 0 that depend on a state.
+
+    They are needed before any state is known. All but starts must not read time either, nor priors
+    any input or learned function, and a dose's time must be finite and at least 0.
+    """
 
     def forbid(line: Line, expr: Expr, banned: Collection[str], what: str, cure: str) -> None:
         if found := sorted(name for name in system.depends(expr) if name in banned):

@@ -172,20 +172,24 @@ class Draft:
         self.automatic[constant] = line
         return mass_action(constant, side)
 
-    def _reaction(self, line: Line, left: Side, right: Side, both: bool, rate: Expr | None) -> None:
+    def _reaction(
+        self, line: Line, left: Side, right: Side, reversible: bool, rate: Expr | None
+    ) -> None:
+        """Record a reaction. Without a `rate` it gets mass action, with a new constant each way."""
         reactants, products = self._side(line, left), self._side(line, right)
         if not reactants and not products:
             raise line.error("the reaction has no species", "Name one on either side: A -> B.")
         if rate is None:
             rate = self._mass_action(line, reactants)
-            if both:
+            if reversible:
                 rate = Call("-", (rate, self._mass_action(line, products)))
         else:
             self.in_rates.update(dict.fromkeys(names(rate), line))
         self._use(line, [rate])
-        self.reactions.append(Reaction(reactants, products, rate, both))
+        self.reactions.append(Reaction(reactants, products, rate, reversible))
 
     def _equation(self, line: Line, name: str, order: int, value: Expr) -> None:
+        """Record a differential equation. `x'' = f` becomes two of first order, for x and x'."""
         if order > 2:
             cure = f"Name the derivative as a state: {name}' = v, then v'' = ..."
             raise line.error("equations are of first or second order", cure)
@@ -199,6 +203,7 @@ class Draft:
         self.equations[name] = value
 
     def _learn(self, line: Line, function: LearnEntry) -> None:
+        """Record a learned function, whose inputs must all differ."""
         name, inputs = function.name, function.inputs
         self._declare(line, name, _LEARNED)
         if len(set(inputs)) < len(inputs):
@@ -209,7 +214,10 @@ class Draft:
     def _distributed(
         self, line: Line, kind: str, targets: Iterable[str], distribution: Distribution
     ) -> dict[str, Distribution]:
-        """The noise or the prior for each of the targets, none of which may have one yet."""
+        """Record that the targets have this noise or prior (`kind`), and return it by target.
+
+        None of them may have one yet.
+        """
         for name in targets:
             self._once(line, kind, name)
         self._use(line, distribution.args)
@@ -218,6 +226,10 @@ class Draft:
     def _equilibrate(
         self, line: Line, condition: Expr | None, changes: Assignments, resets: Assignments
     ) -> None:
+        """Record the one `equilibrate` statement: the model starts from a steady state.
+
+        `changes` hold while it settles, and `resets` then give states other values.
+        """
         if self.equilibration:
             raise line.error("the model is already equilibrated", "Join the two lines.")
         for kind, settings in (("earlier value", changes), ("reset", resets)):
@@ -227,7 +239,10 @@ class Draft:
         self._use(line, self.equilibration.expressions)
 
     def close(self) -> None:
-        """Fit each constant of mass action that no line has defined."""
+        """Finish by declaring as fitted each k_1, k_2, ... of mass action that no line defines.
+
+        It refuses such a name if a state or a written rate uses it too.
+        """
         for name, line in self.automatic.items():
             other = self.in_rates.get(name)
             if other is None and name in self.order:

@@ -39,7 +39,7 @@ class Line:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A question that offers the nearest choice, ready to put before a cure, or nothing."""
+    """The question "Did you mean 'x'? " for the choice nearest to `word`; empty if none is near."""
     lowered = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), lowered, n=1)
     return f"Did you mean '{lowered[close[0]]}'? " if close else ""

@@ -47,7 +47,10 @@ _OTHER_NAMES = {
 
 
 def syntax_cure(code: str, stop: int) -> str:
-    """What to do about `code`, which could not be read from the offset `stop` on."""
+    """A sentence of advice for a syntax error in the line `code`, at the offset `stop`.
+
+    It is the first that matches among common slips, from the specific to the general.
+    """
     before, rest = code[:stop].rstrip(), code[stop:]
     for pattern, cure in _IN_LINE:
         if re.search(pattern, code):

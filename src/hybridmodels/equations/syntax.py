@@ -158,6 +158,7 @@ class _StatementBuilder(Transformer):
         return Call(_SPELLINGS.get(op, str(op)), (_tree(left), _tree(right)))
 
     def sign(self, op: Token, item: Expr | Token) -> Expr:
+        """A unary + or -. A minus directly before a number becomes part of that number."""
         tree = _tree(item)
         if op == "+":
             return tree
@@ -169,6 +170,10 @@ class _StatementBuilder(Transformer):
         return _tree(item)
 
     def call(self, name: Token, *items: Expr) -> Expr:
+        """The tree for `name(items)`, once the function and its arguments are checked.
+
+        `A(0)` is the name of a start, and `min(a, b, c)` becomes nested calls of two arguments.
+        """
         op, args, at = str(name), tuple(map(_tree, items)), name.start_pos
         if op not in FUNCTIONS:
             if args == (Num(0),):
@@ -232,11 +237,13 @@ class _StatementBuilder(Transformer):
         return EquationStatement(state, 1, _tree(value))
 
     def assignment(self, head: Token, value: Expr) -> Statement:
+        """`x' = ...` is a differential equation, a prime for each order; `x = ...` defines x."""
         if order := head.count("'"):
             return EquationStatement(head.rstrip("'"), order, _tree(value))
         return DefinitionStatement(str(head), _tree(value))
 
     def initial(self, name: Token, time: Expr, value: Expr) -> Statement:
+        """`x(0) = VALUE`, the start of a state. Any other time than 0 is refused."""
         if _tree(time) != Num(0):
             cure = f"Write {name}(0) = ... for a start, or {name} = ... for a definition."
             raise _SyntaxError("only 0 can stand in brackets on the left", cure, name.end_pos)

@@ -124,7 +124,11 @@ class System:
         return "\n".join(lines) + "\n"
 
     def _dynamics_lines(self, digits: int | None) -> Iterator[str]:
-        """Reactions and equations, in an order that keeps the order of the states."""
+        """The text of the reactions and equations, ordered so that the states keep their order.
+
+        A parser numbers states as it meets them, so each reaction is written when its first new
+        species is due.
+        """
         waiting = deque(self.reactions)
         species = set(self.species)
         written: set[str] = set()

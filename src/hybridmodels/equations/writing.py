@@ -21,6 +21,7 @@ def _side(side: dict[str, Fraction]) -> str:
 
 
 def _range(item: Constant | Learned) -> str:
+    """The bounds as " in [lower, upper]", or "" for the default of 0 to infinity."""
     if (item.lower, item.upper) == (0, math.inf):
         return ""
     return f" in [{number_text(item.lower)}, {number_text(item.upper)}]"
@@ -32,6 +33,7 @@ def reaction_text(r: Reaction, digits: int | None = None) -> str:
 
 
 def constant_text(c: Constant, digits: int | None = None) -> str:
+    """The statement for a fitted constant, such as `fit k = 0.5 in [0, 2] per experiment`."""
     start = ""
     if c.start is not None:  # rounding must not carry it out of its range
         rounded = float(number_text(c.start, digits))
@@ -46,6 +48,7 @@ def learned_text(f: Learned) -> str:
 
 
 def equilibration_text(e: Equilibration, digits: int | None = None) -> str:
+    """The statement `equilibrate when CONDITION with CHANGES then RESETS`, less its empty parts."""
     text = "equilibrate" + (f" when {to_text(e.condition, digits)}" if e.condition else "")
     for word, group in (("with", e.changes), ("then", e.resets)):
         if group:
@@ -68,7 +71,7 @@ def _list(items: Iterable[Expr], digits: int | None) -> str:
 
 
 def reaction_sums(reactions: Iterable[Reaction], digits: int | None = None) -> dict[str, str]:
-    """The derivative of each species, term by term, without the brackets that mirror the tree."""
+    """The text of each species' derivative, as a flat sum over reactions: "-k * A + 2 * r"."""
     sums: dict[str, str] = {}
     for reaction in reactions:
         rate = to_text(reaction.rate, digits)

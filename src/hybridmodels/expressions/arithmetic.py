@@ -25,6 +25,7 @@ def fold(expr: Expr, values: Mapping[str, float] | None = None) -> float | None:
     known = values or {}
 
     def visit(node: Expr, args: list[float | None]) -> float | None:
+        """A node's value from those of its arguments, or None if any is unknown."""
         if isinstance(node, Num):
             return node.value
         if isinstance(node, Name):

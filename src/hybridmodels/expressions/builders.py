@@ -68,9 +68,10 @@ def cancel(a: Expr, b: Expr) -> Expr:
 
 
 def append_factor(product: Expr, factor: Expr) -> Expr:
-    """The product as one would write it: `k * x / (K + x)`, not `k * x * (1 / (K + x))`.
+    """`product * factor`, arranged as one would write it.
 
-    Likewise `arrhenius(k, ...) * x`, not `k * x * arrhenius(1, ...)`.
+    That is `k * x / (K + x)`, not `k * x * (1 / (K + x))`, and `arrhenius(k, ...) * x`, not
+    `k * x * arrhenius(1, ...)`.
     """
     if is_call(factor, "*", "/"):
         first, last = factor.args
@@ -82,7 +83,7 @@ def append_factor(product: Expr, factor: Expr) -> Expr:
 
 
 def map_first_factor(product: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """`k * x / y` as `change(k) * x / y`."""
+    """Apply `change` to the leftmost factor: `k * x / y` becomes `change(k) * x / y`."""
     if is_call(product, "*", "/"):
         first, last = product.args
         return call(product.op, map_first_factor(first, change), last)

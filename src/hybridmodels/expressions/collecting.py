@@ -17,6 +17,7 @@ def collect(expr: Expr) -> Expr:
     factors: dict[Expr, Subexpression] = {}
 
     def as_factor(node: Expr, args: list[Polynomial]) -> Polynomial:
+        """A non-polynomial node as its number if it has one, else as a variable of its own."""
         if isinstance(node, Call):
             node = Call(node.op, tuple(map(_as_sum, args)))
         value = None if is_call(node, *COMPARISONS) else fold(node)  # a comparison has to stay one

@@ -73,7 +73,11 @@ def _root(*args: _Value) -> Array:
 
 
 def _power(x: _Value, n: _Value) -> Array:
-    """x^n, in the cheapest form that what is known while tracing allows."""
+    """x^n in JAX, by the cheapest form that is safe. A Python float is known while tracing.
+
+    A whole n multiplies. An n that may lie in (0, 1) goes through `_root`, since the slope at x = 0
+    is then infinite.
+    """
     if isinstance(n, float) and n.is_integer() and abs(n) <= _MOST_UNROLLED:
         return lax.integer_pow(x, int(n))
     if isinstance(n, float) and n == 0.5:
@@ -90,7 +94,7 @@ _GUARDED: dict[str, Callable[..., Array]] = {"pow": _power, "sqrt": _root}
 
 
 def _apply(op: str, args: Sequence[_Value]) -> _Value:
-    """One operation, which is traced only if an argument is."""
+    """One operator on its arguments: in plain floats if all are floats, and otherwise in JAX."""
     if all(isinstance(arg, float) for arg in args):
         return apply(op, args)
     operator = OPERATORS[op]
@@ -133,7 +137,11 @@ class _Evaluation:
         self.root = _Scope()
 
     def value(self, expr: Expr) -> _Value:
-        """Run `_steps` on a stack of our own, since trees can be deeper than Python's."""
+        """The value of an expression, with each node's value cached in its scope.
+
+        It drives the generators of `_steps` on a stack of its own, since trees can be deeper than
+        Python's.
+        """
         stack = [(expr, self.root, self._steps(expr, self.root))]
         result = None
         while stack:
@@ -150,7 +158,11 @@ class _Evaluation:
         return result
 
     def _steps(self, node: Expr, scope: _Scope) -> Generator[tuple[Expr, _Scope], _Value, _Value]:
-        """Yield each (node, scope) whose value is needed, and return the value of `node`."""
+        """Evaluate one node, as a generator that stands in for recursion.
+
+        It yields each (node, scope) whose value it needs, is sent that value, and returns its own.
+        A scope is a branch of an `if`, whose names pass on derivatives only while it is taken.
+        """
         if isinstance(node, Num):
             return node.value
         if isinstance(node, Name):
@@ -167,9 +179,9 @@ class _Evaluation:
             condition = yield test, self.root
             if isinstance(condition, float):
                 return (yield then if condition else otherwise, scope)
-            first = yield then, _Scope(scope, condition, True)
-            second = yield otherwise, _Scope(scope, condition, False)
-            return jnp.where(condition, first, second)
+            if_true = yield then, _Scope(scope, condition, side=True)
+            if_false = yield otherwise, _Scope(scope, condition, side=False)
+            return jnp.where(condition, if_true, if_false)
         args = []
         for arg in node.args:
             args.append((yield arg, scope))
@@ -178,7 +190,10 @@ class _Evaluation:
         return _apply(node.op, args)
 
     def _can_be_infinite(self, expr: Expr) -> bool:
-        """Whether an unbounded operator, or a definition that may hide one, is near the root."""
+        """Whether `expr` may be infinite for ordinary inputs, judged by its first few nodes.
+
+        It may if they hold an operator such as `/` or `log`, or a definition that could hide one.
+        """
         for node in islice(walk(expr), _NEAR_THE_ROOT):
             if isinstance(node, Call) and OPERATORS[node.op].unbounded:
                 return True
@@ -200,6 +215,7 @@ def _has_if(expr: Expr) -> bool:
 
 
 def _as_real(value: Any) -> _Value:
+    """A Python number as a float, and an array as one of the default float type."""
     if isinstance(value, int | float):
         return float(value)
     return value if value.dtype == float else jnp.asarray(value, float)

@@ -69,7 +69,11 @@ class Operator:
     def by_definition(
         self, args: Sequence[T], apply: Callable[[str, list[T]], T], number: Callable[[float], T]
     ) -> T:
-        """A composite's value in a back end that can `apply` operators and make a `number`."""
+        """Evaluate this composite operator on `args`, by its definition in simpler operators.
+
+        The values may be of any type, such as floats, arrays or text: `apply(op, values)` performs
+        one operator on that type, and `number` converts a float to it.
+        """
 
         def visit(node: Expr, values: list[T]) -> T:
             if isinstance(node, Name):
@@ -91,9 +95,9 @@ def _log(x: float) -> float:
 
 
 def _power(base: float, exponent: float) -> float:
-    """A negative base gives 0, unless the exponent is a whole number.
+    """base^exponent in floats, where a negative base gives 0 unless the exponent is whole.
 
-    A solver that takes an amount slightly below 0 must not meet a nan there.
+    A solver that takes an amount slightly below 0 must not meet a nan there. An overflow gives inf.
     """
     if base < 0 and exponent % 1 > 0:
         return 0.0
@@ -104,7 +108,7 @@ def _power(base: float, exponent: float) -> float:
 
 
 def _power_derivative(y: Expr, a: Expr, b: Expr, da: Expr, db: Expr) -> Expr:
-    """d(a^b) = b a^(b - 1) da + a^b log(a) db."""
+    """The tree of d(a^b) = b a^(b - 1) da + a^b log(a) db, where y is a^b itself."""
     lowered = sub(b, ONE)
     if isinstance(b, Num) and b.value.is_integer() and abs(b.value) < 2**53:  # so it is exact
         lowered = Num(b.value - 1)
@@ -119,7 +123,10 @@ def _arrhenius() -> Expr:
 
 
 def _comparison(rule: Callable[..., Any], numpy: str, lax: str, mathml: str) -> Operator:
-    """A comparison stands only as the condition of an `if`, so it has no derivative of its own."""
+    """The table entry for a comparison, from its float `rule` and its names in each library.
+
+    It stands only as the condition of an `if`, so it has no derivative of its own.
+    """
     return Operator(
         ("a", "b"),
         floats=rule,

@@ -149,12 +149,15 @@ def multiply_out(
     other: Callable[[Expr, list[Polynomial]], Polynomial],
     is_small: Callable[[Polynomial, Polynomial], bool] = Polynomial.can_multiply,
 ) -> Polynomial:
-    """Work out the sums, the signs, the divisions by a number and the products that are small.
+    """The expression as a polynomial, as far as it is one.
 
-    `other` gives the polynomial for each other node, leaves included, from those of its arguments.
+    It expands sums, negations, divisions by a number, and the products whose factors pass
+    `is_small`. `other` gives the polynomial for each other node, leaves included, from those of its
+    arguments.
     """
 
     def visit(node: Expr, args: list[Polynomial]) -> Polynomial:
+        """The polynomial of a node, from those of its arguments."""
         match node.op if isinstance(node, Call) else None, args:
             case "+", [a, b]:
                 return a + b

@@ -29,6 +29,7 @@ def to_text(expr: Expr, digits: int | None = None) -> str:
 
 
 def _precedence(node: Expr) -> Precedence:
+    """How tightly a node binds in text. A negative number binds like a minus sign."""
     if isinstance(node, Call) and node.op in OPERATORS:
         return OPERATORS[node.op].precedence
     is_negative = isinstance(node, Num) and str(node.value).startswith("-")

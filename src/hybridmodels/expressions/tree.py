@@ -48,6 +48,8 @@ class Call:
         return self is other or _flatten(self) == _flatten(other)
 
     def __repr__(self) -> str:
+        """The usual dataclass text, built without recursion so that deep trees print too."""
+
         def show(node: Expr, args: list[str]) -> str:
             if not isinstance(node, Call):
                 return repr(node)

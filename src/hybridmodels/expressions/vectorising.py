@@ -31,6 +31,7 @@ def vectorise(expr: Expr, arguments: Sequence[str]) -> ArrayFunction:
         return lambda values: number
 
     def compose(op: str, args: list[ArrayFunction]) -> ArrayFunction:
+        """The function that applies `op` to the results of the functions `args`."""
         operator = OPERATORS[op]
         if not args:
             return constant(apply(op, []))
@@ -40,6 +41,7 @@ def vectorise(expr: Expr, arguments: Sequence[str]) -> ArrayFunction:
         return lambda values: rule(*[arg(values) for arg in args])
 
     def visit(node: Expr, args: list[ArrayFunction]) -> ArrayFunction:
+        """The function that evaluates a node, from those that evaluate its arguments."""
         if isinstance(node, Name):
             place = arguments.index(node.name)
             return lambda values: values[place]

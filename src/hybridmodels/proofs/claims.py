@@ -84,7 +84,11 @@ class Claim:
 
 
 def read_claim(text: str, known: Collection[str] | None, role: str = "claim") -> Claim:
-    """Parse a claim or an assumption. `known` holds the names that it may use; None allows any."""
+    """Parse text such as "0 < w < 1", "r increasing in S for S in [0, 10]" or "A is bounded".
+
+    `known` holds the names that it may use; None allows any. `role` is what errors call the text:
+    "claim" or "assumption".
+    """
     if not isinstance(text, str):
         raise ModelError(f"Each {role} must be text; got {text!r}. {_FORMS}")
     if len(text) > MAX_LENGTH:
@@ -93,10 +97,13 @@ def read_claim(text: str, known: Collection[str] | None, role: str = "claim") ->
     body, *rest = re.split(r" for (?=\S+ in ?\[)", " ".join(text.split()), maxsplit=1)
     domain = _domain(rest[0], source) if rest else {}
     if trend := _TREND.fullmatch(body):
-        sign = 1 if (trend["way"] == "in") != bool(trend["non"]) else -1
-        claim = Claim(text, (), _side(trend["what"], source), sign, trend["by"] or "t", domain)
+        rises = (trend["way"] == "in") != bool(trend["non"])  # "increasing" or "non-decreasing"
+        subject, along = _side(trend["what"], source), trend["by"] or "t"
+        claim = Claim(text, subject=subject, trend=1 if rises else -1, along=along, domain=domain)
     elif body.endswith(" bounded") and not domain:
-        claim = Claim(text, (), _side(body.removesuffix(" bounded").removesuffix(" is"), source))
+        claim = Claim(
+            text, subject=_side(body.removesuffix(" bounded").removesuffix(" is"), source)
+        )
     else:
         parts = (c for part in body.split(" and ") for c in _comparisons(part, source))
         claim = Claim(text, tuple(parts), domain=domain)
@@ -113,7 +120,7 @@ def read_claim(text: str, known: Collection[str] | None, role: str = "claim") ->
 
 
 def _side(text: str, source: str) -> Expr:
-    """Parse one side of a comparison."""
+    """Parse one side of a comparison. `source` names the claim in error messages."""
     if not text.strip():
         raise ModelError(f"{source} has a comparison with nothing on one side. {_FORMS}")
     if any(_relations(text)):
@@ -122,10 +129,10 @@ def _side(text: str, source: str) -> Expr:
 
 
 def _relations(text: str) -> Iterator[re.Match[str]]:
-    """The signs of comparison outside brackets; the others belong to an `if`."""
-    depth = place = 0
+    """The matches of <, <=, == and the like outside parentheses; those inside belong to an `if`."""
+    depth = position = 0
     for found in _RELATION.finditer(text):
-        passed, place = text[place : found.start()], found.start()
+        passed, position = text[position : found.start()], found.start()
         depth += passed.count("(") - passed.count(")")
         if depth <= 0:
             yield found

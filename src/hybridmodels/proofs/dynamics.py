@@ -19,7 +19,7 @@ from .arithmetic.learned_functions import PredictorOutput
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.rewriting import last_arguments, write_out
 from .claims import exact_range, read_claim
-from .methods.signs import show
+from .methods.signs import prove
 
 NON_NEGATIVE, POSITIVE = Range(Fraction(0)), Range(Fraction(0), INF, True)
 Span = tuple[float, float]
@@ -68,13 +68,15 @@ class Dynamics:
     """
 
     def __init__(self, system: System, given: Given) -> None:
+        """Write out the equations of `system`, and set each name's range from what is `given`."""
         self.system, self.given, self.calculus = system, given, given.calculus
         self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
         self.notes: dict[str, str] = {}  # the assumption that goes with each name
         self.initial_of: dict[str, str] = {}  # for a varying name, the name of its value at time 0
         self.gate_widths: set[str] = set()  # the names of the widths of the gates
         self.networks = {name: f for name, f in given.learned.items() if f.tree({}) is not None}
-        # Whether a run in floats is a run of this very model, or of one that it may become.
+        # Whether a simulation can refute a claim: no part is code that cannot be run here, and
+        # the learned functions are all fitted or all still free.
         self.faithful = not given.hidden and (
             not given.learned or self.networks.keys() == system.learned.keys()
         )
@@ -96,50 +98,60 @@ class Dynamics:
         self.expressions += [time for jump in self.jumps for time in jump.times]
 
     def meanings_but(self, cut: Collection[str]) -> dict[str, Expr]:
-        """Definitions and fitted functions written out, apart from those that are `cut`."""
+        """Each definition and fitted network, written out in terms of states, constants and inputs.
+
+        Those in `cut` stay plain names, also inside the others. The search is depth first, so each
+        is written out after all that it reads.
+        """
         system, found = self.system, {}
         for root in (*system.definitions, *self.networks):
-            waiting = [root]
-            while waiting:
-                name = waiting[-1]
-                own = system.definitions.get(name)
-                needs = system.learned[name].inputs if own is None else names(own)
+            stack = [root]
+            while stack:
+                name = stack[-1]
+                definition = system.definitions.get(name)
+                needs = system.learned[name].inputs if definition is None else names(definition)
                 needs = [n for n in needs if n in system.definitions or n in self.networks]
                 missing = [n for n in needs if n not in found]
                 if missing:
-                    waiting += missing
+                    stack += missing
                     continue
-                if waiting.pop() in found:
+                if stack.pop() in found:
                     continue
                 if name in cut:
                     found[name] = Name(name)
-                elif own is not None:
-                    found[name] = write_out(own, found)
+                elif definition is not None:
+                    found[name] = write_out(definition, found)
                 else:
                     found[name] = self.networks[name].tree(found)
         return found
 
     def _describe_inputs(self) -> set[str]:
-        """Give each input its range and its note, and return those that may change with time."""
+        """Fill in `ranges` and `notes` for each input, and return those that may change with time.
+
+        The range is that in the data. Without data it is unlimited, except that an input is at
+        least 0 if it sets a start or a dose, and at least 1 K if it is a temperature.
+        """
         system, given = self.system, self.given
-        starting = {name for expr in system.initial.values() for name in system.depends(expr)}
-        dosing = {name for dose in system.doses for name in system.depends(dose.amount)}
+        in_starts = {name for expr in system.initial.values() for name in system.depends(expr)}
+        in_doses = {name for dose in system.doses for name in system.depends(dose.amount)}
         dose_columns = {dose.column for dose in system.doses}
         stated = [c for text in given.assume for c in read_claim(text, None).comparisons]
         assumed = Region({}).given(c.fact(self.meanings) for c in stated).ranges
-        floors = dict.fromkeys(starting | dosing, 0.0) | self._kelvin_floors()
+        floors = dict.fromkeys(in_starts | in_doses, 0.0) | self._kelvin_floors()
         varying = set()
         for name in system.inputs:
             in_data = name in given.inputs
             lo, hi = given.inputs.get(name, (floors.get(name, -INF), INF))
-            own = assumed.get(name, Range())  # an end that is assumed replaces the usual one
-            lo = lo if own.lo == -INF and lo <= own.hi else -INF
-            hi = hi if own.hi == INF and hi >= own.lo else INF
+            assumed_range = assumed.get(
+                name, Range()
+            )  # an end that is assumed replaces the usual one
+            lo = lo if assumed_range.lo == -INF and lo <= assumed_range.hi else -INF
+            hi = hi if assumed_range.hi == INF and hi >= assumed_range.lo else INF
             self.ranges[name] = exact_range(lo, hi)
             notes = []
             if (lo, hi) != (-INF, INF):
                 notes.append(_between(lo, hi) + (" as in the data" if in_data else ""))
-            if name in (given.steady if in_data else starting) and name not in dose_columns:
+            if name in (given.steady if in_data else in_starts) and name not in dose_columns:
                 notes.append("is constant within an experiment")
             else:
                 varying.add(name)
@@ -179,13 +191,17 @@ class Dynamics:
         return write_out(expr, meanings)
 
     def _jump(self, i: int) -> DoseJump:
+        """Dose number i of the system, with its amount and times written out."""
         dose = self.system.doses[i]
         times = tuple(self._at_start(write_out(time, self.meanings)) for time in dose.times)
         amount = write_out(dose.amount, self.meanings)
         return DoseJump(dose.state, f"doses {i}", amount, times, self._most_at_once(dose))
 
     def _most_at_once(self, dose: Dose) -> float:
-        """How many of the times of this dose can coincide."""
+        """How many of this dose's times may coincide: 1 if they are known to differ, else all.
+
+        There is no limit if a column of the data gives the times.
+        """
         if dose.column:
             return INF
         values = [fold(time, self.system.fixed) for time in dose.times]
@@ -199,36 +215,42 @@ class Dynamics:
         facts = []
         for text in self.given.assume:
             claim = read_claim(text, self.names, "assumption")
-            own = [comparison.fact(self.meanings) for comparison in claim.comparisons]
-            reached = names(*(fact.expr for fact in own))
-            if claim.domain or not own or not {"t", *self.states}.isdisjoint(reached):
+            stated = [comparison.fact(self.meanings) for comparison in claim.comparisons]
+            used = names(*(fact.expr for fact in stated))
+            if claim.domain or not stated or not {"t", *self.states}.isdisjoint(used):
                 raise ModelError(
                     f"The assumption {text!r} must compare constants and inputs only, as in "
                     "'300 <= T <= 350'. Anything about states or time has to be proved."
                 )
-            facts += own
-        firsts = {name: Name(initial) for name, initial in self.initial_of.items()}
-        if firsts:
-            facts += [Fact(write_out(fact.expr, firsts), fact.relation) for fact in facts]
+            facts += stated
+        at_time_zero = {name: Name(initial) for name, initial in self.initial_of.items()}
+        if at_time_zero:
+            facts += [Fact(write_out(fact.expr, at_time_zero), fact.relation) for fact in facts]
         return facts
 
     def _fluxes_and_noises(self) -> tuple[list[Flux], list[Flux]]:
-        """The drift, with the reactions first, and the amplitude of each source of noise."""
+        """The terms of the drift, with the reactions first, and a term for each source of noise.
+
+        The amplitude of a reaction's Langevin noise is left `UNDEFINED`: only its direction is
+        used.
+        """
         system, species = self.system, self.system.species
         langevin = self.calculus == "sde" and bool(self.given.system_size)
         # Under Langevin noise the solver counts a negative amount as 0.
-        seen = {s: call("max", Name(s), ZERO) for s in species} if langevin else {}
+        clamped = {s: call("max", Name(s), ZERO) for s in species} if langevin else {}
 
         def solved(expr: Expr) -> Expr:
             expr = write_out(expr, self.meanings)
-            return write_out(expr, seen) if seen else expr
+            return write_out(expr, clamped) if clamped else expr
 
         fluxes = [Flux(self.gated(r, solved(r.rate)), r.change) for r in system.reactions]
         noises = [Flux(UNDEFINED, flux.change) for flux in fluxes] if langevin else []
         if self.calculus == "sde":
             noises += [Flux(solved(e), {s: Fraction(1)}) for s, e in system.diffusion.items()]
-        plain = [state for state in system.states if state not in species]
-        return fluxes + [Flux(solved(system.rates[s]), {s: Fraction(1)}) for s in plain], noises
+        non_species = [state for state in system.states if state not in species]
+        return fluxes + [
+            Flux(solved(system.rates[s]), {s: Fraction(1)}) for s in non_species
+        ], noises
 
     def gated(self, reaction: Reaction, rate: Expr) -> Expr:
         """The rate as the solver has it, which stops a learned reaction as its supply runs out.
@@ -239,13 +261,15 @@ class Dynamics:
             return rate
 
         def supply(species: Iterable[str]) -> Iterable[Expr]:
+            """The factor tanh(max(x, 0) / width) of each species x. Records each width's range."""
             for name in species:
                 width, known = f"gate of {name}", self.given.gates.get(name)
                 self.gate_widths.add(width)
                 self.ranges[width] = exact_range(known, known) if known else POSITIVE
                 yield call("tanh", call("/", call("max", Name(name), ZERO), Name(width)))
 
-        if Region(self.ranges).enclose(write_out(rate, self.meanings)).above_zero(False):
+        rate_range = Region(self.ranges).enclose(write_out(rate, self.meanings))
+        if rate_range.above_zero(strictly=False):  # it never runs backwards
             return mul(rate, *supply(reaction.reactants))
         forward = mul(call("max", rate, ZERO), *supply(reaction.reactants))
         return add(forward, mul(call("min", rate, ZERO), *supply(reaction.products)))
@@ -257,23 +281,37 @@ class Dynamics:
         groups = system.states, system.definitions, system.constants, system.learned, system.inputs
         return [name for group in groups for name in group] + [f"{s}(0)" for s in system.states]
 
-    def divisors(self, expressions: Iterable[Expr]) -> list[str]:
-        """The names that are taken to be positive, since otherwise a rate would be undefined.
+    def assumed_positive(self, expressions: Iterable[Expr]) -> list[str]:
+        """The names that proofs assume to be above 0, since at 0 the expressions may be undefined.
 
-        Those are constants from 0 up that stand in a denominator, an exponent or a logarithm, and
-        inputs that are a denominator.
+        Those are the unfitted constants with a lower bound of 0 that occur in a denominator, an
+        exponent or a logarithm, and the inputs that are a whole denominator, unless data or an
+        assumption of the user's say something about them.
         """
         expressions = list(expressions)
-        delicate = last_arguments(expressions, "/", "^", "log")
-        free = self.system.constants.keys() - self.given.constants.keys()
-        found = [n for n in names(*delicate) if n in free and self.ranges[n].lo == 0]
-        below = {n.name for n in last_arguments(expressions, "/") if isinstance(n, Name)}
-        stated = names(*(fact.expr for fact in self.assumed))
-        unseen = (n for n in self.system.inputs if n in below and n not in self.given.inputs)
-        return found + [name for name in unseen if self.ranges[name].lo <= 0 and name not in stated]
+        risky_at_zero = names(*last_arguments(expressions, "/", "^", "log"))
+        unfitted = self.system.constants.keys() - self.given.constants.keys()
+        # A constant loses only the point 0: one that is declared to reach below 0 is meant to.
+        constants = [n for n in risky_at_zero if n in unfitted and self.ranges[n].lo == 0]
+        denominators = {n.name for n in last_arguments(expressions, "/") if isinstance(n, Name)}
+        in_assumptions = names(*(fact.expr for fact in self.assumed))
+        # An input has no declared range, so it loses all that is not above 0.
+        inputs = [
+            name
+            for name in self.system.inputs
+            if name in denominators
+            and name not in self.given.inputs
+            and self.ranges[name].lo <= 0
+            and name not in in_assumptions
+        ]
+        return constants + inputs
 
     def space(self, positive: Iterable[str] = ()) -> Region:
-        """The region of constants and inputs that the assumptions allow. The states are free."""
+        """The region of constants and inputs that the assumptions allow. The states are free.
+
+        The names in `positive` are kept above 0. It raises `ModelError` if an assumption may be
+        undefined, or is proved to contradict the rest.
+        """
         ranges = self.ranges | {name: self.ranges[name].meet(POSITIVE) for name in positive}
         region = Region(ranges, moving=self.moving)
         for fact in self.assumed:
@@ -282,7 +320,7 @@ class Dynamics:
                     "An assumption may divide by zero or be undefined. Multiply it out, or first "
                     "assume that its denominator is positive."
                 )
-            if any(show(side.opposite, region) for side in fact.sides):
+            if any(prove(side.opposite, region) for side in fact.sides):
                 raise ModelError(
                     f"The assumptions ({'; '.join(self.given.assume)}) cannot all hold within the "
                     "ranges or fitted values of the constants. Remove or correct one."
@@ -312,7 +350,11 @@ class Dynamics:
         return used | {name for name, initial in self.initial_of.items() if initial in used}
 
     def assumptions(self, expressions: Sequence[Expr], positive: Collection[str] = ()) -> list[str]:
-        """The assumptions, in words, on the names in these expressions."""
+        """What a proof about these expressions assumes, as sentences for its verdict.
+
+        Those are the ranges of the names in them, that the `positive` ones are above 0, and the
+        user's own assumptions.
+        """
         used = self.names_in(expressions)
         fitted = {n for n in self.given.constants if n in used and self.ranges[n].is_point}
         found = [note for name, note in self.notes.items() if name in used - fitted]

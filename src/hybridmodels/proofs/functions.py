@@ -16,7 +16,7 @@ from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
 from .dynamics import Dynamics
 from .methods.bisection import lowest
-from .methods.signs import THOROUGH, show
+from .methods.signs import THOROUGH, prove
 from .methods.trial_points import admits, at, trial_points
 from .methods.witnesses import point_against
 from .wording import outward, range_text, values_text
@@ -27,9 +27,10 @@ _ANY_BOUND = 1e9  # a tolerance under which the first bound that is defined will
 
 
 def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
-    """Whether a claim is about a function over a box, and not about solutions.
+    """Whether a claim is about a function over a box of inputs, and not about solutions in time.
 
-    It is if it has a trend in something other than time, or all that moves has a range to sweep.
+    It is if it has a trend in something other than time, or if every time-varying name in it has a
+    range to sweep: one stated in the claim, or the range over which a network was fitted.
     """
     if not claim.comparisons:
         return claim.along != "t"
@@ -42,15 +43,17 @@ def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
 
 
 def fitted_inputs(claim: Claim, dynamics: Dynamics) -> dict[str, Range]:
-    """The ranges over which the functions in a claim were fitted."""
+    """For each input of the networks that a claim reads, the hull of its fitted ranges."""
     reached = {name for expr in claim.expressions for name in dynamics.system.depends(expr)}
     found: dict[str, Range] = {}
     for name, network in dynamics.networks.items():
         if name not in reached:
             continue
         for key, ends in network.domain.items():
-            own, old = exact_range(*ends), found.get(key)
-            found[key] = Range(min(own.lo, old.lo), max(own.hi, old.hi)) if old else own
+            fitted, so_far = exact_range(*ends), found.get(key)
+            found[key] = (
+                Range(min(fitted.lo, so_far.lo), max(fitted.hi, so_far.hi)) if so_far else fitted
+            )
     return found
 
 
@@ -61,27 +64,34 @@ class BoxProver:
     """
 
     def __init__(self, claim: Claim, dynamics: Dynamics, reachable: Callable[[], Region]) -> None:
+        """Build `region`, the box on which the claim is judged, and `trees`, its expressions.
+
+        Names with a stated or fitted range vary independently, even if the model defines them.
+        States and definitions without one get the range that solutions can reach.
+        """
         self.claim, self.dynamics = claim, dynamics
-        given = fitted_inputs(claim, dynamics) | claim.domain
-        cut = {*given, claim.along}
-        self.meanings = dynamics.meanings | dynamics.meanings_but(cut)
-        self.meanings = {name: expr for name, expr in self.meanings.items() if name not in cut}
+        box = fitted_inputs(claim, dynamics) | claim.domain
+        independent = {*box, claim.along}
+        self.meanings = dynamics.meanings | dynamics.meanings_but(independent)
+        self.meanings = {
+            name: expr for name, expr in self.meanings.items() if name not in independent
+        }
         self.trees = [write_out(expr, self.meanings) for expr in claim.expressions]
-        self.positive = [n for n in dynamics.divisors(self.trees) if n not in claim.domain]
+        self.positive = [n for n in dynamics.assumed_positive(self.trees) if n not in claim.domain]
         space, self.used = dynamics.space(self.positive), names(*self.trees)
-        ranges = {name: space.ranges.get(name, Range()) for name in self.used} | given
-        for name in (n for n in self.used if n not in given):
+        ranges = {name: space.ranges.get(name, Range()) for name in self.used} | box
+        for name in (n for n in self.used if n not in box):
             if name in dynamics.states or name in dynamics.meanings:
                 meaning = dynamics.meanings.get(name)
-                own = reachable().range_of(meaning) if meaning else reachable().span((name,))
-                ranges[name] = own or Range()
-        values = {n: x for n, x in space.values.items() if n not in given}
-        facts = [f for f, _ in space.facts if given.keys().isdisjoint(names(f.expr))]
+                reached = reachable().range_of(meaning) if meaning else reachable().span((name,))
+                ranges[name] = reached or Range()
+        values = {n: x for n, x in space.values.items() if n not in box}
+        facts = [f for f, _ in space.facts if box.keys().isdisjoint(names(f.expr))]
         self.region = Region({**space.ranges, **ranges}, values).given(facts)
         self.follows_solutions = any(
-            n not in given and (n in dynamics.states or n in dynamics.meanings) for n in self.used
+            n not in box and (n in dynamics.states or n in dynamics.meanings) for n in self.used
         )
-        self.swept = [n for n in self.used if n in cut or n in dynamics.states or n == "t"]
+        self.swept = [n for n in self.used if n in independent or n in dynamics.states or n == "t"]
 
     @property
     def where(self) -> str:
@@ -90,6 +100,7 @@ class BoxProver:
         return " for " + ", ".join(texts) if texts else ""
 
     def _verdict(self, verdict: str, reason: str, witness: dict[str, Any] | None = None) -> Verdict:
+        """A verdict on the claim. A proof lists its assumptions on the names that are not swept."""
         fixed = [Name(name) for name in self.used if name not in self.swept]
         assumptions = self.dynamics.assumptions(fixed, self.positive) if verdict == PROVED else ()
         return Verdict(self.claim.text, verdict, reason, witness, tuple(assumptions))
@@ -100,26 +111,27 @@ class BoxProver:
         hidden = given.hidden or (given.learned.keys() - self.dynamics.networks) & set(self.used)
         return [] if hidden else list(trial_points(self.dynamics, self.region, ()))
 
-    def _shown(self, values: Mapping[str, float]) -> dict[str, float]:
+    def _reported(self, values: Mapping[str, float]) -> dict[str, float]:
         """Those of the values that a witness reports: all but the settled constants."""
         settled = self.region.values
         return {n: values[n] for n in self.used if n in self.swept or n not in settled}
 
     def judge(self) -> Verdict:
+        """Prove the claim throughout the box, or refute it at a point, or else leave it unknown."""
         if self.claim.subject is not None:
             return self._trend(self.trees[0])
         facts = [comparison.fact(self.meanings) for comparison in self.claim.comparisons]
-        methods = [show(fact, self.region, _EFFORT) for fact in facts]
+        methods = [prove(fact, self.region, _EFFORT) for fact in facts]
         for i, fact in enumerate(facts):
             if not methods[i] and (found := point_against(fact, self.region, self._guesses())):
                 left, right = float_values(self.trees[2 * i : 2 * i + 2], found).tolist()
-                point = self._shown(found)
+                point = self._reported(found)
                 place = f" at {values_text(point)}" if point else ""
                 reason = f"The two sides are {left:.9g} and {right:.9g}{place}."
                 return self._verdict(REFUTED, reason, {"at": point, "left": left, "right": right})
         if all(methods):
-            used = " and ".join(sorted(set(map(str, methods))))
-            return self._verdict(PROVED, f"It holds{self.where}, by {used}.")
+            how = " and ".join(sorted(set(map(str, methods))))
+            return self._verdict(PROVED, f"It holds{self.where}, by {how}.")
         return self._verdict(UNKNOWN, f"Neither a proof nor a failure was found{self.where}.")
 
     def _trend(self, tree: Expr) -> Verdict:
@@ -132,23 +144,23 @@ class BoxProver:
         slope = derivative(tree if claim.trend > 0 else neg(tree), along)
         span, region = self.region.span((along,)), self.region
         # A root is too steep at 0, but it is continuous there, so the rest of the range decides.
-        inner = replace(region, ranges={**region.ranges, along: span._replace(nonzero=True)})
-        inner = inner if span.lo == 0 < span.hi else region
+        without_zero = replace(region, ranges={**region.ranges, along: span._replace(nonzero=True)})
+        without_zero = without_zero if span.lo == 0 < span.hi else region
         defined = region.enclose(tree).defined or not np.isnan(
             lowest(tree, region, _ANY_BOUND, THOROUGH)
         )
-        if defined and (method := show(Fact(slope), inner, _EFFORT)):
+        if defined and (method := prove(Fact(slope), without_zero, _EFFORT)):
             sign = "negative" if claim.trend > 0 else "positive"
             reason = (
                 f"With all else held fixed, the slope is never {sign}{self.where}, by {method}."
             )
             return self._verdict(PROVED, reason)
         guesses = self._guesses()
-        found = point_against(Fact(slope), inner, guesses)
+        found = point_against(Fact(slope), without_zero, guesses)
         for first in [found] if found else guesses[:1]:
-            if pair := self._pair(tree, first):
+            if pair := self._pair_against_trend(tree, first):
                 values = [float(float_values([tree], point)[0]) for point in pair]
-                points = [self._shown(point) for point in pair]
+                points = [self._reported(point) for point in pair]
                 reason = (
                     f"It is {values[0]:.9g} at {values_text(points[0])}, and {values[1]:.9g} at "
                     f"{along} = {pair[1][along]:.9g}."
@@ -156,8 +168,14 @@ class BoxProver:
                 return self._verdict(REFUTED, reason, {"points": points, "values": values})
         return self._verdict(UNKNOWN, f"The sign of the slope could not be settled{self.where}.")
 
-    def _pair(self, tree: Expr, first: dict[str, float]) -> list[dict[str, float]] | None:
-        """Two points that differ from `first` only along the trend, and are proved to break it."""
+    def _pair_against_trend(
+        self, tree: Expr, first: dict[str, float]
+    ) -> list[dict[str, float]] | None:
+        """Two points between which `tree` is proved to move against the claimed trend, or None.
+
+        They differ from `first` only in the name that the trend is along, and are the ends of the
+        largest such move on a grid.
+        """
         along, span = self.claim.along, self.region.span((self.claim.along,))
         x = first.get(along, 0.0)
         width = float(span.hi - span.lo) if span.finite else 10 * (1 + abs(x))
@@ -167,12 +185,12 @@ class BoxProver:
         function = float_function([tree], [along], first)
         values = self.claim.trend * np.array([function([place])[0] for place in grid])
         with np.errstate(all="ignore"):
-            low = int(np.nan_to_num(np.fmax.accumulate(values) - values).argmax())
-        high = int(np.nan_to_num(values[: low + 1], nan=-INF).argmax())
-        pair = [first | {along: float(grid[i])} for i in (high, low)]
+            trough = int(np.nan_to_num(np.fmax.accumulate(values) - values).argmax())
+        peak = int(np.nan_to_num(values[: trough + 1], nan=-INF).argmax())
+        pair = [first | {along: float(grid[i])} for i in (peak, trough)]
         a, b = (at(point).enclose(tree) for point in pair)
-        wrong = a.lo > b.hi if self.claim.trend > 0 else a.hi < b.lo
-        return pair if wrong and all(admits(self.region, point) for point in pair) else None
+        breaks_trend = a.lo > b.hi if self.claim.trend > 0 else a.hi < b.lo
+        return pair if breaks_trend and all(admits(self.region, point) for point in pair) else None
 
 
 def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]) -> Verdict:
@@ -187,8 +205,16 @@ def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]
     [tree] = box.trees
     least = lowest(tree, box.region, _RANGE_TOLERANCE, THOROUGH // 4)
     most = -lowest(neg(tree), box.region, _RANGE_TOLERANCE, THOROUGH // 4)
-    lo = float(outward(least, False, _RANGE_DIGITS)) if least > function.lower else function.lower
-    hi = float(outward(most, True, _RANGE_DIGITS)) if most < function.upper else function.upper
+    lo = (
+        float(outward(least, up=False, digits=_RANGE_DIGITS))
+        if least > function.lower
+        else function.lower
+    )
+    hi = (
+        float(outward(most, up=True, digits=_RANGE_DIGITS))
+        if most < function.upper
+        else function.upper
+    )
     claim = range_text(name, exact_range(lo, hi))
     if not claim:
         return Verdict(f"{name} is bounded", UNKNOWN, "No bound was found.")

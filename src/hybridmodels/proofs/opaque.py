@@ -25,6 +25,7 @@ class OpaqueProver:
         learned: Mapping[str, Learned],
         given: Given,
     ) -> None:
+        """Build a `Prover` on a system that has these constants and functions, and no equations."""
         inputs = tuple(dict.fromkeys(key for f in learned.values() for key in f.inputs))
         system = replace(
             parse("nothing = 0"),
@@ -41,9 +42,10 @@ class OpaqueProver:
         return read_claim(text, None)
 
     def judge(self, claim: Claim) -> Verdict:
+        """Judge a claim on constants and learned functions. One on states or time is unknown."""
         system = self.dynamics.system
-        own = [system.learned[name] for name in claim.names if name in system.learned]
-        known = {*system.constants, *system.learned, *(key for f in own for key in f.inputs)}
+        functions = [system.learned[name] for name in claim.names if name in system.learned]
+        known = {*system.constants, *system.learned, *(key for f in functions for key in f.inputs)}
         in_time = claim.trend and claim.along not in known
         if in_time or not known.issuperset([*claim.names, *claim.domain]):
             return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.dynamics.calculus)
@@ -51,15 +53,14 @@ class OpaqueProver:
         return self.prover.on_a_box(claim) if about_functions else self.prover.judge(claim)
 
     def structure(self) -> list[Verdict]:
+        """The verdicts on the learned functions, and "unknown" for the sign of each state."""
         unknown = [
             Verdict(
                 f"{state} >= 0",
                 UNKNOWN,
                 _OPAQUE,
-                None,
-                (),
-                self.dynamics.calculus,
-                "non-negativity",
+                calculus=self.dynamics.calculus,
+                kind="non-negativity",
             )
             for state in self.states
         ]

@@ -29,7 +29,11 @@ class PredictorParts(NamedTuple):
 
 
 def read_predictors(model: Model, settled: bool) -> PredictorParts:
-    """The constants and functions of a model. If `settled`, all have their final values."""
+    """The constants and learned functions in a model's predictors, with their bounds.
+
+    The present values are recorded too for those that no fit will move: all if `settled`, and else
+    only the frozen ones.
+    """
     found = PredictorParts({}, {}, {}, [], {})
     declared = model.equations.learned if model.equations else {}
     for name, part, final in _named(model.predictors, settled):
@@ -51,15 +55,19 @@ def read_predictors(model: Model, settled: bool) -> PredictorParts:
 
 
 def _named(node: Any, settled: bool, path: Any = ()) -> Iterator[tuple[str, Any, bool]]:
-    """Each part by a name that a claim can use, and whether its present values are final."""
+    """Walk a pytree of predictors, and yield (name, part, whether its values are final).
+
+    The name is the `path` of keys joined by "_". Values are final if `settled`, or inside a
+    `Frozen`.
+    """
     if isinstance(node, Frozen):
-        yield from _named(node.inner, True, path)
+        yield from _named(node.inner, settled=True, path=path)
         return
-    whole = isinstance(node, Parameter | BoundedPredictor)
-    if path or whole:
+    is_leaf = isinstance(node, Parameter | BoundedPredictor)
+    if path or is_leaf:
         name = jax.tree_util.keystr(path, simple=True, separator="_") or "rate"
         yield name, unfrozen(node), settled
-    children = [] if whole else jax.tree.flatten_with_path(node, lambda x: x is not node)[0]
+    children = [] if is_leaf else jax.tree.flatten_with_path(node, lambda x: x is not node)[0]
     for keys, child in children:
         if keys:
             yield from _named(child, settled, path + keys)

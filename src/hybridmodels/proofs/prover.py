@@ -17,7 +17,7 @@ from .dynamics import Dynamics, Given
 from .functions import BoxProver, is_about_a_function, learned_range
 from .methods.invariants import LieDerivative
 from .methods.knowledge import ALWAYS, Knowledge, Proof
-from .methods.signs import THOROUGH, show
+from .methods.signs import THOROUGH, prove
 from .methods.witnesses import Paths, Witness
 from .reasons import circumstances, limits_on, why_open, why_proved, witness_of
 from .structure import law_verdict, stability_verdicts
@@ -32,6 +32,10 @@ class Prover:
     def __init__(
         self, system: System, given: Given, paths: Paths | None = None, thorough: bool = True
     ) -> None:
+        """Refuse a model that is too large, or whose assumptions contradict each other.
+
+        `given` has the fitted values and the assumptions, and `paths` simulates a stochastic model.
+        """
         if len(system.states) > MAX_STATES:
             raise ValueError(
                 f"{system.source} has {len(system.states):,} states, and verify takes up to "
@@ -42,8 +46,13 @@ class Prover:
         self._knowledge: dict[tuple[str, ...], Knowledge] = {}
 
     def knowledge(self, expressions: Sequence[Expr] = ()) -> Knowledge:
-        """What is known for all time, if the divisors in these expressions are positive."""
-        positive = tuple(sorted(self.dynamics.divisors([*self.dynamics.expressions, *expressions])))
+        """The cached facts that hold for all time, for use in a claim on these expressions.
+
+        They assume that the constants by which the model or the expressions divide are above 0.
+        """
+        positive = tuple(
+            sorted(self.dynamics.assumed_positive([*self.dynamics.expressions, *expressions]))
+        )
         if positive not in self._knowledge:
             self._knowledge[positive] = Knowledge(
                 self.dynamics, positive, self.paths, self.thorough
@@ -80,6 +89,7 @@ class Prover:
         return claim
 
     def judge(self, claim: Claim) -> Verdict:
+        """Judge a claim by the method for its kind: function, comparison, trend or bound."""
         dynamics = self.dynamics
         trees = [write_out(expr, dynamics.meanings) for expr in claim.expressions]
         if is_about_a_function(claim, dynamics):
@@ -113,7 +123,7 @@ class Prover:
         """The verdict `proved`, with the assumptions that the model and `trees` rest on."""
         positive = list(dict.fromkeys([*known.positive, *positive]))
         assumed = self.dynamics.assumptions([*self.dynamics.expressions, *trees], positive)
-        return Verdict(text, PROVED, reason, None, tuple(assumed))
+        return Verdict(text, PROVED, reason, assumptions=tuple(assumed))
 
     def _for_all_time(self, text: str, comparisons: Sequence[Comparison], window: Range) -> Verdict:
         """Judge comparisons that are to hold along every solution, during the `window` of time."""
@@ -136,14 +146,18 @@ class Prover:
         return self._proved(text, " ".join(reasons), known, [fact.expr for fact in facts])
 
     def _search(self, known: Knowledge, fact: Fact, turn: int) -> Witness | None:
-        """A witness: in turn 0 from the start or the usual run, and in turn 1 from all runs."""
+        """A counterexample to `fact`, or None, at an effort that grows with `turn`.
+
+        Turn 0 tries the start and one simulation, turn 1 all simulations, and later turns nothing.
+        """
         if not (self.dynamics.faithful and self.thorough):
             return None
         if turn == 0:
-            return known.search.at_start(fact) or known.search.later(fact, 1)
+            return known.search.at_start(fact) or known.search.later(fact, most=1)
         return known.search.later(fact) if turn == 1 else None
 
     def _refuted(self, text: str, comparison: Comparison, witness: Witness) -> Verdict:
+        """The verdict `refuted` on the claim `text`, with both sides' values at the witness."""
         dynamics = self.dynamics
         sides = [write_out(side, dynamics.meanings) for side in (comparison.left, comparison.right)]
         left, right = float_values(sides, witness.values | witness.now).tolist()
@@ -167,8 +181,8 @@ class Prover:
                 facts.append(Fact(mul(slope, jump.amount)))
             else:
                 must_vanish.append(slope)
-        unmoved = lie.smooth and not any(map(region.expand, must_vanish))
-        if unmoved and all(show(fact, region, THOROUGH) for fact in facts):
+        no_other_change = lie.smooth and not any(map(region.expand, must_vanish))
+        if no_other_change and all(prove(fact, region, THOROUGH) for fact in facts):
             way = "falls" if claim.trend > 0 else "rises"
             reason = f"It never {way} at any state that a solution can reach."
             return self._proved(claim.text, reason, known, [tree])
@@ -205,7 +219,9 @@ class Prover:
                 self._for_all_time(f"{x.name} >= 0", [Comparison(x, ">=", Num(0))], ALWAYS)
                 for x in states
             ),
-            "boundedness": (self._bounded(Claim(f"{x.name} is bounded", (), x), x) for x in states),
+            "boundedness": (
+                self._bounded(Claim(f"{x.name} is bounded", subject=x), x) for x in states
+            ),
             "range": (learned_range(n, dynamics, self._reachable) for n in dynamics.system.learned),
             "stability": stability_verdicts(known) if self.thorough else (),
         }

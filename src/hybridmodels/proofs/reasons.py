@@ -37,14 +37,14 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
         helped = f", since {' and '.join(texts)}" if texts else ""
         doses = " No dose breaks it." if dynamics.jumps else ""
         return f"It holds at the start, and {kept}{helped}.{doses}"
-    own = [name for name in names(fact.expr) if name in states]
-    if not own:
+    states_read = [name for name in names(fact.expr) if name in states]
+    if not states_read:
         return "It follows from the ranges of its parts."
-    if known.region.expand(fact.expr) == {(own[0],): 1} and fact.relation == ">=":
+    if known.region.expand(fact.expr) == {(states_read[0],): 1} and fact.relation == ">=":
         why = "no step takes it below 0" if discrete else "it cannot fall once it is 0"
         return f"It starts at 0 or above, and {why}."
-    texts = texts or limits_on(own, known)[:2]
-    texts += [range_text(name, known.region.span((name,))) for name in own[:3]]
+    texts = texts or limits_on(states_read, known)[:2]
+    texts += [range_text(name, known.region.span((name,))) for name in states_read[:3]]
     listed = "; ".join(dict.fromkeys(filter(None, texts)))
     when = "at every step" if discrete else "for all time"
     return f"It follows from what is proved {when}" + (f": {listed}." if listed else ".")
@@ -53,14 +53,18 @@ def why_proved(fact: Fact, proof: Proof, known: Knowledge) -> str:
 def why_open(facts: Sequence[Fact], known: Knowledge) -> str:
     """The sentence that says why facts were neither proved nor refuted, and what might help."""
     dynamics = known.dynamics
-    hoped = known.region.given(Fact(Name(state)) for state in dynamics.field)
+    non_negative = known.region.given(Fact(Name(state)) for state in dynamics.field)
     for state, rate in dynamics.field.items():
-        if not hoped.enclose(rate).defined:
+        if not non_negative.enclose(rate).defined:
             used = names(rate)
-            loose = [n for n in dynamics.system.inputs if n in used and not hoped.span((n,)).finite]
-            cure = f" Assume a range for {loose[-1]}." if loose else ""
-            return f"The rate of {state} may be undefined, as by a division by zero.{cure}"
-    if not all(hoped.enclose(fact.expr).defined for fact in facts):
+            unbounded_inputs = [
+                n
+                for n in dynamics.system.inputs
+                if n in used and not non_negative.span((n,)).finite
+            ]
+            advice = f" Assume a range for {unbounded_inputs[-1]}." if unbounded_inputs else ""
+            return f"The rate of {state} may be undefined, as by a division by zero.{advice}"
+    if not all(non_negative.enclose(fact.expr).defined for fact in facts):
         return "It may be undefined, as by a division by zero. Try it multiplied out."
     if not dynamics.faithful:
         return "No proof was found from the bounds of the learned functions alone."
@@ -80,13 +84,22 @@ def witness_of(witness: Witness, dynamics: Dynamics) -> dict[str, Any]:
 
 
 def circumstances(witness: Witness, dynamics: Dynamics) -> str:
-    """The end of a sentence about a witness: its path, its values, and any hint."""
+    """The end of a sentence about a counterexample, such as " on path 2, with k = 0.5."
+
+    If it rests on a negative input that has no data, a hint follows on how to rule that out.
+    """
     system, used = dynamics.system, names(*dynamics.expressions)
     chosen = free_values(dynamics, witness.values)
     chosen |= {name: witness.values[name] for name in system.learned if name in witness.values}
     chosen = {name: x for name, x in chosen.items() if name in used} or chosen
     path = f" on path {witness.path['path']}" if witness.path else ""
-    loose = [n for n in system.inputs if chosen.get(n, 0) < 0 and n not in dynamics.given.inputs]
-    hint = f" If {loose[0]} is never negative, assume '{loose[0]} >= 0'." if loose else ""
+    negative_inputs = [
+        n for n in system.inputs if chosen.get(n, 0) < 0 and n not in dynamics.given.inputs
+    ]
+    hint = (
+        f" If {negative_inputs[0]} is never negative, assume '{negative_inputs[0]} >= 0'."
+        if negative_inputs
+        else ""
+    )
     values = f", with {values_text(chosen)}" if chosen else ""
     return f"{path}{values}.{hint}"

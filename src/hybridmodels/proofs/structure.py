@@ -24,7 +24,10 @@ _NEGATIVE = 1e-6  # of an amount's size: a steady state further below 0 cannot b
 
 
 def law_verdict(law: dict[str, Fraction], known: Knowledge) -> Verdict:
-    """The verdict that states a conservation law, with its total as a number or in the starts."""
+    """The verdict `proved` on a conservation law, given as weights by state, such as "A + B == 1".
+
+    The total is a number if it prints exactly, and otherwise is written in the starting values.
+    """
     dynamics = known.dynamics
     total = weighted({Name(state): c for state, c in law.items()})
     reason = "Its terms cancel exactly, whatever the rates."
@@ -44,7 +47,7 @@ def law_verdict(law: dict[str, Fraction], known: Knowledge) -> Verdict:
     assumed = [
         dynamics.notes[n] for n in dynamics.system.inputs if n in used & dynamics.notes.keys()
     ]
-    return Verdict(f"{total} == {weighted(terms)}", PROVED, reason, None, tuple(assumed))
+    return Verdict(f"{total} == {weighted(terms)}", PROVED, reason, assumptions=tuple(assumed))
 
 
 def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
@@ -58,13 +61,13 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
     if run is None or not dynamics.faithful or not np.isfinite(run.states).all():
         return
     space, rows = at(run.values), run.states
-    first = stack([space.enclose(dynamics.starts[state]) for state in states])
-    reduced = ReducedSystem(known.field, known.laws, space, point(rows[-1]) if run.doses else first)
+    start = stack([space.enclose(dynamics.starts[state]) for state in states])
+    reduced = ReducedSystem(known.field, known.laws, space, point(rows[-1]) if run.doses else start)
     size = np.abs(rows if run.complete else rows[: 1 + len(rows) // 3]).max(0)
     size = np.where(size > 0, size, size.max() or 1.0)
-    amounts = np.array([known.region.span((state,)).lo >= 0 for state in states])
+    non_negative = np.array([known.region.span((state,)).lo >= 0 for state in states])
     shape = _SCATTERED if len(states) <= _FEW else 0, len(states)
-    scattered = 2 * size * np.random.default_rng(0).uniform(amounts - 1.0, 1, shape)
+    random_guesses = 2 * size * np.random.default_rng(0).uniform(non_negative - 1.0, 1, shape)
     slope = float_function(dynamics.field.values(), states, run.values)
 
     used = {
@@ -79,15 +82,15 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
     if known.laws:
         assumed += ("conserved sums keep their totals",)
     note = f" This is for {values_text(chosen)}." if chosen else ""
-    doubtful = False
+    reported_unproved = False
     for x, exists, stable in steady_states(
-        reduced, slope, [rows[-1], rows[0], 0 * size, *scattered], size
+        reduced, slope, [rows[-1], rows[0], 0 * size, *random_guesses], size
     ):
         # Those that cannot be isolated are often a whole line of them, so one stands for all.
-        if (x < -_NEGATIVE * size)[amounts].any() or (doubtful and not exists):
+        if (x < -_NEGATIVE * size)[non_negative].any() or (reported_unproved and not exists):
             continue
-        doubtful |= not exists
-        place = values_text(dict(zip(states, np.where(amounts, np.maximum(x, 0), x).tolist())))
+        reported_unproved |= not exists
+        place = values_text(dict(zip(states, np.where(non_negative, np.maximum(x, 0), x).tolist())))
         text = f"the steady state near {place} is "
         text += "unstable" if stable is False else "locally stable"
         if stable is None:
@@ -95,4 +98,4 @@ def stability_verdicts(known: Knowledge) -> Iterator[Verdict]:
             yield Verdict(text, UNKNOWN, reason + note)
         else:
             reason = "It exists by Krawczyk's test, and a Lyapunov matrix settles its Jacobian."
-            yield Verdict(text, PROVED, reason + note, None, assumed)
+            yield Verdict(text, PROVED, reason + note, assumptions=assumed)

@@ -29,10 +29,10 @@ def outward(value: Fraction | float, up: bool, digits: int = 6) -> str:
 
 
 def range_text(name: str, span: Range, digits: int = 6) -> str:
-    """Such as "0 < x <= 2", or nothing for a range without ends."""
+    """The range of `name` as text, such as "0 < x <= 2", rounded outwards; "" if it has no ends."""
     if (span.lo, span.hi) == (-INF, INF):
         return ""
-    lo, hi = outward(span.lo, False, digits), outward(span.hi, True, digits)
+    lo, hi = outward(span.lo, up=False, digits=digits), outward(span.hi, up=True, digits=digits)
     is_open = span.nonzero and span.lo == 0
     if span.hi == INF:
         return f"{name} {'>' if is_open else '>='} {lo}"
@@ -58,16 +58,19 @@ def is_short(value: Fraction | None) -> bool:
 
 
 def limit_text(poly: Polynomial, relation: str, dynamics: Dynamics) -> str:
-    """Such as "A + 2 * B <= 3", for a fact that is linear in the states; else nothing."""
+    """The fact `poly relation 0` as text with the states on the left, such as "A + 2 * B <= 3".
+
+    It is "" unless the fact is linear in the states, with coefficients that can be printed.
+    """
     states = dynamics.system.states
-    own = {m: c for m, c in poly.items() if len(m) == 1 and m[0] in states}
-    rest = Polynomial({m: c for m, c in poly.items() if m not in own})
-    if not own or any(isinstance(n, Subexpression) or n in states for n in rest.names):
+    state_terms = {m: c for m, c in poly.items() if len(m) == 1 and m[0] in states}
+    rest = Polynomial({m: c for m, c in poly.items() if m not in state_terms})
+    if not state_terms or any(isinstance(n, Subexpression) or n in states for n in rest.names):
         return ""
     if any(not TINY < abs(c) < HUGE for c in poly.values()):
         return ""
-    sign = 1 if next(iter(own.values())) > 0 else -1
-    left = weighted({Name(m[0]): sign * c for m, c in own.items()}, 6)
+    sign = 1 if next(iter(state_terms.values())) > 0 else -1
+    left = weighted({Name(m[0]): sign * c for m, c in state_terms.items()}, 6)
     totals = {jump.total for jump in dynamics.jumps}
     right = {mul(*map(Name, m)): -sign * c for m, c in rest.items() if totals.isdisjoint(m)}
     relation = relation if sign > 0 else relation.replace(">", "<")

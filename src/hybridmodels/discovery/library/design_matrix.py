@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridmodels.discovery.search.regression import PER_CONSTANT, Regression, finite
 
-from .formula_space import MAX_DEGREE, MAX_FACTORS, REUSE, shifted
+from .formula_space import MAX_DEGREE, MAX_FACTORS, REUSE, raise_power
 from .terms import Direction, Factor, Family, Powers, Term, Terms, opposite, structure_of
 
 _STORED_BYTES = 400_000_000
@@ -28,6 +28,11 @@ class Library:
     """Columns of length 1, group by group. `kinds` sorts the groups by their inner constants."""
 
     def __init__(self, columns: Sequence[np.ndarray], groups: Sequence[ColumnGroup]) -> None:
+        """Stack the blocks of `columns`, one candidate in each row, and scale each to length 1.
+
+        `starts` has the first row of each group, and `costs` its cost in nats with its tuned
+        constants. `kinds` lists the groups with 0, 1, and more such constants.
+        """
         self.column_groups, self.starts = groups, np.cumsum([0, *(group.size for group in groups)])
         self.columns = np.vstack(columns) if groups else np.empty((0, 0))
         self.columns /= np.sqrt(np.einsum("ij,ij->i", self.columns, self.columns))[:, None] + 1e-300
@@ -63,13 +68,17 @@ class Libraries:
         self._made: dict[Hashable, Library] = {}
 
     def base(self) -> Library:
-        """Monomials, alone and with one factor, and what the other groups use."""
+        """The starting library: monomials, alone and times one factor at each point of its grid.
+
+        It also offers the terms and factors that are already kept for other outputs, at the lower
+        cost of reusing them.
+        """
         space, kept = self.space, self.regression.kept
         used = (*kept, *_with_simple_monomials(kept, space.monomials))
         stems = [*(Term((), p) for p in space.monomials), *(Term((), *term[1:]) for term in used)]
-        spent = space.cost(kept)
+        kept_cost = space.cost(kept)
         columns, groups = self._in_directions(
-            dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - spent
+            dict.fromkeys(stems), lambda t: space.cost((*kept, t)) - kept_cost
         )
         if len(self.group) > 1:
             # Grids in every direction would be too many. One typical saturation stands for them.
@@ -88,25 +97,30 @@ class Libraries:
         return Library(columns, groups)
 
     def sharing(self, terms: Terms) -> Library:
-        """Further terms with the factors that these have."""
+        """A library of the factors in `terms`, each times every monomial up to degree 2."""
         stems = _with_simple_monomials(terms, self.space.monomials)
         return Library(
             *self._in_directions(stems, lambda t: self.space.cost([Term(*t[:2])]) + REUSE)
         )
 
     def variants(self, term: Term) -> Library:
-        """The term in another direction, with one power changed, or with one factor fewer."""
+        """A cached library of a term's neighbours, any of which might replace it.
+
+        They are the term acting on other outputs, with one power changed by 1, or with one factor
+        fewer.
+        """
         if term not in self._made:
             stems = [term._replace(direction=()), *self.shifts(term, range(len(term.powers)))]
             stems += [term._replace(factors=(f,)) for f in term.factors if len(term.factors) > 1]
             self._store(
-                term, Library(*self._in_directions(stems, lambda t: self.space.cost([t]), True))
+                term,
+                Library(*self._in_directions(stems, lambda t: self.space.cost([t]), tuned=True)),
             )
         return self._made[term]
 
     def shifts(self, term: Term, places: Iterable[int]) -> list[Term]:
         """The terms that have the power at one of these places one higher or lower."""
-        steps = [shifted(term.powers, place, n) for place in places for n in (1, -1)]
+        steps = [raise_power(term.powers, place, n) for place in places for n in (1, -1)]
         return [
             term._replace(powers=powers)
             for powers in steps
@@ -116,7 +130,11 @@ class Libraries:
         ]
 
     def multiples(self, stems: Terms, weights: Any = (1.0,)) -> Library:
-        """A sum of stems on one line, times each further factor."""
+        """A cached library of the weighted sum of the terms `stems`, times each further factor.
+
+        The stems act in one direction among the outputs, or in its opposite. The cache's key rounds
+        their constants and weights, so that nearly equal sums share a library.
+        """
         numbers = [u for stem in stems for f in stem.factors for u in f.coordinates]
         numbers += np.arcsinh(30 * np.divide(weights, weights[0])).tolist()
         key = structure_of(stems), tuple(np.round(4 * np.array(numbers)))  # near enough will do
@@ -136,7 +154,13 @@ class Libraries:
     def _in_directions(
         self, stems: Iterable[Term], price: Callable[[Term], float], tuned: bool = False
     ) -> tuple[list[np.ndarray], list[ColumnGroup]]:
-        """A column for each stem in every direction that it may take, or along its own line."""
+        """The regression columns of the `stems`, with a group of one for each column.
+
+        A direction says by what multiple a term enters each output. A stem without one gets a
+        column for each that is allowed, and any other only for its own and the opposite. `price`
+        gives a term's cost in nats. With `tuned`, the constants in its factors count as still to be
+        fitted.
+        """
         space, columns, groups = self.space, [], []
         for stem in stems:
             directions = space.directions(stem.powers, self.group)
@@ -164,16 +188,23 @@ class Libraries:
         families: Sequence[Family],
         weights: Any,
     ) -> None:
-        """Append a group of columns for each family that may multiply the weighted sum of stems."""
+        """Append to `columns` and `groups` the weighted sum of `stems` times each suitable factor.
+
+        Each family of factors gives one group, with a column for every point of its grid of
+        constants. A family with constants is skipped if factors with constants already cover its
+        variables.
+        """
         direction, present = stems[0].direction, [factor.family for factor in stems[0].factors]
-        shaped = {place for family in present if family.constants for place in family.places}
+        already_shaped = {
+            place for family in present if family.constants for place in family.places
+        }
         families = [
             family
             for family in families
             if all(family.fits(stem.powers) for stem in stems)
             and self.space.allows(direction, family.places)
             and not (family.form.alone and family in present)
-            and not (family.constants and shaped.issuperset(family.places))
+            and not (family.constants and already_shaped.issuperset(family.places))
         ]
         if not families:
             return

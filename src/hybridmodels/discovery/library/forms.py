@@ -123,9 +123,10 @@ def _hill(x: Variable) -> dict[str, Any]:
 
 
 def _energy(x: Variable, zero: float = 0.0) -> dict[str, Any]:
-    """Activation energies at which a rate grows by exp(0.2) to exp(12) over the range of x.
+    """The constants of an Arrhenius factor in the temperature x: a grid of `Ea`, and `reference`.
 
-    `zero` turns x into kelvin.
+    The grid, in J/mol, makes the rate grow by exp(0.2) to exp(12) over the range of x. `zero` is
+    what to add to x for kelvin.
     """
     unit = GAS_CONSTANT / (1 / (x.low + zero) - 1 / (x.high + zero))
     return {"Ea": _positive(0.2 * unit, 12 * unit, 9), "reference": x.middle + zero}
@@ -271,6 +272,10 @@ def own_forms(texts: Iterable[str], variables: Sequence[str]) -> list[Form]:
 
 
 def _own_form(text: str, known: Sequence[str]) -> Form:
+    """The candidate factor that a user wrote as `text`, in some of the `known` variables.
+
+    Its other names are positive constants, searched on a wide geometric grid.
+    """
     expr = parse_expression(text, f"the form {text!r}")
     variables = tuple(name for name in names(expr) if name in known)
     constants = [name for name in names(expr) if name not in known]
@@ -287,7 +292,7 @@ def _own_form(text: str, known: Sequence[str]) -> Form:
         )
 
     def axes(*seen: Variable) -> dict[str, Any]:
-        """A constant may be a level, its reciprocal or a pure number."""
+        """One grid for every constant, which covers 1, the variables' sizes and their inverses."""
         sizes = [1.0, *(x.size**power for x in seen for power in (1, -1))]
         count = _OWN_GRID_POINTS[len(constants) - 1]
         return dict.fromkeys(constants, _positive(min(sizes) / 30, 30 * max(sizes), count, 1e3))

@@ -38,6 +38,11 @@ class FormulaSpace:
         ties: bool = True,
         per_term: float = 0.5,
     ) -> None:
+        """List the candidate monomials and families of factors in these variables.
+
+        `uses` [outputs, variables] is true where an output may depend on a variable; one that is
+        constant in the data is never used. `per_term` is in nats.
+        """
         self.most_terms, self.ties, self.per_term = most_terms, ties, per_term
         self.variables, self.outputs = tuple(variables), outputs
         self.names = tuple(variable.name for variable in variables)
@@ -54,17 +59,25 @@ class FormulaSpace:
         return type(self).__name__, self.variables, self.outputs, self.uses, self.per_term
 
     def _monomials(self, degree: int) -> Iterator[Powers]:
-        """All up to `degree`, higher powers of one variable, and quotients by one that avoids 0."""
+        """The candidate monomials, each as a tuple with the exponent of every variable.
+
+        They are all monomials of total degree up to `degree`, the pure powers x^n above that up to
+        `MAX_DEGREE`, and 1 / x and y / x for each variable x whose range stays clear of zero.
+        """
         count = len(self.variables)
         yield from monomials(count, degree)
-        for place, x in enumerate(self.variables):
+        for index, variable in enumerate(self.variables):
             for power in range(degree + 1, MAX_DEGREE + 1):
-                yield shifted((0,) * count, place, power)
-            if x.avoids_zero:
-                yield from (shifted(p, place, -1) for p in monomials(count, 1) if not p[place])
+                yield raise_power((0,) * count, index, power)
+            if variable.avoids_zero:
+                yield from (raise_power(p, index, -1) for p in monomials(count, 1) if not p[index])
 
     def _monomial_cost(self, powers: Powers) -> float:
-        """The cost of its degree, and the log of the number of monomials of that degree."""
+        """The description length in nats of the monomial with these exponents.
+
+        It is a fixed cost for a term, a cost for each degree, the log of the number of monomials of
+        that degree, and a surcharge for a negative power.
+        """
         degree, count = sum(map(abs, powers)), int(self.uses.sum(1).max())
         choices = math.comb(max(count, 1) + degree - 1, degree)
         cost = self.per_term + _PER_DEGREE * max(degree, 1) + math.log(choices)
@@ -89,23 +102,28 @@ class FormulaSpace:
         return REUSE * (len(shares) - 1) + _PER_MULTIPLE * (max(shares) - 1)
 
     def cost(self, terms: Iterable[Term]) -> float:
-        """The description length of the terms in nats, without their constants."""
+        """The description length of the terms in nats, without their constants.
+
+        Each pays for its monomial, its factors, and the outputs that it acts on. A factor or a
+        whole term that came before costs at most `REUSE`.
+        """
         total, seen = 0.0, set()
         for term in terms:
-            own = self.monomial_cost(term.powers)
-            own += sum(
+            term_cost = self.monomial_cost(term.powers)
+            term_cost += sum(
                 min(f.family.cost, REUSE) if f in seen else f.family.cost for f in term.factors
             )
-            own += sum(
+            # Some forms are unlikely beside an odd power of their variable.
+            term_cost += sum(
                 f.family.form.odd * (term.powers[f.family.places[0]] % 2) for f in term.factors
             )
-            whole = term.powers, frozenset(term.factors)
-            total += min(own, REUSE) if whole in seen else own
+            shape = term.powers, frozenset(term.factors)
+            total += min(term_cost, REUSE) if shape in seen else term_cost
             total += self.direction_cost(term.direction, term.powers)
-            seen.update((whole, *term.factors))
+            seen.update((shape, *term.factors))
         return total
 
 
-def shifted(powers: Powers, place: int, change: int) -> Powers:
-    """The powers with the one at `place` changed by `change`."""
+def raise_power(powers: Powers, place: int, change: int) -> Powers:
+    """A monomial's exponents, with that of the variable at index `place` raised by `change`."""
     return (*powers[:place], powers[place] + change, *powers[place + 1 :])

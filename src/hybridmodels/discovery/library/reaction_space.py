@@ -28,6 +28,7 @@ class ReactionSpace(FormulaSpace):
     signed = False
 
     def __init__(self, variables: Sequence[Variable], outputs: int, forms: Iterable[Form]) -> None:
+        """Offer the rates of mass action up to second order, in the variables that are amounts."""
         super().__init__(variables, outputs, forms, most_terms=9, ties=False, per_term=1.5)
         amounts = [x.is_amount and not x.is_temperature and not x.is_kelvin for x in variables]
         amounts[:outputs] = [True] * outputs
@@ -63,14 +64,19 @@ class ReactionSpace(FormulaSpace):
 
 @cache
 def _direction_cost(direction: Direction, orders: Powers) -> float:
-    made = sum(n for n in direction if n > 0)
+    """The cost in nats of a reaction with this net stoichiometry and these orders, by species.
+
+    It pays to choose each product, and more for several products, an order that differs from the
+    coefficient, a catalyst, and production from nothing.
+    """
+    products = sum(n for n in direction if n > 0)
     unusual = sum(order + n != 0 for n, order in zip(direction, orders) if n < 0)
     catalysts = sum(order > 0 and n >= 0 for n, order in zip(direction, orders))
     from_nothing = min(direction) >= 0
     choice = math.log(max(len(direction) - 1, 1))
     return (
-        choice * made
-        + _FURTHER_PRODUCT * max(made - 1, 0)
+        choice * products
+        + _FURTHER_PRODUCT * max(products - 1, 0)
         + _UNUSUAL_ORDER * unusual
         + _CATALYST * catalysts
         + _FROM_NOTHING * from_nothing
@@ -79,12 +85,15 @@ def _direction_cost(direction: Direction, orders: Powers) -> float:
 
 @cache
 def _changes(orders: Powers) -> list[Direction]:
-    """Every small stoichiometry that consumes only species which are in the rate."""
+    """Every small net stoichiometry that consumes only species whose order in the rate is above 0.
+
+    Each is in lowest terms, and has no species on both sides.
+    """
     most = _MOST_PRODUCTS if len(orders) <= 5 else 2
     found = []
-    for taken in product(*(range(3 if order else 1) for order in orders)):
-        for made in monomials(len(orders), most) if sum(taken) <= _MOST_REACTANTS else ():
-            change = tuple(b - a for a, b in zip(taken, made))
-            if math.gcd(*change) == 1 and not any(a and b for a, b in zip(taken, made)):
+    for consumed in product(*(range(3 if order else 1) for order in orders)):
+        for produced in monomials(len(orders), most) if sum(consumed) <= _MOST_REACTANTS else ():
+            change = tuple(b - a for a, b in zip(consumed, produced))
+            if math.gcd(*change) == 1 and not any(a and b for a, b in zip(consumed, produced)):
                 found.append(change)
     return list(dict.fromkeys(found))

@@ -52,6 +52,7 @@ class Atom:
 
     @property
     def inputs(self) -> int:
+        """The number of its input wires. A network has one for each reaction's rate."""
         if self.kind in OPERATIONS:
             return OPERATIONS[self.kind][1]
         if self.kind == "route":
@@ -88,6 +89,7 @@ class Atom:
             return tuple((count, new.get(name, name)) for count, name in species)
 
         def renamed(arg: Any) -> Any:
+            """One of the atom's arguments, which may be a reaction, an expression or a name."""
             if self.kind == "network":
                 return side(arg[0]), side(arg[1]), arg[2]
             if isinstance(arg, Expr):
@@ -124,6 +126,7 @@ def scheme_text(scheme: Scheme) -> str:
 
 
 def _route_text(inputs: int, sources: tuple[int, ...]) -> str:
+    """A rewiring as text: by its own word if it has one, such as `swap`, else `route(2: 1, 1)`."""
     for word, known in ROUTES.items():
         if known == (inputs, sources):
             return word
@@ -133,6 +136,7 @@ def _route_text(inputs: int, sources: tuple[int, ...]) -> str:
 
 
 def _learn_texts(name: str, inputs: int, lower: float, upper: float, exponents: Any) -> list[str]:
+    """The arguments of a `learn` atom as text, without those that have their defaults."""
     shown = [name, str(inputs)]
     if (lower, upper) != (0, math.inf):
         shown.append(f"[{number_text(lower)}, {number_text(upper)}]")

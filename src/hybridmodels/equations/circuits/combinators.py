@@ -39,7 +39,10 @@ class _Composite:
     ends: int  # of wires, at all of its atoms
 
     def _measure(self, parts: tuple[Term, ...]) -> None:
-        """Set the sizes and the names from the parts, and refuse too much, or a name twice."""
+        """Set `size`, `depth`, `ends` and `owns` (the names that it gives) from the parts.
+
+        It raises `WiringError` if the circuit is too large, or two parts give the same name.
+        """
         size, depth = sum(part.size for part in parts), 1 + max(part.depth for part in parts)
         if size > MAX_ATOMS or depth > MAX_DEPTH:
             raise WiringError(
@@ -59,6 +62,7 @@ class _Composite:
                 f"part.rename({twice[0]}='OTHER').",
                 max(i for i, part in enumerate(parts[1:]) if twice[0] in part.owns),
             )
+        # By `vars`, because the subclasses are frozen.
         vars(self).update(size=size, depth=depth, ends=ends, owns=owns)
 
     def _type(self, inputs: int, through: Iterable[int]) -> None:
@@ -77,6 +81,10 @@ class Sequence(_Composite):
     parts: tuple[Term, ...]
 
     def __post_init__(self) -> None:
+        """Check that the parts fit, and find which inputs reach each output with no register.
+
+        `through` has a bit mask of those inputs for each output.
+        """
         self._measure(self.parts)
         _check_joints(self.parts)
         through = self.parts[0].through
@@ -92,6 +100,7 @@ class Parallel(_Composite):
     parts: tuple[Term, ...]
 
     def __post_init__(self) -> None:
+        """Check the size, and join the parts' bit masks of which inputs reach which output."""
         self._measure(self.parts)
         if max(sum(p.inputs for p in self.parts), sum(p.outputs for p in self.parts)) > MAX_WIRES:
             raise WiringError(
@@ -112,6 +121,11 @@ class Trace(_Composite):
     wires: int = 1
 
     def __post_init__(self) -> None:
+        """Check that every feedback loop passes a register, and set the type of the closed circuit.
+
+        `through` has a bit mask for each output, of the inputs that reach it with no register
+        between. A cycle among the fed-back wires in those masks would be an algebraic loop.
+        """
         body, wires = self.body, self.wires
         self._measure((body,))
         if not 0 <= wires <= min(body.inputs, body.outputs):
@@ -120,12 +134,12 @@ class Trace(_Composite):
                 "It joins the last outputs to the last inputs, so both must have that many.",
             )
         inputs, outputs = body.inputs - wires, body.outputs - wires
-        fed = body.through[outputs:]
+        feedback_masks = body.through[outputs:]
         reach = [1 << i for i in range(inputs)] + [0] * wires
         try:
-            needs = {i: list(_bits(mask >> inputs)) for i, mask in enumerate(fed)}
+            needs = {i: list(_bits(mask >> inputs)) for i, mask in enumerate(feedback_masks)}
             for i in TopologicalSorter(needs).static_order():
-                reach[inputs + i] = _gather(reach, fed[i])
+                reach[inputs + i] = _gather(reach, feedback_masks[i])
         except CycleError as error:
             wire = min(error.args[1]) + 1
             raise WiringError(
@@ -149,7 +163,10 @@ def parallel(*parts: Term) -> Term:
 
 
 def _join(kind: type[Sequence | Parallel], parts: tuple[Term, ...]) -> Term:
-    """Join parts in sequence or in parallel, without brackets among parts of that kind."""
+    """Join parts in sequence or in parallel, and flatten those that are of that `kind` already.
+
+    The position in a `WiringError` is translated back to the parts as they were given.
+    """
     if len(parts) == 1:
         return parts[0]
     groups = [part.parts if isinstance(part, kind) else (part,) for part in parts]
@@ -162,6 +179,7 @@ def _join(kind: type[Sequence | Parallel], parts: tuple[Term, ...]) -> Term:
 
 
 def rename(term: Term, new: Mapping[str, str]) -> Term:
+    """The same circuit with each name that is a key of `new` replaced by its value."""
     if isinstance(term, Atom):
         return term.renamed(new)
     if isinstance(term, Trace):
@@ -170,7 +188,7 @@ def rename(term: Term, new: Mapping[str, str]) -> Term:
 
 
 def _check_joints(parts: tuple[Term, ...]) -> None:
-    """Refuse a sequence in which a part has other outputs than the next has inputs."""
+    """Raise `WiringError` unless each part has as many outputs as the next has inputs."""
     for joint, (first, second) in enumerate(pairwise(parts)):
         if first.outputs != second.inputs:
             cure = "Copy a wire with split, or put a source beside it, as in id @ var(u)."

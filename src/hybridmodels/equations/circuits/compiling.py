@@ -19,32 +19,34 @@ _WORDS = {op: word for word, (op, _) in OPERATIONS.items()}
 def from_system(
     system: System, inputs: Sequence[str] = (), outputs: Sequence[str] | None = None
 ) -> tuple[Term, list[str]]:
-    """The circuit, and the model's statements about constants, starts, noise and doses.
+    """The model as a block diagram, and its other statements (constants, starts, noise, doses).
 
-    The `inputs` columns become input wires. The outputs are the states, unless they are named.
+    The diagram has the integrators, then a stage for each layer of definitions, then the rates,
+    which are fed back. The `inputs` columns become input wires. The outputs are the states, unless
+    they are named.
     """
-    still = {*system.fixed, *system.derived}
-    moving = {name: expr for name, expr in system.definitions.items() if name not in still}
+    constant = {*system.fixed, *system.derived}
+    moving = {name: expr for name, expr in system.definitions.items() if name not in constant}
     rest = replace(
         system,
         states=(),
         reactions=(),
         rates={},
         learned={},
-        definitions={name: e for name, e in system.definitions.items() if name in still},
+        definitions={name: e for name, e in system.definitions.items() if name in constant},
         held=tuple(name for name in system.held if name not in inputs),
     )
     outputs = (system.states or tuple(moving)) if outputs is None else outputs
     _check_ends(system, rest, inputs, outputs)
 
     stores, rates = _stores(system)
-    bus = [*inputs, *(name for store in stores for name in store.owns)]
+    wires = [*inputs, *(name for store in stores for name in store.owns)]
     stages = [_beside([identity(len(inputs)), *stores])]
     for layer in _layers(system, moving):
-        made = [_named(system, name) for name in layer]
-        stages.append(_stage(bus, [*map(Name, bus)], made))
-        bus += layer
-    stages.append(_stage(bus, [*map(Name, outputs), *rates], []))
+        named_atoms = [_named(system, name) for name in layer]
+        stages.append(_stage(wires, [*map(Name, wires)], named_atoms))
+        wires += layer
+    stages.append(_stage(wires, [*map(Name, outputs), *rates], []))
     body = _chain(stages)
     closed = Trace(body, len(rates)) if rates else body
     return closed, rest.to_text().strip().splitlines()
@@ -77,7 +79,10 @@ def _check_ends(
 
 
 def _stores(system: System) -> tuple[list[Atom], list[Expr]]:
-    """The registers and the network, and the rates that feed them."""
+    """The atoms that integrate the states, and the rate that feeds each of their inputs.
+
+    A state with an equation gets a `register`, and all reacting species share one `network`.
+    """
     reacting = system.species
     species = set(reacting)
     stores: list[Atom] = []
@@ -93,6 +98,7 @@ def _stores(system: System) -> tuple[list[Atom], list[Expr]]:
 
 
 def _scheme(r: Reaction) -> Scheme:
+    """A reaction without its rate: (reactants, products, reversible), with None for a factor 1."""
     left, right = (
         tuple((None if n == 1 else str(n), name) for name, n in side.items())
         for side in (r.reactants, r.products)
@@ -113,7 +119,7 @@ def _layers(system: System, moving: Collection[str]) -> list[list[str]]:
 
 
 def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
-    """The atom that gives a definition or a learned function its name, after what feeds it."""
+    """For a definition or a learned function: the expressions that feed its atom, and the atom."""
     if f := system.learned.get(name):
         settings = name, len(f.inputs), f.lower, f.upper, f.exponents
         return [*map(Name, f.inputs)], Atom("learn", settings)
@@ -121,11 +127,16 @@ def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
 
 
 def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]]) -> Term:
-    """From the wires of `bus` to the `plain` values, then to each atom applied to its values."""
+    """A circuit that computes expressions from input wires, which carry the names in `bus`.
+
+    Its outputs are the `plain` expressions, and then for each (arguments, atom) of `made` that atom
+    applied to its arguments.
+    """
     position = {name: i for i, name in enumerate(bus)}
     leaves: list[int] = []  # the wire of the bus behind each input of the row
 
     def tree(expr: Expr) -> Term:
+        """The circuit of one expression. Each wire of the bus that it reads joins `leaves`."""
         if isinstance(expr, Name) and expr.name in position:
             leaves.append(position[expr.name])
             return identity(1)
@@ -166,7 +177,7 @@ def _stage(bus: list[str], plain: list[Expr], made: list[tuple[list[Expr], Atom]
 
 
 def _joined(terms: list[Term], links: list[Call]) -> Term:
-    """The terms side by side, joined from the left by the operator of each link in turn."""
+    """A circuit for `((t0 op1 t1) op2 t2) ...`, from the `terms` and the operators of `links`."""
     joins = [
         _beside([Atom(_WORDS[link.op]), identity(len(links) - i)])
         for i, link in enumerate(links, 1)
@@ -184,7 +195,7 @@ def _chain(parts: list[Term]) -> Term:
 
 
 def _beside(parts: list[Term]) -> Term:
-    """In parallel, with neighbouring plain wires as one."""
+    """The parts in parallel, with neighbouring plain wires merged into one identity."""
     row: list[Term] = []
     groups = [part.parts if isinstance(part, Parallel) else [part] for part in parts]
     for part in chain.from_iterable(groups):

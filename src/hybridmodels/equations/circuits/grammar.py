@@ -92,7 +92,7 @@ class _Builder(Transformer_NonRecursive):
         return self.lines[token.line - 1].error(cause, cure, token.column - 1)
 
     def _wired(self, joints: Sequence[Token], build: Callable[..., Term], *args: Any) -> Term:
-        """`build(*args)`, with any error in the wiring pointed at the joint where it was found."""
+        """`build(*args)`, with any `WiringError` pointed at its token in `joints`."""
         try:
             return build(*args)
         except WiringError as error:
@@ -124,6 +124,7 @@ class _Builder(Transformer_NonRecursive):
             raise self._error(name, f"'{name}' is neither an atom nor a part", near + cure)
         part, pairs = self.parts[name], tuple(filter(None, pairs))
         for old, _ in pairs:
+            # No name ends in a space, so this changes the part exactly if it has `old`.
             if rename(part, {old: f"{old} "}) == part:
                 raise self._error(old, f"'{name}' has no '{old}'", "Write part[OLD = NEW].")
         new = {str(old): str(new) for old, new in pairs}
@@ -145,6 +146,7 @@ class _Builder(Transformer_NonRecursive):
         return self._atom(word, str(name), start)
 
     def network(self, word: Token, *schemes: Scheme) -> Atom:
+        """The atom for `network(A -> B, ...)`. Each reaction needs a species on some side."""
         if not all(left or right for left, right, _ in schemes):
             raise self._error(word, "a reaction has no species", f"Write {FORMS['network']}.")
         return self._atom(word, *schemes)
@@ -153,14 +155,19 @@ class _Builder(Transformer_NonRecursive):
         return self._atom(word, str(other))
 
     def learn(self, word: Token, name: Token, inputs: Token, limits: Any, form: Any) -> Atom:
+        """The atom for `learn(NAME, INPUTS, [LOWER, UPPER], polynomial(...))`.
+
+        The last two are optional, and must hold plain numbers.
+        """
         if not all(isinstance(value, Num) for value in (*(limits or ()), *(form or ()))):
             cause = f"the settings of '{name}' must be numbers"
             raise self._error(name, cause, f"Write {FORMS['learn']}.")
         lower, upper = (value.value for value in limits or (Num(0), Num(math.inf)))
         exponents = tuple(value.value for value in form) if form else None
-        return self._atom(word, str(name), self._count(inputs, 1), lower, upper, exponents)
+        return self._atom(word, str(name), self._count(inputs, least=1), lower, upper, exponents)
 
     def value(self, minus: Token | None, word: Token) -> Expr:
+        """An atom's argument as an expression: a number, `inf`, `pi` or a name, perhaps negated."""
         if word.type == "NUMBER" and math.isinf(float(word)):
             raise self._error(word, "this number is too large", "Numbers go up to 1.8e308.")
         if word.type == "NUMBER" or word == "inf":

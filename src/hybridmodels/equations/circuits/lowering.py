@@ -37,6 +37,7 @@ class _Netlist:
     """Atoms on numbered wires. Routes and traces leave nothing but the numbering."""
 
     def __init__(self, term: Term) -> None:
+        """Flatten a circuit without inputs into `atoms`: (atom, input wires, output wires)."""
         self.atoms: list[tuple[Atom, list[int], list[int]]] = []
         self._numbers = count()
         self._joined: dict[int, int] = {}  # for a wire that a trace feeds, the one that feeds it
@@ -77,6 +78,10 @@ class _Lowering:
     """Reads the wires of a circuit as expressions, and its named atoms as statements."""
 
     def __init__(self, line: Line, term: Term, taken: set[str]) -> None:
+        """Index the circuit's wires: how often each is read, its atom, and its name if it has one.
+
+        `line` is where errors point, and `taken` has the names that a new definition must avoid.
+        """
         self.line, self.taken, self.netlist = line, taken, _Netlist(term)
         atoms = self.netlist.atoms
         self.uses = Counter(chain(self.netlist.outputs, *(inputs for _, inputs, _ in atoms)))
@@ -97,7 +102,11 @@ class _Lowering:
         return stem
 
     def _expr(self, wire: int) -> Expr:
-        """The expression on a wire. A chain of atoms can be longer than Python's stack."""
+        """The expression that a wire carries, built from the atoms upstream of it.
+
+        A part that nests deeply, or is large and read twice, becomes a definition `wire_N`. It
+        keeps its own stack, since a chain of atoms can be longer than Python's.
+        """
         stack = [wire]
         while stack:
             if stack[-1] in self.values:
@@ -115,6 +124,10 @@ class _Lowering:
         return self.values[wire].expr
 
     def statements(self) -> Iterator[tuple[Line, Statement]]:
+        """The model's statements with their lines: the named atoms', then new definitions.
+
+        Those include one for each output that has no name yet.
+        """
         named = [(a, [*map(self._expr, wires)]) for a, wires, _ in self.netlist.atoms if a.owns]
         rates = {atom.owns[0]: args[0] for atom, args in named if atom.kind == "register"}
         for atom, args in named:
@@ -127,7 +140,10 @@ class _Lowering:
         yield from self.defined
 
     def _of_atom(self, atom: Atom, args: list[Expr], rates: dict[str, Expr]) -> Iterator[Statement]:
-        """The statements for an atom that gives names. `rates` has what feeds each register."""
+        """The statements for a `name`, `network`, `learn` or `register` atom with inputs `args`.
+
+        `rates` has the expression that feeds each register, by its state.
+        """
         name = atom.owns[0]
         if atom.kind == "name":
             yield DefinitionStatement(name, args[0])
@@ -137,8 +153,8 @@ class _Lowering:
         elif atom.kind == "learn":
             keys: list[str] = []
             for i, arg in enumerate(args, 1):
-                own = arg.name if isinstance(arg, Name) and arg.name not in keys else None
-                keys.append(own or self._define(atom.line, f"{name}_input_{i}", arg))
+                plain_name = arg.name if isinstance(arg, Name) and arg.name not in keys else None
+                keys.append(plain_name or self._define(atom.line, f"{name}_input_{i}", arg))
             lower, upper, exponents = atom.args[2:]
             form = Distribution("polynomial", tuple(map(Num, exponents))) if exponents else None
             yield LearnStatement((LearnEntry(name, tuple(keys), (Num(lower), Num(upper)), form),))
@@ -154,7 +170,7 @@ class _Lowering:
 
 
 def _apply(atom: Atom, inputs: list[_Value]) -> _Value:
-    """The value on the output of an atom that only computes."""
+    """The expression that an arithmetic atom makes of its inputs, with its size and nesting."""
     args = tuple(value.expr for value in inputs)
     if atom.kind in ("const", "var"):
         return _Value(atom.args[0])

@@ -18,7 +18,11 @@ _GOES_ON = re.compile(r"\s*(>>|@|$)")
 
 
 def read_circuit(lines: Sequence[Line]) -> tuple[tuple[Line, Term] | None, list[Line]]:
-    """The circuit with its first line, if there is one, and the lines that are no part of it."""
+    """Split a model's lines into its circuit, as (first line, term) or None, and all the others.
+
+    A circuit may span lines. `NAME = CIRCUIT` defines a part that later ones may use, and the one
+    circuit without a name is the model's.
+    """
     codes = [line.text.partition("#")[0].rstrip() for line in lines]
     parts: dict[str, Term] = {}
     main: tuple[Line, Term] | None = None
@@ -28,8 +32,8 @@ def read_circuit(lines: Sequence[Line]) -> tuple[tuple[Line, Term] | None, list[
     while end < len(lines):
         start = end
         line, code = lines[start], codes[start]
-        head = _HEAD.match(code)
-        if not head and code.strip() not in (*PLAIN, *parts) and not _leads(codes, start):
+        opens_circuit = _HEAD.match(code)
+        if not opens_circuit and code.strip() not in (*PLAIN, *parts) and not _leads(codes, start):
             others.append(line)
             end += 1
             continue
@@ -56,7 +60,7 @@ def read_circuit(lines: Sequence[Line]) -> tuple[tuple[Line, Term] | None, list[
 
 
 def _leads(codes: Sequence[str], start: int) -> bool:
-    """Whether a line has a single word, which the next joins to something else."""
+    """Whether line `start` opens a circuit as a lone word, since the next begins with >> or @."""
     joined = start + 1 < len(codes) and codes[start + 1].lstrip().startswith((">>", "@"))
     return joined and bool(re.fullmatch(rf"\s*({NAME}\s*=)?[\s(]*{NAME}", codes[start]))
 
@@ -77,7 +81,7 @@ def _end(codes: Sequence[str], start: int) -> int:
 
 
 def statements(lines: Sequence[Line]) -> Iterator[tuple[Line, Statement]]:
-    """A model's statements as `Draft` takes them, with its circuit lowered to such statements."""
+    """Each statement of a model with its line. A circuit is translated into plain statements."""
     main, others = read_circuit(lines)
     if main:
         yield from lower(*main, {word for line in lines for word in re.findall(NAME, line.text)})

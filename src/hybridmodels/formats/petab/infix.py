@@ -39,6 +39,7 @@ def read_formula(text: str, place: str) -> Expr:
         return found
 
     def tree(node: ast.expr) -> Expr:
+        """The expression for a node of Python's syntax tree; `SyntaxError` if PEtab lacks it."""
         match node:
             case ast.Constant(value=float(value)):
                 return Num(value)
@@ -47,6 +48,7 @@ def read_formula(text: str, place: str) -> Expr:
             case ast.Compare(left=left, ops=ops, comparators=rest):
                 return from_left(left, zip((_OPERATORS[type(op)] for op in ops), rest))
             case ast.BoolOp(values=[left, *rest]):
+                # `a || b` was spelt `a and ... and b`, so an ellipsis makes the next join an or.
                 marks = [getattr(x, "value", None) is ... for x in (left, *rest)]
                 joins = zip(("or" if mark else "and" for mark in marks), rest, marks[1:])
                 return from_left(left, ((name, x) for name, x, mark in joins if not mark))

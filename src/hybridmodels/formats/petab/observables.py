@@ -49,7 +49,11 @@ class Observable:
 def read_observables(
     tables: Tables, measurements: Sequence[Measurement], network: SbmlContents, check: Check
 ) -> list[Observable]:
-    """One `Observable` for each group of measurements with the same id and overrides."""
+    """One `Observable` for each group of measurements with the same id and overrides.
+
+    Overrides are the values for its placeholders; numbers in the noise may differ within a group.
+    The names are reserved in `network`, and `check` refuses undefined names in a formula.
+    """
     groups: dict[str, dict[tuple, list[Measurement]]] = {name: {} for name in tables.observables}
     for measurement in measurements:
         row = measurement.row
@@ -67,9 +71,9 @@ def read_observables(
             raise row.error("observableId", "The model or a parameter has that id. Rename it.")
         network.taken.add(own_name(name))
     return [
-        _observable(tables.observables[name], own, network, check, i if len(variants) > 1 else 0)
+        _observable(tables.observables[name], group, network, check, i if len(variants) > 1 else 0)
         for name, variants in groups.items()
-        for i, own in enumerate(variants.values(), 1)
+        for i, group in enumerate(variants.values(), 1)
     ]
 
 
@@ -94,7 +98,12 @@ def _observable(
     check: Check,
     variant: int,
 ) -> Observable:
-    """Fill the placeholders for one group of measurements. `variant` numbers it, or is 0."""
+    """The `Observable` for a row of the observables table and one group of its measurements.
+
+    Placeholders such as `noiseParameter1_ID` get the measurements' values, and become a column of
+    the data where those differ. `variant` numbers the group in the name, or is 0 if it is the only
+    one.
+    """
     identifier, first = observable.identifier("observableId"), measurements[0].row
     name = network.fresh(f"{identifier}_{variant}") if variant else own_name(identifier)
     formulas = []
@@ -122,9 +131,9 @@ def _observable(
         for i, (key, values) in enumerate(zip(keys, zip(*given)), 1):
             filled[key] = check(values[0], first.place)
             if len(set(values)) > 1:
-                own = network.fresh(f"{name}_noise{i if len(keys) > 1 else ''}")
-                filled[key] = Name(own)
-                columns[own] = [number.value for number in values]
+                column_name = network.fresh(f"{name}_noise{i if len(keys) > 1 else ''}")
+                filled[key] = Name(column_name)
+                columns[column_name] = [number.value for number in values]
     formula = check(substitute(formulas[0], filled), observable.place)
     sigma = check(
         substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
@@ -152,32 +161,32 @@ def as_dataset(
 
     Measurements of one experiment and time share a row, and replicates get further ones.
     """
-    keys, first = [], {}
+    keys, source_rows = [], {}
     for quantity in observables:
         replicates = Counter()
-        own = []
-        keys.append(own)
+        row_keys = []
+        keys.append(row_keys)
         for row, experiment, time in quantity.measurements:
             replicates[experiment, time] += 1
             key = experiment, time, replicates[experiment, time]
-            own.append(key)
-            first.setdefault(key, row)
-    position = {key: i for i, key in enumerate(sorted(first))}
+            row_keys.append(key)
+            source_rows.setdefault(key, row)
+    position = {key: i for i, key in enumerate(sorted(source_rows))}
     experiment, time, _ = np.array(list(position)).T
     offsets = np.searchsorted(experiment, np.arange(len(experiments) + 1))
-    sources = dict.fromkeys(row.source for row in first.values())
+    sources = dict.fromkeys(row.source for row in source_rows.values())
     if len(position) * (len(inputs) + sum(len(q.columns) for q in observables)) > MAX_CELLS:
         raise DataError(f"{', '.join(sources)}: as a table, this has over {MAX_CELLS:,} cells.")
     columns = {}
-    for quantity, own in zip(observables, keys):
+    for quantity, row_keys in zip(observables, keys):
         for name, values in quantity.columns.items():
             columns[name] = np.full(len(position), np.nan)
-            columns[name][[position[key] for key in own]] = values
+            columns[name][[position[key] for key in row_keys]] = values
             if name != quantity.name:  # an input needs a value in every experiment, even if unread
                 empty = np.isnan(np.fmax.reduceat(columns[name], offsets[:-1]))
                 columns[name][offsets[:-1][empty]] = values[0]
     columns |= {name: np.repeat(values, np.diff(offsets)) for name, values in inputs.items()}
-    lines = [first[key].line for key in position] if len(sources) == 1 else []
+    lines = [source_rows[key].line for key in position] if len(sources) == 1 else []
     return Dataset(
         tuple(experiments),
         read_only(offsets),

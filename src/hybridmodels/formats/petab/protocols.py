@@ -28,7 +28,11 @@ class ExperimentProtocol(NamedTuple):
 
 
 def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], list[Measurement]]:
-    """The experiments by their labels, and each measurement with its experiment and time."""
+    """The experiments by their labels, and each measurement with its experiment and time.
+
+    An experiment is a pair of a pre-equilibration condition and a simulation condition. A
+    measurement at time inf becomes one at time 0, after equilibrating under its own condition.
+    """
     found: list[tuple[TableRow, ExperimentProtocol, float]] = []
     for row in tables.measurements:
         columns = "preequilibrationConditionId", "simulationConditionId"
@@ -43,7 +47,7 @@ def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], li
             what = "a measurement at time inf after pre-equilibration"
             raise unsupported(row.place, what, "Give a time by which it has settled.")
         protocol = (
-            ExperimentProtocol(during, during, True)
+            ExperimentProtocol(during, during, steady=True)
             if math.isinf(time)
             else ExperimentProtocol(before, during)
         )
@@ -54,12 +58,13 @@ def read_measurements(tables: Tables) -> tuple[dict[str, ExperimentProtocol], li
         groups.setdefault((protocol.before, protocol.steady), {})[protocol] = None
     protocols = {protocol: i for i, protocol in enumerate(chain(*groups.values()))}
     measurements = [Measurement(row, protocols[protocol], time) for row, protocol, time in found]
-    plain = len({p.before for p in protocols if not p.steady}) == 1
+    one_preequilibration = len({p.before for p in protocols if not p.steady}) == 1
 
     def label(p: ExperimentProtocol) -> str:
+        """An experiment's name: its condition, with what preceded it only where that differs."""
         if p.steady:
             return f"{p.during} at steady state"
-        return p.during if plain or not p.before else f"{p.during} after {p.before}"
+        return p.during if one_preequilibration or not p.before else f"{p.during} after {p.before}"
 
     return {label(protocol): protocol for protocol in protocols}, measurements
 
@@ -83,6 +88,11 @@ class Conditions:
         network: SbmlContents,
         check: Check,
     ) -> None:
+        """Rewrite each value in `network` that the condition table sets, to vary by experiment.
+
+        That fills `columns` with new inputs, `changes` with values during pre-equilibration, and
+        `resets` with the states that are set after it. `check` refuses undefined names.
+        """
         self.tables, self.protocols, self.network, self.check = tables, protocols, network, check
         self.columns: dict[str, list[float]] = {}
         """A value for each experiment."""
@@ -131,14 +141,14 @@ class Conditions:
         return self.check(Name(own_name(row.identifier(key))), row.place)
 
     def _first(self, key: str, row: TableRow) -> list[Expr]:
-        """The value of `key` in the first stage of each experiment."""
+        """The value of `key` in each experiment's first condition (pre-equilibration, if any)."""
         return [
             self._or_default(self._cell(p.before or p.during, key), key, row)
             for p in self.protocols
         ]
 
     def _or_default(self, value: Expr | None, key: str, row: TableRow) -> Expr:
-        """The value, or else the model's own for `key`."""
+        """`value`, or if that is None the SBML model's own for `key`. `row` is for the error."""
         value = value or self.network.values[own_name(key)]
         if value is None:
             raise DataError(f"{row.source}: {key!r} has no value in the model. Fill its column.")
@@ -168,9 +178,10 @@ class Conditions:
             network.values[name] = self._by_experiment(name, values)
 
     def _by_experiment(self, stem: str, values: Sequence[Expr]) -> Expr:
-        """One expression that has these values, one for each experiment, by way of new columns.
+        """One expression that equals `values[i]` in experiment i, by way of new data columns.
 
-        It is a column of the numbers, plus each formula times a column that says where it applies.
+        It is a column of the plain numbers, plus each formula times a 0/1 column that says where it
+        applies. The names of the columns start with `stem`.
         """
         if len(set(values)) == 1:
             return values[0]

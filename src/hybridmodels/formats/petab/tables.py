@@ -36,6 +36,7 @@ class TableRow(NamedTuple):
         return DataError(f"{self.place}: {column} is {found}. {cure}")
 
     def number(self, column: str, default: float | None = None) -> float:
+        """The cell as a number. An empty one is `default` if that is given, else an error."""
         if column not in self.cells and default is not None:
             return default
         value = as_number(self.cells.get(column, ""))
@@ -66,6 +67,7 @@ class Tables(NamedTuple):
 
 
 def as_number(text: str) -> float | None:
+    """The float that the text spells, or None if it spells none or NaN."""
     try:
         value = float(text)
     except ValueError:
@@ -78,10 +80,12 @@ def is_identifier(text: str) -> bool:
 
 
 def read_tables(path: Path) -> Tables:
+    """Read a PEtab problem's YAML file, and the tables that it lists. The SBML is only located."""
     config = _read_yaml(path)
     [problem] = config["problems"]
 
     def files(given: Any) -> list[Path]:
+        """The paths for one file name or a list of them, beside the YAML file. URLs are refused."""
         listed = given if isinstance(given, list) else [given]
         for name in listed:
             if not isinstance(name, str) or re.match(r"\s*(\w[\w+.-]+:|[/\\]{2})", name):

@@ -29,12 +29,13 @@ class TranslatedProblem(NamedTuple):
 
 
 def lower_problem(path: Path) -> TranslatedProblem:
-    """Read the problem in a YAML file, with all the files that it names."""
+    """Translate the PEtab problem in a YAML file into a model, a dataset and what is estimated."""
     tables = read_tables(path)
     network = read_contents(tables.model)
     estimated = _add_parameters(tables, network)
 
     def check(expr: Expr, place: str) -> Expr:
+        """Return `expr`, or refuse it at `place` if it uses a name that nothing defines."""
         for name in names(expr):
             if name not in network.taken and name != TIME.name:
                 raise ModelError(
@@ -108,7 +109,11 @@ def _refuse_timed_steady_states(
 
 
 def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimated]:
-    """Give the network the table's fixed values, and the names that only the tables define."""
+    """Enter the parameter table into the SBML `network`, and return the estimated parameters.
+
+    Fixed ones replace the model's values. Names that only the tables define are added, and ids that
+    nothing uses or that cannot be parameters are refused.
+    """
     estimated, conditioned, states = {}, targets(tables), set(network.states)
     formulas = _words(tables.observables.values(), "observableFormula", "noiseFormula")
     mentioned = formulas | _words(tables.conditions.values(), *conditioned)
@@ -153,6 +158,7 @@ def _words(rows: Iterable[TableRow], *columns: str) -> set[str]:
 
 
 def _declarations(estimated: dict[str, Estimated]) -> Iterator[str]:
+    """The `fit` statement of each estimated parameter, then the `prior` of each that has one."""
     yield from (constant_text(each.constant) for each in estimated.values())
     yield from (
         f"prior {name} = {distribution_text(e.prior)}" for name, e in estimated.items() if e.prior

@@ -89,6 +89,7 @@ class _ContentsReader:
         self.place = self.formulas.place
 
     def read(self) -> SbmlContents:
+        """Read the whole model: first every id with its value, then the formulas that use them."""
         model, network = self.model, self.network
         for constraint in model.getListOfConstraints():
             cure = "Remove it, and check the claim with verify."
@@ -150,13 +151,22 @@ class _ContentsReader:
         return self.checked(element, self.formulas.read(element))
 
     def species(self, each: Any) -> None:
-        """Record a species, with its start as an amount or a concentration, as formulas see it."""
+        """Record a libSBML species, with its start converted to what its id means in formulas.
+
+        That is an amount if it has only substance units, and otherwise a concentration.
+        """
         network, name = self.network, self.declare(each)
         compartment = self.target(each, each.getCompartment())
-        holder, size = self.model.getCompartment(each.getCompartment()), Name(compartment)
-        if holder is None:
+        compartment_element, size = (
+            self.model.getCompartment(each.getCompartment()),
+            Name(compartment),
+        )
+        if compartment_element is None:
             raise ModelError(f"{self.place(each)}: {compartment!r} is no compartment. Name one.")
-        is_amount = each.getHasOnlySubstanceUnits() or holder.getSpatialDimensionsAsDouble() == 0
+        is_amount = (
+            each.getHasOnlySubstanceUnits()
+            or compartment_element.getSpatialDimensionsAsDouble() == 0
+        )
         if value := _number(each.isSetInitialAmount(), each.getInitialAmount()):
             value = value if is_amount else cancel(value, size)
         elif value := _number(each.isSetInitialConcentration(), each.getInitialConcentration()):
@@ -169,6 +179,7 @@ class _ContentsReader:
         )
 
     def rule(self, each: Any) -> None:
+        """Record a libSBML rate or assignment rule. Algebraic and repeated ones are refused."""
         if each.isAlgebraic():
             cure = "Solve it for one variable, as an assignment rule."
             raise unsupported(self.place(each), "an algebraic rule", cure)
@@ -187,15 +198,18 @@ class _ContentsReader:
         local = {}
         for parameter in map(law.getParameter, range(law.getNumParameters())):
             key = own_name(parameter.getId())
-            own = network.fresh(f"{name}_{key}")
-            local[key] = Name(own)
-            network.values[own] = _number(parameter.isSetValue(), parameter.getValue())
+            global_name = network.fresh(f"{name}_{key}")
+            local[key] = Name(global_name)
+            network.values[global_name] = _number(parameter.isSetValue(), parameter.getValue())
         rate = substitute(self.checked(law, self.formulas.read(law), local), local)
         left, right = self.side(each.getListOfReactants()), self.side(each.getListOfProducts())
         return Reaction(left, right, rate, each.getReversible())
 
     def side(self, references: Any) -> dict[str, Fraction]:
-        """The stoichiometry of each species in a list of references that reactions do change."""
+        """The stoichiometry of each species on one side of a reaction, from libSBML's `references`.
+
+        Boundary and constant species are left out, since reactions do not change them.
+        """
         found, network = {}, self.network
         for each in references:
             place, name = self.place(each), own_name(each.getSpecies())
@@ -217,6 +231,10 @@ class _ContentsReader:
         return found
 
     def event(self, each: Any) -> Event:
+        """A libSBML event that is triggered by time, with its time and its assignments.
+
+        Delays, priorities, and assignments to compartments or to the targets of rules are refused.
+        """
         trigger, place = each.getTrigger(), self.place(each)
         label = f"the event {each.getId()!r}" if each.isSetId() else "an event"
         if each.isSetDelay() and self.formula(each.getDelay()) != Num(0):

@@ -57,6 +57,7 @@ def _screen(text: str, path: Path) -> None:
             raise refuse(f"elements nest deeper than {_MAX_DEPTH}", "Give parts of it names.")
 
     def leave(tag: str) -> None:
+        """At a closing tag, refuse too large a formula, and add its count to the parent's."""
         count = children.pop()
         if tag.rpartition(":")[2] == "math" and count > MAX_NODES:
             raise refuse(f"the formula has more than {MAX_NODES:,} terms", "Split it.")
@@ -100,7 +101,10 @@ class Formulas:
             ) from None
 
     def _tree(self, root: Any, place: str) -> Expr:
-        """Convert from the leaves up, on a stack of our own: a sum of n terms is n levels deep."""
+        """The expression for a libSBML syntax tree. `place` is the file and line for errors.
+
+        It converts from the leaves up, on its own stack, since a sum of n terms is n levels deep.
+        """
 
         def entry(node: Any) -> tuple[Any, Iterator[Any], list[Expr]]:
             return node, map(node.getChild, range(node.getNumChildren())), []

@@ -42,7 +42,11 @@ class Events:
         return set(names(expr)).union(*(self.reads(rules[n]) for n in names(expr) if n in rules))
 
     def doses(self, starts: dict[str, Expr]) -> Iterator[str]:
-        """The `add` statements. An event that fires at time 0 changes `starts` instead."""
+        """The `add` statements for the events. One that fires at time 0 changes `starts`.
+
+        An assignment `x = value` adds `value - x`, or nothing if another event overwrites it at
+        that time.
+        """
         for event in self.events:
             if moving := [name for name in names(event.time) if self.symbols.moves(name)]:
                 what = f"an event whose time depends on the changing {moving[0]!r}"
@@ -52,16 +56,17 @@ class Events:
             for name, value in event.assignments.items():
                 state, value = self.symbols.stored(name, value)
                 amount = _increase(state, value)
-                if own := gaps.get((i, name)):
-                    apart = call(">", reduce(lambda a, b: call("min", a, b), own), ZERO)
+                if time_gaps := gaps.get((i, name)):
+                    apart = call(">", reduce(lambda a, b: call("min", a, b), time_gaps), ZERO)
                     amount = check_size(call("if", apart, amount, ZERO), event.place)
                 yield from self._dose(event, state, value, amount, starts)
 
     def _gaps(self) -> dict[tuple[int, str], list[Expr]]:
-        """For an event and its target, the times to the events that would overwrite it.
+        """By (index of event, target): |time difference| to each event that may overwrite it.
 
-        Doses at one time add, where events overwrite each other. Conditions and fitted values
-        can bring two events together, so that is not always known here.
+        Doses at one time add, whereas events overwrite each other, so the first has to be dropped
+        where a difference is 0. The differences are expressions, since conditions and fitted values
+        can bring two events together. Clashes that cannot be translated are refused.
         """
         gaps: dict[tuple[int, str], list[Expr]] = {}
         times = [self.number(event.time) for event in self.events]
@@ -98,17 +103,27 @@ class Events:
     def _dose(
         self, event: Event, state: str, value: Expr, amount: Expr, starts: dict[str, Expr]
     ) -> Iterator[str]:
-        """The dose for one assignment, if it can come after time 0, and its effect on `starts`."""
-        time, when, fired = event.time, self.number(event.time), self.symbols.at_start(value)
-        ahead = call(">" if event.inclusive else ">=", time, ZERO)
-        if when is None:
+        """Yield the statement that adds `amount` to `state`, so that an event sets it to `value`.
+
+        An event that fires at time 0 changes `starts` in place instead. If its time is not a known
+        number, both are written, under conditions on that time.
+        """
+        time, known_time, value_at_start = (
+            event.time,
+            self.number(event.time),
+            self.symbols.at_start(value),
+        )
+        is_after_start = call(">" if event.inclusive else ">=", time, ZERO)
+        if known_time is None:
             if event.at_start:
-                waits = ahead if event.lasting else call(">", call("abs", time), ZERO)
-                starts[state] = call("if", waits, starts[state], fired)
-            time, amount = call("max", time, ZERO), call("if", ahead, amount, ZERO)
-        elif when < 0 or (when == 0 and event.inclusive):
-            if event.at_start and (event.lasting or when == 0):
-                starts[state] = fired
+                does_not_fire_at_start = (
+                    is_after_start if event.lasting else call(">", call("abs", time), ZERO)
+                )
+                starts[state] = call("if", does_not_fire_at_start, starts[state], value_at_start)
+            time, amount = call("max", time, ZERO), call("if", is_after_start, amount, ZERO)
+        elif known_time < 0 or (known_time == 0 and event.inclusive):
+            if event.at_start and (event.lasting or known_time == 0):
+                starts[state] = value_at_start
             return
         time = call("*", time, _JUST_BEFORE) if event.inclusive else time
         yield f"add {to_text(amount)} to {state} at {to_text(time)}"

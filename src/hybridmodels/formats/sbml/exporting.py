@@ -40,13 +40,17 @@ class _Writer:
     """Fills a libSBML document. `ids` has the SBML id for each name of the model."""
 
     def __init__(self, system: System, values: Mapping[str, float]) -> None:
+        """Start an empty document, and give each name a valid SBML id: `x'` becomes `x_dot`.
+
+        `values` has a number for each fitted constant and input.
+        """
         self.libsbml, self.system, self.values = optional("libsbml"), system, values
         self.document = self.libsbml.SBMLDocument(3, 2)
         self.model = self.document.createModel()
-        own = [*system.states, *system.definitions, *system.constants, *system.inputs]
-        self.ids = {name: name for name in own if name.isascii() and name.isidentifier()}
+        model_names = [*system.states, *system.definitions, *system.constants, *system.inputs]
+        self.ids = {name: name for name in model_names if name.isascii() and name.isidentifier()}
         self.taken = set(self.ids)
-        for name in (name for name in own if name not in self.ids):
+        for name in (name for name in model_names if name not in self.ids):
             self.ids[name] = self.fresh(re.sub(r"[^A-Za-z0-9_]", "_", name.replace("'", "_dot")))
 
     def fresh(self, identifier: str) -> str:
@@ -57,6 +61,11 @@ class _Writer:
         return identifier
 
     def write(self) -> str:
+        """The SBML text of the model, in one compartment of size 1.
+
+        Reacting states become species, other states parameters with rate rules, definitions
+        assignment rules, and doses events.
+        """
         system, model = self.system, self.model
         model.setId(self.fresh("model"))
         compartment = model.createCompartment()
@@ -110,7 +119,7 @@ class _Writer:
 
     def reactions(self, volume: str) -> None:
         """Add each reaction, with its rate times the `volume`, since SBML's rates are amounts."""
-        self.ids[" volume"] = volume
+        self.ids[" volume"] = volume  # the space keeps it apart from any name of the model
         for i, reaction in enumerate(self.system.reactions, 1):
             element = self.model.createReaction()
             element.setId(self.fresh(f"reaction_{i}"))

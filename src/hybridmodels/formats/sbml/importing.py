@@ -28,7 +28,11 @@ class SbmlImporter:
         self.symbols = Symbols(network, given)
 
     def lines(self, used: Collection[str] = ()) -> Iterator[str]:
-        """The statements of the model. `used` are the names in the caller's own lines."""
+        """The lines of model text: reactions, rate rules, definitions, starts and doses.
+
+        `used` are the names in the caller's own lines, so that a reaction among them gets a named
+        rate.
+        """
         network, symbols = self.network, self.symbols
         formulas = [*symbols.rules.values(), *network.rates.values()]
         formulas += [x for event in network.events for x in event.assignments.values()]
@@ -53,24 +57,25 @@ class SbmlImporter:
         yield from doses
 
     def _reaction(self, name: str, reaction: Reaction, used: bool) -> Iterator[str]:
-        """The lines for one reaction, whose rate gets a name if it is `used` or needed twice.
+        """The lines of model text for one reaction, whose rate is named if `used` or needed twice.
 
-        Species in compartments of different sizes change at different rates, so each size has a
-        line.
+        SBML's rate is an amount per time, so a concentration changes by the rate times its
+        conversion factor over its compartment's size. Species that differ in those get separate
+        lines.
         """
-        scales: dict[tuple[Expr, Expr], list[str]] = {}
+        species_by_scale: dict[tuple[Expr, Expr], list[str]] = {}
         for each in reaction.reactants | reaction.products:
             species = self.network.species[each]
-            plain = species.is_amount or each in self.symbols.amounts
-            size = ONE if plain else Name(species.compartment)
-            scales.setdefault((species.factor, size), []).append(each)
+            as_amount = species.is_amount or each in self.symbols.amounts
+            size = ONE if as_amount else Name(species.compartment)
+            species_by_scale.setdefault((species.factor, size), []).append(each)
         law = reaction.rate
-        if used or len(scales) != 1:
+        if used or len(species_by_scale) != 1:
             yield f"{name} = {to_text(law)}"
             law = Name(name)
-        for (factor, size), own in scales.items():
+        for (factor, size), group in species_by_scale.items():
             left, right = (
-                {self.symbols.amounts.get(s, s): n for s, n in side.items() if s in own}
+                {self.symbols.amounts.get(s, s): n for s, n in side.items() if s in group}
                 for side in (reaction.reactants, reaction.products)
             )
             rate = mul(factor, cancel(law, size))

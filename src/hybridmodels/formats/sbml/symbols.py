@@ -20,6 +20,10 @@ class Symbols:
     """
 
     def __init__(self, network: SbmlContents, given: Collection[str] = ()) -> None:
+        """Find the states, and the concentrations that have to be stored as amounts.
+
+        It also works out every value at time 0 once, to refuse missing or circular ones early.
+        """
         self.network, self.given = network, given
         self.states = dict.fromkeys(network.states)
         self.rules = network.rules | {name: r.rate for name, r in network.reactions.items()}
@@ -31,7 +35,7 @@ class Symbols:
                 if not s.is_amount and self.moves(s.compartment)
                 if name not in network.rules and name not in network.rates
             }
-            self.moves.cache_clear()
+            self.moves.cache_clear()  # the answers change with the new states
             self.states |= dict.fromkeys(self.amounts)
             for name in network.values:
                 self._start(name)
@@ -68,7 +72,10 @@ class Symbols:
         return check_size(found, self.network.source)
 
     def stored(self, name: str, value: Expr) -> tuple[str, Expr]:
-        """The state that stands for `name`, and what that is when `name` has this value."""
+        """(state, its value) for setting `name` to `value`.
+
+        A concentration in a compartment of changing size is stored as an amount, value times size.
+        """
         if name not in self.amounts:
             return name, value
         return self.amounts[name], mul(value, Name(self.network.species[name].compartment))

@@ -44,13 +44,17 @@ UNDEFINED: Expr = Call(CustomOperator.make("unknown", lambda: math.nan, lambda: 
 
 
 def rational(value: Fraction | int) -> Expr:
-    """A tree that is exactly this fraction: a number if one prints as it, as 0.1 does for 1/10."""
+    """A tree whose value is exactly this fraction.
+
+    It is a `Num` if some float prints as the fraction, as 0.1 does for 1/10. Otherwise it is an
+    operator without arguments that carries the fraction.
+    """
     value = Fraction(value)
-    near = interval.round_down(value) if abs(value) > HUGE else float(value)
-    if math.isfinite(near) and decimal(near) == value:
-        return Num(near)
+    nearest = interval.round_down(value) if abs(value) > HUGE else float(value)
+    if math.isfinite(nearest) and decimal(nearest) == value:
+        return Num(nearest)
     name = f"{value.numerator:x}/{value.denominator:x}"
-    op = CustomOperator.make(name, lambda: near, lambda: interval.between(value, value))
+    op = CustomOperator.make(name, lambda: nearest, lambda: interval.between(value, value))
     op.exact = value
     return Call(op)
 

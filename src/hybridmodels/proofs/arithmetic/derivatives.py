@@ -16,18 +16,21 @@ _STEP = CustomOperator.make(
 def derivative(expr: Expr, name: str) -> Expr:
     """d expr / d name. At a kink it is that of either side, and at a step it is undefined."""
 
-    def visit(node: Expr, inner: list[Expr]) -> Expr:
+    def visit(node: Expr, arg_derivatives: list[Expr]) -> Expr:
+        """The derivative of a node by the chain rule, from those of its arguments."""
         if not isinstance(node, Call):
             return ONE if node == Name(name) else ZERO
-        if all(d == ZERO for d in inner):
+        if all(d == ZERO for d in arg_derivatives):
             return ZERO
         if node.op in COMPARISONS:
             return call(_STEP, gap(node))
         if isinstance(node.op, CustomOperator):
             partial = node.op.partial
-            return add(*(mul(partial(node.args, i), d) for i, d in enumerate(inner) if d != ZERO))
+            return add(
+                *(mul(partial(node.args, i), d) for i, d in enumerate(arg_derivatives) if d != ZERO)
+            )
         chain_rule = OPERATORS[node.op].derivative
         assert chain_rule is not None, f"{node.op} is not written out, or lacks a derivative"
-        return chain_rule(node, *node.args, *inner)
+        return chain_rule(node, *node.args, *arg_derivatives)
 
     return reduce_tree(expr, visit)

@@ -64,6 +64,7 @@ def enclose_all(
     """
 
     def visit(node: Expr, args: list[Interval]) -> Interval:
+        """The range of a node, from the ranges of its arguments."""
         if isinstance(node, Name):
             return box(node.name)
         if isinstance(node, Num):
@@ -92,26 +93,35 @@ def enclose(expr: Expr, box: Callable[[str], Interval], nearby: Sign | None = No
     return enclose_all([expr], box, nearby)[0]
 
 
-def _nearby_base(node: Call, base: Interval, n: Interval, nearby: Sign) -> Interval:
-    """The base of a power, widened or made undefined where the power is not Lipschitz nearby."""
-    steep = (base.hi == 0) & (n.lo < 1)
+def _nearby_base(node: Call, base: Interval, exponent: Interval, nearby: Sign) -> Interval:
+    """The range of the base of the power `node`, changed to hold just outside the box as well.
+
+    A root is infinitely steep at 0, so a base that ends at 0 is widened past it unless it is known
+    not to turn positive out there. If the exponent varies out there, the result is undefined
+    wherever the power would jump with it. `nearby` gives an expression's sign just outside the box.
+    """
+    steep = (base.hi == 0) & (exponent.lo < 1)
     if steep.any() and nearby(node.args[0]) not in (0, -1):
         base = Interval(base.lo, np.where(steep, TINY, base.hi))
     if nearby(node.args[1]) != 0:  # 0^n and (-1)^n jump as n moves
-        base = base.only(base.above_zero(True) | ((base.lo >= 0) & (n.lo > 0)))
+        base = base.only(base.above_zero(strictly=True) | ((base.lo >= 0) & (exponent.lo > 0)))
     return base
 
 
 def _truth(node: Call, args: list[Interval], nearby: Sign | None) -> Interval:
-    """1 where a comparison holds, 0 where it fails, and both where it may do either."""
+    """The truth of a comparison on each box: [1, 1] if it holds, [0, 0] if it fails, else [0, 1].
+
+    `args` are the ranges of its two sides. With `nearby`, which gives an expression's sign just
+    outside the box, the answer holds out there too.
+    """
     left, right = args
-    room = left - right if node.op in (">", ">=") else right - left
+    margin = left - right if node.op in (">", ">=") else right - left
     strict = node.op in ("<", ">")
     sign = nearby(gap(node)) if nearby else 0
     if sign == 0:
-        holds, fails = room.above_zero(strict), (-room).above_zero(not strict)
+        holds, fails = margin.above_zero(strict), (-margin).above_zero(not strict)
     elif sign is None:
-        holds, fails = room.lo > 0, room.hi < 0
+        holds, fails = margin.lo > 0, margin.hi < 0
     else:
         holds, fails = sign > 0, sign < 0
-    return Interval(np.where(holds, 1.0, 0.0), np.where(fails, 0.0, 1.0)).only(room.defined)
+    return Interval(np.where(holds, 1.0, 0.0), np.where(fails, 0.0, 1.0)).only(margin.defined)

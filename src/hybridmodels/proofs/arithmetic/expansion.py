@@ -26,6 +26,7 @@ def expand(expr: Expr, values: Mapping[str, Fraction] | None = None) -> Polynomi
     known = values or {}
 
     def other(node: Expr, args: list[Polynomial]) -> Polynomial:
+        """The polynomial of a name, a number, or a call that `multiply_out` does not expand."""
         if isinstance(node, Name):
             return constant(known[node.name]) if node.name in known else variable(node.name)
         if isinstance(node, Num):
@@ -46,7 +47,11 @@ def names_behind(name: str) -> tuple[str, ...]:
 
 
 def _of_call(node: Call, args: list[Polynomial]) -> Polynomial:
-    """Quotients, whole powers and exact functions of numbers. The rest stay opaque."""
+    """A call as a polynomial, from the polynomials of its arguments.
+
+    Quotients and whole powers are multiplied out, and min, max and abs of numbers are evaluated.
+    Any other call becomes a variable of its own.
+    """
     match node.op, [arg.number for arg in args]:
         case "/", _:
             return args[0] * _reciprocal(node.args[1], args[1])

@@ -14,11 +14,12 @@ FloatFunction = Callable[[Sequence[float]], np.ndarray]
 
 
 def _rule(op: str) -> Callable[..., float]:
+    """The function that evaluates an operator on floats, without raising on a domain error."""
     if isinstance(op, CustomOperator):
         return op.number
-    own = OPERATORS[op].floats
-    if own and op in ("+", "-", "*"):  # the commonest, which never raise
-        return own
+    unguarded = OPERATORS[op].floats
+    if unguarded and op in ("+", "-", "*"):  # the commonest, which never raise
+        return unguarded
     return lambda *args: apply(op, args)
 
 
@@ -35,6 +36,10 @@ def float_function(
     steps: list[tuple[int, Callable[..., float], list[int]]] = []
 
     def visit(node: Expr, args: list[int]) -> int:
+        """Give a node a register and return its index. `args` are its arguments' registers.
+
+        A node that depends on no argument is evaluated now, and any other is added to `steps`.
+        """
         if isinstance(node, Name) and node.name in places:
             return places[node.name]
         if isinstance(node, Name):
@@ -52,15 +57,16 @@ def float_function(
 
     outputs = reduce_trees(expressions, visit)
 
-    def run(given: Sequence[float]) -> np.ndarray:
-        r = registers.copy()
-        r[: len(arguments)] = map(float, given)
+    def run(argument_values: Sequence[float]) -> np.ndarray:
+        """The expressions' values at these arguments, by running the recorded steps in order."""
+        memory = registers.copy()
+        memory[: len(arguments)] = map(float, argument_values)
         for place, rule, args in steps:
             if len(args) == 2:  # most are, and this is quicker
-                r[place] = rule(r[args[0]], r[args[1]])
+                memory[place] = rule(memory[args[0]], memory[args[1]])
             else:
-                r[place] = rule(*[r[i] for i in args])
-        return np.array([r[i] for i in outputs])
+                memory[place] = rule(*[memory[i] for i in args])
+        return np.array([memory[i] for i in outputs])
 
     return run
 

@@ -30,9 +30,10 @@ class Interval:
     __slots__ = ("hi", "lo", "nonzero")
 
     def __init__(self, lo: Any, hi: Any, nonzero: Any = False) -> None:
-        broken = np.isnan(lo) | np.isnan(hi)
-        self.lo: Any = np.where(broken, np.nan, np.minimum(lo, LARGEST))
-        self.hi: Any = np.where(broken, np.nan, np.maximum(hi, -LARGEST))
+        """NaN at either end makes both NaN. `nonzero` is heeded only where just one end is 0."""
+        undefined = np.isnan(lo) | np.isnan(hi)
+        self.lo: Any = np.where(undefined, np.nan, np.minimum(lo, LARGEST))
+        self.hi: Any = np.where(undefined, np.nan, np.maximum(hi, -LARGEST))
         lo, hi = self.lo, self.hi
         self.nonzero: Any = (lo > 0) | (hi < 0) | (nonzero & ((lo == 0) ^ (hi == 0)))
 
@@ -59,9 +60,10 @@ class Interval:
         return Interval(-self.hi, -self.lo, self.nonzero)
 
     def __add__(self, other: Interval) -> Interval:
-        alike = ((self.lo >= 0) & (other.lo >= 0)) | ((self.hi <= 0) & (other.hi <= 0))
+        """The sum, rounded outwards. Terms of one sign cannot cancel, so they keep `nonzero`."""
+        same_sign = ((self.lo >= 0) & (other.lo >= 0)) | ((self.hi <= 0) & (other.hi <= 0))
         lo, hi = _sum_down(self.lo, other.lo), -_sum_down(-self.hi, -other.hi)
-        return Interval(lo, hi, alike & (self.nonzero | other.nonzero))
+        return Interval(lo, hi, same_sign & (self.nonzero | other.nonzero))
 
     def __sub__(self, other: Interval) -> Interval:
         return self + -other
@@ -70,11 +72,18 @@ class Interval:
         """The least and the greatest product of two ends, rounded outwards unless exact."""
         ends = np.array(np.broadcast_arrays(self.lo, self.hi, other.lo, other.hi))
         a, b = ends[:2, None], ends[None, 2:]
-        short = ends.astype(np.float32) == ends  # the product of two such fits a float64 exactly
+        fits_float32 = (
+            ends.astype(np.float32) == ends
+        )  # the product of two such fits a float64 exactly
         unit = np.abs(ends) == 1
         zero = (a == 0) | (b == 0)
         sign = np.sign(a) * np.sign(b)
-        exact = zero | (short[:2, None] & short[None, 2:]) | unit[:2, None] | unit[None, 2:]
+        exact = (
+            zero
+            | (fits_float32[:2, None] & fits_float32[None, 2:])
+            | unit[:2, None]
+            | unit[None, 2:]
+        )
         product = np.where(zero, sign, a * b)  # 0 * inf is 0, and 0 * NaN stays NaN
         kept = exact | (product == 0)  # an underflow keeps its side of zero
         lo = np.where(exact | (kept & (sign > 0)), product, np.nextafter(product, -np.inf))
@@ -83,10 +92,12 @@ class Interval:
 
     def __truediv__(self, other: Interval) -> Interval:
         """The product with 1 / other, which is undefined where `other` may be 0."""
-        size = abs(other)
-        lo, hi = 1 / size.hi, 1 / np.abs(size.lo)
-        lo = np.where(size.hi == 1, lo, np.nextafter(lo, 0))
-        inverse = Interval(lo, np.where(size.lo == 1, hi, np.nextafter(hi, np.inf)), True)
+        magnitude = abs(other)
+        lo, hi = 1 / magnitude.hi, 1 / np.abs(magnitude.lo)
+        lo = np.where(magnitude.hi == 1, lo, np.nextafter(lo, 0))
+        inverse = Interval(
+            lo, np.where(magnitude.lo == 1, hi, np.nextafter(hi, np.inf)), nonzero=True
+        )
         return self * select(other.lo >= 0, inverse, -inverse).only(other.nonzero)
 
     def __abs__(self) -> Interval:
@@ -153,7 +164,7 @@ def hull(a: Interval, b: Interval) -> Interval:
 
 
 def maximum(a: Interval, b: Interval) -> Interval:
-    positive = a.above_zero(True) | b.above_zero(True) | (a.nonzero & b.nonzero)
+    positive = a.above_zero(strictly=True) | b.above_zero(strictly=True) | (a.nonzero & b.nonzero)
     return Interval(np.maximum(a.lo, b.lo), np.maximum(a.hi, b.hi), positive)
 
 
@@ -162,29 +173,29 @@ def minimum(a: Interval, b: Interval) -> Interval:
 
 
 def _widened(lo: Any, hi: Any) -> Interval:
-    """An interval from values of a NumPy function, with room for that function's error."""
+    """[lo, hi], widened by the error of the NumPy function (such as exp) that gave its ends."""
     lo, hi = np.minimum(lo, LARGEST), np.maximum(hi, -LARGEST)
     return Interval(
         lo - (np.abs(lo) * _LIBRARY_ERROR + TINY), hi + (np.abs(hi) * _LIBRARY_ERROR + TINY)
     )
 
 
-def _rising(function: Callable[[Any], Any], x: Interval, at: float, value: float) -> Interval:
+def _increasing(function: Callable[[Any], Any], x: Interval, at: float, value: float) -> Interval:
     """The range over x of an increasing function, which is exactly `value` at the point `at`."""
     found = _widened(function(x.lo), function(x.hi))
     return found.clip(np.where(x.lo >= at, value, -np.inf), np.where(x.hi <= at, value, np.inf))
 
 
 def exp(x: Interval) -> Interval:
-    return _rising(np.exp, x, 0.0, 1.0).clip(0.0, np.inf, True)
+    return _increasing(np.exp, x, at=0.0, value=1.0).clip(0.0, np.inf, nonzero=True)
 
 
 def log(x: Interval) -> Interval:
-    return _rising(np.log, x, 1.0, 0.0).only(x.above_zero(True))
+    return _increasing(np.log, x, at=1.0, value=0.0).only(x.above_zero(strictly=True))
 
 
 def tanh(x: Interval) -> Interval:
-    return _rising(np.tanh, x, 0.0, 0.0).clip(-1.0, 1.0, x.nonzero)
+    return _increasing(np.tanh, x, at=0.0, value=0.0).clip(-1.0, 1.0, x.nonzero)
 
 
 def logistic(x: Interval) -> Interval:
@@ -192,7 +203,9 @@ def logistic(x: Interval) -> Interval:
 
 
 def softplus(x: Interval) -> Interval:
-    return _rising(lambda z: np.logaddexp(z, 0.0), x, -np.inf, 0.0).clip(0.0, np.inf, True)
+    return _increasing(lambda z: np.logaddexp(z, 0.0), x, at=-np.inf, value=0.0).clip(
+        0.0, np.inf, nonzero=True
+    )
 
 
 def _meets(x: Interval, phase: float, period: float) -> Any:
@@ -202,7 +215,11 @@ def _meets(x: Interval, phase: float, period: float) -> Any:
 
 
 def _wave(function: Callable[[Any], Any], x: Interval, crest: float) -> Interval:
-    """The range over x of sin or cos, which has its maxima at pi * (crest + 2 n)."""
+    """The range over x of sin or cos, which has its maxima at pi * (crest + 2 n).
+
+    It is that of the values at the ends of x, extended to 1 or -1 if x may hold a maximum or
+    minimum.
+    """
     a, b = function(x.lo), function(x.hi)
     ends = _widened(np.minimum(a, b), np.maximum(a, b))
     lo = np.where(_meets(x, crest + 1, 2), -1.0, ends.lo)
@@ -210,12 +227,14 @@ def _wave(function: Callable[[Any], Any], x: Interval, crest: float) -> Interval
 
 
 def sin(x: Interval) -> Interval:
+    """The range of the sine. Within 3 (below pi) of 0 it has the sign of x, despite rounding."""
     lo = np.where((x.lo >= 0) & (x.hi <= 3), 0.0, -1.0)
-    return _wave(np.sin, x, 0.5).clip(lo, np.where((x.hi <= 0) & (x.lo >= -3), 0.0, 1.0))
+    hi = np.where((x.hi <= 0) & (x.lo >= -3), 0.0, 1.0)
+    return _wave(np.sin, x, crest=0.5).clip(lo, hi)
 
 
 def cos(x: Interval) -> Interval:
-    return _wave(np.cos, x, 0.0).clip(np.where(abs(x).hi == 0, 1.0, -1.0), 1.0)
+    return _wave(np.cos, x, crest=0.0).clip(np.where(abs(x).hi == 0, 1.0, -1.0), 1.0)
 
 
 def tan(x: Interval) -> Interval:
@@ -229,6 +248,7 @@ def whole_power(x: Interval, n: int) -> Interval:
     x = x if n % 2 else abs(x)
 
     def raised(end: Any) -> Interval:
+        """An enclosure of end^n: the product of the squares that the bits of n select."""
         squares = [point(end)]
         while len(squares) < n.bit_length():
             squares.append(squares[-1] * squares[-1])
@@ -242,15 +262,19 @@ def power(x: Interval, n: Interval) -> Interval:
     if np.ndim(n.lo) == 0 and n.lo == n.hi and n.lo % 1 == 0 and abs(n.lo) <= _MOST_MULTIPLIED:
         return whole_power(x, int(n.lo))
 
-    def of_size(base: Interval) -> Interval:
+    def non_negative_power(base: Interval) -> Interval:
         """base^n = exp(n log(base)), over the part of `base` that is not negative."""
-        found = exp(n * log(Interval(np.maximum(base.lo, 0), np.maximum(base.hi, TINY), True)))
-        at_zero = select(n.above_zero(True), ZERO, Interval(0.0, 1.0)).only(n.lo >= 0)
+        positive = Interval(np.maximum(base.lo, 0), np.maximum(base.hi, TINY), nonzero=True)
+        found = exp(n * log(positive))
+        at_zero = select(n.above_zero(strictly=True), ZERO, Interval(0.0, 1.0)).only(n.lo >= 0)
         touching = select(base.hi > 0, hull(found, at_zero), at_zero)
-        return select(base.above_zero(True), found, touching)
+        return select(base.above_zero(strictly=True), found, touching)
 
-    mirrored = of_size(-x).hi
-    below = select(np.floor(n.hi) >= n.lo, Interval(-mirrored, mirrored), ZERO)
-    above = of_size(x)
-    found = select(x.lo >= 0, above, select(x.hi < 0, below, hull(above, below)))
+    largest_if_negative = non_negative_power(-x).hi
+    may_be_whole = np.floor(n.hi) >= n.lo
+    of_negative = select(may_be_whole, Interval(-largest_if_negative, largest_if_negative), ZERO)
+    of_positive = non_negative_power(x)
+    found = select(
+        x.lo >= 0, of_positive, select(x.hi < 0, of_negative, hull(of_positive, of_negative))
+    )
     return found.only(x.defined & n.defined)

@@ -23,31 +23,34 @@ def _logistic(z: Any) -> Any:
     return np.exp(-np.logaddexp(0.0, -z))
 
 
-def _latent_at(x: Any) -> Interval:
-    """`_latent_number` at exact points, with outward rounding."""
-    share = point(np.clip(x, -HUGE, HUGE))
+def _compress_enclosure(x: Any) -> Interval:
+    """An enclosure of `_compress` at the floats x, by the same formula in intervals."""
+    fraction = point(np.clip(x, -HUGE, HUGE))
     inside = point(np.clip(x, 0.0, 1.0))
-    beyond = share - inside
+    beyond = fraction - inside
     return point(0.5) + inside + beyond / (interval.ONE + point(2.0) * abs(beyond))
 
 
-def _latent_slope(args: Sequence[Expr], i: int) -> Expr:
-    """The derivative of `_latent_number`: 1 / (1 + 2 d)^2, at a distance d from [0, 1]."""
+def _compress_slope(args: Sequence[Expr], i: int) -> Expr:
+    """The derivative of `_compress`: 1 / (1 + 2 d)^2, at a distance d from [0, 1]."""
     beyond = call("max", call("max", neg(args[0]), sub(args[0], ONE)), ZERO)
     return call("^", add(ONE, mul(Num(2), beyond)), Num(-2))
 
 
-def _latent_number(share: float) -> float:
-    """0.5 + share within [0, 1]. An excess d beyond that counts as d / (1 + 2 |d|)."""
-    inside = min(max(share, 0.0), 1.0)
-    return 0.5 + inside + (share - inside) / (1 + 2 * abs(share - inside))
+def _compress(fraction: float) -> float:
+    """Map a `fraction` of the way across an input's bounds smoothly into (0, 2).
+
+    It is 0.5 + fraction within [0, 1]. An excess d beyond that counts as d / (1 + 2 |d|).
+    """
+    inside = min(max(fraction, 0.0), 1.0)
+    return 0.5 + inside + (fraction - inside) / (1 + 2 * abs(fraction - inside))
 
 
-_LATENT = CustomOperator.make(
+_COMPRESS = CustomOperator.make(
     "latent",
-    _latent_number,
-    lambda x: Interval(_latent_at(x.lo).lo, _latent_at(x.hi).hi).clip(0.0, 2.0),
-    _latent_slope,
+    _compress,
+    lambda x: Interval(_compress_enclosure(x.lo).lo, _compress_enclosure(x.hi).hi).clip(0.0, 2.0),
+    _compress_slope,
 )
 _LOGISTIC: CustomOperator = CustomOperator.make(
     "logistic",
@@ -82,6 +85,7 @@ def _gated(x: Interval, inner: Interval, inner_slope: Interval) -> _Pair:
 
 
 def _gelu(x: Interval) -> _Pair:
+    """The range over x of the tanh approximation of GELU, and of its derivative."""
     a, b = (Interval(c * (1 - 1e-15), c * (1 + 1e-15)) for c in _GELU)
     square = b * abs(x) * abs(x)
     return _gated(x, a * x * (interval.ONE + square), a * (interval.ONE + point(3.0) * square))
@@ -112,6 +116,7 @@ class _Network:
     """A multilayer perceptron in floats and on intervals, named by a digest of its weights."""
 
     def __init__(self, net: MLPPredictor) -> None:
+        """Copy the layers as (weight [in, out], bias [out]) in float64, and name them by hash."""
         arrays = zip(net.weights, net.biases)
         self.layers = [(np.asarray(w, float).T, np.asarray(b, float)) for w, b in arrays]
         self.plain, self.activation = _ACTIVATIONS[net.activation_name]
@@ -119,14 +124,21 @@ class _Network:
         self.name = net.activation_name + blake2b(repr(content).encode()).hexdigest()
 
     def number(self, output: int, *inputs: float) -> float:
-        """One output at a point."""
+        """The output with index `output`, by a forward pass in floats.
+
+        The `inputs` are scaled to (0, 2), and the network centres them by subtracting 1.
+        """
         x = np.array(inputs) - 1.0
         for weight, bias in self.layers[:-1]:
             x = self.plain(x @ weight + bias)
         return float((x @ self.layers[-1][0] + self.layers[-1][1])[output])
 
     def enclose(self, output: int, along: int | None, *inputs: Interval) -> Interval:
-        """The range of one output, or of its derivative by the input at the place `along`."""
+        """The range of the output with index `output`, by a forward pass in intervals.
+
+        The `inputs` are scaled to (0, 2), and the network centres them by subtracting 1. If `along`
+        is the index of an input, the result is instead the range of the derivative by that input.
+        """
         lo = np.stack(np.broadcast_arrays(*(x.lo for x in inputs)), -1)
         hi = np.stack(np.broadcast_arrays(*(x.hi for x in inputs)), -1)
         x = Interval(lo, hi) - interval.ONE
@@ -136,15 +148,16 @@ class _Network:
             if slope is not None:
                 slope = slope @ point(weight)
             if i < len(self.layers):
-                x, own = self.activation(x)
+                x, activation_slope = self.activation(x)
                 if slope is not None:
-                    slope = slope * own
+                    slope = slope * activation_slope
         return (x if slope is None else slope)[..., output]
 
     def operator(self, output: int) -> CustomOperator:
         """One output as an operator on the inputs."""
 
         def slope(args: Sequence[Expr], i: int) -> Expr:
+            """The output's derivative by input i, as an operator applied to `args`."""
             enclose = partial(self.enclose, output, i)
 
             def number(*inputs: float) -> float:
@@ -158,15 +171,21 @@ class _Network:
         return CustomOperator.make(f"{self.name} {output}", *rules, slope)
 
 
-def _inner(inner: Any, latent: Sequence[Expr]) -> list[Expr] | None:
-    """The outputs of a predictor's inner function, or None if it is not one of ours."""
+def _network_outputs(inner: Any, scaled_inputs: Sequence[Expr]) -> list[Expr] | None:
+    """A tree for each output of a predictor's network, before it is mapped into its bounds.
+
+    It is None unless the network is a multilayer perceptron, or a polynomial in the sum of the
+    inputs whose coefficients come from one.
+    """
     # Not `isinstance`: a subclass may compute something else.
     if type(inner) is MLPPredictor:
         network = _Network(inner)
-        return [Call(network.operator(i), tuple(latent)) for i in range(inner.out_size)]
-    if type(inner) is NeuralNPolynomial and (weights := _inner(inner.coeff_net, latent)):
-        basis = [call("^", add(*latent), Num(p)) for p in inner.exponents]
-        rows = [weights[i : i + len(basis)] for i in range(0, len(weights), len(basis))]
+        return [Call(network.operator(i), tuple(scaled_inputs)) for i in range(inner.out_size)]
+    if type(inner) is NeuralNPolynomial and (
+        coefficients := _network_outputs(inner.coeff_net, scaled_inputs)
+    ):
+        basis = [call("^", add(*scaled_inputs), Num(p)) for p in inner.exponents]
+        rows = [coefficients[i : i + len(basis)] for i in range(0, len(coefficients), len(basis))]
         return [add(*map(mul, row, basis)) for row in rows]
     return None
 
@@ -183,26 +202,32 @@ class _Scaling(NamedTuple):
 
 
 def _scaling(scaler: BoundScaler, i: int) -> _Scaling:
+    """The bounds and scale of input or output i. A scaler with one entry serves for all."""
     i = i if len(scaler.warps) > 1 else 0
     lower, upper = map(Num, np.asarray(scaler.bounds)[i])
     return _Scaling(lower, upper, Num(scaler.scale[i]), scaler.warps[i] == "log", *scaler.closed[i])
 
 
-def _latent(x: Expr, scaling: _Scaling) -> Expr:
+def _scaled_input(x: Expr, scaling: _Scaling) -> Expr:
     """An input as the inner network gets it: from 0.5 to 1.5 across its bounds, within (0, 2)."""
     lower, upper, scale, log, has_lower, has_upper = scaling
     if not (has_lower and has_upper):
-        edge = lower if has_lower else sub(upper, scale) if has_upper else div(scale, Num(-2))
-        return call(_LATENT, div(sub(x, edge), scale))
+        origin = lower if has_lower else sub(upper, scale) if has_upper else div(scale, Num(-2))
+        return call(_COMPRESS, div(sub(x, origin), scale))
     if not log:
-        return call(_LATENT, div(sub(x, lower), sub(upper, lower)))
+        return call(_COMPRESS, div(sub(x, lower), sub(upper, lower)))
     ratio = div(x, lower)
-    both = add(call("log", call("max", ratio, ONE)), sub(call("min", ratio, ONE), ONE))
-    return call(_LATENT, div(both, call("log", div(upper, lower))))
+    # log(ratio), continued below 1 by its tangent so that it is defined for any x.
+    log_ratio = add(call("log", call("max", ratio, ONE)), sub(call("min", ratio, ONE), ONE))
+    return call(_COMPRESS, div(log_ratio, call("log", div(upper, lower))))
 
 
 def _squash(z: Expr, scaling: _Scaling) -> Expr:
-    """An output of the inner network, mapped into the predictor's bounds."""
+    """A tree that maps the unbounded network output z into the predictor's bounds.
+
+    Between two bounds it is a logistic curve, on a linear or a log scale. With one bound it is a
+    softplus or an exponential, and with none a plain multiple.
+    """
     lower, upper, scale, log, has_lower, has_upper = scaling
     if has_lower and has_upper and log:
         width = call("log", div(upper, lower))
@@ -220,38 +245,43 @@ def _squash(z: Expr, scaling: _Scaling) -> Expr:
         decimal(lower.value) if has_lower else -math.inf,
         decimal(upper.value) if has_upper else math.inf,
     )
-    kept = CustomOperator.make(
+    clipped = CustomOperator.make(
         "learned", float, lambda x: x.clip(limits.lo, limits.hi), lambda *_: ONE
     )
-    return call(kept, value)
+    return call(clipped, value)
 
 
 class PredictorOutput(NamedTuple):
     """One output of a predictor."""
 
     predictor: Any
-    place: int = 0
+    position: int = 0  # among the predictor's outputs
 
-    def tree(self, meanings: Mapping[str, Expr]) -> Expr | None:
-        """The output as a tree, or None if the predictor holds code of the user's own."""
+    def tree(self, definitions: Mapping[str, Expr]) -> Expr | None:
+        """The output as an expression: scale the inputs, apply the network, map into the bounds.
+
+        An input that is in `definitions` is replaced by its expression there. The result is None if
+        the predictor holds code of the user's own, which cannot be turned into a tree.
+        """
         predictor = self.predictor
+        # Not `isinstance`: a subclass may compute something else.
         if type(predictor) is not BoundedPredictor:
             return None
-        latent = [
-            _latent(meanings.get(key, Name(key)), _scaling(predictor.in_scaler, i))
+        scaled_inputs = [
+            _scaled_input(definitions.get(key, Name(key)), _scaling(predictor.in_scaler, i))
             for i, key in enumerate(predictor.input_keys)
         ]
-        outputs = _inner(predictor.inner, latent)
+        outputs = _network_outputs(predictor.inner, scaled_inputs)
         if not outputs:
             return None
-        return _squash(outputs[self.place], _scaling(predictor.out_scaler, self.place))
+        return _squash(outputs[self.position], _scaling(predictor.out_scaler, self.position))
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The range that the output cannot leave, whatever the predictor holds."""
-        if type(self.predictor) is not BoundedPredictor:
+        if type(self.predictor) is not BoundedPredictor:  # a subclass may not keep the bounds
             return -math.inf, math.inf
-        lower, upper, *_ = _scaling(self.predictor.out_scaler, self.place)
+        lower, upper, *_ = _scaling(self.predictor.out_scaler, self.position)
         return lower.value, upper.value
 
     @property

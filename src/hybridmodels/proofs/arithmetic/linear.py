@@ -37,7 +37,10 @@ def _with_positive(row: _Integers, column: int) -> _Integers:
 
 
 def _eliminate(row: _Integers, pivot: _Integers, column: int) -> _Integers:
-    """A positive multiple of `row`, less what clears this column. The pivot is positive."""
+    """a * row - b * pivot in lowest terms, with a and b such that `column` becomes 0.
+
+    The pivot's entry a in that column must be positive, so that the row keeps its sign.
+    """
     if column not in row:
         return row
     a, b = pivot[column], row[column]
@@ -80,6 +83,9 @@ def combination(
     """Non-negative weights by which the columns add up to the target, at the least cost.
 
     This is the simplex method. None means that it found none, not that there are none.
+
+    The columns and the target are sparse vectors, keyed by any labels for the rows. `costs` and the
+    weights that are returned are keyed by the index of a column, and are 0 where left out.
     """
     rows, basis = _tableau(columns, target)
     # Phase 1 minimises the sum of the artificial variables, and phase 2 the cost.
@@ -91,6 +97,7 @@ def combination(
     if any(j is None and _RIGHT in row for row, j in zip(rows, basis)):
         return None
     if costs:
+        # Drive the artificial variables that remain, all of them 0, out of the basis.
         for i in range(len(rows)):
             if basis[i] is None and rows[i]:
                 j = min(rows[i])
@@ -117,7 +124,11 @@ def combination(
 def _tableau(
     columns: Sequence[Mapping[Any, Fraction]], target: Mapping[Any, Fraction]
 ) -> tuple[list[_Integers], list[int | None]]:
-    """The rows of the simplex method, and the basic column of each. None is an artificial one."""
+    """The starting simplex tableau for columns @ weights = target, and each row's basic column.
+
+    Rows are sparse and scaled to integers, with a right-hand side that is not negative. The basic
+    column is None for a row that needs an artificial variable.
+    """
     table: dict[Hashable, dict[int, Fraction]] = {}
     for j, column in [*enumerate(columns), (_RIGHT, target)]:
         for key, c in column.items():
@@ -151,8 +162,8 @@ def is_a_combination(
             matrix[[place[key] for key in column], j] = [float(c) for c in column.values()]
         matrix /= np.abs(matrix).max(0).clip(1e-300)
         with suppress(RuntimeError):  # it did not converge
-            weights, miss = nnls(matrix[:, :-1], matrix[:, -1])
-            if miss > _CLEAR_MISS:
+            weights, residual = nnls(matrix[:, :-1], matrix[:, -1])
+            if residual > _CLEAR_MISS:
                 return False
             if combination([c for c, w in zip(columns, weights) if w > 0], target) is not None:
                 return True
@@ -173,23 +184,27 @@ def _pivot(rows: list[_Integers], basis: list[int | None], i: int, column: int) 
 def _descend(
     rows: list[_Integers], basis: list[int | None], objective: _Integers, until_zero: bool
 ) -> None:
-    """Pivot in place until the objective is least, or is 0 if `until_zero`, or work runs out."""
+    """Run the simplex method in place on the tableau `rows`, whose basic columns are `basis`.
+
+    `objective` is the row of reduced costs. It stops at the minimum, at an objective of 0 if
+    `until_zero`, or when the allowance of work is spent.
+    """
     work = stalled = 0
     while work < _MOST_WORK and (_RIGHT in objective or not until_zero):
         check_time()
-        gains = [(c, j) for j, c in objective.items() if c < 0 and j != _RIGHT]
-        if not gains:
+        improving = [(c, j) for j, c in objective.items() if c < 0 and j != _RIGHT]
+        if not improving:
             return
         # Bland's rule cannot cycle, but is slow, so it waits until progress stalls.
-        column = min(gains)[1] if stalled < _MOST_STALLS else min(j for _, j in gains)
-        limits = [
+        column = min(improving)[1] if stalled < _MOST_STALLS else min(j for _, j in improving)
+        ratios = [
             (Fraction(row.get(_RIGHT, 0), row[column]), -1 if j is None else j, i)
             for i, (row, j) in enumerate(zip(rows, basis))
             if row.get(column, 0) > 0
         ]
-        if not limits:
+        if not ratios:
             return
-        step, _, i = min(limits)
+        step, _, i = min(ratios)
         stalled = 0 if step else stalled + 1
         objective = _eliminate(objective, rows[i], column)
         work += _pivot(rows, basis, i, column) + len(objective)

@@ -41,9 +41,10 @@ class Range(NamedTuple):
         return self.lo == self.hi
 
     def times(self, other: Range) -> Range:
+        """The range of the product: from the least to the greatest product of two ends."""
         ends = [_product(a, b) for a in self[:2] for b in other[:2]]
-        apart = all(r.nonzero or r.lo > 0 or r.hi < 0 for r in (self, other))
-        return Range(min(ends), max(ends), apart)
+        excludes_zero = all(r.nonzero or r.lo > 0 or r.hi < 0 for r in (self, other))
+        return Range(min(ends), max(ends), excludes_zero)
 
     def meet(self, other: Range) -> Range:
         """The intersection."""
@@ -60,7 +61,10 @@ def _product(a: End, b: End) -> End:
 
 
 def _total(ends: Iterable[End]) -> End:
-    """The sum of ends that are all lower ones or all upper ones."""
+    """The sum of interval ends, which are exact fractions or else infinite floats.
+
+    They must be all lower ends or all upper ones, so that infinities cannot cancel.
+    """
     ends = list(ends)
     infinite = [end for end in ends if isinstance(end, float)]
     return infinite[0] if infinite else sum(ends, Fraction(0))
@@ -113,21 +117,25 @@ class Region:
         return self._sign_nearby if self.loose else None
 
     def _sign_nearby(self, expr: Expr) -> int | None:
-        """The sign of `expr` just outside the region, as `Sign` has it."""
+        """The sign of `expr` at points just outside the region, where `crossed` is negative.
+
+        It is 1 or -1 if `expr` is a multiple of `crossed` by a factor of known sign, 0 if it reads
+        nothing that moves and so is the same as inside, and None if unknown.
+        """
         if self.moving.isdisjoint(names(expr)):
             return 0
-        poly = self.expand(expr)
+        polynomial = self.expand(expr)
         if self.crossed is None:
             return None
-        ratio = poly.ratio(self.crossed)
+        ratio = polynomial.ratio(self.crossed)
         if ratio:
             return -1 if ratio > 0 else 1
-        if len(poly) == len(self.crossed) == 1:  # as in (S / K)^n, where S has crossed 0
-            [(monomial, c)] = poly.items()
-            [(own, d)] = self.crossed.items()
-            rest = tuple(name for name in monomial if (name,) != own)
-            steady = all(self.moving.isdisjoint(names_behind(name)) for name in rest)
-            if len(rest) == len(monomial) - 1 and steady and self.span(rest).positive:
+        if len(polynomial) == len(self.crossed) == 1:  # as in (S / K)^n, where S has crossed 0
+            [(monomial, c)] = polynomial.items()
+            [(crossed_monomial, d)] = self.crossed.items()
+            rest = tuple(name for name in monomial if (name,) != crossed_monomial)
+            rest_is_constant = all(self.moving.isdisjoint(names_behind(name)) for name in rest)
+            if len(rest) == len(monomial) - 1 and rest_is_constant and self.span(rest).positive:
                 return -1 if c * d > 0 else 1
         return None
 
@@ -158,13 +166,17 @@ class Region:
         return Range(lo, hi, bool(found.nonzero))
 
     def span(self, monomial: Monomial, c: Fraction = Fraction(1)) -> Range:
-        """The range of c times a monomial."""
+        """The range of c times a monomial, which is a tuple of names with one for each factor."""
         found = Range(c, c)
         for name in dict.fromkeys(monomial):
-            own, n = self.range(name) or Range(), monomial.count(name)
-            if n % 2 == 0:
-                own = Range(max(own.lo, -own.hi, Fraction(0)), max(-own.lo, own.hi), own.nonzero)
-            found = found.times(Range(own.lo**n, own.hi**n, own.nonzero))
+            factor, power = self.range(name) or Range(), monomial.count(name)
+            if power % 2 == 0:
+                factor = Range(
+                    max(factor.lo, -factor.hi, Fraction(0)),
+                    max(-factor.lo, factor.hi),
+                    factor.nonzero,
+                )
+            found = found.times(Range(factor.lo**power, factor.hi**power, factor.nonzero))
         return found
 
     def bounds(self, poly: Polynomial) -> Range:
@@ -174,40 +186,44 @@ class Region:
         return Range(_total(s.lo for s in spans), _total(s.hi for s in spans), positive)
 
     def given(self, facts: Iterable[Fact], revisit: bool = True) -> Region:
-        """The part where these facts hold too. They must be defined throughout.
+        """The part of the region where these facts hold too. They must be defined throughout.
 
-        With `revisit`, the old facts get to narrow the ranges again.
+        Each fact narrows the ranges of its names, and is also stored unless those ranges say it
+        all. With `revisit`, the facts that were stored before narrow the ranges again.
         """
-        new = [(fact, self.expand(fact.expr)) for fact in facts]
-        active = sorted([*new, *self.facts] if revisit else new, key=lambda entry: len(entry[1]))
+        added = [(fact, self.expand(fact.expr)) for fact in facts]
+        narrowing = sorted(
+            [*added, *self.facts] if revisit else added, key=lambda entry: len(entry[1])
+        )
         ranges = dict(self.ranges)
         region = replace(self, ranges=ranges)
-        for _ in range(1 + (len(active) > 1)):
-            for fact, poly in active:
+        passes = 2 if len(narrowing) > 1 else 1  # what one fact narrows may help an earlier one
+        for _ in range(passes):
+            for fact, poly in narrowing:
                 for side in (poly, -poly) if fact.relation == "==" else (poly,):
-                    for name, found in region._narrow(side, fact.relation == ">"):
+                    for name, found in region._narrow(side, strict=fact.relation == ">"):
                         ranges[name] = ranges.get(name, Range()).meet(found)
                         if ranges[name].lo > ranges[name].hi:
                             return replace(self, ranges=ranges)
-        kept = [(fact, poly) for fact, poly in new if not _is_a_range(fact, poly)]
-        return replace(self, ranges=ranges, facts=(*self.facts, *kept))
+        beyond_ranges = [(fact, poly) for fact, poly in added if not _is_a_range(fact, poly)]
+        return replace(self, ranges=ranges, facts=(*self.facts, *beyond_ranges))
 
     def _narrow(self, poly: Polynomial, strict: bool) -> list[tuple[str, Range]]:
-        """What `poly >= 0` says about each name that has a term to itself.
+        """The ranges that `poly >= 0` (`> 0` if `strict`) implies for names with their own term.
 
         From c x + rest >= 0 follows c x >= -max(rest), and likewise for c x^2 with c < 0.
         """
-        tops = {monomial: self.span(monomial, c).hi for monomial, c in poly.items()}
-        endless = [monomial for monomial, top in tops.items() if top == INF]
-        total = sum((top for top in tops.values() if top != INF), Fraction(0))
+        term_maxima = {monomial: self.span(monomial, c).hi for monomial, c in poly.items()}
+        unbounded = [monomial for monomial, top in term_maxima.items() if top == INF]
+        total = sum((top for top in term_maxima.values() if top != INF), Fraction(0))
         found = []
-        if len(endless) > 1:
+        if len(unbounded) > 1:
             return found
-        for monomial in endless or tops:
+        for monomial in unbounded or term_maxima:
             if len(set(monomial)) != 1 or isinstance(monomial[0], Subexpression):
                 continue
             c = poly[monomial]
-            end = -(total if endless else total - tops[monomial]) / c
+            end = -(total if unbounded else total - term_maxima[monomial]) / c
             if len(monomial) == 1:
                 limits = (end, INF) if c > 0 else (-INF, end)
                 found.append((monomial[0], Range(*limits, strict and end == 0)))
@@ -219,6 +235,9 @@ class Region:
 
 
 def _is_a_range(fact: Fact, poly: Polynomial) -> bool:
-    """Whether the range of one name says all that the fact does."""
+    """Whether a fact, whose expression is `poly`, only limits one name, so a `Range` can hold it.
+
+    A range can leave out an end only at 0, so a strict fact must have no constant term.
+    """
     single = poly.degree == len(poly.names) == 1 and not isinstance(poly.names[0], Subexpression)
     return single and (fact.relation != ">" or () not in poly)

@@ -12,16 +12,17 @@ from hybridmodels.expressions.operators import primitive_call
 
 
 def gap(comparison: Expr) -> Expr:
-    """What is positive where a comparison holds, and negative where it does not."""
+    """The difference of a comparison's sides: positive where it holds, negative where it fails."""
     assert isinstance(comparison, Call)
     left, right = comparison.args
     return sub(left, right) if is_call(comparison, ">", ">=") else sub(right, left)
 
 
 def write_out(expr: Expr, meanings: Mapping[str, Expr]) -> Expr:
-    """Replace names by their meanings, and composite operators by their definitions."""
+    """Replace the names in `meanings` by their trees, and composite operators by primitives."""
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
+        """A node with its rewritten `args`. One that is unchanged is kept, so it stays shared."""
         if isinstance(node, Name):
             return meanings.get(node.name, node)
         if isinstance(node, Num):
@@ -48,10 +49,11 @@ def _clamped_if(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
         return call("if", condition, then, otherwise)
 
     def clamped(branch: Expr, op: str) -> Expr:
-        held = call(op, subject, limit)
-        inside = {hash(node) for node in nodes(*last_arguments([branch], "/", "log"))}
-        if hash(subject) in inside and hash(held) not in inside:
-            return swap(branch, subject, held)
+        """Replace the subject by op(subject, limit), if it is in a denominator or a log."""
+        limited = call(op, subject, limit)
+        at_risk = {hash(node) for node in nodes(*last_arguments([branch], "/", "log"))}
+        if hash(subject) in at_risk and hash(limited) not in at_risk:
+            return swap(branch, subject, limited)
         return branch
 
     holds_above = is_call(condition, ">", ">=") == (subject is condition.args[0])
@@ -68,6 +70,7 @@ def swap(expr: Expr, old: Expr, new: Expr) -> Expr:
     """Replace the very node `old`, or every name that equals it, by `new`."""
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
+        """`new` for the node sought. Any other is rebuilt only if one of its `args` changed."""
         if node is old or (isinstance(old, Name) and node == old):
             return new
         if isinstance(node, Call) and any(a is not b for a, b in zip(args, node.args)):

@@ -39,6 +39,12 @@ class _Boxes:
     """Boxes that cover what is not yet settled, a row for each."""
 
     def __init__(self, expr: Expr, region: Region) -> None:
+        """Start from one box, the ranges in `region`, with corners `lo` and `hi` [boxes, names].
+
+        Its sides are the names of `expr`, and of the facts about those, that have more than one
+        value. `cost` estimates the interval operations in one round, and is infinite if there are
+        too many sides to try.
+        """
         related = set(names(expr))
         self.facts = [f for f, _ in region.facts if not related.isdisjoint(names(f.expr))]
         if len(names(expr, *(fact.expr for fact in self.facts))) > 3 * _MOST_SIDES:
@@ -47,16 +53,16 @@ class _Boxes:
         spans = {name: region.interval(name) for name in used}
         self.names = [n for n, s in spans.items() if s.hi > np.nextafter(s.lo, np.inf)]
         self.expr, self.region, self.spans = expr, region, spans
-        endless = sum(bool(np.isinf(span.hi - span.lo)) for span in spans.values())
-        few = len(self.names) <= _MOST_SIDES and endless <= _MOST_ENDLESS
-        self.slopes = [derivative(expr, name) for name in self.names if few]
+        unbounded_sides = sum(bool(np.isinf(span.hi - span.lo)) for span in spans.values())
+        tractable = len(self.names) <= _MOST_SIDES and unbounded_sides <= _MOST_ENDLESS
+        self.slopes = [derivative(expr, name) for name in self.names if tractable]
         self.lo = np.array([[spans[name].lo for name in self.names]])
         self.hi = np.array([[spans[name].hi for name in self.names]])
-        own = len(nodes(expr, *(fact.expr for fact in self.facts)))
-        self.cost = len(nodes(*self.slopes)) + 3 * own if few else np.inf
+        node_count = len(nodes(expr, *(fact.expr for fact in self.facts)))
+        self.cost = len(nodes(*self.slopes)) + 3 * node_count if tractable else np.inf
 
     def _over(self, expressions: list[Expr], lo: np.ndarray, hi: np.ndarray) -> list[Interval]:
-        """The range of each expression over each box, from the rows of their corners."""
+        """The range [boxes] of each expression, from the corners `lo`, `hi` [boxes, names]."""
         box = self.spans | {
             name: Interval(lo[:, i], hi[:, i], self.spans[name].nonzero)
             for i, name in enumerate(self.names)
@@ -72,10 +78,10 @@ class _Boxes:
         facts, lo, hi = [fact.expr for fact in self.facts], self.lo, self.hi
         middle = _middle(lo, hi)
         value, *rest = self._over([self.expr, *self.slopes, *facts], lo, hi)
-        slopes, spans = rest[: len(self.slopes)], rest[len(self.slopes) :]
-        at_middle, *sides = self._over([self.expr, *facts], middle, middle)
+        slopes, fact_ranges = rest[: len(self.slopes)], rest[len(self.slopes) :]
+        at_middle, *facts_at_middle = self._over([self.expr, *facts], middle, middle)
         may_meet, feasible = np.ones(len(lo), bool), np.ones(len(lo), bool)
-        for fact, span, side in zip(self.facts, spans, sides):
+        for fact, span, side in zip(self.facts, fact_ranges, facts_at_middle):
             may_meet &= ~((span.hi < 0) | ((span.lo > 0) & (fact.relation == "==")))
             feasible &= (side.lo > 0) & (fact.relation != "==")
         # Wherever a slope has one sign, the best c is at the end where f is lowest.
@@ -83,31 +89,35 @@ class _Boxes:
         for i, slope in enumerate(slopes):
             end = np.where(slope.lo >= 0, lo[:, i], np.where(slope.hi <= 0, hi[:, i], np.inf))
             anchor[:, i] = np.where(np.isfinite(end), end, middle[:, i])
-        [mean] = self._over([self.expr], anchor, anchor)
+        [mean_value_form] = self._over([self.expr], anchor, anchor)
         variation = np.zeros_like(lo)
         for i, slope in enumerate(slopes):
-            mean = mean + slope * (Interval(lo[:, i], hi[:, i]) - point(anchor[:, i]))
+            mean_value_form = mean_value_form + slope * (
+                Interval(lo[:, i], hi[:, i]) - point(anchor[:, i])
+            )
             variation[:, i] = abs(slope).hi * (hi[:, i] - lo[:, i])
-        value = value.clip(np.where(mean.defined, mean.lo, -np.inf), np.inf)
+        value = value.clip(np.where(mean_value_form.defined, mean_value_form.lo, -np.inf), np.inf)
         return _Findings(value, middle, at_middle, may_meet, feasible, variation)
 
     def split(self, found: _Findings, keep: np.ndarray, turn: int) -> bool:
-        """Halve the boxes to `keep`, and drop the others. False if they have no side to cut.
+        """Halve the boxes in the mask `keep`, and drop the rest. False if no side can be cut.
 
-        The cut is mostly across the side with the most variation, and else across each in turn.
+        The cut is across the side along which the expression varies most. The sides take turns
+        instead, by the round `turn`, where that is unknown, and in every other round if there are
+        facts, since those may depend on other sides.
         """
         lo, hi = self.lo[keep], self.hi[keep]
-        middle, weights = found.middle[keep], found.variation[keep]
+        middle, variation = found.middle[keep], found.variation[keep]
         if not self.names:
             return False
         rows, count = np.arange(len(lo)), len(self.names)
-        telling = np.isfinite(weights).all(1) & (weights.max(1) > 0)
-        by_turn = bool(self.facts) and turn % 2 == 1
-        own_turn = (turn // 2 if self.facts else turn) % count
-        side = np.where(telling & (not by_turn), weights.argmax(1), own_turn)
-        left, right = hi.copy(), lo.copy()
-        left[rows, side] = right[rows, side] = middle[rows, side]
-        self.lo, self.hi = np.concatenate([lo, right]), np.concatenate([left, hi])
+        informative = np.isfinite(variation).all(1) & (variation.max(1) > 0)
+        take_turns = bool(self.facts) and turn % 2 == 1
+        next_in_turn = (turn // 2 if self.facts else turn) % count
+        side = np.where(informative & (not take_turns), variation.argmax(1), next_in_turn)
+        lower_half_hi, upper_half_lo = hi.copy(), lo.copy()
+        lower_half_hi[rows, side] = upper_half_lo[rows, side] = middle[rows, side]
+        self.lo, self.hi = np.concatenate([lo, upper_half_lo]), np.concatenate([lower_half_hi, hi])
         return True
 
     def turns(self, effort: int) -> Iterator[int]:
@@ -133,15 +143,19 @@ def _middle(lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
 
 
 def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Bisection:
-    """Whether `expr` is defined and at least 0, or above it, throughout the region."""
+    """Prove by branch and bound that `expr` is defined and >= 0 (> 0 if `strict`) on the region.
+
+    If it meets a point where `expr` is negative, it returns that. It gives up after about `effort`
+    operations on intervals.
+    """
     with np.errstate(all="ignore"):
         boxes = _Boxes(expr, region)
         for turn in boxes.turns(effort):
             found = boxes.examine()
             value = found.value
-            wrong = (found.at_middle.hi < 0) & found.middle_in_region
-            if wrong.any():
-                worst = np.where(wrong, found.at_middle.hi, np.inf).argmin()
+            violated = (found.at_middle.hi < 0) & found.middle_in_region
+            if violated.any():
+                worst = np.where(violated, found.at_middle.hi, np.inf).argmin()
                 return Bisection(False, dict(zip(boxes.names, map(float, found.middle[worst]))))
             keep = found.may_meet_region & ~value.above_zero(strict)
             if not keep.any():
@@ -154,9 +168,10 @@ def bisect(expr: Expr, region: Region, strict: bool, effort: int) -> Bisection:
 
 
 def lowest(expr: Expr, region: Region, tolerance: float, effort: int) -> float:
-    """A lower bound of `expr`, within `tolerance` of its least value if the effort allows.
+    """A rigorous lower bound of `expr` on the region, by branch and bound; NaN if undefined.
 
-    The tolerance is relative. The bound is NaN if `expr` may be undefined.
+    It is within the relative `tolerance` of the minimum, if `effort` operations on intervals
+    suffice.
     """
     with np.errstate(all="ignore"):
         boxes = _Boxes(expr, region)

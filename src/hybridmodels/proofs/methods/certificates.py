@@ -27,20 +27,24 @@ _Known = tuple[Polynomial, str]  # a polynomial and its relation to 0
 
 
 def certify(poly: Polynomial, region: Region, strict: bool, search: bool = True) -> bool:
-    """Whether the polynomial is shown to be at least 0, or `strict`ly above it, on the region.
+    """Whether the polynomial is proved to be >= 0 (> 0 if `strict`) on the region.
 
-    It must be defined throughout. Without `search`, only the ranges of its terms are used.
+    It must be defined throughout. The ranges of its terms are tried first, and with `search` also a
+    sum of squares and a combination of the region's facts. If those fail, a denominator is cleared
+    and they are tried again.
     """
     try:
         for _ in range(_MOST_DENOMINATORS):
-            poly = _settled(poly, region)
+            poly = _with_point_values(poly, region)
             found = region.bounds(poly)
             if found.positive if strict else found.lo >= 0:
                 return True
             if found.hi < 0 and not region.facts:
                 return False
             cleared = _without_a_denominator(poly, region)
-            if search and (_is_a_sum_of_squares(poly, strict) or _search(poly, region, strict)):
+            if search and (
+                _is_a_sum_of_squares(poly, strict) or _follows_from_facts(poly, region, strict)
+            ):
                 return True
             if cleared is None:
                 return False
@@ -50,8 +54,8 @@ def certify(poly: Polynomial, region: Region, strict: bool, search: bool = True)
     return False
 
 
-def _settled(poly: Polynomial, region: Region) -> Polynomial:
-    """With its value in the place of each variable that has only one."""
+def _with_point_values(poly: Polynomial, region: Region) -> Polynomial:
+    """The polynomial, with each variable that has only one value in the region replaced by it."""
     spans = {name: region.range(name) for name in poly.names}
     return poly.replace({name: constant(s.lo) for name, s in spans.items() if s and s.is_point})
 
@@ -70,11 +74,11 @@ def _without_a_denominator(poly: Polynomial, region: Region) -> Polynomial | Non
             span = region.range(name)
             if span is None or span.lo < 0 < span.hi:
                 continue
-            most, total = max(monomial.count(name) for monomial in poly), Polynomial()
+            highest_power, total = max(monomial.count(name) for monomial in poly), Polynomial()
             for monomial, c in poly.items():
                 rest = Polynomial({tuple(other for other in monomial if other != name): c})
-                total += rest * name.args[1] ** (most - monomial.count(name))
-            return -total if span.lo < 0 and most % 2 else total
+                total += rest * name.args[1] ** (highest_power - monomial.count(name))
+            return -total if span.lo < 0 and highest_power % 2 else total
     return None
 
 
@@ -99,15 +103,19 @@ def _is_a_sum_of_squares(poly: Polynomial, strict: bool) -> bool:
     return rest > 0 if strict else rest >= 0
 
 
-def _known(poly: Polynomial, region: Region) -> list[_Known]:
-    """The facts and ends of ranges that bear on the polynomial."""
+def _relevant_facts(poly: Polynomial, region: Region) -> list[_Known]:
+    """The pairs (p, relation), meaning `p relation 0` on the region, that bear on `poly`.
+
+    They are the region's facts that shared names link to it, the finite ends other than 0 of its
+    variables' ranges, and standard inequalities for the functions in it.
+    """
     names, known = dict.fromkeys(poly.names), []
-    waiting = [(_settled(p, region), fact.relation) for fact, p in region.facts]
+    waiting = [(_with_point_values(p, region), fact.relation) for fact, p in region.facts]
     for _ in range(_FACT_HOPS):
-        near = [entry for entry in waiting if not names.keys().isdisjoint(entry[0].names)]
-        waiting = [entry for entry in waiting if entry not in near]
-        known += near
-        names |= dict.fromkeys(name for p, _ in near for name in p.names)
+        related = [entry for entry in waiting if not names.keys().isdisjoint(entry[0].names)]
+        waiting = [entry for entry in waiting if entry not in related]
+        known += related
+        names |= dict.fromkeys(name for p, _ in related for name in p.names)
     for name in names:
         span = region.range(name)
         if span is None:
@@ -117,48 +125,60 @@ def _known(poly: Polynomial, region: Region) -> list[_Known]:
         if span.hi < INF and span.hi:
             known.append((constant(span.hi) - variable(name), ">="))
         if isinstance(name, Subexpression):
-            known += [(_settled(p, region), relation) for p, relation in _about(name, region)]
+            known += [
+                (_with_point_values(p, region), relation)
+                for p, relation in _function_inequalities(name, region)
+            ]
     return known
 
 
-def _about(atom: Subexpression, region: Region) -> list[_Known]:
-    """How a function lies against its argument, such as exp(x) >= 1 + x and tanh(x) <= x."""
-    own = variable(atom)
+def _function_inequalities(atom: Subexpression, region: Region) -> list[_Known]:
+    """Pairs (p, relation), meaning `p relation 0`, that tie the call `atom` to its argument.
+
+    Examples are exp(x) >= 1 + x, tanh(x) <= x for x >= 0, and x^2 <= x on [0, 1].
+    """
+    value = variable(atom)
     if _is_reciprocal(atom):
-        return [(own * atom.args[1] - constant(1), "==")]
+        return [(value * atom.args[1] - constant(1), "==")]
     if is_call(atom.expr, "exp"):
-        return [(own - atom.args[0] - constant(1), ">=")]
+        return [(value - atom.args[0] - constant(1), ">=")]
     if is_call(atom.expr, "log"):
-        return [(atom.args[0] - constant(1) - own, ">=")]
+        return [(atom.args[0] - constant(1) - value, ">=")]
     if is_call(atom.expr, "tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
-        return [(atom.args[0] - own, ">=")]
-    n = atom.args[1].number if is_call(atom.expr, "^") else None
-    if n is not None and n > 0:
+        return [(atom.args[0] - value, ">=")]
+    exponent = atom.args[1].number if is_call(atom.expr, "^") else None
+    if exponent is not None and exponent > 0:
         base = region.bounds(atom.args[0])
         if base.lo >= 0 and (base.hi <= 1 or base.lo >= 1):
-            smaller = (n > 1) == (base.hi <= 1)
-            return [(atom.args[0] - own if smaller else own - atom.args[0], ">=")]
+            below_base = (exponent > 1) == (base.hi <= 1)
+            return [(atom.args[0] - value if below_base else value - atom.args[0], ">=")]
     return []
 
 
-def _search(poly: Polynomial, region: Region, strict: bool) -> bool:
-    """Look for a certificate among the known facts, and then among products of two of them."""
-    known = _known(poly, region)
+def _follows_from_facts(poly: Polynomial, region: Region, strict: bool) -> bool:
+    """Whether `poly >= 0` (`> 0` if `strict`) follows as a non-negative sum of the region's facts.
+
+    If the facts alone do not serve, the products of two linear ones are added, as in Handelman's
+    form.
+    """
+    known = _relevant_facts(poly, region)
     if not known:
         return False
-    if _combines(poly, known, region, strict):
+    if _is_a_sum_of_facts(poly, known, region, strict):
         return True
-    sides = [p for p, relation in known if relation != "==" and p.degree == 1]
-    if poly.degree < 2 or not 2 <= len(sides) <= _MOST_PAIRED:
+    linear = [p for p, relation in known if relation != "==" and p.degree == 1]
+    if poly.degree < 2 or not 2 <= len(linear) <= _MOST_PAIRED:
         return False
-    products = [(a * b, ">=") for a, b in combinations(sides, 2)]
-    return _combines(poly, known + products, region, strict)
+    products = [(a * b, ">=") for a, b in combinations(linear, 2)]
+    return _is_a_sum_of_facts(poly, known + products, region, strict)
 
 
-def _combines(poly: Polynomial, known: list[_Known], region: Region, strict: bool) -> bool:
+def _is_a_sum_of_facts(poly: Polynomial, known: list[_Known], region: Region, strict: bool) -> bool:
     """Whether poly = the sum of w * monomial * fact, with w >= 0 and each product non-negative.
 
-    A linear program finds the w, among the products that share a monomial with the polynomial.
+    That proves poly >= 0 on the region, or > 0 if `strict`, for which some product must be
+    positive. `known` holds each fact as a polynomial and its relation to 0. A linear program finds
+    the w, among the products that share a monomial with the polynomial or with earlier products.
     """
     signs: dict[Monomial, list[tuple[int, bool]]] = {}
 
@@ -194,5 +214,8 @@ def _combines(poly: Polynomial, known: list[_Known], region: Region, strict: boo
     if not strict:
         return is_a_combination([column for column, _ in columns], poly)
     # Some multiple of the polynomial must hold one unit of what is strictly positive.
-    marked = [{**column, "unit": Fraction(1)} if sure else column for column, sure in columns]
+    marked = [
+        {**column, "unit": Fraction(1)} if is_positive else column
+        for column, is_positive in columns
+    ]
     return is_a_combination([*marked, -poly], {"unit": Fraction(1)})

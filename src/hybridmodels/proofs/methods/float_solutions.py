@@ -63,11 +63,13 @@ def solve(
     lean: int = 0,
     waypoints: Mapping[float, np.ndarray] = {},
 ) -> FloatSolution:
-    """Go `until` a time or as far as the budget allows, with this many points in each step.
+    """Simulate the model in floats from time 0, with its doses, at these `values` of the constants.
 
-    `usual` has rows of states that show their sizes. A `lean` of 1 or -1 disturbs the start and the
-    thresholds, to show whether rounding decides the outcome. At each of the `waypoints`, noise
-    takes the states towards those given.
+    It goes `until` a time, or else as far as the budget of steps allows, and records `points` rows
+    in each step. `usual` [rows, states] has typical states, which scale the absolute tolerance. A
+    `lean` of 1 or -1 slightly disturbs the start and the thresholds, to show whether rounding
+    decides the outcome. `waypoints` maps times to states, towards which noise then moves the
+    solution.
     """
     arguments = ["t", *dynamics.system.states]
     amounts = float_function([jump.amount for jump in dynamics.jumps], arguments, values)
@@ -79,15 +81,17 @@ def solve(
     doses = _dose_times(dynamics, values)
     stops = {time for time, _ in doses} | set(waypoints)
     if not discrete:
-        stops |= _switches(dynamics, values)
+        stops |= _switch_times(dynamics, values)
     times, rows = [0.0], [y]
     complete = all(time >= 0 for time, _ in doses)
     sizes = np.abs(y if usual is None else usual).reshape(-1, len(y)).max(0)
     sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0) * 1e-3)
-    rates = _shifted(dynamics, lean, sizes) if lean else list(dynamics.field.values())
+    rates = (
+        _with_shifted_thresholds(dynamics, lean, sizes) if lean else list(dynamics.field.values())
+    )
     slope = float_function(rates, arguments, values)
     integrate = (
-        partial(_march, slope, dt=dt)
+        partial(_discrete_steps, slope, dt=dt)
         if discrete
         else Integrator(slope, Resolution(dynamics, rates, values), sizes, accuracy, points)
     )
@@ -105,9 +109,9 @@ def solve(
                 rows[-1] = steer(dynamics, values, stop, rows[-1], waypoints[stop])
             due = [i for time, i in doses if time == stop]
             if complete and stop < end and due:
-                y, given = rows[-1].copy(), amounts([stop, *rows[-1]])
+                y, dose_amounts = rows[-1].copy(), amounts([stop, *rows[-1]])
                 for i in due:
-                    y[arguments.index(dynamics.jumps[i].state) - 1] += given[i]
+                    y[arguments.index(dynamics.jumps[i].state) - 1] += dose_amounts[i]
                 times.append(stop)
                 rows.append(y)
     return FloatSolution(values, np.array(times), np.array(rows), complete, doses)
@@ -124,32 +128,44 @@ def _dose_times(dynamics: Dynamics, values: Mapping[str, float]) -> list[tuple[f
     return doses
 
 
-def _march(
+def _discrete_steps(
     slope: FloatFunction, t: float, y: np.ndarray, stop: float, dt: Fraction
 ) -> Iterator[tuple[float, np.ndarray]]:
-    """The times and states of the steps y + dt * slope(t, y), from t up to `stop`."""
+    """The times and states of the steps y + dt * slope(t, y), from t up to `stop`.
+
+    If `stop` stands for "no end", it ends early once the states no longer change.
+    """
     first, last = round(t / dt), round(stop / dt)
     for step in range(first, min(last, first + _DISCRETE_STEPS)):
         new = y + float(dt) * slope([float(step * dt), *y])
         yield float((step + 1) * dt), new
-        if stop == _HORIZON and step > first + _LEAST_STEPS and np.allclose(new, y, 1e-12, 1e-30):
+        if (
+            stop == _HORIZON
+            and step > first + _LEAST_STEPS
+            and np.allclose(new, y, rtol=1e-12, atol=1e-30)
+        ):
             return
         y = new
 
 
-def _shifted(dynamics: Dynamics, lean: int, sizes: np.ndarray) -> list[Expr]:
-    """The rates, with each condition on a state a little easier to meet (`lean` 1) or harder."""
+def _with_shifted_thresholds(dynamics: Dynamics, lean: int, sizes: np.ndarray) -> list[Expr]:
+    """The rates, with each condition on a state a little easier to meet (`lean` 1) or harder.
+
+    A threshold moves by as much as a change of `_SHIFT` times the states' typical `sizes` would
+    move it.
+    """
     usual = dict(zip(dynamics.system.states, sizes))
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
+        """The node with its new `args`, and with its threshold moved if it compares states."""
         if not isinstance(node, Call):
             return node
         new = Call(node.op, tuple(args))
         if node.op not in COMPARISONS:
             return new
-        own = [name for name in names(node) if name in usual]
-        slopes = [mul(Num(usual[n]), call("abs", derivative(gap(node), n))) for n in own]
-        return call(">", gap(new), mul(Num(-lean * _SHIFT), add(*slopes))) if own else new
+        states_read = [name for name in names(node) if name in usual]
+        slopes = [mul(Num(usual[n]), call("abs", derivative(gap(node), n))) for n in states_read]
+        return call(">", gap(new), mul(Num(-lean * _SHIFT), add(*slopes))) if states_read else new
 
     return reduce_trees(dynamics.field.values(), visit)
 
@@ -160,8 +176,12 @@ def has_thresholds(dynamics: Dynamics) -> bool:
     return not set(dynamics.system.states).isdisjoint(names(*found))
 
 
-def _switches(dynamics: Dynamics, values: Mapping[str, float]) -> set[float]:
-    """The times at which the rates jump or bend, so that no pulse is stepped over."""
+def _switch_times(dynamics: Dynamics, values: Mapping[str, float]) -> set[float]:
+    """The times at which the rates jump or bend, so that no pulse is stepped over.
+
+    Only conditions and `abs` whose argument is linear in t, at these `values` of the constants, are
+    found.
+    """
     gaps: list[Expr] = []
     for node in nodes(*dynamics.field.values()):
         if is_call(node, *COMPARISONS, "abs"):

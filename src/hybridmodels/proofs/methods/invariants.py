@@ -22,7 +22,7 @@ from hybridmodels.proofs.arithmetic.regions import INF, Fact, Region
 from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import Dynamics
 
-from .signs import DIRECT, QUICK, show
+from .signs import DIRECT, QUICK, prove
 
 
 class LieDerivative:
@@ -33,19 +33,20 @@ class LieDerivative:
     """
 
     def __init__(self, expr: Expr, dynamics: Dynamics, region: Region) -> None:
+        """Differentiate `expr` by each name that moves, and sum its change under each flux."""
         self.expr, self.dynamics = expr, dynamics
-        own = [name for name in names(expr) if name in dynamics.moving]
-        self.slopes = {name: derivative(expr, name) for name in own}
+        moving = [name for name in names(expr) if name in dynamics.moving]
+        self.slopes = {name: derivative(expr, name) for name in moving}
         self.weights = {name: region.expand(slope).number for name, slope in self.slopes.items()}
         self.linear = None not in self.weights.values()
-        self.smooth = dynamics.varying.isdisjoint(own) and all(
+        self.smooth = dynamics.varying.isdisjoint(moving) and all(
             region.enclose(part).defined for part in (expr, *self.slopes.values())
         )
         drift = (mul(self.along(flux.change), flux.rate) for flux in dynamics.fluxes)
         self.rate = add(self.slopes.get("t", ZERO), *drift)
 
     def along(self, change: Mapping[str, Fraction]) -> Expr:
-        """The directional derivative, grad g . change."""
+        """grad g . change: how fast g changes as the states move in the direction `change`."""
         shared = [name for name in change if name in self.slopes]
         if self.linear:
             return rational(sum(change[name] * (self.weights[name] or 0) for name in shared))
@@ -74,45 +75,51 @@ class Induction:
         return Fact(write_out(fact.expr, self.starts), fact.relation)
 
     def keep(self, candidates: Iterable[Fact], known: Region, effort: int = QUICK) -> list[Fact]:
-        """The candidates that hold for all time, given that `known` does."""
+        """The candidates that are proved to hold for all time, given that the region `known` does.
+
+        Each must hold at the start and be preserved by the flow and the doses, assuming all the
+        others. Those that fail are dropped and the rest are tried again. `effort` limits each proof
+        of a sign.
+        """
         derivatives = {fact: LieDerivative(fact.expr, self.dynamics, known) for fact in candidates}
-        alive = [
+        remaining = [
             fact
             for fact, lie in derivatives.items()
-            if lie.smooth and show(self.at_start(fact), self.space, min(effort, QUICK))
+            if lie.smooth and prove(self.at_start(fact), self.space, min(effort, QUICK))
         ]
         continuous = self.dynamics.calculus != "discrete"
-        while alive:
+        while remaining:
             # That a continuous quantity never reaches 0 is proved alone, and is not leant on.
-            closed = [Fact(f.expr) if f.relation == ">" and continuous else f for f in alive]
+            closed = [Fact(f.expr) if f.relation == ">" and continuous else f for f in remaining]
             region = known.given(closed)
             loose = replace(known, loose=True).given(closed) if continuous else region
             kept = [
                 fact
-                for fact in alive
-                if self._moves(fact, derivatives[fact], loose, effort)
-                and self._jumps(fact, derivatives[fact], region, effort)
+                for fact in remaining
+                if self._flow_preserves(fact, derivatives[fact], loose, effort)
+                and self._doses_preserve(fact, derivatives[fact], region, effort)
             ]
-            if len(kept) == len(alive):
+            if len(kept) == len(remaining):
                 break
-            alive = kept
-        return alive
+            remaining = kept
+        return remaining
 
-    def _moves(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
-        """Whether the flow, or a step, keeps a fact g >= 0 that holds.
+    def _flow_preserves(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
+        """Whether the flow or a discrete step is proved to preserve g >= 0 (or > 0, or == 0).
 
-        In continuous time, dg/dt >= 0 and every noise must vanish where g = 0.
+        In continuous time, dg/dt must be >= 0 and every noise must vanish where g = 0. `lie` has
+        the derivatives of g, and `region` is what may be assumed.
         """
         noises = [mul(lie.along(noise.change), noise.rate) for noise in self.dynamics.noises]
         noises = [noise for noise in noises if region.expand(noise)]
         if not noises and not region.expand(lie.rate) and lie.linear:
             return True
         if self.dynamics.calculus == "discrete":
-            return bool(show(Fact(lie.after_step(), fact.relation), region, effort))
+            return bool(prove(Fact(lie.after_step(), fact.relation), region, effort))
         if noises and not lie.linear:
             return False
-        edge = [Fact(fact.expr, "==")]
-        if not all(show(Fact(noise, "=="), region.given(edge), effort) for noise in noises):
+        boundary = [Fact(fact.expr, "==")]
+        if not all(prove(Fact(noise, "=="), region.given(boundary), effort) for noise in noises):
             return False
         poly = region.expand(fact.expr)
         for sign in (1, -1) if fact.relation == "==" else (1,):
@@ -120,16 +127,18 @@ class Induction:
             goal = Fact(lie.rate if sign > 0 else neg(lie.rate))
             side = replace(region, crossed=None if fact.relation == ">" else signed)
             if not (
-                show(goal, side.given(edge, revisit=False), DIRECT, cases=0)
-                or (effort > DIRECT and show(goal, side.given(edge), effort))
+                prove(goal, side.given(boundary, revisit=False), DIRECT, cases=0)
+                or (effort > DIRECT and prove(goal, side.given(boundary), effort))
             ):
                 return False
         return True
 
-    def _jumps(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
-        """Whether the doses keep a fact that holds.
+    def _doses_preserve(self, fact: Fact, lie: LieDerivative, region: Region, effort: int) -> bool:
+        """Whether the doses are proved to preserve a fact g >= 0, where `lie` has g's derivatives.
 
-        Doses at one time add, and each is worked out from the values before all of them.
+        Doses at one time add, and each is worked out from the values before all of them. So a
+        linear g must survive all the doses that lower it at once, and a nonlinear g is tried only
+        for a lone dose.
         """
         one = Fraction(1)
         slopes = [lie.along({j.state: one, j.total: one}) for j in self.dynamics.jumps]
@@ -143,25 +152,29 @@ class Induction:
             if len(self.dynamics.jumps) > 1 or jump.at_once > 1:
                 return False
             moved = {name: add(Name(name), jump.amount) for name in (jump.state, jump.total)}
-            return bool(show(Fact(write_out(fact.expr, moved), fact.relation), region, effort))
+            return bool(prove(Fact(write_out(fact.expr, moved), fact.relation), region, effort))
         for sign in (1, -1) if fact.relation == "==" else (1,):
             worst = [mul(rational(sign), fact.expr)]
             for jump, slope in jumps:
                 gain = mul(rational(sign), slope, jump.amount)
-                if show(Fact(gain), region, effort):
+                if prove(Fact(gain), region, effort):
                     continue
                 # A column has a value of its own for each dose.
-                if jump.at_once == INF or not show(Fact(neg(gain)), region, effort):
+                if jump.at_once == INF or not prove(Fact(neg(gain)), region, effort):
                     return False
                 worst.append(mul(rational(int(jump.at_once)), gain))
             after = Fact(add(*worst), ">" if fact.relation == ">" else ">=")
-            if len(worst) > 1 and not show(after, region, effort):
+            if len(worst) > 1 and not prove(after, region, effort):
                 return False
         return True
 
 
 def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
-    """Limits on each dose's running total: given n times, it has added at most n amounts."""
+    """Limits on each dose's running total: given n times, it has added at most n amounts.
+
+    The range of the amount is taken over `region`. Each total gets an upper limit (sign 1) and a
+    lower one (sign -1) where there is one.
+    """
     facts = []
     for jump in dynamics.jumps:
         total, count = Name(jump.total), rational(len(jump.times))
@@ -180,14 +193,19 @@ def dose_totals(dynamics: Dynamics, region: Region) -> list[Fact]:
 
 
 def bounded(dynamics: Dynamics, region: Region) -> set[str]:
-    """The states that are held between limits, which may depend on constants and doses."""
+    """The states that `region` holds between a floor and a ceiling, which may depend on constants.
+
+    Limits start from the finite ends of ranges, and spread through the region's linear facts.
+    """
     # A table has finitely many doses, so they add up to something finite.
-    steady = {j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(names(j.amount))}
-    moving = dynamics.moving - steady
+    finite_totals = {
+        j.total for j in dynamics.jumps if set(dynamics.states).isdisjoint(names(j.amount))
+    }
+    moving = dynamics.moving - finite_totals
     spans = {name: region.ranges.get(name) for name in moving}
     # (name, 1) says that it has a ceiling, and (name, -1) a floor.
-    held = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
-    held |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
+    limits = {(n, 1) for n, s in spans.items() if s and s.hi < INF}
+    limits |= {(n, -1) for n, s in spans.items() if s and s.lo > -INF}
 
     def moves(name: str) -> bool:
         return not moving.isdisjoint(names_behind(name))
@@ -195,15 +213,17 @@ def bounded(dynamics: Dynamics, region: Region) -> set[str]:
     sides: list[Polynomial] = [p for _, p in region.facts]
     sides += [-p for fact, p in region.facts if fact.relation == "=="]
     for _ in dynamics.states:
-        count = len(held)
+        count = len(limits)
         for poly in sides:
             terms = {m: 1 if c > 0 else -1 for m, c in poly.items() if any(map(moves, m))}
             if all(len(m) == 1 and m[0] in moving for m in terms):
-                unheld = [(m[0], sign) for m, sign in terms.items() if (m[0], sign) not in held]
+                unlimited = [
+                    (m[0], sign) for m, sign in terms.items() if (m[0], sign) not in limits
+                ]
                 # In a sum >= 0, a term has a floor if all the others have ceilings.
-                if len(unheld) < 2:
-                    limited = unheld or [(m[0], sign) for m, sign in terms.items()]
-                    held |= {(name, -sign) for name, sign in limited}
-        if len(held) == count:
+                if len(unlimited) < 2:
+                    limited = unlimited or [(m[0], sign) for m, sign in terms.items()]
+                    limits |= {(name, -sign) for name, sign in limited}
+        if len(limits) == count:
             break
-    return {state for state in dynamics.system.states if {(state, 1), (state, -1)} <= held}
+    return {state for state in dynamics.system.states if {(state, 1), (state, -1)} <= limits}

@@ -19,7 +19,7 @@ from hybridmodels.proofs.dynamics import Dynamics
 
 from .float_solutions import FloatSolution, solve
 from .invariants import Induction, LieDerivative, bounded, dose_totals
-from .signs import ALGEBRAIC, QUICK, THOROUGH, show
+from .signs import ALGEBRAIC, QUICK, THOROUGH, prove
 from .stability import ReducedSystem, VectorField
 from .sums import MOST_STATES_FOR_PROGRAMS, LinearBounds, conservation_laws, energies, without_doses
 from .tubes import Tube, enclose_run
@@ -57,27 +57,45 @@ class Knowledge:
     """
 
     def __init__(
-        self, dynamics: Dynamics, positive: Sequence[str], paths: Paths | None, thorough: bool
+        self,
+        dynamics: Dynamics,
+        positive: Sequence[str],
+        simulate_paths: Paths | None,
+        thorough: bool,
     ) -> None:
+        """Prove the first facts: conservation laws, limits on doses, and that states stay >= 0.
+
+        `positive` names the constants and inputs that are assumed above 0. `simulate_paths` gives
+        random paths of a stochastic model, among which counterexamples are sought.
+        """
         self.dynamics, self.positive, self.thorough = dynamics, positive, thorough
         self.states = dynamics.system.states
-        self.region = self.space = dynamics.space(positive)
+        self.space = dynamics.space(positive)  # limits only the constants and inputs
+        self.region = self.space  # gains each fact about the states that is proved
         self.induction = Induction(dynamics, self.space, dynamics.starts | {"t": ZERO})
-        self.search = WitnessSearch(dynamics, self.space, paths)
+        self.search = WitnessSearch(dynamics, self.space, simulate_paths)
+        # `QUICK` adds a short bisection to the algebra that is all that `ALGEBRAIC` allows.
         self.effort = QUICK if thorough else ALGEBRAIC
-        self._deep = False
+        self._deepened = False  # whether `deepen` has run
 
         laws = conservation_laws(dynamics)
-        sums = [without_doses(dynamics, law) for law in laws]
-        facts = [Fact(sub(s, self.induction.at_start(Fact(s)).expr), "==") for s in sums]
-        kept = self._learn(facts)
-        self.laws = [law for law, fact in zip(laws, facts) if fact in kept]
+        conserved = [without_doses(dynamics, law) for law in laws]
+        conservation = [
+            Fact(sub(s, self.induction.at_start(Fact(s)).expr), "==") for s in conserved
+        ]
+        proved = self._learn(conservation)
+        self.laws = [law for law, fact in zip(laws, conservation) if fact in proved]
         self.region = self.region.given(dose_totals(dynamics, self.region))
-        signs = [Fact(Name(state)) for state in self.states]
-        if len(self._learn(signs)) < len(signs):
+        non_negative = [Fact(Name(state), ">=") for state in self.states]
+        if len(self._learn(non_negative)) < len(non_negative):
             # Some amounts stay positive only while others stay small.
-            signs = [s for s in signs if show(self.induction.at_start(s), self.space, ALGEBRAIC)]
-            self._learn([*signs, *self._ceilings(self.region.given(signs), False)])
+            non_negative = [
+                s for s in non_negative if prove(self.induction.at_start(s), self.space, ALGEBRAIC)
+            ]
+            self._learn(
+                [*non_negative, *self._ceilings(self.region.given(non_negative), leaky=False)]
+            )
+        # Again, since a dose's amount may read states whose signs are known only now.
         self.region = self.region.given(dose_totals(dynamics, self.region))
 
     def _learn(self, candidates: Sequence[Fact]) -> list[Fact]:
@@ -87,21 +105,25 @@ class Knowledge:
             self.region = self.region.given(kept)
         return kept
 
-    def _ceilings(self, hoped: Region, leaky: bool) -> list[Fact]:
-        """Guess a ceiling for the sum of the states that lack one, and for each of a few."""
-        ceilings, held = LinearBounds(self.induction, hoped), bounded(self.dynamics, hoped)
-        free = [s for s in self.states if s not in held and hoped.span((s,)).hi == INF]
-        if not free or len(self.states) > MOST_STATES_FOR_PROGRAMS:
+    def _ceilings(self, assumed: Region, leaky: bool) -> list[Fact]:
+        """Guess upper limits for the states that lack one on `assumed`: on their sum and each.
+
+        With `leaky`, a guess is a weighted sum that decays towards a number, and otherwise one that
+        never grows. Single states are left out if there are many.
+        """
+        ceilings, limited = LinearBounds(self.induction, assumed), bounded(self.dynamics, assumed)
+        unlimited = [s for s in self.states if s not in limited and assumed.span((s,)).hi == INF]
+        if not unlimited or len(self.states) > MOST_STATES_FOR_PROGRAMS:
             return []
-        together = ceilings.over(dict.fromkeys(free, Fraction(1)), leaky)
-        if len(free) == 1 or (together and len(free) > _FEW) or len(free) > 3 * _FEW:
+        together = ceilings.over(dict.fromkeys(unlimited, Fraction(1)), leaky)
+        if len(unlimited) == 1 or (together and len(unlimited) > _FEW) or len(unlimited) > 3 * _FEW:
             return together
-        return together + [f for s in free for f in ceilings.over({s: Fraction(1)}, leaky)]
+        return together + [f for s in unlimited for f in ceilings.over({s: Fraction(1)}, leaky)]
 
     @cached_property
     def bounded(self) -> set[str]:
         """The states that stay within limits. Asking adds those limits to `region`."""
-        for leaky in (False, True, True):
+        for leaky in (False, True, True):  # twice, as one ceiling may make the next provable
             self._learn(self._ceilings(self.region, leaky))
         for attempt in (self._learn_capacities, self.deepen, self._learn_from_tube):
             if len(bounded(self.dynamics, self.region)) < len(self.states) <= _FEW:
@@ -109,7 +131,10 @@ class Knowledge:
         return bounded(self.dynamics, self.region)
 
     def _learn_capacities(self) -> None:
-        """Try each constant in a state's own rate as its ceiling, as K is in logistic growth."""
+        """Add each `state <= start + K` that can be proved, for constants K in that state's rate.
+
+        That finds a carrying capacity, as in logistic growth.
+        """
         starts, steady = self.dynamics.starts, self.space.ranges.keys() - self.dynamics.moving
         guesses = [
             Fact(sub(add(starts[state], Name(name)), Name(state)))
@@ -122,26 +147,34 @@ class Knowledge:
         )
 
     def _learn_from_tube(self) -> None:
-        """Try twice the greatest size along the tube as a limit on each state that lacks one."""
-        held = bounded(self.dynamics, self.region)
+        """Try to prove |x| <= limit for each unbounded state x, and add it to `region`.
+
+        The limit is twice the greatest |x| in the tube, the rigorous enclosure of the simulated
+        solution.
+        """
+        limited = bounded(self.dynamics, self.region)
         if not self.thorough or self._enclosed is None:
             return
         for state, size in zip(self.states, abs(self._enclosed.tube.states).hi.max(0)):
             limit, x = Num(float(f"{2 * min(size, 1e200):.1e}")), Name(state)
-            facts = [] if state in held else [Fact(sub(limit, x)), Fact(add(limit, x))]
+            facts = [] if state in limited else [Fact(sub(limit, x)), Fact(add(limit, x))]
             if not all(self._by_tube(fact) for fact in facts):
                 return
             self.region = self.region.given(facts)
 
     def deepen(self) -> None:
-        """Try, once, the costlier guesses: strict signs, conserved energies, boxes around runs."""
-        if self._deep or not self.thorough or len(self.states) > _FEW:
+        """Add to `region` those of the costlier guesses that can be proved. It runs only once.
+
+        The guesses are that a state is > 0 or <= 0, that a quadratic is conserved, and that the
+        states stay in a box around their simulations.
+        """
+        if self._deepened or not self.thorough or len(self.states) > _FEW:
             return
-        self._deep = True
+        self._deepened = True
         self._learn([Fact(Name(state), ">") for state in self.states])
         self._learn([Fact(neg(Name(state))) for state in self.states])
-        kept = [Fact(e) for e in energies(self.dynamics, self.space)]
-        self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in kept])
+        conserved = [Fact(e) for e in energies(self.dynamics, self.space)]
+        self._learn([Fact(sub(f.expr, self.induction.at_start(f).expr), "==") for f in conserved])
         rows = [
             run.states for run in self.search.runs(_BOX_RUNS) if np.abs(run.states).max() < 1e50
         ]
@@ -150,7 +183,7 @@ class Knowledge:
 
     def everything(self) -> Region:
         """`region`, with all that can be found without a claim to aim at."""
-        _ = self.bounded
+        _ = self.bounded  # computing it adds limits to `region`
         self.deepen()
         return self.region
 
@@ -161,12 +194,15 @@ class Knowledge:
         return all(self.space.span((name,)).finite for name in used)
 
     def _boxes(self, rows: np.ndarray, known: Region) -> list[Fact]:
-        """Guess limits on each state that lie around these rows, and are tighter than `known`."""
+        """Guess limits on each state, at several margins around simulated `rows` [rows, states].
+
+        Only those that are tighter than the region `known` are returned. None is proved yet.
+        """
         found = []
         for state, lo, hi in zip(self.states, rows.min(0), rows.max(0)):
             span, x = known.span((state,)), Name(state)
-            for share in _BOX_MARGINS:
-                below, above = lo - share * abs(lo), hi + share * abs(hi)
+            for margin in _BOX_MARGINS:
+                below, above = lo - margin * abs(lo), hi + margin * abs(hi)
                 below, above = (Num(float(f"{end:.4g}")) for end in (below, above))
                 if decimal(below.value) > span.lo:
                     found.append(Fact(sub(x, below)))
@@ -175,15 +211,17 @@ class Knowledge:
         return list(dict.fromkeys(found))
 
     def proofs(self, fact: Fact, others: Sequence[Fact], window: Range) -> Iterator[Proof | None]:
-        """The outcome of a quick attempt, then of a longer one, then of the longest.
+        """Try ever costlier ways to prove `fact`, and yield a `Proof` or None after each.
 
-        The fact need only hold during the `window` of time.
+        The caller can so look for a counterexample in between. The fact need only hold during the
+        `window` of time. `others` are the other parts of the claim, which may be proved along with
+        it.
         """
-        follows = show(fact, self.region, self.effort)
-        yield Proof("follows") if follows else self._by_invariants(fact, others, False)
-        proof = self._by_invariants(fact, others, True)
+        follows = prove(fact, self.region, self.effort)
+        yield Proof("follows") if follows else self._by_invariants(fact, others, leaky=False)
+        proof = self._by_invariants(fact, others, leaky=True)
         yield proof or (self._by_tube(fact, window) if fact.relation != "==" else None)
-        if show(fact, self.everything(), THOROUGH):
+        if prove(fact, self.everything(), THOROUGH):
             yield Proof("follows")
         kept = self.induction.keep([fact, *others], self.region, THOROUGH)
         yield Proof("invariant") if fact in kept else None
@@ -195,25 +233,26 @@ class Knowledge:
         leaky: bool,
         later: tuple[Induction, Region] | None = None,
     ) -> Proof | None:
-        """Prove the fact as an invariant, or from an invariant limit on a weighted sum.
+        """Prove the fact as an invariant, or from an invariant limit on a weighted sum of states.
 
-        `others` are proved along with it. `leaky` is as for `LinearBounds.over`, and `later` starts
-        the induction from somewhere else than time 0.
+        `others` are proved along with it. With `leaky` the sum decays towards a number, and
+        otherwise it never grows. `later` is an induction that starts after time 0, with the region
+        that holds from then on.
         """
         induction, known = later or (self.induction, self.region)
         if not leaky and fact in induction.keep([fact, *others], known, self.effort):
             return Proof("invariant")
         lie = LieDerivative(fact.expr, induction.dynamics, known)
-        own = [state for state in self.states if state in lie.slopes]
-        wanted = [{state: Fraction(sign)} for state in own[:_FEW] for sign in (1, -1)]
+        states_read = [state for state in self.states if state in lie.slopes]
+        wanted = [{state: Fraction(sign)} for state in states_read[:_FEW] for sign in (1, -1)]
         if lie.linear:
-            wanted = [{state: -(lie.weights[state] or Fraction(0)) for state in own}]
+            wanted = [{state: -(lie.weights[state] or Fraction(0)) for state in states_read}]
         ceilings = LinearBounds(induction, known)
         guesses = [guess for weights in wanted for guess in ceilings.over(weights, leaky)]
         helpers = induction.keep([*guesses, *others, fact], known, self.effort) if guesses else []
         if fact in helpers:
             return Proof("invariant", [h for h in helpers if h in guesses])
-        if helpers and show(fact, known.given(helpers), self.effort):
+        if helpers and prove(fact, known.given(helpers), self.effort):
             return Proof("follows", helpers)
         return None
 
@@ -223,11 +262,15 @@ class Knowledge:
 
     @cached_property
     def _enclosed(self) -> _Enclosed | None:
-        """The one solution, if the constants, inputs and dose times are known well enough."""
+        """A simulation and a rigorous tube around it that holds every true solution, or None.
+
+        It needs finite ranges for the constants and inputs, exactly known dose times, and few
+        states.
+        """
         dynamics, space = self.dynamics, self.space
         times = [space.expand(time).number for jump in dynamics.jumps for time in jump.times]
-        timed = all(jump.times for jump in dynamics.jumps) and None not in times
-        rough = next(self.search.runs(), None) if self._is_finite and timed else None
+        dose_times_known = all(jump.times for jump in dynamics.jumps) and None not in times
+        rough = next(self.search.runs(), None) if self._is_finite and dose_times_known else None
         if rough is None or len(self.states) > 3 * _FEW or len(rough.times) < 2:
             return None
         points = min(_MOST_ROWS_IN_A_STEP, max(2, _TUBE_ROWS // len(rough.times)))
@@ -243,7 +286,12 @@ class Knowledge:
         return _Enclosed(run, tube) if len(tube.times.lo) else None
 
     def _by_tube(self, fact: Fact, window: Range = ALWAYS) -> Proof | None:
-        """Follow the solution for a while, then start the other proofs from where it is."""
+        """Prove that the fact holds during the `window` of time from the tube, or return None.
+
+        The tube encloses the solution rigorously for a finite time. If it ends before the window
+        does, the fact must hold on it up to some step past the last dose, and be proved from that
+        step on.
+        """
         if self._enclosed is None:
             return None
         run, tube = self._enclosed
@@ -263,9 +311,10 @@ class Knowledge:
         return None
 
     def _holds_from(self, fact: Fact, box: Interval, time: Interval, last: np.ndarray) -> bool:
-        """Whether the fact holds ever after a `time`, past all doses, with the states in `box`.
+        """Whether the fact is proved for ever after `time`, past all doses, from states in `box`.
 
-        `last` is where the solution in floats ended, which is the guess at a steady state.
+        It tries a trapping region around a stable steady state, and then an induction that starts
+        from the box. `last` is where the simulation ended, which is the guess at that steady state.
         """
         since = _as_range(time)
         known = replace(self.region, ranges={**self.region.ranges, "t": Range(since.lo)})
@@ -280,15 +329,15 @@ class Knowledge:
                     trap = reduced.trap(box, last[reduced.free]) if reduced.free else box
             except ValueError:  # a singular or undefined Jacobian
                 trap = None
-            if trap and show(fact, replace(known, ranges={**known.ranges, **within(trap)})):
+            if trap and prove(fact, replace(known, ranges={**known.ranges, **within(trap)})):
                 return True
         undosed = copy(self.dynamics)
         undosed.jumps = []
         spans = within(box) | {"t": since}
         starts = {name: Name(f"{name} then") for name in spans}
-        first = {starts[name].name: span for name, span in spans.items()}
-        space = replace(self.space, ranges={**self.space.ranges, **first})
-        known = replace(known, ranges={**known.ranges, **first})
+        start_ranges = {starts[name].name: span for name, span in spans.items()}
+        space = replace(self.space, ranges={**self.space.ranges, **start_ranges})
+        known = replace(known, ranges={**known.ranges, **start_ranges})
         later = Induction(undosed, space, starts), known
         return any(self._by_invariants(fact, (), leaky, later) for leaky in (False, True))
 

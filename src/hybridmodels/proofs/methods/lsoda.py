@@ -49,7 +49,10 @@ class Integrator(NamedTuple):
     points: int  # in each step
 
     def __call__(self, t: float, y: np.ndarray, stop: float) -> Iterator[tuple[float, np.ndarray]]:
-        """Times and states, up to `stop` or as far as they can be found."""
+        """Integrate from the states y at time t, and yield (time, states), `points` for each step.
+
+        It ends at `stop`, or earlier if the solver fails or runs out of steps.
+        """
         for step in islice(self._accepted(t, y, stop), self.accuracy.most_steps):
             if self.points > 1:
                 between = np.linspace(t, step.t, self.points + 1)[1:-1]
@@ -58,7 +61,10 @@ class Integrator(NamedTuple):
             yield t, step.y
 
     def _accepted(self, t: float, y: np.ndarray, stop: float) -> Iterator[_LsodaStep]:
-        """The steps that intervals find sound. One that is not is taken again in shorter ones."""
+        """The solver's steps from (t, y) to `stop`, checked to skip no pole or switch.
+
+        Steps are checked in blocks, with intervals. One that fails is taken again in shorter ones.
+        """
         longest = stop / self.accuracy.least_steps if self.accuracy.least_steps else INF
         if not self.resolution.watched:
             yield from self._steps(t, y, stop, longest)
@@ -66,19 +72,19 @@ class Integrator(NamedTuple):
         # Each rejected step is a stretch with a shorter limit on steps, inside the one before it.
         stretches = [(stop, longest)]
         peak = np.abs(y)
-        count, rejections = 4 * _BLOCK, 0
+        block_size, rejections = 4 * _BLOCK, 0
         while stretches and rejections <= _REJECTIONS:
             steps = self._steps(t, y, *stretches[-1])
-            while block := list(islice(steps, count)):
-                good = self._count_sound(t, y, block, peak)
-                for step in block[:good]:
+            while block := list(islice(steps, block_size)):
+                sound = self._count_sound(t, y, block, peak)
+                for step in block[:sound]:
                     t, y, peak = step.t, step.y, np.maximum(peak, np.abs(step.y))
                     yield step
-                if good < len(block):
-                    stretches.append((block[good].t, (block[good].t - t) / _SPLIT))
-                    count, rejections = _BLOCK, rejections + 1
+                if sound < len(block):
+                    stretches.append((block[sound].t, (block[sound].t - t) / _SPLIT))
+                    block_size, rejections = _BLOCK, rejections + 1
                     break
-                count *= 4
+                block_size *= 4
             else:
                 if t < stretches[-1][0]:
                     return
@@ -87,7 +93,11 @@ class Integrator(NamedTuple):
     def _count_sound(
         self, t: float, y: np.ndarray, block: list[_LsodaStep], peak: np.ndarray
     ) -> int:
-        """How many of the steps come before the first that may have passed over something."""
+        """How many steps of `block`, from (t, y), precede the first that may skip a feature.
+
+        A step is sound if what intervals leave uncertain in it is within tolerance. `peak` has the
+        greatest size of each state so far, which scales that tolerance.
+        """
         times, ends = np.array([t, *(s.t for s in block)]), np.array([y, *(s.y for s in block)])
         middles = [s.inside((start + s.t) / 2) for start, s in zip(times, block)]
         uncertainty = self.resolution.uncertainty(times, ends, np.array(middles))
@@ -99,7 +109,11 @@ class Integrator(NamedTuple):
         return int(np.logical_and.accumulate((uncertainty <= allowed).all(axis=1)).sum())
 
     def _steps(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
-        """LSODA's steps, with an Euler hop across each switch at which it gets stuck."""
+        """LSODA's steps from (t, y) to `stop`, none longer than `longest`.
+
+        Where it gets stuck at a jump in a rate, a tiny Euler step crosses the jump and it starts
+        again.
+        """
         for _ in range(_MOST_HOPS):
             for step in self._lsoda(t, y, stop, longest):
                 t, y = step.t, step.y
@@ -114,7 +128,11 @@ class Integrator(NamedTuple):
                 return
 
     def _lsoda(self, t: float, y: np.ndarray, stop: float, longest: float) -> Iterator[_LsodaStep]:
-        """The steps of one run of LSODA, until it ends, fails or only creeps."""
+        """The steps of one run of SciPy's LSODA from (t, y), none longer than `longest`.
+
+        It ends at `stop`, on failure, or after many tiny steps, which mean that it is stuck at a
+        switch.
+        """
         from scipy.integrate import LSODA
 
         early, late = np.nextafter(t, stop), np.nextafter(stop, t)  # the rates may jump at the ends
@@ -123,7 +141,7 @@ class Integrator(NamedTuple):
             return
         atol: Any = self.sizes * self.accuracy.atol
         # A first step far below both the fastest time scale and the length of the stretch.
-        first = min(
+        first_step = min(
             1e-6 * np.fmin.reduce(self.sizes / np.abs(rate), initial=1.0), (stop - t) / 1000
         )
         solver = LSODA(
@@ -131,21 +149,21 @@ class Integrator(NamedTuple):
             t,
             y,
             stop,
-            first_step=min(max(first, 1e-14 * t), stop - t),
+            first_step=min(max(first_step, 1e-14 * t), stop - t),
             rtol=self.accuracy.rtol,
             atol=atol,
             max_step=longest,
         )
         dense = self.points > 1 or self.resolution.watched
-        short = 0
+        tiny_steps = 0
         while (
-            short < _CREEPING
+            tiny_steps < _CREEPING
             and solver.status == "running"
             and solver.step() is None
             and solver.t > t
         ):
             if self.resolution.has_switches and solver.t - t < _HOP * t:
-                short += 1
+                tiny_steps += 1
             t = solver.t
             yield _LsodaStep(t, solver.y.copy(), solver.dense_output() if dense else None)
 

@@ -27,20 +27,24 @@ class Resolution:
     def __init__(
         self, dynamics: Dynamics, rates: Sequence[Expr], values: Mapping[str, float]
     ) -> None:
+        """Find the `watched` operations: those that are not polynomial in time or the states."""
         self.states, self.rates, self.values = dynamics.system.states, rates, values
         moving = {"t", *self.states}
         self.watched: list[Call] = [
             node
             for node in nodes(*rates)
-            if isinstance(node, Call) and not moving.isdisjoint(names(*_bent_by(node)))
+            if isinstance(node, Call)
+            and not moving.isdisjoint(names(*_nonpolynomial_arguments(node)))
         ]
         self.has_switches = any(node.op in COMPARISONS for node in self.watched)
 
     @np.errstate(all="ignore")
     def uncertainty(self, times: np.ndarray, ends: np.ndarray, middles: np.ndarray) -> np.ndarray:
-        """How far each state may be off after each step, from the states at its ends and middle.
+        """How far each state may be off after each step [steps, states], if it skipped a feature.
 
-        It is 0 for a step in which everything is resolved, and NaN at a pole.
+        `times` [steps + 1] and `ends` [steps + 1, states] are the solver's points, and `middles`
+        [steps, states] the states halfway. The result is 0 for a step over which every operation is
+        smooth, else the step's length times the width of the rate's range, and NaN at a pole.
         """
         found = np.zeros(middles.shape)
         # A parabola lies in the hull of its ends and of the point where their tangents meet.
@@ -48,9 +52,11 @@ class Resolution:
         centre = (times[:-1] + times[1:]) / 2
         first = np.minimum(np.nextafter(times[:-1] * (1 + _ROUNDING), np.inf), centre)
         last = np.maximum(times[1:] * (1 - _ROUNDING), centre)
-        parts = [part for node in self.watched for part in (node, *node.args)]
+        watched_and_arguments = [part for node in self.watched for part in (node, *node.args)]
         box = self._box(Interval(first, last), Interval(hull.min(0), hull.max(0)))
-        ranges = dict(zip(parts, enclose_all(parts, box.__getitem__)))
+        ranges = dict(
+            zip(watched_and_arguments, enclose_all(watched_and_arguments, box.__getitem__))
+        )
         resolved: dict[Expr, Any] = {
             node: _is_resolved(node, ranges[node], [ranges[arg] for arg in node.args])
             for node in self.watched
@@ -72,8 +78,8 @@ class Resolution:
         return box | {state: y[:, i] for i, state in enumerate(self.states)} | {"t": t}
 
 
-def _bent_by(node: Call) -> Sequence[Expr]:
-    """The arguments in which an operation is not a plain polynomial."""
+def _nonpolynomial_arguments(node: Call) -> Sequence[Expr]:
+    """The arguments in which an operation is no low polynomial, so may have a kink or a pole."""
     if node.op in ("+", "-", "*", "neg", "if"):
         return ()
     if node.op == "^" and node.args[1] in _PLAIN_POWERS:
@@ -82,7 +88,12 @@ def _bent_by(node: Call) -> Sequence[Expr]:
 
 
 def _is_resolved(node: Call, value: Interval, args: Sequence[Interval]) -> Any:
-    """For each step, whether this operation is smooth over the ranges of its arguments."""
+    """For each step, whether this operation is smooth enough for the solver's error estimate.
+
+    `value` and `args` are the ranges [steps] of the operation and its arguments. A switch must keep
+    to one branch, and any other argument must move by less than the scale on which the operation
+    bends.
+    """
     if node.op in COMPARISONS:
         return value.lo == value.hi
     if node.op in ("abs", "min", "max"):

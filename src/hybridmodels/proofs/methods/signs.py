@@ -18,17 +18,19 @@ ALGEBRAIC = 1  # also a search for a certificate
 QUICK, THOROUGH = 2000, 20_000
 
 
-def show(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str | None:
-    """The method that proves the fact throughout the region, or None if none does.
+def prove(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str | None:
+    """Try to prove the fact throughout the region. Returns the name of the method, or None.
 
-    `cases` is how many kinks and switches may be split into their two sides.
+    It tries intervals, an algebraic certificate, cases and bisection, as far as `effort` allows.
+    None does not mean that the fact is false. `cases` is how many kinks and switches may be split
+    into their two sides.
     """
     check_time()
     if region.empty:
         return ALGEBRA
     effort_of_parts = min(effort, ALGEBRAIC)
     if fact.relation == "==":
-        both = all(show(side, region, effort_of_parts, cases) for side in fact.sides)
+        both = all(prove(side, region, effort_of_parts, cases) for side in fact.sides)
         return ALGEBRA if both else None
     expr, strict = fact.expr, fact.relation == ">"
     span = region.enclose(expr)
@@ -37,7 +39,9 @@ def show(fact: Fact, region: Region, effort: int = QUICK, cases: int = 4) -> str
     if span.defined and certify(region.expand(expr), region, strict, search=effort > DIRECT):
         return ALGEBRA
     split = list(_cases(expr, region)) if cases else []
-    if split and all(show(Fact(e, fact.relation), r, effort_of_parts, cases - 1) for e, r in split):
+    if split and all(
+        prove(Fact(e, fact.relation), r, effort_of_parts, cases - 1) for e, r in split
+    ):
         return ALGEBRA
     if effort > ALGEBRAIC and bisect(expr, region, strict, effort).shown:
         return INTERVALS
@@ -52,19 +56,19 @@ def _cases(expr: Expr, region: Region) -> Iterator[tuple[Expr, Region]]:
     for node in nodes(expr):
         if not is_call(node, "if", "min", "max", "abs"):
             continue
-        room, first, second = _branches(node)
-        if not region.enclose(room).defined:
+        margin, if_positive, if_negative = _branches(node)
+        if not region.enclose(margin).defined:
             continue
         truth = region.enclose(node.args[0]) if node.op == "if" else None
         if truth is None or truth.hi == 1:
-            yield swap(expr, node, first), region.given([Fact(room)])
+            yield swap(expr, node, if_positive), region.given([Fact(margin)])
         if truth is None or truth.lo == 0:
-            yield swap(expr, node, second), region.given([Fact(neg(room))])
+            yield swap(expr, node, if_negative), region.given([Fact(neg(margin))])
         return
 
 
 def _branches(node: Call) -> tuple[Expr, Expr, Expr]:
-    """For `if`, `min`, `max` or `abs`: g, its value where g > 0, and its value where g < 0."""
+    """An `if`, `min`, `max` or `abs` as (g, a, b): it equals a where g > 0, and b where g < 0."""
     if node.op == "if":
         condition, then, otherwise = node.args
         return gap(condition), then, otherwise

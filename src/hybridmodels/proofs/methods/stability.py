@@ -51,6 +51,7 @@ class VectorField:
     """The rates and their slopes over boxes of states, whose last axis runs over the states."""
 
     def __init__(self, dynamics: Dynamics) -> None:
+        """Differentiate the rates: `slopes[i, j]` is rate i by state j, with time as the last j."""
         self.dynamics, self.states = dynamics, dynamics.system.states
         self.rates = list(dynamics.field.values())
         place = {name: j for j, name in enumerate((*self.states, "t"))}
@@ -73,7 +74,10 @@ class VectorField:
         return stack(self.over(self.rates, space, x, t), x.lo.shape[:-1])
 
     def jacobian(self, space: Region, x: Interval, t: Interval | None = None) -> Interval:
-        """The derivatives of the rates by the states, and in a last column by time."""
+        """The range of the Jacobian [..., states, states + 1], whose last column is by time.
+
+        It is over the boxes of states x [..., states], the times t, and the constants in `space`.
+        """
         lo, hi = np.zeros((2, *x.lo.shape, len(self.states) + 1))
         for (i, j), found in zip(self.slopes, self.over(self.slopes.values(), space, x, t)):
             lo[..., i, j], hi[..., i, j] = found.lo, found.hi
@@ -94,9 +98,14 @@ class ReducedSystem:
         space: Region,
         anchor: Interval,
     ) -> None:
+        """Solve each conservation law, given as weights by state, for one state.
+
+        `anchor` [states] fixes the laws' totals, and `space` has the ranges of the constants.
+        """
         self.field, self.space, count = field, space, len(field.states)
         place = {name: j for j, name in enumerate(field.states)}
-        # Solve for the last states, since the first are the ones that run out.
+        # Solve for the last states, since the first are the ones that run out. The columns are
+        # numbered -j because `echelon` takes the lowest as its pivot.
         rows = echelon({-place[name]: c for name, c in law.items()} for law in laws)
         self.free = [j for j in range(count) if -j not in rows]
         slopes = [
@@ -108,8 +117,8 @@ class ReducedSystem:
         ]
         self.basis = _exactly(slopes, (count, len(self.free)))
         offset = anchor - self.basis @ anchor[self.free]
-        settled = np.array([-i in rows for i in range(count)])
-        self.offset = Interval(offset.lo * settled, offset.hi * settled)
+        dependent = np.array([-i in rows for i in range(count)])
+        self.offset = Interval(offset.lo * dependent, offset.hi * dependent)
         discrete = field.dynamics.calculus == "discrete"
         self.dt = space.enclose(field.dynamics.step) if discrete else None
 
@@ -134,39 +143,39 @@ class ReducedSystem:
         return float(values.real.max() if self.dt is None else np.abs(values).max() - 1)
 
     def _lyapunov(self, a: Interval, shift: float) -> np.ndarray | None:
-        """A symmetric P for which z'Pz grows more slowly than at the rate `shift`, for all of a.
+        """A symmetric P for which z'Pz grows more slowly than at the rate `shift`, or None.
 
-        With A = a - shift, it solves A'P + PA = -I in floats, and checks with intervals that the
-        left side is negative definite. For steps, A = a / (1 + shift) and the left side is A'PA -
-        P.
+        That holds for every Jacobian in the interval matrix a. With A = a - shift, it solves
+        `A'P + PA = -I` in floats, and checks with intervals that the left side is negative
+        definite. For discrete steps, `A = a / (1 + shift)` and the left side is `A'PA - P`.
         """
         from scipy.linalg import matrix_balance, solve_continuous_lyapunov, solve_discrete_lyapunov
 
         balanced, (scale, _) = matrix_balance(a.ball()[0], permute=False, separate=True)
-        unit = np.eye(len(scale))
+        identity = np.eye(len(scale))
         if self.dt is None:
-            p = solve_continuous_lyapunov((balanced - shift * unit).T, -unit)
-            a = a - point(shift * unit)
+            p = solve_continuous_lyapunov((balanced - shift * identity).T, -identity)
+            a = a - point(shift * identity)
         else:
-            p = solve_discrete_lyapunov(balanced.T / (1 + shift), unit)
+            p = solve_discrete_lyapunov(balanced.T / (1 + shift), identity)
             a = a / (point(1.0) + point(shift))
         p = point((p + p.T) / 2 / np.outer(scale, scale))
-        loss = -(_transposed(a) @ p + p @ a) if self.dt is None else p - _transposed(a) @ p @ a
-        return p.lo if (p.lo == p.lo.T).all() and _is_positive_definite(loss) else None
+        decrease = -(_transposed(a) @ p + p @ a) if self.dt is None else p - _transposed(a) @ p @ a
+        return p.lo if (p.lo == p.lo.T).all() and _is_positive_definite(decrease) else None
 
     def enclose_root(self, z: np.ndarray, size: np.ndarray) -> Interval | None:
         """A box near z with exactly one steady state in it, by Krawczyk's test, or None.
 
-        With Y near the inverse Jacobian, z - Y f(z) + (I - Y J(box)) (box - z) must lie inside the
-        box.
+        z is an approximate root and `size` the typical magnitudes, both [free states]. With Y near
+        the inverse Jacobian, `z - Y f(z) + (I - Y J(box)) (box - z)` must lie inside the box.
         """
         inverse = point(np.linalg.inv(self.jacobian(point(z)).ball()[0]))
-        step = inverse @ self.value(point(z))
+        newton_step = inverse @ self.value(point(z))
         for share in _ROOT_RADII:
-            radius = 4 * abs(step).hi + share * (np.abs(z) + 1e-3 * size)
+            radius = 4 * abs(newton_step).hi + share * (np.abs(z) + 1e-3 * size)
             box = around(z, radius)
-            rest = point(np.eye(len(z))) - inverse @ self.jacobian(box)
-            image = point(z) - step + rest @ (box - point(z))
+            contraction = point(np.eye(len(z))) - inverse @ self.jacobian(box)
+            image = point(z) - newton_step + contraction @ (box - point(z))
             if ((image.lo > box.lo) & (image.hi < box.hi) & (radius < _WIDEST_ROOT * size)).all():
                 return box
         return None
@@ -188,29 +197,35 @@ class ReducedSystem:
         return False if (v @ (point(p) @ v)).hi < 0 else None
 
     def trap(self, box: Interval, centre: np.ndarray) -> Interval | None:
-        """A box that no solution from `box` ever leaves: it holds an ellipsoid that shrinks."""
+        """A box [states] that no solution from `box` [states] ever leaves, or None if unproved.
+
+        `centre` [free states] is near a stable steady state. With a Lyapunov matrix P, it finds an
+        ellipsoid `(z - centre)' P (z - centre) <= level` that holds `box`, checks with intervals
+        that the flow contracts in that norm all over it, and returns a box around it.
+        """
         a = self._linearised(point(centre))
         margin = -self._growth(a.ball()[0]) / 4
         p = self._lyapunov(a, -2 * margin) if margin > 0 else None
         if p is None:
             return None
-        weights, gap = point(p), box[self.free] - point(centre)
-        push = self.value(point(centre)) * (self.dt or point(1.0))
-        # The norm obeys u' <= -margin * u + push, so it cannot pass push / margin.
-        level = (push @ (weights @ push) / (point(margin) * point(margin))).hi
-        level = _ROOM * max(level, (gap @ (weights @ gap)).hi)
+        weights, displacement = point(p), box[self.free] - point(centre)
+        residual = self.value(point(centre)) * (self.dt or point(1.0))
+        # The norm obeys u' <= -margin * u + |residual|, so it cannot pass |residual| / margin.
+        level = (residual @ (weights @ residual) / (point(margin) * point(margin))).hi
+        level = _ROOM * max(level, (displacement @ (weights @ displacement)).hi)
         radius = np.sqrt(_ROOM * level * np.diag(np.linalg.inv(p)))
         inside = point(level) / (point(radius) * point(radius))
         outer = around(centre, radius)
         a = self._linearised(outer)
         if self.dt is None:
-            loss = -(_transposed(a) @ weights + weights @ a) - point(2 * margin) * weights
+            decrease = -(_transposed(a) @ weights + weights @ a) - point(2 * margin) * weights
         else:
-            keep = point(1.0) - point(margin)
-            loss = keep * keep * weights - _transposed(a) @ weights @ a
+            contraction = point(1.0) - point(margin)
+            decrease = contraction * contraction * weights - _transposed(a) @ weights @ a
+        # The ellipsoid fits in the box if P - level / radius_i^2 e_i e_i' is positive definite.
         sides = inside.hi * np.eye(len(p))
         fits = all(_is_positive_definite(weights - point(np.diag(side))) for side in sides)
-        return self.whole(outer) if fits and _is_positive_definite(loss) else None
+        return self.whole(outer) if fits and _is_positive_definite(decrease) else None
 
 
 def _is_positive_definite(s: Interval) -> bool:
@@ -229,9 +244,10 @@ def _is_positive_definite(s: Interval) -> bool:
 def steady_states(
     reduced: ReducedSystem, slope: FloatFunction, guesses: Sequence[np.ndarray], size: np.ndarray
 ) -> Iterator[tuple[np.ndarray, bool, bool | None]]:
-    """Each steady state found from the guesses, whether it is proved, and whether it is stable.
+    """Find roots from the guesses, and yield (states, proved to exist, stable) for each new one.
 
-    `slope` gives the rates in floats, and `size` has the usual size of each state.
+    `slope` gives the rates in floats. The guesses and `size`, the typical magnitudes, are [states].
+    Stability is None where it is undecided.
     """
     from scipy.optimize import root
 
@@ -244,13 +260,13 @@ def steady_states(
     for guess in guesses if free else ():
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = root(residual, (guess / size)[free], tol=1e-13, options={"maxfev": 400})
-            nudged = np.abs(residual(result.x + 1e-3 * (1 + np.abs(result.x)))).max()
+            residual_nearby = np.abs(residual(result.x + 1e-3 * (1 + np.abs(result.x)))).max()
             z = np.where(np.abs(result.x) < 1e-14, 0.0, result.x) * size[free]
             x = offset + basis @ z
             x = np.where(np.abs(x) < 1e-12 * size, 0.0, x)
-            settled = np.abs(result.fun).max() <= _SETTLED * nudged < np.inf
-            if not settled or any(
-                np.allclose(x / size, y / size, _SAME_STATE, _SAME_STATE) for y in found
+            converged = np.abs(result.fun).max() <= _SETTLED * residual_nearby < np.inf
+            if not converged or any(
+                np.allclose(x / size, y / size, rtol=_SAME_STATE, atol=_SAME_STATE) for y in found
             ):
                 continue
             found.append(x)

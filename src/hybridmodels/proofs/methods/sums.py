@@ -17,7 +17,7 @@ from hybridmodels.proofs.arithmetic.rewriting import write_out
 from hybridmodels.proofs.dynamics import NON_NEGATIVE, Dynamics
 
 from .invariants import Induction, LieDerivative
-from .signs import ALGEBRAIC, show
+from .signs import ALGEBRAIC, prove
 
 Weights = dict[str, Fraction]
 _ONE = Fraction(1)
@@ -52,7 +52,12 @@ def conservation_laws(dynamics: Dynamics) -> list[Weights]:
 def _non_negative_laws(
     rows: list[dict[int, Fraction]], basis: list[dict[int, Fraction]], size: int
 ) -> list[dict[int, Fraction]]:
-    """For each state that is in a law, the law w >= 0 that has it and the least sum of weights."""
+    """Conservation laws w >= 0 that cover as many of the `size` states as can be.
+
+    A law is a sparse vector that is orthogonal to all `rows`, and `basis` spans them all. For each
+    state not yet covered, a linear program finds the law with weight 1 on it and the least sum of
+    weights.
+    """
     if size > MOST_STATES_FOR_PROGRAMS:
         return []
     columns = [{k: row[i] for k, row in enumerate(rows) if i in row} for i in range(size)]
@@ -67,7 +72,11 @@ def _non_negative_laws(
 
 
 def energies(dynamics: Dynamics, space: Region) -> list[Expr]:
-    """Conserved quadratics, such as an oscillator's energy."""
+    """A basis of the conserved quadratics in the states, such as an oscillator's energy.
+
+    They are the combinations of x_i and x_i x_j whose time derivative cancels term by term, with
+    the constants that `space` settles put in. Only small models are tried.
+    """
     states = dynamics.system.states
     if len(states) > _MOST_STATES_FOR_ENERGIES:
         return []
@@ -105,7 +114,11 @@ class LinearBounds:
         self.spans: dict[Hashable, Range] = {}
 
     def _monomials(self, rate: Expr, change: Mapping[str, Fraction]) -> Iterator[_RateTerm]:
-        """The terms of one flux, each keyed by its moving and its steady factors."""
+        """Multiply out the rate of one flux, and yield a term for each monomial.
+
+        Its `group` is the pair (factors that vary in time, constant factors), for `_merged` to add
+        up. The range of the varying factors is recorded in `spans`.
+        """
         for monomial, c in self.region.expand(rate).items():
             moves = [not self.dynamics.moving.isdisjoint(names_behind(n)) for n in monomial]
             group = tuple(name for name, moving in zip(monomial, moves) if moving)
@@ -114,11 +127,15 @@ class LinearBounds:
             yield _RateTerm((group, steady), Range(), {s: c * n for s, n in change.items()})
 
     def _merged(self, terms: list[_RateTerm]) -> list[_RateTerm]:
-        """Add up the terms from `_monomials` that have the same factors."""
+        """Add up the terms that have the same varying and constant factors.
+
+        Each sum is then grouped by its varying factors alone, and carries the range of its constant
+        ones.
+        """
         total: dict[Any, Weights] = {}
         for key, _, change in terms:
-            own = total.setdefault(key, {})
-            own |= {state: own.get(state, 0) + c for state, c in change.items()}
+            summed = total.setdefault(key, {})
+            summed |= {state: summed.get(state, 0) + c for state, c in change.items()}
         return [
             _RateTerm(group, self.region.span(steady), c) for (group, steady), c in total.items()
         ]
@@ -130,15 +147,20 @@ class LinearBounds:
 
     @cached_property
     def _by_reaction(self) -> list[_RateTerm]:
-        """All rates as terms. A reaction that never runs backwards stays one, whatever its law."""
-        kept, rest = [], []
+        """The right-hand side as a list of terms, multiplied out into monomials.
+
+        A reaction whose rate is proved >= 0 stays one term, since only its sign matters.
+        """
+        whole_reactions, rest = [], []
         for i, (rate, change) in enumerate(self.dynamics.fluxes):
-            if i < len(self.dynamics.system.reactions) and show(Fact(rate), self.region, ALGEBRAIC):
+            if i < len(self.dynamics.system.reactions) and prove(
+                Fact(rate), self.region, ALGEBRAIC
+            ):
                 self.spans[i] = NON_NEGATIVE
-                kept.append(_RateTerm(i, Range(_ONE, _ONE), change))
+                whole_reactions.append(_RateTerm(i, Range(_ONE, _ONE), change))
             else:
                 rest += self._monomials(rate, change)
-        return kept + self._merged(rest)
+        return whole_reactions + self._merged(rest)
 
     def _decays(self) -> list[Fraction]:
         """Values of `decay` to try, from the rates at which single states decay linearly."""
@@ -154,9 +176,11 @@ class LinearBounds:
         return [found[0] / 16, found[0] / 2, *slowest_two, *fastest]
 
     def over(self, wanted: Weights, leaky: bool) -> list[Fact]:
-        """Guesses from which an upper limit on the sum with the `wanted` weights would follow.
+        """At most one guess `w . x <= limit` that would bound the sum with `wanted` weights.
 
-        If `leaky`, the guess is a sum that decays towards a number. Otherwise it never grows.
+        If `leaky`, w . x decays towards the limit, the least that is found over several rates of
+        decay. Otherwise it never grows, and the limit is its value at the start. Doses are not
+        counted in the sum.
         """
         found = []
         for decay in self._decays() if leaky else [Fraction(0)]:
@@ -174,7 +198,12 @@ class LinearBounds:
     def _solve(
         self, wanted: Weights, terms: list[_RateTerm], decay: Fraction
     ) -> tuple[Weights, Fraction] | None:
-        """The weights `w` and the limit `m` for one `decay`, or None if there are none."""
+        """Weights w and the least limit m with `d(w.x)/dt <= decay * (m - w.x)`, or None.
+
+        The rates are the sum of `terms`. w starts from `wanted`, and may differ from it where a
+        state's range still lets w . x bound the wanted sum. It is a linear program in standard
+        form, so each quantity of either sign is the difference of two variables >= 0.
+        """
         columns: list[dict[Any, Fraction]] = []
         costs: dict[int, Fraction] = {}
 
@@ -186,7 +215,9 @@ class LinearBounds:
             costs[len(columns) - 1] = Fraction(cost)
             return len(columns) - 1
 
-        # The rows say: each term's weight, each group's weight, the inflow, and the start.
+        # Row i defines term i's coefficient in d(w.x)/dt, and row ("group", g) bounds that of
+        # group g. Row "inflow" says that their greatest sum is <= decay * m, and "start" that
+        # w.x(0) <= m.
         effects: dict[str, dict[Any, Any]] = {s: {} for s in self.dynamics.system.states}
         for i, (group, steady, change) in enumerate(terms):
             for state, c in change.items():
@@ -203,11 +234,11 @@ class LinearBounds:
             column({("group", group): 1, "inflow": -self.spans[group].lo})
         column({"inflow": 1})
         column({"start": 1})
-        above = column({"inflow": -decay, "start": -1}, 1)
-        below = column({"inflow": decay, "start": 1}, -1)
+        limit_plus = column({"inflow": -decay, "start": -1}, cost=1)
+        limit_minus = column({"inflow": decay, "start": 1}, cost=-1)
 
         target: dict[Any, Fraction] = {}
-        moves: dict[int | None, tuple[str, int]] = {}
+        weight_changes: dict[int | None, tuple[str, int]] = {}
         for state, effect in effects.items():
             start = self.region.bounds(self.region.expand(self.induction.starts[state]))
             span = self.region.span((state,))
@@ -215,16 +246,16 @@ class LinearBounds:
                 return None
             effect["start"] = _ONE if start.hi == INF else start.hi
             # A weight may exceed the wanted one where the state has a floor, and the reverse.
-            moves[column(effect, -span.lo)] = state, 1
-            moves[column({key: -c for key, c in effect.items()}, span.hi)] = state, -1
+            weight_changes[column(effect, -span.lo)] = state, 1
+            weight_changes[column({key: -c for key, c in effect.items()}, span.hi)] = state, -1
             for key, c in effect.items():
                 target[key] = target.get(key, Fraction(0)) - c * wanted.get(state, 0)
         found = combination(columns, {key: c for key, c in target.items() if c}, costs)
         if found is None:
             return None
         weights = dict(wanted)
-        for j in found.keys() & moves.keys():
-            state, sign = moves[j]
+        for j in found.keys() & weight_changes.keys():
+            state, sign = weight_changes[j]
             weights[state] = weights.get(state, 0) + sign * found[j]
-        limit = found.get(above or 0, Fraction(0)) - found.get(below or 0, 0)
+        limit = found.get(limit_plus or 0, Fraction(0)) - found.get(limit_minus or 0, 0)
         return {s: weights[s] for s in effects if weights.get(s)}, limit

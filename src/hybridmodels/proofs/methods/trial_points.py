@@ -9,7 +9,7 @@ from hybridmodels.proofs.arithmetic.regions import INF, Range, Region
 from hybridmodels.proofs.claims import exact_range
 from hybridmodels.proofs.dynamics import Dynamics
 
-from .signs import DIRECT, show
+from .signs import DIRECT, prove
 
 _MOST_POINTS = 24
 _MOST_DRAWS = 20 * _MOST_POINTS  # since the assumptions may reject most
@@ -49,7 +49,7 @@ def admits(space: Region, values: Mapping[str, float]) -> bool:
         span, exact = space.ranges.get(name, Range()), decimal(value)
         if not span.lo <= exact <= span.hi or (span.nonzero and exact == 0):
             return False
-    return all(show(fact, at(values), DIRECT) for fact, _ in space.facts)
+    return all(prove(fact, at(values), DIRECT) for fact, _ in space.facts)
 
 
 def at(values: Mapping[str, float]) -> Region:
@@ -69,7 +69,10 @@ def _usual(span: Range, start: float | None) -> float:
 
 
 def _draw(span: Range, usual: float, rng: np.random.Generator) -> float:
-    """A random value in the range: one of its ends, or else a number of three digits."""
+    """A random value in `span`: sometimes one of its ends, else a number of three digits.
+
+    That is uniform over a finite range, and otherwise log-uniform in size around `usual`.
+    """
     lo, hi = float(span.lo), float(span.hi)
     if lo == hi:
         return usual

@@ -32,13 +32,15 @@ def _matvec(m: Interval, x: Interval) -> Interval:
 
 
 def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
-    """A tube around as much of the run as can be enclosed.
+    """Rigorous bounds on the true solution around the simulation `run`, as far as they reach.
 
-    Its doses must be at exactly known times. M is the Jacobian over the tube, with absolute values
-    off the diagonal. Across a dose or a discrete step the inequality is `r1 >= M r0 + defect`.
+    They hold for all constants in `space`. The radii r must satisfy `r' >= M r + defect`, where the
+    defect is the run's failure to solve the equations, and M is the Jacobian over the tube with
+    absolute values off the diagonal. Across a dose or a discrete step that is
+    `r1 >= M r0 + defect`. The doses must be at exactly known times.
     """
     dynamics, y, count = field.dynamics, run.states, len(run.times) - 1
-    discrete, unit = dynamics.calculus == "discrete", np.eye(len(field.states))
+    discrete, identity = dynamics.calculus == "discrete", np.eye(len(field.states))
     clock = Interval(np.maximum(np.nextafter(run.times, -1), 0), np.nextafter(run.times, np.inf))
     t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
     dosed = (np.diff(run.times) == 0)[:, None]
@@ -56,30 +58,38 @@ def enclose_run(field: VectorField, space: Region, run: FloatSolution) -> Tube:
         centre, defect = _parabolas(field, space, run, clock)
         when = times
 
-    first = stack([space.enclose(dynamics.starts[state]) for state in field.states])
-    radii = np.tile(abs(first - point(y[0])).hi + _LEAST_RADIUS, (count + 1, 1))
+    start = stack([space.enclose(dynamics.starts[state]) for state in field.states])
+    radii = np.tile(abs(start - point(y[0])).hi + _LEAST_RADIUS, (count + 1, 1))
     best: Tube | None = None
     for _ in range(_ATTEMPTS):
         check_time()
-        reach = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
-        box = centre + Interval(-reach, reach)
-        a = field.jacobian(space, box, when)[..., :-1]
-        m = abs(point(unit) + h[..., None] * a).hi if discrete else np.where(unit, a.hi, abs(a).hi)
+        trial_radius = 2 * np.nan_to_num(np.maximum(radii[:-1], radii[1:]))
+        box = centre + Interval(-trial_radius, trial_radius)
+        jacobian = field.jacobian(space, box, when)[..., :-1]
+        m = (
+            abs(point(identity) + h[..., None] * jacobian).hi
+            if discrete
+            else np.where(identity, jacobian.hi, abs(jacobian).hi)
+        )
         forcing = abs(select(dosed, y0 + _doses(field, space, run, box, t0) - y1, defect)).hi
-        m = np.where(dosed[..., None], unit, m)
+        m = np.where(dosed[..., None], identity, m)
         stepwise = dosed | discrete
         radii = _radii(radii[0], m, forcing, h.hi, stepwise)
         # Only this check counts, however the radii were found.
         r0, r1 = point(radii[:-1]), point(radii[1:])
         early, late = (_matvec(point(m), r) + point(forcing) for r in (r0, r1))
         gain = (r1 - r0).lo
-        fluxes = (gain > (h * early).hi) & (gain > (h * late).hi)
+        grows_enough = (gain > (h * early).hi) & (gain > (h * late).hi)
         widest = np.maximum(r0.hi, r1.hi)
-        good = np.where(stepwise, r1.lo >= early.hi, fluxes) & (widest < reach) & (r1.lo > 0)
+        good = (
+            np.where(stepwise, r1.lo >= early.hi, grows_enough)
+            & (widest < trial_radius)
+            & (r1.lo > 0)
+        )
         valid = int(np.logical_and.accumulate(good.all(1)).sum())
         if best is None or valid > len(best.times.lo):
-            whole = hull(centre, y1) + Interval(-widest, widest)
-            best = Tube(times[:valid], whole[:valid], around(y[1:], radii[1:])[:valid])
+            covering = hull(centre, y1) + Interval(-widest, widest)
+            best = Tube(times[:valid], covering[:valid], around(y[1:], radii[1:])[:valid])
         if valid == count:
             break
     assert best is not None
@@ -92,6 +102,8 @@ def _parabolas(
     """For each step, the range of the parabola p through its ends, and of the defect f(p) - p'.
 
     The defect is enclosed by its value at the middle, plus its derivative times half the step.
+
+    Both are [steps, states]. `clock` encloses the run's times, and `space` the constants.
     """
     y, half = run.states, point(0.5)
     t0, t1, y0, y1 = clock[:-1], clock[1:], point(y[:-1]), point(y[1:])
@@ -105,15 +117,19 @@ def _parabolas(
     sweep = Interval(-h.hi, h.hi)
     speed = chord + point(quadratic) * sweep
     jacobian = field.jacobian(space, centre, hull(t0, t1))
-    turning = _matvec(jacobian[..., :-1], speed) + jacobian[..., -1] - point(2 * quadratic)
+    defect_slope = _matvec(jacobian[..., :-1], speed) + jacobian[..., -1] - point(2 * quadratic)
     middle = field.value(space, half * (y0 + y1) - sag, half * (t0 + t1))
-    return centre, middle - chord + turning * half * sweep
+    return centre, middle - chord + defect_slope * half * sweep
 
 
 def _doses(
     field: VectorField, space: Region, run: FloatSolution, box: Interval, t: Interval
 ) -> Interval:
-    """What is added in each row, if it is one with doses."""
+    """The range of what doses add to each state in each step of the run, [steps, states].
+
+    `box` [steps, states] and t [steps] enclose the states and the time at which amounts are
+    evaluated.
+    """
     total = point(np.zeros(box.lo.shape))
     for time, i in run.doses:
         jump = field.dynamics.jumps[i]
@@ -124,10 +140,11 @@ def _doses(
 
 
 def _radii(r: Any, m: np.ndarray, forcing: np.ndarray, h: np.ndarray, stepwise: Any) -> np.ndarray:
-    """Radii from `r` on that should satisfy r' >= m r + forcing, with a little to spare.
+    """Guess radii [steps + 1, states], from `r` on, that amply satisfy r' >= m r + forcing.
 
-    Each is the larger of an implicit and an explicit Euler step of length h. In a `stepwise` row it
-    is m r + forcing itself.
+    m is [steps, states, states], `forcing` [steps, states], and the step lengths h and the mask
+    `stepwise` [steps, 1]. Each radius is the larger of an implicit and an explicit Euler step, or
+    in a `stepwise` row m r + forcing itself. Rows after a blow-up are NaN.
     """
     found = np.full((len(m) + 1, len(r)), np.nan)
     found[0] = r

@@ -22,7 +22,7 @@ from hybridmodels.proofs.dynamics import Dynamics
 from .bisection import bisect
 from .float_solutions import FloatSolution, has_thresholds, solve
 from .lsoda import CAREFUL, ROUGH
-from .signs import DIRECT, THOROUGH, show
+from .signs import DIRECT, THOROUGH, prove
 from .trial_points import admits, at, trial_points
 
 _MARGIN = 20  # times the difference between two solves, by which a claim has to fail
@@ -48,7 +48,7 @@ class Witness(NamedTuple):
 
 def fails_at(fact: Fact, values: Mapping[str, float]) -> bool:
     """Whether the fact is proved to fail at this point, in exact or interval arithmetic."""
-    return any(show(side.opposite, at(values), DIRECT) for side in fact.sides)
+    return any(prove(side.opposite, at(values), DIRECT) for side in fact.sides)
 
 
 def point_against(
@@ -57,9 +57,10 @@ def point_against(
     """A point of the region at which the fact fails. Each guess gives every name a value."""
 
     def points() -> Iterator[dict[str, float]]:
+        """Candidates in turn: the first guess, what bisection finds, other guesses, range ends."""
         yield from guesses[:1]
         for side in fact.sides:
-            found = bisect(side.expr, region, False, THOROUGH).against
+            found = bisect(side.expr, region, strict=False, effort=THOROUGH).against
             if found:
                 for digits in (3, 6, 17):  # a short number reads better
                     yield guesses[0] | {n: float(f"{x:.{digits}g}") for n, x in found.items()}
@@ -94,7 +95,7 @@ class WitnessSearch:
             yield self._runs[i]
 
     def at_start(self, fact: Fact) -> Witness | None:
-        """A witness at time 0, which needs no solve."""
+        """Values of the constants and inputs at which the fact fails at time 0, or None."""
         dynamics = self.dynamics
         expr = write_out(fact.expr, dynamics.starts | {"t": Num(0)})
         values = point_against(Fact(expr, fact.relation), self.space, self.points)
@@ -106,11 +107,15 @@ class WitnessSearch:
         return self._witness(values, 0.0, float_values(starts, values))
 
     def later(self, fact: Fact, most: int | None = None) -> Witness | None:
-        """A witness after time 0, from the first `most` runs or from all."""
+        """Values and a time after 0 at which a simulation confirms that the fact fails, or None.
+
+        It looks in the runs at the first `most` trial points, or at all. A stochastic model has its
+        paths searched instead, in the call with `most` only.
+        """
         if self.paths and self.points:
             return self._on_a_path(fact, self.paths) if most else None  # all are tried at once
         for run in self.runs(most):
-            row = self._worst(fact, run)
+            row = self._failing_row(fact, run)
             if row is None:
                 continue
             exact = float(run.times[row])
@@ -122,7 +127,10 @@ class WitnessSearch:
         return None
 
     def reversal(self, rising: Expr) -> list[Witness] | None:
-        """Two moments of one run, between which the expression `rising` falls."""
+        """Two moments of one simulation between which `rising` is confirmed to fall, or None.
+
+        They refute the claim that the expression never decreases in time.
+        """
         for run in self.runs():
             function = float_function([rising], ["t", *self.dynamics.system.states], run.values)
             rows = np.flatnonzero(np.diff(run.times, prepend=-1) > 0)
@@ -130,11 +138,11 @@ class WitnessSearch:
             drop = np.maximum.accumulate(values) - values
             if not drop.max():
                 continue
-            low = int((drop >= drop.max() / 2).argmax())
-            high = int(values[: low + 1].argmax())
-            early, late = float(run.times[rows[high]]), float(run.times[rows[low]])
+            trough = int((drop >= drop.max() / 2).argmax())
+            peak = int(values[: trough + 1].argmax())
+            early, late = float(run.times[rows[peak]]), float(run.times[rows[trough]])
             # Each must lie clearly on its own side of a value between them.
-            above = Fact(sub(rising, Num(values[high] / 2 + values[low] / 2)))
+            above = Fact(sub(rising, Num(values[peak] / 2 + values[trough] / 2)))
             before = self._confirmed(above.opposite, run, early)
             after = self._confirmed(above, run, late)
             if before is not None and after is not None:
@@ -156,12 +164,13 @@ class WitnessSearch:
         time: float,
         waypoints: Mapping[float, np.ndarray] = {},
     ) -> np.ndarray | None:
-        """The states at this time, if the claim fails by far more than they are in doubt.
+        """The states at `time`, if the fact fails there by far more than the solver's error.
 
-        A careful solve is compared with rough ones that are slightly disturbed. Intervals show that
-        none of them has passed over anything.
+        The run `rough` is solved again carefully, and the error is estimated from rough solves that
+        are slightly disturbed. `waypoints` maps times to states towards which noise steers the
+        solution.
         """
-        again = partial(
+        solve_again = partial(
             solve,
             self.dynamics,
             rough.values,
@@ -170,7 +179,7 @@ class WitnessSearch:
             points=1,
             waypoints=waypoints,
         )
-        careful, error = again(accuracy=CAREFUL), 0.0
+        careful, error = solve_again(accuracy=CAREFUL), 0.0
 
         def fails() -> bool:
             return careful.complete and self._failure(fact, careful, error)[0][-1] > 0
@@ -178,19 +187,25 @@ class WitnessSearch:
         for lean in (1, -1) if has_thresholds(self.dynamics) else (1,):
             if not fails():
                 return None
-            other = again(accuracy=_SECOND, lean=lean)
+            other = solve_again(accuracy=_SECOND, lean=lean)
             if not other.complete:
                 return None
             error = np.maximum(error, _MARGIN * np.abs(other.states[-1] - careful.states[-1]))
         return careful.states[-1] if fails() else None
 
     def _on_a_path(self, fact: Fact, paths: Paths) -> Witness | None:
-        """A simulated path that fails, if exact paths can be steered to fail there too."""
+        """A witness on a simulated stochastic path that breaks the fact, or None.
+
+        A path can fail merely through its time steps. So it counts only if an accurate solution,
+        steered along it as far as the noise allows, fails too.
+        """
         values = self.points[0]
         if self._paths is None:
             self._paths = paths(free_values(self.dynamics, values))
         runs = ((label, FloatSolution(values, times, rows)) for label, times, rows in self._paths)
-        failing = ((x, run, i) for x, run in runs if (i := self._worst(fact, run)) is not None)
+        failing = (
+            (x, run, i) for x, run in runs if (i := self._failing_row(fact, run)) is not None
+        )
         for label, run, i in islice(failing, _MOST_PATHS):
             time = float(run.times[i])
             for count in _WAYPOINTS:
@@ -200,20 +215,27 @@ class WitnessSearch:
                     return self._witness(values, time, run.states[i])._replace(path=label)
         return None
 
-    def _worst(self, fact: Fact, run: FloatSolution) -> int | None:
-        """An early row at which the failure is clear, since errors grow with time."""
-        failure, miss = self._failure(fact, run, 0.0)
-        failure[1:][np.diff(run.times) == 0] = 0  # a sample is taken before the dose
-        if not failure.max() > 0:
+    def _failing_row(self, fact: Fact, run: FloatSolution) -> int | None:
+        """The index of a row of the run at which the fact clearly fails, or None if none does.
+
+        An early row is preferred to the very worst, since the solver's errors grow with time.
+        """
+        relative_miss, miss = self._failure(fact, run, 0.0)
+        relative_miss[1:][np.diff(run.times) == 0] = 0  # a sample is taken before the dose
+        if not relative_miss.max() > 0:
             return None
-        first = int((failure >= min(failure.max(), _CLEAR)).argmax())
-        soon = np.where(failure > 0, miss, 0)[first : first + _SOON]
+        first = int((relative_miss >= min(relative_miss.max(), _CLEAR)).argmax())
+        soon = np.where(relative_miss > 0, miss, 0)[first : first + _SOON]
         return first + int((soon >= soon.max() / 2).argmax())
 
     def _failure(
         self, fact: Fact, run: FloatSolution, error: float | np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """How far the fact fails in each row: in units of its uncertainty, and as it is."""
+        """How far the fact fails in each row of the run: (relative to its uncertainty, absolute).
+
+        Both are [rows], and above 0 only if it fails for all states within the tolerances plus
+        `error`.
+        """
         size = np.abs(run.states)
         slack = error + _RTOL * size + _ATOL * np.maximum.accumulate(size)
         box = {name: between(decimal(x), decimal(x)) for name, x in run.values.items()}
@@ -236,7 +258,10 @@ def free_values(dynamics: Dynamics, values: Mapping[str, float]) -> dict[str, fl
 
 
 def stand_in(dynamics: Dynamics, values: Mapping[str, float]) -> str | None:
-    """Before a fit: the model with one possible choice for each learned function, as text."""
+    """The model as text with each unfitted function replaced by its constant in `values`.
+
+    A user can simulate that to reproduce a counterexample. It is None if no function is unfitted.
+    """
     system = dynamics.system
     free = [name for name in system.learned if name not in dynamics.networks]
     if not free:
