@@ -179,6 +179,12 @@ def test_a_custom_loss():
     assert fit.parameters["a"] == approx(3, rel=1e-2)  # the median
 
 
+def test_mini_batches_draw_evenly_on_the_experiments_that_were_measured():
+    table = {"experiment": range(6), "time": np.ones(6), "A": [0.5, 1.5, *[None] * 4]}
+    fit = hm.fit(hm.Model.parse("A = k * t\nfit k = 2\nnoise A = normal(1)"), table, batch_size=1)
+    assert fit.parameters["k"] == pytest.approx(1, abs=0.02)
+
+
 def test_a_large_network_is_trained_by_optax_unasked():
     def simulate_fn(p, ts, covariates, y0, solver):
         return y0 * jnp.exp(-p({"start": covariates["start"]}) * ts[:, None])

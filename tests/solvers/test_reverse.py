@@ -65,6 +65,22 @@ def test_a_maximum_whose_argument_is_worked_out_twice():
     assert by_v == pytest.approx(-1.25 * np.pi / 2 / 239**2, rel=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        ("y' = exp(-(log(t / K) / 0.1)^2)", 0.1 * np.pi**0.5 * np.exp(0.0025)),
+        ("S' = 1\ny' = 1 / (1 + K / S)", 5 / 7 - np.log(3.5)),
+        ("y = exp(-K / t)", -np.exp(-0.4) / 5),
+    ],
+)
+def test_a_gradient_passes_a_part_that_is_infinite_at_the_start(text, exact):
+    model = hm.Model.parse(text + "\nfit K = 2")
+    problem = Problem.build(model, hm.read_data({"time": [0, 5], "y": [1, 1]}))
+    traced, arrays = TracedObjective(problem, reverse=True), arrays_of(problem)
+    gradient = jax.jit(jax.grad(lambda x: traced.outputs(x, arrays, arrays.buckets[0])[0].sum()))
+    assert gradient(problem.unknowns.start)[0] == pytest.approx(exact, rel=1e-5)
+
+
 class Sum(eqx.Module):
     """600 weights, of which only the sum matters."""
 

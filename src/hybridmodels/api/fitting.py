@@ -12,8 +12,7 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.inference.latent import PENALTY
 from hybridmodels.inference.problem import Problem, solved
 from hybridmodels.models import Model
-from hybridmodels.optimizers.descent import STEPS
-from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
 from hybridmodels.optimizers.shooting import shoot
 from hybridmodels.optimizers.starts import named_start, scatter

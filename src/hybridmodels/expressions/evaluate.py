@@ -131,7 +131,8 @@ class _Scope:
 class _Evaluation:
     """The values of nodes so far, so that each is traced once in each branch."""
 
-    def __init__(self, lookup: Lookup, definitions: Mapping[str, Expr]) -> None:
+    def __init__(self, lookup: Lookup, definitions: Mapping[str, Expr], reverse: bool) -> None:
+        self.reverse = reverse
         self.lookup = lookup.__getitem__ if isinstance(lookup, Mapping) else lookup
         self.definitions = definitions
         self.root = _Scope()
@@ -186,6 +187,11 @@ class _Evaluation:
         for arg in node.args:
             args.append((yield arg, scope))
         if node.op in ("/", "exp") and self._can_be_infinite(node.args[-1]):
+            last = node.args[-1]
+            if self.reverse and not isinstance(args[-1], float):
+                # Going backwards, 0 * inf arises inside it, and has to be cut off at its names.
+                is_finite = lax.is_finite((yield last, self.root))
+                args[-1] = yield last, _Scope(scope, is_finite, True)
             args[-1] = _still_at_infinity(args[-1])
         return _apply(node.op, args)
 
@@ -222,14 +228,19 @@ def _as_real(value: Any) -> _Value:
 
 
 def evaluate_all(
-    expressions: Iterable[Expr], lookup: Lookup, definitions: Mapping[str, Expr] | None = None
+    expressions: Iterable[Expr],
+    lookup: Lookup,
+    definitions: Mapping[str, Expr] | None = None,
+    *,
+    reverse: bool = False,
 ) -> list[Array]:
     """Evaluate several expressions, tracing what they have in common only once.
 
     `lookup`, a mapping or a function, gives the value of each name that is not in `definitions`.
     Pass definitions here, not through `lookup`, so that an `if` also guards those that it uses.
+    With `reverse`, gradients in reverse mode pass an infinite part too, as in `1 / (1 + K / 0)`.
     """
-    evaluation = _Evaluation(lookup, definitions or {})
+    evaluation = _Evaluation(lookup, definitions or {}, reverse)
     values = [evaluation.value(expr) for expr in expressions]
     return [value if isinstance(value, Array) else jnp.asarray(value, float) for value in values]
 

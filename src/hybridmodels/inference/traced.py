@@ -165,7 +165,7 @@ class TracedObjective:
     def _noise_sds(self, x: Array, tables: Sequence[Array], arrays: Arrays) -> dict[str, Array]:
         """By name. Without a closed form, even a `profiled` one is left to the optimiser."""
         problem = self.problem
-        names = list(dict.fromkeys(n.noise_sd for n in problem.noise.values() if n.noise_sd))
+        names = list(problem.unknowns.noise_sd_names)
         held = [x[int(i)] for i in problem.unknowns.noise_sds]
         if not (self.profiled and names):
             return dict(zip(names, held))

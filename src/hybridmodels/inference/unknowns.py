@@ -37,6 +37,7 @@ class Unknowns:
         self.shared_size = sum(entry.value.size for entry in self.entries)
         self.model_size = self.shared_size - len(unnamed)
         """How many of the shared values the model itself reads."""
+        self.noise_sd_names = tuple(noise_sds)
         self.noise_sds = np.array([self._first[name] for name in noise_sds], int)
         """Where those are."""
 

@@ -109,7 +109,8 @@ def simulate_fn(system: System) -> Callable[..., Array]:
         if solver.calculus == "sde":
             drift, noise = stochastic_terms(system, predictors, solver.system_size)
             return solver.solve(drift, ts, y0, noise)
-        return solver.solve(vector_field(system, predictors), ts, y0)
+        reverse = solver.context is not None and solver.context.reverse
+        return solver.solve(vector_field(system, predictors, reverse), ts, y0)
 
     return simulate
 

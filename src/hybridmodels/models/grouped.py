@@ -13,7 +13,7 @@ from jax import Array
 
 from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, is_call, reduce_tree, walk
-from hybridmodels.expressions.evaluate import evaluate
+from hybridmodels.expressions.evaluate import evaluate_all
 
 _FEW = 16  # terms; so few run faster written out
 _Kind = Literal["constant", "state", "other"]
@@ -108,7 +108,9 @@ def _groups(system: System, terms: Iterable[Expr]) -> list[_Group]:
     ]
 
 
-def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any], Array] | None:
+def grouped_field(
+    system: System, values: Values, reverse: bool = False
+) -> Callable[[Array, Array, Any], Array] | None:
     """`(t, y, inputs) -> dy/dt`, with all terms of one form evaluated as one array.
 
     That compiles far faster. `values` evaluates expressions at a time, states and inputs. None if
@@ -142,7 +144,8 @@ def grouped_field(system: System, values: Values) -> Callable[[Array, Array, Any
 
         def rates(group: _Group) -> Array:
             columns = {_slot_name(i): column(slot) for i, slot in enumerate(group.slots)}
-            return jnp.broadcast_to(evaluate(group.form, columns), len(group.terms))
+            [terms] = evaluate_all([group.form], columns, reverse=reverse)
+            return jnp.broadcast_to(terms, len(group.terms))
 
         padded = jnp.concatenate([*map(rates, groups), np.zeros(1)])
         return sum((padded[i] * w for i, w in zip(index, weights)), jnp.zeros_like(y))

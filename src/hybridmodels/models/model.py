@@ -162,13 +162,17 @@ class Model:
         t: Any,
         y: Any,
         inputs: Mapping[str, Any],
+        reverse: bool = False,
     ) -> list[Array]:
         """The value of each expression at the time `t`, the states `y` and these `inputs`.
 
-        Names in them may also be constants, or the quantities that `observe` gives.
+        Names in them may also be constants, or the quantities that `observe` gives. `reverse` says
+        that they will be differentiated in reverse mode.
         """
         if self.equations is not None:
-            return vector_field.evaluate(self.equations, expressions, predictors, t, y, inputs)
+            return vector_field.evaluate(
+                self.equations, expressions, predictors, t, y, inputs, reverse
+            )
         observed = self.observe(predictors, t, y, dict(inputs)) if self.observe else {}
         constants = _by_name(predictors)
 
@@ -184,7 +188,7 @@ class Model:
                 )
             return t if name == "t" else inputs[name]
 
-        return evaluate_all(expressions, lookup)
+        return evaluate_all(expressions, lookup, reverse=reverse)
 
     @property
     def timeless(self) -> bool:

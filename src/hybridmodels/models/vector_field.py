@@ -22,8 +22,9 @@ def evaluate(
     t: Any,
     y: Any,
     inputs: Mapping[str, Any],
+    reverse: bool = False,
 ) -> list[Array]:
-    """The value of each expression at the time `t` and the states `y`."""
+    """The value of each expression at the time `t` and the states `y`; see `evaluate_all`."""
     position = {name: i for i, name in enumerate(system.states)}
 
     @cache
@@ -41,31 +42,35 @@ def evaluate(
         return t if name == "t" else inputs[name]
 
     def values(wanted: Iterable[Expr]) -> list[Array]:
-        return evaluate_all(wanted, lookup, system.definitions)
+        return evaluate_all(wanted, lookup, system.definitions, reverse=reverse)
 
     return values(expressions)
 
 
-def vector_field(system: System, predictors: Any) -> Callable[[Array, Array, Any], Array]:
+def vector_field(
+    system: System, predictors: Any, reverse: bool = False
+) -> Callable[[Array, Array, Any], Array]:
     """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates.
 
     They are those with a learned rate, which is slowed as the species that it consumes run out.
+    `reverse` says that it will be differentiated in reverse mode.
     """
     gated = [r for r in system.reactions if is_gated(system, r)]
     if not gated:
         rates = [system.rates[state] for state in system.states]
 
         def values(wanted: Sequence[Expr], t: Any, y: Any, inputs: Any) -> list[Array]:
-            return evaluate(system, wanted, predictors, t, y, inputs)
+            return evaluate(system, wanted, predictors, t, y, inputs, reverse)
 
-        return grouped_field(system, values) or (lambda *state: jnp.stack(values(rates, *state)))
+        grouped = grouped_field(system, values, reverse)
+        return grouped or (lambda *state: jnp.stack(values(rates, *state)))
     reacting = {name for r in system.reactions for name in r.reactants | r.products}
     plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
     laws = [reaction.rate for reaction in system.reactions]
 
     def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
         """dy/dt: the stated rates of states in no reaction, and stoichiometry times rates."""
-        found = evaluate(system, plain + laws, predictors, t, y, inputs)
+        found = evaluate(system, plain + laws, predictors, t, y, inputs, reverse)
         dy = dict(zip(system.states, found))
         for reaction, rate in zip(system.reactions, found[len(plain) :]):
             if reaction in gated:

@@ -14,9 +14,8 @@ from hybridmodels.runtime.workers import serial_algebra
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers.status import Variant
 
-from .levenberg_marquardt import RADIUS, TOLERANCE, Descent, minimise_together
+from .levenberg_marquardt import RADIUS, STEPS, TOLERANCE, Descent, minimise_together
 
-STEPS = 500
 COARSE = 1e-5  # the solver's tolerance while starts are compared
 
 # Weights have no digits that anyone reads, and creep on long after the fit has settled.

@@ -65,7 +65,7 @@ class FirstOrder:
         first = problem.evaluate(start, derivatives=False)
         if isinstance(first, Failure):
             raise SolveError(f"The starting values do not work. {first.reason()}")
-        batches = self._mini_batches(len(problem.data))
+        batches = self._mini_batches(len(np.unique(problem.observations.experiment)))
         path, status, failures = self._iterate(problem, first, batches)
         if path and not np.isfinite(path[-1][0]):
             raise SolveError(

@@ -21,6 +21,7 @@ STALLED = "stalled: no step improves the fit, but the gradient is not zero"
 FAILED = "failed at the start"
 INTERRUPTED = "interrupted"
 
+STEPS = 500
 TOLERANCE = 1e-13  # the promised gain under which a descent ends
 RADIUS = 1.5  # of the first step
 
@@ -51,7 +52,7 @@ def minimise(
     start: np.ndarray,
     space: ParameterSpace,
     *,
-    steps: int = 500,
+    steps: int = STEPS,
     tolerance: float = TOLERANCE,
     radius: float = RADIUS,
 ) -> Descent[P]:
@@ -74,7 +75,7 @@ def minimise_together(
     starts: Sequence[np.ndarray],
     space: ParameterSpace,
     *,
-    steps: int = 500,
+    steps: int = STEPS,
     tolerance: float = TOLERANCE,
     radius: float = RADIUS,
 ) -> list[Descent[P]]:

@@ -17,7 +17,6 @@ from hybridmodels.solvers import SolveError
 
 from .descent import (
     COARSE,
-    STEPS,
     Start,
     Watch,
     descend,
@@ -29,7 +28,7 @@ from .descent import (
 )
 from .evidence import better_penalty, first_penalty
 from .horizon import beginnings, explains_little
-from .levenberg_marquardt import CONVERGED, FAILED, INTERRUPTED, Descent
+from .levenberg_marquardt import CONVERGED, FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
 
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
@@ -209,6 +208,9 @@ class _Multistart:
             self.stop.set()
         if self.best is None:
             return None
+        for descent in self.descents:
+            if descent.point is self.best:  # it ran to its end
+                return descent._replace(status=INTERRUPTED, failed_solves=0)
         return Descent(self.best, self.best.value, INTERRUPTED, [(self.best.value, self.best.x)], 0)
 
     def each_with(self, optimiser: Optimiser, starts: Sequence[np.ndarray]) -> Descent[Point]:

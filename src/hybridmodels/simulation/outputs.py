@@ -106,7 +106,7 @@ def measure(
             own_predictors, own_y = predictors, y
             if not _is_state(model, output):
                 own_predictors, own_y = _only_if(keep, (predictors, y))
-            found += model.evaluate([output], own_predictors, t, own_y, inputs)
+            found += model.evaluate([output], own_predictors, t, own_y, inputs, reverse=True)
         return _stack(found)
 
     ts, ys = (batch.ts, ys) if batch.stop is None else (batch.ts[batch.stop], ys[batch.stop])

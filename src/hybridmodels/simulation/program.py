@@ -149,7 +149,7 @@ class Program:
         )
         code = hashlib.sha256(lowered.as_text().encode()).hexdigest()
         method = self.solver.method if isinstance(self.solver.method, str) else None
-        return code, self.model, values.fixed, self.buckets, self.tolerances, method
+        return code, self.model, values.fixed, self.buckets, self.tolerances, method, self.variants
 
     @cached_property
     def _token(self) -> str:

@@ -59,6 +59,7 @@ class ErrorBounds(NamedTuple):
     allowed: Array
     mixed: Array  # the first term of the rule alone
     floor: Array  # the size below which it is not followed
+    excused: Array | bool = False  # whether rounding, and not the rule, sets what is allowed
 
 
 def error_bounds(
@@ -92,8 +93,13 @@ def error_bounds(
         return rtol * jnp.minimum(_ONSET * steps_in_timescale * rise, assumed.most_scale)
 
     mixed, relative = jnp.maximum(mixed, headed(peak)), jnp.maximum(relative, headed(y0))
-    allowed = atol + jnp.maximum(jnp.minimum(mixed, relative), damping * history.rounding)
-    return ErrorBounds(allowed, atol + mixed, jnp.maximum(floor, history.rounding))
+    by_rule, by_rounding = jnp.minimum(mixed, relative), damping * history.rounding
+    return ErrorBounds(
+        allowed=atol + jnp.maximum(by_rule, by_rounding),
+        mixed=atol + mixed,
+        floor=jnp.maximum(floor, history.rounding),
+        excused=by_rounding >= atol + by_rule,
+    )
 
 
 def after_step(
@@ -128,8 +134,7 @@ def after_step(
     lasting = undamped > 0.5 * h * history.rejected
     rounding = failed & (stalled | (lasting & (error > 1e-3 * jnp.abs(y1 - y0))))
     small = undamped < jnp.maximum(bounds.mixed, assumed.rounding)
-    excused = damping * history.rounding >= bounds.allowed
-    counted = jnp.where(excused, jnp.clip(history.rounding, error, undamped), error)
+    counted = jnp.where(bounds.excused, jnp.clip(history.rounding, error, undamped), error)
     return ErrorHistory(
         jnp.where(taken, jnp.maximum(history.worst, counted), history.worst),
         jnp.where(rounding & (small | crawling), 10 * undamped, history.rounding),

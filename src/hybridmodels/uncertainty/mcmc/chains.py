@@ -128,7 +128,8 @@ def _compiled(
     density: Density, arrays: DensityArrays, warmup: int
 ) -> tuple[Callable[..., Any], _ChainState]:
     """The compiled NUTS loop `_advance`, cached on the model; and a blank state to start it."""
-    shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
+    leaves, structure = jax.tree.flatten(arrays)
+    shapes = structure, tuple(map(np.shape, leaves))
     key, known = ("nuts", density.key, warmup, shapes), density.problem.model.compiled.samplers
     if key in known:
         return known[key]
