@@ -22,6 +22,7 @@ from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.sensitivities import push_forward
 from hybridmodels.solvers.status import Status
 
+from . import crossings
 from .dynamics import Dynamics, Position, arrive
 from .stepping import LoopSettings, LoopState, StepRecord, attempt
 
@@ -29,6 +30,8 @@ _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never rep
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
 # a solve of n segments is repeated about sqrt(n) / 3 times.
 _CHECKPOINTS = np.arange(1, 58) ** 2 // 4
+_DISTURBANCE = 1e-15  # of a state: a few units in its last place
+_DISTURBANCE_AT_ZERO = 1e-42  # of its scale; far below the error that a state at 0 is allowed
 
 
 class _Probed(NamedTuple):
@@ -80,7 +83,9 @@ def run_for_reverse(
             return _moving(after), (after, record, y1)
 
         at = _moving(now.state), [held[i] for i in probed]
-        _, tangents, (after, record, y1) = push_forward(step, at, (now.tangents, changes))
+        _, tangents, (after, record, y1) = push_forward(
+            step, at, (_disturbed(now, held_settings), changes)
+        )
         return _Probed(after, tangents), _TapeEntry(now.state.position, now.state.stop, record, y1)
 
     def retake(position: Position, step: _TapeEntry) -> tuple[Position, Array]:
@@ -234,6 +239,19 @@ def _with_probe(start: LoopState, dynamics: Dynamics, seed: int) -> _Probed:
     return _Probed(
         start, (position._replace(y=change, undosed=dynamics.jump and change), method_state)
     )
+
+
+def _disturbed(now: _Probed, settings: LoopSettings) -> Any:
+    """The tangents, with rounding noise added afresh so that an unstable step shows.
+
+    A solution and its tangent can rest exactly, and then no step has an error however long it is.
+    The adjoint of such steps would still grow without bound.
+    """
+    position, method_state = now.tangents
+    size = (
+        _DISTURBANCE * jnp.abs(now.state.position.y) + _DISTURBANCE_AT_ZERO * settings.least_scale
+    )
+    return position._replace(y=crossings.nudged(position.y[0], size)[None]), method_state
 
 
 def _generic_change(x: Array, seed: int, at_zero: float = 1.0) -> Array:

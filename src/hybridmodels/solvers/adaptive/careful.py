@@ -116,8 +116,12 @@ def after_step(
     taken: Array,
     crawling: Array,
     stalled: Array,
+    straddles: Array | bool,
 ) -> ErrorHistory:
-    """The history with one more attempted step, from `y0` to `y1`."""
+    """The history with one more attempted step, from `y0` to `y1`.
+
+    The error of a step that `straddles` a switch looks like rounding, and is not.
+    """
     size, error, floor = jnp.abs(y1), jnp.abs(error), bounds.floor
     back = (history.lost == _LOST) & (size > CLEAR * LEAP * floor)
     lost = jnp.where(back, _BACK, history.lost)
@@ -127,7 +131,7 @@ def after_step(
 
     # Truncation error is a small part of the change, and falls as h^5. Rounding error is neither.
     # Once time has `stalled`, steps shrink until the states that drive a rate no longer move.
-    failed = ~taken & (error > bounds.allowed)
+    failed = ~(taken | straddles) & (error > bounds.allowed)
     # A stiff step that starts where a rate is all but vertical has a tiny error, whatever its
     # length, and yet moves a whole flux wrongly. Only the undamped error tells that from rounding.
     undamped = error / (damping + TINY)

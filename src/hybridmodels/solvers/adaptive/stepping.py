@@ -175,7 +175,7 @@ def attempt(
     dt = controller.next_step_size(h, now.dt, ratio, taken, order)
 
     # Judge it by the guards.
-    event_dt, crossed, jumped = None, None, False
+    event_dt, crossed, jumped, straddles = None, None, False, False
     if dynamics.guards:
         middle = method.interpolation_cls(t0=0.0, t1=h, **trial.info).evaluate(h / 2)
         check = _check_guards(
@@ -188,6 +188,7 @@ def attempt(
         if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
             doubtful |= taken & check.crosses & check.at_root
         if dynamics.has_switches:
+            straddles = check.switched.any()
             crossed = check.switched & taken
             shift, slides = dynamics.cross((position.t, y0), (t1, y1), now.stop, regime, crossed)
             y1 = y1 + shift
@@ -238,6 +239,7 @@ def attempt(
             taken=taken,
             crawling=now.short_steps > _CRAWL,
             stalled=now.stalled_steps > _STALL // 2,
+            straddles=straddles,
         )
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
         after = after._replace(history=history, stalled_steps=stalled)
