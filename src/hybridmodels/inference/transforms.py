@@ -80,6 +80,11 @@ class Transform(NamedTuple):
     links: tuple[tuple[Link, np.ndarray], ...]
     """Each g with a mask of the unknowns that have it. For the others g(u) = u."""
 
+    @staticmethod
+    def logarithmic(log: np.ndarray, scale: np.ndarray) -> "Transform":
+        """x = scale * exp(u) for the unknowns that are `log`, and x = scale * u for the others."""
+        return Transform(0.0, scale, ((_EXP, log),) if log.any() else ())
+
     def __call__(self, u: AnyArray, xp: ModuleType = np) -> AnyArray:
         g = u
         for link, own in self.links:

@@ -26,3 +26,14 @@ def test_what_is_repeated_is_computed_once():
 def test_a_program_that_does_not_fit_is_refused():
     with pytest.raises(TooLong):
         program("x" + " + y" * 70)
+
+
+def test_registers_are_used_again_and_padding_spoils_none():
+    long = " + ".join(f"(x + {i % 3}) * y^{i % 5 + 1} / {i % 4 + 1}" for i in range(16))
+    code = program(long, "x + 1", "2")
+    total = sum((3 + i % 3) * 0.5 ** (i % 5 + 1) / (i % 4 + 1) for i in range(16))
+    assert code.length > len(code.registers)
+    for each in (code, code._replace(length=None)):
+        assert np.asarray(run(each, np.array([3.0, 0.5]))) == pytest.approx([total, 4, 2])
+    with pytest.raises(TooLong, match="registers"):
+        program(*(f"x + {i}" for i in range(20)))

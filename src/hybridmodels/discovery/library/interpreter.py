@@ -19,9 +19,8 @@ OPERATIONS = tuple(op for op, entry in OPERATORS.items() if entry.lax and op not
 """The instruction set. Other operators run by their definitions, and `if` does not run."""
 _CODES = {op: code for code, op in enumerate(OPERATIONS)}
 _MULTIPLIED_POWERS = range(1, 9)  # these are cheaper as products
-
-_Operand = int | float
-"""A register, or a float for a number that has not needed one yet."""
+# Every call copies each register with all its derivatives, so they are few, and are used again.
+_REGISTERS = 32
 
 
 class TooLong(ValueError):
@@ -29,30 +28,32 @@ class TooLong(ValueError):
 
 
 class Bytecode(NamedTuple):
-    """Instructions `(operation, register, register)`, each of which fills the next register.
+    """Instructions `(operation, register, register, register of the result)`.
 
-    The first registers hold the arguments, and then `literals`. `code` is padded beyond `length`,
-    and `outputs` lists the registers of the results.
+    The first registers hold the arguments. The others start as `registers`, which has the numbers
+    of the expressions. `code` is padded beyond `length`, and `outputs` lists where the results are.
     """
 
     code: Any
     length: Any
-    literals: Any
+    registers: Any
     outputs: Any
 
 
-def lower(
-    expressions: Sequence[Expr], arguments: Sequence[str], size: int, literals: int = 8
-) -> Bytecode:
-    """A program padded to `size` instructions, in which what is repeated is computed once."""
-    places = {name: i for i, name in enumerate(arguments)}
-    numbers: dict[float, int] = {}
-    steps: dict[tuple[int, int, int], int] = {}
+class _Result(NamedTuple):
+    """That of an instruction, before it has a register."""
 
-    def register(operand: _Operand) -> int:
-        if isinstance(operand, float):
-            return len(arguments) + numbers.setdefault(operand, len(numbers))
-        return operand
+    instruction: int
+
+
+_Operand = str | float | _Result
+"""The name of an argument, a number, or a result."""
+_Instruction = tuple[str, _Operand, _Operand]
+
+
+def lower(expressions: Sequence[Expr], arguments: Sequence[str], size: int) -> Bytecode:
+    """A program padded to `size` instructions, in which what is repeated is computed once."""
+    instructions: dict[_Instruction, _Result] = {}
 
     def whole_power(base: _Operand, n: int) -> _Operand:
         if n == 1:
@@ -60,26 +61,55 @@ def lower(
         return emit("*", [whole_power(base, n // 2), whole_power(base, n - n // 2)])
 
     def emit(op: str, args: list[_Operand]) -> _Operand:
-        if all(isinstance(arg, float) for arg in args):
-            return apply(op, args)
+        numbers = [arg for arg in args if isinstance(arg, float)]
+        if len(numbers) == len(args):
+            return apply(op, numbers)
         if op == "^" and isinstance(args[1], float) and args[1] in _MULTIPLIED_POWERS:
             return whole_power(args[0], int(args[1]))
         if op not in _CODES:
             return OPERATORS[op].by_definition(args, emit, float)
-        step = _CODES[op], register(args[0]), register(args[-1])
-        return len(arguments) + literals + steps.setdefault(step, len(steps))
+        return instructions.setdefault((op, args[0], args[-1]), _Result(len(instructions)))
 
     def visit(node: Expr, args: list[_Operand]) -> _Operand:
         if isinstance(node, Name):
-            return places[node.name]
+            return node.name
         return node.value if isinstance(node, Num) else emit(node.op, args)
 
-    outputs = [register(reduce_tree(expr, visit)) for expr in expressions]
-    if len(steps) > size or len(numbers) > literals:
-        raise TooLong(f"The formulas need {len(steps)} operations and {len(numbers)} numbers.")
-    code = np.array([*steps, *[(0, 0, 0)] * (size - len(steps))], np.int32)
-    values = np.array([*numbers, *[0.0] * (literals - len(numbers))])
-    return Bytecode(code, np.int32(len(steps)), values, np.array(outputs, np.int32))
+    outputs = [reduce_tree(expr, visit) for expr in expressions]
+    if len(instructions) > size:
+        raise TooLong(f"The formulas need {len(instructions)} operations.")
+    return _allocate(list(instructions), outputs, arguments, size)
+
+
+def _allocate(
+    instructions: Sequence[_Instruction],
+    outputs: Sequence[_Operand],
+    arguments: Sequence[str],
+    size: int,
+) -> Bytecode:
+    """Give each operand a register. That of a result is free again after its last use."""
+    last_use = {operand: i for i, (_, *operands) in enumerate(instructions) for operand in operands}
+    last_use |= dict.fromkeys(outputs, len(instructions))
+    places: dict[_Operand, int] = {name: i for i, name in enumerate(arguments)}
+    scratch, *free = range(len(arguments), len(arguments) + _REGISTERS)
+
+    def take(operand: _Operand) -> int:
+        if not free:
+            raise TooLong(f"The formulas need over {_REGISTERS} registers.")
+        places[operand] = free.pop()
+        return places[operand]
+
+    registers = np.zeros(_REGISTERS)
+    for operand in last_use:
+        if isinstance(operand, float):
+            registers[take(operand) - len(arguments)] = operand
+    code = np.full((size, 4), (0, 0, 0, scratch), np.int32)
+    for i, (op, a, b) in enumerate(instructions):
+        done = (x for x in dict.fromkeys((a, b)) if isinstance(x, _Result) and last_use[x] == i)
+        free += [places[operand] for operand in done]
+        code[i] = _CODES[op], places[a], places[b], take(_Result(i))
+    results = np.array([places[output] for output in outputs], np.int32)
+    return Bytecode(code, np.int32(len(instructions)), registers, results)
 
 
 def _with_partials(op: str) -> Callable[[Array, Array], Array]:
@@ -119,16 +149,15 @@ def run(program: Bytecode, arguments: Array) -> Array:
 
     Without a `length` the padding runs too, which allows reverse mode.
     """
-    code, length, literals, outputs = program
-    first = len(arguments) + len(literals)
+    code, length, registers, outputs = program
 
     def step(i: Array, registers: Array) -> Array:
-        op, a, b = _read(code, i)
+        op, a, b, result = _read(code, i)
         value = _operate(op, _read(registers, a), _read(registers, b))
         return lax.dynamic_update_index_in_dim(
-            registers, value, first + i, 0, allow_negative_indices=False
+            registers, value, result, 0, allow_negative_indices=False
         )
 
-    registers = jnp.concatenate([arguments, literals, jnp.zeros(len(code))])
+    registers = jnp.concatenate([arguments, registers])
     registers = lax.fori_loop(0, len(code) if length is None else length, step, registers)
     return jnp.stack([_read(registers, output) for output in outputs])

@@ -27,6 +27,7 @@ from hybridmodels.expressions.builders import (
     power,
 )
 from hybridmodels.expressions.vectorising import vectorise
+from hybridmodels.inference.transforms import Transform
 
 from .forms import Axis, Form, Variable
 
@@ -59,15 +60,15 @@ class Family:
         self.expr = substitute(_parsed(form.text), fixed)
         self._function = vectorise(self.expr, (*self.slots, *self.constants))
         self.units = tuple(axis.unit for axis in axes.values())
-
-        def coordinate(axis: Axis, value: Any) -> Any:
-            return np.log(value) if axis.unit is None else value / axis.unit
-
-        self.lower = np.array([coordinate(axis, axis.lower) for axis in axes.values()])
-        self.upper = np.array([coordinate(axis, axis.upper) for axis in axes.values()])
-        self.grid = np.array(
-            list(itertools.product(*(coordinate(a, a.grid) for a in axes.values())))
+        self.transform = Transform.logarithmic(
+            np.array([unit is None for unit in self.units], bool),
+            np.array([unit or 1.0 for unit in self.units]),
         )
+        """From its coordinates to its constants."""
+        bounds = np.reshape([(axis.lower, axis.upper) for axis in axes.values()], (len(axes), 2))
+        self.lower, self.upper = self.transform.inverse(bounds.T)
+        grid = list(itertools.product(*(axis.grid for axis in axes.values())))
+        self.grid = self.transform.inverse(np.array(grid))
         self.cost = form.cost
         if form.variables is None:  # then the choice of each variable has to be described too
             self.cost += len(places) * math.log(len(variables))
@@ -82,14 +83,11 @@ class Family:
         """Whether it may multiply this monomial."""
         return not (self.form.alone and any(powers[place] for place in self.places))
 
-    def values(self, coordinates: Iterable[Any]) -> list[Any]:
-        return [np.exp(u) if unit is None else u * unit for u, unit in zip(coordinates, self.units)]
-
     def at(self, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
         """Its values: a row for each row of `coordinates`, and a column for each of `points`."""
         arguments = [
             *(points[place] for place in self.places),
-            *self.values(coordinates.T[..., None]),
+            *self.transform(coordinates).T[..., None],
         ]
         return np.atleast_2d(self._function(arguments))
 
@@ -195,8 +193,8 @@ class Formula(NamedTuple):
 
     @property
     def constants(self) -> np.ndarray:
-        inner = [v for f in tunable(self.terms) for v in f.family.values(f.coordinates)]
-        return np.array([*self.coefficients, *inner], float)
+        inner = [family.transform(np.array(own)) for family, own in tunable(self.terms)]
+        return np.concatenate([np.array(self.coefficients, float), *inner])
 
     def at(self, points: np.ndarray, outputs: int) -> np.ndarray:
         """The value of each output, at each column of `points`."""

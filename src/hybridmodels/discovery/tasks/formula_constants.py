@@ -39,23 +39,23 @@ class FormulaConstants:
 
     def __init__(self, formula: Formula, signed: bool) -> None:
         self._formula, self._factors = formula, tunable(formula.terms)
-        families, count = [factor.family for factor in self._factors], len(formula.terms)
-        self.signs = np.ones(len(formula.constants))
-        self.signs[:count] = np.where(signed & np.less(formula.coefficients, 0), -1.0, 1.0)
-
-        sizes = np.maximum(np.abs(formula.coefficients), _FAINT)
+        count, values = len(formula.terms), formula.constants
+        self.signs = np.ones(len(values))
+        self.signs[:count] = np.where(signed & (values[:count] < 0), -1.0, 1.0)
+        values[:count] = sizes = np.maximum(np.abs(values[:count]), _FAINT)
         by_factors = np.array([not signed or bool(tunable([t])) for t in formula.terms], bool)
+
+        families = [factor.family for factor in self._factors]
         lower = [np.where(by_factors, sizes / _REACH, -np.inf)]
         upper = [np.where(by_factors, sizes * _REACH, np.inf)]
-        lower = np.concatenate(lower + [family.values(family.lower) for family in families])
-        upper = np.concatenate(upper + [family.values(family.upper) for family in families])
+        lower = np.concatenate(lower + [family.transform(family.lower) for family in families])
+        upper = np.concatenate(upper + [family.transform(family.upper) for family in families])
         units = [unit for family in families for unit in family.units]
-        log = np.array([*by_factors, *(unit is None for unit in units)], bool)
         self._units = np.array([0.0] * count + [unit or 0.0 for unit in units])
-        scale = np.where(
-            log, lower, np.append(sizes, self._units[count:]) * _LINEAR_STEP / STEP_SHARE
-        )
-        self.start = np.clip(np.append(sizes, formula.constants[count:]), lower, upper)
+        log = np.array([*by_factors, *(unit is None for unit in units)], bool)
+        linear = np.append(sizes, self._units[count:]) * _LINEAR_STEP / STEP_SHARE
+        scale = np.where(log, lower, linear)  # so that those which move by factors always do
+        self.start = np.clip(values, lower, upper)
         self.space = ParameterSpace(lower, upper, np.ones(len(log), bool), log, scale)
 
     def __len__(self) -> int:
@@ -69,9 +69,11 @@ class FormulaConstants:
     def formula(self, x: np.ndarray) -> Formula:
         """With the first values of `x` as its constants."""
         terms, values = self._formula.terms, self.signs * x[: len(self)]
-        units = self._units[len(terms) :]
-        inner = values[len(terms) :] / np.where(units > 0, units, 1.0)
-        terms = retuned(terms, self._factors, np.log(inner, out=inner, where=units == 0))
+        coordinates, first = [], len(terms)
+        for family, own in self._factors:
+            coordinates.extend(family.transform.inverse(values[first : first + len(own)]))
+            first += len(own)
+        terms = retuned(terms, self._factors, np.array(coordinates))
         return Formula(terms, tuple(values[: len(terms)].tolist()))
 
     def precision(self, x: np.ndarray, information: np.ndarray, steps: np.ndarray) -> Precision:
