@@ -1,4 +1,4 @@
-"""Score the proposer on its frozen test sets, through the engine of `discover`.
+"""Score the proposer on its frozen test sets, through the refits of `discover`.
 
 python benchmarks/proposer.py                        # the weights in the package
 python benchmarks/proposer.py RUN/untrained.npz RUN/curriculum.npz --samples 1 --samples 32

@@ -57,7 +57,8 @@ class Translator:
 
 def fitted(regression: Regression, terms: Terms) -> Solution | None:
     """The factors take the best places on their grids, together and one by one, and are tuned."""
-    if factors := tunable(terms):
+    factors = tunable(terms)
+    if factors:
         terms = retuned(terms, factors, _best_on_grid(regression, terms, factors))
     for factor in tunable(terms) if len(factors) > 1 else ():
         terms = retuned(terms, [factor], _best_on_grid(regression, terms, [factor]))

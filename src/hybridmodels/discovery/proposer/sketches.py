@@ -1,4 +1,4 @@
-"""A circuit without its constants, multiplied out into the terms that the engine fits."""
+"""A circuit without its constants, multiplied out into the terms that the search fits."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
