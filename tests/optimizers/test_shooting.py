@@ -1,5 +1,7 @@
 """Multiple shooting. The data come from closed forms or from SciPy."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from scipy.integrate import odeint
@@ -81,3 +83,24 @@ def test_models_that_cannot_be_cut_are_refused():
     closed = hm.Model({"k": hm.Parameter(1.0)}, lambda p, ts, *_: 1 / (1 + p["k"]() * ts), "y")
     with pytest.raises(ValueError, match="solve in intervals"):
         hm.fit(closed, table, shooting=2)
+
+
+def test_ctrl_c_gives_the_best_so_far(monkeypatch):
+    evaluate, calls = Problem.evaluate, count()
+
+    def interrupted(*args, **options):
+        if next(calls) == 8:
+            raise KeyboardInterrupt
+        return evaluate(*args, **options)
+
+    monkeypatch.setattr(Problem, "evaluate", interrupted)
+    fit = hm.fit(hm.Model.parse(SPRING), spring(), starts=1, shooting=24)
+    assert fit.status == "interrupted" and np.isfinite(fit.log_likelihood)
+
+
+def test_a_row_of_inputs_may_lie_between_the_steps_of_a_recurrence():
+    t = np.r_[0, 0.5, 1:13]
+    table = {"time": t, "A": np.where(t == 0.5, np.nan, 0.7**t), "u": t}
+    model = hm.Model.parse("A' = -k * A\nB' = A * u\nA(0) = 1\nfit k = 0.1")
+    fit = hm.fit(model, table, starts=1, calculus="discrete", dt=1, shooting=3)
+    assert fit.parameters["k"] == pytest.approx(0.3)

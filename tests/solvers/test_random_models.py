@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-
 SEEDS = sorted({*range(5000, 5025)} - {5014})  # CVODES cannot solve that one
 RESTS_EXACTLY = 2380  # so no error shows that a step is unstable, but the adjoint explodes
 SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rounding
@@ -14,5 +13,7 @@ SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rou
 @pytest.mark.parametrize("seed", [*SEEDS, RESTS_EXACTLY, SWITCHES_WHILE_CRAWLING])
 def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    result = import_module("solver_study").check(seed, reverse=seed in (5008, 5016, 5024, RESTS_EXACTLY))
+    result = import_module("solver_study").check(
+        seed, reverse=seed in (5008, 5016, 5024, RESTS_EXACTLY)
+    )
     assert result.verdict == "right", result

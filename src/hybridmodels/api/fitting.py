@@ -12,6 +12,7 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.inference.latent import PENALTY
 from hybridmodels.inference.problem import Problem, solved
 from hybridmodels.models import Model
+from hybridmodels.optimizers.evidence import first_penalty
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
 from hybridmodels.optimizers.shooting import shoot
@@ -90,13 +91,15 @@ def fit(
         model,
         table,
         solver,
-        penalty=options.first_penalty,
+        penalty=options.stated_penalty,
         seed=seed,
         single_bucket=batch_size is not None,
         start_priors=petab.start_priors if petab else None,
     )
     options.check_suits(problem)
-    problem, first = _prepare_starts(problem, options)
+    first = (
+        [named_start(problem, each) for each in starts] if isinstance(starts, Sequence) else starts
+    )
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
         result = _as_fit(*_optimise(problem, first, options, tell, is_petab=petab is not None))
@@ -135,14 +138,24 @@ class _FitOptions:
             raise ValueError(f"penalty must be 0 or more; got {self.penalty}.")
 
     @property
-    def first_penalty(self) -> float:
-        """The penalty on network weights with which the search begins."""
+    def stated_penalty(self) -> float:
+        """The penalty on network weights, before any is chosen from the data."""
         if self.penalty is not None:
             return self.penalty
         return PENALTY if self.loss is None else 0.0  # a custom loss has units that we cannot know
 
+    @property
+    def shoots(self) -> bool:
+        return self.shooting is not None and self.shooting > 1 and self.steps != 0
+
     def check_suits(self, problem: Problem) -> None:
-        """Refuse a custom loss on values below a limit, and a fit with nothing to move."""
+        """Refuse options that this problem cannot take, and a fit with nothing to move."""
+        if self.shoots and not problem.model.states:
+            raise ValueError("The model has no states, so there is nothing for shooting to cut.")
+        if self.shoots and has_large_networks(problem):
+            raise ValueError(
+                "Shooting needs Jacobians, and this network is too large. Leave it out."
+            )
         if self.loss is not None and problem.observations.below is not None:
             raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
         if not problem.searched.free.any() and self.steps != 0:
@@ -185,30 +198,22 @@ def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dat
     return data.select(name for name in data.names if name not in apart.names), apart
 
 
-def _prepare_starts(problem: Problem, options: _FitOptions) -> tuple[Problem, _Starts]:
-    """The starts as `search` takes them, and the problem, whose own start shooting may move."""
-    starts = options.starts
-    if isinstance(starts, Sequence):
-        starts = [named_start(problem, each) for each in starts]
-    if options.shooting and options.shooting > 1 and options.steps != 0:
-        return _after_shooting(problem, starts, options.shooting, options.seed)
-    return problem, starts
-
-
-def _after_shooting(
-    problem: Problem, starts: _Starts, intervals: int, seed: int
-) -> tuple[Problem, _Starts]:
-    """With the listed starts, or else the model's own, moved to where multiple shooting ends."""
-    if not problem.model.states:
-        raise ValueError("The model has no states, so there is nothing for shooting to cut.")
-    if has_large_networks(problem):
-        raise ValueError("Shooting needs Jacobians, and this network is too large. Leave it out.")
-    if isinstance(starts, list):
-        return problem, [shoot(problem, start, intervals) for start in starts]
+def _shoot_each(
+    problem: Problem, places: list[np.ndarray], options: _FitOptions, tell: Progress
+) -> None:
+    """Move each of `places` to where multiple shooting ends. On Ctrl-C they stay where they are."""
+    assert options.shooting is not None
+    if options.penalty is None and problem.has_latent:
+        problem = problem.with_penalty(first_penalty(problem))
     others = ()
-    if problem.unknowns.guessed.any():
-        others = scatter(problem, _SHOOTING_STARTS - 1, np.random.default_rng(seed))
-    return problem.with_start(shoot(problem, problem.unknowns.start, intervals, others)), starts
+    if problem.unknowns.guessed.any() and not isinstance(options.starts, Sequence):
+        others = scatter(problem, _SHOOTING_STARTS - 1, np.random.default_rng(options.seed))
+    stages = 0
+    for i, start in enumerate(list(places)):
+        for place in shoot(problem, start, options.shooting, others):
+            places[i] = place
+            stages += 1
+            tell("stages of shooting", stages, None)
 
 
 def _optimise(
@@ -220,6 +225,15 @@ def _optimise(
     """
     steps, seed = options.steps, options.seed
     first_order, is_large = options.first_order(problem, tell), has_large_networks(problem)
+
+    if options.shoots:
+        places = starts if isinstance(starts, list) else [problem.unknowns.start]
+        try:
+            _shoot_each(problem, places, options, tell)
+        except KeyboardInterrupt:
+            return problem, search(problem, places, steps=0)._replace(status=INTERRUPTED)
+        if places is not starts:
+            problem = problem.with_start(places[0])
 
     def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
         """One search from `starts`; with `tune`, it may also lower the penalty on weights."""

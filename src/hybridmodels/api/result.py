@@ -356,6 +356,7 @@ class Fit:
         from .reports import drawers
 
         def covariance() -> Covariance | None:
+            """None without standard errors. There is no AIC if it could not be worked out."""
             has_errors = self.uncertainty.aic is not None and self.covariance.dof >= LEAST_DOF
             return self.covariance if has_errors else None
 

@@ -67,7 +67,7 @@ _real_power.defjvp(_real_power_jvp, symbolic_zeros=True)
 
 
 def _root(*args: _Value) -> Array:
-    """`_sqrt(x)` or `_real_power(x, n)`, in the scope that tells the solver to watch x = 0."""
+    """sqrt(x), or x^n for two arguments, in the scope that tells the solver to watch x = 0."""
     with jax.named_scope(ROOT):
         return _sqrt(*args) if len(args) == 1 else _real_power(*args)
 

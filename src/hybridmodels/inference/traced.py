@@ -56,6 +56,7 @@ class Arrays(NamedTuple):
 
 
 def arrays_of(problem: Problem) -> Arrays:
+    assert problem.observations.relative_sigma is None, "only discovery sets it, and never traces"
     observations, program, buckets, first = problem.observations, problem.program, [], 0
     for bucket, places in zip(program.buckets, observations.mean_at):
         own = slice(first, first + len(places))

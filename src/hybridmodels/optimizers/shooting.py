@@ -5,7 +5,7 @@ objective has a minimum for each whole period that it is out. Over short interva
 Intervals are not constrained to meet. Instead they are joined two at a time, and fitted again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from hybridmodels.simulation.batches import Bucket
 from hybridmodels.simulation.inputs import experiment_of_rows
 from hybridmodels.simulation.program import Solved, Tolerances
 from hybridmodels.simulation.restarts import Restarts
+from hybridmodels.solvers import Solver
 
 from .descent import COARSE, descend
 
@@ -171,10 +172,9 @@ def _unknowns(problem: Problem, intervals: Intervals) -> tuple[Unknowns, np.ndar
     per_experiment = len(old) - old.shared_size
     shared = (*values.shared, Entry("per experiment", np.ones(per_experiment)))
     starts = tuple(Entry(f"{state} at a start", np.ones(())) for state in problem.model.states)
-    noise_sds = dict.fromkeys(own.noise_sd for own in problem.noise.values() if own.noise_sd)
     new = Unknowns(
         values._replace(shared=shared, local=starts),
-        list(noise_sds),
+        old.noise_sd_names,
         [str(i) for i in range(count)],
         {},
     )
@@ -193,11 +193,11 @@ def _unknowns(problem: Problem, intervals: Intervals) -> tuple[Unknowns, np.ndar
 
 def shoot(
     problem: Problem, start: np.ndarray, count: int, others: Iterable[np.ndarray] = ()
-) -> np.ndarray:
-    """A start for an ordinary fit: `start`, fitted in `count` intervals, half as many, and so on.
+) -> Iterator[np.ndarray]:
+    """`start` after each stage: fitted in `count` intervals, in half as many, and so on.
 
-    `others` compete with it in the first stage. It comes back unchanged if the
-    experiments are too short to cut, or no interval can be solved.
+    The last is a start for an ordinary fit. `others` compete with it in the first stage. There is
+    no stage if the experiments are too short to cut, or no interval can be solved.
     """
     intervals = _first_intervals(problem, start, count)
     number = 1 + _ranks(experiment_of_rows(problem.data)[intervals.rows])
@@ -220,7 +220,7 @@ def shoot(
         fitted = shooting.unknowns.split(best.x)[1]
         intervals = intervals._replace(rows=intervals.rows[kept], starts=fitted[kept])
         number = number[kept] // 2
-    return starts[0]
+        yield starts[0]
 
 
 def _first_intervals(problem: Problem, x: np.ndarray, count: int) -> Intervals:
@@ -256,7 +256,9 @@ def _guessed_paths(problem: Problem, x: np.ndarray) -> np.ndarray:
             times = data.time[observations.row[own]]
             paths[rows, states.index(name)] = np.interp(data.time[rows], times, values[own])
     if np.isnan(paths).any():
-        whole = Problem.build(problem.model_at(x), data, problem.solver, whole_paths=True)
+        # Any row may be asked for, which a recurrence has no value at. Its ODE will do for a guess.
+        solver = problem.solver if problem.solver.calculus == "ode" else Solver()
+        whole = Problem.build(problem.model_at(x), data, solver, whole_paths=True)
         simulated = whole.predict(whole.unknowns.start, derivatives=False)
         if not isinstance(simulated, Failure) and simulated.states is not None:
             paths = np.where(np.isnan(paths), simulated.states, paths)

@@ -101,7 +101,7 @@ def _fixed_values(
             known[name] = x[place]
         elif name in problem.constant_inputs:
             rows = slice(data.offsets[experiment], data.offsets[experiment + 1])
-            known[name] = np.nanmax(problem.columns.input(name)[rows])
+            known[name] = np.nanmax(problem.columns.input(name)[rows])  # its one value, among gaps
     for name, expr in system.definitions.items() if system else ():
         value = fold(expr, known) if name in needed else None
         if value is not None:

@@ -53,13 +53,12 @@ def units(x: Array, typical: Array | None = None) -> Array:
 
 @jax.custom_jvp
 def sensitivity_error(y0: Array, y1: Array, error: Array, allowed: Array, rtol: Array) -> Array:
-    """The worst error of a sensitivity `s`, as a multiple of `100 * (allowed + rtol * |s|)`.
+    """The worst error of a sensitivity in this step, as a multiple of what is allowed.
 
-    That takes each direction to be as long as its parameter is large, which may be a guess. So
-    where a state is steady, and nothing else resolves its dynamics, a far smaller `s` keeps three
-    digits.
-
-    `s` is the tangent of `y1`, and its error that of `error`. Outside `push_forward` this is 0.
+    The work is in the JVP rule below, which sees the tangents: the sensitivity s is that of `y1`,
+    and its error that of `error`. It may be 100 times (`allowed` + rtol |s|), for a change of each
+    constant by its own size. That size may be a poor guess, so at a steady state, where nothing
+    else keeps the steps short, s must also have three digits. Outside `push_forward` this is 0.
     """
     return jnp.zeros(())
 

@@ -89,7 +89,7 @@ def _estimates(
     """
     problem, places = covariance.problem, constant_places(covariance.problem)
     is_noise = noise_parameters(problem, covariance.point)
-    skipped = {label for label, i in places.items() if is_noise[i]}  # resamples of those are low
+    skipped = {label for label, i in places.items() if is_noise[i]}  # their refits are biased low
     if by == "experiments":
         runs = _measured_experiments(problem)
         dof, bessel = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
@@ -109,7 +109,9 @@ def _estimates(
             ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
         lower, upper = ends.tolist()
         se = bessel * float(drawn.std(ddof=1))
-        estimates[label] = Estimate(fitted[label], se, (lower, upper), True, "bootstrap")
+        estimates[label] = Estimate(
+            fitted[label], se, (lower, upper), identifiable=True, method="bootstrap"
+        )
     return estimates
 
 

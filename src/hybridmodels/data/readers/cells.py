@@ -82,6 +82,7 @@ class NumberReader:
     """Reads the columns of one table, which share what they show of its decimal mark."""
 
     def __init__(self, table: Table, decimal: str | None) -> None:
+        """`decimal` is the mark that the user stated, or None to infer it from the cells."""
         self.decimal = decimal
         self.separator = table.separator
         self.columns = list(table.columns)

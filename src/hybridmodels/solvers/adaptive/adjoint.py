@@ -60,10 +60,15 @@ def run_for_reverse(
     settings: LoopSettings,
     start: LoopState,
 ) -> tuple[Array, LoopState]:
-    """The states at the stops, and the last state of the loop, which has no derivatives."""
+    """The states at the stops, with reverse derivatives; and the loop's last state, without.
+
+    `choose` takes the steps with nothing differentiated in reverse. It also controls the error of
+    one probe, the sensitivity to a fixed random change of all constants, so that the steps suit
+    the gradient. The backward pass then differentiates `retake` of each accepted step.
+    """
     dynamics = dynamics_with(constants)
     held, held_settings = lax.stop_gradient((constants, settings))
-    # A network's biases already move all that its matrices do, at a fraction of the cost.
+    # Matrices are not probed: a change of a network's biases stirs the same units far more cheaply.
     probed = [
         i
         for i, x in enumerate(constants)

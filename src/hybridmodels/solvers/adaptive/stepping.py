@@ -353,13 +353,14 @@ def _check_guards(
         may_slide = np.flatnonzero(dynamics.slides)
         ignored = jnp.array(ignored).at[may_slide].set(regime.flips.any(axis=0))
     removable = None
-    if settings.assumed:
+    if settings.assumed:  # a careful solve, which may pass a removable singularity 0/0
         change = jnp.abs(y1 - y0)
         still = (change <= settings.rtol * jnp.maximum(now.peak, settings.least_scale)).all()
-        # Rounding near 0/0 shortens `dt`, which by itself would ask to come ever nearer.
+        # It is passed in a step that is tiny beside a `usual` one. That cannot be `dt` alone, which
+        # rounding near 0/0 shortens, so that steps would close in on the point for ever.
         usual = jnp.clip(now.dt, 0.1 * t, lax.stop_gradient(settings.stops[-1]))
         removable = crossings.Removable(usual, still)
-        # What is left of a state that is no longer followed changes sign at random.
+        # What is left of a state that has decayed below error control changes sign at random.
         gone = jnp.maximum(jnp.abs(y0), jnp.abs(y1)) < accuracy.FOLLOWED * now.peak
         middle, y1 = (jnp.where(gone & (y0 != 0), y0, y) for y in (middle, y1))
 
