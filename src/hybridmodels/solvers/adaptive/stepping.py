@@ -28,6 +28,7 @@ _FAR = 1000
 _CRAWL = 200  # steps in a row that are each negligible beside the time gone and the time to go
 _OF_TIME_GONE, _OF_TIME_TO_GO = 1e-3, 1e-4  # what is negligible there
 _STALL = 500  # steps in a row too short to move the time: enough for a boundary layer of 1e-30
+_PATIENCE = 3000  # steps, after which errors of sensitivities at the level of rounding are let pass
 _WRONGLY_DAMPED = 100  # the error ratio of a step that damped a state which should have grown
 
 
@@ -163,7 +164,10 @@ def attempt(
     of_states = _error_ratio(settings, now, bounds, trial)
     if result is not diffrax.RESULTS.successful:
         of_states = jnp.where(result == diffrax.RESULTS.successful, of_states, jnp.inf)
-    of_sensitivities = sensitivity_error(y0, y1, error, bounds.allowed, jnp.asarray(settings.rtol))
+    allowed = bounds.allowed
+    if settings.assumed:  # the sensitivity of an empty state may be mere rounding error
+        allowed += (now.steps - now.stop > _PATIENCE) * settings.assumed.rounding
+    of_sensitivities = sensitivity_error(y0, y1, error, allowed, jnp.asarray(settings.rtol))
     # The sensitivities jump in the step that crosses a switch, so there they do not count.
     counted = jnp.where(h > 2 * event_tolerance, lax.stop_gradient(of_sensitivities), 0.0)
     ratio = jnp.maximum(of_states, counted)
