@@ -8,6 +8,8 @@ import hybridmodels as hm
 from hybridmodels.discovery.search import subsample
 from hybridmodels.discovery.tasks.odes import Trajectories
 from hybridmodels.discovery.tasks.rates import Rates
+from hybridmodels.equations import Dose
+from hybridmodels.expressions import Name
 
 LONG = 3000  # seconds, so that a busy machine changes nothing
 
@@ -69,11 +71,11 @@ def test_explain_on_many_experiments(refits, monkeypatch):
 
 def test_a_subsample_keeps_rare_conditions_and_every_dose():
     rows, times = np.arange(300 * 200), np.tile(np.arange(200.0), 300)
-    heat, dose = np.where(rows // 200 == 123, 350, 300), np.where(times % 50 == 7, 1.0, np.nan)
+    heat, dose = np.where(rows // 200 == 123, 350, 300), np.where(times % 50 < 4, 1.0, np.nan)
     table = {"experiment": rows // 200, "t": times, "A": np.cos(rows), "T": heat, "dose": dose}
-    part = subsample.subsample(hm.read_data(table), ["A"])
-    assert "123" in part.names and len(part.time) < 600
-    assert np.nansum(part.columns["dose"]) == 4 * len(part)
+    part = subsample.subsample(hm.read_data(table), ["A"], [Dose("A", Name("dose"), column="dose")])
+    assert "123" in part.names and len(part.time) < 700
+    assert np.nansum(part.columns["dose"]) == 16 * len(part)
 
 
 def test_a_spent_budget_is_not_taken_for_noise():

@@ -104,6 +104,7 @@ def test_stated_noise_weights_the_values_and_is_tested():
         ({"doses": "add 1 to x at 0.5, 1.5, 2.5"}, "without a dose between"),
         ({"doses": "add 1 to u at 1", "inputs": "u"}, "cannot take a dose"),
         ({"noise": {"y": 0.1}}, "no column 'y'"),
+        ({"doses": "add U to x at 1"}, "Write 'u' for the column"),
         ({"noise": "poisson"}, "must be a count"),
         ({"noise": 0.1, "model": "m.model"}, "its own doses and noise"),
     ],
@@ -112,3 +113,44 @@ def test_refusals(options, message):
     table = {"time": np.arange(4.0), "x": [3.5, 2, 1, 0.5], "u": [0, 1, 1, 2]}
     with pytest.raises(ValueError, match=message):
         hm.discover(table, **options)
+
+
+def test_a_dose_before_the_first_sample_is_given_once():
+    times = np.linspace(1, 12, 23)
+    x = np.random.default_rng(0).normal(10 * np.exp(-0.3 * times), 0.01)
+    best = discover({"time": times, "x": x}, doses="add 10 to x at 0", steps=8).best
+    again = hm.simulate(hm.Model.parse(best.model), {"time": times})
+    assert np.ravel(again["x"]) == pytest.approx(10 * np.exp(-0.3 * times), abs=0.03)
+
+
+def test_a_volume_is_fitted_from_doses_that_all_come_before_the_samples():
+    times, amounts = np.tile(np.linspace(0, 12, 25), 2), np.repeat([100.0, 400.0], 25)
+    x = np.random.default_rng(0).normal(amounts / 20 * np.exp(-0.3 * times), 0.01)
+    table = {
+        "experiment": np.repeat(["a", "b"], 25),
+        "time": times,
+        "x": np.where(times > 0, x, np.nan),
+        "dose": np.where(times > 0, np.nan, amounts),
+    }
+    best = discover(table, doses="add dose / V to x", steps=8).best
+    again = hm.simulate(hm.Model.parse(best.model), table)
+    assert np.ravel(again["x"])[times > 0] == pytest.approx(x[times > 0], abs=0.05)
+    assert "x(0) = 0" in best.model
+
+
+def test_a_sample_that_was_taken_after_its_dose_is_refused():
+    times = np.linspace(0, 12, 25)
+    x = 4 * np.exp(-0.3 * times) + 5 * np.exp(-0.3 * (times - 4)) * (times >= 4)
+    x = np.random.default_rng(0).normal(x, 0.02)
+    with pytest.raises(hm.DataError, match="after"):
+        discover({"time": times, "x": x}, doses="add 5 to x at 4", steps=15)
+
+
+def test_a_column_of_amounts_is_not_explained():
+    times = np.linspace(0, 12, 25)
+    doses = (a * np.exp(-0.3 * (times - when)) * (times > when) for when, a in ((4, 5), (8, 9)))
+    x = np.random.default_rng(0).normal(4 * np.exp(-0.3 * times) + sum(doses), 0.02)
+    table = {"time": times, "x": x, "amount": np.select([times == 4, times == 8], [5, 9], np.nan)}
+    found = discover(table, doses="add amount to x at 4, 8", steps=8)
+    assert forms(found.best) == {"x": "-k*x"}
+    assert found.best.constants["k"].value == pytest.approx(0.3, rel=0.01)

@@ -26,5 +26,6 @@ def as_solver(
 
 def check_count(name: str, value: Any, least: int) -> None:
     """Refuse an argument that is given, but is no whole number of at least `least`."""
-    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if value is not None and not (is_whole and int(value) >= least):
         raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")

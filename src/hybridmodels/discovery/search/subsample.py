@@ -4,13 +4,14 @@ The cost of a refit grows with the table, while a few thousand values tell most 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
+from hybridmodels.equations import Dose
 
 LARGE = 2000  # rows; smaller tables are searched whole
 _ROWS = 500  # in a subsample
@@ -28,7 +29,9 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
         chosen.append(int(distance.argmax()))
 
 
-def subsample(data: Dataset, measured: Collection[str], periods: float = 0.0) -> Dataset | None:
+def subsample(
+    data: Dataset, measured: Collection[str], doses: Iterable[Dose] = (), periods: float = 0.0
+) -> Dataset | None:
     """The experiments that differ most, with fewer rows if they are long. None for a small table.
 
     `periods` is how often a run goes up and down. One that does so too often for the rows that it
@@ -40,7 +43,8 @@ def subsample(data: Dataset, measured: Collection[str], periods: float = 0.0) ->
     part = data.select(data.names[i] for i in np.sort(_most_different(data, count)))
     each = _ROWS // len(part)
     runs = map(slice, part.offsets[:-1], part.offsets[1:])
-    kept = [run.start + _thinned(part, run, measured, each, periods) for run in runs]
+    dosing = {dose.column for dose in doses if dose.column}
+    kept = [run.start + _thinned(part, run, measured, dosing, each, periods) for run in runs]
     rows = np.concatenate(kept)
     return replace(
         part,
@@ -63,17 +67,24 @@ def _most_different(data: Dataset, count: int) -> np.ndarray:
 
 
 def _thinned(
-    data: Dataset, run: slice, measured: Collection[str], count: int, periods: float
+    data: Dataset,
+    run: slice,
+    measured: Collection[str],
+    dosing: Collection[str],
+    count: int,
+    periods: float,
 ) -> np.ndarray:
-    """About `count` rows of a run for each measured column, and all that shape its inputs."""
+    """About `count` rows of a run for each measured column, and all with its inputs and doses."""
     length = math.ceil((run.stop - run.start) * min(1.0, count / (_PER_PERIOD * periods + 1)))
     keep = np.zeros(length, bool)
     keep[[0, -1]] = True
     for name, column in data.columns.items():
         values = column[run][:length]
         filled = np.flatnonzero(np.isfinite(values))
-        if name not in measured:
-            keep[filled] |= _changes(values)[filled]  # a dose between empty cells is a change
+        if name in dosing:
+            keep[filled] |= values[filled] != 0
+        elif name not in measured:
+            keep[filled] |= _changes(values)[filled]
         elif len(filled):
             # Closer together early on, where most tends to happen, unless the run oscillates.
             places = np.linspace(0, 1, count) ** (1.0 if periods > 1 else 1.5)

@@ -84,7 +84,7 @@ def read_back(
     def residuals(fit: FormulaFit) -> Iterable[QuantityResiduals]:
         return quantities(task.problem, fit.point, None)
 
-    part = subsample(problem.data, problem.columns.measured.values())
+    part = subsample(problem.data, problem.columns.measured.values(), model.doses)
     preliminary = search_for(task.on(_on(problem, x, part))) if part else None
     search, describe = search_for(task), partial(_describe, task, model.equations)
     findings, tied = conclude(search, search.run(preliminary), describe, residuals, ())

@@ -47,19 +47,11 @@ def assign_roles(
     for name in statements.names & data.unreadable.keys():
         raise DataError(data.unreadable[name])
     warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
-    warnings += [f"Values of {n!r} below a limit were left out." for n in data.below if n in named]
 
     others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
     varying = [name for name in others if name in data.below or not _is_condition(data, name)]
     helping = _helping_columns(varying, statements)
-    if "all" in statements.noise:  # then it is unclear whether a column that it reads is a state
-        read = {name for size in statements.noise["all"].args for name in names(size)}
-        warnings += [
-            f"The column {name!r} was taken to give only the size of the noise. If it is to be "
-            "explained too, give it a noise model by name."
-            for name in varying
-            if name in read and name in helping
-        ]
+    warnings += _doubts([n for n in varying if n in helping], statements, order)
     others = [name for name in others if name not in helping]
     measured = [name for name in varying if name not in helping]
     if order == 0:
@@ -72,6 +64,7 @@ def assign_roles(
             unnamed = [name for name in unnamed if is_timed and _is_condition(data, name)]
         named += ("t",) * ("t" not in named)
     found = tuple(name for name in (*named, *unnamed) if _has_range(values_of(data, name)))
+    warnings += [f"Values of {n!r} below a limit were left out." for n in data.below if n in found]
     roles = Roles(tuple(measured), found, tuple(warnings), statements)
     _check(data, roles, MAX_SPECIES if reactions else MAX_STATES // max(order, 1))
     return roles
@@ -97,14 +90,25 @@ def _named_inputs(data: Dataset, inputs: str | Iterable[str]) -> tuple[str, ...]
 
 def _helping_columns(varying: list[str], statements: Statements) -> set[str]:
     """The columns that only give the size of a dose or of the noise."""
-    sizes = (arg for noise in statements.noise.values() for arg in noise.args)
-    found = {name for size in sizes for name in names(size)}
-    found |= {dose.column for dose in statements.doses if dose.column}
-    found |= statements.names - set(varying)
+    found = statements.names | {dose.column for dose in statements.doses if dose.column}
     found -= {*statements.noise, *(dose.state for dose in statements.doses)}
     if len(varying) == 1:  # as in normal(0.05 * A)
         found.discard(varying[0])
     return found
+
+
+def _doubts(helping: list[str], statements: Statements, order: int) -> list[str]:
+    """Warnings for the varying `helping` columns that the user may have meant as variables too."""
+    # Noise that is stated for one column reads another for its size; but a relation may need both.
+    noise = [own for name, own in statements.noise.items() if name == "all" or order == 0]
+    read = {name for own in noise for size in own.args for name in names(size)}
+    read |= {name for dose in statements.doses if not dose.column for name in names(dose.amount)}
+    return [
+        f"The column {name!r} was taken to give only the size of a dose or of the noise. To have "
+        "it explained, give it a noise model by name; to use it in formulas, name it as an input."
+        for name in helping
+        if name in read
+    ]
 
 
 def _check(data: Dataset, roles: Roles, most: int) -> None:

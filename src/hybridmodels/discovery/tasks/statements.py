@@ -55,6 +55,8 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
                 f"{data.source} has no column {name!r} to take a dose or a noise model. "
                 f"Choose from {listing(list(data.columns))}."
             )
+    in_noise = _names_in((), stated)
+    _refuse_misspelt(unknown | in_noise, columns)
     parsed = read_doses(texts, list(targets), sorted(unknown))
     for time in (time for dose in parsed for time in dose.times):
         for name in unknown.intersection(names(time)):
@@ -62,10 +64,21 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
                 f"The time of a dose uses {name!r}, which is no column of {data.source}. The "
                 "search needs to know these times: give numbers, or columns."
             )
-    shared = Distribution("normal", (Name(unused("sigma", {*columns, *unknown})),))
+    shared = Distribution("normal", (Name(unused("sigma", {*columns, *unknown, *in_noise})),))
     stated = {name: shared if own == SHARED else own for name, own in stated.items()}
     constants = _names_in(parsed, stated) - {*columns, "t"}
     return Statements(parsed, stated, tuple(sorted(constants)))
+
+
+def _refuse_misspelt(used: Iterable[str], columns: list[str]) -> None:
+    """A name that is no column is fitted, which a column in another case must not be."""
+    by_letters = {column.casefold(): column for column in columns}
+    for name in sorted(set(used) - {*columns, *_RESERVED}):
+        if name.casefold() in by_letters:
+            raise ModelError(
+                f"{name!r} is no column, and would be fitted as a constant. Write "
+                f"{by_letters[name.casefold()]!r} for the column, or rename the constant."
+            )
 
 
 def _names_in(doses: Iterable[Dose], noise: Mapping[str, Distribution]) -> set[str]:

@@ -36,14 +36,14 @@ from hybridmodels.expressions.builders import call
 from hybridmodels.inference.problem import Problem
 from hybridmodels.runtime import cache
 
+from .dosing import EarlyDoses, check_dose_timing, early_doses, fitted_from_zero
 from .forecasts import forecast_times
 from .odes import Trajectories
 from .refitting import other_constants, whitened
 from .relations import Relation, complete_rows
 from .roles import Roles
 from .smoothing import SmoothedData
-from .statements import Statements
-from .time_courses import time_courses
+from .time_courses import dose_times_by_run, time_courses
 
 _LATE = 0.25  # of the sampled span: a model cannot be solved from so long before its data
 _IN_INTERVALS = (
@@ -79,7 +79,8 @@ def find_equations(
         return source.search(task, budget, gate(accept, partial(_describe, task, data.columns)))
 
     preliminary, task = None, Trajectories(smoothed, space)
-    part = subsample(data, roles.measured, float(np.median(smoothed.periods)))
+    periods = float(np.median(smoothed.periods))
+    part = subsample(data, roles.measured, roles.statements.doses, periods)
     if part:
         preliminary = search_for(
             Trajectories(SmoothedData(time_courses(part, roles, order)), space)
@@ -89,8 +90,13 @@ def find_equations(
     if search.first_stage and not (fits and task.follows(fits[0], search.first_stage[0])):
         fits = search.fall_back()
         warnings.append(_IN_INTERVALS.format(" or with wrong doses" * bool(roles.statements.doses)))
-    describe = partial(_describe, task, data.columns)
+    doses = dose_times_by_run(data, roles)
+    if roles.statements.doses and not any((times < last).any() for times, _, last in doses):
+        warnings.append("No dose comes before the last sample. Check their times, and the unit.")
+    describe = partial(_describe, task, data.columns, early=early_doses(data, roles))
     findings, tied = conclude(search, fits, describe, task.quantities, warnings, null=Formula())
+    if roles.statements.doses and findings.candidates:
+        check_dose_timing(findings.candidates[0].model or "", data)
     if not tied:
         return findings
     settings = [x._replace(name=f"{x.name}(0)") for x in variables[: count * order]]
@@ -101,17 +107,23 @@ def find_equations(
     return replace(findings, separations=found)
 
 
-def _describe(task: Trajectories, columns: Collection[str], fit: FormulaFit) -> Description:
-    """The fit as a model's text, which fits its own starts."""
+def _describe(
+    task: Trajectories, columns: Collection[str], fit: FormulaFit, early: EarlyDoses | None = None
+) -> Description:
+    """The fit as a model's text, which fits its own starts.
+
+    Their values are the states at the first sample. Those include any `early` dose, which the text
+    would give again; so then they are fitted anew, for time 0.
+    """
     courses, roles = task.courses, task.courses.roles
     states, firsts = courses.problem.model.states, [run.start for run in courses.runs]
     taken = {*columns, *roles.statements.constants}
     naming = Naming(fit.formula, task.space, taken)
     first = float(courses.time[firsts].min())
+    is_late = first > _LATE * (courses.time.max() - first)
 
     def from_first_sample(rate: Expr) -> Expr:
         """Models start at time 0, which is too far back if the table counts in years."""
-        is_late = first > _LATE * (courses.time.max() - first)
         return call("if", call("<", Name("t"), first), 0, rate) if is_late else rate
 
     schemes: list[Reaction] = []
@@ -123,31 +135,38 @@ def _describe(task: Trajectories, columns: Collection[str], fit: FormulaFit) -> 
         if name not in reacting:
             lines.append(f"{name}' = {to_text(from_first_sample(rate))}")
 
-    constants, taken = list(naming.constants), taken | set(naming.names)
-    starts = task.smoothed.path_of(fit)[firsts]
-    for name, values, x in zip(states, starts.T, task.space.variables):
+    starts, taken = [], taken | set(naming.names)
+    for name, values, x in zip(states, task.smoothed.path_of(fit)[firsts].T, task.space.variables):
+        if early and name in early.empty_states:
+            lines.append(f"{name}(0) = 0")
+            continue
         start = unused(name.replace("'", "dot") + "_0", taken)
-        lower = 0.0 if x.is_amount and values.min() >= 0 else -math.inf
-        constants.append(Constant(start, float(values.mean()), lower, math.inf, len(values) > 1))
+        is_amount = x.is_amount and values.min() >= 0 and not (is_late and early)
+        lower = 0.0 if is_amount else -math.inf
+        starts.append(Constant(start, float(values.mean()), lower, math.inf, len(values) > 1))
         lines.append(f"{name}(0) = {start}")
-    text = _model_text(lines, constants, roles.statements, courses.problem, fit)
-    keys = [name + "''" * (courses.order == 2) for name in roles.measured]
+    lines += roles.statements.lines()
+
+    constants = [*naming.constants, *starts, *_stated_constants(roles, courses.problem, fit)]
     others = other_constants(courses.problem, fit)
+    if early:
+        free = [*(each.name for each in starts), *early.constants]
+        fitted = fitted_from_zero(_model_text(lines, constants), early.table, free)
+        constants = [replace(c, start=fitted.get(c.name, c.start)) for c in constants]
+        others = {c: error for c, error in others.items() if c.name not in early.constants}
+    text = _model_text(lines, constants)
+    keys = [name + "''" * (courses.order == 2) for name in roles.measured]
     return Description(naming, dict(zip(keys, naming.sums)), text, tuple(schemes), others)
 
 
-def _model_text(
-    lines: Iterable[str],
-    constants: Iterable[Constant],
-    statements: Statements,
-    problem: Problem,
-    fit: FormulaFit,
-) -> str:
-    """These lines and constants, with the user's doses and noise and the constants of those."""
+def _stated_constants(roles: Roles, problem: Problem, fit: FormulaFit) -> list[Constant]:
+    """Those of the user's doses and noise, at their fitted values."""
     index = problem.unknowns.index
-    stated = [Constant(name, float(fit.point.x[index[name]])) for name in statements.constants]
-    declarations = map(constant_text, (*constants, *stated))
-    return "\n".join([*lines, *statements.lines(), *declarations]) + "\n"
+    return [Constant(name, float(fit.point.x[index[name]])) for name in roles.statements.constants]
+
+
+def _model_text(lines: Iterable[str], constants: Iterable[Constant]) -> str:
+    return "\n".join([*lines, *map(constant_text, constants)]) + "\n"
 
 
 def _reaction(species: Sequence[str], term: Term, rate: Expr) -> Reaction:
@@ -201,7 +220,8 @@ def find_relation(
     def describe(fit: FormulaFit) -> Description:
         naming = Naming(fit.formula, task.space, [*data.columns, *roles.statements.constants])
         line = f"{target} = {to_text(naming.sums[0])}"
-        text = _model_text([line], naming.constants, roles.statements, task.problem, fit)
+        stated = _stated_constants(roles, task.problem, fit)
+        text = _model_text([line, *roles.statements.lines()], [*naming.constants, *stated])
         others = other_constants(task.problem, fit)
         return Description(naming, {target: naming.sums[0]}, text, others=others)
 

@@ -83,11 +83,13 @@ def time_courses(data: Dataset, roles: Roles, order: int) -> TimeCourses:
         for name in roles.inputs
     }
     columns = {name: cells[rows] for name, cells in stated_columns(data, roles).items()}
+    dosing = [dose.column for dose in roles.statements.doses]
+    columns |= {name: x for name, x in inputs.items() if name not in ("t", *dosing)}
     table = Dataset(
         names=tuple(data.names[e] for e in spans),
         offsets=offsets,
         time=time - origin,
-        columns={n: x for n, x in inputs.items() if n != "t"} | columns | {ORIGIN: origin},
+        columns=columns | {ORIGIN: origin},
         below={n: x[rows] for n, x in data.below.items() if n in roles.measured and x[rows].any()},
         source=data.source,
         lines=data.lines[rows] if len(data.lines) else data.lines,
@@ -118,6 +120,15 @@ def time_courses(data: Dataset, roles: Roles, order: int) -> TimeCourses:
         segments=_slices(np.concatenate([firsts, *after_doses]), len(row)),
         spans_decades=spans_decades,
     )
+
+
+def dose_times_by_run(data: Dataset, roles: Roles) -> list[tuple[np.ndarray, float, float]]:
+    """For each run, the times of all its doses, of its first sample and of its last."""
+    found = []
+    for e, span in _measured_spans(data, roles).items():
+        times = np.array(_dose_times(data, data.time, roles, e), float)
+        found.append((times, data.time[span.start], data.time[span.stop - 1]))
+    return found
 
 
 def _spans_decades(time: np.ndarray) -> bool:
@@ -177,6 +188,8 @@ def _dose_times(table: Dataset, time: np.ndarray, roles: Roles, experiment: int)
         if dose.column:
             found += time[rows][np.nan_to_num(table.columns[dose.column][rows]) != 0].tolist()
         for when in dose.times:
-            conditions = {name: float(table.columns[name][rows.start]) for name in names(when)}
+            conditions = {
+                name: float(np.fmax.reduce(table.columns[name][rows])) for name in names(when)
+            }
             found.append(fold(when, conditions))
     return found
