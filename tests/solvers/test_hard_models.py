@@ -123,6 +123,14 @@ def test_the_gradient_across_a_window_with_vertical_edges():
     assert slopes(text, [40.0], "y")[1]["v"] == approx([-0.15 * math.pi / 8], rel=1e-3)
 
 
+def test_the_time_of_a_dose_does_not_move_a_window_with_vertical_edges():
+    u = "((t - 5) / 0.01)^2"
+    text = f"y' = if({u} < 1, sqrt(abs(1 - {u})), 0) / 0.01;A' = -A;add 1 to A at lag;fit lag = 3"
+    found, by = slopes(text, [7.0], "y")
+    assert found == approx([math.pi / 2], rel=1e-5)
+    assert by["lag"] == approx([0], abs=2e-4)
+
+
 def test_a_half_order_step_after_a_tiny_dose_into_an_empty_system():
     found = solve("A -> B : 1e-4 * A;B -> C : 1e-9 * sqrt(B);add 1e-11 to A at 1e5", [1.3e5])
     scaled = solve_ivp(

@@ -24,7 +24,7 @@ from hybridmodels.solvers.status import Status
 
 from . import crossings
 from .dynamics import Dynamics, Position, arrive
-from .stepping import LoopSettings, LoopState, StepRecord, attempt
+from .stepping import LoopSettings, LoopState, StepRecord, attempt, event_tolerance_at
 
 _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
@@ -107,7 +107,8 @@ def run_for_reverse(
         y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
         y1 = _value_of(step.y1, y1)
         if record.crossed is not None:
-            y1 += dynamics.cross((t, y), (t1, y1), stop, record.regime, record.crossed)[0]
+            short = record.h <= 2 * event_tolerance_at(t, settings)
+            y1 += dynamics.cross((t, y), (t1, y1), stop, record.regime, record.crossed, short)[0]
         return arrive(dynamics, position, t1, y1, stop, record.arrives), y1
 
     first = _with_probe(lax.stop_gradient(start), dynamics, seed=len(constants))

@@ -93,16 +93,18 @@ class Dynamics(NamedTuple):
         stop: Array,
         regime: Regime | None,
         crossed: Array,
+        short: Array,
     ) -> tuple[Array, Array]:
         """What crossing these switches adds to the state, and whether it would cross back.
 
-        `start` and `end` are the `(t, y)` of a step. One that crosses nothing costs nothing here.
+        `start` and `end` are the `(t, y)` of a step, which is `short` if it is about as long as
+        the event tolerance. One that crosses nothing costs nothing here.
         """
         if regime is not None:
             regime = regime._replace(sides=0 * regime.sides)  # to see the rate on both
         return lax.cond(
             crossed.any(),
-            lambda: self._saltation(start, end, stop, regime, crossed),
+            lambda: self._saltation(start, end, stop, regime, crossed, short),
             lambda: (jnp.zeros_like(end[1]), jnp.array(False)),
         )
 
@@ -113,6 +115,7 @@ class Dynamics(NamedTuple):
         stop: Array,
         regime: Regime | None,
         crossed: Array,
+        short: Array,
     ) -> tuple[Array, Array]:
         """`cross`, for a step that does cross a switch g = 0.
 
@@ -147,6 +150,11 @@ class Dynamics(NamedTuple):
                 lambda: ((late - mean_late) * moving) @ self._own_jumps(*held),
                 lambda: jnp.zeros_like(shift),
             )
+        # The rates at both ends hold all that happens within a short step. Its own derivative would
+        # count that again, by sqrt(h) where a rate starts vertically; so only its length counts.
+        mean_rate = lax.stop_gradient(end[1] - start[1]) / jnp.where(h > 0, h, 1.0)
+        within = end[1] - (start[1] + mean_rate * (end[0] - start[0]))
+        shift += jnp.where(moving.any() & short & (h > 0), lax.stop_gradient(within) - within, 0.0)
         turns_back = moving & self.slides & (jnp.sign(speed) * jnp.sign(speed_after) < 0)
         return shift, turns_back.any()
 

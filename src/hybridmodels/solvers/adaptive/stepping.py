@@ -125,6 +125,11 @@ def begin(
     )
 
 
+def event_tolerance_at(t: Array, settings: LoopSettings) -> Array:
+    """A step about this short may cross a switch: the shift in time is far within the tolerance."""
+    return _RESOLVED * t + _EVENT_SHARE * settings.rtol * settings.timescale
+
+
 def attempt(
     dynamics: Dynamics, method: Method, settings: LoopSettings, now: LoopState
 ) -> tuple[LoopState, StepRecord, Array]:
@@ -136,8 +141,7 @@ def attempt(
     # Choose the step.
     target, position = _at(settings.stops, now.stop), now.position
     t, end = lax.stop_gradient((position.t, settings.stops[-1]))
-    # A step this short may cross a switch: the shift in time is far within the tolerance.
-    event_tolerance = _RESOLVED * t + _EVENT_SHARE * settings.rtol * settings.timescale
+    event_tolerance = event_tolerance_at(t, settings)
     planned = now.dt if now.event_dt is None else jnp.minimum(now.dt, now.event_dt)
     arrives = position.t + _STRETCH * planned >= target
     length = jnp.where(arrives, target - position.t, planned)
@@ -194,7 +198,8 @@ def attempt(
         if dynamics.has_switches:
             straddles = check.switched.any()
             crossed = check.switched & taken
-            shift, slides = dynamics.cross((position.t, y0), (t1, y1), now.stop, regime, crossed)
+            ends, is_short = ((position.t, y0), (t1, y1)), h <= 2 * event_tolerance
+            shift, slides = dynamics.cross(*ends, now.stop, regime, crossed, is_short)
             y1 = y1 + shift
             jumped = crossed.any()
             doubtful |= slides & (settings.assumed is None)
