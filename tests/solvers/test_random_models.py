@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-SEEDS = sorted({*range(5000, 5025)} - {5014})  # CVODES cannot solve that one
+SEEDS = sorted({*range(5000, 5025)} - {5014, 5021})  # CVODES gives no sure answer for those
 RESTS_EXACTLY = 2380  # so no error shows that a step is unstable, but the adjoint explodes
 SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rounding
 

@@ -14,7 +14,7 @@ from .unstable import define_max_jvp, define_min_jvp
 
 def _share(tangent: Array, wins: Array, tie: Array) -> Array:
     """All of an argument's tangent where it is the result, and half of it at a tie."""
-    return tangent * jnp.where(tie, 0.5, wins.astype(tangent.dtype))
+    return tangent * jnp.where(tie, 0.5, jnp.where(wins, 1.0, 0.0))
 
 
 def mend_derivatives() -> None:
