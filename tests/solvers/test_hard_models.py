@@ -183,6 +183,16 @@ def test_a_switch_to_a_far_slower_fall_is_crossed_by_the_stiff_method():
     assert found["A"] == approx(expected, rel=1e-6)
 
 
+def test_a_thermostat_lets_go_when_the_loss_exceeds_its_power():
+    """It slides along T = 330 until 40 (1 + 0.8 sin t) = 37.4, and then heats all the time."""
+    text = "T' = 37.4 * if(330 > T, 1, 0) - (1 + 0.8 * sin(t)) * (T - 290);T(0) = 347"
+    leaves = 2 * math.pi + math.asin((37.4 / 40 - 1) / 0.8)
+    expected = solve_ivp(
+        lambda t, y: 37.4 - (1 + 0.8 * math.sin(t)) * (y - 290), (leaves, 6.25), [330], rtol=1e-12
+    )
+    assert solve(text, [6.25])["T"] == approx([expected.y[0, -1]], abs=1e-3)
+
+
 def test_a_staircase_in_python():
     ys = hm.Solver("explicit").solve(lambda t, y, args: jnp.floor(t) % 2, [101.5], [0.0])
     assert float(ys[0, 0]) == approx(50.5, rel=1e-9)
