@@ -7,13 +7,13 @@ import pytest
 
 SEEDS = sorted({*range(5000, 5025)} - {5014, 5021})  # CVODES gives no sure answer for those
 RESTS_EXACTLY = 2380  # so no error shows that a step is unstable, but the adjoint explodes
+RESTS_AT_MANY_SCALES = 2940  # so noise that suits one state would swamp another
+RESTING = RESTS_EXACTLY, RESTS_AT_MANY_SCALES
 SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rounding
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, RESTS_EXACTLY, SWITCHES_WHILE_CRAWLING])
+@pytest.mark.parametrize("seed", [*SEEDS, *RESTING, SWITCHES_WHILE_CRAWLING])
 def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    result = import_module("solver_study").check(
-        seed, reverse=seed in (5008, 5016, 5024, RESTS_EXACTLY)
-    )
+    result = import_module("solver_study").check(seed, reverse=seed in (5008, 5016, 5024, *RESTING))
     assert result.verdict == "right", result

@@ -31,7 +31,8 @@ _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never rep
 # a solve of n segments is repeated about sqrt(n) / 3 times.
 _CHECKPOINTS = np.arange(1, 58) ** 2 // 4
 _DISTURBANCE = 1e-15  # of a state: a few units in its last place
-_DISTURBANCE_AT_ZERO = 1e-42  # of its scale; far below the error that a state at 0 is allowed
+# Of a scale. Added up over all steps, it stays far below the error that a state at 0 is allowed.
+_DISTURBANCE_AT_ZERO = 1e-50
 
 
 class _Probed(NamedTuple):
@@ -254,9 +255,9 @@ def _disturbed(now: _Probed, settings: LoopSettings) -> Any:
     The adjoint of such steps would still grow without bound.
     """
     position, method_state = now.tangents
-    size = (
-        _DISTURBANCE * jnp.abs(now.state.position.y) + _DISTURBANCE_AT_ZERO * settings.least_scale
-    )
+    # By the smallest scale, since the noise of one state flows into the others.
+    at_zero = _DISTURBANCE_AT_ZERO * settings.least_scale.min()
+    size = _DISTURBANCE * jnp.abs(now.state.position.y) + at_zero
     return position._replace(y=crossings.nudged(position.y[0], size)[None]), method_state
 
 
