@@ -108,7 +108,7 @@ def run_for_reverse(
         y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
         y1 = _value_of(step.y1, y1)
         if record.crossed is not None:
-            short = record.h <= 2 * event_tolerance_at(t, settings)
+            short = crossings.is_short(record.h, event_tolerance_at(t, settings))
             y1 += dynamics.cross((t, y), (t1, y1), stop, record.regime, record.crossed, short)[0]
         return arrive(dynamics, position, t1, y1, stop, record.arrives), y1
 

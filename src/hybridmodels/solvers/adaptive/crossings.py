@@ -78,6 +78,11 @@ class _Parabola(NamedTuple):
         return _Parabola(start, middle, end, bulge, offset, vertex, low, high, nearest, farthest)
 
 
+def is_short(h: Array, event_tolerance: Array) -> Array:
+    """Whether a step is short enough to cross a zero of a guard."""
+    return h <= 2 * event_tolerance
+
+
 def judge(
     kinds: np.ndarray,
     guards_at: Callable[..., tuple[Array, Array]],
@@ -118,7 +123,7 @@ def judge(
     g = _Parabola.through(*on_path)
 
     watched = jnp.isfinite(g.bulge) & ~ignored
-    short = h <= 2 * event_tolerance
+    short = is_short(h, event_tolerance)
     unresolved = np.zeros(len(kinds), bool)
     at_root = False
     if (lenient | located).any():

@@ -173,7 +173,8 @@ def attempt(
         allowed += (now.steps - now.stop > _PATIENCE) * settings.assumed.rounding
     of_sensitivities = sensitivity_error(y0, y1, error, allowed, jnp.asarray(settings.rtol))
     # The sensitivities jump in the step that crosses a switch, so there they do not count.
-    counted = jnp.where(h > 2 * event_tolerance, lax.stop_gradient(of_sensitivities), 0.0)
+    is_short = crossings.is_short(h, event_tolerance)
+    counted = jnp.where(is_short, 0.0, lax.stop_gradient(of_sensitivities))
     ratio = jnp.maximum(of_states, counted)
     taken = ratio <= 1
     finite = of_states < jnp.inf
@@ -198,7 +199,7 @@ def attempt(
         if dynamics.has_switches:
             straddles = check.switched.any()
             crossed = check.switched & taken
-            ends, is_short = ((position.t, y0), (t1, y1)), h <= 2 * event_tolerance
+            ends = (position.t, y0), (t1, y1)
             shift, slides = dynamics.cross(*ends, now.stop, regime, crossed, is_short)
             y1 = y1 + shift
             jumped = crossed.any()
@@ -339,7 +340,9 @@ def _regime(
         flips = switches.sliding(t, y, bounds.mixed, event_tolerance, rate)
     # The short step that crosses a switch keeps the rate of the side that it starts on. With
     # stages on both sides a method's negative weights can throw it back, every time.
-    sides = jnp.sign(values[0][np.flatnonzero(dynamics.slides)]) * (h <= 2 * event_tolerance)
+    sides = jnp.sign(values[0][np.flatnonzero(dynamics.slides)]) * crossings.is_short(
+        h, event_tolerance
+    )
     return lax.stop_gradient(Regime(flips, widths, jnp.nan_to_num(sides)))
 
 
