@@ -16,8 +16,7 @@ from hybridmodels.models import Model
 from hybridmodels.optimizers.descent import descend
 from hybridmodels.optimizers.dose_timing import check_samples_at_doses
 
-from .roles import Roles
-from .time_courses import dose_times_by_run
+from .statements import Statements
 
 
 class EarlyDoses(NamedTuple):
@@ -30,8 +29,10 @@ class EarlyDoses(NamedTuple):
     """The states that get those amounts. They start at 0, or a start could stand for the dose."""
 
 
-def early_doses(data: Dataset, roles: Roles) -> EarlyDoses | None:
-    runs, statements = dose_times_by_run(data, roles), roles.statements
+def early_doses(
+    data: Dataset, statements: Statements, runs: list[tuple[np.ndarray, float, float]]
+) -> EarlyDoses | None:
+    """`runs` are as `dose_times_by_run` gives them."""
     if not any((times < first).any() for times, first, _ in runs):
         return None
     if any(((first <= times) & (times < last)).any() for times, first, last in runs):

@@ -46,6 +46,7 @@ from .smoothing import SmoothedData
 from .time_courses import dose_times_by_run, time_courses
 
 _LATE = 0.25  # of the sampled span: a model cannot be solved from so long before its data
+_NO_DOSE_SEEN = "No dose comes before the last sample. Check their times, and the unit."
 _IN_INTERVALS = (
     "No equation follows a whole run from its start, as happens in chaos{}. The candidates were "
     "fitted to short pieces, each with a start of its own."
@@ -90,10 +91,13 @@ def find_equations(
     if search.first_stage and not (fits and task.follows(fits[0], search.first_stage[0])):
         fits = search.fall_back()
         warnings.append(_IN_INTERVALS.format(" or with wrong doses" * bool(roles.statements.doses)))
-    doses = dose_times_by_run(data, roles)
-    if roles.statements.doses and not any((times < last).any() for times, _, last in doses):
-        warnings.append("No dose comes before the last sample. Check their times, and the unit.")
-    describe = partial(_describe, task, data.columns, early=early_doses(data, roles))
+    early = None
+    if roles.statements.doses:
+        runs = dose_times_by_run(data, roles)
+        if not any((times < last).any() for times, _, last in runs):
+            warnings.append(_NO_DOSE_SEEN)
+        early = early_doses(data, roles.statements, runs)
+    describe = partial(_describe, task, data.columns, early=early)
     findings, tied = conclude(search, fits, describe, task.quantities, warnings, null=Formula())
     if roles.statements.doses and findings.candidates:
         check_dose_timing(findings.candidates[0].model or "", data)
