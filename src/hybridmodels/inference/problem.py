@@ -80,6 +80,8 @@ class Failure(NamedTuple):
     """Why there is no value here. Most are never read, so the text is made on demand."""
 
     reason: Callable[[], str]
+    doubtful: bool = False
+    """Whether the careful solver, which was ruled out, might give one."""
 
 
 _NO_GRADIENT, _NO_MATRIX = np.zeros(0), Arrowhead(np.zeros((0, 0)))
@@ -354,7 +356,7 @@ class Problem:
     def _prediction(self, result: Solved, tolerances: Tolerances) -> Prediction | Failure:
         """Pick the rows of the observations out of a program's padded outputs."""
         if result.failure is not None:
-            return Failure(lambda: result.why(self.data.names))
+            return Failure(lambda: result.why(self.data.names), result.doubtful)
         tables = [table.reshape(-1, table.shape[-1]) for table in result.outputs]
         observations = self.observations
 

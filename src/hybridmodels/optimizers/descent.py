@@ -17,6 +17,7 @@ from hybridmodels.solvers.status import Variant
 from .levenberg_marquardt import RADIUS, STEPS, TOLERANCE, Descent, minimise_together
 
 COARSE = 1e-5  # the solver's tolerance while starts are compared
+PUT_OFF = "put off: its start needs the careful solver"  # the status after `Tolerances.hasty`
 
 # Weights have no digits that anyone reads, and creep on long after the fit has settled.
 _NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.1, 0.03
@@ -65,12 +66,16 @@ def descend_together(
 ) -> list[Descent[Point]]:
     """Independent descents, whose evaluations share one call for up to `width` starts."""
     tolerances = [start.tolerances for start in starts]
+    put_off: set[int] = set()
 
     def noted(i: int, point: Point | Failure) -> Point | None:
+        if isinstance(point, Failure) and point.doubtful and tolerances[i].hasty:
+            put_off.add(i)
+            return None
         watch(point)
         if isinstance(point, Failure):
             return None
-        rtol, _, variant = point.prediction.tolerances
+        rtol, _, variant, _ = point.prediction.tolerances  # only a start is solved hastily
         limit = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * point.prediction.steps
         tolerances[i] = Tolerances(rtol, min(problem.solver.max_steps, limit), variant)
         return point
@@ -83,7 +88,7 @@ def descend_together(
 
     learning = learns(problem)
     with threads_for(problem):
-        return minimise_together(
+        descents = minimise_together(
             evaluate,
             [start.x for start in starts],
             problem.searched,
@@ -91,6 +96,9 @@ def descend_together(
             tolerance=max(tolerance, _NETWORK_TOLERANCE if learning else TOLERANCE),
             radius=_NETWORK_RADIUS if learning else RADIUS,
         )
+    for i in put_off:
+        descents[i] = descents[i]._replace(status=PUT_OFF)
+    return descents
 
 
 def lock_step_width(problem: Problem, starts: Sequence[Start]) -> int:

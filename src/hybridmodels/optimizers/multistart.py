@@ -14,9 +14,11 @@ from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError
+from hybridmodels.solvers.status import Variant
 
 from .descent import (
     COARSE,
+    PUT_OFF,
     Start,
     Watch,
     descend,
@@ -37,6 +39,7 @@ _ROUGH_STEPS = 150  # and its most steps
 _RANDOM_SOLVER_STEPS = 5000  # a random start that needs more is hardly a good one
 _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start, and how roughly
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
+_MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _LOOSENING_SHARE = 0.3  # of the steps that are left, for the descent under a weaker penalty
 
 Progress = Callable[[str, int, int | None], None]
@@ -166,6 +169,8 @@ class _Multistart:
     evaluations: int = 0
     used_steps: int = 0
     first_start: Start | None = None
+    put_off: list[np.ndarray] = field(default_factory=list)
+    """Random starts that need the careful solver, which takes longer to compile than a search."""
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -237,16 +242,32 @@ class _Multistart:
         # there it takes a majority to stop early, and more rounds are allowed.
         wary = rounds.most - 3 * rounds.size if problem.start_priors else 0
         most = 4 * rounds.most if wary > 0 else rounds.most
-        self.roughly([problem.unknowns.start, *self._promising(rounds.size - 1, rng)], 1, None)
+        self._add_round([problem.unknowns.start, *self._promising(rounds.size - 1, rng)], own=1)
         while (count := len(self.descents)) < most:
             values = [descent.value for descent in self.ranked()]
             needed = max(count // 2, rounds.size) + 1 if count < wary else rounds.agreeing
             if sum(value < values[0] + rounds.same for value in values) >= needed:
                 break
-            self.roughly(self._promising(rounds.size, rng), 0, None)
+            self._add_round(self._promising(rounds.size, rng), own=0)
+        else:
+            self._take_up_put_off()
         if problem.model.states and self._explains_little():
+            self._take_up_put_off()
             places = [problem.unknowns.start, *scatter(problem, rounds.size - 1, rng)]
             self.roughly(places, 1, None, gradual=True)
+
+    def _add_round(self, places: Sequence[np.ndarray], own: int) -> None:
+        """Descend from each place, but put off the odd one that alone needs the careful solver."""
+        self.roughly(places, own, None, hasty=True)
+        variants = [d.point.prediction.tolerances.variant for d in self.descents if d.point]
+        are_many = len(self.put_off) > _MOST_PUT_OFF * (len(self.put_off) + len(variants))
+        if are_many or any(Variant.CAREFUL in variant for variant in variants):
+            self._take_up_put_off()
+
+    def _take_up_put_off(self) -> None:
+        places, self.put_off = self.put_off, []
+        if places:
+            self.roughly(places, 0, None)
 
     def _explains_little(self) -> bool:
         """Whether the best so far may be an oscillation that was flattened."""
@@ -255,11 +276,20 @@ class _Multistart:
         return isinstance(point, Point) and explains_little(self.problem, point)
 
     def roughly(
-        self, places: Sequence[np.ndarray], own: int, total: int | None, gradual: bool = False
+        self,
+        places: Sequence[np.ndarray],
+        own: int,
+        total: int | None,
+        gradual: bool = False,
+        hasty: bool = False,
     ) -> None:
-        """A rough descent from each place. The first `own` of them are the user's."""
+        """A rough descent from each place. The first `own` of them are the user's.
+
+        With `hasty`, any other that needs the careful solver at once is added to `put_off` instead.
+        """
         problem, steps = self.problem, min(self.steps, _ROUGH_STEPS)
-        starts = [Start(x, self._coarse(random=i >= own)) for i, x in enumerate(places)]
+        users, random = self._coarse(), self._coarse(random=True)._replace(hasty=hasty)
+        starts = [Start(x, users if i < own else random) for i, x in enumerate(places)]
         self.first_start = self.first_start or starts[0]
         width = 1 if gradual else lock_step_width(problem, starts)
         if width == 1:
@@ -269,7 +299,10 @@ class _Multistart:
             groups = [starts[i : i + width] for i in range(0, len(starts), width)]
             job = partial(_rough_descents, problem, steps, width)
             descents = chain.from_iterable(share_out(job, groups, watch=self.watch))
-        for descent in descents:
+        for i, descent in enumerate(descents):
+            if descent.status == PUT_OFF:
+                self.put_off.append(places[i])
+                continue
             self.descents.append(descent)
             self.progress("starts", len(self.descents), total)
 

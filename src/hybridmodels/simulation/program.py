@@ -45,6 +45,8 @@ class Tolerances(NamedTuple):
     rtol: float
     max_steps: int
     variant: Variant = Variant.FAST
+    hasty: bool = False
+    """Whether a solve that asks for the careful variant fails instead, to spare compiling that."""
 
 
 Call = tuple[np.ndarray, np.ndarray, Tolerances]
@@ -106,6 +108,11 @@ class Solved(NamedTuple):
     steps: int
     failure: tuple[int, SolveOutcome] | None = None
     """The first experiment that failed, or -1 if that is unknown, and how."""
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether it failed only because the careful variant was ruled out."""
+        return self.failure is not None and self.failure[1].status == Status.DOUBTFUL
 
     def why(self, experiments: Sequence[str]) -> str:
         """The message for a failure. `experiments` are their names."""
@@ -233,8 +240,10 @@ class Program:
                         going[j] = Solved(outputs, variant, steps)
                         continue
                     # A search that has cut the step limit wants a quick answer, and reports none.
-                    retry = calls[j][2].max_steps >= self.solver.max_steps
-                    variants[j] = variant.after(result.status, retry) & self.variants
+                    tolerances = calls[j][2]
+                    retry = tolerances.max_steps >= self.solver.max_steps
+                    if not (tolerances.hasty and result.status == Status.DOUBTFUL):
+                        variants[j] = variant.after(result.status, retry) & self.variants
                     if variants[j] == variant:  # there is nothing more to try
                         where = bucket.experiments[int(result.failed)] if result.failed >= 0 else -1
                         failure = where, SolveOutcome(*result.outcome)
