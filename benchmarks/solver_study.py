@@ -19,6 +19,7 @@ from random_models import draw
 import hybridmodels as hm
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.inference.traced import TracedObjective, arrays_of
+from hybridmodels.solvers.status import SolveOutcome, Status, describe
 
 VALUE, GRADIENT = 1e-4, 2e-3  # beyond these errors, a result is wrong
 # The tolerances of CVODES, each with the range over which it has roots rounded off. That must vary
@@ -78,7 +79,7 @@ def error(found, expected):
 
 
 def by_reverse_mode(problem, variant, weights):
-    """The gradient of a weighted sum of all states, as Optax gets it."""
+    """The gradient of a weighted sum of all states, as Optax gets it; or a `Failure`."""
     traced, arrays = TracedObjective(problem, variant, reverse=True), arrays_of(problem)
 
     def total(x):
@@ -88,6 +89,9 @@ def by_reverse_mode(problem, variant, weights):
     gradient, status = jax.jit(jax.grad(total, has_aux=True))(problem.unknowns.start)
     if (needed := variant.after(float(status))) != variant:
         return by_reverse_mode(problem, needed, weights)
+    if status != Status.SOLVED:
+        outcome = SolveOutcome(float(status), np.nan, 0)
+        return Failure(lambda: f"The reverse solve failed {describe(outcome)}.")
     return np.asarray(gradient)
 
 
@@ -117,8 +121,13 @@ def check(seed, reverse=None):
             shares = rng.uniform(0.5, 1, slopes.shape) / np.maximum(np.abs(slopes).max(axis=0), 1)
             weights = (shares / scale)[:, np.argsort(order)]
             gradient = by_reverse_mode(problem, found[0].tolerances.variant, weights)
-            backward = float(abs(gradient @ direction - (shares * slopes).sum()) / len(slopes))
+            if isinstance(gradient, Failure):
+                failures.append(gradient.reason())
+            else:
+                backward = float(abs(gradient @ direction - (shares * slopes).sum()) / len(slopes))
     right = value < VALUE and all(x is None or x < GRADIENT for x in (forward, backward))
+    if right and failures:
+        return Result("FAILS", value, forward, note=failures[0])
     note = ", ".join(f"{x.steps} steps {x.tolerances.variant.name}" for x in found)
     return Result("right" if right else "WRONG", value, forward, backward, note)
 

@@ -17,3 +17,15 @@ def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     result = import_module("solver_study").check(seed, reverse=seed in (5008, 5016, 5024, *RESTING))
     assert result.verdict == "right", result
+
+
+def test_a_failed_reverse_solve_is_a_failure_and_no_wrong_answer(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    study = import_module("solver_study")
+
+    def outputs(self, x, arrays, bucket):
+        return x[:1] * float("nan"), study.Status.TOO_MANY_STEPS
+
+    monkeypatch.setattr(study.TracedObjective, "outputs", outputs)
+    result = study.check(5008, reverse=True)
+    assert result.verdict == "FAILS" and "ran out of steps" in result.note
