@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
+from hybridmodels.discovery.tasks import systems
+from hybridmodels.discovery.tasks.statements import read_statements
 
 LONG = 3000  # seconds, so that a busy machine changes nothing
 
@@ -105,6 +107,8 @@ def test_stated_noise_weights_the_values_and_is_tested():
         ({"doses": "add 1 to u at 1", "inputs": "u"}, "cannot take a dose"),
         ({"noise": {"y": 0.1}}, "no column 'y'"),
         ({"doses": "add U to x at 1"}, "Write 'u' for the column"),
+        ({"noise": {"x": "normal(0.1 * X)"}}, "Write 'x' for the column"),
+        ({"noise": "5%"}, r"write 'lognormal\(0.05\)'"),
         ({"noise": "poisson"}, "must be a count"),
         ({"noise": 0.1, "model": "m.model"}, "its own doses and noise"),
     ],
@@ -115,10 +119,18 @@ def test_refusals(options, message):
         hm.discover(table, **options)
 
 
-def test_a_dose_before_the_first_sample_is_given_once():
+def test_a_dose_before_the_first_sample_is_given_once(monkeypatch):
     times = np.linspace(1, 12, 23)
     x = np.random.default_rng(0).normal(10 * np.exp(-0.3 * times), 0.01)
-    best = discover({"time": times, "x": x}, doses="add 10 to x at 0", steps=8).best
+    starts = []
+
+    def accept(system):
+        starts.append(system.constants["x_0"].start)
+        return True
+
+    monkeypatch.delattr(systems, "check_dose_timing")  # no sample has the time of the dose
+    best = discover({"time": times, "x": x}, doses="add 10 to x at 0", steps=8, accept=accept).best
+    assert min(map(abs, starts)) < 0.05  # and not the 7.4 of the first sample
     again = hm.simulate(hm.Model.parse(best.model), {"time": times})
     assert np.ravel(again["x"]) == pytest.approx(10 * np.exp(-0.3 * times), abs=0.03)
 
@@ -144,6 +156,28 @@ def test_a_sample_that_was_taken_after_its_dose_is_refused():
     x = np.random.default_rng(0).normal(x, 0.02)
     with pytest.raises(hm.DataError, match="after"):
         discover({"time": times, "x": x}, doses="add 5 to x at 4", steps=15)
+
+
+def test_letters_beside_the_measured_value_are_constants():
+    data = hm.read_data({"time": [0, 1], "A": [2, 1], "B": [0, 1]})
+    assert read_statements(data, (), {"A": "normal(a + b*A)"}).constants == ("a", "b")
+    assert read_statements(data, "add a to A at 0.5", None).constants == ("a",)
+
+
+def test_a_noise_sd_is_listed_with_its_error():
+    x = np.random.default_rng(0).normal(3 * np.exp(-0.8 * TIMES), 0.05)
+    s = discover({"time": TIMES, "x": x}, noise="normal(s)", steps=8).best.constants["s"]
+    assert s.value == pytest.approx(np.std(x - 3 * np.exp(-0.8 * TIMES)), rel=0.02)
+    assert s.se == pytest.approx(s.value / np.sqrt(2 * len(x)), rel=0.05)
+
+
+def test_the_experiment_that_separates_ties_states_its_doses():
+    # Over so small a range of x, one rate law is as good as another.
+    times = np.linspace(2, 14, 25)
+    x = 50 * np.exp(-0.01 * times) + 3 * np.exp(-0.01 * (times - 6.25)) * (times > 6.25)
+    table = {"time": times, "x": np.random.default_rng(0).normal(x, 0.1)}
+    found = discover(table, doses="add 3 to x at 6.25, 20", steps=30)
+    assert found.separations[0]["doses"] == ["add 3 to x at 4.25"]
 
 
 def test_a_column_of_amounts_is_not_explained():

@@ -103,7 +103,10 @@ class Discovery:
     @property
     def separations(self) -> list[dict[str, Any]]:
         """For ties, the experiments that would decide. `between` indexes `candidates`."""
-        return [s._asdict() | {"between": list(s.between)} for s in self.findings.separations]
+        return [
+            s._asdict() | {"between": list(s.between), "doses": list(s.doses)}
+            for s in self.findings.separations
+        ]
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The Matplotlib figure of fit against complexity, saved if a path is given."""

@@ -1,5 +1,6 @@
 """Read the noise models, priors and doses that a Python model gives as text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,11 @@ def read_noise(noise: Any) -> dict[str, Distribution]:
     given = {} if noise is None else noise if isinstance(noise, Mapping) else {"all": noise}
     found = {}
     for name, entry in given.items():
+        if isinstance(entry, str) and (percent := re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", entry)):
+            raise ModelError(
+                f"The noise {entry!r} is no noise model. For a deviation of {percent[1]}% of each "
+                f"value, write 'lognormal({float(percent[1]) / 100:g})'."
+            )
         if isinstance(entry, str):
             entry = SHARED if entry == "shared" else parse_distribution(entry)
         elif not isinstance(entry, Distribution):

@@ -55,6 +55,8 @@ def _separation(found: Separation) -> str:
     if found.distance < 2:
         return f"No single experiment near these conditions would tell {first} from {second}."
     settings = ", ".join(f"{name} = {number(value, 3)}" for name, value in found.settings.items())
+    if found.doses:
+        settings += f" and doses ({'; '.join(found.doses)})"
     when = "" if found.time is None else f", above all near t = {number(found.time, 3)}"
     return (
         f"To tell {first} from {second}, measure {found.measure} with {settings}{when}. They "

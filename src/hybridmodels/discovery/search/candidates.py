@@ -60,6 +60,7 @@ class Separation(NamedTuple):
     measure: str
     time: float | None
     distance: float  # in standard deviations, after their constants have adjusted
+    doses: tuple[str, ...] = ()  # as `add` statements
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """What a fitted equation expects of a new run, solved by the program that fitted it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
 from hybridmodels.discovery.search.separation import Forecast
-from hybridmodels.expressions import Name
+from hybridmodels.equations import Dose
+from hybridmodels.expressions import Expr, Name, Num, fold, names, substitute
+from hybridmodels.expressions.builders import call
 from hybridmodels.optimizers.shooting import ShootingProblem
 from hybridmodels.simulation.batches import Batch, BatchLayout
 from hybridmodels.simulation.restarts import Restarts
@@ -21,6 +24,40 @@ def forecast_times(courses: TimeCourses) -> np.ndarray:
     """Even times over the longest span, as many as the compiled program has room for."""
     room = courses.problem.program.buckets[0].batch.ts.shape[1]
     return np.linspace(0, courses.problem.data.time.max(), min(_MOST_TIMES, room))
+
+
+def forecast_doses(courses: TimeCourses) -> list[Dose]:
+    """The doses of `NewRuns`, one by one: those of the first run, timed from its first sample."""
+    table, inputs = courses.problem.data, courses.roles.inputs
+    rows, origin = slice(*table.offsets[:2]), float(courses.time[0])
+
+    def with_numbers(expr: Expr, time: float, kept: Collection[str]) -> Expr:
+        """With each column that is not `kept` as the first run has it at that time."""
+        numbers = {}
+        for name in (table.columns.keys() & names(expr)) - {*kept, *courses.roles.measured}:
+            cells = table.columns[name][rows]
+            filled = np.isfinite(cells)
+            if filled.any():
+                numbers[name] = Num(float(np.interp(time, table.time[rows][filled], cells[filled])))
+        return substitute(expr, numbers)
+
+    found = []
+    for dose in courses.roles.statements.doses:
+        times, kept = [], set(inputs) - {dose.column}
+        if dose.column:
+            times += table.time[rows][np.nan_to_num(table.columns[dose.column][rows]) != 0].tolist()
+        for stated in dose.times:
+            when = with_numbers(call("-", stated, origin) if origin else stated, 0.0, kept)
+            if names(when):  # it follows an input, which each new run sets anew
+                found.append(Dose(dose.state, with_numbers(dose.amount, 0.0, kept), (when,)))
+            else:
+                times.append(fold(when))
+        found += [
+            Dose(dose.state, with_numbers(dose.amount, time, kept), (Num(time),))
+            for time in times
+            if 0 <= time < table.time.max()
+        ]
+    return found
 
 
 class NewRuns:

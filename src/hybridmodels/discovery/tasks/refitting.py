@@ -213,7 +213,12 @@ class Refitter:
         slim = point.without_derivatives()
         prediction = slim.prediction._replace(mean=point.prediction.mean[:, :1].copy())
         slim = slim._replace(prediction=prediction)
-        return scored(problem, slim, self._space, constants, places, information)
+        fit = scored(problem, slim, self._space, constants, places, information)
+        # In Fisher's information, a noise sd that the user has named is independent of all else.
+        named = problem.unknowns.noise_sds[problem.unknowns.noise_sds < problem.unknowns.model_size]
+        if len(named):
+            fit.other_errors[named] = (point.gauss_newton.diagonal()[named] + 1e-300) ** -0.5
+        return fit
 
 
 def _promised_gain(problem: Problem, point: Point) -> float:

@@ -47,7 +47,8 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("Give each dose as text, such as 'add 10 to A at 2, 4'.")
     targets = dict.fromkeys(re.findall(rf"\bto\s+({NAME})", "\n".join(texts)))
-    unknown = {*_VALUE.findall("\n".join(texts))} - {*columns, *_RESERVED}
+    in_doses = {*_VALUE.findall("\n".join(texts))}
+    unknown = in_doses - {*columns, *_RESERVED}
     stated = read_noise(noise)
     for name in (*targets, *stated):
         if name not in data.columns and name != "all":
@@ -56,7 +57,13 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
                 f"Choose from {listing(list(data.columns))}."
             )
     in_noise = _names_in((), stated)
-    _refuse_misspelt(unknown | in_noise, columns)
+    _refuse_misspelt(in_doses, columns)
+    for column, own in stated.items():
+        used = _names_in((), {column: own})
+        if used.intersection(columns if column == "all" else [column]):
+            # Letters beside the measured value are coefficients, as in normal(a + b*A).
+            used = {name for name in used if len(name) > 1}
+        _refuse_misspelt(used, columns)
     parsed = read_doses(texts, list(targets), sorted(unknown))
     for time in (time for dose in parsed for time in dose.times):
         for name in unknown.intersection(names(time)):
@@ -70,10 +77,13 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
     return Statements(parsed, stated, tuple(sorted(constants)))
 
 
-def _refuse_misspelt(used: Iterable[str], columns: list[str]) -> None:
-    """A name that is no column is fitted, which a column in another case must not be."""
-    by_letters = {column.casefold(): column for column in columns}
-    for name in sorted(set(used) - {*columns, *_RESERVED}):
+def _refuse_misspelt(used: set[str], columns: list[str]) -> None:
+    """A name that is no column is fitted, which a column in another case must not be.
+
+    Whoever has `used` both spellings means two things by them.
+    """
+    by_letters = {column.casefold(): column for column in columns if column not in used}
+    for name in sorted(used - {*columns, *_RESERVED}):
         if name.casefold() in by_letters:
             raise ModelError(
                 f"{name!r} is no column, and would be fitted as a constant. Write "

@@ -30,20 +30,20 @@ from hybridmodels.discovery.search.rounds import FormulaSearch
 from hybridmodels.discovery.search.separation import at_points, separations
 from hybridmodels.discovery.search.subsample import subsample
 from hybridmodels.equations import Constant, Reaction
-from hybridmodels.equations.writing import constant_text, reaction_text
+from hybridmodels.equations.writing import constant_text, dose_text, reaction_text
 from hybridmodels.expressions import Expr, Name, to_text
 from hybridmodels.expressions.builders import call
 from hybridmodels.inference.problem import Problem
 from hybridmodels.runtime import cache
 
 from .dosing import EarlyDoses, check_dose_timing, early_doses, fitted_from_zero
-from .forecasts import forecast_times
+from .forecasts import forecast_doses, forecast_times
 from .odes import Trajectories
 from .refitting import other_constants, whitened
 from .relations import Relation, complete_rows
 from .roles import Roles
 from .smoothing import SmoothedData
-from .time_courses import dose_times_by_run, time_courses
+from .time_courses import dose_times_by_run, is_sampled_at_a_dose, time_courses
 
 _LATE = 0.25  # of the sampled span: a model cannot be solved from so long before its data
 _NO_DOSE_SEEN = "No dose comes before the last sample. Check their times, and the unit."
@@ -76,8 +76,16 @@ def find_equations(
         library += [*EMPIRICAL, *MECHANICAL, *waves_in_time()]
         space = FormulaSpace(variables, count, library)
 
+    early, warnings = None, list(roles.warnings)
+    if roles.statements.doses:
+        runs = dose_times_by_run(data, roles)
+        if not any((times < last).any() for times, _, last in runs):
+            warnings.append(_NO_DOSE_SEEN)
+        early = early_doses(data, roles.statements, runs)
+
     def search_for(task: Trajectories) -> FormulaSearch:
-        return source.search(task, budget, gate(accept, partial(_describe, task, data.columns)))
+        admit = gate(accept, partial(_describe, task, data.columns, early))
+        return source.search(task, budget, admit)
 
     preliminary, task = None, Trajectories(smoothed, space)
     periods = float(np.median(smoothed.periods))
@@ -87,19 +95,13 @@ def find_equations(
             Trajectories(SmoothedData(time_courses(part, roles, order)), space)
         )
     search = search_for(task)
-    fits, warnings = search.run(preliminary), list(roles.warnings)
+    fits = search.run(preliminary)
     if search.first_stage and not (fits and task.follows(fits[0], search.first_stage[0])):
         fits = search.fall_back()
         warnings.append(_IN_INTERVALS.format(" or with wrong doses" * bool(roles.statements.doses)))
-    early = None
-    if roles.statements.doses:
-        runs = dose_times_by_run(data, roles)
-        if not any((times < last).any() for times, _, last in runs):
-            warnings.append(_NO_DOSE_SEEN)
-        early = early_doses(data, roles.statements, runs)
-    describe = partial(_describe, task, data.columns, early=early)
+    describe = partial(_describe, task, data.columns, early)
     findings, tied = conclude(search, fits, describe, task.quantities, warnings, null=Formula())
-    if roles.statements.doses and findings.candidates:
+    if findings.candidates and is_sampled_at_a_dose(data, roles):
         check_dose_timing(findings.candidates[0].model or "", data)
     if not tied:
         return findings
@@ -108,11 +110,12 @@ def find_equations(
     noise = _noise_like(smoothed.courses.problem, tied[0], roles.measured)
     times = forecast_times(smoothed.courses)
     found = separations(tied, settings, task.new_runs, noise, roles.measured, times)
-    return replace(findings, separations=found)
+    doses = tuple(map(dose_text, forecast_doses(smoothed.courses)))
+    return replace(findings, separations=tuple(each._replace(doses=doses) for each in found))
 
 
 def _describe(
-    task: Trajectories, columns: Collection[str], fit: FormulaFit, early: EarlyDoses | None = None
+    task: Trajectories, columns: Collection[str], early: EarlyDoses | None, fit: FormulaFit
 ) -> Description:
     """The fit as a model's text, which fits its own starts.
 

@@ -15,6 +15,7 @@ from .roles import Roles
 # An explicit solver can follow any rate that the samples show, unless the span of a run is over so
 # many times their least spacing, and they are uneven: its widest gap is over so many times that.
 _WIDE_SPAN, _WIDE_GAP = 500, 10
+_SAME_TIME = 1e-9  # of the latest time
 
 
 class TimeCourses(NamedTuple):
@@ -131,6 +132,23 @@ def dose_times_by_run(data: Dataset, roles: Roles) -> list[tuple[np.ndarray, flo
     return found
 
 
+def is_sampled_at_a_dose(data: Dataset, roles: Roles) -> bool:
+    """Whether any measurement has the time of a dose in its experiment."""
+    if not roles.statements.doses:
+        return False
+    is_sampled, rounding = _sampled_rows(data, roles), _SAME_TIME * np.abs(data.time).max()
+    for e, rows in enumerate(map(slice, data.offsets[:-1], data.offsets[1:])):
+        samples = data.time[rows][is_sampled[rows]]
+        gaps = np.subtract.outer(samples, _dose_times(data, data.time, roles, e))
+        if (np.abs(gaps) <= rounding).any():
+            return True
+    return False
+
+
+def _sampled_rows(data: Dataset, roles: Roles) -> np.ndarray:
+    return np.any([np.isfinite(data.columns[name]) for name in roles.measured], axis=0)
+
+
 def _spans_decades(time: np.ndarray) -> bool:
     """`TimeCourses.spans_decades`, from the times of the stops since the start of their runs."""
     gaps = np.diff(time)
@@ -150,8 +168,7 @@ def _measured_spans(data: Dataset, roles: Roles) -> dict[int, slice]:
 
     The longest come first, as they do in the buckets of a problem.
     """
-    is_sampled = np.any([np.isfinite(data.columns[name]) for name in roles.measured], axis=0)
-    spans = {}
+    is_sampled, spans = _sampled_rows(data, roles), {}
     for e, (first, end) in enumerate(zip(data.offsets[:-1], data.offsets[1:])):
         time = data.time[first:end]
         sampled = time[is_sampled[first:end]]
