@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         freeze,
     )
     from .solvers import SolveError, Solver
-    from .solvers.methods import Rosenbrock
+    from .solvers.diffrax_methods import Rosenbrock
 
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
@@ -50,7 +50,7 @@ _EXPORTS = {
     "data": ("DataError", "Dataset", "Experiment", "read_data"),
     "models": ("Model", "read_model"),
     "solvers": ("SolveError", "Solver"),
-    "solvers.methods": ("Rosenbrock",),
+    "solvers.diffrax_methods": ("Rosenbrock",),
     "equations": ("ModelError",),
     "predictors": (
         "BoundScaler",

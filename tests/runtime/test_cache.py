@@ -9,7 +9,8 @@ from hybridmodels.runtime import cache
 SCRIPT = """
 import sys, hybridmodels as hm
 found = hm.simulate(hm.Model.parse(f"A' = -{sys.argv[1]} * A\\nA(0) = 1"), times=[1])
-print(round(found["A"][0], 6), "diffrax" in sys.modules)
+print(round(found["A"][0], 6), "hybridmodels.solvers.methods" in sys.modules)
+assert "diffrax" not in sys.modules
 """
 
 

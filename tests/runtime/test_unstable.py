@@ -237,13 +237,6 @@ def test_a_missing_axis_is_a_name_error():
         jax.make_jaxpr(lambda x: lax.pmax(x, "no such axis"))(X)
 
 
-def test_the_tableau_of_tsit5_ends_where_the_next_step_starts():
-    tableau = diffrax.Tsit5.tableau
-    assert [sum(row) for row in tableau.a_lower] == approx(list(tableau.c))
-    assert list(tableau.c[-2:]) == [1, 1] and list(tableau.b_sol) == [*tableau.a_lower[-1], 0]
-    assert len(tableau.b_error) == 7 and sum(tableau.b_error) == approx(0, abs=1e-14)
-
-
 @pytest.mark.parametrize("fast_compile", [False, True])
 def test_xla_takes_our_options_and_would_refuse_others(fast_compile):
     lowered = jax.jit(jnp.sin).lower(X)

@@ -8,21 +8,27 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm, expm_frechet
 
 import hybridmodels as hm
-from hybridmodels.solvers.methods import Explicit, inverse
+from hybridmodels.solvers.methods import Tsit5, inverse
 
 
 def forced(t, y, args, xp=jnp):
     return xp.array([y[1] + xp.sin(3 * t), -(y[0] ** 3) * xp.exp(-t)])
 
 
-@pytest.mark.parametrize("method", [Explicit(), hm.Rosenbrock()])
-def test_fifth_order_with_time_dependence(method):
+def test_the_explicit_method_takes_the_steps_of_diffraxs_tsit5():
+    term, y0, theirs = diffrax.ODETerm(forced), jnp.array([1, 0.5]), diffrax.Tsit5()
+    expected = theirs.step(term, 0.0, 0.5, y0, None, theirs.init(term, 0.0, 0.5, y0, None), False)
+    step = Tsit5().step(lambda t, y: forced(t, y, None), 0.5, y0, None, True)
+    assert np.array([step.y1, step.error]) == approx(np.array(expected[:2]), rel=0, abs=1e-15)
+
+
+def test_the_stiff_method_is_of_fifth_order_with_time_dependence():
     exact = solve_ivp(forced, (0, 1), [1, 0.5], "DOP853", args=(None, np), rtol=1e-13, atol=1e-14)
 
     @jax.jit
     def end(h):
         term, y0 = diffrax.ODETerm(forced), np.array([1, 0.5])
-        return diffrax.diffeqsolve(term, method, 0.0, 1.0, h, y0).ys[0]
+        return diffrax.diffeqsolve(term, hm.Rosenbrock(), 0.0, 1.0, h, y0).ys[0]
 
     errors = [np.abs(end(np.float64(1 / n)) - exact.y[:, -1]).max() for n in (8, 16, 32)]
     assert (np.log2(errors[:-1]) - np.log2(errors[1:]) > 4.7).all()

@@ -146,7 +146,7 @@ def _stock_methods() -> dict[str, Any]:
     """The solver classes that a file may name."""
     import diffrax
 
-    from hybridmodels.solvers.methods import Rosenbrock
+    from hybridmodels.solvers.diffrax_methods import Rosenbrock
 
     names = ("Bosh3", "Dopri5", "Dopri8", "Heun", "Tsit5", "Kvaerno3", "Kvaerno4", "Kvaerno5")
     return {name: getattr(diffrax, name) for name in names} | {"Rosenbrock": Rosenbrock}

@@ -1,96 +1,121 @@
-"""The two default integration methods, as Diffrax solvers for a flat state vector.
+"""The two default integration methods, each as one step of a flat state vector.
 
-The loop in `adaptive` takes any Diffrax solver that estimates its error. To give one a name, add
-it to `choose_method` and to `solver.METHODS`.
+Neither needs Diffrax, which takes longer to import than a small model takes to trace. Its solvers
+become a `Method` in `diffrax_methods`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Method = diffrax.AbstractSolver
-"""It must estimate its error, since the loop in `adaptive` chooses the steps."""
+Rate = Callable[[Array | float, Array], Array]
+"""(the time since the start of the step, y) -> dy/dt."""
 
 _SMALL = 16  # states; for more, a library's product is worth its call
 _LAPACK = 36  # states, from which LAPACK inverts a matrix faster
 
 
-class _Polynomial(diffrax.AbstractLocalInterpolation):
-    """y(s) = (1 - s) y0 + s y1 + s (1 - s) (k[0] + s k[1] + ...), for s from 0 to 1."""
-
-    t0: Any
-    t1: Any
-    y0: Array
+class Step(NamedTuple):
     y1: Array
-    k: list[Array]
+    error: Array
+    """An estimate of that of `y1`, by which the loop in `adaptive` chooses the steps."""
+    dense: Any
+    """The arrays from which `Method.between` interpolates."""
+    state: Any = None
+    """What the method hands to the step after this one."""
+    probe: tuple[Array, Array] | None = None
+    """For `controller.is_limited_by_stability`."""
+    damping: Array | None = None
+    """Of an implicit method, the diagonal of (I - gamma h J)^-1."""
+    succeeded: Array | None = None
+    """Of a method that can fail."""
 
-    def __init__(self, t0: Any, t1: Any, y0: Array, y1: Array, k: list[Array], **_: Any) -> None:
-        self.t0, self.t1, self.y0, self.y1, self.k = t0, t1, y0, y1, k
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Array:
-        if t1 is not None:
-            return self.evaluate(t1) - self.evaluate(t0)
-        s = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1.0, self.t1 - self.t0)
-        horner = reduce(lambda total, k: k + s * total, reversed(self.k))
-        return (1 - s) * self.y0 + s * self.y1 + s * (1 - s) * horner
+class Method(ABC):
+    """A one-step method with an error estimate and dense output."""
+
+    @abstractmethod
+    def order(self, rate: Rate) -> int: ...
+
+    def init(self, rate: Rate, h: Array, y0: Array) -> Any:
+        """The `state` for a first step of length `h`."""
+        return None
+
+    @abstractmethod
+    def step(self, rate: Rate, h: Array, y0: Array, state: Any, stale: Array | bool) -> Step:
+        """`state` is that of the last accepted step. It is `stale` after a dose or a switch."""
+
+    @abstractmethod
+    def between(self, dense: Any, h: Array, share: float) -> Array:
+        """The states after this share of a step."""
 
 
-class _AbstractFifthOrder(diffrax.AbstractAdaptiveSolver):
-    term_structure: ClassVar = diffrax.AbstractTerm
-    interpolation_cls: ClassVar[Callable[..., Any]] = _Polynomial
+def polynomial(y0: Array, y1: Array, k: list[Array], s: Array | float) -> Array:
+    """y(s) = (1 - s) y0 + s y1 + s (1 - s) (k[0] + s k[1] + ...), for s from 0 to 1."""
+    horner = reduce(lambda total, k: k + s * total, reversed(k))
+    return (1 - s) * y0 + s * y1 + s * (1 - s) * horner
 
-    def order(self, terms: Any) -> int:
+
+class _FifthOrder(Method):
+    """Its `Step.dense` has the first three arguments of `polynomial`."""
+
+    def order(self, rate: Rate) -> int:
         return 5
 
-    def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
+    def between(self, dense: tuple[Array, Array, list[Array]], h: Array, share: float) -> Array:
+        return polynomial(*dense, share)
 
 
-def _combine(weights: Any, stages: list[Array]) -> Array:
-    """`sum(weight * stage)`, with no operation for a weight of 0."""
-    terms = [lax.mul(np.float64(w), k) for w, k in zip(weights, stages) if w]
-    return sum(terms[1:], terms[0])
+def _combine(weights: list[float], stages: list[Array]) -> Array:
+    """`sum(weight * stage)`."""
+    return reduce(lax.add, (lax.mul(np.float64(w), k) for w, k in zip(weights, stages)))
 
 
-class Explicit(_AbstractFifthOrder):
-    """Diffrax's Tsit5 tableau, written out so that it traces and runs several times faster.
+# Tsit5: C. Tsitouras, Computers & Mathematics with Applications 62, 770 (2011).
+_TSIT5_A = [
+    [0.161],
+    [-0.008480655492356989, 0.335480655492357],
+    [2.8971530571054935, -6.359448489975075, 4.3622954328695815],
+    [5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525],
+    [5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401,
+     -0.028269050394068383],
+    [0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081,
+     2.324710524099774],
+]  # fmt: skip
+_TSIT5_NODES = [0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0]
+_TSIT5_ERROR = [0.0017800110522257773, 0.0008164344596567463, -0.007880878010261994,
+                0.1447110071732629, -0.5823571654525552, 0.45808210592918686,
+                -0.015151515151515152]  # fmt: skip
 
-    C. Tsitouras, Computers & Mathematics with Applications 62, 770 (2011).
-    Its state is the last stage, which is also the first of the next step.
-    """
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Array:
-        return terms.vf(t0, y0, args)
+class Tsit5(_FifthOrder):
+    """An explicit Runge-Kutta pair. Its state is the last stage, which is the next step's first."""
 
-    def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
-    ) -> Any:
-        def afresh() -> Array:
-            return terms.vf(t0, y0, args)
+    def init(self, rate: Rate, h: Array, y0: Array) -> Array:
+        return rate(0.0, y0)
 
-        if isinstance(made_jump, bool):
-            first = afresh() if made_jump else solver_state
+    def step(self, rate: Rate, h: Array, y0: Array, state: Array, stale: Array | bool) -> Step:
+        if isinstance(stale, bool):
+            first = rate(0.0, y0) if stale else state
         else:
-            first = lax.cond(made_jump, afresh, lambda: solver_state)
-        tableau, h = diffrax.Tsit5.tableau, t1 - t0
+            first = lax.cond(stale, lambda: rate(0.0, y0), lambda: state)
         points, stages = [y0], [first]
-        for row, node in zip(tableau.a_lower, tableau.c):
+        for row, node in zip(_TSIT5_A, _TSIT5_NODES):
             points.append(y0 + h * _combine(row, stages))
-            stages.append(terms.vf(t0 + node * h, points[-1], args))
-        y1, error = points[-1], h * _combine(tableau.b_error, stages)
+            stages.append(rate(node * h, points[-1]))
+        y1, error = points[-1], h * _combine(_TSIT5_ERROR, stages)
         # Only the guards and the test for stiffness read what follows.
         span, start, before, end, k = lax.stop_gradient((h, y0, points[-2], y1, stages))
         hermite = [span * k[0] - (end - start), 2 * (end - start) - span * (k[0] + k[-1])]
         # The last two stages share a time, so their difference probes the fastest mode.
         probe = (end - before, span * (k[-1] - k[-2]))
-        info = {"y0": y0, "y1": y1, "k": hermite, "probe": probe}
-        return y1, error, info, stages[-1], diffrax.RESULTS.successful
+        return Step(y1, error, (start, end, hermite), stages[-1], probe)
 
 
 def _square(rows: list[list[float]]) -> np.ndarray:
@@ -159,10 +184,10 @@ def _matmul(weights: Any, rows: Array) -> Array:
     return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
 
-class Rosenbrock(_AbstractFifthOrder):
-    """Rodas5P: L-stable, stiffly accurate and of order 5, for stiff systems.
+class Rodas5P(_FifthOrder):
+    """A Rosenbrock method: L-stable, stiffly accurate and of order 5, for stiff systems.
 
-    A Diffrax solver, so `diffeqsolve` takes it too. Between steps it is of order 4.
+    Between steps it is of order 4.
     With J = df/dy and f_t = df/dt at the start of the step, stage i solves the linear system
 
         (I - gamma h J) k_i = gamma (h f(t + node_i h, y + sum_j A_ij k_j) + D_i h^2 f_t
@@ -171,22 +196,17 @@ class Rosenbrock(_AbstractFifthOrder):
     and the last stage is the estimate of the error.
     """
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
-        return None
-
-    def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
-    ) -> Any:
-        h = t1 - t0
-        _, jacobian_times = jax.linearize(lambda y: terms.vf(t0, y, args), y0)
-        _, f_t = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (jnp.ones_like(t0),))
+    def step(self, rate: Rate, h: Array, y0: Array, state: None, stale: Array | bool) -> Step:
+        zero = jnp.zeros_like(h)
+        _, jacobian_times = jax.linearize(lambda y: rate(zero, y), y0)
+        _, f_t = jax.jvp(lambda t: rate(t, y0), (zero,), (jnp.ones_like(h),))
         identity = np.eye(len(y0))
         jacobian = jax.vmap(jacobian_times, out_axes=1)(identity)
         inverted = inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
 
         def stage(ks: Array, row: Any) -> tuple[Array, None]:
             i, a, c, node, d = row
-            f = terms.vf(t0 + node * h, y0 + _matmul(a, ks), args)
+            f = rate(node * h, y0 + _matmul(a, ks))
             right = _GAMMA * (h * (f + d * h * f_t) + _matmul(c, ks))
             # One round of refinement makes up for the explicit inverse. It also carries the
             # exact derivative, without differentiating the inverse or forming dJ.
@@ -201,17 +221,7 @@ class Rosenbrock(_AbstractFifthOrder):
         rows = (np.arange(8), _A, _C, _NODES, _D)
         ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
         y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
+        dense = y0, y1, [_matmul(row, ks) for row in _DENSE]
         # L-stability also damps a state that should grow, once the step is so long that its
         # 1 / (1 - gamma h lambda) is negative.
-        damping = inverted.diagonal()
-        info = {"y0": y0, "y1": y1, "k": [_matmul(row, ks) for row in _DENSE], "damping": damping}
-        return y1, ks[-1], info, None, diffrax.RESULTS.successful
-
-
-def choose_method(setting: str | Method, stiff: bool) -> Method:
-    """The method that `Solver.method` stands for, in a system that has proved `stiff` or not."""
-    if not isinstance(setting, str):
-        return setting
-    if setting == "auto":
-        setting = "stiff" if stiff else "explicit"
-    return {"explicit": Explicit, "stiff": Rosenbrock}[setting]()
+        return Step(y1, ks[-1], dense, damping=inverted.diagonal())

@@ -22,7 +22,7 @@ from .sensitivities import jacobian
 from .status import SolveError, SolveOutcome, Status, Variant, describe
 
 CALCULI = ("ode", "sde", "discrete")
-METHODS = ("auto", "explicit", "stiff")  # which `methods.choose_method` resolves
+METHODS = ("auto", "explicit", "stiff")  # which `adaptive/solve.py` resolves
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Solver:
         variant: Variant | None,
     ) -> tuple[Array, SolveOutcome]:
         """Run the loop of this calculus."""
-        # Both import Diffrax, which takes a fifth of a second. A cached program does without it.
+        # Both are slow to import, and a cached program does without them.
         if self.calculus == "ode":
             from .adaptive.solve import solve_adaptively
 

@@ -101,11 +101,9 @@ def run_for_reverse(
         target = settings.stops[stop]
         length = jnp.where(record.arrives, target - t, record.h)
         t1 = jnp.where(record.arrives, target, t + record.h)
-        y, term = (
-            dynamics.projected(t, y, stop, record.regime),
-            dynamics.term(t, stop, record.regime),
-        )
-        y1 = method.step(term, jnp.zeros(()), length, y, None, start.method_state, True)[0]
+        y = dynamics.projected(t, y, stop, record.regime)
+        rate = dynamics.rate_from(t, stop, record.regime)
+        y1 = method.step(rate, length, y, start.method_state, True).y1
         y1 = _value_of(step.y1, y1)
         if record.crossed is not None:
             short = crossings.is_short(record.h, event_tolerance_at(t, settings))

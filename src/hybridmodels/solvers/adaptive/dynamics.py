@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.solvers.methods import Rate
 from hybridmodels.solvers.schedule import give_dose
 
 from .guards import GuardKind
@@ -81,10 +81,10 @@ class Dynamics(NamedTuple):
         project = self.switches(stop, regime.widths).project
         return lax.cond(regime.flips.any(), lambda: project(t, y, regime.flips), lambda: y)
 
-    def term(self, t: Array, stop: Array, regime: Regime | None) -> diffrax.ODETerm:
-        """`rate` for Diffrax. Time counts from `t`, so a step may be below the rounding of `t`."""
+    def rate_from(self, t: Array, stop: Array, regime: Regime | None) -> Rate:
+        """`rate` with time counted from `t`, so that a step may be below the rounding of `t`."""
         rate = self.rate if regime is None else jax.jit(self.rate)  # traced once for all stages
-        return diffrax.ODETerm(lambda since, y, _: rate(t + since, y, stop, regime))
+        return lambda since, y: rate(t + since, y, stop, regime)
 
     def cross(
         self,

@@ -1,7 +1,7 @@
-"""The loops that drive a Diffrax solver from stop to stop.
+"""The loops that drive a method from stop to stop.
 
-`diffeqsolve` checks its save times through host callbacks, which keep a program out of the
-compilation cache and out of a single kernel. It also cannot apply a dose, locate a switch or
+Diffrax's `diffeqsolve` checks its save times through host callbacks, which keep a program out of
+the compilation cache and out of a single kernel. It also cannot apply a dose, locate a switch or
 scale its tolerances, so the loops are ours.
 """
 

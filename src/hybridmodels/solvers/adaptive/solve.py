@@ -11,7 +11,7 @@ from jax import Array
 
 from hybridmodels.runtime.unstable import ClosedJaxpr, run_jaxpr
 from hybridmodels.solvers.context import SolveContext
-from hybridmodels.solvers.methods import Method, choose_method
+from hybridmodels.solvers.methods import Method, Rodas5P, Tsit5
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
 from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
@@ -27,7 +27,7 @@ def solve_adaptively(
     context: SolveContext,
     variant: Variant | None,
     *,
-    method: str | Method,
+    method: Any,
     atol: float | tuple[float, ...],
 ) -> tuple[Array, SolveOutcome]:
     """The states at `ts`, all NaN after a failure.
@@ -52,7 +52,7 @@ def solve_adaptively(
             traced.consts,
             stops.times,
             y0.ravel(),
-            choose_method(method, stiff=Variant.STIFF in variant),
+            _choose_method(method, stiff=Variant.STIFF in variant),
             rtol=context.rtol,
             atol=np.asarray(atol),
             max_steps=context.max_steps,
@@ -72,6 +72,17 @@ def solve_adaptively(
     # A product, so that the derivatives of a failure are NaN as well.
     ys = ys[stops.samples] * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
     return ys.reshape(len(ts), *y0.shape), outcome
+
+
+def _choose_method(setting: Any, stiff: bool) -> Method:
+    """The method that `Solver.method` stands for, in a system that has proved `stiff` or not."""
+    if not isinstance(setting, str):
+        from hybridmodels.solvers.diffrax_methods import FromDiffrax  # slow to import
+
+        return FromDiffrax(setting)
+    if setting == "auto":
+        setting = "stiff" if stiff else "explicit"
+    return {"explicit": Tsit5, "stiff": Rodas5P}[setting]()
 
 
 def _dynamics(

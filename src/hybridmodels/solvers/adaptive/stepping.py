@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,12 +78,14 @@ class _Trial(NamedTuple):
     y0: Array
     y1: Array
     error: Array
-    info: dict[str, Any]  # for the method's interpolation; ours add "probe" or "damping"
+    dense: Any  # these three are as in `Step`
+    probe: tuple[Array, Array] | None
+    signed_damping: Array | None
 
     @property
     def damping(self) -> Array | float:
         """The share of an error in a rate, times h, that shows in the error of its state."""
-        return jnp.minimum(jnp.abs(self.info["damping"]), 1.0) if "damping" in self.info else 1.0
+        return 1.0 if self.signed_damping is None else jnp.minimum(abs(self.signed_damping), 1.0)
 
 
 def begin(
@@ -102,7 +103,7 @@ def begin(
     may_jump = dynamics.breaks is not None or dynamics.has_switches
 
     def init() -> Any:
-        return method.init(dynamics.term(zero, count, None), zero, dt, y0, None)
+        return method.init(dynamics.rate_from(zero, count, None), dt, y0)
 
     def blank() -> Any:
         """Where the field may jump, the first step works out the state, as after any jump."""
@@ -154,20 +155,18 @@ def attempt(
         regime = _regime(dynamics, settings, now, planned, event_tolerance)
         stale = True
     y0 = dynamics.projected(position.t, position.y, now.stop, regime)
-    term = dynamics.term(position.t, now.stop, regime)
-    y1, error, info, method_state, result = method.step(
-        term, jnp.zeros(()), length, y0, None, now.method_state, stale
-    )
-    assert error is not None
-    trial = _Trial(*lax.stop_gradient((length, y0, y1, error, info)))
+    rate = dynamics.rate_from(position.t, now.stop, regime)
+    step = method.step(rate, length, y0, now.method_state, stale)
+    y1, error = step.y1, step.error
+    trial = lax.stop_gradient(_Trial(length, y0, y1, error, step.dense, step.probe, step.damping))
     h = trial.h
 
     # Judge it by the errors of the states and of their sensitivities.
     sizes = jnp.abs(trial.y0), jnp.abs(trial.y1), jnp.abs(trial.error)
     bounds = _error_bounds(settings, now, *sizes, h, target, trial.damping)
     of_states = _error_ratio(settings, now, bounds, trial)
-    if result is not diffrax.RESULTS.successful:
-        of_states = jnp.where(result == diffrax.RESULTS.successful, of_states, jnp.inf)
+    if step.succeeded is not None:
+        of_states = jnp.where(step.succeeded, of_states, jnp.inf)
     allowed = bounds.allowed
     if settings.assumed:  # the sensitivity of an empty state may be mere rounding error
         allowed += (now.steps - now.stop > _PATIENCE) * settings.assumed.rounding
@@ -179,14 +178,12 @@ def attempt(
     taken = ratio <= 1
     finite = of_states < jnp.inf
     doubtful = jnp.isnan(of_states)  # whether the solve must be repeated carefully
-    order = method.order(term)
-    assert order is not None
-    dt = controller.next_step_size(h, now.dt, ratio, taken, order)
+    dt = controller.next_step_size(h, now.dt, ratio, taken, method.order(rate))
 
     # Judge it by the guards.
     event_dt, crossed, jumped, straddles = None, None, False, False
     if dynamics.guards:
-        middle = method.interpolation_cls(t0=0.0, t1=h, **trial.info).evaluate(h / 2)
+        middle = method.between(trial.dense, h, 0.5)
         check = _check_guards(
             dynamics, settings, now, bounds, trial, middle, event_tolerance, regime
         )
@@ -217,7 +214,7 @@ def attempt(
         jumped |= arrived & _at(dynamics.breaks, now.stop)
     there, peak, method_state, jumped = jax.tree.map(
         partial(jnp.where, taken),
-        (there, peak, method_state, None if now.jumped is None else jumped),
+        (there, peak, step.state, None if now.jumped is None else jumped),
         (position, now.peak, now.method_state, now.jumped),
     )
 
@@ -254,7 +251,8 @@ def attempt(
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
         after = after._replace(history=history, stalled_steps=stalled)
     if now.stiff_steps is not None:
-        stiff = controller.is_limited_by_stability(trial.info["probe"], bounds.allowed)
+        assert trial.probe
+        stiff = controller.is_limited_by_stability(trial.probe, bounds.allowed)
         stiff |= of_sensitivities > _FAR * of_states
         after = after._replace(stiff_steps=now.stiff_steps + (taken & stiff & (end - t > _FAR * h)))
     stuck = ~taken & (dt < _SHORTEST * settings.timescale)
@@ -309,8 +307,8 @@ def _error_ratio(
     It is infinite if a value is not finite, and NaN if the solve must be repeated carefully.
     """
     ratio = jnp.abs(trial.error) / bounds.allowed
-    if "damping" in trial.info:  # no error shows that, where the state is too small to be followed
-        wrongly = trial.info["damping"] < 0
+    if trial.signed_damping is not None:
+        wrongly = trial.signed_damping < 0  # no error shows that in a state too small to follow
         unseen = wrongly & (trial.y0 != 0) & (jnp.abs(trial.y1) < bounds.floor)
         ratio = jnp.where(unseen, _WRONGLY_DAMPED, ratio)
     has_atol = isinstance(settings.atol, jax.Array) or np.all(settings.atol)

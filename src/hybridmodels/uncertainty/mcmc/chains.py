@@ -24,6 +24,7 @@ from hybridmodels.inference.priors import Prior
 from hybridmodels.inference.problem import Failure, Problem
 from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.runtime import cache, unstable
+from hybridmodels.runtime.garbage import uncollected
 from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 from hybridmodels.solvers.status import Variant
@@ -124,6 +125,7 @@ def _advance(
     return lax.fori_loop(0, count, transition, (state, jnp.zeros((_CHUNK, size + 2))))
 
 
+@uncollected()
 def _compiled(
     density: Density, arrays: DensityArrays, warmup: int
 ) -> tuple[Callable[..., Any], _ChainState]:

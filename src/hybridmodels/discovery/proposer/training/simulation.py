@@ -19,7 +19,7 @@ from hybridmodels.discovery.tasks.formula_model import MAX_CONSTANTS, bytecode_o
 from hybridmodels.expressions import Name
 from hybridmodels.solvers.adaptive.dynamics import Dynamics
 from hybridmodels.solvers.adaptive.integration import integrate
-from hybridmodels.solvers.methods import Explicit
+from hybridmodels.solvers.methods import Tsit5
 from hybridmodels.solvers.status import Status
 
 _BATCH, _WIDTH = 32, len(VARIABLES)
@@ -91,7 +91,7 @@ def _solve(simulation: Simulation) -> tuple[Array, Array]:
         (),
         jnp.asarray(clock),
         starts[0],
-        Explicit(),
+        Tsit5(),
         rtol=_RTOL,
         atol=np.asarray(_ATOL),
         max_steps=len(starts) + _EXTRA_STEPS,
