@@ -6,6 +6,7 @@ test in `tests/runtime/test_unstable.py`: run it before raising a bound in `pypr
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -154,6 +155,38 @@ def closed_over(custom_call: JaxprEqn) -> int:
 def run_jaxpr(traced: ClosedJaxpr, constants: Sequence[Any], *arguments: Any) -> list[Array]:
     """Evaluate a trace with other values for the arrays that it closed over."""
     return jaxpr_as_fun(traced.replace(consts=constants))(*arguments)
+
+
+def with_invariants_hoisted(traced: ClosedJaxpr, constants: Sequence[Any]) -> Callable[..., Any]:
+    """As `run_jaxpr` with these constants, but scalars that follow from them are worked out now.
+
+    On a CPU, XLA does not move such work out of a loop.
+    """
+    jaxpr = traced.jaxpr
+    varying = set(jaxpr.invars)
+    derived = {v for v, value in zip(jaxpr.constvars, constants) if is_traced(value)}
+    invariant, hoisted, remaining = [], [], []
+    for equation in jaxpr.eqns:
+        inputs = [v for v in equation.invars if not isinstance(v, Literal)]
+        if equation.effects or not varying.isdisjoint(inputs):
+            varying.update(equation.outvars)
+        else:
+            invariant.append(equation)
+            if not derived.isdisjoint(inputs):
+                derived.update(equation.outvars)
+                if [getattr(v.aval, "shape", None) for v in equation.outvars] == [()]:
+                    hoisted += equation.outvars
+                    continue
+        remaining.append(equation)
+    if not hoisted:
+        return partial(run_jaxpr, traced, constants)
+    unnamed = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+    before = jaxpr.replace(
+        invars=[], outvars=hoisted, eqns=invariant, effects=set(), debug_info=unnamed
+    )
+    values = jaxpr_as_fun(ClosedJaxpr(before, constants))()
+    after = jaxpr.replace(constvars=[*jaxpr.constvars, *hoisted], eqns=remaining)
+    return jaxpr_as_fun(ClosedJaxpr(after, [*constants, *values]))
 
 
 def run_equation(jaxpr: Jaxpr, equation: JaxprEqn, inputs: Sequence[Any]) -> list[Array]:

@@ -184,6 +184,10 @@ def _matmul(weights: Any, rows: Array) -> Array:
     return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
 
+def _with_row(rows: Array, i: Array, row: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
+
+
 class Rodas5P(_FifthOrder):
     """A Rosenbrock method: L-stable, stiffly accurate and of order 5, for stiff systems.
 
@@ -204,22 +208,24 @@ class Rodas5P(_FifthOrder):
         jacobian = jax.vmap(jacobian_times, out_axes=1)(identity)
         inverted = inverse(lax.stop_gradient(identity - _GAMMA * h * jacobian))
 
-        def stage(ks: Array, row: Any) -> tuple[Array, None]:
-            i, a, c, node, d = row
+        def stage(carry: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
+            (ks, residuals), (i, a, c, node, d) = carry, row
             f = rate(node * h, y0 + _matmul(a, ks))
             right = _GAMMA * (h * (f + d * h * f_t) + _matmul(c, ks))
             # One round of refinement makes up for the explicit inverse. It also carries the
             # exact derivative, without differentiating the inverse or forming dJ.
             k = inverted @ lax.stop_gradient(right)
             # Stored first, or XLA works out every rate again for each row of the inverse.
-            ks = lax.dynamic_update_index_in_dim(
-                ks, right - k + _GAMMA * h * jacobian_times(k), i, 0
+            # Were it stored in `ks`, XLA would copy that twice in every stage.
+            residuals = _with_row(residuals, i, right - k + _GAMMA * h * jacobian_times(k))
+            residual = lax.dynamic_index_in_dim(
+                residuals, i, 0, False, allow_negative_indices=False
             )
-            k = k + _matmul(inverted, lax.dynamic_index_in_dim(ks, i, keepdims=False))
-            return lax.dynamic_update_index_in_dim(ks, k, i, 0), None
+            return (_with_row(ks, i, k + _matmul(inverted, residual)), residuals), None
 
         rows = (np.arange(8), _A, _C, _NODES, _D)
-        ks, _ = lax.scan(stage, jnp.zeros((8, len(y0))), rows)
+        empty = jnp.zeros((8, len(y0)))
+        (ks, _), _ = lax.scan(stage, (empty, empty), rows)
         y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
         dense = y0, y1, [_matmul(row, ks) for row in _DENSE]
         # L-stability also damps a state that should grow, once the step is so long that its

@@ -68,11 +68,15 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     y0, y1, _, allowed, rtol = primals
     _, s, error, _, _ = tangents
     steady = jnp.abs(y1 - y0) <= _STEADY * jnp.abs(y0)
-    usual = _LOOSER * (allowed + rtol * jnp.abs(s))
-    if_steady = _THREE_DIGITS * jnp.abs(s) + jnp.where(steady, _ROUNDING * allowed / rtol, jnp.inf)
-    ratio = jnp.abs(error) / jnp.minimum(usual, if_steady)
+    # XLA works out a quotient once, and anything else again for each direction.
+    size, rounding = allowed / rtol, allowed / jnp.where(steady, rtol / _ROUNDING, 0.0)
+    usual = _LOOSER * rtol * (size + jnp.abs(s))
+    if_steady = _THREE_DIGITS * jnp.abs(s) + rounding
+    ratio = lax.stop_gradient(jnp.abs(error) / jnp.where(if_steady < usual, if_steady, usual))
+    # Positive floats have the order of their bits, and a maximum of integers is far quicker.
+    bits = lax.bitcast_convert_type(jnp.where(ratio > 0, ratio, 0.0), jnp.int64)
     try:
-        worst = lax.pmax(lax.stop_gradient(jnp.where(ratio > 0, ratio, 0.0)), _DIRECTIONS).max()
+        worst = lax.bitcast_convert_type(lax.pmax(bits, _DIRECTIONS).max(), jnp.float64)
     except NameError:  # the axis is not there
         worst = jnp.zeros(())
     return worst, jnp.zeros(())

@@ -145,9 +145,11 @@ class Dynamics(NamedTuple):
         shift = jnp.where(moving.any(), before - after, 0.0) * mean_late
         if (self.kinds == GuardKind.SWITCH).sum() > 1:
             held = lax.stop_gradient((*end, stop, -jnp.sign(speed) * moving))
+            later = ((late - mean_late) * moving)[:, None]
             shift += lax.cond(
                 moving.sum() > 1,
-                lambda: ((late - mean_late) * moving) @ self._own_jumps(*held),
+                # Not by `@`: a library's product would keep the whole solve out of one kernel.
+                lambda: (later * self._own_jumps(*held)).sum(axis=0),
                 lambda: jnp.zeros_like(shift),
             )
         # The rates at both ends hold all that happens within a short step. Its own derivative would

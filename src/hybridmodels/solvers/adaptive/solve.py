@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.runtime.unstable import ClosedJaxpr, run_jaxpr
+from hybridmodels.runtime.unstable import ClosedJaxpr, with_invariants_hoisted
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.methods import Method, Rodas5P, Tsit5
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
@@ -108,7 +108,8 @@ def _dynamics(
         inputs = schedule.inputs(t)
         return schedule.doses.increment(t, y, inputs, stops.statement[stop], stops.cell[stop])
 
-    field = by_stop(lambda *arguments: run_jaxpr(traced, *arguments)[0])
+    rates = with_invariants_hoisted(traced, constants)
+    field = by_stop(lambda _, *arguments: rates(*arguments)[0])
     jump = None if schedule.doses is None else dose
     if guards is None:
         return Dynamics(field, jump, stops.breaks)
