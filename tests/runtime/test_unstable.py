@@ -237,6 +237,16 @@ def test_a_missing_axis_is_a_name_error():
         jax.make_jaxpr(lambda x: lax.pmax(x, "no such axis"))(X)
 
 
+def test_invariants_are_worked_out_before_a_loop_and_keep_their_derivatives():
+    def total(k):
+        traced = jax.make_jaxpr(lambda x: x * jnp.exp(2 * k) + k)(X)
+        function = unstable.with_invariants_hoisted(traced, traced.consts)
+        assert "exp" not in str(jax.make_jaxpr(function)(X))
+        return function(X)[0].sum()
+
+    assert jax.grad(total)(0.5) == approx(2 * np.e * np.sum(X) + np.size(X))
+
+
 @pytest.mark.parametrize("fast_compile", [False, True])
 def test_xla_takes_our_options_and_would_refuse_others(fast_compile):
     lowered = jax.jit(jnp.sin).lower(X)

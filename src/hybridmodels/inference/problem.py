@@ -204,7 +204,7 @@ class Problem:
 
     def check_code_unchanged(self) -> None:
         """Raise `SolveError` if a Python model has been edited since this was built."""
-        self.program.check_unchanged()
+        self.program.compiler.check_unchanged()
 
     @cached_property
     def has_latent(self) -> bool:

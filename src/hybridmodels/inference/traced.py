@@ -136,7 +136,7 @@ class TracedObjective:
     def _experiment(
         self, shared: Array, local: Array, batch: Batch, arrays: Arrays
     ) -> tuple[Array, Array]:
-        return self.problem.program.experiment(
+        return self.problem.program.compiler.experiment(
             shared,
             local,
             arrays.fixed,

@@ -9,6 +9,24 @@ import numpy as np
 from jax import lax
 
 _NUMBERS = 1_300_000  # in the result of one call: about 10 MB
+# With arrays of up to so many bytes, `device_put` takes as long as it saves in so many calls.
+_SMALL_BYTES, _CALLS_PER_PUT = 50_000, 20
+
+
+class Arguments:
+    """Arrays that a program gets at every call. They move to the device once that pays."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self._arrays: Sequence[Any] = arrays
+        self._on_device = False
+        is_cheap = not side_by_side() and sum(x.nbytes for x in arrays) <= _SMALL_BYTES
+        self._calls_left = _CALLS_PER_PUT if is_cheap else 0
+
+    def for_calls(self, count: int) -> Sequence[Any]:
+        self._calls_left -= count
+        if self._calls_left < 0 and not self._on_device:
+            self._arrays, self._on_device = jax.device_put(self._arrays), True
+        return self._arrays
 
 
 def side_by_side() -> bool:

@@ -54,13 +54,14 @@ class Solver:
                 f"There is no method {self.method!r}. Use 'auto', 'explicit', 'stiff' or a Diffrax "
                 "solver such as diffrax.Dopri8()."
             )
-        if not (1e-14 <= self.rtol <= 0.1 and np.min(self.atol) >= 0 and self.max_steps > 0):
+        atol = np.asarray(self.atol)
+        if not (1e-14 <= self.rtol <= 0.1 and atol.min() >= 0 and self.max_steps > 0):
             raise ValueError(
                 "A Solver needs rtol between 1e-14 and 0.1, atol of 0 or more, and max_steps of 1 "
                 "or more."
             )
-        if np.ndim(self.atol):
-            object.__setattr__(self, "atol", tuple(map(float, np.ravel(self.atol))))
+        if atol.ndim:
+            object.__setattr__(self, "atol", tuple(map(float, atol.ravel())))
         _check_calculus(self.calculus, self.dt, self.system_size)
         for name in ("dt", "system_size"):
             if getattr(self, name) is not None:

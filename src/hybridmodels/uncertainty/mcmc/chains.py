@@ -140,8 +140,10 @@ def _compiled(
     state = jax.eval_shape(partial(_first_state, len(arrays.mode)), seed, target)
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
     advance = jax.jit(partial(_advance, density, warmup))
+    fast_compile = not density.reverse and Variant.STIFF not in density.variant
     try:
-        known[key] = advance.lower(blank, arrays, seed, number, number, target).compile(), blank
+        lowered = advance.lower(blank, arrays, seed, number, number, target)
+        known[key] = lowered.compile(unstable.compiler_options(fast_compile=fast_compile)), blank
     except TypeError as error:  # a user's own diffeqsolve may have no forward mode
         if density.reverse or not unstable.forbids_forward_mode(error):
             raise
