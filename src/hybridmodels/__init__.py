@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .predictors import (
         BoundedPredictor,
         BoundScaler,
+        KineticPredictor,
         MLPPredictor,
         NeuralNPolynomial,
         Parameter,
@@ -55,6 +56,7 @@ _EXPORTS = {
     "predictors": (
         "BoundScaler",
         "BoundedPredictor",
+        "KineticPredictor",
         "MLPPredictor",
         "NeuralNPolynomial",
         "Parameter",

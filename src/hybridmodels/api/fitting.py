@@ -9,10 +9,8 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
-from hybridmodels.inference.latent import PENALTY
 from hybridmodels.inference.problem import Problem, solved
 from hybridmodels.models import Model
-from hybridmodels.optimizers.evidence import first_penalty
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
 from hybridmodels.optimizers.shooting import shoot
@@ -91,12 +89,12 @@ def fit(
         model,
         table,
         solver,
-        penalty=options.stated_penalty,
         seed=seed,
         single_bucket=batch_size is not None,
         start_priors=petab.start_priors if petab else None,
     )
     options.check_suits(problem)
+    problem = options.with_prior(problem)
     first = (
         [named_start(problem, each) for each in starts] if isinstance(starts, Sequence) else starts
     )
@@ -137,12 +135,19 @@ class _FitOptions:
         if self.penalty is not None and not 0 <= self.penalty < np.inf:
             raise ValueError(f"penalty must be 0 or more; got {self.penalty}.")
 
-    @property
-    def stated_penalty(self) -> float:
-        """The penalty on network weights, before any is chosen from the data."""
-        if self.penalty is not None:
-            return self.penalty
-        return PENALTY if self.loss is None else 0.0  # a custom loss has units that we cannot know
+    def with_prior(self, problem: Problem) -> Problem:
+        """The problem with the prior on weights that these options ask for."""
+        if not problem.has_latent:
+            return problem
+        if self.penalty is not None or self.loss is not None:
+            return problem.with_penalty(self.penalty or 0.0)  # we cannot know the units of a loss
+        if self._trains(problem):  # there is no evidence without Jacobians, so err on the wide side
+            latent = problem.latent
+            return problem.with_latent(latent.fixed(latent.usual * np.exp(-2 * latent.spread)))
+        return problem
+
+    def _trains(self, problem: Problem) -> bool:
+        return bool(self.optimizer or self.batch_size or self.loss or has_large_networks(problem))
 
     @property
     def shoots(self) -> bool:
@@ -166,8 +171,7 @@ class _FitOptions:
 
     def first_order(self, problem: Problem, tell: Progress) -> Optimiser | None:
         """The Optax optimiser to use, or None for Levenberg-Marquardt."""
-        needed = self.optimizer or self.batch_size or self.loss or has_large_networks(problem)
-        if self.steps == 0 or not needed:
+        if self.steps == 0 or not self._trains(problem):
             return None
         from hybridmodels.optimizers.first_order import STEPS, FirstOrder  # imports Optax
 
@@ -203,8 +207,6 @@ def _shoot_each(
 ) -> None:
     """Move each of `places` to where multiple shooting ends. On Ctrl-C they stay where they are."""
     assert options.shooting is not None
-    if options.penalty is None and problem.has_latent:
-        problem = problem.with_penalty(first_penalty(problem))
     others = ()
     if problem.unknowns.guessed.any() and not isinstance(options.starts, Sequence):
         others = scatter(problem, _SHOOTING_STARTS - 1, np.random.default_rng(options.seed))
@@ -236,14 +238,14 @@ def _optimise(
             problem = problem.with_start(places[0])
 
     def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
-        """One search from `starts`; with `tune`, it may also lower the penalty on weights."""
+        """One search from `starts`; with `tune`, it also sets the prior on weights."""
         if first_order is not None:
             return search(problem, starts, seed=seed, optimiser=first_order)
         limit = STEPS if steps is None else steps
         return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
 
     def afresh(problem: Problem) -> Found:
-        return run(problem, starts, tune=options.penalty is None)
+        return run(problem, starts, tune=True)
 
     def resume(problem: Problem, found: Found) -> Found:
         """Go on from where `found` ended, unless the steps are used up or it would be slow."""
@@ -287,7 +289,7 @@ def _with_held_out(fitted: Fit, data: Dataset) -> Fit:
 
 def _on_other_experiments(fitted: Fit, data: Dataset) -> Fit:
     """The fitted model on `data`. Only what the fit has no value for is fitted to them."""
-    problem = Problem.build(fitted.model, data, fitted.solver, penalty=0.0)
+    problem = Problem.build(fitted.model, data, fitted.solver).with_penalty(0.0)
     unknowns, known = problem.unknowns, fitted.problem.unknowns.index
     # Free are the new experiments' own constants, and the noise sds of newly measured quantities.
     free = np.arange(len(unknowns)) >= unknowns.shared_size

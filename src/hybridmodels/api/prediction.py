@@ -1,7 +1,7 @@
 """Solve a model into a table: the work behind `hm.simulate` and `Fit.predict`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,16 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.models import Model
+from hybridmodels.models.values import split
 from hybridmodels.runtime.workers import run_all
-from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.batches import Samples, at_samples
+from hybridmodels.simulation.columns import Columns, read_columns
+from hybridmodels.simulation.inputs import read_input
 from hybridmodels.simulation.overrides import override_inputs, override_model
 from hybridmodels.simulation.paths import Paths
 from hybridmodels.simulation.trajectories import needs_experiments, trajectories
 from hybridmodels.solvers import Solver
+from hybridmodels.uncertainty.extrapolation import Visited, rows_extrapolated
 
 from .arguments import check_count
 
@@ -23,7 +27,8 @@ from .arguments import check_count
 class Simulation:
     """A table: `time`, the states and the other quantities, and `experiment` if there are several.
 
-    Several stochastic paths follow each other, numbered in `path`.
+    Several stochastic paths follow each other, numbered in `path`. A fit with learned rates adds
+    `extrapolated`, which is 1 from where a run gives them inputs that the fitted runs did not.
     `simulation["A"]` is a column, and `pandas.DataFrame(simulation.columns)` the whole.
     """
 
@@ -48,6 +53,7 @@ def solve_table(
     solver: Solver,
     data: Any,
     fitted: Columns | None = None,
+    visited: Visited = {},
     *,
     times: Any = None,
     set: Mapping[str, float] | None = None,
@@ -56,7 +62,8 @@ def solve_table(
 ) -> Simulation:
     """Solve the model for each experiment of `data`, into a table of times and quantities.
 
-    The arguments are those of `hm.simulate`. `fitted` has the data of a fit, to fall back on.
+    The arguments are those of `hm.simulate`. `fitted` has the data of a fit, to fall back on,
+    and `visited` the inputs that its learned rates have seen.
     """
     solver, drawn = _stochastic(solver, paths, seed)
     model, inputs = override_model(model, set or {})
@@ -76,12 +83,28 @@ def solve_table(
     table = override_inputs(model, table, inputs)
     samples, found = trajectories(model, table, rising, solver, drawn)
     columns = {"time": samples.time} | found
+    if visited:
+        inputs = found | _other_inputs(model, table, solver, samples, visited.keys() - found.keys())
+        marks = rows_extrapolated(visited, model, inputs, samples.experiment)
+        columns = columns if marks is None else {**columns, "extrapolated": marks.astype(int)} | columns
     if len(table) > 1:
         columns = {"experiment": np.array(table.names)[samples.experiment]} | columns
     if order is not None and (np.diff(order) < 0).any():  # back into the order asked for
         rows = (np.argsort(order) + len(order) * np.arange(len(table))[:, None]).ravel()
         columns = {name: x[..., rows] for name, x in columns.items()}
     return Simulation(_path_after_path(columns, drawn.number if drawn else 1))
+
+
+def _other_inputs(
+    model: Model, table: Dataset, solver: Solver, samples: Samples, keys: Set[str]
+) -> dict[str, np.ndarray]:
+    """Time, and those of the `keys` that are columns of the table, at the samples."""
+    columns = read_columns(model, split(model.predictors), table, solver)
+    return {"t": samples.time} | {
+        key: at_samples(read_input(columns, key), samples, table.offsets)
+        for key in keys
+        if key != "t" and columns.find(key)
+    }
 
 
 def _checked_times(times: Any, model: Model) -> np.ndarray:

@@ -15,6 +15,7 @@ from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.uncertainty.bands import rate_band, trajectory_band
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.extrapolation import Visited
 from hybridmodels.uncertainty.profiles import Profile
 
 from .folders import report_files
@@ -40,7 +41,7 @@ _Edges = tuple[np.ndarray, np.ndarray]
 
 
 def drawers(
-    fit: FitView, profiles: Mapping[str, Profile], covariance: Callable[[], Covariance | None]
+    fit: FitView, profiles: Mapping[str, Profile], covariance: Callable[[], Covariance | None], visited: Callable[[], Visited]
 ) -> Drawers:
     """A function that draws each kind of plot that this fit has.
 
@@ -67,7 +68,7 @@ def drawers(
 
     found = {"trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)}
     if any(learned_predictors(fit.model.predictors)):
-        found["learned"] = partial(rates.learned, fit, bands=rate_edges)
+        found["learned"] = lambda: rates.learned(fit, visited(), rate_edges)
     found["parity"] = partial(plots.parity, fit)
     found["residuals"] = partial(plots.residuals, fit)
     if profiles:

@@ -14,9 +14,11 @@ from hybridmodels.inference.constants import constant_places, derived_numbers
 from hybridmodels.inference.problem import Point, Problem, solved
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
+from hybridmodels.models.rates import learned_rates
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.fitted import FitView
+from hybridmodels.reporting.learned import learned_to_dict
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.summary import summary
@@ -27,6 +29,8 @@ from hybridmodels.uncertainty.assessment import Uncertainty, assess, without_err
 from hybridmodels.uncertainty.bands import Band, rate_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.departures import departures
+from hybridmodels.uncertainty.extrapolation import Visited, visited_inputs
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.metrics import Metrics, metrics, sum_of_squares
@@ -91,7 +95,22 @@ class Fit:
     @cached_property
     def predictors(self) -> Any:
         predictors = unfrozen(self.model.predictors)
-        return without_gate_widths(predictors) if self.model.equations else predictors
+        if (system := self.model.equations) is None:
+            return predictors
+        return without_gate_widths(predictors) | learned_rates(system, predictors)
+
+    @cached_property
+    def _visited(self) -> Visited:
+        return visited_inputs(self.problem, self.model)
+
+    @cached_property
+    def learned(self) -> dict[str, Any]:
+        """For each learned rate: its orders and activation energy, or if its formula is enough."""
+        try:
+            found = departures(self.problem, lambda: self.covariance, lambda: self._visited)
+        except SolveError:
+            found = {}
+        return learned_to_dict(self.model, found)
 
     @property
     def data(self) -> Dataset:
@@ -221,7 +240,8 @@ class Fit:
     ) -> Simulation:
         """`hm.simulate` with the fitted values."""
         solver = as_solver(self, solver, calculus, dt, system_size)
-        return solve_table(self.model, solver, data, self.problem.columns, **options)
+        columns, visited = self.problem.columns, self._visited
+        return solve_table(self.model, solver, data, columns, visited, **options)
 
     def profile(
         self,
@@ -285,6 +305,8 @@ class Fit:
             "metrics": self.metrics,
             **self.search.counts,
         }
+        if self.learned:
+            found["learned"] = self.learned
         if self.profiles:
             found["profiles"] = {name: each.to_dict() for name, each in self.profiles.items()}
         if self.resampled is not None:
@@ -360,7 +382,7 @@ class Fit:
             has_errors = self.uncertainty.aic is not None and self.covariance.dof >= LEAST_DOF
             return self.covariance if has_errors else None
 
-        return drawers(self._view(), self.profiles, covariance)
+        return drawers(self._view(), self.profiles, covariance, lambda: self._visited)
 
     def __str__(self) -> str:
         return as_text(self.sections())

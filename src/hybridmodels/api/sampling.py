@@ -13,7 +13,7 @@ from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import Solver
-from hybridmodels.uncertainty.covariance import PENALTY_RELAXATION, Covariance
+from hybridmodels.uncertainty.covariance import Covariance, widened_prior
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.mcmc.chains import compile_ahead, run_chains
 from hybridmodels.uncertainty.mcmc.default_priors import stated_priors, with_default, within_priors
@@ -93,7 +93,7 @@ def sample(
         estimates = intervals(Covariance.at(problem, best)).parameters
         priors = [with_default(prior, problem, best.x, estimates) for prior in priors]
         problem = guarded(problem, fewer_than=_FUNNEL)
-        problem = problem.with_penalty(problem.latent.penalty / PENALTY_RELAXATION)
+        problem = problem.with_latent(problem.latent.fixed(widened_prior(problem)))
         transform, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
         variant = modes[0].at.point.prediction.tolerances.variant
         density = Density(LogPosterior(problem, priors, transform), variant)

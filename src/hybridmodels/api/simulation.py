@@ -40,6 +40,7 @@ def simulate(
         data = subject.data
     if data is None and times is None:
         times = getattr(subject, "times", None)  # of an iteration
-    fitted = subject.problem.columns if isinstance(subject, Fit) else None
-    model = as_model(subject)
-    return solve_table(model, solver, data, fitted, times=times, set=set, paths=paths, seed=seed)
+    options: dict[str, Any] = {"times": times, "set": set, "paths": paths, "seed": seed}
+    if isinstance(subject, Fit):
+        return subject.predict(data, solver=solver, **options)
+    return solve_table(as_model(subject), solver, data, **options)

@@ -10,12 +10,12 @@ from hybridmodels.expressions import Expr, Num, fold, names, substitute
 
 from .checks import check, require
 from .circuits import statements
-from .declarations import Constant, Dose, Learned
+from .declarations import Constant, Dose, Form, Learned
 from .draft import Draft
-from .errors import Line, ModelError
+from .errors import Line, ModelError, did_you_mean
 from .reactions import sum_reactions
 from .syntax import parse_expression
-from .syntax_tree import Limits
+from .syntax_tree import LearnEntry, Limits
 from .system import System
 
 MAX_CHARACTERS = 1_000_000
@@ -235,14 +235,41 @@ def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:
     `fixed` has the values of the names that are defined as numbers.
     """
     line = draft.line_of(name)
-    _, inputs, limits, form = draft.learned[name]
-    exponents = None
-    if form is not None:
-        exponents = tuple(_number(line, name, arg, fixed) for arg in form.args)
-        if form.family != "polynomial" or not exponents or len(set(exponents)) < len(exponents):
-            cure = "List different exponents, as polynomial(2, 3), or leave out 'as' for an MLP."
-            raise line.error(f"'{name}' cannot take this form", cure, form.family)
-    return Learned(name, inputs, *_range(line, name, limits, fixed), exponents)
+    entry = draft.learned[name]
+    trends = _trends(line, entry)
+    if entry.near is not None:
+        if entry.limits or entry.form or trends:
+            cure = "Its formula sets its range and shape. Leave out 'near', or the rest."
+            raise line.error("a function near a formula takes no other option", cure, "near")
+        return Learned(name, entry.inputs, form=Form("correction"))
+    form = Form(trends=trends)
+    if entry.form is not None:
+        kind = entry.form.family.casefold()
+        exponents = tuple(_number(line, name, arg, fixed) for arg in entry.form.args)
+        if kind == "polynomial" and exponents and len(set(exponents)) == len(exponents):
+            form = Form(kind, exponents)
+        elif kind == "mlp" and not exponents:
+            form = Form(kind)
+        else:
+            cure = "Write 'as mlp', or list different exponents, as polynomial(2, 3)."
+            raise line.error(f"'{name}' cannot take this form", cure, entry.form.family)
+        if trends:
+            cause = f"'as {kind}' cannot be kept increasing or decreasing"
+            raise line.error(cause, "Leave out 'as'.", entry.form.family)
+    return Learned(name, entry.inputs, *_range(line, name, entry.limits, fixed), form)
+
+
+def _trends(line: Line, entry: LearnEntry) -> tuple[int, ...]:
+    """`Form.trends`, from the names after `increasing in` and `decreasing in`."""
+    for key in (*entry.increasing, *entry.decreasing):
+        if key not in entry.inputs:
+            cure = f"{did_you_mean(key, entry.inputs)}Its inputs are {', '.join(entry.inputs)}."
+            raise line.error(f"'{key}' is not an input of '{entry.name}'", cure, key)
+        if key in entry.increasing and key in entry.decreasing:
+            cause = f"'{entry.name}' cannot both increase and decrease in '{key}'"
+            raise line.error(cause, "If it has an optimum there, state neither.", key)
+    trends = tuple((key in entry.increasing) - (key in entry.decreasing) for key in entry.inputs)
+    return trends if any(trends) else ()
 
 
 def _with_column(system: System, line: Line, dose: Dose) -> Dose:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal, NamedTuple
 
 from hybridmodels.expressions import Expr
 
@@ -42,15 +43,37 @@ class Constant:
     per_experiment: bool = False
 
 
+class Form(NamedTuple):
+    """What stands for an unknown function. A correction is 1 unless the data insist."""
+
+    kind: Literal["kinetic", "correction", "mlp", "polynomial"] = "kinetic"
+    exponents: tuple[float, ...] = ()
+    trends: tuple[int, ...] = ()
+    """As `Learned.trends`, or empty if all are 0."""
+
+
+CORRECTION = "_correction"
+"""`learn r(S) near F` is short for `r = F * r_correction` and `learn r_correction(S) near 1`."""
+
+
 @dataclass(frozen=True)
 class Learned:
-    """An unknown function: a polynomial with these exponents, or an MLP if there are none."""
+    """An unknown function."""
 
     name: str
     inputs: tuple[str, ...]
     lower: float = 0.0
     upper: float = math.inf
-    exponents: tuple[float, ...] | None = None
+    form: Form = Form()
+
+    @property
+    def trends(self) -> tuple[int, ...]:
+        """For each input: 1 if the function increases in it, -1 if it decreases, or else 0."""
+        return self.form.trends or (0,) * len(self.inputs)
+
+    @property
+    def corrects(self) -> bool:
+        return self.form.kind == "correction"
 
 
 @dataclass(frozen=True)

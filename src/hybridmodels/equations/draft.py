@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from hybridmodels.expressions import Call, Expr, Name, names
+from hybridmodels.expressions import Call, Expr, Name, Num, names
 
-from .declarations import Distribution, Dose, Equilibration, Reaction
+from .declarations import CORRECTION, Distribution, Dose, Equilibration, Reaction
 from .errors import Line
 from .reactions import mass_action
 from .syntax_tree import (
@@ -205,11 +205,15 @@ class Draft:
     def _learn(self, line: Line, function: LearnEntry) -> None:
         """Record a learned function, whose inputs must all differ."""
         name, inputs = function.name, function.inputs
-        self._declare(line, name, _LEARNED)
         if len(set(inputs)) < len(inputs):
             raise line.error(f"'{name}' has the same input twice", "Name each once.", name)
+        if function.near not in (None, Num(1)):
+            corrected = Call("*", (function.near, Name(name + CORRECTION)))
+            self.add(line, DefinitionStatement(name, corrected))
+            function = function._replace(name=name + CORRECTION, near=Num(1))
+        self._declare(line, function.name, _LEARNED)
         self._use(line, map(Name, inputs))
-        self.learned[name] = function
+        self.learned[function.name] = function
 
     def _distributed(
         self, line: Line, kind: str, targets: Iterable[str], distribution: Distribution

@@ -68,7 +68,11 @@ side: (species ("+" species)*)? | _NOTHING
 species: [COEFFICIENT "*"?] NAME
 constant: NAME ["=" sum] [range] [PER_EXPERIMENT]
         | NAME ["=" sum] PER_EXPERIMENT range        -> range_last
-unknown: NAME "(" words ")" [range] [_AS distribution]
+unknown: NAME "(" words ")" option*
+option: range                                        -> limits_option
+      | _AS distribution                             -> form_option
+      | _NEAR sum                                    -> near_option
+      | _AND_TREND? TREND _IN NAME (_AND_INPUT NAME)* -> trend_option
 range: _IN "[" sum "," sum "]"
 distribution: NAME ["(" [sums] ")"]
 words: NAME ("," NAME)*
@@ -99,6 +103,10 @@ _TO: /to\b/
 _AT: /at\b/
 _IN: /in\b/
 _AS: /as\b/
+_NEAR: /near\b/
+TREND: /(in|de)creasing\b/
+_AND_INPUT.2: /,(?=\s*(?!(in|de)creasing\s+in\b){NAME}'*(?![\w'])(?!\s*\())/
+_AND_TREND.2: /(,|and\b)(?=\s*(in|de)creasing\s+in\b)/
 PER_EXPERIMENT: /per\s+experiment\b/
 DERIVATIVE.2: /d{NAME}\s*\/\s*dt\b/
 _NOTHING.2: /∅|0(?=\s*($|[-<:→⟶↔⇌⇄]))/
@@ -212,10 +220,27 @@ class _StatementBuilder(Transformer):
     def fit(self, *constants: FitEntry) -> Statement:
         return FitStatement(constants)
 
-    def unknown(
-        self, name: Token, inputs: tuple[str, ...], limits: Limits | None, form: Distribution | None
-    ) -> LearnEntry:
-        return LearnEntry(str(name), inputs, limits, form)
+    def limits_option(self, limits: Limits) -> tuple[str, Any]:
+        return "limits", limits
+
+    def form_option(self, form: Distribution) -> tuple[str, Any]:
+        return "form", form
+
+    def near_option(self, formula: Expr) -> tuple[str, Any]:
+        return "near", _tree(formula)
+
+    def trend_option(self, word: Token, *inputs: Token) -> tuple[str, Any]:
+        return str(word), tuple(map(str, inputs))
+
+    def unknown(self, name: Token, inputs: tuple[str, ...], *options: Any) -> LearnEntry:
+        """A learned function, whose options may come in any order."""
+        given: dict[str, Any] = {}
+        for key, value in options:
+            if key in given and not key.endswith("creasing"):
+                word = {"limits": "in", "form": "as"}.get(key, key)
+                raise _SyntaxError(f"'{name}' has '{word}' twice", "Keep one.", name.start_pos)
+            given[key] = given[key] + value if key in given else value
+        return LearnEntry(str(name), inputs, **given)
 
     def learn(self, *functions: LearnEntry) -> Statement:
         return LearnStatement(functions)

@@ -57,12 +57,18 @@ class FitStatement(NamedTuple):
 
 
 class LearnEntry(NamedTuple):
-    """`r(S, T) in [LOWER, UPPER] as polynomial(2, 3)`. A form has the syntax of a distribution."""
+    """`r(S, T) in [LOWER, UPPER] as polynomial(2, 3)`, or with `increasing in S` or `near F`.
+
+    A form has the syntax of a distribution.
+    """
 
     name: str
     inputs: tuple[str, ...]
-    limits: Limits | None
-    form: Distribution | None
+    limits: Limits | None = None
+    form: Distribution | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+    near: Expr | None = None
 
 
 class LearnStatement(NamedTuple):

@@ -43,8 +43,13 @@ def constant_text(c: Constant, digits: int | None = None) -> str:
 
 
 def learned_text(f: Learned) -> str:
-    form = f" as polynomial({', '.join(map(number_text, f.exponents))})" if f.exponents else ""
-    return f"learn {f.name}({', '.join(f.inputs)}){_range(f)}{form}"
+    text = f"learn {f.name}({', '.join(f.inputs)}){_range(f)}"
+    for sign, word in ((1, "increasing"), (-1, "decreasing")):
+        if keys := [key for key, trend in zip(f.inputs, f.trends) if trend == sign]:
+            text += f" {word} in {', '.join(keys)}"
+    if f.form.exponents:
+        return f"{text} as polynomial({', '.join(map(number_text, f.form.exponents))})"
+    return text + {"mlp": " as mlp", "correction": " near 1"}.get(f.form.kind, "")
 
 
 def equilibration_text(e: Equilibration, digits: int | None = None) -> str:

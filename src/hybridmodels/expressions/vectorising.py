@@ -1,6 +1,6 @@
 """Evaluate expressions on NumPy arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,30 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.where(vanishes, 0.0, np.where(vanishes, 1.0, base) ** exponent)
 
 
+def _rule(op: str) -> Callable[..., Any] | None:
+    """The NumPy function of an operator; None for one that is defined by others."""
+    name = OPERATORS[op].numpy
+    return _power if op == "^" else name and getattr(np, name)
+
+
+@np.errstate(all="ignore")
+def on_arrays(expr: Expr, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The value of an expression of any depth. `vectorise` is quicker for many calls."""
+
+    def applied(op: str, args: list[Any]) -> Any:
+        if not args:
+            return np.float64(apply(op, []))
+        rule = _rule(op)
+        return rule(*args) if rule else OPERATORS[op].by_definition(args, applied, np.float64)
+
+    def visit(node: Expr, args: list[Any]) -> Any:
+        if isinstance(node, Name):
+            return values[node.name]
+        return np.float64(node.value) if isinstance(node, Num) else applied(node.op, args)
+
+    return reduce_tree(expr, visit)
+
+
 def vectorise(expr: Expr, arguments: Sequence[str]) -> ArrayFunction:
     """The expression as a function of a list of NumPy arrays, one for each of `arguments`."""
 
@@ -32,12 +56,10 @@ def vectorise(expr: Expr, arguments: Sequence[str]) -> ArrayFunction:
 
     def compose(op: str, args: list[ArrayFunction]) -> ArrayFunction:
         """The function that applies `op` to the results of the functions `args`."""
-        operator = OPERATORS[op]
         if not args:
             return constant(apply(op, []))
-        if operator.numpy is None:
-            return operator.by_definition(args, compose, constant)
-        rule = _power if op == "^" else getattr(np, operator.numpy)
+        if (rule := _rule(op)) is None:
+            return OPERATORS[op].by_definition(args, compose, constant)
         return lambda values: rule(*[arg(values) for arg in args])
 
     def visit(node: Expr, args: list[ArrayFunction]) -> ArrayFunction:

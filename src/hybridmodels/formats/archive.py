@@ -15,7 +15,7 @@ import numpy as np
 
 from . import DOCUMENT
 
-FORMAT, VERSION = "hybridmodels fit", 1
+FORMAT, VERSION = "hybridmodels fit", 2
 """The version rises only if an older release would misread the file. Additions do not raise it."""
 MAX_BYTES, MAX_JSON_BYTES = 1_000_000_000, 100_000_000  # unpacked
 _SIGNS_OF_DAMAGE = (

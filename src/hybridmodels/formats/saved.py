@@ -2,18 +2,23 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax.tree_util import GetAttrKey, SequenceKey
 
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution, Dose, parse, parse_expression
 from hybridmodels.expressions import Expr, to_text
+from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.unknowns import Unknowns
 from hybridmodels.models import Model
+from hybridmodels.predictors import MLPPredictor
 from hybridmodels.solvers import Solver
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.profiles import Profile
@@ -24,6 +29,9 @@ from .saved_intervals import read_intervals, write_intervals
 
 Losses = Sequence[tuple[float, np.ndarray]]
 """Pairs of a loss and the unknowns that have it."""
+
+_OF_THE_PRIOR = {"mean": 0.0, "precision": 0.0, "spread": 0.0, "widening": 1.0}
+"""The fields of `LatentNormal` that a fit sets, with their values for a constant."""
 
 
 class Saved(NamedTuple):
@@ -119,7 +127,7 @@ def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[s
     users_predictors = [code["predictors"]] if "predictors" in code else []
     predictors = trees.decode(saved["predictors"], reader, *users_predictors)
     if "text" in saved:
-        return Model.parse(saved["text"], saved["source"]).with_predictors(predictors)
+        return replace(Model.parse(saved["text"], saved["source"]), predictors=predictors)
 
     def expressions(texts: Sequence[str]) -> tuple[Expr, ...]:
         return tuple(map(parse_expression, texts))
@@ -252,10 +260,10 @@ def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, A
     problem, layout = fit.problem, _layout(fit.problem.unknowns)
     # Nothing reads the weights along the way, and they would be most of the file.
     constants = [name for name, at in layout.items() if not problem.unknowns.network[at].any()]
+    weights = [name for name in layout if name not in constants]
 
     def put_by_name(part: str, x: np.ndarray, names: Iterable[str] = layout) -> dict[str, str]:
         """Store each named part of `x`, whose last axis is the unknowns; give their members."""
-        x = x if x.dtype == bool else x * problem.unknowns.gain  # weights as the network has them
         return {name: writer.put(f"{folder}{part}/{name}", x[..., layout[name]]) for name in names}
 
     def put_losses(part: str, pairs: Losses, names: Iterable[str]) -> dict[str, Any]:
@@ -271,8 +279,10 @@ def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, A
         "data": _write_data(problem.data, writer, f"{folder}data/"),
         "values": put_by_name("values", fit.x),
         "free": put_by_name("free", problem.space.free, () if problem.space.free.all() else layout),
-        "penalty": problem.latent.penalty,
-        "anchor": put_by_name("anchor", problem.latent.mean),
+        "prior": {
+            part: put_by_name(f"prior/{part}", getattr(problem.latent, part), weights)
+            for part in _OF_THE_PRIOR
+        },
         "predicted": {
             name: writer.put(f"{folder}predicted/{name}", column)
             for name, column in zip(problem.noise, predicted)
@@ -307,12 +317,28 @@ def _read_exact(saved: Mapping[str, Any], reader: ArchiveReader, problem: Proble
     return problem.with_observations(exact=exact)
 
 
+def _prior_of_version_1(problem: Problem, saved: Mapping[str, Any], mean: np.ndarray) -> LatentNormal:
+    """It had one precision, in units of 256 for the last layer of an `MLPPredictor`.
+
+    Errors took that to be 1,000 times weaker.
+    """
+    precision = np.full(len(mean), float(saved["penalty"]))
+    for path, node in jax.tree.leaves_with_path(
+        problem.model.predictors, lambda x: isinstance(x, MLPPredictor)
+    ):
+        for part in ("weights", "biases") if isinstance(node, MLPPredictor) else ():
+            last = *path, GetAttrKey(part), SequenceKey(len(node.weights) - 1)
+            name = jax.tree_util.keystr(last, simple=True, separator=".")
+            precision[problem.unknowns.of_entry(name)] /= 256**2
+    return problem.latent.fixed(precision, mean)._replace(widening=np.full(len(mean), 1000.0))
+
+
 def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) -> Saved:
     """The entry `key` of the document, with its problem built anew from the model and the data."""
     with reader.checking():
         saved = reader.document[key]
-        data, penalty = _read_data(saved["data"], reader), float(saved["penalty"])
-    problem = Problem.build(model, data, solver, penalty=penalty)  # may run the user's own code
+        data = _read_data(saved["data"], reader)
+    problem = Problem.build(model, data, solver)  # may run the user's own code
     layout, size = _layout(problem.unknowns), len(problem.unknowns)
 
     def get_by_name(
@@ -322,7 +348,7 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
         x = np.full((*rows, size), fill)
         for name, member in members.items():
             x[..., layout[name]] = reader.get(member, rows + layout[name].shape)
-        return x / problem.unknowns.gain
+        return x
 
     def get_losses(part: Mapping[str, Any]) -> Losses:
         loss = reader.get(part["loss"])
@@ -337,7 +363,11 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
                 "has it. Pass the code that the fit was made with."
             )
         free = get_by_name(saved["free"], fill=1.0) > 0
-        latent = problem.latent._replace(mean=get_by_name(saved["anchor"], fill=1.0))
+        if "prior" in saved:
+            prior = {p: get_by_name(saved["prior"][p], fill=x) for p, x in _OF_THE_PRIOR.items()}
+            latent = problem.latent._replace(**prior)
+        else:
+            latent = _prior_of_version_1(problem, saved, get_by_name(saved["anchor"], fill=1.0))
         problem = _read_exact(saved, reader, problem.with_space(free=free).with_latent(latent))
         predicted = [
             reader.get(saved["predicted"][name], data.time.shape) for name in problem.noise

@@ -12,11 +12,13 @@ from hybridmodels.predictors import (
     BoundedPredictor,
     BoundScaler,
     Frozen,
+    KineticPredictor,
     MLPPredictor,
     NeuralNPolynomial,
     Parameter,
     unfrozen,
 )
+from hybridmodels.predictors.basis import Basis
 from hybridmodels.predictors.networks import ACTIVATIONS
 
 from .archive import ArchiveReader, ArchiveWriter, FormatError
@@ -27,6 +29,8 @@ _CLASSES: dict[str, Any] = {
     "Frozen": Frozen,
     "BoundScaler": BoundScaler,
     "BoundedPredictor": BoundedPredictor,
+    "Basis": Basis,
+    "KineticPredictor": KineticPredictor,
     "MLPPredictor": MLPPredictor,
     "NeuralNPolynomial": NeuralNPolynomial,
 }

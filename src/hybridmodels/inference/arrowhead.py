@@ -69,6 +69,17 @@ class Arrowhead(NamedTuple):
         half = local_factor.mT @ self.cross
         return self.shared - np.tensordot(half, half, ((0, 1), (0, 1))), local_factor @ half
 
+    def profiled(self) -> np.ndarray:
+        """The information on the shared unknowns, when the local ones are free to follow."""
+        if self.local is None:
+            return self.shared
+        sizes = np.sqrt(np.einsum("eii->ei", self.local))[..., None] + 1e-150
+        values, vectors = np.linalg.eigh(self.local / sizes / sizes.mT)
+        factor = (
+            vectors / np.sqrt(np.maximum(values, 0) + 1e-13)[:, None] / sizes
+        )  # may be singular
+        return self.schur_complement(factor)[0]
+
     def inverse(self) -> Callable[[np.ndarray], np.ndarray]:
         """A function that solves with this matrix, which must be positive definite."""
         if self.local is None:

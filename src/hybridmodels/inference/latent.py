@@ -1,24 +1,23 @@
-"""The term of the objective for latent normal variables, such as the weights of networks.
+"""The term of the objective for latent normal variables, such as the weights of learned rates.
 
-They come in blocks b, each with one precision p_b:
+    -log p(u | p) = sum_i p_i (u_i - mean_i)^2 / 2,   up to a constant.
 
-    -log p(u | p) = sum_b p_b |u_b - mean_b|^2 / 2,   up to a constant.
-
-A precision is not an unknown of the objective. It is chosen by the evidence, in which the latent
-variables are integrated out by Laplace's approximation (`optimizers.evidence`).
+They come in blocks, each with an amplitude a that divides its usual precisions by a^2. An amplitude
+is not an unknown of the objective. It is chosen by the evidence, in which the latent variables are
+integrated out by Laplace's approximation (`optimizers.evidence`).
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.predictors.priors import WeightPrior
+
 from .likelihood import AnyArray
 
-PENALTY = 1.0
-"""The precision of the prior around each weight's starting value, unless the user sets one."""
-
-_WEIGHTS = 0  # the block of all weights of all networks
-_NONE = -1  # that of a constant
+_CONSTANT = -1  # in place of a block
+OFF = 1e16  # times its usual precision, for a weight that is switched off
 
 
 class LatentNormal(NamedTuple):
@@ -28,23 +27,48 @@ class LatentNormal(NamedTuple):
     mean: AnyArray
     precision: AnyArray
     """0 for a constant."""
+    usual: AnyArray
+    """The precision at the amplitude 1."""
+    spread: AnyArray
+    """The prior sd of the logarithm of the amplitude. 0 fixes the precision."""
+    widening: AnyArray
+    """Errors take the prior's variance to be so many times larger, since its amplitude is unsure."""
 
     @staticmethod
-    def of_weights(is_weight: np.ndarray, mean: np.ndarray, penalty: float) -> "LatentNormal":
-        return LatentNormal(np.where(is_weight, _WEIGHTS, _NONE), mean, float(penalty) * is_weight)
+    def of_weights(is_weight: np.ndarray, priors: Sequence[WeightPrior]) -> "LatentNormal":
+        """Under the `priors` of the weights, in order, with every amplitude at 1."""
+        latent = LatentNormal.none(len(is_weight))
+        if priors:
+            block, mean, sd, spread = WeightPrior.joined(priors)
+            for field, values in zip(latent, (block, mean, sd**-2, sd**-2, spread)):
+                field[is_weight] = values
+        return latent
+
+    @staticmethod
+    def none(size: int) -> "LatentNormal":
+        """For so many constants."""
+        return LatentNormal(np.full(size, _CONSTANT), *np.zeros((4, size)), np.ones(size))
 
     @property
     def members(self) -> np.ndarray:
         """Which unknowns are latent."""
-        return self.block != _NONE
+        return self.block != _CONSTANT
 
     @property
-    def penalty(self) -> float:
-        """The precision of the weights of networks."""
-        return float(self.precision[self.block == _WEIGHTS].max(initial=0.0))
+    def is_estimated(self) -> bool:
+        """Whether some amplitude is left to the evidence."""
+        return bool(self.spread.any())
 
-    def with_penalty(self, penalty: float) -> "LatentNormal":
-        return self._replace(precision=np.where(self.block == _WEIGHTS, penalty, self.precision))
+    @property
+    def is_off(self) -> np.ndarray:
+        """Which are held at their means, since the data ask for no correction."""
+        return self.members & (self.precision >= OFF * self.usual)
+
+    def fixed(self, precision: AnyArray, mean: AnyArray | None = None) -> "LatentNormal":
+        """With this precision, or these, which the evidence leaves alone."""
+        precision, mean = precision * self.members, self.mean if mean is None else mean
+        zeros = np.zeros(len(precision))
+        return LatentNormal(self.block, mean, precision, self.usual, zeros, zeros + 1)
 
     def value(self, x: AnyArray) -> AnyArray:
         return 0.5 * (self.gradient(x) * (x - self.mean)).sum()

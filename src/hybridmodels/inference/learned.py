@@ -1,28 +1,35 @@
 """Build the predictors that `learn` asks for, scaled to the data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import equinox as eqx
 import numpy as np
 
 from hybridmodels.equations import Learned, System
-from hybridmodels.expressions import Name, fold
+from hybridmodels.expressions import Name, Num, names
+from hybridmodels.expressions.vectorising import on_arrays
 from hybridmodels.models import Model, from_text, gates
+from hybridmodels.models.depletion import Depletion
 from hybridmodels.predictors import (
     BoundedPredictor,
     BoundScaler,
+    KineticPredictor,
     MLPPredictor,
     NeuralNPolynomial,
 )
+from hybridmodels.predictors.basis import NOISE_BELOW_ZERO
+from hybridmodels.predictors.kinetic import looks_like_temperature
 from hybridmodels.simulation.batches import Samples, at_samples
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import experiment_of_rows, read_input
+from hybridmodels.simulation.kelvin import is_temperature_unit
 
 _WIDTH = 12  # hidden units
 _LOG_RANGE = 100  # a positive range whose ends differ by this factor is scaled by its logarithm
-_ROWS = 1000  # of the table, at most, at which defined inputs are worked out
-_SHARP = 1.5  # one hidden layer bends less than two, so its units start steeper
+
+Range = tuple[float, float]
 
 
 def with_learned(
@@ -31,59 +38,123 @@ def with_learned(
     measured: Mapping[str, np.ndarray],
     sizes: Mapping[str, float],
     seed: int,
+    visited: Mapping[str, np.ndarray] = {},
 ) -> Model:
-    """The model with a new predictor for each learned function that has none yet."""
+    """The model with a new predictor for each learned function that has none yet.
+
+    `visited` has values of inputs that the table does not settle, if an earlier fit has shown them.
+    """
     system = model.equations
     assert system is not None
-    predictors, seen = dict(model.predictors), _input_values(system, columns, measured)
+    predictors, seen = dict(model.predictors), {**values_seen(system, columns, measured), **visited}
+    signed = [name for name, x in seen.items() if x.min() < -NOISE_BELOW_ZERO * x.max()]
+    depletion = Depletion(system, sizes, seen, signed)
     for i, (name, learned) in enumerate(system.learned.items()):
-        if name not in predictors:
-            ranges = [_range(seen[key], sizes.get(key, 1.0)) for key in learned.inputs]
-            predictors[name] = _predictor(learned, ranges, sizes[name], (seed, i))
-    widths = {state: gates.WIDTH * sizes[state] for state in system.states}
-    return model.with_predictors(gates.with_gate_widths(system, predictors, widths))
+        if name in predictors:
+            continue
+        ranges = {key: _range(key, sizes.get(key, 1.0), depletion) for key in learned.inputs}
+        temperatures = [key for key in ranges if _is_temperature(key, ranges[key], columns)]
+        vanishing = [
+            key
+            for key in depletion.vanishing(name)
+            if key not in temperatures and ranges[key][1] > 0
+        ]
+        if learned.form.kind in ("kinetic", "correction"):
+            inner, scaler = _kinetic(learned, ranges, sizes[name], temperatures)
+        else:
+            inner, scaler = _network(learned, sizes[name], (seed, i))
+        warps = ["log" if 0 < _LOG_RANGE * a <= b else "linear" for a, b in ranges.values()]
+        predictors[name] = BoundedPredictor(
+            inner, [*ranges], [*ranges.values()], scaler, input_warp=warps, vanishes_with=vanishing
+        )
+    widths = {state: gates.WIDTH * sizes[state] for state in depletion.unprotected(predictors)}
+    return replace(model, predictors=gates.with_gate_widths(system, predictors, widths))
 
 
-def _input_values(
+def values_seen(
     system: System, columns: Columns, measured: Mapping[str, np.ndarray]
-) -> dict[str, list[float]]:
-    """The values of the learned functions' inputs, at the rows where the table settles them."""
+) -> dict[str, np.ndarray]:
+    """The values that the table settles, of time, inputs, states and definitions.
+
+    A state that is measured also has its starts. One that is not has no entry.
+    """
     data = columns.data
-    wanted = {key: [] for learned in system.learned.values() for key in learned.inputs}
-    reached = from_text.reached(system, map(Name, wanted))
-    table = {name: cells for name, cells in measured.items() if name in reached}
     rows = Samples(experiment_of_rows(data), data.time, np.arange(len(data.time)))
-    for name in reached.intersection(system.inputs):
-        table[name] = at_samples(read_input(columns, name), rows, data.offsets)
-    table["t"] = data.time
-    for name in wanted.keys() & table.keys():
-        wanted[name] = [np.nanmin(table[name]), np.nanmax(table[name])]
-    defined = {name: expr for name, expr in system.definitions.items() if name in reached}
-    if missing := [name for name in wanted if name in defined and not wanted[name]]:
-        starts = {name: c.start for name, c in system.constants.items() if c.start is not None}
-        for row in np.unique(np.linspace(0, len(data.time) - 1, _ROWS).astype(int)):
-            known = starts | {n: float(x[row]) for n, x in table.items() if not math.isnan(x[row])}
-            for name, expr in defined.items():
-                if (value := fold(expr, known)) is not None and math.isfinite(value):
-                    known.setdefault(name, value)
-            for name in known.keys() & missing:
-                wanted[name].append(known[name])
-    return wanted
+    doses = {dose.column for dose in system.doses}
+    read = from_text.reached(
+        system, [*system.rates.values(), *system.initial.values(), *map(Name, system.learned)]
+    )
+    given = {"t": data.time} | {
+        name: at_samples(read_input(columns, name), rows, data.offsets)
+        for name in system.inputs
+        if name in read and name not in doses and columns.find(name)
+    }
+    given |= {n: np.float64(c.start) for n, c in system.constants.items() if c.start is not None}
+    at_rows = _with_definitions(system, {**given, **measured})
+    first = {
+        name: np.broadcast_to(x, data.time.shape)[data.offsets[:-1]] for name, x in given.items()
+    }
+    first = _with_definitions(system, first | {"t": np.zeros(len(data))})
+    for state in system.states:
+        start = system.initial.get(state, Num(0))
+        if system.depends(start) <= first.keys() and not system.equilibration:
+            first[state] = on_arrays(start, first)
+    first = _with_definitions(system, first)
+    found = {name: np.append(x, first.get(name, ())) for name, x in at_rows.items()}
+    finite = {name: x[np.isfinite(x)] for name, x in found.items() if name not in system.constants}
+    return {name: x for name, x in finite.items() if x.size}
 
 
-def _range(values: list[float], size: float) -> tuple[float, float]:
+def _with_definitions(system: System, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The values, and those of each definition that follows from them."""
+    found = dict(values)
+    for name, expr in system.definitions.items():
+        if name not in found and found.keys() >= set(names(expr)):
+            found[name] = on_arrays(expr, found)
+    return found
+
+
+def _range(key: str, size: float, depletion: Depletion) -> Range:
     """That of an input's values; or one around its typical `size`, if they show none."""
-    if not values:
-        return 0.0, 2 * size
-    low, high = min(values), max(values)
-    return (low, high) if high > low else (low - 0.5 * size, high + 0.5 * size)
+    if key not in depletion.seen:
+        return -2 * size * depletion.can_be_negative(key), 2 * size
+    low, high = float(depletion.seen[key].min()), float(depletion.seen[key].max())
+    if high - low > 1e-9 * abs(high):
+        return low, high
+    margin = 0.02 * high if looks_like_temperature(key, low, high) and high > 0 else 0.5 * size
+    return low - margin, high + margin
 
 
-def _predictor(
-    learned: Learned, ranges: list[tuple[float, float]], size: float, key: tuple[int, int]
-) -> BoundedPredictor:
-    """A small network whose output starts flat, at the size that the data suggest."""
-    lower, upper, count = learned.lower, learned.upper, len(learned.inputs)
+def _is_temperature(key: str, limits: Range, columns: Columns) -> bool:
+    """By the unit of its column, or else by its name."""
+    system = columns.model.equations
+    if system is None or key in system.species:
+        return False
+    if unit := columns.data.units.get(columns.find(key) or key, "").strip():
+        return is_temperature_unit(unit)
+    return looks_like_temperature(key, *limits)
+
+
+def _kinetic(
+    learned: Learned, ranges: Mapping[str, Range], size: float, temperatures: Sequence[str]
+) -> tuple[eqx.Module, BoundScaler]:
+    """It starts at the `size` that the data suggest."""
+    trends = dict(zip(learned.inputs, learned.trends))
+    inner = KineticPredictor(
+        len(ranges),
+        increasing=[key for key in trends if trends[key] > 0],
+        decreasing=[key for key in trends if trends[key] < 0],
+        temperatures=temperatures,
+    )
+    if learned.corrects:  # the model's text multiplies it by its formula
+        inner = inner.over(learned.inputs, [*ranges.values()], False, None, ())
+        return inner, BoundScaler((0, None), "log")
+    return inner, BoundScaler((learned.lower, learned.upper), scale=size)
+
+
+def _network(learned: Learned, size: float, key: tuple[int, int]) -> tuple[eqx.Module, BoundScaler]:
+    """A small network whose output starts flat, at the `size` that the data suggest."""
+    lower, upper, exponents = learned.lower, learned.upper, learned.form.exponents
     log = lower >= 0 if math.isinf(upper) else lower > 0 and upper >= _LOG_RANGE * lower
     level = 0.0  # the logit of where `size` lies in a bounded range, kept off its ends
     if math.isfinite(upper - lower) and lower >= 0:
@@ -91,21 +162,8 @@ def _predictor(
         share = (warp(size) - warp(lower)) / (warp(upper) - warp(lower))
         share = min(max(share, 0.05 if lower else 1e-6), 0.9)
         level = math.log(share / (1 - share))
-    outputs = len(learned.exponents) if learned.exponents else 1
+    count, outputs = len(learned.inputs), len(exponents) or 1
     inner = MLPPredictor(count, outputs, _WIDTH, depth=1, key=key)
-    inner = eqx.tree_at(
-        lambda net: (net.weights[0], net.biases[0], net.biases[-1]),
-        inner,
-        (
-            _SHARP * count**0.5 * inner.weights[0],
-            _SHARP * inner.biases[0],
-            inner.biases[-1] + level / outputs,
-        ),
-    )
-    return BoundedPredictor(
-        NeuralNPolynomial(inner, learned.exponents, count) if learned.exponents else inner,
-        learned.inputs,
-        ranges,
-        BoundScaler((lower, upper), "log" if log else "linear", size),
-        input_warp=["log" if 0 < _LOG_RANGE * low <= high else "linear" for low, high in ranges],
-    )
+    inner = eqx.tree_at(lambda net: net.biases[-1], inner, inner.biases[-1] + level / outputs)
+    inner = NeuralNPolynomial(inner, exponents, count) if exponents else inner
+    return inner, BoundScaler((lower, upper), "log" if log else "linear", size)

@@ -21,6 +21,7 @@ from hybridmodels.equations import Distribution
 from hybridmodels.models import Model
 from hybridmodels.models.dependencies import inputs_of
 from hybridmodels.models.values import Values, refill, split
+from hybridmodels.predictors.weights import weight_priors
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.simulation.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.simulation.program import Program, Solved, Tolerances
@@ -29,7 +30,7 @@ from hybridmodels.solvers.status import Variant
 
 from .arrowhead import Arrowhead
 from .data_term import DataTerm, DataValue
-from .latent import PENALTY, LatentNormal
+from .latent import LatentNormal
 from .learned import with_learned
 from .noise import Noise, assign_noise, check_possible, noise_groups
 from .observations import Index, Observations, gather, places_of_states
@@ -123,7 +124,6 @@ class Problem:
         data: Dataset,
         solver: Solver | None = None,
         *,
-        penalty: float = PENALTY,
         seed: int = 0,
         single_bucket: bool = False,
         whole_paths: bool = False,
@@ -153,13 +153,14 @@ class Problem:
             columns, measured, noise, noise_sds, single_bucket, whole_paths
         )
         unknowns = Unknowns(values, noise_sds, data.names, guesses)
+        priors = weight_priors(model.predictors) if unknowns.network.any() else []
         return Problem(
             columns=columns,
             noise=noise,
             unknowns=unknowns,
             space=unknowns.space,
             observations=observations,
-            latent=LatentNormal.of_weights(unknowns.network, unknowns.start, penalty),
+            latent=LatentNormal.of_weights(unknowns.network, priors),
             program=Program(model, values, layout, buckets, solver or Solver(), unknowns.typical),
             start_priors=start_priors or {},
             states_at=places_of_states(model.states, layout, buckets) if whole_paths else None,
@@ -263,7 +264,8 @@ class Problem:
         return self if latent is self.latent else replace(self, latent=latent)
 
     def with_penalty(self, penalty: float) -> "Problem":
-        return self.with_latent(self.latent.with_penalty(penalty))
+        """With each weight held near its start, by so many times its usual precision."""
+        return self.with_latent(self.latent.fixed(penalty * self.latent.usual, self.unknowns.start))
 
     def with_frozen_values(self, predictors: Any) -> "Problem":
         """With the arrays that are not fitted taken from predictors of the same structure."""

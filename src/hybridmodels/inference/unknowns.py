@@ -43,7 +43,6 @@ class Unknowns:
 
         self.network = self._each([entry.network for entry in self._all_entries]) > 0
         """Which are weights of networks."""
-        self.gain = self._each([entry.gain for entry in self._all_entries])
         lower = self._each([entry.bounds[0] for entry in self._all_entries])
         upper = self._each([entry.bounds[1] for entry in self._all_entries])
         guess = self._each([guesses.get(entry.name, np.nan) for entry in self._all_entries])
@@ -84,6 +83,10 @@ class Unknowns:
         """The model's shared values, and a row of local ones for each experiment."""
         local = x[self.shared_size :].reshape(len(self.experiments), len(self.local_entries))
         return x[: self.model_size], local
+
+    def of_entry(self, name: str) -> np.ndarray:
+        """A mask of the values of the shared leaf with this dotted name."""
+        return self._each([entry.name == name for entry in self._all_entries]) > 0
 
     @property
     def typical(self) -> np.ndarray:

@@ -47,7 +47,7 @@ def stochastic_terms(
             NoiseSource(x, {position[s]: 1.0}) for s, x in zip(system.diffusion, found[len(laws) :])
         ]
         for reaction, rate in zip(reactions, found):
-            if is_gated(system, reaction):
+            if is_gated(system, reaction, predictors):
                 rate = gated_rate(system, reaction, rate, y, predictors)
             scale = 1 / math.sqrt(system_size or 1)
             shares = {position[name]: float(n) * scale for name, n in reaction.change.items()}

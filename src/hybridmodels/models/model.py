@@ -17,9 +17,10 @@ from hybridmodels.predictors import Parameter
 from hybridmodels.runtime.worker_cache import WorkerCache, init_arguments
 from hybridmodels.solvers.solver import Solver
 
-from . import from_text, vector_field
+from . import from_text, gates, vector_field
 from .compiled import Compiled
 from .dependencies import Dependencies
+from .depletion import with_needed_gates
 from .statements import read_doses, read_noise, read_priors
 
 _ON_WORKER: WorkerCache[dict[str, Any]] = WorkerCache()
@@ -95,6 +96,15 @@ class Model:
         )
 
     def with_predictors(self, predictors: Any) -> "Model":
+        """The same model with other predictors, such as those of a fit."""
+        system = self.equations
+        if system and system.learned and isinstance(predictors, dict):
+            # `Fit.predictors` has the whole of a rate that is near a formula, and no gates.
+            predictors = {n: x for n, x in predictors.items() if n not in system.definitions}
+            predictors = gates.only_gate_widths(self.predictors) | predictors
+            are_new = self.predictors.keys().isdisjoint(system.learned)
+            if are_new and predictors.keys() >= system.learned.keys():
+                predictors = with_needed_gates(system, predictors, gates.gate_widths(system, predictors))
         return replace(self, predictors=predictors)
 
     @property

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from hybridmodels.equations import Constant, Learned, System
 from hybridmodels.equations.writing import constant_text
 from hybridmodels.expressions import Num, fold
-from hybridmodels.predictors import BoundedPredictor, Parameter, freeze, unfrozen
+from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, freeze, unfrozen
 
 from . import gates
+from .depletion import with_needed_gates
 from .model import Model
 
 
@@ -40,8 +43,8 @@ def as_learned(name: str, predictor: Any) -> Learned:
 def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:
     """A text model with the predictors `given` in place of its constants and learned functions.
 
-    Once every learned function has one, each state gets a gate width: the amount below which it
-    slows a learned reaction that consumes it. `widths` has those that are known.
+    Once every learned function has one, the species get the gates that they need. `widths` has
+    those that are known.
     """
     system = model.equations
     assert system is not None
@@ -49,22 +52,14 @@ def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] =
     for name in (name for name in system.learned if name in given):
         predictors[name] = _with_keys(given[name], system.learned[name].inputs)
     if system.learned and predictors.keys() >= system.learned.keys():
-        # No data say how large an amount usually is.
-        usual = dict.fromkeys(system.states, gates.WIDTH * _largest_start(system))
-        predictors = gates.with_gate_widths(system, predictors, {**usual, **widths})
-    return model.with_predictors(predictors)
-
-
-def _largest_start(system: System) -> float:
-    """The largest size of any state at time 0 that the text gives a number for; else 1."""
-    known = system.fixed | {n: c.start for n, c in system.constants.items() if c.start}
-    starts = (fold(system.initial.get(state, Num(0)), known) for state in system.states)
-    return max(abs(start or 0.0) for start in starts) or 1.0
+        predictors = with_needed_gates(system, predictors, widths)
+    return replace(model, predictors=predictors)
 
 
 def _with_keys(predictor: Any, keys: tuple[str, ...]) -> Any:
     """The same bounded predictor, with its inputs renamed to `keys`. A frozen one stays so."""
-    old = unfrozen(predictor) if not isinstance(predictor, BoundedPredictor) else predictor
-    scaler = unfrozen(old.in_scaler)
-    new = BoundedPredictor(old.inner, keys, scaler.bounds, old.out_scaler, input_warp=scaler.warps)
-    return new if old is predictor else freeze(new)
+    if isinstance(predictor, Frozen):
+        return freeze(_with_keys(predictor.inner, keys))
+    renamed = copy(predictor)
+    object.__setattr__(renamed, "input_keys", keys)
+    return renamed

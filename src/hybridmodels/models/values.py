@@ -8,15 +8,9 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jax.tree_util import GetAttrKey, SequenceKey
 
-from hybridmodels.predictors import MLPPredictor, Parameter, unfrozen
+from hybridmodels.predictors import Parameter, unfrozen
 from hybridmodels.predictors.weights import is_unit, network_weights
-
-GAIN = 256.0
-"""The last layer of an `MLPPredictor` is fitted in units of this. It is then penalised least and
-does most of the work, on features that stay smooth: that halves the error between the data, and
-the number of steps. A power of two loses no digits."""
 
 
 class Entry(NamedTuple):
@@ -29,7 +23,6 @@ class Entry(NamedTuple):
     network: bool = False  # weights, as against constants with a meaning
     per_experiment: bool = False
     experiments: tuple[str, ...] = ()
-    gain: float = 1.0  # the leaf is `value` times this
 
 
 class _Static(NamedTuple):
@@ -50,7 +43,6 @@ class _Fitted(NamedTuple):
     local: bool = False  # whether each experiment has its own
     bounds: tuple[float, float] | None = None  # None for a bare array, which is no `Parameter`
     warp: str | None = None
-    gain: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -80,8 +72,6 @@ class Skeleton:
             else:
                 value = shared[shared_used : shared_used + size].reshape(slot.shape)
                 shared_used += size
-            if slot.gain != 1:
-                value = slot.gain * value
             nodes.append(Parameter(value, slot.bounds, warp=slot.warp) if slot.bounds else value)
         return self.structure.unflatten(nodes)
 
@@ -117,27 +107,17 @@ class _Leaf(NamedTuple):
     name: str
     node: Any
     is_weight: bool
-    gain: float
 
 
 def _leaves(predictors: Any) -> Iterator[_Leaf]:
     """The parts of the predictors in order, down to arrays and to what a fit takes whole.
 
-    Each comes with its dotted name, whether it is a network's weight, and the `gain` in whose units
-    it is fitted.
+    Each comes with its dotted name, and whether it is a network's weight.
     """
     weights = network_weights(predictors)
-    last_layers = set()
-    for path, node in jax.tree.leaves_with_path(
-        predictors, lambda x: is_unit(x) or isinstance(x, MLPPredictor)
-    ):
-        if isinstance(node, MLPPredictor):
-            last = SequenceKey(len(node.weights) - 1)
-            last_layers |= {(*path, GetAttrKey(part), last) for part in ("weights", "biases")}
     for path, node in jax.tree.leaves_with_path(predictors, is_unit):
         name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
-        is_weight = path in weights
-        yield _Leaf(name, node, is_weight, GAIN if is_weight and path in last_layers else 1.0)
+        yield _Leaf(name, node, path in weights)
 
 
 def _host(array: Any) -> Any:
@@ -150,7 +130,7 @@ def _host(array: Any) -> Any:
 def split(predictors: Any) -> Values:
     """Take predictors apart, so that `skeleton.build` can put them together with other numbers."""
     slots, shared, local, fixed = [], [], [], []
-    for name, node, is_weight, gain in _leaves(predictors):
+    for name, node, is_weight in _leaves(predictors):
         if isinstance(node, Parameter):
             value = np.asarray(node.value, float)
             entry = Entry(
@@ -165,8 +145,8 @@ def split(predictors: Any) -> Values:
             shape = () if node.per_experiment else value.shape
             slots.append(_Fitted(shape, node.per_experiment, node.bounds, node.warp))
         elif _is_trainable(node):
-            shared.append(Entry(name, np.asarray(_host(node) / gain), network=is_weight, gain=gain))
-            slots.append(_Fitted(node.shape, gain=gain))
+            shared.append(Entry(name, _host(node), network=is_weight))
+            slots.append(_Fitted(node.shape))
         elif is_unit(node) or eqx.is_array(node):
             part = unfrozen(node)
             if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=is_unit)):
@@ -190,13 +170,11 @@ def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequen
     `shared` is a flat vector, and `local` has a row for each experiment in `names`.
     """
     columns = iter(local.T)
-    gains = (leaf.gain for leaf in _leaves(predictors))
     used = 0
 
     def fill(node: Any) -> Any:
         """The node with the next values from `shared`, or the next column of `local`."""
         nonlocal used
-        gain = next(gains)
         if not _is_trainable(node):
             return node
         if isinstance(node, Parameter) and node.per_experiment:
@@ -209,7 +187,7 @@ def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequen
             )
         shape = np.shape(node.value if isinstance(node, Parameter) else node)
         used += prod(shape)
-        value = (gain * shared[used - prod(shape) : used]).reshape(shape)
+        value = np.array(shared[used - prod(shape) : used]).reshape(shape)
         return jax.tree.map(lambda _: value, node)
 
     return jax.tree.map(fill, predictors, is_leaf=is_unit)

@@ -52,10 +52,9 @@ def vector_field(
 ) -> Callable[[Array, Array, Any], Array]:
     """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates.
 
-    They are those with a learned rate, which is slowed as the species that it consumes run out.
     `reverse` says that it will be differentiated in reverse mode.
     """
-    gated = [r for r in system.reactions if is_gated(system, r)]
+    gated = [r for r in system.reactions if is_gated(system, r, predictors)]
     if not gated:
         rates = [system.rates[state] for state in system.states]
 

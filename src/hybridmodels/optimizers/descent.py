@@ -20,7 +20,8 @@ COARSE = 1e-5  # the solver's tolerance while starts are compared
 PUT_OFF = "put off: its start needs the careful solver"  # the status after `Tolerances.hasty`
 
 # Weights have no digits that anyone reads, and creep on long after the fit has settled.
-_NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.1, 0.03
+_NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.05, 0.75
+_MOST_REFUSED = 4  # steps in weights that are shortened rather than given to another solver
 # A trial that needs over so many solver steps, plus so many times the last, is not worth finishing.
 _SOLVER_STEPS, _SOLVER_STEP_FACTOR = 2000, 20
 _THREADED = 5000  # entries of the Jacobian, below which BLAS starts no threads
@@ -50,10 +51,14 @@ def descend(
     steps: int = STEPS,
     tolerance: float = 0.0,
     watch: Watch = unwatched,
+    known: Point | None = None,
 ) -> Descent[Point]:
-    """One descent. `tolerances` are the solver's; `tolerance` is the gain under which it ends."""
+    """One descent. `tolerances` are the solver's; `tolerance` is the gain under which it ends.
+
+    `known` is the objective at the start, if it has been evaluated already.
+    """
     starts = [Start(start, tolerances or problem.tolerances)]
-    return descend_together(problem, starts, 1, steps, tolerance, watch)[0]
+    return descend_together(problem, starts, 1, steps, tolerance, watch, known)[0]
 
 
 def descend_together(
@@ -63,6 +68,7 @@ def descend_together(
     steps: int,
     tolerance: float,
     watch: Watch,
+    known: Point | None = None,
 ) -> list[Descent[Point]]:
     """Independent descents, whose evaluations share one call for up to `width` starts."""
     tolerances = [start.tolerances for start in starts]
@@ -80,9 +86,22 @@ def descend_together(
         tolerances[i] = Tolerances(rtol, min(problem.solver.max_steps, limit), variant)
         return point
 
+    refused = 0
+
+    def alone(x: np.ndarray) -> Point | None:
+        """A long step in weights often makes a model stiff, and is seldom worth that solver."""
+        nonlocal refused
+        if x is starts[0].x:
+            return noted(0, known or problem.evaluate(x, tolerances[0]))
+        if not learning or refused >= _MOST_REFUSED:
+            return noted(0, problem.evaluate(x, tolerances[0]))
+        point = problem.with_variants(tolerances[0].variant).evaluate(x, tolerances[0])
+        refused += isinstance(point, Failure)
+        return None if isinstance(point, Failure) else noted(0, point)
+
     def evaluate(asked: Mapping[int, np.ndarray]) -> list[Point | None]:
         if width == 1:
-            return [noted(0, problem.evaluate(asked[0], tolerances[0]))]
+            return [alone(asked[0])]
         own = [tolerances[i] for i in asked]
         return list(map(noted, asked, problem.evaluate_together([*asked.values()], own, width)))
 
@@ -96,6 +115,7 @@ def descend_together(
             tolerance=max(tolerance, _NETWORK_TOLERANCE if learning else TOLERANCE),
             radius=_NETWORK_RADIUS if learning else RADIUS,
         )
+    descents[0] = descents[0]._replace(failed_solves=descents[0].failed_solves - refused)
     for i in put_off:
         descents[i] = descents[i]._replace(status=PUT_OFF)
     return descents

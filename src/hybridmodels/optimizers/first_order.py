@@ -86,7 +86,7 @@ class FirstOrder:
     ) -> tuple[list[tuple[float, np.ndarray]], str, int]:
         """The loss and the unknowns after each chunk, the status, and how many solves failed."""
         space, count = problem.space.with_known_scales(), problem.observations.weight.sum()
-        transform = space.around(first.x, space.unit(first.x) / problem.unknowns.gain)
+        transform = space.around(first.x)
         down, up = np.nan_to_num(space.limits(transform)) * space.free
         coordinates = _Coordinates(transform.offset, transform.scale, down, up, count)
         arrays = arrays_of(problem)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
+from operator import or_
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.latent import LatentNormal
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.problem import Failure, Point, Problem, solved
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError
@@ -28,9 +29,9 @@ from .descent import (
     threads_for,
     unwatched,
 )
-from .evidence import better_penalty, first_penalty
+from .evidence import reweigh, without_idle_corrections
 from .horizon import beginnings, explains_little
-from .levenberg_marquardt import CONVERGED, FAILED, INTERRUPTED, STEPS, Descent
+from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
 
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
@@ -40,7 +41,8 @@ _RANDOM_SOLVER_STEPS = 5000  # a random start that needs more is hardly a good o
 _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start, and how roughly
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
-_LOOSENING_SHARE = 0.3  # of the steps that are left, for the descent under a weaker penalty
+_PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
+_PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
 
 Progress = Callable[[str, int, int | None], None]
 """Told what is being counted, how far that has come, and the total where there is one."""
@@ -76,8 +78,8 @@ class _Rounds(NamedTuple):
         same = 1.0 if learns(problem) else SAME
         if len(problem.observations.observed) * problem.unknowns.shared_size > _LARGE:
             return _Rounds(size=2, most=8, agreeing=2, same=same)
-        if learns(problem):
-            return _Rounds(size=4, most=12, agreeing=3, same=same)
+        if learns(problem):  # the prior leaves few optima
+            return _Rounds(size=2, most=12, agreeing=2, same=same)
         return _Rounds(size=8, most=64, agreeing=4, same=same)
 
 
@@ -93,11 +95,9 @@ def search(
 ) -> Found:
     """`starts` is a number, the starts themselves, or None for as many as prove necessary.
 
-    With `tune`, the penalty on network weights is chosen from the data. Another `optimiser` gets
+    With `tune`, the prior on weights is chosen from the data. Another `optimiser` gets
     one start by default, and takes each start all the way.
     """
-    if tune and learns(problem) and optimiser is None:
-        problem = problem.with_penalty(first_penalty(problem))
     unknowns, rng = problem.unknowns, np.random.default_rng(seed)
     # A network that the user built and bounded is trusted to start somewhere sensible.
     trusted = learns(problem) and not (unknowns.guessed.any() or problem.model.equations)
@@ -326,43 +326,57 @@ class _Multistart:
         return best
 
     def refine(self, start: np.ndarray) -> Descent[Point]:
-        """Descend at the solver's full accuracy. Networks go most of the way more coarsely."""
+        """Descend at the solver's full accuracy. Weights go most of the way more coarsely."""
         if not (self.steps and learns(self.problem)):
             return self._descend(start)
-        rough = self._descend(start, self._coarse())
+        tunes = self.tune and self.problem.latent.is_estimated
+        rough = self._descend(start, self._coarse(), 4 * _PRIOR_STEPS if tunes else None)
+        if rough.point is not None and tunes:
+            rough = self._under_better_priors(rough)
         if rough.point is None:
             return rough
-        if self.tune and rough.status == CONVERGED:
-            rough = self._with_weaker_penalty(rough, rough.point)
-        assert rough.point is not None
         return _joined(rough, self._descend(rough.point.x))
 
-    def _with_weaker_penalty(self, descent: Descent[Point], point: Point) -> Descent[Point]:
-        """Go on under a weaker penalty, if the data call for one and that too converges."""
-        kept = self.problem, self.best
-        with threads_for(self.problem):
-            penalty = better_penalty(self.problem, point)
-        if penalty is not None:
-            self.problem = self.problem.with_penalty(penalty)
-            self.best = point._replace(value=np.inf)  # the objective has changed
-            further = self._descend(point.x, self._coarse(), _LOOSENING_SHARE)
-            if further.status == CONVERGED:
-                return _joined(descent, further)
-        self.problem, self.best = kept
-        return descent
+    def _under_better_priors(self, descent: Descent[Point]) -> Descent[Point]:
+        """Set the prior by the evidence and descend, in turn, until neither moves the other."""
+        for _ in range(_PRIOR_ROUNDS):
+            if descent.point is None or self.used_steps >= self.steps:
+                return descent
+            with threads_for(self.problem):
+                latent, gain = reweigh(self.problem, descent.point)
+            descent = self._under(latent, descent)
+            if gain < _PRIOR_SETTLED:
+                break
+        assert descent.point is not None
+        latent = without_idle_corrections(self.problem, descent.point)
+        return descent if latent is self.problem.latent else self._under(latent, descent)
+
+    def _under(self, latent: LatentNormal, descent: Descent[Point]) -> Descent[Point]:
+        """Go on with a descent under another prior. Its losses so far are shifted to match."""
+        assert descent.point is not None
+        self.problem = self.problem.with_latent(latent)
+        self.best = point = solved(self.problem.score(descent.point.x, descent.point.prediction))
+        path = [(value + point.value - descent.value, x) for value, x in descent.path]
+        further = self._descend(point.x, point.prediction.tolerances, _PRIOR_STEPS, known=point)
+        return _joined(descent._replace(path=path), further)
 
     def _descend(
-        self, start: np.ndarray, tolerances: Tolerances | None = None, share: float = 1.0
+        self,
+        start: np.ndarray,
+        tolerances: Tolerances | None = None,
+        most: int | None = None,
+        known: Point | None = None,
     ) -> Descent[Point]:
-        """Descend in this thread, with a share of the steps that are left."""
+        """Descend in this thread, with at `most` so many of the steps that are left."""
 
         def watch(point: Point | Failure) -> None:
             self.watch(point)
             self.evaluations += 1
             self.progress("steps", self.evaluations, None)
 
-        steps, before = int(share * max(self.steps - self.used_steps, 0)), self.evaluations
-        descent = descend(self.problem, start, tolerances, steps=steps, watch=watch)
+        steps, before = max(self.steps - self.used_steps, 0), self.evaluations
+        steps = min(steps, most or steps)
+        descent = descend(self.problem, start, tolerances, steps=steps, watch=watch, known=known)
         self.used_steps += self.evaluations - before - 1
         return descent
 
@@ -374,12 +388,16 @@ class _Multistart:
 
     def _promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Random starts. Around guesses most of the range is flat, so take the best of many."""
-        if not (self.problem.unknowns.guessed.any() or self.problem.start_priors):
-            return list(scatter(self.problem, count, rng))
+        problem = self.problem
+        if not (problem.unknowns.guessed.any() or problem.start_priors or learns(problem)):
+            return list(scatter(problem, count, rng))
+        if learns(problem):  # no other solver is compiled for a mere candidate
+            solved_with = (d.point.prediction.tolerances.variant for d in self.descents if d.point)
+            problem = problem.with_variants(reduce(or_, solved_with, Variant.FAST))
         tolerances = self._coarse(random=True)._replace(rtol=_CANDIDATE_RTOL)
 
         def value(x: np.ndarray) -> float:
-            point = self.problem.evaluate(x, tolerances)
+            point = problem.evaluate(x, tolerances)
             return np.inf if isinstance(point, Failure) else point.value
 
         candidates = scatter(self.problem, _CANDIDATES * count, rng)

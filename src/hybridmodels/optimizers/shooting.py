@@ -118,7 +118,7 @@ def cut(problem: Problem, intervals: Intervals, room: int = 0) -> ShootingProble
     )
 
     size, observations = len(unknowns), problem.observations
-    constants = LatentNormal.of_weights(np.zeros(size, bool), np.zeros(size), 0.0)
+    constants = LatentNormal.none(size)
     return ShootingProblem(
         columns=problem.columns,
         noise=problem.noise,

@@ -50,7 +50,10 @@ def _by_differences(problem: Problem, share: np.ndarray) -> np.ndarray:
     """Uniform quantiles around the start, within the bounds."""
     unknowns, space = problem.unknowns, problem.space.with_known_scales()
     width = np.where(unknowns.guessed, _GUESSED_SCALES, _GIVEN_SCALES) * space.scale
-    width = np.where(unknowns.network, _WEIGHT_WIDTH / unknowns.gain, width)
+    # Weights without an amplitude, such as the level of a rate, are drawn over all of their prior.
+    is_level = (problem.latent.spread == 0) & problem.latent.is_estimated
+    of_weights = np.minimum(problem.latent.usual**-0.5, np.where(is_level, np.inf, _WEIGHT_WIDTH))
+    width = np.where(unknowns.network, of_weights, width)
     low = np.maximum(unknowns.start - width, space.lower)
     high = np.minimum(unknowns.start + width, space.upper)
     return low + share * (high - low)

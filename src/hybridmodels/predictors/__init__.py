@@ -2,6 +2,7 @@
 
 from .bounded import BoundedPredictor, BoundScaler, learned_predictors
 from .frozen import Frozen, freeze, unfrozen
+from .kinetic import KineticPredictor
 from .networks import MLPPredictor, NeuralNPolynomial
 from .origin import has_users_code
 from .parameter import Parameter
@@ -10,6 +11,7 @@ __all__ = [
     "BoundScaler",
     "BoundedPredictor",
     "Frozen",
+    "KineticPredictor",
     "MLPPredictor",
     "NeuralNPolynomial",
     "Parameter",

@@ -1,6 +1,7 @@
 """Predictors with named, scaled inputs and outputs that cannot leave their bounds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,12 +11,19 @@ import numpy as np
 from jax import Array, lax
 
 from .frozen import unfrozen
+from .kinetic import Inputs, KineticPredictor, positions
 from .origin import has_users_code
 from .parameter import Parameter
+from .priors import WeightPrior
 from .ranges import as_pairs, check_warp
 
 SMOOTH = "no narrow features"
 """A name scope in which the solver looks for switches, but not for poles, kinks or pulses."""
+
+_LEVEL_SD = 3.0  # of the logarithm of a rate, whose guessed size may be decades off
+_FADING = (
+    0.02  # of an input's highest value: below it, a network's rate that vanishes with it fades
+)
 
 
 class BoundScaler(eqx.Module):
@@ -52,6 +60,12 @@ class BoundScaler(eqx.Module):
     def __call__(self, z: Any) -> Array:
         """The bounded values for unbounded ones."""
         return self._each(_squash, jnp.asarray(z, float))
+
+    def in_numpy(self, z: np.ndarray) -> np.ndarray:
+        """As a call, for a scaler of one value, without JAX."""
+        (lower, upper), scale = np.asarray(self.bounds)[0], np.asarray(self.scale)[0]
+        limits = _Range(lower, upper, scale, self.warps[0] == "log", *self.closed[0])
+        return _squash(z, limits, np)
 
     def latent(self, x: Any) -> Array:
         """0.5 to 1.5 between the bounds. Beyond them it flattens, and stays between 0 and 2."""
@@ -92,21 +106,23 @@ class _Range(NamedTuple):
     has_upper: bool
 
 
-def _squash(z: Array, limits: _Range) -> Array:
+def _squash(z: Any, limits: _Range, xp: ModuleType = jnp) -> Any:
     """Map a real number into the range: by the logistic function, or by softplus if it is open."""
     lower, upper, scale, log, has_lower, has_upper = limits
     if has_lower and has_upper:
-        share = lax.logistic(z)
+        share = lax.logistic(z) if xp is jnp else np.exp(-np.logaddexp(0.0, -z))
         if log:
-            x = lower * jnp.exp(share * jnp.log(upper / lower))
+            x = lower * xp.exp(share * xp.log(upper / lower))
         else:
             x = lower + share * (upper - lower)
+        if xp is np:
+            return x
         # Rounding could overshoot. Correct the value alone, so that the gradient stays alive.
         return lax.stop_gradient(jnp.clip(x, lower, upper)) + (x - lax.stop_gradient(x))
     if has_lower:
-        return lower + scale * (jnp.exp(z) if log else jax.nn.softplus(z))
+        return lower + scale * (xp.exp(z) if log else xp.logaddexp(z, 0.0))
     if has_upper:
-        return upper - scale * jax.nn.softplus(-z)
+        return upper - scale * xp.logaddexp(-z, 0.0)
     return scale * z
 
 
@@ -135,7 +151,11 @@ class BoundedPredictor(eqx.Module):
 
     The inputs are scaled so that `input_bounds` become 0.5 and 1.5, `inner` maps that vector to
     one of outputs, and `out_scaler` bounds them. One output comes back as a scalar and several as
-    a vector, or as a dict if they have `output_keys`. Arrays of inputs are broadcast.
+    a vector, or as a dict if they have `output_keys`. Arrays of inputs are broadcast. A
+    `KineticPredictor` gets the inputs as they are, and is laid out over their bounds.
+
+    The output falls to 0 with each input that it `vanishes_with`, as a rate does with its reactant.
+    `near` is a function of the inputs that the output is a correction to: it is multiplied by that.
     """
 
     inner: Any
@@ -143,6 +163,8 @@ class BoundedPredictor(eqx.Module):
     out_scaler: BoundScaler
     input_keys: tuple[str, ...] = eqx.field(static=True)
     output_keys: tuple[str, ...] = eqx.field(static=True)
+    vanishing: tuple[int, ...] = eqx.field(static=True, default=())
+    near: Any = None
 
     def __init__(
         self,
@@ -153,6 +175,8 @@ class BoundedPredictor(eqx.Module):
         *,
         input_warp: str | Sequence[str] = "linear",
         output_keys: Sequence[str] = (),
+        vanishes_with: Inputs = (),
+        near: Callable[[Mapping[str, Any]], Any] | None = None,
     ) -> None:
         keys = (input_keys,) if isinstance(input_keys, str) else tuple(input_keys)
         if not keys or len(set(keys)) < len(keys):
@@ -172,6 +196,48 @@ class BoundedPredictor(eqx.Module):
         self.output_keys = (output_keys,) if isinstance(output_keys, str) else tuple(output_keys)
         if isinstance(getattr(inner, "out_size", None), int):
             self._check(inner.out_size)
+        self.vanishing, self.near = positions(vanishes_with, keys), near
+        lowest = np.asarray(out_scaler.bounds)[:, 0]
+        if self.vanishing and (lowest.any() or min(map(self._highest, self.vanishing)) <= 0):
+            raise ValueError(
+                "A rate that vanishes with an input needs a lower bound of 0, and that input needs "
+                "an upper bound above 0."
+            )
+        if near is not None and not (isinstance(inner, KineticPredictor) and callable(near)):
+            raise ValueError("near must be a function of the inputs, for a KineticPredictor.")
+        if isinstance(inner, KineticPredictor) and not inner.placed:
+            self.out_scaler, level = _for_logarithms(out_scaler, near is not None)
+            ranges = list(map(self.in_scaler.span, range(len(keys))))
+            self.inner = inner.over(keys, ranges, bool(lowest.min() < 0), level, self.vanishing)
+
+    def _highest(self, i: int) -> float:
+        return self.in_scaler.span(i)[1]
+
+    @property
+    def is_kinetic(self) -> bool:
+        """Whether `inner` gets the inputs unscaled."""
+        inner = unfrozen(self.inner)
+        return isinstance(inner, KineticPredictor) and inner.placed
+
+    @property
+    def fading(self) -> Any:
+        """For each input, the e in the factor x / (x + e) by which the output vanishes with it."""
+        if self.is_kinetic:
+            return unfrozen(self.inner).basis.offset
+        scaler = unfrozen(self.in_scaler)
+        closed = np.array(scaler.closed).all(axis=1)
+        return _FADING * jnp.where(closed, scaler.bounds[:, 1], scaler.scale)
+
+    def unbounded(self, inputs: Mapping[str, Any]) -> Array:
+        """What `inner` gives, with a last axis over the outputs."""
+        return _unbounded(unfrozen(self), _stacked([inputs[key] for key in self.input_keys]))
+
+    def factor(self, inputs: Mapping[str, Any]) -> Array | float:
+        """What the bounded output is multiplied by, for `vanishes_with` and `near`."""
+        found = 1.0 if self.near is None else unfrozen(self.near)(inputs)
+        for i in self.vanishing:
+            found *= _saturating(jnp.asarray(inputs[self.input_keys[i]], float), self.fading[i])
+        return found
 
     def _check(self, count: int) -> None:
         """Raise unless the output bounds and keys suit `count` outputs."""
@@ -183,8 +249,8 @@ class BoundedPredictor(eqx.Module):
                 "for each output or none."
             )
 
-    def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        """The bounded outputs for a dict of inputs, which may be numbers or arrays."""
+    def require(self, inputs: Mapping[str, Any]) -> None:
+        """Raise unless all inputs are given."""
         named = hasattr(inputs, "keys")
         missing = [key for key in self.input_keys if not named or key not in inputs]
         if missing:
@@ -193,9 +259,41 @@ class BoundedPredictor(eqx.Module):
                 f"This predictor needs the input {missing[0]!r}, but {given}. "
                 f"Call it with a dict that has {', '.join(map(repr, self.input_keys))}."
             )
-        values = [inputs[key] for key in self.input_keys]
-        predict = _predict if has_users_code(self.inner) else _predict_compiled
-        return predict(self, [x if isinstance(x, Array) else np.asarray(x, float) for x in values])
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """The bounded outputs for a dict of inputs, which may be numbers or arrays."""
+        self.require(inputs)
+        predict = _predict if has_users_code((self.inner, self.near)) else _predict_compiled
+        keys = self.input_keys if self.near is None else inputs.keys()
+        given = {key: inputs[key] for key in keys}
+        given = {k: x if isinstance(x, Array) else np.asarray(x, float) for k, x in given.items()}
+        with jax.named_scope(SMOOTH):
+            return predict(self, given)
+
+
+def _for_logarithms(scaler: BoundScaler, corrects: bool) -> tuple[BoundScaler, WeightPrior | None]:
+    """The same bounds, such that far from them a positive output is exp(z); and the prior of z.
+
+    Between two bounds the logistic function does that. A correction is exp(z), with no prior here.
+    """
+    if corrects:
+        if not np.array_equal(scaler.bounds, [[0, np.inf]] * len(scaler.bounds)):
+            raise ValueError("With near, the formula sets the range. Use BoundScaler((0, None)).")
+        return BoundScaler((0, None), "log"), None
+    (lower, upper), size = np.asarray(scaler.bounds).T, np.asarray(scaler.scale)
+    ranged, positive = np.isfinite(upper - lower), lower >= 0
+    warps = ["log" if own else "linear" for own in positive & ~ranged]
+    level, sd = 0.0, _LEVEL_SD
+    if ranged.all():
+        low, high = lower.min(), upper.max()
+        usual = np.sqrt(low * high) if "log" in scaler.warps else size.mean() * positive.all()
+        share = np.clip(
+            (usual - low) / (high - low), max(low / high, 1e-30) if low > 0 else 1e-9, 0.9
+        )
+        share = min(share, 0.9) if low <= 0 or high > 2 * low else 0.5
+        level = np.log(share / (1 - share))
+        sd = max(sd, np.log(high / low) / 4) if low > 0 else sd
+    return BoundScaler(scaler.bounds, warps, size), WeightPrior.of_block(1, sd, 0.0, mean=level)
 
 
 def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]]:
@@ -208,20 +306,48 @@ def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]
             yield jax.tree_util.keystr(path, simple=True, separator=".") or "rate", node
 
 
-def _predict(predictor: BoundedPredictor, values: list[Any]) -> Any:
-    """The outputs for these inputs, which come in the order of `input_keys` and are broadcast."""
-    predictor = unfrozen(predictor)
+def _stacked(values: Sequence[Any]) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
 
-    def at_point(x: Array) -> Array:
-        z = jnp.ravel(jnp.asarray(predictor.inner(predictor.in_scaler.latent(x))))
-        predictor._check(len(z))
-        return predictor.out_scaler(z)
 
-    x = jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
+def _at_each(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function` of each vector along the last axis of `x`."""
     for _ in x.shape[:-1]:
-        at_point = jax.vmap(at_point)
-    with jax.named_scope(SMOOTH):
-        y = at_point(x)
+        function = jax.vmap(function)
+    return function(x)
+
+
+def _unbounded(predictor: BoundedPredictor, x: Array) -> Array:
+    def at_point(x: Array) -> Array:
+        x = x if predictor.is_kinetic else predictor.in_scaler.latent(x)
+        z = jnp.ravel(jnp.asarray(predictor.inner(x)))
+        predictor._check(len(z))
+        return z
+
+    return _at_each(at_point, x)
+
+
+@jax.custom_jvp
+def _saturating(x: Array, e: Array) -> Array:
+    """x / (x + e), and 0 below 0. Its own rule keeps the solver from taking 0 for a switch."""
+    x = jnp.maximum(x, 0.0)
+    return x / (x + e)
+
+
+@_saturating.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, e = primals
+    return _saturating(x, e), jnp.where(x < 0, 0.0, e / (jnp.maximum(x, 0.0) + e) ** 2) * tangents[
+        0
+    ]
+
+
+def _predict(predictor: BoundedPredictor, inputs: dict[str, Any]) -> Any:
+    """The outputs for these inputs, which are broadcast."""
+    predictor = unfrozen(predictor)
+    y = _at_each(predictor.out_scaler, predictor.unbounded(inputs))
+    if predictor.vanishing or predictor.near is not None:
+        y = y * jnp.asarray(predictor.factor(inputs))[..., None]
     if predictor.output_keys:
         return {key: y[..., i] for i, key in enumerate(predictor.output_keys)}
     return y[..., 0] if y.shape[-1] == 1 else y

@@ -10,11 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .features import SPREAD, T
+from .frozen import unfrozen
+from .priors import WeightPrior
+
 ACTIVATIONS = ("tanh", "softplus", "silu", "gelu", "sigmoid", "elu", "relu")
-_LAST_GAIN = 0.05  # of the last layer's first weights, so that the function starts almost flat
+_FLAT = 0.05  # the size of the last layer's first weights, so that the function starts almost flat
+_SHARP = 1.5  # one hidden layer bends less than two, so its units start steeper
+# The prior sd of the last layer's weights, and of the others around their first values. The last
+# does most of the work, on hidden units that stay smooth.
+_LAST_SD, _HIDDEN_SD = T["hl"], T["hh"]
 
 
-def _vector(x: Any, size: int, owner: str) -> Array:
+def as_vector(x: Any, size: int, owner: str) -> Array:
     """`x` as a vector, checked to have the size that the predictor `owner` takes."""
     x = jnp.atleast_1d(jnp.asarray(x))
     if x.shape != (size,):
@@ -31,6 +39,20 @@ def _stratified(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray
     return np.sqrt(12) * ((order + rng.random(order.shape)) / rows - 0.5)
 
 
+def _first_layers(
+    seed: np.ndarray, sizes: Sequence[int]
+) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """The weights and the biases of a new network, whose layers have these `sizes`."""
+    rng = np.random.default_rng(np.asarray(seed))
+    # Column 0 of a layer becomes its bias, and the rest its weights, over sqrt(fan-in).
+    layers = [_stratified(rng, fan_out, fan_in + 1) for fan_in, fan_out in pairwise(sizes)]
+    layers[-1] *= _FLAT
+    if len(layers) == 2:
+        layers[0] *= _SHARP
+    weights = tuple(x[:, 1:] / np.sqrt(x.shape[1] - 1) for x in layers)
+    return weights, tuple(0.5 * x[:, 0] for x in layers)
+
+
 class MLPPredictor(eqx.Module):
     """A multilayer perceptron with `depth` hidden layers. `key` is a JAX key or an integer seed."""
 
@@ -39,6 +61,8 @@ class MLPPredictor(eqx.Module):
     in_size: int = eqx.field(static=True)
     out_size: int = eqx.field(static=True)
     activation_name: str = eqx.field(static=True)
+    seed: Any = None
+    """Of the first weights. The prior stays with those, wherever a fit takes the weights."""
 
     def __init__(
         self,
@@ -59,20 +83,30 @@ class MLPPredictor(eqx.Module):
         # NumPy draws the weights, since each eager JAX operation would compile a program.
         if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
             key = jax.random.key_data(key)
-        rng = np.random.default_rng(np.ravel(np.asarray(key)))
-        sizes = list(pairwise([in_size, *[width_size] * depth, out_size]))
-        gains = [1.0] * depth + [_LAST_GAIN]
-        # Column 0 of a layer becomes its bias, and the rest its weights, over sqrt(fan-in).
-        layers = [
-            gain * _stratified(rng, fan_out, fan_in + 1)
-            for gain, (fan_in, fan_out) in zip(gains, sizes)
-        ]
-        self.weights = tuple(x[:, 1:] / np.sqrt(x.shape[1] - 1) for x in layers)
-        self.biases = tuple(0.5 * x[:, 0] for x in layers)
+        self.seed = np.pad(np.ravel(key).astype(np.uint32), (0, max(2 - np.size(key), 0)))
+        sizes = [in_size, *[width_size] * depth, out_size]
+        self.weights, self.biases = _first_layers(self.seed, sizes)
         self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name
 
+    @property
+    def priors(self) -> dict[str, list[WeightPrior]]:
+        """For each of `weights` and of `biases`."""
+        shapes = [np.shape(layer) for layer in unfrozen(self.weights)]
+        sizes = [shapes[0][1], *(rows for rows, _ in shapes)]
+        first = _first_layers(np.zeros(2, int) if self.seed is None else self.seed, sizes)
+        return {
+            part: [
+                *(
+                    WeightPrior.of_block(x.size, _HIDDEN_SD, T["hs"], mean=x * T["anchor"])
+                    for x in arrays[:-1]
+                ),
+                WeightPrior.of_block(arrays[-1].size, _LAST_SD, SPREAD),
+            ]
+            for part, arrays in zip(("weights", "biases"), first)
+        }
+
     def __call__(self, x: Any) -> Array:
-        x = _vector(x, self.in_size, "MLPPredictor") - 1.0  # the inputs come centred on 1
+        x = as_vector(x, self.in_size, "MLPPredictor") - 1.0  # the inputs come centred on 1
         for weight, bias in zip(self.weights[:-1], self.biases):
             x = getattr(jax.nn, self.activation_name)(weight @ x + bias)
         return self.weights[-1] @ x + self.biases[-1]
@@ -110,7 +144,7 @@ class NeuralNPolynomial(eqx.Module):
 
     def __call__(self, x: Any) -> Array:
         """For each output, sum_i c_i(x) * sum(x)**p_i, with c from the network and exponents p."""
-        x = _vector(x, self.in_size, "NeuralNPolynomial")
+        x = as_vector(x, self.in_size, "NeuralNPolynomial")
         coefficients = jnp.asarray(self.coeff_net(x))
         self._check(coefficients.size)
         total = x.sum()

@@ -9,11 +9,16 @@ from typing import Any
 
 import equinox as eqx
 import jax
+from jax.tree_util import GetAttrKey, SequenceKey
 
+from .basis import Basis
 from .bounded import BoundedPredictor, BoundScaler
+from .features import SPREAD
 from .frozen import Frozen
+from .kinetic import KineticPredictor
 from .networks import MLPPredictor, NeuralNPolynomial
 from .parameter import Parameter
+from .priors import WeightPrior
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NETWORK_WORDS = {"layer", "layers", "dense", "mlp", "perceptron", "nn", "net", "neural"}
@@ -25,7 +30,7 @@ Path = tuple[Any, ...]
 
 def is_unit(node: Any) -> bool:
     """Whether a fit takes this whole, without looking at the arrays in it."""
-    return isinstance(node, Parameter | Frozen | BoundScaler)
+    return isinstance(node, Parameter | Frozen | BoundScaler | Basis)
 
 
 def network_weights(predictors: Any) -> set[Path]:
@@ -42,6 +47,29 @@ def network_weights(predictors: Any) -> set[Path]:
     return found.union(_two_layers([(path, x) for path, x in arrays if path not in found]))
 
 
+def weight_priors(predictors: Any) -> list[WeightPrior]:
+    """The prior of each array of weights, in the order of the leaves.
+
+    Our own predictors state theirs. In any other network each array is a block around 0.
+    """
+    stated: dict[Path, WeightPrior] = {}
+    for path, node in jax.tree.leaves_with_path(
+        predictors, lambda x: is_unit(x) or isinstance(x, MLPPredictor | KineticPredictor)
+    ):
+        if isinstance(node, KineticPredictor):
+            stated[*path, GetAttrKey("weights")] = node.prior
+        elif isinstance(node, MLPPredictor):
+            for part, priors in node.priors.items():
+                for i, prior in enumerate(priors):
+                    stated[*path, GetAttrKey(part), SequenceKey(i)] = prior
+    weights = network_weights(predictors)
+    return [
+        stated.get(path) or WeightPrior.of_block(x.size, 1.0, SPREAD)
+        for path, x in jax.tree.leaves_with_path(predictors, is_unit)
+        if path in weights
+    ]
+
+
 def _words(text: str) -> set[str]:
     """The words of a name in camelCase or snake_case, in lower case."""
     return {word.lower() for word in _WORD.findall(text)}
@@ -49,7 +77,7 @@ def _words(text: str) -> set[str]:
 
 def _is_network(node: Any) -> bool:
     """Whether the node's class is one of our networks, one of Equinox's, or named like one."""
-    ours = isinstance(node, BoundedPredictor | MLPPredictor | NeuralNPolynomial)
+    ours = isinstance(node, BoundedPredictor | KineticPredictor | MLPPredictor | NeuralNPolynomial)
     stock = any(cls.__module__.startswith("equinox.nn") for cls in type(node).__mro__)
     return ours or stock or not _NETWORK_WORDS.isdisjoint(_words(type(node).__name__))
 

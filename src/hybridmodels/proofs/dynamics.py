@@ -12,7 +12,7 @@ from hybridmodels.equations import Dose, ModelError, Reaction, System
 from hybridmodels.expressions import Expr, Name, Num, fold, is_call, names, nodes
 from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul, sub
 from hybridmodels.expressions.printing import number_text
-from hybridmodels.models.gates import is_gated
+from hybridmodels.models.gates import is_learned
 
 from .arithmetic.custom import UNDEFINED, rational
 from .arithmetic.learned_functions import PredictorOutput
@@ -257,7 +257,7 @@ class Dynamics:
 
         The factor is tanh(max(x, 0) / width) for each species x that it consumes.
         """
-        if not is_gated(self.system, reaction):
+        if not is_learned(self.system, reaction):
             return rate
 
         def supply(species: Iterable[str]) -> Iterable[Expr]:

@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
-from hybridmodels.predictors import BoundedPredictor, learned_predictors
+from hybridmodels.models.rates import learned_rates
+from hybridmodels.predictors import BoundedPredictor
+from hybridmodels.uncertainty.extrapolation import Visited, is_extrapolated
 
 from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, first_of, label, legend, panels, plain
-from .fitted import FitView, dense_samples, unit_of, values_at
+from .fitted import FitView, unit_of
 
 Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] | None]
 """From the name of a predictor and arrays of its inputs: lower and upper (points, outputs)."""
@@ -48,13 +49,26 @@ class _Rate(NamedTuple):
         shares = [0.5] if count == 1 else [0.1, 0.5, 0.9]
         return np.unique(np.quantile(values, shares, method="nearest"))
 
+    def slices(self, key: str) -> list[dict[str, float]]:
+        """Values of all inputs but `key`: levels of the first, and the rest as they were there."""
+        others = [name for name in self.predictor.input_keys if name != key]
+        if not others:
+            return [{}]
+        found, levels = [], self.typical(others[0], _SLICES)
+        for j, level in enumerate(levels):
+            near = self
+            if others[0] in self.visited:
+                own = np.abs(self.visited[others[0]][:, None] - levels).argmin(axis=1) == j
+                near = self._replace(visited={name: x[own] for name, x in self.visited.items()})
+            found.append({others[0]: level} | {n: near.typical(n, 1)[0] for n in others[1:]})
+        return found
 
-def learned(fit: FitView, bands: Bands | None = None) -> Figure:
+
+def learned(fit: FitView, visited: Visited, bands: Bands | None = None) -> Figure:
     """Plot every learned rate: a panel for each output and input, with others at typical values."""
-    found = dict(learned_predictors(fit.model.predictors))
+    found = learned_rates(fit.model.equations, fit.model.predictors)
     if not found:
         raise ValueError("The model has no learned rate: no 'learn' line or BoundedPredictor.")
-    visited = _visited(fit, [key for each in found.values() for key in each.input_keys])
     layout = []
     for name, predictor in found.items():
         keys = predictor.input_keys
@@ -70,26 +84,11 @@ def learned(fit: FitView, bands: Bands | None = None) -> Figure:
         _draw(ax, rate, i, key, bands)
         ax.set(xlabel=label(key, unit_of(fit.problem, key)), ylabel=plain(output))
     entries = {
-        "range of the data": Patch(color=GREY, alpha=0.12, lw=0),
         "within the data": Line2D([], [], color=GREY),
         "extrapolated": Line2D([], [], color=GREY, ls=":"),
     }
     legend(figure, (entries if visited else {}) | band_entry(axes))
     return figure
-
-
-def _visited(fit: FitView, keys: list[str]) -> dict[str, np.ndarray]:
-    """Where these inputs go between time 0 and the last measurement of each fitted experiment."""
-    columns = fit.problem.columns
-    known = {*columns.names, *columns.dependencies.offered, *fit.model.constant_names, "t"}
-    keys = [key for key in dict.fromkeys(keys) if key in known]
-    if not keys:
-        return {}
-    experiments = np.unique(fit.problem.observations.experiment).tolist()
-    samples = dense_samples(fit, experiments, max(4, min(100, 20_000 // len(experiments))))
-    table = values_at(fit, keys, samples)
-    table = table[np.isfinite(table).all(axis=1)]
-    return dict(zip(keys, table.T)) if len(table) else {}
 
 
 def _grid(rate: _Rate, key: str) -> tuple[np.ndarray, bool]:
@@ -110,63 +109,34 @@ def _grid(rate: _Rate, key: str) -> tuple[np.ndarray, bool]:
 def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> None:
     """One output against the input `key`, with a curve for each level of the next input."""
     grid, log = _grid(rate, key)
-    others = [name for name in rate.predictor.input_keys if name != key]
-    held = {name: rate.typical(name, 1)[0] for name in others[1:]}
-    levels = rate.typical(others[0], _SLICES) if others else np.zeros(1)
     lines, heights, top = {}, [], -np.inf
-    for j, (level, colour) in enumerate(zip(levels, COLOURS)):
-        fixed = held | dict.fromkeys(others[:1], level)
+    for fixed, colour in zip(rate.slices(key), COLOURS):
         inputs = {key: grid} | {name: np.full(_POINTS, value) for name, value in fixed.items()}
         curve = rate.at(inputs)[:, output]
         (line,) = ax.plot(grid, curve, color=colour, ls=":" if key in rate.visited else "-", lw=1.2)
+        within = np.ones(_POINTS, bool)
         if key in rate.visited:
-            # Each slice is solid where the data passed closer to it than to any other.
-            near = rate.visited[key]
-            if others and others[0] in rate.visited:
-                near = near[np.abs(rate.visited[others[0]][:, None] - levels).argmin(axis=1) == j]
-            line = _draw_visited(ax, rate, output, key, inputs, near, log, colour)
+            within = ~is_extrapolated(rate.visited, inputs)
+            (line,) = ax.plot(grid, np.where(within, curve, np.nan), color=colour, lw=2)
+            spots = np.unique(rate.visited[key])
+            if len(spots) <= _MOST_DOTS:
+                spots = spots[~is_extrapolated(rate.visited, {key: spots, **fixed})]
+                ax.plot(spots, np.interp(spots, grid, curve), "o", color=colour, ms=4)
         band = bands(rate.name, inputs) if bands else None
         if band:
             limits = band[0][:, output], band[1][:, output]
             ax.fill_between(grid, *limits, color=colour, alpha=0.18, lw=0)
-            top = np.fmax.reduce(limits[1], initial=top)
-        if others:
-            lines[f"{plain(others[0], 20)} = {level:.4g}"] = line
-        heights.append(np.asarray(line.get_ydata()))
-    if key in rate.visited:
-        ax.axvspan(*rate.span(key), color=GREY, alpha=0.12, lw=0, zorder=0)
-    notes = [plain(", ".join(f"{name} = {value:.4g}" for name, value in held.items()), 50)]
-    notes += [] if key in rate.visited else ["the range of the data is unknown"]
-    ax.set_title("\n".join(notes).strip(), fontsize=9)
+            top = np.fmax.reduce(limits[1][within], initial=top)
+        if fixed:
+            lines[plain(", ".join(f"{n} = {x:.3g}" for n, x in fixed.items()), 40)] = line
+        heights.append(curve[within] if within.any() else curve)
+    if key not in rate.visited:
+        ax.set_title("the range of the data is unknown", fontsize=9)
     if log:
         ax.set_xscale("log")
-    _scale_heights(ax, np.array(heights), top)
+    _scale_heights(ax, np.concatenate(heights), top)
     if lines:
         ax.legend(list(lines.values()), list(lines), fontsize=8, frameon=False)
-
-
-def _draw_visited(
-    ax: Axes,
-    rate: _Rate,
-    output: int,
-    key: str,
-    inputs: dict[str, np.ndarray],
-    visited: np.ndarray,
-    log: bool,
-    colour: str,
-) -> Line2D:
-    """A solid curve over the `visited` values of the input `key`, with dots if they are few.
-
-    `inputs` has the values at which the rate's other inputs are held, and `output` is the index of
-    the output to draw. `log` spaces the points by factors.
-    """
-    x = (np.geomspace if log else np.linspace)(visited.min(), visited.max(), _POINTS)
-    y = rate.at(inputs | {key: x})[:, output]
-    (line,) = ax.plot(x, y, color=colour, lw=2)
-    spots = np.unique(visited)
-    if len(spots) <= _MOST_DOTS:
-        ax.plot(spots, np.interp(spots, x, y), "o", color=colour, ms=4)
-    return line
 
 
 def _scale_heights(ax: Axes, curves: np.ndarray, top_of_band: float) -> None:
@@ -176,3 +146,7 @@ def _scale_heights(ax: Axes, curves: np.ndarray, top_of_band: float) -> None:
         ax.set_yscale("log")
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, least / 1e3), min(top, most * 1e3))
+    elif most > least:  # a band may grow without limit beyond the data
+        bottom, top = ax.get_ylim()
+        room = max(most - least, abs(most) / 2, top_of_band - most)
+        ax.set_ylim(max(bottom, least - room), min(top, most + room))

@@ -12,6 +12,7 @@ from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.metrics import Metrics
 
+from .learned import learned_section
 from .sections import MOST_ROWS, Section, number
 from .setup import FittedPart, setup
 
@@ -35,6 +36,7 @@ def summary(
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], declared, most),
         _estimates("Derived values", result["derived"], declared, most),
+        learned_section(problem.model, result.get("learned", {})),
         _uncertainty(result),
         _scores("Goodness of fit", result["metrics"]),
     ]

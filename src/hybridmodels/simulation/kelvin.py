@@ -13,6 +13,12 @@ from .columns import Columns
 _NOT_KELVIN = re.compile(r"(°|º|o|deg\.?|degrees?)?[ _]?(c|f|celsius|centigrade|fahrenheit)|℃|℉")
 
 
+def is_temperature_unit(unit: str) -> bool:
+    """Whether it is kelvin or Celsius."""
+    unit = unit.casefold()
+    return unit in ("k", "kelvin") or bool(_NOT_KELVIN.fullmatch(unit) and not {*"f℉"} & {*unit})
+
+
 def check_temperatures(system: System, columns: Columns) -> None:
     """Raise if a temperature in a call of `arrhenius` looks as if it were not in kelvin."""
     calls = {

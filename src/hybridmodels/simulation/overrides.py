@@ -51,7 +51,7 @@ def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, di
             model = Model.from_equations(replace(changed, fixed=fixed))
     elif starts:
         model = replace(model, y0=_with_starts(model, starts))
-    return model.with_predictors(predictors), left
+    return replace(model, predictors=predictors), left
 
 
 def _with_starts(model: Model, starts: dict[str, float]) -> Any:

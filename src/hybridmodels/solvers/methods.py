@@ -105,17 +105,39 @@ class Tsit5(_FifthOrder):
             first = rate(0.0, y0) if stale else state
         else:
             first = lax.cond(stale, lambda: rate(0.0, y0), lambda: state)
-        points, stages = [y0], [first]
-        for row, node in zip(_TSIT5_A, _TSIT5_NODES):
-            points.append(y0 + h * _combine(row, stages))
-            stages.append(rate(node * h, points[-1]))
-        y1, error = points[-1], h * _combine(_TSIT5_ERROR, stages)
+        stages, before, y1 = self._stages(rate, h, y0, first)
+        error = h * _combine(_TSIT5_ERROR, stages)
         # Only the guards and the test for stiffness read what follows.
-        span, start, before, end, k = lax.stop_gradient((h, y0, points[-2], y1, stages))
+        span, start, before, end, k = lax.stop_gradient((h, y0, before, y1, stages))
         hermite = [span * k[0] - (end - start), 2 * (end - start) - span * (k[0] + k[-1])]
         # The last two stages share a time, so their difference probes the fastest mode.
         probe = (end - before, span * (k[-1] - k[-2]))
         return Step(y1, error, (start, end, hermite), stages[-1], probe)
+
+    def _stages(self, rate: Rate, h: Array, y0: Array, first: Array) -> tuple[list[Array], Array, Array]:
+        """The slope at each stage, and the states of the last two."""
+        points, stages = [y0], [first]
+        for row, node in zip(_TSIT5_A, _TSIT5_NODES):
+            points.append(y0 + h * _combine(row, stages))
+            stages.append(rate(node * h, points[-1]))
+        return stages, points[-2], points[-1]
+
+
+class LoopedTsit5(Tsit5):
+    """With its stages in a loop, so that a large field is compiled once and not six times."""
+
+    def _stages(self, rate: Rate, h: Array, y0: Array, first: Array) -> tuple[list[Array], Array, Array]:
+        """Each slope is added at once to the states of all later stages."""
+        weights = np.array([np.pad(row, (0, 7 - len(row))) for row in _TSIT5_A]).T[..., None]
+
+        def stage(points: Array, own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            i, node, shares = own
+            slope = rate(node * h, points[i])
+            return points + jnp.where(shares == 0, 0.0, h * shares * slope), slope
+
+        each = np.arange(6), np.array(_TSIT5_NODES), weights[1:]
+        points, slopes = lax.scan(stage, y0 + h * weights[0] * first, each)
+        return [first, *slopes], points[-2], points[-1]
 
 
 def _square(rows: list[list[float]]) -> np.ndarray:

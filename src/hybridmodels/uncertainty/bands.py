@@ -8,21 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hybridmodels.equations import did_you_mean
+from hybridmodels.equations import System, did_you_mean
 from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.problem import Problem
+from hybridmodels.models import Model
+from hybridmodels.models.rates import learned_rates
 from hybridmodels.models.values import Skeleton, split
-from hybridmodels.predictors import (
-    BoundedPredictor,
-    BoundScaler,
-    has_users_code,
-    learned_predictors,
-)
+from hybridmodels.predictors import BoundedPredictor, has_users_code
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.trajectories import solve_at
 
 from .covariance import Covariance
+from .limits import nonnegative_states, possible_range
 
 
 class Band(NamedTuple):
@@ -36,14 +34,17 @@ def trajectory_band(
 ) -> Band:
     """The predicted `quantities` at `samples`, with pointwise 95% bands by the delta method.
 
-    The arrays are `(samples, quantities)`, and infinite where the data leave a quantity open.
+    The arrays are `(samples, quantities)`, and reach to what is possible where the data leave a
+    quantity open.
     `columns` has the inputs of the experiments to predict, which need not be the fitted ones.
     """
     problem, factor = covariance.problem, covariance.factor
     values = split(problem.model_at(covariance.point.x).predictors)
-    value_and_jacobian = solve_at(
-        columns, values, quantities, samples, problem.solver, derivatives=True
-    )
+    amounts = nonnegative_states(columns)
+    solved_for = list(dict.fromkeys([*quantities, *amounts]))
+    table = solve_at(columns, values, solved_for, samples, problem.solver, derivatives=True)
+    by_name = dict(zip(solved_for, table.swapaxes(0, 1)))
+    value_and_jacobian = table[:, list(map(solved_for.index, quantities))]
     fitted_index = {name: i for i, name in enumerate(problem.data.names)}
     experiment = np.array([fitted_index.get(name, 0) for name in columns.data.names])[
         samples.experiment
@@ -53,27 +54,31 @@ def trajectory_band(
         rows = factor.rows(value_and_jacobian[:, q, 1:], experiment)
         width = covariance.errors(rows, experiment).half_width
         half_width[:, q] = np.where(factor.is_open(rows, experiment), np.inf, width)
-    return Band(value, value - half_width, value + half_width)
+    limits = [possible_range(problem, name, by_name, amounts) for name in quantities]
+    least, most = np.transpose(limits, (1, 2, 0))
+    # A value that is past a limit itself, if only by the solver's error, stays in its band.
+    lower = np.maximum(value - half_width, np.minimum(least, value))
+    return Band(value, lower, np.minimum(value + half_width, np.maximum(most, value)))
 
 
-def _find_rate(predictors: Any, name: str) -> BoundedPredictor:
+def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor:
     """The learned function of this name among the predictors, or an error that lists them."""
-    found = dict(learned_predictors(predictors))
+    found = learned_rates(system, predictors)
     if name not in found:
         raise ValueError(
-            f"{name!r} is not a learned rate. {did_you_mean(name, found)}"
+            f"{name!r} is not a learned rate of these inputs alone. {did_you_mean(name, found)}"
             f"The model learns {', '.join(found) or 'none'}."
         )
     return found[name]
 
 
 def _linearised(
-    problem: Problem, x: np.ndarray, name: str, inputs: Mapping[str, Any]
+    problem: Problem, x: np.ndarray, name: str, inputs: Mapping[str, Any], with_formula: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """A learned rate before its output is bounded, `(points, outputs)`, and its Jacobian.
 
     The rate `name` is evaluated at `inputs` under the unknowns `x`. The Jacobian has a last axis
-    for the shared unknowns.
+    for the shared unknowns, and `with_formula` takes in a formula that the rate is `near`.
     """
     values, (shared, local) = problem.values, problem.unknowns.split(x)
     arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
@@ -81,29 +86,35 @@ def _linearised(
     # A compiled function would be reused for a later fit, after users' code has changed.
     runs_users_code = has_users_code(problem.model.predictors)
     unbounded = _unbounded if runs_users_code else _unbounded_compiled
-    jacobian, value = unbounded(values.skeleton, name, shared, local[0], values.fixed, arrays)
+    system = problem.model.equations
+    _find_rate(system, problem.model.predictors, name).require(arrays)
+    jacobian, value = unbounded(
+        system, values.skeleton, name, shared, local[0], values.fixed, arrays, with_formula
+    )
     return np.asarray(value), np.asarray(jacobian)
 
 
 def rate_errors(
-    covariance: Covariance, name: str, inputs: Mapping[str, Any]
+    covariance: Covariance, name: str, inputs: Mapping[str, Any], with_formula: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """A learned rate at `inputs` before its output is bounded, and a factor of its covariance.
 
     The shapes are `(points, outputs)` and `(points, outputs, shared unknowns)`; the norm along the
     last axis is a standard error.
     """
-    value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs)
+    value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs, with_formula)
     return value, jacobian @ covariance.factor.shared[: jacobian.shape[-1]]
 
 
 def _unbounded(
+    system: System | None,
     skeleton: Skeleton,
     name: str,
     shared: AnyArray,
     local: AnyArray,
     fixed: list[np.ndarray],
     inputs: Mapping[str, AnyArray],
+    with_formula: bool,
 ) -> tuple[jax.Array, jax.Array]:
     """The Jacobian by `shared`, and the value, of a learned rate without its output scaler.
 
@@ -112,11 +123,13 @@ def _unbounded(
 
     def at(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The unbounded rate under the shared unknowns `x`; twice, for `has_aux`."""
-        rate = _find_rate(skeleton.build(x, local, fixed), name)
-        bare = BoundedPredictor(rate.inner, rate.input_keys, (0, 1), BoundScaler((None, None)))
-        found = eqx.tree_at(lambda p: p.in_scaler, bare, rate.in_scaler)(inputs)
-        points = jnp.broadcast_arrays(*(inputs[key] for key in rate.input_keys))[0].size
-        found = found.reshape(points, -1)
+        rate = _find_rate(system, skeleton.build(x, local, fixed), name)
+        found = rate.unbounded(inputs)
+        if with_formula and rate.near is not None:  # a correction is a logarithm
+            size = jnp.abs(jnp.asarray(rate.near(inputs)))[..., None]
+            logarithm = jnp.log(jnp.where(size > 0, size, 1.0))
+            found += logarithm - jax.lax.stop_gradient(logarithm)
+        found = found.reshape(-1, found.shape[-1])
         return found, found
 
     return jax.jacfwd(at, has_aux=True)(shared)
@@ -130,11 +143,22 @@ def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> B
 
     Each array has a value for each point, or a row if there are several outputs.
     """
-    value, rows = rate_errors(covariance, name, inputs)
+    ends = _unbounded_band(covariance, *rate_errors(covariance, name, inputs))
+    return _band(covariance.problem.model_at(covariance.point.x), name, inputs, ends)
+
+
+def correction_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
+    """That of the factor by which a predictor corrects its formula."""
+    errors = rate_errors(covariance, name, inputs, with_formula=False)
+    return Band(*np.exp(_unbounded_band(covariance, *errors))[..., 0])
+
+
+def _unbounded_band(covariance: Covariance, value: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The value and both ends, from what `rate_errors` gives."""
     # Zeros for the constants of single experiments, which the rate does not read.
     rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.factor.local.shape[1])))
     half = covariance.errors(rows, np.zeros(len(rows), int)).half_width.reshape(value.shape)
-    return _band(covariance.problem, name, np.stack([value, value - half, value + half]))
+    return np.stack([value, value - half, value + half])
 
 
 def rate_band_of_draws(
@@ -146,15 +170,24 @@ def rate_band_of_draws(
     """
     value, jacobian = _linearised(problem, mode, name, inputs)
     changes = jacobian @ (draws - mode)[:, : jacobian.shape[-1]].T
-    return _band(problem, name, value + np.quantile(changes, [0.5, 0.05, 0.95], axis=-1))
+    ends = value + np.quantile(changes, [0.5, 0.05, 0.95], axis=-1)
+    return _band(problem.model_at(mode), name, inputs, ends)
 
 
-def _band(problem: Problem, name: str, unbounded: np.ndarray) -> Band:
-    """Map a value and two ends, `(3, points, outputs)`, into the bounds of the learned rate."""
-    found = np.asarray(_bounded(_find_rate(problem.model.predictors, name).out_scaler, unbounded))
+def _band(model: Model, name: str, inputs: Mapping[str, Any], unbounded: np.ndarray) -> Band:
+    """From a value and two ends, `(3, points, outputs)`, before the learned rate is bounded."""
+    rate = _find_rate(model.equations, model.predictors, name)
+    bounded = _bounded if has_users_code(rate) else _bounded_compiled
+    arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
+    found = np.array(bounded(rate, arrays, unbounded))
+    found[1:] = np.sort(found[1:], axis=0)  # a formula may be negative
     return Band(*(found[..., 0] if found.shape[-1] == 1 else found))
 
 
-@eqx.filter_jit
-def _bounded(scaler: BoundScaler, values: AnyArray) -> jax.Array:
-    return jax.vmap(jax.vmap(scaler))(values)
+def _bounded(rate: BoundedPredictor, inputs: Mapping[str, AnyArray], ends: AnyArray) -> jax.Array:
+    shape = jnp.broadcast_shapes(*(jnp.shape(inputs[key]) for key in rate.input_keys))
+    factor = jnp.broadcast_to(rate.factor(inputs), shape).reshape(-1, 1)
+    return jnp.where(factor == 0, 0.0, factor * jax.vmap(jax.vmap(rate.out_scaler))(ends))
+
+
+_bounded_compiled = eqx.filter_jit(_bounded)

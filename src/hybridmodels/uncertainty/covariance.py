@@ -13,12 +13,6 @@ from .covariance_factor import CovarianceFactor
 from .freedom import LEAST_DOF, DegreesOfFreedom, KenwardRoger, degrees_of_freedom
 from .information import Information, factor_of, prior_precision, with_derivatives
 
-PENALTY_RELAXATION = 1000.0
-"""Errors take the penalty on weights to be so many times weaker than the fit did.
-
-The penalty smooths a rate, and errors under the same penalty leave out much of that bias.
-"""
-
 
 class Errors(NamedTuple):
     """Standard errors, each with its degrees of freedom."""
@@ -67,7 +61,7 @@ class Covariance(NamedTuple):
             inflation = short_columns.by_observation(problem, inflation)
             fitted = Information.at(problem, point, inflation)
         freedom = degrees_of_freedom(fitted)
-        corrected = _inflated(fitted, freedom.inflation, relaxed_prior(problem))
+        corrected = _inflated(fitted, freedom.inflation, widened_prior(problem))
         terms = KenwardRoger.of(corrected, freedom.components) if freedom.components else None
         matrix, factor = corrected.matrix, corrected.factor
         return Covariance(problem, point, matrix, factor, freedom, terms, fitted)
@@ -119,9 +113,9 @@ class Covariance(NamedTuple):
         return bool((self.fitted.inflation != 1).any())
 
 
-def relaxed_prior(problem: Problem) -> np.ndarray:
-    """The precision of the weights of networks under which errors are computed."""
-    return prior_precision(problem) / PENALTY_RELAXATION
+def widened_prior(problem: Problem) -> np.ndarray:
+    """The precision of the weights in the fit's prior, allowing for its unsure amplitudes."""
+    return prior_precision(problem) / problem.latent.widening
 
 
 def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> Information:

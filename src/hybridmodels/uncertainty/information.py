@@ -98,7 +98,11 @@ def with_derivatives(problem: Problem, point: Point) -> Point:
 
 def prior_precision(problem: Problem) -> np.ndarray:
     """Of the prior of each latent variable; 0 for constants."""
-    return np.maximum(problem.latent.precision, _LEAST_PRECISION) * problem.latent.members
+    return np.where(
+        problem.latent.precision > 0,
+        problem.latent.precision,
+        _LEAST_PRECISION * problem.latent.members,
+    )
 
 
 def factor_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:

@@ -19,6 +19,7 @@ from hybridmodels.inference.constants import (
     derived_values,
 )
 from hybridmodels.inference.problem import Problem
+from hybridmodels.models.signs import is_nonnegative
 from hybridmodels.inference.transforms import ParameterSpace
 
 from .covariance import Covariance
@@ -135,6 +136,7 @@ def _under_narrow_and_wide_priors(covariance: Covariance) -> list[CovarianceFact
     rounding = _ROUNDING * information.diagonal() * problem.unknowns.network
     narrow = np.maximum(prior, _CLEAR_OF_ROUNDING * rounding)
     wide = np.maximum(np.minimum(_WIDENING * prior, _WIDE_PRECISION), rounding)
+    wide = np.where(problem.latent.is_off, narrow, wide)
     return [factor_of(problem, information, precision) for precision in (narrow, wide)]
 
 
@@ -214,7 +216,7 @@ def _of_derived(
         return Estimate(value, identifiable=False)
     if not (error.noise_known and math.isfinite(value + error.se)):
         return Estimate(value)
-    positive = _positive(system, expr)
+    positive = is_nonnegative(system, expr)
     log = positive and value > 0 and (error.half_width < value or constants_read <= on_log_scale)
     ends = np.maximum(_ends(value, error.half_width, log), 0 if positive else -np.inf)
     return _wald(value, error.se, ends)
@@ -258,25 +260,3 @@ def _derived_jacobian(
         with np.errstate(invalid="ignore"):
             column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
     return jacobian, experiment
-
-
-def _positive(system: System, expr: Expr) -> bool:
-    """Whether its form alone keeps an expression of constants from being negative."""
-    known = {name: c.lower >= 0 for name, c in system.constants.items()}
-
-    def visit(node: Expr, args: list[bool]) -> bool:
-        """Whether `node` cannot be negative, given the same of each of its arguments."""
-        if isinstance(node, Num):
-            return node.value >= 0
-        if isinstance(node, Name):
-            return known.get(node.name, system.fixed.get(node.name, -1) >= 0)
-        if node.op == "log":
-            return isinstance(node.args[0], Num) and node.args[0].value >= 1
-        if node.op in ("^", "arrhenius"):
-            return args[0]
-        return node.op in ("exp", "sqrt", "abs", "pi") or (node.op in ("+", "*", "/") and all(args))
-
-    for name, definition in system.definitions.items():
-        if name in system.derived:
-            known[name] = reduce_tree(definition, visit)
-    return reduce_tree(expr, visit)

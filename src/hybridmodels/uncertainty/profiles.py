@@ -17,7 +17,7 @@ from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
-from .covariance import Covariance, relaxed_prior, t_quantile
+from .covariance import Covariance, t_quantile, widened_prior
 from .freedom import LEAST_DOF
 from .information import factor_of
 
@@ -88,7 +88,7 @@ def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
     problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
     if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
-        of_loss = factor_of(problem, covariance.fitted.matrix, relaxed_prior(problem))
+        of_loss = factor_of(problem, covariance.fitted.matrix, widened_prior(problem))
         inflation = (errors.se / of_loss.standard_errors(index)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())
     return [threshold(dof, own, covariance.is_weighted) for dof, own in pairs]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.problem import Point
 
 FLOOR = 1e-5
@@ -43,16 +42,6 @@ class FormulaFit(NamedTuple):
     @property
     def length(self) -> float:
         return self.neg_log_likelihood + self.complexity
-
-
-def profiled(matrix: Arrowhead) -> np.ndarray:
-    """The information on the shared unknowns, when the local ones are free to follow."""
-    if matrix.local is None:
-        return matrix.shared
-    sizes = np.sqrt(np.einsum("eii->ei", matrix.local))[..., None] + 1e-150
-    values, vectors = np.linalg.eigh(matrix.local / sizes / sizes.mT)
-    factor = vectors / np.sqrt(np.maximum(values, 0) + 1e-13)[:, None] / sizes  # it may be singular
-    return matrix.schur_complement(factor)[0]
 
 
 def constants_cost(information: np.ndarray, coefficients: int) -> tuple[float, np.ndarray]:

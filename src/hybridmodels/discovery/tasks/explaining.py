@@ -21,7 +21,6 @@ from hybridmodels.discovery.search.ranking import (
     TIE,
     FormulaFit,
     independent_share,
-    profiled,
 )
 from hybridmodels.discovery.search.rounds import FormulaSearch
 from hybridmodels.discovery.search.separation import at_points, separations
@@ -30,6 +29,7 @@ from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
+from hybridmodels.uncertainty.information import prior_precision
 from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 from hybridmodels.uncertainty.metrics import sum_of_squares
 from hybridmodels.uncertainty.residuals import quantities
@@ -146,9 +146,10 @@ def _against_network(
     formula may be behind by the mean of that, three standard deviations, and a tie.
     """
     weights = problem.unknowns.network[: problem.unknowns.shared_size]
-    eigenvalues = np.linalg.eigvalsh(profiled(learned.gauss_newton)[np.ix_(weights, weights)])
-    pinned = 1 - problem.latent.penalty / np.maximum(eigenvalues, 1e-12)
-    freedom = float(np.sum(np.clip(pinned, 0, 1))) + 1
+    unit = prior_precision(problem)[: len(weights)][weights] ** -0.5
+    matrix = learned.gauss_newton.profiled()[np.ix_(weights, weights)] * unit * unit[:, None]
+    pinned = 1 - 1 / np.maximum(np.linalg.eigvalsh(matrix), 1.0)
+    freedom = float(pinned.sum()) + 1
     share = independent_share(whitened(problem, learned)[0], series)
     gap = share * (best.point.value + learned.log_likelihood)
     if gap < freedom / 2 + 3 * np.sqrt(freedom / 2) + TIE:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.terms import Formula, retuned, tunable
-from hybridmodels.discovery.search.ranking import constants_cost, profiled
+from hybridmodels.discovery.search.ranking import constants_cost
 from hybridmodels.expressions import Expr, Name
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.transforms import STEP_SHARE, ParameterSpace
@@ -91,6 +91,6 @@ class FormulaConstants:
             ridge = np.diag(1e-13 * np.diag(scaled) + 1e-12)
             errors = np.sqrt(np.abs(np.diag(np.linalg.inv(scaled + ridge))))[count:] * steps
             own, others = scaled[:count, :count], scaled[None, count:]
-            scaled = profiled(Arrowhead(own, others[..., :count], others[..., count:]))
+            scaled = Arrowhead(own, others[..., :count], others[..., count:]).profiled()
         cost, covariance = constants_cost(scaled, len(self._formula.terms))
         return Precision(cost, covariance * np.outer(widths, widths), errors)

@@ -19,7 +19,7 @@ from hybridmodels.discovery.library.forms import (
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.interpreter import TooLong, lower
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, profiled, series_of
+from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, series_of
 from hybridmodels.discovery.search.regression import Response, compressed
 from hybridmodels.discovery.search.subsample import farthest_points
 from hybridmodels.inference.arrowhead import Arrowhead
@@ -176,7 +176,7 @@ class Rates:
             # Formulas are not gated in a model's text, so they must do without here too.
             model = Model.from_equations(replace(model.equations, reactions=()))
             predictors = without_gate_widths(predictors)
-        return model.with_predictors(predictors)
+        return replace(model, predictors=predictors)
 
     def _states(self, formula: Formula, probe: int | None = None) -> dict[str, StandInState]:
         """What each stand-in needs to compute the formula.
@@ -273,7 +273,7 @@ class Rates:
             return None
         free = np.flatnonzero(space.free[: tie.shape[1]])
         places = np.append(self._slots[0, :count], self.others)[free]
-        information = profiled(found.gauss_newton)[np.ix_(free, free)]
+        information = found.gauss_newton.profiled()[np.ix_(free, free)]
         return scored(self.problem, found.whole, self.space, constants, places, information)
 
     def _turns_negative(self, formula: Formula) -> bool:

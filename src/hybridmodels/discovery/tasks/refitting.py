@@ -8,7 +8,7 @@ import numpy as np
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.interpreter import TooLong
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, profiled
+from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit
 from hybridmodels.equations import Constant
 from hybridmodels.expressions import Name
 from hybridmodels.inference.problem import Failure, Point, Problem
@@ -208,7 +208,7 @@ class Refitter:
 
     def _fit_at(self, problem: Problem, point: Point, constants: FormulaConstants) -> FormulaFit:
         places = np.flatnonzero(problem.searched.free[: problem.unknowns.shared_size])
-        information = profiled(point.gauss_newton)[np.ix_(places, places)]
+        information = point.gauss_newton.profiled()[np.ix_(places, places)]
         # Sensitivities are most of a point's size, and hundreds of fits are kept.
         slim = point.without_derivatives()
         prediction = slim.prediction._replace(mean=point.prediction.mean[:, :1].copy())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from hybridmodels.equations.declarations import Form
 from hybridmodels.equations.errors import Line
 from hybridmodels.equations.syntax_tree import Side
 from hybridmodels.expressions import FUNCTIONS, Expr, Name, substitute
@@ -33,7 +34,7 @@ class Atom:
 
     `route(inputs, sources)`, `const(value)`, `var(Name)`, `scale(factor)`, `select(comparison)`,
     `name(name)`, `register(name, start or None)`, `network(*schemes)`,
-    `learn(name, inputs, lower, upper, exponents)`.
+    `learn(name, inputs, lower, upper, form)`.
     """
 
     kind: str
@@ -135,11 +136,15 @@ def _route_text(inputs: int, sources: tuple[int, ...]) -> str:
     return f"route({inputs}:{','.join(f' {source + 1}' for source in sources)})"
 
 
-def _learn_texts(name: str, inputs: int, lower: float, upper: float, exponents: Any) -> list[str]:
+def _learn_texts(name: str, inputs: int, lower: float, upper: float, form: Form) -> list[str]:
     """The arguments of a `learn` atom as text, without those that have their defaults."""
     shown = [name, str(inputs)]
     if (lower, upper) != (0, math.inf):
         shown.append(f"[{number_text(lower)}, {number_text(upper)}]")
-    if exponents:
-        shown.append(f"polynomial({', '.join(map(number_text, exponents))})")
+    if form.exponents:
+        shown.append(f"polynomial({', '.join(map(number_text, form.exponents))})")
+    elif form.trends:
+        shown.append(f"monotone({', '.join(map(str, form.trends))})")
+    elif form.kind != "kinetic":
+        shown.append(form.kind)
     return shown

@@ -121,7 +121,7 @@ def _layers(system: System, moving: Collection[str]) -> list[list[str]]:
 def _named(system: System, name: str) -> tuple[list[Expr], Atom]:
     """For a definition or a learned function: the expressions that feed its atom, and the atom."""
     if f := system.learned.get(name):
-        settings = name, len(f.inputs), f.lower, f.upper, f.exponents
+        settings = name, len(f.inputs), f.lower, f.upper, f.form
         return [*map(Name, f.inputs)], Atom("learn", settings)
     return [system.definitions[name]], Atom("name", (name,))
 

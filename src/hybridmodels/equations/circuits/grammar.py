@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken, v_args
 from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
+from hybridmodels.equations.declarations import Form
 from hybridmodels.equations.errors import Line, ModelError, did_you_mean
 from hybridmodels.equations.syntax import COEFFICIENT, NAME, NUMBER
 from hybridmodels.equations.syntax_tree import Side
@@ -26,7 +27,8 @@ FORMS = {
     "register": "register(x) or register(x, START)",
     "network": "network(A -> B, 2 B -> C)",
     "name": "name(y)",
-    "learn": "learn(r, INPUTS) or learn(r, INPUTS, [0, 1], polynomial(2, 3))",
+    "learn": "learn(r, INPUTS) or learn(r, 2, [0, 1], FORM), with mlp, polynomial(2, 3), "
+    "monotone(1, -1) or correction as FORM",
     "select": "select(<)",
     "route": "route(INPUTS: 2, 1, 1)",
     "id": "id or id(WIRES)",
@@ -56,7 +58,7 @@ scheme: side ARROW side
 side: (species ("+" species)*)?
 species: [COEFFICIENT] NAME
 range: "[" value "," value "]"
-form: "polynomial" "(" value ("," value)* ")"
+form: NAME ["(" value ("," value)* ")"]
 renaming: NAME "=" NAME
 
 {chr(10).join(f'{word.upper()}: "{word}"' for word in sorted({*PLAIN, *FORMS} - {"name"}))}
@@ -155,16 +157,25 @@ class _Builder(Transformer_NonRecursive):
         return self._atom(word, str(other))
 
     def learn(self, word: Token, name: Token, inputs: Token, limits: Any, form: Any) -> Atom:
-        """The atom for `learn(NAME, INPUTS, [LOWER, UPPER], polynomial(...))`.
+        """The atom for `learn(NAME, INPUTS, [LOWER, UPPER], FORM)`.
 
         The last two are optional, and must hold plain numbers.
         """
-        if not all(isinstance(value, Num) for value in (*(limits or ()), *(form or ()))):
-            cause = f"the settings of '{name}' must be numbers"
-            raise self._error(name, cause, f"Write {FORMS['learn']}.")
+        kind, *values = [part for part in form or ("kinetic",) if part is not None]
+        count, cure = self._count(inputs, least=1), f"Write {FORMS['learn']}."
+        if not all(isinstance(value, Num) for value in (*(limits or ()), *values)):
+            raise self._error(name, f"the settings of '{name}' must be numbers", cure)
         lower, upper = (value.value for value in limits or (Num(0), Num(math.inf)))
-        exponents = tuple(value.value for value in form) if form else None
-        return self._atom(word, str(name), self._count(inputs, least=1), lower, upper, exponents)
+        numbers = tuple(value.value for value in values)
+        if kind == "polynomial" and numbers:
+            chosen = Form("polynomial", numbers)
+        elif kind == "monotone" and len(numbers) == count and set(numbers) <= {-1, 0, 1}:
+            chosen = Form(trends=tuple(map(int, numbers)) if any(numbers) else ())
+        elif kind in ("kinetic", "mlp", "correction") and not numbers:
+            chosen = Form(cast(Any, str(kind)))
+        else:
+            raise self._error(name, f"'{name}' cannot take this form", cure)
+        return self._atom(word, str(name), count, lower, upper, chosen)
 
     def value(self, minus: Token | None, word: Token) -> Expr:
         """An atom's argument as an expression: a number, `inf`, `pi` or a name, perhaps negated."""

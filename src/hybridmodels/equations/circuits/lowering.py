@@ -1,11 +1,12 @@
 """From a circuit to the statements of a model."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, count, islice
 from typing import NamedTuple
 
-from hybridmodels.equations.declarations import Distribution
+from hybridmodels.equations.declarations import Distribution, Form
 from hybridmodels.equations.errors import Line
 from hybridmodels.equations.syntax_tree import (
     DefinitionStatement,
@@ -155,9 +156,7 @@ class _Lowering:
             for i, arg in enumerate(args, 1):
                 plain_name = arg.name if isinstance(arg, Name) and arg.name not in keys else None
                 keys.append(plain_name or self._define(atom.line, f"{name}_input_{i}", arg))
-            lower, upper, exponents = atom.args[2:]
-            form = Distribution("polynomial", tuple(map(Num, exponents))) if exponents else None
-            yield LearnStatement((LearnEntry(name, tuple(keys), (Num(lower), Num(upper)), form),))
+            yield LearnStatement((_learn_entry(name, tuple(keys), *atom.args[2:]),))
         else:
             # The registers x and x' together are one equation of second order.
             if args[0] == Name(f"{name}'") and f"{name}'" in rates:
@@ -196,3 +195,18 @@ def lower(line: Line, term: Term, taken: set[str]) -> Iterator[tuple[Line, State
             f"Feed each from a constant or a column of the table, as in {sources} >> ...",
         )
     return _Lowering(line, term, taken).statements()
+
+
+def _learn_entry(
+    name: str, keys: tuple[str, ...], lower: float, upper: float, form: Form
+) -> LearnEntry:
+    """What follows `learn` in a model's text, for the settings of a `learn` atom."""
+    limits = None if (lower, upper) == (0, math.inf) else (Num(lower), Num(upper))
+    if form.kind == "correction":
+        return LearnEntry(name, keys, limits, near=Num(1))
+    if form.kind != "kinetic":
+        return LearnEntry(name, keys, limits, Distribution(form.kind, (*map(Num, form.exponents),)))
+    increasing, decreasing = (
+        tuple(key for key, trend in zip(keys, form.trends) if trend == sign) for sign in (1, -1)
+    )
+    return LearnEntry(name, keys, limits, increasing=increasing, decreasing=decreasing)

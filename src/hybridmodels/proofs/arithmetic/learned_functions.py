@@ -265,7 +265,7 @@ class PredictorOutput(NamedTuple):
         """
         predictor = self.predictor
         # Not `isinstance`: a subclass may compute something else.
-        if type(predictor) is not BoundedPredictor:
+        if type(predictor) is not BoundedPredictor or predictor.vanishing:
             return None
         scaled_inputs = [
             _scaled_input(definitions.get(key, Name(key)), _scaling(predictor.in_scaler, i))

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.runtime.unstable import ClosedJaxpr, with_invariants_hoisted
+from hybridmodels.predictors.bounded import SMOOTH
+from hybridmodels.runtime.unstable import ClosedJaxpr, is_in_scope, with_invariants_hoisted
 from hybridmodels.solvers.context import SolveContext
-from hybridmodels.solvers.methods import Method, Rodas5P, Tsit5
+from hybridmodels.solvers.methods import LoopedTsit5, Method, Rodas5P, Tsit5
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
 from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
@@ -44,6 +45,7 @@ def solve_adaptively(
     shapes = (), (y0.size,), (len(schedule.varying),)
     traced = jax.make_jaxpr(rates)(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes))
     dynamics_with = partial(_dynamics, traced, find_guards(traced), schedule, stops)
+    learned = any(is_in_scope(equation, SMOOTH) for equation in traced.jaxpr.eqns)
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
@@ -52,7 +54,7 @@ def solve_adaptively(
             traced.consts,
             stops.times,
             y0.ravel(),
-            _choose_method(method, stiff=Variant.STIFF in variant),
+            _choose_method(method, Variant.STIFF in variant, learned),
             rtol=context.rtol,
             atol=np.asarray(atol),
             max_steps=context.max_steps,
@@ -74,7 +76,7 @@ def solve_adaptively(
     return ys.reshape(len(ts), *y0.shape), outcome
 
 
-def _choose_method(setting: Any, stiff: bool) -> Method:
+def _choose_method(setting: Any, stiff: bool, learned: bool) -> Method:
     """The method that `Solver.method` stands for, in a system that has proved `stiff` or not."""
     if not isinstance(setting, str):
         from hybridmodels.solvers.diffrax_methods import FromDiffrax  # slow to import

@@ -1,0 +1,69 @@
+"""How well default hybrids predict runs that they never saw, and whether their bands say so.
+
+    python benchmarks/hybrid_prediction.py [PATTERN] [SEEDS] [FIRST_SEED]
+
+Each figure is a median over the seeds, but coverage is a mean. An error is the root mean square
+over all measured quantities: in noise deviations, and as a share of the truth's deviation.
+"""
+
+import re
+import sys
+import time
+
+import numpy as np
+from hybrid_cases import PROCESSES
+
+import hybridmodels as hm
+
+
+def score(process, fit, clean):
+    """Both errors, the band's coverage, its half-width over the error, and the lowest value."""
+    errors, shares, covered, widths, lowest = [], [], [], [], np.inf
+    for name in process.noise:
+        truth = clean.columns[name]
+        value, lower, upper = fit.band(name, data=clean)
+        sd = process.sd(name, truth)
+        errors.append((value - truth) / sd)
+        shares.append((value - truth) / truth.std())
+        # Where all is used up, the two solvers differ by more than any band.
+        covered.append((lower - 1e-3 * sd <= truth) & (truth <= upper + 1e-3 * sd))
+        widths.append((upper - lower) / 2 / sd)
+        lowest = min(lowest, value.min())
+    error, share, width = (np.sqrt(np.mean(np.square(x))) for x in (errors, shares, widths))
+    return error, share, np.mean(covered), width / error, lowest
+
+
+def study(process, seeds):
+    """For each seed: the seconds of the fit, and the scores inside and outside."""
+    model, seconds, inside, outside = hm.Model.parse(process.text()), [], [], []
+    for seed in seeds:
+        data, near, far = process.tables(seed)
+        start = time.perf_counter()
+        fit = hm.fit(model, data, seed=seed)
+        seconds.append(time.perf_counter() - start)
+        inside.append(score(process, fit, near))
+        outside.append(score(process, fit, far))
+    return np.array(seconds), np.array(inside), np.array(outside)
+
+
+if __name__ == "__main__":
+    pattern, count, first = [*sys.argv[1:], *("", 5, 0)[len(sys.argv) - 1 :]]
+    print(
+        "| Process | Noise deviations, inside / outside | Share of the truth's sd | Coverage "
+        "| Half-width / error | Lowest value | Seconds, first / later |\n" + "|---" * 7 + "|"
+    )
+    errors = []
+    for name, process in PROCESSES.items():
+        if not re.search(pattern, name):
+            continue
+        seconds, inside, outside = study(process, range(int(first), int(first) + int(count)))
+        a, b = np.median(inside, axis=0), np.median(outside, axis=0)
+        errors.append((a[0], b[0]))
+        print(
+            f"| {name} | {a[0]:.2f} / {b[0]:.2f} | {a[1]:.1%} / {b[1]:.1%} "
+            f"| {inside[:, 2].mean():.0%} / {outside[:, 2].mean():.0%} | {a[3]:.1f} "
+            f"| {min(inside[:, 4].min(), outside[:, 4].min()):.0e} "
+            f"| {seconds[0]:.1f} / {np.median(seconds[1:]):.2f} |",
+            flush=True,
+        )
+    print("Geometric means: {:.2f} / {:.2f}".format(*np.exp(np.log(errors).mean(axis=0))))
