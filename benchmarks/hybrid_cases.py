@@ -221,7 +221,11 @@ DEVELOPED_WITH = {
     ),
     "gene switch, Hill exponent 6": Process(
         "m' = r - 0.5*m\np' = m - 0.2*p\ninducer' = -0.08*inducer\nlearn r(inducer, batch)",
-        lambda t, m, p, inducer, **_: (0.05 + 2 * inducer**6 / (3**6 + inducer**6) - 0.5 * m, m - 0.2 * p, -0.08 * inducer),
+        lambda t, m, p, inducer, **_: (
+            0.05 + 2 * inducer**6 / (3**6 + inducer**6) - 0.5 * m,
+            m - 0.2 * p,
+            -0.08 * inducer,
+        ),
         {"m": 0, "p": 0, "inducer": "inducer0"},
         {"inducer0": (2, 9, 1, 12), "batch": (1, 5, 0.5, 6)},
         {"m": (0.04, 0.04), "p": (0.04, 0.1), "inducer": (0.02, 0.02)},

@@ -53,7 +53,7 @@ def solve_table(
     solver: Solver,
     data: Any,
     fitted: Columns | None = None,
-    visited: Visited = {},
+    visited: Visited | None = None,
     *,
     times: Any = None,
     set: Mapping[str, float] | None = None,
@@ -86,7 +86,9 @@ def solve_table(
     if visited:
         inputs = found | _other_inputs(model, table, solver, samples, visited.keys() - found.keys())
         marks = rows_extrapolated(visited, model, inputs, samples.experiment)
-        columns = columns if marks is None else {**columns, "extrapolated": marks.astype(int)} | columns
+        columns = (
+            columns if marks is None else {**columns, "extrapolated": marks.astype(int)} | columns
+        )
     if len(table) > 1:
         columns = {"experiment": np.array(table.names)[samples.experiment]} | columns
     if order is not None and (np.diff(order) < 0).any():  # back into the order asked for

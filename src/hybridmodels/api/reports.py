@@ -41,7 +41,10 @@ _Edges = tuple[np.ndarray, np.ndarray]
 
 
 def drawers(
-    fit: FitView, profiles: Mapping[str, Profile], covariance: Callable[[], Covariance | None], visited: Callable[[], Visited]
+    fit: FitView,
+    profiles: Mapping[str, Profile],
+    covariance: Callable[[], Covariance | None],
+    visited: Callable[[], Visited],
 ) -> Drawers:
     """A function that draws each kind of plot that this fit has.
 

@@ -317,7 +317,9 @@ def _read_exact(saved: Mapping[str, Any], reader: ArchiveReader, problem: Proble
     return problem.with_observations(exact=exact)
 
 
-def _prior_of_version_1(problem: Problem, saved: Mapping[str, Any], mean: np.ndarray) -> LatentNormal:
+def _prior_of_version_1(
+    problem: Problem, saved: Mapping[str, Any], mean: np.ndarray
+) -> LatentNormal:
     """It had one precision, in units of 256 for the last layer of an `MLPPredictor`.
 
     Errors took that to be 1,000 times weaker.

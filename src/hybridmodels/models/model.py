@@ -104,7 +104,9 @@ class Model:
             predictors = gates.only_gate_widths(self.predictors) | predictors
             are_new = self.predictors.keys().isdisjoint(system.learned)
             if are_new and predictors.keys() >= system.learned.keys():
-                predictors = with_needed_gates(system, predictors, gates.gate_widths(system, predictors))
+                predictors = with_needed_gates(
+                    system, predictors, gates.gate_widths(system, predictors)
+                )
         return replace(self, predictors=predictors)
 
     @property

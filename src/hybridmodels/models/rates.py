@@ -23,7 +23,9 @@ class _Formula(eqx.Module):
     definitions: tuple[tuple[str, Expr], ...] = eqx.field(static=True)
 
     def __call__(self, inputs: Mapping[str, Any]) -> Array:
-        return jnp.asarray(evaluate(self.expr, {**inputs, **self.constants}, dict(self.definitions)))
+        return jnp.asarray(
+            evaluate(self.expr, {**inputs, **self.constants}, dict(self.definitions))
+        )
 
 
 def corrected_formulas(system: System) -> dict[str, Expr]:

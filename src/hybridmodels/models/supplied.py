@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.equations import Constant, Learned, System
+from hybridmodels.equations import Constant, Learned
 from hybridmodels.equations.writing import constant_text
-from hybridmodels.expressions import Num, fold
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, freeze, unfrozen
 
-from . import gates
 from .depletion import with_needed_gates
 from .model import Model
 

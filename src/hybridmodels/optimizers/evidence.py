@@ -6,12 +6,13 @@ precisions P, the weights then have the covariance C = (H + P)^-1 and the mean C
 
     log p(y | P) = (b' C b + log det(P C)) / 2,   up to a constant.
 
-A block has P = usual * exp(-2 v), with v ~ N(0, spread^2). The most probable v has
+A block has P = usual * exp(-2 v), with v ~ N(0, spread^2). Given all other blocks, its evidence is
 
-    w' P w  =  g + v / spread^2,   where g = sum(1 - P_ii C_ii)
+    sum_i [q_i^2 / (s_i + P) - log(1 + s_i / P)] / 2,
 
-counts the block's weights that the data determine. That is solved for each v in turn with w and g
-held, until all settle.
+where s_i are the eigenvalues of what is then known of its weights without their prior, and q is the
+pull on them along the same axes (Tipping and Faul 2003). So the whole posterior of each v is found
+on a grid, one block after the other, and a block that is switched off can come back.
 """
 
 from typing import NamedTuple
@@ -24,9 +25,9 @@ from hybridmodels.inference.latent import OFF, LatentNormal
 from hybridmodels.inference.problem import Point, Problem
 from hybridmodels.predictors.features import T
 
-_MOST_CHANGE = 1.5  # of any v from one point: the linear model holds only nearby
-_WIDEST = 5  # spreads from 0, beyond which no v goes
-_ITERATIONS, _SETTLED = 12, 0.03
+_GRID = np.linspace(-4, 5, 91)  # of v, in spreads
+_SWEEPS, _SETTLED = 3, 0.1  # over the blocks; fewer if no v changes by more than this
+_ROUNDING, _RIDGE = 1e-14, 1e-11  # of a variance, and of the information on each constant
 _LEAST_SHARE = 0.2  # of the observations, that are taken to be left for the noise
 _INSISTING = 3.0  # nats of evidence that a correction must gain: odds of 20 to 1
 
@@ -52,22 +53,26 @@ class _Linear(NamedTuple):
     def at(problem: Problem, point: Point) -> "_Linear":
         latent, space, size = problem.latent, problem.searched, problem.unknowns.shared_size
         moving = space.free & (point.x > space.lower) & (point.x < space.upper)
-        weights, constants = (moving & latent.members)[:size], (moving & ~latent.members)[:size]
-        index = np.flatnonzero(weights)
-        # What the constants explain is no evidence.
-        data_alone = point.gauss_newton.plus_diagonal(-latent.precision).profiled()
-        matrix = _given_constants(data_alone, weights, constants)
+        index, constants = np.flatnonzero(moving & latent.members), moving & ~latent.members
+        whole = point.gauss_newton.plus_diagonal(-latent.precision)
+        gradient = point.gradient - latent.gradient(point.x)
+        # What the constants explain is no evidence, so they follow each weight to their best.
+        unit = constants / np.sqrt(np.maximum(whole.diagonal(), 1e-300))
+        solve = whole.scaled(unit).plus_diagonal(np.where(constants, _RIDGE, 1.0)).inverse()
+        gradient -= whole.times(unit * solve(unit * gradient))
+        matrix = _given_constants(whole.profiled(), index, np.flatnonzero(constants[:size]))
         sd, shift = latent.usual[index] ** -0.5, (point.x - latent.mean)[index]
-        pull = matrix @ shift - (point.gradient - latent.gradient(point.x))[index]
-        count = problem.observations.weight.sum() - (moving & ~latent.members).sum()
+        pull = matrix @ shift - gradient[index]
+        count = problem.observations.weight.sum() - constants.sum()
         spare = count if problem.noise_groups.max() >= 0 else np.inf
         return _Linear(index, matrix * sd * sd[:, None], pull * sd, shift / sd, spare)
 
     def posterior(self, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights' mean, and for each the share of it that the data determine."""
+        """The weights' mean and covariance."""
         unit = precision**-0.5
         covariance = np.linalg.inv(self.matrix * unit * unit[:, None] + np.eye(len(unit)))
-        return unit * (covariance @ (unit * self.pull)), np.clip(1 - covariance.diagonal(), 0, 1)
+        covariance *= unit * unit[:, None]
+        return covariance @ self.pull, covariance
 
     def log_evidence(self, precision: np.ndarray) -> float:
         unit = precision**-0.5
@@ -76,7 +81,10 @@ class _Linear(NamedTuple):
         return float(explained - np.linalg.slogdet(matrix)[1]) / 2
 
     def share_for_noise(self, determined: np.ndarray) -> float:
-        """Maximum likelihood makes the noise's variance too small by this factor."""
+        """Maximum likelihood makes the noise's variance too small by this factor.
+
+        `determined` has, for each weight, the share of it that the data decide.
+        """
         return max(1 - determined.sum() / max(self.spare, 1), _LEAST_SHARE)
 
 
@@ -87,43 +95,48 @@ def reweigh(problem: Problem, point: Point) -> Reweighed:
     """
     latent, linear = problem.latent, _Linear.at(problem, point)
     index = linear.index
-    _, first, block = np.unique(latent.block[index], return_index=True, return_inverse=True)
-    spread = latent.spread[index][first]
-    precision = latent.precision[index] / latent.usual[index]
-    w, determined = linear.posterior(precision)
-    share = linear.share_for_noise(determined)
-    v = np.where(spread > 0, -0.5 * np.log(precision[first] * share), 0.0)
-    v = np.clip(v, -_WIDEST * spread, _WIDEST * spread)
-    limits = (
-        np.maximum(v - _MOST_CHANGE, -_WIDEST * spread),
-        np.minimum(v + _MOST_CHANGE, _WIDEST * spread),
-    )
-    for _ in range(_ITERATIONS):
-        last, v = v, _likeliest(np.bincount(block, w**2), np.bincount(block, determined), spread)
-        v = np.clip(v, *limits)
-        precision = np.exp(-2 * v)[block] / share
-        w, determined = linear.posterior(precision)
-        share = linear.share_for_noise(determined)
-        if np.abs(v - last).max() < _SETTLED:
+    block, spread = latent.block[index], latent.spread[index]
+    blocks = [np.flatnonzero(block == b) for b in np.unique(block)]
+    precision, widening = latent.precision[index] / latent.usual[index], np.ones(len(index))
+    for _ in range(_SWEEPS):
+        before = precision.copy()
+        w, covariance = linear.posterior(precision)
+        share = linear.share_for_noise(1 - precision * covariance.diagonal())
+        for own in blocks:
+            variances, axes = np.linalg.eigh(covariance[np.ix_(own, own)])
+            old, along = precision[own[0]], w[own] @ axes
+            variances = np.maximum(variances, _ROUNDING * variances[-1])
+            known = np.maximum(1 / variances - old, 0.0)
+            new, widening[own] = _amplitude(known, along / variances, spread[own[0]], share)
+            precision[own] = new
+            # Woodbury's identity, for the change in this block's precision.
+            columns = covariance[:, own] @ axes
+            shrinking = columns * ((new - old) / (variances * (known + new)))
+            w, covariance = w - shrinking @ along, covariance - shrinking @ columns.T
+        if np.abs(np.log(precision / before)).max() < 2 * _SETTLED:
             break
-    # Fisher's information on v is about 2 sum(g_i^2), and E[a^2] is exp(2 var v) times that at v.
-    variance = spread**2 / (1 + 2 * spread**2 * np.bincount(block, determined**2))
-    new = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
-    new.precision[index] = precision * latent.usual[index]
-    new.widening[index] = np.exp(2 * T["widen"] * variance)[block] / share
-    step = w - linear.shift
-    return Reweighed(new, float(step @ (linear.matrix @ step + precision * step)) / 2)
+    chosen = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
+    chosen.precision[index], chosen.widening[index] = precision * latent.usual[index], widening
+    step = linear.posterior(precision)[0] - linear.shift
+    return Reweighed(chosen, float(step @ (linear.matrix @ step + precision * step)) / 2)
 
 
-def _likeliest(squares: np.ndarray, count: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """The root v of squares * exp(-2 v) = count + v / spread^2, for each block."""
-    variance = spread**2 + 1e-300
-    low, high = -_WIDEST * spread, _WIDEST * spread
-    for _ in range(16):
-        v = (low + high) / 2
-        too_low = squares * np.exp(-2 * v) > count + v / variance
-        low, high = np.where(too_low, v, low), np.where(too_low, high, v)
-    return (low + high) / 2
+def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tuple[float, float]:
+    """A block's precision in the objective, and how many times lower errors should take it to be.
+
+    The first is for the posterior mean of v, and the second for one standard deviation above that.
+    """
+    v = spread * _GRID
+    tried = np.exp(-2 * v)[:, None] / share
+    log_posterior = ((share * q**2 / (s + tried) - np.log1p(s / tried)).sum(axis=1) - _GRID**2) / 2
+    weights = np.exp(log_posterior - log_posterior.max())
+    weights /= weights.sum()
+    mean = weights @ v
+    sd = np.sqrt(weights @ (v - mean) ** 2)
+    mean += T["up"] * sd
+    if T["mode"]:
+        mean = v[weights.argmax()]
+    return np.exp(-2 * mean) / share, np.exp(2 * T["widen"] * sd) / share
 
 
 def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
@@ -147,11 +160,10 @@ def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
 def _given_constants(matrix: np.ndarray, weights: np.ndarray, constants: np.ndarray) -> np.ndarray:
     """The weights' block of a matrix, with the constants eliminated."""
     block = matrix[np.ix_(weights, weights)]
-    if not constants.any():
+    if not len(constants):
         return block
-    unit = 1 / np.sqrt(matrix.diagonal()[constants] + 1e-300)
+    unit = 1 / np.sqrt(np.maximum(matrix.diagonal()[constants], 1e-300))
     values, vectors = np.linalg.eigh(matrix[np.ix_(constants, constants)] * unit * unit[:, None])
-    kept = values > 1e-12 * values[-1]  # the data leave the other directions open
-    factor = unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    factor = unit[:, None] * vectors / np.sqrt(np.maximum(values, 0) + _RIDGE)
     cross = matrix[np.ix_(constants, weights)]
     return Arrowhead(block, cross[None]).schur_complement(factor[None])[0]

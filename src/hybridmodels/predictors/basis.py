@@ -127,9 +127,13 @@ def splines(values: Any, t: Any, xp: ModuleType = np) -> Any:
     shares = a + s * (b + s * (c + s * d)) + beyond * (b + s * (2 * c + s * 3 * d))
     first = xp.maximum(cell.astype(np.int32), 1)  # a NaN gives any whole number
     if xp is np:
-        near = np.array([own[i - 1 : i + 3] for own, i in zip(values, np.minimum(first, KNOTS - 3))])
+        near = np.array(
+            [own[i - 1 : i + 3] for own, i in zip(values, np.minimum(first, KNOTS - 3))]
+        )
     else:
-        near = jax.vmap(lambda own, i: lax.dynamic_slice_in_dim(own, i - 1, 4, allow_negative_indices=False))(values, first)
+        near = jax.vmap(
+            lambda own, i: lax.dynamic_slice_in_dim(own, i - 1, 4, allow_negative_indices=False)
+        )(values, first)
     return (shares[..., None] * near).sum(axis=1)
 
 

@@ -18,8 +18,8 @@ T = dict(
     curve=0.05,
     bend=0.3,
     detail=0.01,
-    pair=0.05,
-    pair1=0.05,
+    pair=0.015,
+    pair1=0.03,
     sat=0.2,
     spread=1.5,
     lin=0.5,
@@ -42,6 +42,8 @@ T = dict(
     hl=2.0,
     hs=1.5,
     anchor=1,
+    up=0,
+    mode=0,
 ) | json.loads(os.environ.get("TUNE", "{}"))
 SPREAD = T["spread"]
 """Of the logarithm of an amplitude: wide enough that the data can switch a shape off, or on."""

@@ -190,7 +190,9 @@ def own_splines(trends: Sequence[int], basis: Basis, w: Weights, xp: ModuleType 
                 least += (sign * xp.diff(paired[i], axis=0) @ others.T).min(axis=1)
         if i in basis.competing:
             # By u, the slope of the logarithm is at most K x / (1 + K x), which grows with x.
-            reach = np.append(np.arange(KNOTS - 3) + 2, [1e6, 1e6])  # the last knot that a rise moves
+            reach = np.append(
+                np.arange(KNOTS - 3) + 2, [1e6, 1e6]
+            )  # the last knot that a rise moves
             log_k = w.saturation[1 + basis.competing.index(i)]
             u = basis.first[i] - basis.highest[i] + basis.spacing[i] * reach
             share = (1 + xp.tanh((log_k + u) / 2)) / 2

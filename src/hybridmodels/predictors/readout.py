@@ -51,7 +51,9 @@ def dependences(predictor: BoundedPredictor) -> dict[str, Dependence]:
         is_idle = np.ptp(rate) <= _IDLE * np.abs(rate).max()
         rate = rate if kind == "slope" or not is_positive else np.log(rate)
         slopes, overall = np.diff(rate) / np.diff(along), (rate[-1] - rate[0]) / np.ptp(along)
-        found[key] = Dependence("none" if is_idle else kind, *map(float, (*slopes[[0, -1]], overall)))
+        found[key] = Dependence(
+            "none" if is_idle else kind, *map(float, (*slopes[[0, -1]], overall))
+        )
     return found
 
 

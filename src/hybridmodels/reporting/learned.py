@@ -16,7 +16,9 @@ from .sections import Section, number
 _ALIKE = 0.15  # two orders that differ by less are given as one; so are slopes, by this share
 
 
-def learned_to_dict(model: Model, departures: Mapping[str, list[Departure] | None]) -> dict[str, Any]:
+def learned_to_dict(
+    model: Model, departures: Mapping[str, list[Departure] | None]
+) -> dict[str, Any]:
     """By rate: how it depends on its `inputs`, what it `vanishes_with`, and if it is `near` one."""
     found = {}
     for name, rate in learned_predictors(model.predictors):

@@ -46,8 +46,18 @@ class _Rate(NamedTuple):
         values = self.visited.get(key, np.linspace(*self.span(key), 101))
         if len(levels := np.unique(values)) <= count:
             return levels
-        shares = [0.5] if count == 1 else [0.1, 0.5, 0.9]
-        return np.unique(np.quantile(values, shares, method="nearest"))
+        shares = np.array([0.5] if count == 1 else [0.15, 0.5, 0.85])
+        by_factors = self.is_log(key) and levels[0] > 0 and key not in self.vanishing
+        scaled = np.log(levels) if by_factors else levels
+        wanted = scaled[0] + shares * np.ptp(scaled)
+        return np.unique(levels[np.abs(scaled[:, None] - wanted).argmin(axis=0)])
+
+    def is_log(self, key: str) -> bool:
+        return self.predictor.in_scaler.warps[self.predictor.input_keys.index(key)] == "log"
+
+    @property
+    def vanishing(self) -> list[str]:
+        return [self.predictor.input_keys[i] for i in self.predictor.vanishing]
 
     def slices(self, key: str) -> list[dict[str, float]]:
         """Values of all inputs but `key`: levels of the first, and the rest as they were there."""
@@ -96,9 +106,10 @@ def _grid(rate: _Rate, key: str) -> tuple[np.ndarray, bool]:
 
     They cover the visited range and a margin, which does not cross zero.
     """
-    (low, high), predictor = rate.span(key), rate.predictor
+    low, high = rate.span(key)
     margin = 0.15 if key in rate.visited else 0.0
-    if predictor.in_scaler.warps[predictor.input_keys.index(key)] == "log" and 0 < 10 * low < high:
+    if rate.is_log(key) and 0 < 10 * low < high:
+        low = max(low, rate.predictor.in_scaler.span(rate.predictor.input_keys.index(key))[0] / 10)
         factor = (high / low) ** margin
         return np.geomspace(low / factor, high * factor, _POINTS), True
     margin *= high - low or abs(high) or 1.0

@@ -102,7 +102,9 @@ def rate_errors(
     The shapes are `(points, outputs)` and `(points, outputs, shared unknowns)`; the norm along the
     last axis is a standard error.
     """
-    value, jacobian = _linearised(covariance.problem, covariance.point.x, name, inputs, with_formula)
+    value, jacobian = _linearised(
+        covariance.problem, covariance.point.x, name, inputs, with_formula
+    )
     return value, jacobian @ covariance.factor.shared[: jacobian.shape[-1]]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Expr, Name, Num, reduce_tree
+from hybridmodels.expressions import Name
 from hybridmodels.inference.constants import (
     Derived,
     constant_places,
@@ -19,8 +19,8 @@ from hybridmodels.inference.constants import (
     derived_values,
 )
 from hybridmodels.inference.problem import Problem
-from hybridmodels.models.signs import is_nonnegative
 from hybridmodels.inference.transforms import ParameterSpace
+from hybridmodels.models.signs import is_nonnegative
 
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
