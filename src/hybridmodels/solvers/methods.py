@@ -114,7 +114,9 @@ class Tsit5(_FifthOrder):
         probe = (end - before, span * (k[-1] - k[-2]))
         return Step(y1, error, (start, end, hermite), stages[-1], probe)
 
-    def _stages(self, rate: Rate, h: Array, y0: Array, first: Array) -> tuple[list[Array], Array, Array]:
+    def _stages(
+        self, rate: Rate, h: Array, y0: Array, first: Array
+    ) -> tuple[list[Array], Array, Array]:
         """The slope at each stage, and the states of the last two."""
         points, stages = [y0], [first]
         for row, node in zip(_TSIT5_A, _TSIT5_NODES):
@@ -126,7 +128,9 @@ class Tsit5(_FifthOrder):
 class LoopedTsit5(Tsit5):
     """With its stages in a loop, so that a large field is compiled once and not six times."""
 
-    def _stages(self, rate: Rate, h: Array, y0: Array, first: Array) -> tuple[list[Array], Array, Array]:
+    def _stages(
+        self, rate: Rate, h: Array, y0: Array, first: Array
+    ) -> tuple[list[Array], Array, Array]:
         """Each slope is added at once to the states of all later stages."""
         weights = np.array([np.pad(row, (0, 7 - len(row))) for row in _TSIT5_A]).T[..., None]
 

@@ -84,7 +84,7 @@ def _choose_method(setting: Any, stiff: bool, learned: bool) -> Method:
         return FromDiffrax(setting)
     if setting == "auto":
         setting = "stiff" if stiff else "explicit"
-    return {"explicit": Tsit5, "stiff": Rodas5P}[setting]()
+    return {"explicit": LoopedTsit5 if learned else Tsit5, "stiff": Rodas5P}[setting]()
 
 
 def _dynamics(
