@@ -28,13 +28,16 @@ class Library:
     """Columns of length 1, group by group. `kinds` sorts the groups by their inner constants."""
 
     def __init__(self, columns: Sequence[np.ndarray], groups: Sequence[ColumnGroup]) -> None:
-        """Stack the blocks of `columns`, one candidate in each row, and scale each to length 1.
+        """Take over the blocks of `columns`, a candidate in each row, and scale each to length 1.
 
         `starts` has the first row of each group, and `costs` its cost in nats with its tuned
         constants. `kinds` lists the groups with 0, 1, and more such constants.
         """
         self.column_groups, self.starts = groups, np.cumsum([0, *(group.size for group in groups)])
-        self.columns = np.vstack(columns) if groups else np.empty((0, 0))
+        if len(columns) == 1:
+            self.columns = columns[0]
+        else:
+            self.columns = np.concatenate(columns) if groups else np.empty((0, 0))
         self.columns /= np.sqrt(np.einsum("ij,ij->i", self.columns, self.columns))[:, None] + 1e-300
         self.costs = np.array([group.cost + PER_CONSTANT * group.inner for group in groups])
         inner = np.minimum([group.inner for group in groups], 2)
@@ -212,11 +215,12 @@ class Libraries:
             weight * (1 if stem.direction == direction else -1) * stem.at(self.points)
             for weight, stem in zip(weights, stems)
         )
-        grids = np.vstack([self.grids[family.index] for family in families])
+        grids = np.concatenate([self.grids[family.index] for family in families])
         columns.append(grids @ (self.regression.operator(direction) * finite(np.asarray(values))).T)
         cost = self.space.cost(stems) + REUSE * (len(stems) - 1) + PER_CONSTANT * len(stems)
+        of_stems = self.regression.inner(stems)
         for family in families:
-            inner = self.regression.inner(stems) + len(family.constants)
+            inner = of_stems + len(family.constants)
             make = partial(_times_factor, stems, family)
             groups.append(
                 ColumnGroup(len(family.grid), cost + family.cost, inner, make, len(stems))

@@ -52,6 +52,7 @@ class FormulaSpace:
         self.axes = [tuple(row) for row in np.eye(outputs, dtype=int).tolist()]
         self.monomials = list(dict.fromkeys(self._monomials(3)))
         self.monomial_cost = cache(self._monomial_cost)
+        self._cached_direction_cost = cache(self.direction_cost)
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
@@ -89,7 +90,8 @@ class FormulaSpace:
 
     def directions(self, powers: Powers, group: Sequence[Direction]) -> Sequence[Direction]:
         """Those of the group in which this monomial may act."""
-        return [d for d in group if self.allows(d, np.flatnonzero(powers))]
+        places = [place for place, power in enumerate(powers) if power]
+        return [d for d in group if self.allows(d, places)]
 
     def allows(self, direction: Direction, places: Iterable[int]) -> bool:
         """Whether the output of this direction may depend on the variables at these places."""
@@ -110,16 +112,14 @@ class FormulaSpace:
         total, seen = 0.0, set()
         for term in terms:
             term_cost = self.monomial_cost(term.powers)
-            term_cost += sum(
-                min(f.family.cost, REUSE) if f in seen else f.family.cost for f in term.factors
-            )
-            # Some forms are unlikely beside an odd power of their variable.
-            term_cost += sum(
-                f.family.form.odd * (term.powers[f.family.places[0]] % 2) for f in term.factors
-            )
+            for factor in term.factors:
+                family = factor.family
+                term_cost += min(family.cost, REUSE) if factor in seen else family.cost
+                # Some forms are unlikely beside an odd power of their variable.
+                term_cost += family.form.odd * (term.powers[family.places[0]] % 2)
             shape = term.powers, frozenset(term.factors)
             total += min(term_cost, REUSE) if shape in seen else term_cost
-            total += self.direction_cost(term.direction, term.powers)
+            total += self._cached_direction_cost(term.direction, term.powers)
             seen.update((shape, *term.factors))
         return total
 

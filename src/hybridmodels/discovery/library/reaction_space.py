@@ -62,7 +62,6 @@ class ReactionSpace(FormulaSpace):
         return _direction_cost(direction, powers[: self.outputs])
 
 
-@cache
 def _direction_cost(direction: Direction, orders: Powers) -> float:
     """The cost in nats of a reaction with this net stoichiometry and these orders, by species.
 

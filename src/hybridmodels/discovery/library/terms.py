@@ -161,7 +161,7 @@ def monomials(count: int, degree: int) -> Iterator[Powers]:
 
 def tunable(terms: Iterable[Term]) -> list[Factor]:
     """The distinct factors that have constants."""
-    return list(dict.fromkeys(f for term in terms for f in term.factors if f.coordinates))
+    return list({f: None for term in terms for f in term.factors if f.coordinates})
 
 
 def retuned(terms: Iterable[Term], factors: Sequence[Factor], flat: np.ndarray) -> tuple[Term, ...]:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -99,7 +101,18 @@ def compressed(whole: np.ndarray, nuisance: int = 0) -> tuple[np.ndarray, float,
 def _factorise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The QR factors of a matrix given by its columns."""
     packed, scales, *_ = _GEQRF(columns.T)
-    return _ORGQR(packed, scales)[0].T, np.triu(packed[: len(columns)])
+    return _ORGQR(packed, scales)[0].T, np.where(_upper(len(columns)), packed[: len(columns)], 0.0)
+
+
+@cache
+def _upper(size: int) -> np.ndarray:
+    return np.triu(np.ones((size, size), bool))
+
+
+@cache
+def _shifts(count: int) -> np.ndarray:
+    """No change of so many coordinates, and then a small one of each in turn."""
+    return _STEP * np.eye(count + 1, count, -1)
 
 
 class Regression:
@@ -169,7 +182,7 @@ class Regression:
         self, terms: Sequence[Term], free: Sequence[Factor]
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
         """Each term's column; its derivatives by the free constants; their (term, constant)."""
-        first = dict(zip(free, np.cumsum([0, *(len(f.coordinates) for f in free)]).tolist()))
+        first = dict(zip(free, accumulate((len(f.coordinates) for f in free), initial=0)))
         rows = len(self.operator(terms[0].direction)) if terms else self._operators.shape[1]
         columns, derivatives, places = np.empty((len(terms), rows)), [np.empty((0, rows))], []
         for i, term in enumerate(terms):
@@ -181,15 +194,18 @@ class Regression:
                 continue
             values = monomial(term.powers, self.points)[None]
             for factor in term.factors:
-                count = len(factor.coordinates) * (factor in first)
-                shifts = _STEP * np.eye(count + 1, len(factor.coordinates), -1)
-                table = factor.family.at(self.points, factor.coordinates + shifts)
-                values = np.vstack([values * table[0], values[0] * (table[1:] - table[0]) / _STEP])
+                if factor not in first:
+                    values = values * factor.family.at(self.points, np.array([factor.coordinates]))
+                    continue
+                count = len(factor.coordinates)
+                table = factor.family.at(self.points, factor.coordinates + _shifts(count))
+                slopes = values[0] * (table[1:] - table[0]) / _STEP
+                values = np.concatenate([values * table[0], slopes])
                 places += [(i, first[factor] + j) for j in range(count)]
             block = finite(values) @ self.operator(term.direction).T
             columns[i] = block[0]
             derivatives.append(block[1:])
-        return columns, np.vstack(derivatives), places
+        return columns, np.concatenate(derivatives), places
 
     def solve(self, terms: tuple[Term, ...]) -> Solution | None:
         """The best coefficients, or None where the terms are not independent."""
@@ -203,7 +219,7 @@ class Regression:
             return None
         columns, derivatives, places = self._columns(terms, free)
         basis, triangle = _factorise(columns)
-        if not np.all(np.diag(triangle) ** 2 > 1e-18 * np.square(columns).sum(1)):
+        if not (triangle.diagonal() ** 2 > 1e-18 * np.square(columns).sum(1)).all():
             return None
         projection = basis @ self.target
         coefficients = _TRTRS(triangle, projection)[0]
@@ -212,7 +228,7 @@ class Regression:
             weights = np.zeros((len(owners), len(places)))
             for k, (term, constant) in enumerate(places):
                 weights[constant, k] = coefficients[term]
-            basis, triangle = _factorise(np.vstack([columns, weights @ derivatives]))
+            basis, triangle = _factorise(np.concatenate([columns, weights @ derivatives]))
         squares = float(residuals @ residuals)
         return Solution(terms, coefficients, squares, basis, triangle, residuals, owners)
 
@@ -226,7 +242,7 @@ class Regression:
         start = np.clip(start, lower, upper)
 
         def evaluate(shift: np.ndarray) -> _Projected | None:
-            solution = self.solve(retuned(terms, free, np.clip(start + shift, lower, upper)))
+            solution = self.solve(retuned(terms, free, (start + shift).clip(lower, upper)))
             if solution is None or len(solution.owners) != len(start):
                 return None
             # The Jacobian, with the terms' own columns projected out, is basis' times this.

@@ -248,7 +248,7 @@ class Screen:
         if not library.column_groups:
             return
         residuals = fit.residuals - (fit.basis @ fit.residuals) @ fit.basis
-        products = np.vstack([fit.basis, residuals]) @ library.columns.T
+        products = np.concatenate([fit.basis, residuals[None]]) @ library.columns.T
         inside, starts = products[:-1], library.starts
         outside_fit = 1 - np.einsum("ij,ij->j", inside, inside)
         projection = fit.basis @ self.regression.target
