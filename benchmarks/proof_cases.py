@@ -16,6 +16,7 @@ from scipy.integrate import odeint
 from scipy.special import erf, wrightomega
 
 import hybridmodels as hm
+from hybridmodels.predictors.kinetic import z_at
 
 END = 3000.0
 
@@ -247,6 +248,33 @@ def learned(rng, family):
     return Case(family, ["A", "B"], lines, np.array([start, 0]), rates, predictors=frozen)
 
 
+def kinetic(rng, family):
+    """A kinetic rate with random weights, frozen as after a fit, that vanishes with its reactants.
+
+    The truth is the predictor's own formula in NumPy, which shares no code with its enclosures.
+    """
+    second, start = _number(rng, 0.1, 1), np.array([_number(rng, 0.5, 5), 0])
+    count, is_reaction = rng.integers(1, 3), rng.random() < 0.5
+    keys = ["A", "B"][:count]
+    inner = hm.KineticPredictor(len(keys), increasing=keys[: rng.integers(2)])
+    rate = hm.BoundedPredictor(
+        inner, keys, (0, start[0]), hm.BoundScaler((0, None)), vanishes_with="A"
+    )
+    inner, basis = rate.inner, rate.inner.basis
+    weights = inner.weights + _number(rng, 0.02, 0.2) * rng.normal(size=inner.weights.shape)
+    rate = eqx.tree_at(lambda r: r.inner.weights, rate, weights)
+
+    def rates(y, _):
+        z = z_at(inner.trends, basis, weights[0], basis.coordinate(y[:count]))
+        first = np.exp(z) * max(y[0], 0) / (max(y[0], 0) + basis.offset[0])
+        return np.array([-first, first - second * y[1]])
+
+    lines = ["A' = -r", f"B' = r - {second} * B"]
+    lines = ["A -> B : r", f"B -> : {second} * B"] if is_reaction else lines
+    lines.append(f"learn r({', '.join(keys)})")
+    return Case(family, ["A", "B"], lines, start, rates, predictors={"r": hm.freeze(rate)})
+
+
 def diffusion(rng, family):
     """Noise that vanishes at 0, or a drift that repels from it. Euler's steps cross it anyway.
 
@@ -284,6 +312,7 @@ FAMILIES = {
     "window": window,
     "learned rate": learned,
     "diffusion": diffusion,
+    "kinetic rate": kinetic,
 }
 
 
@@ -324,10 +353,14 @@ def _on_the_course(rng, case, true):
     return None
 
 
+def family_of(seed):
+    return list(FAMILIES)[seed % len(FAMILIES)]
+
+
 def draw(seed):
     """A model and its two claims."""
     rng = np.random.default_rng(seed)
-    family = list(FAMILIES)[seed % len(FAMILIES)]
+    family = family_of(seed)
     while True:
         case = FAMILIES[family](rng, family)
         if case.claims:

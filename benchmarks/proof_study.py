@@ -1,6 +1,6 @@
 """Verify random models and claims, and check every verdict against SciPy.
 
-python benchmarks/proof_study.py [--models 1000] [--first 0]
+python benchmarks/proof_study.py [--models 1000] [--first 0] [--family NAME]
 """
 
 import argparse
@@ -9,9 +9,10 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import count, islice
 
 import numpy as np
-from proof_cases import draw
+from proof_cases import FAMILIES, draw, family_of
 
 import hybridmodels as hm
 from hybridmodels.api.provers import build_prover
@@ -77,9 +78,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--family", choices=FAMILIES, help="only the seeds of this family")
     options, began = parser.parse_args(), time.process_time()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    counts, faults = study(range(options.first, options.first + options.models))
+    seeds = (seed for seed in count(options.first) if options.family in (None, family_of(seed)))
+    counts, faults = study(islice(seeds, options.models))
     keys = [key for key in counts if isinstance(key, tuple)]
     groups = [(name, {"family": name}) for name in dict.fromkeys(key[0] for key in keys)]
     groups += [(f"claims on the {name}", {"sort": name}) for name in ("mass", "course")]

@@ -50,7 +50,7 @@ def test_true_claims_are_proved(text, claim):
         (CHAIN, "A + B + C == 1.000000000001"),
         ("A -> : 1\nA(0) = 1", "A >= 0"),
         ("A -> : k * A^n\nA(0) = 1\nfit k, n in [-1, 1]", "A < 1"),
-        ("A' = -r\nA(0) = 1\nlearn r(A)", "A >= 0"),  # plain equations are not gated
+        ("A' = -r\nA(0) = 1\nlearn r(t)", "A >= 0"),  # plain equations are not gated
         ("A -> B\nA(0) = 1\nadd 1 to A at 500", "A + B <= 1.5"),
         ("A' = 0\nA(0) = 1\nadd -0.6 * A to A at 1, 1", "A >= 0"),
         ("-> A : feed", "A >= 0"),

@@ -9,10 +9,9 @@ import numpy as np
 from hybridmodels.equations import Constant
 from hybridmodels.models import Model
 from hybridmodels.models.diffusion import check_noise
-from hybridmodels.models.gates import gate_widths
 from hybridmodels.proofs.dynamics import Given
 from hybridmodels.proofs.opaque import OpaqueProver
-from hybridmodels.proofs.premises import read_predictors, with_inputs
+from hybridmodels.proofs.premises import read_predictors, with_depletion, with_inputs
 from hybridmodels.proofs.prover import MAX_STATES, Prover
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.verdicts import calculus_text, in_brief
@@ -47,6 +46,7 @@ def build_prover(
         parts.values,
         parts.local,
         parts.outputs,
+        parts.vanishing,
         assume=tuple(assume),
     )
     if system is None:
@@ -65,9 +65,7 @@ def build_prover(
         learned={name: parts.learned.get(name, own) for name, own in system.learned.items()},
     )
     all_rates_known = parts.outputs.keys() >= system.learned.keys()
-    widths = gate_widths(system, model.predictors)
-    if all_rates_known and widths:
-        given = replace(given, gates=widths)
+    given = with_depletion(given, model)
     if fitted is not None:
         given = with_inputs(given, system, fitted)
     has_paths = solver.calculus == "sde" and all_rates_known and system.states

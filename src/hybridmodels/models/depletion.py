@@ -72,10 +72,15 @@ class Depletion:
 
     def unprotected(self, predictors: Mapping[str, Any]) -> set[str]:
         """The species that a reaction with a learned rate still uses when there is none left."""
-        found, vanishing = set(), {}
+        vanishing = {}
         for name in self.system.learned:
             rate = unfrozen(predictors[name])
             vanishing[name] = [rate.input_keys[i] for i in getattr(rate, "vanishing", ())]
+        return self.used_when_empty(vanishing)
+
+    def used_when_empty(self, vanishing: Mapping[str, Iterable[str]]) -> set[str]:
+        """As `unprotected`, from the inputs that each learned function vanishes with."""
+        found = set()
         for reaction in self.system.reactions:
             if not is_learned(self.system, reaction):
                 continue

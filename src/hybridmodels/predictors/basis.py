@@ -23,8 +23,9 @@ Coordinate = Literal["log", "linear", "reciprocal"]
 """u is log(x + offset), x, or -1 / (x + offset), which is Arrhenius' law."""
 
 KNOTS = 50
-_B_SPLINES = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+B_SPLINES = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 """Row p has the coefficient of s^p in each of the four that are not 0 between two knots."""
+COLDEST = 1.0  # in kelvin: Arrhenius' law has a pole at 0, across which no trend would hold
 _FAINT = 0.002  # of an amount's highest value: the offset, below which no order can be measured
 _NEAR_ZERO = 0.25  # of its highest value: an input that falls lower may be taken to 0
 NOISE_BELOW_ZERO = 0.15  # of its highest value: how far below 0 the readings of an amount may lie
@@ -108,10 +109,11 @@ class Basis(eqx.Module):
         return list(combinations(range(len(self.coordinates)), 2))
 
     def coordinate(self, x: Any, xp: ModuleType = np) -> Any:
-        """u for a vector of inputs. An amount below 0 counts as 0."""
+        """u for a vector of inputs. Amounts count as at least 0, and temperatures as 1 K."""
         is_log, is_linear = (np.equal(self.coordinates, kind) for kind in ("log", "linear"))
         shifted = xp.where(is_log & (x < 0), 0.0, x) + self.offset
-        positive = xp.where(is_linear, 1.0, shifted)
+        is_too_cold = ~(is_log | is_linear) & (shifted < COLDEST)
+        positive = xp.where(is_linear | is_too_cold, COLDEST, shifted)
         return xp.where(is_log, xp.log(positive), xp.where(is_linear, x, -1 / positive))
 
     def in_knots(self, u: Any) -> Any:
@@ -123,7 +125,7 @@ def splines(values: Any, t: Any, xp: ModuleType = np) -> Any:
     inside = xp.minimum(xp.maximum(t, 1.0), KNOTS - 2.0)
     cell = xp.minimum(xp.floor(inside), KNOTS - 3.0)
     s, beyond = (inside - cell)[:, None], (t - inside)[:, None]
-    a, b, c, d = _B_SPLINES
+    a, b, c, d = B_SPLINES
     shares = a + s * (b + s * (c + s * d)) + beyond * (b + s * (2 * c + s * 3 * d))
     first = xp.maximum(cell.astype(np.int32), 1)  # a NaN gives any whole number
     if xp is np:

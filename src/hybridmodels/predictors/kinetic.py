@@ -142,9 +142,13 @@ class KineticPredictor(eqx.Module):
         return jnp.stack([_z(trends, basis, row, x) for row in jnp.asarray(self.weights)])
 
 
+def is_named_like_a_temperature(name: str) -> bool:
+    return _TEMPERATURE.fullmatch(name) is not None
+
+
 def looks_like_temperature(name: str, low: float, high: float) -> bool:
     """By its name. A `T` that comes near 0 may as well be an amount."""
-    if not _TEMPERATURE.fullmatch(name) or low < _COLDEST:
+    if not is_named_like_a_temperature(name) or low < _COLDEST:
         return False
     return name.lower().startswith("temp") or low > 0.1 * high
 

@@ -14,7 +14,7 @@ from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul, sub
 from hybridmodels.expressions.printing import number_text
 from hybridmodels.models.gates import is_learned
 
-from .arithmetic.custom import UNDEFINED, rational
+from .arithmetic.custom import UNDEFINED, fading, rational
 from .arithmetic.learned_functions import PredictorOutput
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.rewriting import last_arguments, write_out
@@ -35,7 +35,8 @@ class Given:
     constants: Mapping[str, Span] = field(default_factory=dict)
     local: Collection[str] = ()  # the constants that were fitted for each experiment
     learned: Mapping[str, PredictorOutput] = field(default_factory=dict)
-    gates: Mapping[str, float] = field(default_factory=dict)
+    vanishing: Mapping[str, Sequence[str]] = field(default_factory=dict)  # inputs, by function
+    gates: Mapping[str, float | None] = field(default_factory=dict)  # None for a width still open
     inputs: Mapping[str, Span] = field(default_factory=dict)
     steady: Collection[str] = ()  # the inputs that were constant in every experiment
     assume: Sequence[str] = ()
@@ -65,6 +66,9 @@ class Dynamics:
     In all of these, definitions and fitted networks are written out, as `meanings` has them.
     `ranges` holds the range of every name but the states. `varying` are the inputs and unfitted
     functions that may change in time, and `moving` adds time and the states to those.
+
+    A function that is no fitted network is a name with a range, which `levels` gives. If it
+    vanishes with an input x, it is that name times x / (x + width), for any positive width.
     """
 
     def __init__(self, system: System, given: Given) -> None:
@@ -73,8 +77,13 @@ class Dynamics:
         self.ranges: dict[str, Range] = {"t": NON_NEGATIVE}
         self.notes: dict[str, str] = {}  # the assumption that goes with each name
         self.initial_of: dict[str, str] = {}  # for a varying name, the name of its value at time 0
-        self.gate_widths: set[str] = set()  # the names of the widths of the gates
+        self.widths: set[str] = set()  # the names of those of gates and of vanishing functions
         self.networks = {name: f for name, f in given.learned.items() if f.tree({}) is not None}
+        self.levels = {
+            name: f"level of {name}" if given.vanishing.get(name) else name
+            for name in system.learned
+            if name not in self.networks
+        }
         # Whether a simulation can refute a claim: no part is code that cannot be run here, and
         # the learned functions are all fitted or all still free.
         self.faithful = not given.hidden and (
@@ -104,13 +113,14 @@ class Dynamics:
         is written out after all that it reads.
         """
         system, found = self.system, {}
-        for root in (*system.definitions, *self.networks):
+        functions = [name for name in system.learned if self.levels.get(name) != name]
+        for root in (*system.definitions, *functions):
             stack = [root]
             while stack:
                 name = stack[-1]
                 definition = system.definitions.get(name)
                 needs = system.learned[name].inputs if definition is None else names(definition)
-                needs = [n for n in needs if n in system.definitions or n in self.networks]
+                needs = [n for n in needs if n in system.definitions or n in functions]
                 missing = [n for n in needs if n not in found]
                 if missing:
                     stack += missing
@@ -121,9 +131,18 @@ class Dynamics:
                     found[name] = Name(name)
                 elif definition is not None:
                     found[name] = write_out(definition, found)
-                else:
+                elif name in self.networks:
                     found[name] = self.networks[name].tree(found)
+                else:
+                    widths = self.fading_widths(name).items()
+                    factors = [fading(found.get(key, Name(key)), Name(w)) for key, w in widths]
+                    found[name] = mul(Name(self.levels[name]), *factors)
         return found
+
+    def fading_widths(self, function: str) -> dict[str, str]:
+        """For each input that a function in `levels` vanishes with, the name of its width."""
+        keys = self.given.vanishing.get(function, ())
+        return {key: f"width of {function} in {key}" for key in keys}
 
     def _describe_inputs(self) -> set[str]:
         """Fill in `ranges` and `notes` for each input, and return those that may change with time.
@@ -169,16 +188,20 @@ class Dynamics:
         return found
 
     def _describe_unknowns(self) -> set[str]:
-        """Give each constant and unfitted function its range and note, and return the functions."""
+        """Give each constant and unfitted function its range and note, and return the `levels`."""
         for name, constant in self.system.constants.items():
             ends = self.given.constants.get(name, (constant.lower, constant.upper))
             self.ranges[name] = exact_range(*ends)
             self.notes[name] = f"{name} {_between(*ends)}"
-        free = {n: f for n, f in self.system.learned.items() if n not in self.networks}
-        for name, function in free.items():
-            self.ranges[name] = exact_range(function.lower, function.upper)
-            self.notes[name] = f"{name} {_between(function.lower, function.upper)}"
-        return set(free)
+        for name, level in self.levels.items():
+            function, widths = self.system.learned[name], self.fading_widths(name)
+            self.ranges[level] = exact_range(function.lower, function.upper)
+            self.notes[level] = f"{name} {_between(function.lower, function.upper)}"
+            if widths:
+                self.notes[level] += f", and falls to 0 with {' and with '.join(widths)}"
+            self.ranges |= dict.fromkeys(widths.values(), POSITIVE)
+            self.widths.update(widths.values())
+        return set(self.levels.values())
 
     def _at_start(self, expr: Expr) -> Expr:
         """`expr` at time 0. Each name that varies gets a second name, for its value then."""
@@ -255,16 +278,19 @@ class Dynamics:
     def gated(self, reaction: Reaction, rate: Expr) -> Expr:
         """The rate as the solver has it, which stops a learned reaction as its supply runs out.
 
-        The factor is tanh(max(x, 0) / width) for each species x that it consumes.
+        The factor is tanh(max(x, 0) / width) for each species x with a gate that it consumes.
         """
-        if not is_learned(self.system, reaction):
+        gates = self.given.gates
+        has_gates = not gates.keys().isdisjoint(reaction.reactants | reaction.products)
+        if not (has_gates and is_learned(self.system, reaction)):
             return rate
 
         def supply(species: Iterable[str]) -> Iterable[Expr]:
             """The factor tanh(max(x, 0) / width) of each species x. Records each width's range."""
-            for name in species:
-                width, known = f"gate of {name}", self.given.gates.get(name)
-                self.gate_widths.add(width)
+            for name in filter(gates.__contains__, species):
+                width, known = f"gate of {name}", gates[name]
+                self.widths.add(width)
+                self.notes[width] = f"a gate stops learned reactions as {name} runs out"
                 self.ranges[width] = exact_range(known, known) if known else POSITIVE
                 yield call("tanh", call("/", call("max", Name(name), ZERO), Name(width)))
 

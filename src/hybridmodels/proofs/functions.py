@@ -1,16 +1,21 @@
 """Claims about a function over a box of its inputs, whether or not a solution goes there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from hybridmodels.equations import Learned, System
+from hybridmodels.equations.declarations import CORRECTION
 from hybridmodels.expressions import Expr, Name, names
-from hybridmodels.expressions.builders import neg
+from hybridmodels.expressions.builders import call, neg
+from hybridmodels.models.rates import corrected_formulas
 
+from .arithmetic.custom import UNDEFINED, CustomOperator
 from .arithmetic.derivatives import derivative
 from .arithmetic.floats import float_function, float_values
+from .arithmetic.interval import Interval, between
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Verdict, exact_range
@@ -26,6 +31,12 @@ _RANGE_TOLERANCE, _RANGE_DIGITS = 1e-3, 4  # of the range that is reported for a
 _ANY_BOUND = 1e9  # a tolerance under which the first bound that is defined will do
 
 
+def learned_by_name(system: System) -> dict[str, Learned]:
+    """Each learned function, after the name of the whole rate if it corrects a formula."""
+    whole = {rate: system.learned[rate + CORRECTION] for rate in corrected_formulas(system)}
+    return {**whole, **system.learned}
+
+
 def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
     """Whether a claim is about a function over a box of inputs, and not about solutions in time.
 
@@ -34,7 +45,8 @@ def is_about_a_function(claim: Claim, dynamics: Dynamics) -> bool:
     """
     if not claim.comparisons:
         return claim.along != "t"
-    fitted = not dynamics.networks.keys().isdisjoint(claim.names)
+    functions = learned_by_name(dynamics.system)
+    fitted = any(functions[n].name in dynamics.networks for n in claim.names if n in functions)
     swept = {*claim.domain, *(fitted_inputs(claim, dynamics) if fitted else ())}
     meanings = dynamics.meanings | dynamics.meanings_but(swept)
     used = names(*(write_out(expr, meanings) for expr in claim.expressions))
@@ -107,8 +119,8 @@ class BoxProver:
 
     def _guesses(self) -> list[dict[str, float]]:
         """Points at which to look for a failure. There are none if some code cannot be run here."""
-        given = self.dynamics.given
-        hidden = given.hidden or (given.learned.keys() - self.dynamics.networks) & set(self.used)
+        given, levels = self.dynamics.given, self.dynamics.levels
+        hidden = given.hidden or any(levels.get(name) in self.used for name in given.learned)
         return [] if hidden else list(trial_points(self.dynamics, self.region, ()))
 
     def _reported(self, values: Mapping[str, float]) -> dict[str, float]:
@@ -136,11 +148,16 @@ class BoxProver:
 
     def _trend(self, tree: Expr) -> Verdict:
         """Judge monotonicity by the sign of the derivative, or refute it by two points."""
-        claim, system, along = self.claim, self.dynamics.system, self.claim.along
-        for name in (n for n in self.used if n in system.learned and n not in self.swept):
-            if name != along and along in system.depends(Name(name)):
-                reason = f"Only the range of {name} is known, and that allows any shape."
-                return self._verdict(UNKNOWN, reason)
+        claim, along = self.claim, self.claim.along
+        if self._is_declared():
+            reason = "It is built so. With its other inputs held fixed, this holds everywhere."
+            return Verdict(claim.text, PROVED, reason)
+        shapeless = [
+            name
+            for name, level in self.dynamics.levels.items()
+            if level in self.used and self._varies(name)
+        ]
+        tree = self._with_declared_trends(tree)
         slope = derivative(tree if claim.trend > 0 else neg(tree), along)
         span, region = self.region.span((along,)), self.region
         # A root is too steep at 0, but it is continuous there, so the rest of the range decides.
@@ -155,6 +172,9 @@ class BoxProver:
                 f"With all else held fixed, the slope is never {sign}{self.where}, by {method}."
             )
             return self._verdict(PROVED, reason)
+        if shapeless:
+            reason = f"Only the range and any declared trend of {shapeless[0]} are known."
+            return self._verdict(UNKNOWN, reason)
         guesses = self._guesses()
         found = point_against(Fact(slope), without_zero, guesses)
         for first in [found] if found else guesses[:1]:
@@ -167,6 +187,32 @@ class BoxProver:
                 )
                 return self._verdict(REFUTED, reason, {"points": points, "values": values})
         return self._verdict(UNKNOWN, f"The sign of the slope could not be settled{self.where}.")
+
+    def _is_declared(self) -> bool:
+        """Whether the claim is a trend that a learned function has whatever its weights."""
+        claim = self.claim
+        return any(
+            claim.subject == Name(name) and (claim.along, claim.trend) in zip(f.inputs, f.trends)
+            for name, f in self.dynamics.system.learned.items()
+        )
+
+    def _varies(self, function: str) -> bool:
+        """Whether a learned function that is not swept reads the name that the trend is along."""
+        is_swept = function in self.swept or function == self.claim.along
+        return not is_swept and self.claim.along in self.dynamics.system.depends(Name(function))
+
+    def _with_declared_trends(self, tree: Expr) -> Expr:
+        """The tree with each unfitted function that varies as a call, which has a derivative."""
+        calls: dict[str, Expr] = {}
+        used = names(tree)
+        for name, level in self.dynamics.levels.items():
+            if level in used and self._varies(name):
+                function = self.dynamics.system.learned[name]
+                inputs = [self.meanings.get(key, Name(key)) for key in function.inputs]
+                calls[level] = call(
+                    _any_function(function), *map(self._with_declared_trends, inputs)
+                )
+        return write_out(tree, calls)
 
     def _pair_against_trend(
         self, tree: Expr, first: dict[str, float]
@@ -191,6 +237,26 @@ class BoxProver:
         a, b = (at(point).enclose(tree) for point in pair)
         breaks_trend = a.lo > b.hi if self.claim.trend > 0 else a.hi < b.lo
         return pair if breaks_trend and all(admits(self.region, point) for point in pair) else None
+
+
+def _any_function(function: Learned) -> CustomOperator:
+    """An operator of which only the bounds and the declared trends are known."""
+
+    def within(name: str, span: Interval) -> CustomOperator:
+        def enclose(*inputs: Interval) -> Interval:
+            return span.only(np.all(np.broadcast_arrays(*(x.defined for x in inputs)), axis=0))
+
+        return CustomOperator.make(name, lambda *inputs: np.nan, enclose)
+
+    def slope(inputs: Sequence[Expr], i: int) -> Expr:
+        if not function.trends[i]:
+            return UNDEFINED
+        size = call(within(f"slope of {function.name} {i}", Interval(0.0, INF)), *inputs)
+        return size if function.trends[i] > 0 else neg(size)
+
+    found = within(f"any {function.name}", between(*exact_range(function.lower, function.upper)))
+    found.partial = slope
+    return found
 
 
 def learned_range(name: str, dynamics: Dynamics, reachable: Callable[[], Region]) -> Verdict:

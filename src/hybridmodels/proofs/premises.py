@@ -9,8 +9,12 @@ import numpy as np
 
 from hybridmodels.data import DataError
 from hybridmodels.equations import Constant, Learned, System
+from hybridmodels.equations.declarations import Form
 from hybridmodels.models import Model
+from hybridmodels.models.depletion import Depletion
+from hybridmodels.models.gates import gate_widths
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, unfrozen
+from hybridmodels.predictors.kinetic import is_named_like_a_temperature
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import read_input
 
@@ -19,13 +23,18 @@ from .dynamics import Given, Span
 
 
 class PredictorParts(NamedTuple):
-    """`values` and `outputs` are for the constants and functions that no fit will move."""
+    """`values` and `outputs` are for the constants and functions that no fit will move.
+
+    `outputs` also has the functions that are more than a network in bounds, for which no formula
+    can stand in. `vanishing` has the inputs with which each function falls to 0.
+    """
 
     constants: dict[str, Constant]
     learned: dict[str, Learned]
     values: dict[str, Span]
     local: list[str]
     outputs: dict[str, PredictorOutput]
+    vanishing: dict[str, tuple[str, ...]]
 
 
 def read_predictors(model: Model, settled: bool) -> PredictorParts:
@@ -34,15 +43,21 @@ def read_predictors(model: Model, settled: bool) -> PredictorParts:
     The present values are recorded too for those that no fit will move: all if `settled`, and else
     only the frozen ones.
     """
-    found = PredictorParts({}, {}, {}, [], {})
+    found = PredictorParts({}, {}, {}, [], {}, {})
     declared = model.equations.learned if model.equations else {}
     for name, part, final in _named(model.predictors, settled):
         if name in declared or isinstance(part, BoundedPredictor):
             inputs = declared[name].inputs if name in declared else part.input_keys
             outputs = {name: PredictorOutput(part)} if name in declared else _outputs(name, part)
-            found.learned.update({n: Learned(n, inputs, *o.bounds) for n, o in outputs.items()})
-            if final:
-                found.outputs.update(outputs)
+            kind = declared[name].form.kind if name in declared else "kinetic"
+            for label, output in outputs.items():
+                # A trend in the text binds only the predictor that a fit builds from it.
+                is_in_order = getattr(part, "input_keys", None) == inputs
+                form = Form(kind, trends=output.trends if is_in_order else ())
+                found.learned[label] = Learned(label, inputs, *output.bounds, form)
+                found.vanishing[label] = output.vanishing
+                if final or not output.is_bounded:
+                    found.outputs[label] = output
         elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.per_experiment):
             value = np.asarray(part.value, float)
             start = None if np.isnan(value).any() else float(value.flat[0])
@@ -81,6 +96,28 @@ def _outputs(name: str, predictor: BoundedPredictor) -> dict[str, PredictorOutpu
         label: PredictorOutput(predictor, i)
         for i, label in enumerate(predictor.output_keys or numbered)
     }
+
+
+@np.errstate(all="ignore")
+def with_depletion(given: Given, model: Model) -> Given:
+    """`given`, with how a text model's learned rates stop as amounts run out.
+
+    Where a function has no predictor yet, that is what a fit to positive amounts would build.
+    """
+    system = model.equations
+    assert system is not None
+    unbuilt = [name for name in system.learned if name not in model.predictors]
+    if not unbuilt:
+        return replace(given, gates=gate_widths(system, model.predictors))
+    depletion, vanishing = Depletion(system, {}), dict(given.vanishing)
+    for name in unbuilt:
+        vanishing[name] = tuple(
+            key
+            for key in depletion.vanishing(name)
+            if key in system.species or not is_named_like_a_temperature(key)
+        )
+    gates = dict.fromkeys(depletion.used_when_empty(vanishing))
+    return replace(given, vanishing=vanishing, gates=gates)
 
 
 def with_inputs(given: Given, system: System, columns: Columns) -> Given:

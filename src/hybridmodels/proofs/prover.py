@@ -14,7 +14,7 @@ from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.rewriting import write_out
 from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_claim
 from .dynamics import Dynamics, Given
-from .functions import BoxProver, is_about_a_function, learned_range
+from .functions import BoxProver, is_about_a_function, learned_by_name, learned_range
 from .methods.invariants import LieDerivative
 from .methods.knowledge import ALWAYS, Knowledge, Proof
 from .methods.signs import THOROUGH, prove
@@ -66,7 +66,8 @@ class Prover:
         """Read a claim about this model, and refuse one that could be taken in two ways."""
         claim, system = read_claim(text, self.dynamics.names), self.dynamics.system
         if claim.trend and claim.along == "t":
-            own = [system.learned[name] for name in claim.names if name in system.learned]
+            functions = learned_by_name(system)
+            own = [functions[name] for name in claim.names if name in functions]
             if own and text.split()[-1] != "t":
                 raise ModelError(
                     f"The claim {text!r} does not say in what. Add 'in {own[0].inputs[0]}', or "

@@ -90,7 +90,7 @@ def circumstances(witness: Witness, dynamics: Dynamics) -> str:
     """
     system, used = dynamics.system, names(*dynamics.expressions)
     chosen = free_values(dynamics, witness.values)
-    chosen |= {name: witness.values[name] for name in system.learned if name in witness.values}
+    chosen |= {n: witness.values[n] for n in dynamics.levels.values() if n in witness.values}
     chosen = {name: x for name, x in chosen.items() if name in used} or chosen
     path = f" on path {witness.path['path']}" if witness.path else ""
     negative_inputs = [

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from hybridmodels.expressions import Call, Expr, Name, Num
-from hybridmodels.expressions.builders import add, mul
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul
 from hybridmodels.expressions.polynomials import decimal
 
 from . import interval
-from .interval import HUGE, Interval
+from .interval import HUGE, Interval, point
 
 Partial = Callable[[Sequence[Expr], int], Expr]
 """The derivative of an operator, from its arguments and the place of one of them."""
@@ -38,9 +38,36 @@ class CustomOperator(str):
         op.number, op.enclose, op.partial = number, enclose, partial
         return op
 
+    @staticmethod
+    def enclosed_by(name: str, enclose: Callable[..., Interval]) -> "CustomOperator":
+        """From its range over intervals alone, which at a point gives its value."""
+
+        def number(*inputs: float) -> float:
+            return float(enclose(*map(point, inputs)).lo)
+
+        return CustomOperator.make(name, number, enclose)
+
 
 UNDEFINED: Expr = Call(CustomOperator.make("unknown", lambda: math.nan, lambda: interval.UNDEFINED))
 """A value about which nothing can be proved."""
+
+
+def _saturation_enclosure(q: Interval) -> Interval:
+    return (interval.ONE - interval.ONE / (interval.ONE + q)).clip(0.0, 1.0, q.nonzero)
+
+
+SATURATION = CustomOperator.make(
+    "saturation",
+    lambda q: q / (1 + q),
+    _saturation_enclosure,
+    lambda args, i: call("^", add(ONE, args[0]), -2),
+)
+"""q / (1 + q), for a q that is not negative."""
+
+
+def fading(x: Expr, width: Expr) -> Expr:
+    """x / (x + width), and 0 below 0: the factor by which a learned rate vanishes with x."""
+    return call(SATURATION, call("/", call("max", x, ZERO), width))
 
 
 def rational(value: Fraction | int) -> Expr:

@@ -12,11 +12,18 @@ from hybridmodels.expressions import Call, Expr, Name, Num
 from hybridmodels.expressions.arithmetic import apply
 from hybridmodels.expressions.builders import ONE, ZERO, add, call, div, mul, neg, sub
 from hybridmodels.expressions.polynomials import decimal
-from hybridmodels.predictors import BoundedPredictor, BoundScaler, MLPPredictor, NeuralNPolynomial
+from hybridmodels.predictors import (
+    BoundedPredictor,
+    BoundScaler,
+    KineticPredictor,
+    MLPPredictor,
+    NeuralNPolynomial,
+)
 
 from . import interval
-from .custom import CustomOperator
+from .custom import CustomOperator, fading
 from .interval import HUGE, Interval, point
+from .kinetic_functions import kinetic_outputs
 
 
 def _logistic(z: Any) -> Any:
@@ -159,13 +166,7 @@ class _Network:
         def slope(args: Sequence[Expr], i: int) -> Expr:
             """The output's derivative by input i, as an operator applied to `args`."""
             enclose = partial(self.enclose, output, i)
-
-            def number(*inputs: float) -> float:
-                return float(enclose(*map(point, inputs)).lo)
-
-            return Call(
-                CustomOperator.make(f"{self.name} {output} {i}", number, enclose), tuple(args)
-            )
+            return call(CustomOperator.enclosed_by(f"{self.name} {output} {i}", enclose), *args)
 
         rules = partial(self.number, output), partial(self.enclose, output, None)
         return CustomOperator.make(f"{self.name} {output}", *rules, slope)
@@ -174,10 +175,12 @@ class _Network:
 def _network_outputs(inner: Any, scaled_inputs: Sequence[Expr]) -> list[Expr] | None:
     """A tree for each output of a predictor's network, before it is mapped into its bounds.
 
-    It is None unless the network is a multilayer perceptron, or a polynomial in the sum of the
-    inputs whose coefficients come from one.
+    It is None unless the network is a kinetic predictor, a multilayer perceptron, or a polynomial
+    in the sum of the inputs whose coefficients come from one of those.
     """
     # Not `isinstance`: a subclass may compute something else.
+    if type(inner) is KineticPredictor:
+        return kinetic_outputs(inner, scaled_inputs)
     if type(inner) is MLPPredictor:
         network = _Network(inner)
         return [Call(network.operator(i), tuple(scaled_inputs)) for i in range(inner.out_size)]
@@ -264,22 +267,47 @@ class PredictorOutput(NamedTuple):
         the predictor holds code of the user's own, which cannot be turned into a tree.
         """
         predictor = self.predictor
-        # Not `isinstance`: a subclass may compute something else.
-        if type(predictor) is not BoundedPredictor or predictor.vanishing:
+        if not self.is_bounded:
             return None
-        scaled_inputs = [
-            _scaled_input(definitions.get(key, Name(key)), _scaling(predictor.in_scaler, i))
-            for i, key in enumerate(predictor.input_keys)
-        ]
-        outputs = _network_outputs(predictor.inner, scaled_inputs)
+        inputs = [definitions.get(key, Name(key)) for key in predictor.input_keys]
+        scaled = [_scaled_input(x, _scaling(predictor.in_scaler, i)) for i, x in enumerate(inputs)]
+        outputs = _network_outputs(predictor.inner, inputs if predictor.is_kinetic else scaled)
         if not outputs:
             return None
-        return _squash(outputs[self.position], _scaling(predictor.out_scaler, self.position))
+        value = _squash(outputs[self.position], _scaling(predictor.out_scaler, self.position))
+        factors = [fading(inputs[i], Num(float(predictor.fading[i]))) for i in predictor.vanishing]
+        return mul(value, *factors)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the output is what its scaler gives, times the factors by which it vanishes.
+
+        A subclass may compute something else, and `near` multiplies it by the user's own code.
+        """
+        return type(self.predictor) is BoundedPredictor and self.predictor.near is None
+
+    @property
+    def vanishing(self) -> tuple[str, ...]:
+        """The inputs with which it falls to 0, whatever the weights."""
+        predictor = self.predictor
+        return (
+            tuple(predictor.input_keys[i] for i in predictor.vanishing) if self.is_bounded else ()
+        )
+
+    @property
+    def trends(self) -> tuple[int, ...]:
+        """Those of `Form`, as far as they hold whatever the weights."""
+        predictor = self.predictor
+        if not (self.is_bounded and type(predictor.inner) is KineticPredictor):
+            return ()
+        # What vanishes with an input rises from 0, even if its network decreases.
+        trends = enumerate(predictor.inner.trends)
+        return tuple(max(sign, 0) if i in predictor.vanishing else sign for i, sign in trends)
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The range that the output cannot leave, whatever the predictor holds."""
-        if type(self.predictor) is not BoundedPredictor:  # a subclass may not keep the bounds
+        if not self.is_bounded:
             return -math.inf, math.inf
         lower, upper, *_ = _scaling(self.predictor.out_scaler, self.position)
         return lower.value, upper.value

@@ -13,6 +13,7 @@ from hybridmodels.expressions.polynomials import (
     quotient,
     variable,
 )
+from hybridmodels.proofs.arithmetic.custom import SATURATION
 from hybridmodels.proofs.arithmetic.linear import is_a_combination
 from hybridmodels.proofs.arithmetic.regions import INF, Region
 
@@ -144,7 +145,7 @@ def _function_inequalities(atom: Subexpression, region: Region) -> list[_Known]:
         return [(value - atom.args[0] - constant(1), ">=")]
     if is_call(atom.expr, "log"):
         return [(atom.args[0] - constant(1) - value, ">=")]
-    if is_call(atom.expr, "tanh", "sin") and region.bounds(atom.args[0]).lo >= 0:
+    if is_call(atom.expr, "tanh", "sin", SATURATION) and region.bounds(atom.args[0]).lo >= 0:
         return [(atom.args[0] - value, ">=")]
     exponent = atom.args[1].number if is_call(atom.expr, "^") else None
     if exponent is not None and exponent > 0:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.expressions import COMPARISONS, Call, Expr, Num, names, nodes
+from hybridmodels.proofs.arithmetic.custom import SATURATION
 from hybridmodels.proofs.arithmetic.enclosures import enclose_all
 from hybridmodels.proofs.arithmetic.interval import Interval, point, select
 from hybridmodels.proofs.dynamics import Dynamics
@@ -101,6 +102,8 @@ def _is_resolved(node: Call, value: Interval, args: Sequence[Interval]) -> Any:
         return (gap.lo >= 0) | (gap.hi <= 0)
     if node.op in ("/", "log"):
         return _within_twofold(args[-1])
+    if node.op == SATURATION:
+        return _within_twofold(point(1.0) + args[0])
     if node.op == "^":
         return _within_twofold(args[0]) & _within_twofold(value)
     # The others, and the scaled inputs and outputs of networks, bend on a scale of 1.

@@ -15,7 +15,7 @@ _MOST_POINTS = 24
 _MOST_DRAWS = 20 * _MOST_POINTS  # since the assumptions may reject most
 _DECADES = 2  # on either side of the usual value, where a range has no end
 _AT_AN_END = 0.2  # the probability of each end of a range, where claims often fail first
-_GATE_WIDTH = 1e-3  # for a gate that no fit has settled: narrow beside amounts of about 1
+_WIDTH = 1e-3  # for a gate or a vanishing rate that no fit has settled: narrow beside 1
 
 
 def trial_points(
@@ -30,9 +30,9 @@ def trial_points(
         values = {name: _usual(span, starts.get(name)) for name, span in spans.items()}
         if attempt > 0:
             values = {name: _draw(spans[name], usual, rng) for name, usual in values.items()}
-        for name in dynamics.gate_widths & values.keys():
+        for name in dynamics.widths & values.keys():
             if not spans[name].is_point:
-                values[name] = _GATE_WIDTH
+                values[name] = _WIDTH
         for name, initial in dynamics.initial_of.items():  # here, inputs are constant
             if initial in values:
                 values[initial] = values.get(name, 0.0)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Expr, Num, names
-from hybridmodels.expressions.builders import sub
+from hybridmodels.expressions import Expr, Name, Num, names
+from hybridmodels.expressions.builders import add, call, div, mul, sub
 from hybridmodels.expressions.polynomials import decimal
 from hybridmodels.proofs.arithmetic.enclosures import enclose
 from hybridmodels.proofs.arithmetic.floats import float_function, float_values
@@ -260,13 +260,19 @@ def free_values(dynamics: Dynamics, values: Mapping[str, float]) -> dict[str, fl
 def stand_in(dynamics: Dynamics, values: Mapping[str, float]) -> str | None:
     """The model as text with each unfitted function replaced by its constant in `values`.
 
-    A user can simulate that to reproduce a counterexample. It is None if no function is unfitted.
+    The constant fades with each input that the function vanishes with. A user can simulate the text
+    to reproduce a counterexample. It is None if no function is unfitted.
     """
     system = dynamics.system
-    free = [name for name in system.learned if name not in dynamics.networks]
-    if not free:
+    if not dynamics.levels:
         return None
-    widths: dict[str, Expr] = {n: Num(x) for n, x in values.items() if n in dynamics.gate_widths}
+    widths: dict[str, Expr] = {n: Num(x) for n, x in values.items() if n in dynamics.widths}
+    choices: dict[str, Expr] = {}
+    for name, level in dynamics.levels.items():
+        choices[name] = Num(values[level])
+        for key, width in dynamics.fading_widths(name).items():
+            amount = call("max", Name(key), 0)
+            choices[name] = div(mul(choices[name], amount), add(amount, widths[width]))
     reactions = tuple(
         replace(reaction, rate=write_out(dynamics.gated(reaction, reaction.rate), widths))
         for reaction in system.reactions
@@ -275,6 +281,6 @@ def stand_in(dynamics: Dynamics, values: Mapping[str, float]) -> str | None:
         system,
         reactions=reactions,
         learned={},
-        definitions={name: Num(values[name]) for name in free} | system.definitions,
+        definitions=choices | system.definitions,
     )
     return changed.to_text()
