@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.ranges import are_off, guessed_inputs
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
@@ -19,6 +21,7 @@ from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import SolveError, Solver
+from hybridmodels.uncertainty.extrapolation import Visited
 
 from .arguments import as_solver, check_count
 from .importing import PetabProblem
@@ -64,8 +67,8 @@ def fit(
       with long oscillations.
     - `calculus`, `dt`: `"discrete"` fits the recurrence `x + dt * rate` in place of the ODE.
     - `holdout`: experiments to leave out of the fit, and score apart in `held_out`.
-    - `penalty`: how strongly network weights are held near their starting values. By default
-      mildly, and less still where the data call for it.
+    - `penalty`: hold the weights of learned rates near their starting values, so many times as
+      firmly as usual. By default the data set their prior.
     - `optimizer`: any Optax optimiser, in place of Levenberg-Marquardt. Adam is taken unasked for
       very large networks, and with `batch_size` (experiments in each step) or `loss` (a function
       of one predicted and one observed value, whose mean is minimised).
@@ -85,22 +88,33 @@ def fit(
     options = _FitOptions(starts, steps, shooting, seed, penalty, optimizer, batch_size, loss)
 
     table, left_out = _hold_out(table, holdout)
-    problem = Problem.build(
-        model,
-        table,
-        solver,
-        seed=seed,
-        single_bucket=batch_size is not None,
-        start_priors=petab.start_priors if petab else None,
-    )
-    options.check_suits(problem)
-    problem = options.with_prior(problem)
-    first = (
-        [named_start(problem, each) for each in starts] if isinstance(starts, Sequence) else starts
-    )
+
+    def fitted(tell: Progress, visited: Visited | None = None) -> Fit:
+        problem = Problem.build(
+            model,
+            table,
+            solver,
+            seed=seed,
+            single_bucket=batch_size is not None,
+            start_priors=petab.start_priors if petab else None,
+            visited=visited,
+        )
+        options.check_suits(problem)
+        problem = options.with_prior(problem)
+        first = (
+            [named_start(problem, each) for each in starts]
+            if isinstance(starts, Sequence)
+            else starts
+        )
+        return _as_fit(*_optimise(problem, first, options, tell, is_petab=petab is not None))
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
-        result = _as_fit(*_optimise(problem, first, options, tell, is_petab=petab is not None))
+        result = fitted(tell)
+        guessed = guessed_inputs(model, result.problem)
+        if guessed and steps != 0 and result.status != INTERRUPTED:
+            with suppress(SolveError):  # the first fit stands
+                if are_off(guessed, result.visited):
+                    result = fitted(tell, {k: x for k, x in result.visited.items() if k in guessed})
 
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
     if profile and result.status != INTERRUPTED:

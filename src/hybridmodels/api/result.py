@@ -100,14 +100,15 @@ class Fit:
         return without_gate_widths(predictors) | learned_rates(system, predictors)
 
     @cached_property
-    def _visited(self) -> Visited:
+    def visited(self) -> Visited:
+        """The values that the inputs of learned rates take along the fitted runs."""
         return visited_inputs(self.problem, self.model)
 
     @cached_property
     def learned(self) -> dict[str, Any]:
         """For each learned rate: its orders and activation energy, or if its formula is enough."""
         try:
-            found = departures(self.problem, lambda: self.covariance, lambda: self._visited)
+            found = departures(self.problem, lambda: self.covariance, lambda: self.visited)
         except SolveError:
             found = {}
         return learned_to_dict(self.model, found)
@@ -240,7 +241,7 @@ class Fit:
     ) -> Simulation:
         """`hm.simulate` with the fitted values."""
         solver = as_solver(self, solver, calculus, dt, system_size)
-        columns, visited = self.problem.columns, self._visited
+        columns, visited = self.problem.columns, self.visited
         return solve_table(self.model, solver, data, columns, visited, **options)
 
     def profile(
@@ -382,7 +383,7 @@ class Fit:
             has_errors = self.uncertainty.aic is not None and self.covariance.dof >= LEAST_DOF
             return self.covariance if has_errors else None
 
-        return drawers(self._view(), self.profiles, covariance, lambda: self._visited)
+        return drawers(self._view(), self.profiles, covariance, lambda: self.visited)
 
     def __str__(self) -> str:
         return as_text(self.sections())

@@ -22,7 +22,7 @@ from hybridmodels.predictors import (
 from hybridmodels.predictors.basis import NOISE_BELOW_ZERO
 from hybridmodels.predictors.kinetic import looks_like_temperature
 from hybridmodels.simulation.batches import Samples, at_samples
-from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.columns import Columns, cells
 from hybridmodels.simulation.inputs import experiment_of_rows, read_input
 from hybridmodels.simulation.kelvin import is_temperature_unit
 
@@ -35,10 +35,9 @@ Range = tuple[float, float]
 def with_learned(
     model: Model,
     columns: Columns,
-    measured: Mapping[str, np.ndarray],
     sizes: Mapping[str, float],
     seed: int,
-    visited: Mapping[str, np.ndarray] = {},
+    visited: Mapping[str, np.ndarray],
 ) -> Model:
     """The model with a new predictor for each learned function that has none yet.
 
@@ -46,7 +45,7 @@ def with_learned(
     """
     system = model.equations
     assert system is not None
-    predictors, seen = dict(model.predictors), {**values_seen(system, columns, measured), **visited}
+    predictors, seen = dict(model.predictors), {**values_seen(system, columns), **visited}
     signed = [name for name, x in seen.items() if x.min() < -NOISE_BELOW_ZERO * x.max()]
     depletion = Depletion(system, sizes, seen, signed)
     for i, (name, learned) in enumerate(system.learned.items()):
@@ -71,14 +70,13 @@ def with_learned(
     return replace(model, predictors=gates.with_gate_widths(system, predictors, widths))
 
 
-def values_seen(
-    system: System, columns: Columns, measured: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
+def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
     """The values that the table settles, of time, inputs, states and definitions.
 
     A state that is measured also has its starts. One that is not has no entry.
     """
     data = columns.data
+    measured = {name: cells(data, column) for name, column in columns.measured.items()}
     rows = Samples(experiment_of_rows(data), data.time, np.arange(len(data.time)))
     doses = {dose.column for dose in system.doses}
     read = from_text.reached(

@@ -128,8 +128,9 @@ class Problem:
         single_bucket: bool = False,
         whole_paths: bool = False,
         start_priors: Mapping[str, Distribution] | None = None,
+        visited: Mapping[str, np.ndarray] | None = None,
     ) -> "Problem":
-        """`seed` draws the first weights of the rates that a text model learns.
+        """`seed` and `visited` are for the rates that a text model learns, as in `with_learned`.
 
         `single_bucket` and `whole_paths` are as in `gather`.
         """
@@ -143,7 +144,7 @@ class Problem:
         if (system := model.equations) and _needs_guesses(model, values):
             guesses = guess_sizes(system, columns, measured)
             if system.learned.keys() - model.predictors.keys():
-                model = with_learned(model, columns, measured, guesses, seed)
+                model = with_learned(model, columns, guesses, seed, visited or {})
                 values, columns = split(model.predictors), columns._replace(model=model)
         noise = assign_noise(columns, values, measured)
         for name, own in noise.items():

@@ -23,11 +23,11 @@ from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.corrections import corrections
 from hybridmodels.inference.latent import OFF, LatentNormal
 from hybridmodels.inference.problem import Point, Problem
-from hybridmodels.predictors.features import T
 
 _GRID = np.linspace(-4, 5, 91)  # of v, in spreads
 _SWEEPS, _SETTLED = 3, 0.1  # over the blocks; fewer if no v changes by more than this
 _ROUNDING, _RIDGE = 1e-14, 1e-11  # of a variance, and of the information on each constant
+_ALLOWANCE = 0.5  # posterior sds of v that errors add: with it, 95% bands cover about 95%
 _LEAST_SHARE = 0.2  # of the observations, that are taken to be left for the noise
 _INSISTING = 3.0  # nats of evidence that a correction must gain: odds of 20 to 1
 
@@ -124,7 +124,7 @@ def reweigh(problem: Problem, point: Point) -> Reweighed:
 def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tuple[float, float]:
     """A block's precision in the objective, and how many times lower errors should take it to be.
 
-    The first is for the posterior mean of v, and the second for one standard deviation above that.
+    The first is for the posterior mean of v, and the second for somewhat above that.
     """
     v = spread * _GRID
     tried = np.exp(-2 * v)[:, None] / share
@@ -133,10 +133,7 @@ def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tup
     weights /= weights.sum()
     mean = weights @ v
     sd = np.sqrt(weights @ (v - mean) ** 2)
-    mean += T["up"] * sd
-    if T["mode"]:
-        mean = v[weights.argmax()]
-    return np.exp(-2 * mean) / share, np.exp(2 * T["widen"] * sd) / share
+    return np.exp(-2 * mean) / share, np.exp(2 * _ALLOWANCE * sd) / share
 
 
 def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Failure, Point, Problem, solved
+from hybridmodels.predictors import learned_predictors
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError
@@ -101,6 +102,8 @@ def search(
     unknowns, rng = problem.unknowns, np.random.default_rng(seed)
     # A network that the user built and bounded is trusted to start somewhere sensible.
     trusted = learns(problem) and not (unknowns.guessed.any() or problem.model.equations)
+    rates = learned_predictors(problem.model.predictors)
+    trusted = trusted and not any(rate.is_kinetic for _, rate in rates)
     if starts is None and (trusted or optimiser or not steps):
         starts = 1
     own = 1 if isinstance(starts, int) else len(starts or ())

@@ -1,91 +1,59 @@
 """The shapes that a `KineticPredictor` adds up, and how large each is expected to be.
 
 Sizes are in the logarithm of a positive rate, and in units of the typical size of a signed one.
-They were chosen on the processes `GIVEN` and `DEVELOPED_WITH` of `benchmarks/hybrid_cases.py`.
+They were chosen on the processes `GIVEN` and `DEVELOPED_WITH` of `benchmarks/hybrid_cases.py`,
+where a factor of 3 in any one of them changes the mean error by a tenth or so.
 """
 
-import json
-import os
 from typing import NamedTuple
 
 import numpy as np
 
-from .priors import WeightPrior
+from .priors import SPREAD, WeightPrior
 
-T = dict(
-    order=0.5,
-    slope=0.15,
-    curve=0.05,
-    bend=0.3,
-    detail=0.01,
-    pair=0.015,
-    pair1=0.03,
-    sat=0.2,
-    spread=2.5,
-    lin=0.5,
-    quad=0.05,
-    cub=0.015,
-    nbend=0.05,
-    slin=0.5,
-    squad=0.07,
-    scub=0.07,
-    sbend=0.05,
-    sdetail=0.005,
-    spair=0.02,
-    sepbend=0,
-    seppair=0,
-    ssep=1,
-    satk=1.5,
-    widen=0.6,
-    ho=0.3,
-    hh=0.1,
-    hl=2.0,
-    hs=1.5,
-    anchor=1,
-    up=0,
-    mode=0,
-) | json.loads(os.environ.get("TUNE", "{}"))
-SPREAD = T["spread"]
-"""Of the logarithm of an amplitude: wide enough that the data can switch a shape off, or on."""
 PAIRED = 3  # shapes of each input that are multiplied with those of another
 _BENDS, _STEPS = 6, 10
+_HALF_SATURATION = 0.015, 2.0  # the range of the bends, in highest amounts
+_OF_PAIRS = np.array([0.5, 0.1, 2.5])  # the half-saturations of the paired shapes of an amount
+
+
+class _Sizes(NamedTuple):
+    """The prior sd of each of three trends, of the bends and of the steps."""
+
+    trends: tuple[float, float, float]
+    bends: float
+    steps: float
+
+
+_OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
+_OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
+_OF_SIGNED_RATE = _Sizes((0.5, 0.07, 0.07), 0.05, 0.005)
+_FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
+_SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
 
 
 class Features(NamedTuple):
     """Functions of one input, as columns of their values on a grid."""
 
     own: np.ndarray
-    """The first is the trend."""
     prior: WeightPrior
     paired: np.ndarray
 
 
 def of_amount(u: np.ndarray, low: float, order: float) -> Features:
-    """For u = log(x / highest x), with data from `low` to 0, and an expected reaction `order`.
+    """For u = log x, with data from `low` up to x = 1, and an expected reaction `order`.
 
-    A power x^n; exp(a x + b x^2); saturation (1 + x / K)^n at several K; and fine steps.
+    As factors of the rate: x^n; exp(a x + b x^2); (1 + x / K)^n at several K; and fine steps.
     """
     x = np.exp(u)[:, None]
-    half_saturation = np.geomspace(max(np.exp(low), 0.015), 2.0, _BENDS)
-    bends = np.log1p(x / half_saturation)
+    least, most = _HALF_SATURATION
+    bends = np.log1p(x / np.geomspace(max(np.exp(low), least), most, _BENDS))
     # Roots put the steps closer together at small amounts, but less so than logarithms would.
     root, first = np.sqrt(x), np.exp(low / 2)
     steps = _steps((2 * root - 1 - first) / (1 - first))
-    prior = WeightPrior.joined(
-        [
-            WeightPrior.of_block(1, T["ho"] if order else T["order"], SPREAD, mean=order),
-            WeightPrior.of_block(1, T["slope"], SPREAD),
-            WeightPrior.of_block(1, T["curve"], SPREAD),
-            *(
-                [WeightPrior.of_block(1, T["bend"], SPREAD)] * _BENDS
-                if T["sepbend"]
-                else [WeightPrior.of_block(_BENDS, T["bend"], SPREAD)]
-            ),
-            WeightPrior.of_block(_STEPS, T["detail"], SPREAD),
-        ]
-    )
-    paired = 2 * x / (x + np.array([0.5, 0.1, 2.5]))
-    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, paired)
+    prior = _prior(_OF_AMOUNT)
+    prior.mean[0] = order
+    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, 2 * x / (x + _OF_PAIRS))
 
 
 def of_condition(v: np.ndarray, slope: float) -> Features:
@@ -93,45 +61,42 @@ def of_condition(v: np.ndarray, slope: float) -> Features:
 
     `slope` is the least size to expect of the linear term.
     """
-    sizes = max(T["lin"], slope), T["quad"], T["cub"]
-    return _polynomial(v, v, sizes, T["nbend"], T["detail"])
+    prior = _prior(_OF_CONDITION)
+    prior.sd[0] = max(prior.sd[0], slope)
+    return _cubic(v, v, prior)
 
 
 def of_signed_rate(x: np.ndarray, v: np.ndarray) -> Features:
     """As `of_condition`, but in powers of x, whose 0 is the input's own where the data near it."""
-    return _polynomial(x, v, (T["slin"], T["squad"], T["scub"]), T["sbend"], T["sdetail"])
+    return _cubic(x, v, _prior(_OF_SIGNED_RATE))
 
 
 def pair_prior(signed: bool, count: int) -> WeightPrior:
     """For the products of `count` shapes of one input with as many of another."""
     if signed:  # a law has few of them, and seldom one of a high degree
         degree = np.add.outer(np.arange(count), np.arange(count)).ravel()
-        return WeightPrior.joined(
-            [WeightPrior.of_block(1, T["spair"] / 2.0 ** max(n - 1, 0), SPREAD) for n in degree]
-        )
-    first = WeightPrior.of_block(1, T["pair1"], SPREAD)
-    return WeightPrior.joined([first, WeightPrior.of_block(count**2 - 1, T["pair"], SPREAD)])
+        sizes = _PRODUCT / 2.0 ** np.maximum(degree - 1, 0)
+        return WeightPrior.joined([WeightPrior.of_block(1, size, SPREAD) for size in sizes])
+    first = WeightPrior.of_block(1, _FIRST_PRODUCT, SPREAD)
+    return WeightPrior.joined([first, WeightPrior.of_block(count**2 - 1, _PRODUCT, SPREAD)])
 
 
 def saturation_prior(count: int) -> WeightPrior:
-    """For n and each log K_i in (1 + sum K_i x_i / highest x_i)^-n, as amounts compete for sites."""
-    power = WeightPrior.of_block(1, T["sat"], SPREAD)
-    return WeightPrior.joined([power, WeightPrior.of_block(count, T["satk"], 0.0, mean=1.0)])
+    """For n and each log K_i in (1 + sum K_i x_i)^-n, as when amounts compete for sites."""
+    power = WeightPrior.of_block(1, _SHARED_POWER, SPREAD)
+    return WeightPrior.joined([power, WeightPrior.of_block(count, _LOG_AFFINITY, 0.0, mean=1.0)])
 
 
-def _polynomial(
-    x: np.ndarray, v: np.ndarray, sizes: tuple[float, ...], bend: float, step: float
-) -> Features:
+def _prior(sizes: _Sizes) -> WeightPrior:
+    """Each trend has an amplitude to itself. The bends share one, and so do the steps."""
+    blocks = [*((1, size) for size in sizes.trends), (_BENDS, sizes.bends), (_STEPS, sizes.steps)]
+    return WeightPrior.joined([WeightPrior.of_block(n, size, SPREAD) for n, size in blocks])
+
+
+def _cubic(x: np.ndarray, v: np.ndarray, prior: WeightPrior) -> Features:
     powers = x[:, None] ** np.arange(1, 4)
     distance = v[:, None] - np.linspace(-1, 1, _BENDS)
     bends = np.logaddexp(3 * distance, -3 * distance) / 3  # |distance|, rounded off
-    prior = WeightPrior.joined(
-        [
-            *(WeightPrior.of_block(1, size, SPREAD) for size in sizes),
-            WeightPrior.of_block(_BENDS, bend, SPREAD),
-            WeightPrior.of_block(_STEPS, step, SPREAD),
-        ]
-    )
     return Features(np.hstack([powers, bends, _steps(v[:, None])]), prior, powers)
 
 

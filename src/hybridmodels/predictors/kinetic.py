@@ -22,9 +22,8 @@ from jax.custom_derivatives import SymbolicZero
 from hybridmodels.equations import MIN_KELVIN
 
 from .basis import KNOTS, Axis, Basis, splines
-from .features import SPREAD
 from .networks import as_vector
-from .priors import WeightPrior
+from .priors import SPREAD, WeightPrior
 
 _TEMPERATURE = re.compile(r"T\d*(_\w+)?|T[CK]|(?i:temp(erature)?\d*(_\w+)?)")
 _CELSIUS, _COLDEST = 273.15, -100.0

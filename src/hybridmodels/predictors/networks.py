@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .features import SPREAD, T
 from .frozen import unfrozen
-from .priors import WeightPrior
+from .priors import SPREAD, WeightPrior
 
 ACTIVATIONS = ("tanh", "softplus", "silu", "gelu", "sigmoid", "elu", "relu")
 _FLAT = 0.05  # the size of the last layer's first weights, so that the function starts almost flat
 _SHARP = 1.5  # one hidden layer bends less than two, so its units start steeper
 # The prior sd of the last layer's weights, and of the others around their first values. The last
 # does most of the work, on hidden units that stay smooth.
-_LAST_SD, _HIDDEN_SD = T["hl"], T["hh"]
+_LAST_SD, _HIDDEN_SD = 30.0, 0.01
+_HIDDEN_SPREAD = 1.5
 
 
 def as_vector(x: Any, size: int, owner: str) -> Array:
@@ -97,7 +97,7 @@ class MLPPredictor(eqx.Module):
         return {
             part: [
                 *(
-                    WeightPrior.of_block(x.size, _HIDDEN_SD, T["hs"], mean=x * T["anchor"])
+                    WeightPrior.of_block(x.size, _HIDDEN_SD, _HIDDEN_SPREAD, mean=x)
                     for x in arrays[:-1]
                 ),
                 WeightPrior.of_block(arrays[-1].size, _LAST_SD, SPREAD),

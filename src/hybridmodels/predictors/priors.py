@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+SPREAD = 2.5
+"""Of the logarithm of an amplitude: wide enough for the data to switch a block off, or on."""
+
 
 class WeightPrior(NamedTuple):
     """For each weight, w ~ N(mean, (a * sd)^2), where log a ~ N(0, spread^2).

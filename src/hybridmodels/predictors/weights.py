@@ -13,12 +13,11 @@ from jax.tree_util import GetAttrKey, SequenceKey
 
 from .basis import Basis
 from .bounded import BoundedPredictor, BoundScaler
-from .features import SPREAD
 from .frozen import Frozen
 from .kinetic import KineticPredictor
 from .networks import MLPPredictor, NeuralNPolynomial
 from .parameter import Parameter
-from .priors import WeightPrior
+from .priors import SPREAD, WeightPrior
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NETWORK_WORDS = {"layer", "layers", "dense", "mlp", "perceptron", "nn", "net", "neural"}
