@@ -104,7 +104,7 @@ def test_only_the_users_own_step_limit_is_no_failure(run, monkeypatch):
     own = run("fit", "m.model", "d.csv", "--steps", 0, "--json")
     assert own.exit_code == 0
     assert strict_json(own.stdout)["parameters"]["k"]["value"] == 0.1
-    monkeypatch.setattr("hybridmodels.api.fitting.STEPS", 1)
+    monkeypatch.setattr("hybridmodels.api.searching.STEPS", 1)
     default = run("fit", "m.model", "d.csv", "--starts", 1)
     assert default.exit_code == 1
     assert "stopped at the step limit" in default.stdout and "not converged" in default.stderr
@@ -241,11 +241,11 @@ def test_a_relation_needs_no_times_and_its_table_is_read_once(run, tmp_path, mon
 
 
 def test_an_interrupted_fit_is_not_profiled(run, monkeypatch):
-    from hybridmodels.api import fitting
+    from hybridmodels.api import searching
 
-    whole = fitting.search
+    whole = searching.search
     monkeypatch.setattr(
-        fitting, "search", lambda *a, **k: whole(*a, **k)._replace(status="interrupted")
+        searching, "search", lambda *a, **k: whole(*a, **k)._replace(status="interrupted")
     )
     result = run("fit", "m.model", "d.csv", "--profile", "--json")
     assert result.exit_code == 1 and "profiles" not in strict_json(result.stdout)

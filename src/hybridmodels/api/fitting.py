@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,8 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.inference.problem import Problem, solved
 from hybridmodels.inference.ranges import are_off, guessed_inputs
 from hybridmodels.models import Model
-from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
-from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
-from hybridmodels.optimizers.shooting import shoot
-from hybridmodels.optimizers.starts import named_start, scatter
+from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.optimizers.multistart import Found, Progress, search
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
@@ -24,14 +22,11 @@ from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty.extrapolation import Visited
 
 from .arguments import as_solver, check_count
+from .folds import check_enough_experiments
 from .importing import PetabProblem
 from .opening import as_model, opened
-from .optimum import find_optimum, has_large_networks, weigh_short_columns
 from .result import Fit, SearchRecord
-
-_SHOOTING_STARTS = 8  # if some constant has no start of the user's: one round of a multistart
-
-_Starts = int | list[np.ndarray] | None
+from .searching import FitOptions, optimise
 
 
 def fit(
@@ -50,6 +45,7 @@ def fit(
     optimizer: Any = None,
     batch_size: int | None = None,
     loss: Callable[[Any, Any], Any] | None = None,
+    cv: bool = False,
     profile: bool = False,
     bootstrap: int | None = None,
     scheduler: Any = None,
@@ -72,6 +68,7 @@ def fit(
     - `optimizer`: any Optax optimiser, in place of Levenberg-Marquardt. Adam is taken unasked for
       very large networks, and with `batch_size` (experiments in each step) or `loss` (a function
       of one predicted and one observed value, whose mean is minimised).
+    - `cv`: also call `Fit.cross_validate`, which refits with each experiment left out.
     - `profile`, `bootstrap`: also call `Fit.profile`, or `Fit.bootstrap` with so many resamples.
     - `scheduler`: the address of a Dask scheduler, or a client, to run on its cluster.
     - `checkpoint`: a folder that keeps finished work, from which the same call resumes.
@@ -85,7 +82,9 @@ def fit(
     petab = subject if isinstance(subject, PetabProblem) else None
     model, table = _model_and_table(subject, data)
     check_count("bootstrap", bootstrap, 2)
-    options = _FitOptions(starts, steps, shooting, seed, penalty, optimizer, batch_size, loss)
+    options = FitOptions(
+        starts, steps, shooting, seed, penalty, optimizer, batch_size, loss, petab is not None
+    )
 
     table, left_out = _hold_out(table, holdout)
 
@@ -100,13 +99,10 @@ def fit(
             visited=visited,
         )
         options.check_suits(problem)
-        problem = options.with_prior(problem)
-        first = (
-            [named_start(problem, each) for each in starts]
-            if isinstance(starts, Sequence)
-            else starts
-        )
-        return _as_fit(*_optimise(problem, first, options, tell, is_petab=petab is not None))
+        if cv:
+            check_enough_experiments(len(np.unique(problem.observations.experiment)))
+        result = _as_fit(*optimise(options.with_prior(problem), options, tell))
+        return replace(result, options=options)
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
         result = fitted(tell)
@@ -117,80 +113,13 @@ def fit(
                     result = fitted(tell, {k: x for k, x in result.visited.items() if k in guessed})
 
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
+    if cv and result.status != INTERRUPTED:
+        result = result.cross_validate(**where)
     if profile and result.status != INTERRUPTED:
         result = result.profile(**where)
     if bootstrap and result.status != INTERRUPTED:
         result = result.bootstrap(bootstrap, seed=seed, **where)
     return result if left_out is None else _with_held_out(result, left_out)
-
-
-@dataclass(frozen=True)
-class _FitOptions:
-    """The arguments of `fit` that say how to search, checked."""
-
-    starts: int | Sequence[Mapping[str, float]] | None
-    steps: int | None
-    shooting: int | None
-    seed: int
-    penalty: float | None
-    optimizer: Any
-    batch_size: int | None
-    loss: Callable[[Any, Any], Any] | None
-
-    def __post_init__(self) -> None:
-        check_count("steps", self.steps, 0)
-        check_count("shooting", self.shooting, 1)
-        check_count("seed", self.seed, 0)
-        check_count("batch_size", self.batch_size, 1)
-        starts = len(self.starts) if isinstance(self.starts, Sequence) else self.starts
-        check_count("starts", starts, 1)
-        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
-            raise ValueError("optimizer must be an Optax optimiser, such as optax.adam(1e-2).")
-        if self.penalty is not None and not 0 <= self.penalty < np.inf:
-            raise ValueError(f"penalty must be 0 or more; got {self.penalty}.")
-
-    def with_prior(self, problem: Problem) -> Problem:
-        """The problem with the prior on weights that these options ask for."""
-        if not problem.has_latent:
-            return problem
-        if self.penalty is not None or self.loss is not None:
-            return problem.with_penalty(self.penalty or 0.0)  # we cannot know the units of a loss
-        if self._trains(problem):  # there is no evidence without Jacobians, so err on the wide side
-            latent = problem.latent
-            return problem.with_latent(latent.fixed(latent.usual * np.exp(-2 * latent.spread)))
-        return problem
-
-    def _trains(self, problem: Problem) -> bool:
-        return bool(self.optimizer or self.batch_size or self.loss or has_large_networks(problem))
-
-    @property
-    def shoots(self) -> bool:
-        return self.shooting is not None and self.shooting > 1 and self.steps != 0
-
-    def check_suits(self, problem: Problem) -> None:
-        """Refuse options that this problem cannot take, and a fit with nothing to move."""
-        if self.shoots and not problem.model.states:
-            raise ValueError("The model has no states, so there is nothing for shooting to cut.")
-        if self.shoots and has_large_networks(problem):
-            raise ValueError(
-                "Shooting needs Jacobians, and this network is too large. Leave it out."
-            )
-        if self.loss is not None and problem.observations.below is not None:
-            raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
-        if not problem.searched.free.any() and self.steps != 0:
-            raise ValueError(
-                "The model has nothing to fit. Declare constants with 'fit k', or in Python as "
-                "hm.Parameter; plain numbers stay fixed. To score the model as it is, use steps=0."
-            )
-
-    def first_order(self, problem: Problem, tell: Progress) -> Optimiser | None:
-        """The Optax optimiser to use, or None for Levenberg-Marquardt."""
-        if self.steps == 0 or not self._trains(problem):
-            return None
-        from hybridmodels.optimizers.first_order import STEPS, FirstOrder  # imports Optax
-
-        steps = STEPS if self.steps is None else self.steps
-        return FirstOrder(self.optimizer, steps, self.batch_size, self.loss, self.seed, tell)
 
 
 def _model_and_table(subject: Any, data: Any) -> tuple[Model, Dataset]:
@@ -214,73 +143,6 @@ def _hold_out(data: Dataset, holdout: str | Iterable[str]) -> tuple[Dataset, Dat
     if len(apart) == len(data):
         raise ValueError("holdout names every experiment. Leave at least one to fit.")
     return data.select(name for name in data.names if name not in apart.names), apart
-
-
-def _shoot_each(
-    problem: Problem, places: list[np.ndarray], options: _FitOptions, tell: Progress
-) -> None:
-    """Move each of `places` to where multiple shooting ends. On Ctrl-C they stay where they are."""
-    assert options.shooting is not None
-    others = ()
-    if problem.unknowns.guessed.any() and not isinstance(options.starts, Sequence):
-        others = scatter(problem, _SHOOTING_STARTS - 1, np.random.default_rng(options.seed))
-    stages = 0
-    for i, start in enumerate(list(places)):
-        for place in shoot(problem, start, options.shooting, others):
-            places[i] = place
-            stages += 1
-            tell("stages of shooting", stages, None)
-
-
-def _optimise(
-    problem: Problem, starts: _Starts, options: _FitOptions, tell: Progress, is_petab: bool
-) -> tuple[Problem, Found]:
-    """Search for the best fit. Gives the problem with noiseless values marked, and what was found.
-
-    `tell` is told of progress. A PEtab problem is searched just as it is stated.
-    """
-    steps, seed = options.steps, options.seed
-    first_order, is_large = options.first_order(problem, tell), has_large_networks(problem)
-
-    if options.shoots:
-        places = starts if isinstance(starts, list) else [problem.unknowns.start]
-        try:
-            _shoot_each(problem, places, options, tell)
-        except KeyboardInterrupt:
-            return problem, search(problem, places, steps=0)._replace(status=INTERRUPTED)
-        if places is not starts:
-            problem = problem.with_start(places[0])
-
-    def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
-        """One search from `starts`; with `tune`, it also sets the prior on weights."""
-        if first_order is not None:
-            return search(problem, starts, seed=seed, optimiser=first_order)
-        limit = STEPS if steps is None else steps
-        return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
-
-    def afresh(problem: Problem) -> Found:
-        return run(problem, starts, tune=True)
-
-    def resume(problem: Problem, found: Found) -> Found:
-        """Go on from where `found` ended, unless the steps are used up or it would be slow."""
-        out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
-        if out_of_steps or options.loss or is_large:
-            return found
-        return run(problem.with_latent(found.latent), [found.point.x], tune=False)
-
-    if is_petab:  # its likelihood is defined for us, with every row
-        return problem, afresh(_with_stated_noise(problem) if steps == 0 else problem)
-    has_jacobian = steps != 0 and not is_large  # at an optimum
-    problem, found = find_optimum(
-        problem, afresh, resume, trains=first_order is not None, checked=has_jacobian
-    )
-    return problem, weigh_short_columns(problem, found, resume) if has_jacobian else found
-
-
-def _with_stated_noise(problem: Problem) -> Problem:
-    """Hold the noise sds at PEtab's nominal values, where a fit would set them to their best."""
-    noise_sds = problem.unknowns.noise_sds
-    return problem.holding(noise_sds[problem.unknowns.stated[noise_sds]])
 
 
 def _as_fit(problem: Problem, found: Found) -> Fit:

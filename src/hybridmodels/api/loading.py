@@ -83,4 +83,5 @@ def _as_fit(saved: Saved) -> Fit:
         held_out=None if saved.held_out is None else _as_fit(saved.held_out),
         profiles=saved.profiles or {},
         resampled=saved.resampled,
+        refits=saved.refits,
     )

@@ -29,6 +29,7 @@ from hybridmodels.uncertainty.assessment import Uncertainty, assess, without_err
 from hybridmodels.uncertainty.bands import Band, rate_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.cross_validation import CrossValidation, unasked_estimate
 from hybridmodels.uncertainty.departures import departures
 from hybridmodels.uncertainty.extrapolation import Visited, visited_inputs
 from hybridmodels.uncertainty.freedom import LEAST_DOF
@@ -39,8 +40,10 @@ from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.residuals import misses_of_fit
 
 from .arguments import as_solver, check_count
+from .folds import refitted
 from .optimum import has_large_networks
 from .prediction import Simulation, solve_table
+from .searching import FitOptions
 from .uncertainty import profiles_of, quantity_band, require_known_noise
 
 # Files, plots and proofs are imported where they are used, since most fits need none of them.
@@ -81,6 +84,9 @@ class Fit:
     """The objective at `x`, if the search has left it."""
     profiles: Mapping[str, Profile] = field(default_factory=dict, kw_only=True)
     resampled: Bootstrap | None = field(default=None, kw_only=True)
+    refits: CrossValidation | None = field(default=None, kw_only=True)
+    options: FitOptions = field(default_factory=FitOptions, kw_only=True)
+    """How the optimum was searched for. A saved fit does not keep them."""
 
     @cached_property
     def point(self) -> Point:
@@ -223,10 +229,21 @@ class Fit:
         return bool(self.lack_of_fit_evidence)
 
     @cached_property
+    def cross_validation(self) -> CrossValidation | None:
+        """The error on left-out experiments: from `cross_validate`, or else linearised.
+
+        Only a fit with a learned rate and three or more experiments has the linearised one.
+        """
+        if self.refits is not None or len(self.search.optima) == 0 or self.options.steps == 0:
+            return self.refits
+        return unasked_estimate(self.problem, lambda: self.covariance)
+
+    @cached_property
     def warnings(self) -> list[str]:
         found = in_words(self.lack_of_fit_evidence) + cautions.about_data(self.problem)
         found += cautions.about_bounds(self.problem, self.x)
         found += cautions.about_search(self.problem, self.status, self.search.optima)
+        found += [] if self.refits is None else self.refits.warnings
         return found + self.uncertainty.warnings
 
     def predict(
@@ -275,6 +292,17 @@ class Fit:
             found = bootstrap(require_known_noise(self.covariance), count, by, seed, tell)
         return replace(self, resampled=found)
 
+    def cross_validate(
+        self,
+        *,
+        scheduler: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress: bool | None = None,
+    ) -> "Fit":
+        """This fit with a `cross_validation` from refits, each without some of the experiments."""
+        with running(scheduler, checkpoint), progress_bar(progress) as tell:
+            return replace(self, refits=refitted(self.problem, self.x, self.options, tell))
+
     def band(
         self,
         name: str,
@@ -312,6 +340,8 @@ class Fit:
             found["profiles"] = {name: each.to_dict() for name, each in self.profiles.items()}
         if self.resampled is not None:
             found["bootstrap"] = self.resampled.to_dict()
+        if self.cross_validation is not None:
+            found["cross_validation"] = self.cross_validation.to_dict()
         if (held_out := self.held_out) is not None:
             found["held_out"] = {
                 "experiments": list(held_out.data.names),
@@ -368,6 +398,7 @@ class Fit:
             held_out=None if self.held_out is None else self.held_out._as_saved(),
             profiles=self.profiles,
             resampled=self.resampled,
+            refits=self.refits,
         )
 
     def _view(self) -> FitView:

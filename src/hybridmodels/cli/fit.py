@@ -29,6 +29,9 @@ def fit(
         list[str] | None,
         Option(metavar="NAME", help="Leave this experiment out of the fit, and score it apart."),
     ] = None,
+    cv: Annotated[
+        bool, Option("--cv", help="Refit with each experiment left out, and score it.")
+    ] = False,
     profile: Annotated[
         bool, Option("--profile", help="Take the intervals from profile likelihoods.")
     ] = False,
@@ -54,6 +57,7 @@ def fit(
     source, table = inputs.read_problem(model, data, sheet, decimal, dates)
 
     from hybridmodels.api.fitting import fit
+    from hybridmodels.api.folds import check_enough_experiments
     from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT
 
     if out:
@@ -61,6 +65,8 @@ def fit(
 
         prepare_folder(out, FILES, [model, data])
     held_out = inputs.read_names(holdout, table.names)
+    if cv:
+        check_enough_experiments(len(set(table.names) - set(held_out)))
     with resumable(scheduler, out) as checkpoint:
         result = fit(
             source,
@@ -75,12 +81,14 @@ def fit(
             dt=dt,
         )
         try:
+            if cv and result.status != INTERRUPTED:
+                result = result.cross_validate()
             if profile and result.status != INTERRUPTED:
                 result = result.profile()
             if bootstrap and result.status != INTERRUPTED:
                 result = result.bootstrap(bootstrap, resample, seed=seed)
         except BaseException:  # the fit itself may have taken long, and is kept
-            write_out(result, "the fit, without those intervals,", out, no_plot)
+            write_out(result, "the fit, without what was left unfinished,", out, no_plot)
             raise
     deliver(result, "the fit and its report", json, out, no_plot)
     if checkpoint and result.status != INTERRUPTED:

@@ -21,10 +21,12 @@ from hybridmodels.models import Model
 from hybridmodels.predictors import MLPPredictor
 from hybridmodels.solvers import Solver
 from hybridmodels.uncertainty.bootstrap import Bootstrap
+from hybridmodels.uncertainty.cross_validation import CrossValidation
 from hybridmodels.uncertainty.profiles import Profile
 
 from . import trees
 from .archive import ArchiveReader, ArchiveWriter, FormatError
+from .saved_folds import read_refits, write_refits
 from .saved_intervals import read_intervals, write_intervals
 
 Losses = Sequence[tuple[float, np.ndarray]]
@@ -46,6 +48,7 @@ class Saved(NamedTuple):
     held_out: "Saved | None" = None
     profiles: Mapping[str, Profile] | None = None
     resampled: Bootstrap | None = None
+    refits: CrossValidation | None = None
 
 
 def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
@@ -59,6 +62,7 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
         "fit": _write_result(fit, writer, ""),
     }
     document |= write_intervals(fit.profiles or {}, fit.resampled, writer)
+    document |= write_refits(fit.refits, writer)
     if fit.held_out:
         document["held_out"] = _write_result(fit.held_out, writer, "held_out/")
     writer.write(path, document)
@@ -75,7 +79,8 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
         solver = code.get("solver") or _read_solver(reader.document["solver"], reader)
     fit = _read_result(reader, "fit", model, solver)
     profiles, resampled = read_intervals(reader, fit.problem)
-    fit = fit._replace(profiles=profiles, resampled=resampled)
+    refits = read_refits(reader, fit.problem)
+    fit = fit._replace(profiles=profiles, resampled=resampled, refits=refits)
     if "held_out" not in reader.document:
         return fit
     return fit._replace(

@@ -13,6 +13,7 @@ from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.metrics import Metrics
 
 from .learned import learned_section
+from .left_out import left_out_section
 from .sections import MOST_ROWS, Section, number
 from .setup import FittedPart, setup
 
@@ -39,6 +40,7 @@ def summary(
         learned_section(problem.model, result.get("learned", {})),
         _uncertainty(result),
         _scores("Goodness of fit", result["metrics"]),
+        left_out_section(result),
     ]
     if held_out := result.get("held_out"):
         title = f"Held out, not fitted: {listing(held_out['experiments'])}"

@@ -1,0 +1,170 @@
+"""The work behind `Fit.cross_validate`: refit without some experiments, and predict those.
+
+A fold is searched for as the fit was, from the model's own start and prior. From the full fit, it
+would keep whatever only the left-out experiments determine.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridmodels.data.dataset import counted
+from hybridmodels.inference.problem import Point, Problem, solved
+from hybridmodels.inference.subsets import restricted
+from hybridmodels.optimizers.descent import COARSE, descend, threads_for
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED, INTERRUPTED
+from hybridmodels.optimizers.multistart import Found, Progress, search
+from hybridmodels.runtime.workers import run_all, share_out
+from hybridmodels.solvers import SolveError
+from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.cross_validation import REFITS, CrossValidation, inside_intervals
+from hybridmodels.uncertainty.information import with_derivatives
+
+from .optimum import has_large_networks
+from .searching import FitOptions, optimise
+
+_MOST_FOLDS = 10
+_CLEARLY_BETTER = 3.0  # in log-likelihood: odds of 20 to 1
+_CHECK_STEPS, _CHECK_TOLERANCE = 15, 0.5  # of the descent that only has to show that
+
+
+class Fold(NamedTuple):
+    """As in `CrossValidation`, for the observations that were left out."""
+
+    predicted: np.ndarray
+    inside: np.ndarray
+    converged: bool
+    failure: str | None = None
+
+
+def check_enough_experiments(count: int) -> None:
+    if count < 2:
+        raise ValueError(
+            "Cross-validation leaves out whole experiments, so it needs 2 or more with "
+            f"measurements, and the fit has {counted(count, 'experiment')}. If the table holds "
+            "several, name them in a column 'experiment'."
+        )
+
+
+def refitted(
+    problem: Problem, x: np.ndarray, options: FitOptions, progress: Progress
+) -> CrossValidation:
+    """Cross-validate the fit `x`. Over ten experiments are dealt in turn to ten folds."""
+    experiment, names = problem.observations.experiment, problem.data.names
+    measured = np.unique(experiment)
+    check_enough_experiments(len(measured))
+    folds = [measured[i::_MOST_FOLDS] for i in range(min(len(measured), _MOST_FOLDS))]
+    stop = Event()
+
+    def check_stop(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt  # ends a worker's search
+
+    job = partial(_fold, _with_first_prior(problem), x, options)
+    if options.optimizer or options.loss:  # users' functions cannot be recognised in a checkpoint
+        results = run_all(partial(job, tell=check_stop), folds)
+    else:
+        results = share_out(job, folds, tell=check_stop)
+    predicted, inside = np.full((2, len(experiment)), np.nan)
+    failed, unconverged = {}, []
+    try:
+        with threads_for(problem):
+            for done, (members, fold) in enumerate(zip(folds, results), 1):
+                own = np.isin(experiment, members)
+                predicted[own], inside[own] = fold.predicted, fold.inside
+                if fold.failure is not None:
+                    failed |= {names[e]: fold.failure for e in members}
+                elif not fold.converged:
+                    unconverged += [names[e] for e in members]
+                progress("folds", done, len(folds))
+    finally:
+        stop.set()
+    return CrossValidation(problem, REFITS, predicted, inside, len(folds), failed, unconverged)
+
+
+def _with_first_prior(problem: Problem) -> Problem:
+    """Without what the evidence of all experiments has made of the prior."""
+    latent = problem.latent
+    if not latent.is_estimated:
+        return problem
+    first = latent._replace(precision=latent.usual, widening=np.ones(len(latent.usual)))
+    return problem.with_latent(first)
+
+
+def _fold(
+    problem: Problem,
+    x: np.ndarray,
+    options: FitOptions,
+    members: np.ndarray,
+    tell: Callable[..., None] = lambda *_: None,
+) -> Fold:
+    """Fit without the experiments `members`, and predict them. `x` is the full fit."""
+    is_left_out = np.isin(problem.observations.experiment, members)
+    nothing = np.full(is_left_out.sum(), np.nan)
+    try:
+        fitted, found = _refit(restricted(problem, ~is_left_out), x, options, tell)
+    except SolveError as error:
+        return Fold(nothing, nothing, False, f"The others cannot be fitted. {error}")
+    try:
+        left_out, point = _predict(restricted(problem, is_left_out), fitted, found.point.x)
+    except SolveError as error:
+        return Fold(nothing, nothing, False, str(error))
+    inside = nothing
+    if not has_large_networks(problem):
+        with suppress(SolveError):  # without derivatives there are no intervals
+            covariance = Covariance.at(fitted, found.point)
+            inside = inside_intervals(covariance, left_out, with_derivatives(left_out, point))
+    return Fold(point.mean.copy(), inside, found.status == CONVERGED or options.steps == 0)
+
+
+def _refit(
+    problem: Problem, x: np.ndarray, options: FitOptions, tell: Progress
+) -> tuple[Problem, Found]:
+    """The problem under the prior that its own search chose, and what that search found.
+
+    The full fit `x` is a start only if the search has failed, or has clearly missed the optimum.
+    """
+
+    def search_from(start: np.ndarray | None) -> tuple[Problem, Found]:
+        marked, found = optimise(problem, options, tell, start, checked=False)
+        return marked.with_latent(_uninterrupted(found).latent), found
+
+    try:
+        fitted, found = search_from(None)
+    except SolveError:
+        return search_from(x)
+    if options.steps == 0 or options.trains(problem):
+        return fitted, found
+    tolerances = found.point.prediction.tolerances._replace(rtol=max(problem.solver.rtol, COARSE))
+    warm = descend(fitted, x, tolerances, steps=_CHECK_STEPS, tolerance=_CHECK_TOLERANCE)
+    if warm.point is not None and warm.value < found.point.value - _CLEARLY_BETTER:
+        return search_from(warm.point.x)
+    return fitted, found
+
+
+def _predict(left_out: Problem, fitted: Problem, x: np.ndarray) -> tuple[Problem, Point]:
+    """The problem `left_out` at the fit `x` of the others, with only its own constants fitted.
+
+    They start from the median of the others'. A noise sd that the others lack is fitted too.
+    """
+    unknowns, x = left_out.unknowns, x.copy()
+    local = unknowns.split(x)[1]
+    others = np.median(local[np.unique(fitted.observations.experiment)], axis=0)
+    local[np.unique(left_out.observations.experiment)] = others
+    is_held = np.arange(len(x)) < unknowns.shared_size
+    is_held[unknowns.noise_sds] = fitted.sigmas.counts > 0
+    left_out = left_out.with_latent(fitted.latent).holding(is_held)
+    if left_out.searched.free.any():
+        return left_out, _uninterrupted(search(left_out, [x])).point
+    return left_out, solved(left_out.evaluate(x, derivatives=False))
+
+
+def _uninterrupted(found: Found) -> Found:
+    """A search answers Ctrl-C with its best so far, which is no result for a fold."""
+    if found.status == INTERRUPTED:
+        raise KeyboardInterrupt
+    return found
