@@ -23,8 +23,9 @@ def spring():
 
 def test_a_long_oscillation_that_single_shooting_misses():
     model = hm.Model.parse(SPRING)
-    assert hm.fit(model, spring(), starts=1).metrics["x"]["r2"] < 0.1
-    fit = hm.fit(model, spring(), starts=1, shooting=24)
+    few = {"starts": 1, "steps": 100}  # too few steps for growing windows
+    assert hm.fit(model, spring(), **few).metrics["x"]["r2"] < 0.1
+    fit = hm.fit(model, spring(), **few, shooting=24)
     assert fit.converged and fit.parameters["k"] == pytest.approx(4, rel=1e-3)
     assert fit.parameters["c"] == pytest.approx(0.02, rel=0.05)
 

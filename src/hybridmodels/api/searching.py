@@ -140,22 +140,24 @@ def optimise(
         if places is not starts:
             problem = problem.with_start(places[0])
 
-    def run(problem: Problem, starts: _Starts, tune: bool) -> Found:
-        """One search from `starts`; with `tune`, it also sets the prior on weights."""
+    def run(problem: Problem, starts: _Starts, is_new: bool) -> Found:
+        """One search. If it `is_new`, it also sets the prior on weights, and may grow windows."""
         if first_order is not None:
             return search(problem, starts, seed=seed, optimiser=first_order)
         limit = STEPS if steps is None else steps
-        return search(problem, starts, steps=limit, seed=seed, tune=tune, progress=tell)
+        return search(
+            problem, starts, steps=limit, seed=seed, tune=is_new, windows=is_new, progress=tell
+        )
 
     def afresh(problem: Problem) -> Found:
-        return run(problem, starts, tune=True)
+        return run(problem, starts, is_new=True)
 
     def resume(problem: Problem, found: Found) -> Found:
         """Go on from where `found` ended, unless the steps are used up or it would be slow."""
         out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
         if out_of_steps or options.loss or is_large:
             return found
-        return run(problem.with_latent(found.latent), [found.point.x], tune=False)
+        return run(problem.with_latent(found.latent), [found.point.x], is_new=False)
 
     if options.is_petab:  # its likelihood is defined for us, with every row
         found = afresh(_with_stated_noise(problem) if steps == 0 else problem)

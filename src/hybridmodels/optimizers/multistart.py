@@ -1,6 +1,6 @@
 """Find the best optimum: descents from several starts, then a finer one from the best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
@@ -31,7 +31,7 @@ from .descent import (
     unwatched,
 )
 from .evidence import reweigh, without_idle_corrections
-from .horizon import beginnings, explains_little
+from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
 
@@ -42,6 +42,7 @@ _RANDOM_SOLVER_STEPS = 5000  # a random start that needs more is hardly a good o
 _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start, and how roughly
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
+_WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
 _PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
 _PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
 
@@ -91,13 +92,15 @@ def search(
     steps: int = STEPS,
     seed: int = 0,
     tune: bool = False,
+    windows: bool = True,
     optimiser: Optimiser | None = None,
     progress: Progress = lambda what, done, total: None,
 ) -> Found:
     """`starts` is a number, the starts themselves, or None for as many as prove necessary.
 
     With `tune`, the prior on weights is chosen from the data. Another `optimiser` gets
-    one start by default, and takes each start all the way.
+    one start by default, and takes each start all the way. With `windows`, starts that miss an
+    oscillation are tried again on its early samples first, unless `steps` are few.
     """
     unknowns, rng = problem.unknowns, np.random.default_rng(seed)
     # A network that the user built and bounded is trusted to start somewhere sensible.
@@ -110,17 +113,21 @@ def search(
     if isinstance(starts, int):
         starts = [unknowns.start, *(scatter(problem, starts - 1, rng) if starts > 1 else ())]
     run = _Multistart(problem, steps, tune, progress)
+    if windows and optimiser is None and steps >= _ROUGH_STEPS:
+        run.oscillations = Oscillations.of(problem)
     try:
         if starts is None:
             run.until_agreed(rng)
             final = run.refine_best()
         elif optimiser is not None:
             final = run.each_with(optimiser, starts)
-        elif len(starts) == 1:
+        elif len(starts) == 1 and not run.oscillates_clearly:
             final = run.refine(starts[0])
             run.descents.append(final)
         else:
             run.roughly(starts, own, len(starts))
+            if run.misses_oscillation():
+                run.again_in_windows(starts[:_WINDOW_STARTS], own)
             final = run.refine_best()
     except KeyboardInterrupt:
         final = run.interrupted()
@@ -130,13 +137,16 @@ def search(
 
 
 def _rough_descent(
-    problem: Problem, steps: int, gradual: bool, start: Start, watch: Watch = unwatched
+    problem: Problem,
+    steps: int,
+    gradual: Oscillations | None,
+    start: Start,
+    watch: Watch = unwatched,
 ) -> Descent[Point]:
-    """With `gradual`, the early samples are fitted first."""
+    """With `gradual`, it first goes through growing windows of those oscillations."""
     x, tolerances = start
-    for part in beginnings(problem) if gradual else ():
-        early = descend(part, x, tolerances, steps=min(steps, 40), tolerance=0.1).point
-        x = x if early is None else early.x
+    if gradual is not None:
+        x = through_windows(problem, gradual, start)
     return _slim(descend(problem, x, tolerances, steps=steps, tolerance=_ROUGH, watch=watch))
 
 
@@ -172,8 +182,15 @@ class _Multistart:
     evaluations: int = 0
     used_steps: int = 0
     first_start: Start | None = None
+    oscillations: Oscillations | None = None
+    gradual: Oscillations | None = None
+    """The same, while every start goes through growing windows."""
     put_off: list[np.ndarray] = field(default_factory=list)
     """Random starts that need the careful solver, which takes longer to compile than a search."""
+
+    @property
+    def oscillates_clearly(self) -> bool:
+        return self.oscillations is not None and self.oscillations.are_clear
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -246,6 +263,7 @@ class _Multistart:
         wary = rounds.most - 3 * rounds.size if problem.start_priors else 0
         most = 4 * rounds.most if wary > 0 else rounds.most
         self._add_round([problem.unknowns.start, *self._promising(rounds.size - 1, rng)], own=1)
+        most += self._add_rounds_in_windows(rounds, rng)
         while (count := len(self.descents)) < most:
             values = [descent.value for descent in self.ranked()]
             needed = max(count // 2, rounds.size) + 1 if count < wary else rounds.agreeing
@@ -254,10 +272,39 @@ class _Multistart:
             self._add_round(self._promising(rounds.size, rng), own=0)
         else:
             self._take_up_put_off()
-        if problem.model.states and self._explains_little():
+        if self.put_off and self._explains_little():
             self._take_up_put_off()
-            places = [problem.unknowns.start, *scatter(problem, rounds.size - 1, rng)]
-            self.roughly(places, 1, None, gradual=True)
+
+    def _add_rounds_in_windows(self, rounds: _Rounds, rng: np.random.Generator) -> int:
+        """Add rounds while an oscillation is missed, and give the number of starts added."""
+        are_clear = self.oscillates_clearly
+        # Others would seldom come to agree with one lucky start.
+        if not self.misses_oscillation(rank=rounds.agreeing - 1 if are_clear else 0):
+            return 0
+        before = len(self.descents)
+        self.again_in_windows([self.problem.unknowns.start], own=1)
+        for _ in range(_WINDOW_ROUNDS if are_clear else 1):
+            self._add_round(self._promising(rounds.size, rng), own=0)
+            if not self.misses_oscillation():
+                break
+        else:
+            self.gradual = None  # windows have not helped
+        return len(self.descents) - before
+
+    def misses_oscillation(self, rank: int = 0) -> bool:
+        """Whether the data oscillate, and the start of this rank does not follow them."""
+        if self.oscillations is None:
+            return False
+        mean = self._predictions(rank)
+        return mean is None or self.oscillations.are_missed(self.problem, mean)
+
+    def again_in_windows(self, places: Sequence[np.ndarray], own: int) -> None:
+        """Repeat the first descents, which began at `places`. Each keeps its better end."""
+        self.gradual = self.oscillations
+        for i, descent in enumerate(self._descents_from(places, own)):
+            if descent.value < self.descents[i].value:
+                self.descents[i] = descent
+            self.progress("starts in growing windows", i + 1, len(places))
 
     def _add_round(self, places: Sequence[np.ndarray], own: int) -> None:
         """Descend from each place, but put off the odd one that alone needs the careful solver."""
@@ -272,42 +319,49 @@ class _Multistart:
         if places:
             self.roughly(places, 0, None)
 
+    def _predictions(self, rank: int) -> np.ndarray | None:
+        """Where the descent of this rank ended, or the last; None if all have failed."""
+        ends = [descent.point for descent in self.ranked() if descent.point]
+        if not ends:
+            return None
+        end = ends[min(rank, len(ends) - 1)]
+        if self.best is not None and end.value < self.best.value + SAME:  # that was kept whole
+            return self.best.mean
+        point = self.problem.evaluate(end.x, end.prediction.tolerances)
+        return point.mean if isinstance(point, Point) else None
+
     def _explains_little(self) -> bool:
-        """Whether the best so far may be an oscillation that was flattened."""
-        best = next((descent.point for descent in self.ranked()), None)
-        point = best and self.problem.evaluate(best.x, best.prediction.tolerances)
-        return isinstance(point, Point) and explains_little(self.problem, point)
+        mean = self._predictions(0)
+        return mean is None or explains_little(self.problem, mean)
 
     def roughly(
-        self,
-        places: Sequence[np.ndarray],
-        own: int,
-        total: int | None,
-        gradual: bool = False,
-        hasty: bool = False,
+        self, places: Sequence[np.ndarray], own: int, total: int | None, hasty: bool = False
     ) -> None:
-        """A rough descent from each place. The first `own` of them are the user's.
+        """Add a rough descent from each place. The first `own` of them are the user's.
 
         With `hasty`, any other that needs the careful solver at once is added to `put_off` instead.
         """
-        problem, steps = self.problem, min(self.steps, _ROUGH_STEPS)
-        users, random = self._coarse(), self._coarse(random=True)._replace(hasty=hasty)
-        starts = [Start(x, users if i < own else random) for i, x in enumerate(places)]
-        self.first_start = self.first_start or starts[0]
-        width = 1 if gradual else lock_step_width(problem, starts)
-        if width == 1:
-            job = partial(_rough_descent, problem, steps, gradual)
-            descents = share_out(job, starts, watch=self.watch)
-        else:
-            groups = [starts[i : i + width] for i in range(0, len(starts), width)]
-            job = partial(_rough_descents, problem, steps, width)
-            descents = chain.from_iterable(share_out(job, groups, watch=self.watch))
-        for i, descent in enumerate(descents):
+        for i, descent in enumerate(self._descents_from(places, own, hasty)):
             if descent.status == PUT_OFF:
                 self.put_off.append(places[i])
                 continue
             self.descents.append(descent)
             self.progress("starts", len(self.descents), total)
+
+    def _descents_from(
+        self, places: Sequence[np.ndarray], own: int, hasty: bool = False
+    ) -> Iterator[Descent[Point]]:
+        problem, steps = self.problem, min(self.steps, _ROUGH_STEPS)
+        users, random = self._coarse(), self._coarse(random=True)._replace(hasty=hasty)
+        starts = [Start(x, users if i < own else random) for i, x in enumerate(places)]
+        self.first_start = self.first_start or starts[0]
+        width = 1 if self.gradual else lock_step_width(problem, starts)
+        if width == 1:
+            job = partial(_rough_descent, problem, steps, self.gradual)
+            return share_out(job, starts, watch=self.watch)
+        groups = [starts[i : i + width] for i in range(0, len(starts), width)]
+        job = partial(_rough_descents, problem, steps, width)
+        return chain.from_iterable(share_out(job, groups, watch=self.watch))
 
     def refine_best(self) -> Descent[Point] | None:
         """Of optima that fit equally well, such as mirror images, the user's start decides."""
@@ -392,6 +446,8 @@ class _Multistart:
     def _promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Random starts. Around guesses most of the range is flat, so take the best of many."""
         problem = self.problem
+        if self.gradual is not None:
+            problem = self.gradual.window(problem) or problem
         if not (problem.unknowns.guessed.any() or problem.start_priors or learns(problem)):
             return list(scatter(problem, count, rng))
         if learns(problem):  # no other solver is compiled for a mere candidate

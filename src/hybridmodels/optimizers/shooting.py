@@ -26,10 +26,10 @@ from hybridmodels.simulation.restarts import Restarts
 from hybridmodels.solvers import Solver
 
 from .descent import COARSE, descend
+from .horizon import with_least_noise
 
 _LEAST_TIMES = 3  # in an interval; with fewer, its free start leaves little for the constants
 _STEPS, _TOLERANCE = 60, 0.1  # of each descent, which only has to reach the right basin
-_LEAST_NOISE = 1e-3  # of a column's size, or free starts could fit a sparse column exactly
 
 
 class Intervals(NamedTuple):
@@ -203,10 +203,7 @@ def shoot(
     number = 1 + _ranks(experiment_of_rows(problem.data)[intervals.rows])
     room = int(number.max(initial=0))
     tolerances = problem.tolerances._replace(rtol=max(problem.solver.rtol, COARSE))
-    noise_sds, lower = problem.unknowns.noise_sds, problem.space.lower.copy()
-    least = np.minimum(_LEAST_NOISE * problem.sigmas.sizes, problem.space.upper[noise_sds])
-    lower[noise_sds] = np.maximum(lower[noise_sds], least)
-    problem = problem.with_space(lower=lower)
+    problem = with_least_noise(problem)
 
     starts = [start, *others]
     while len(number):
