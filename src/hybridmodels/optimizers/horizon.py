@@ -11,13 +11,10 @@ import numpy as np
 
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.subsets import restricted
+from hybridmodels.inference.swings import FEWEST, Swings, centred, means
 
 from .descent import Start, descend
 
-_FEWEST = 10  # values, with which a series can be judged
-_CLEAR = 0.5  # mean deviations, by which a swing passes the middle of its series
-_SWINGS = 3  # of an oscillation; a rise and fall has two
-_BY_TREND = 2  # more swings that any curve may make about a straight line
 _UNEXPLAINED = 0.25  # of the variance of a series, beyond which a fit has missed it
 _LAGS, _CHANCE = 4, 13.3  # of Box and Pierce's test, and the 1% point of its chi-square
 _RUNGS = 4  # lengths of window to each doubling
@@ -33,12 +30,12 @@ class Oscillations(NamedTuple):
     """Their indices, series by series, in order of time."""
     series: np.ndarray
     """For each of those, the number of its series."""
-    swing: np.ndarray
+    detrended: np.ndarray
     """Its value less the straight line through the series."""
     periods: float
     """In a typical one of them."""
     are_clear: bool
-    """Whether noise cannot be the cause. With few samples in a period, that cannot be told."""
+    """Whether noise cannot be the cause."""
 
     @staticmethod
     def of(problem: Problem) -> "Oscillations | None":
@@ -49,27 +46,24 @@ class Oscillations(NamedTuple):
         key = observations.experiment * len(problem.noise) + observations.quantity
         index = np.argsort(key, kind="stable")
         series = np.cumsum(np.diff(key[index], prepend=key[index[0]]) != 0)
-        values = _centred(observations.observed[index], series)
-        times = _centred(problem.data.time[observations.row[index]], series)
-        slopes = np.bincount(series, times * values) / (np.bincount(series, times**2) + 1e-300)
-        swing = values - slopes[series] * times
-        for are_clear, least in ((True, _reach_of_noise(swing, series)), (False, 0.0)):
-            about_line = _swings(swing, series, least) - _BY_TREND
-            counts = np.maximum(_swings(values, series, least), about_line)
-            oscillates = (counts >= _SWINGS) & (np.bincount(series) >= _FEWEST)
-            if oscillates.any():
-                own, periods = oscillates[series], float(np.median(counts[oscillates])) / 2
-                return Oscillations(index[own], series[own], swing[own], periods, are_clear)
-        return None
+        times = problem.data.time[observations.row[index]]
+        periods, are_clear, detrended = Swings.of(observations.observed[index], times, series)
+        own = periods[series] > 0
+        if not own.any():
+            return None
+        typical = float(np.median(periods[periods > 0]))
+        return Oscillations(index[own], series[own], detrended[own], typical, are_clear)
 
     def are_missed(self, problem: Problem, mean: np.ndarray) -> bool:
         """Whether these predictions leave much of some oscillation, and more than noise."""
         residuals = (problem.observations.observed - mean)[self.observations]
         squares = np.bincount(self.series, residuals**2)
-        is_poor = (squares > _UNEXPLAINED * np.bincount(self.series, self.swing**2))[self.series]
+        is_poor = (squares > _UNEXPLAINED * np.bincount(self.series, self.detrended**2))[
+            self.series
+        ]
         series = self.series[is_poor]
-        scores = _centred(residuals[is_poor], series)
-        scores /= np.sqrt(_means(scores**2, series)) + 1e-300
+        scores = centred(residuals[is_poor], series)
+        scores /= np.sqrt(means(scores**2, series)) + 1e-300
         statistic = 0.0
         for lag in range(1, _LAGS + 1):
             products = (scores[lag:] * scores[:-lag])[series[lag:] == series[:-lag]]
@@ -111,8 +105,8 @@ def explains_little(problem: Problem, mean: np.ndarray) -> bool:
     """Whether these predictions have an R^2 under 0.75 for some quantity."""
     quantity, observed = problem.observations.quantity, problem.observations.observed
     residual = np.bincount(quantity, (observed - mean) ** 2)
-    total = np.bincount(quantity, _centred(observed, quantity) ** 2)
-    return bool(((residual > _UNEXPLAINED * total) & (np.bincount(quantity) >= _FEWEST)).any())
+    total = np.bincount(quantity, centred(observed, quantity) ** 2)
+    return bool(((residual > _UNEXPLAINED * total) & (np.bincount(quantity) >= FEWEST)).any())
 
 
 def with_least_noise(problem: Problem) -> Problem:
@@ -121,32 +115,3 @@ def with_least_noise(problem: Problem) -> Problem:
     least = np.minimum(_LEAST_NOISE * problem.sigmas.sizes, problem.space.upper[noise_sds])
     lower[noise_sds] = np.maximum(lower[noise_sds], least)
     return problem.with_space(lower=lower)
-
-
-def _means(values: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """For each value, the mean of its series."""
-    return np.bincount(series, values)[series] / np.bincount(series)[series]
-
-
-def _centred(values: np.ndarray, series: np.ndarray) -> np.ndarray:
-    return values - _means(values, series)
-
-
-def _reach_of_noise(values: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """For each value, sd sqrt(2 log n), which the n values of noise in its series seldom pass.
-
-    Under normal noise, the mean size of a second difference is sqrt(12 / pi) sd.
-    """
-    bends = np.zeros(len(values))
-    bends[1:-1] = np.abs(np.diff(values, 2)) * (series[2:] == series[:-2])
-    count = np.bincount(series)
-    sd = np.bincount(series, bends) / np.maximum(count - 2, 1) / np.sqrt(12 / np.pi)
-    return (sd * np.sqrt(2 * np.log(count)))[series]
-
-
-def _swings(centred: np.ndarray, series: np.ndarray, least: np.ndarray | float) -> np.ndarray:
-    """How often each series crosses 0, from and to values that are over `least` in size."""
-    is_clear = np.abs(centred) > np.maximum(_CLEAR * _means(np.abs(centred), series), least)
-    is_above, own = centred[is_clear] > 0, series[is_clear]
-    turns = (is_above[1:] != is_above[:-1]) & (own[1:] == own[:-1])
-    return np.bincount(own[1:][turns], minlength=series[-1] + 1)
