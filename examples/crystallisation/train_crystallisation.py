@@ -64,16 +64,16 @@ def mechanistic():
     return moments_model({n: hm.Parameter(bounds=r) for n, r in ranges.items()}, classical_rates)
 
 
-def hybrid(seed):
-    def rate(bounds, key):
+def hybrid():
+    def rate(bounds):
         return hm.BoundedPredictor(
-            inner=hm.MLPPredictor(in_size=2, out_size=1, width_size=16, depth=1, key=key),
+            inner=hm.KineticPredictor(in_size=2),
             input_keys=("S", "temperature_C"),
             input_bounds=((2.5, 7.5), (17, 21)),
             out_scaler=hm.BoundScaler(bounds, warp="log"),
         )
 
-    rates = {"nucleation": rate((1e3, 1e16), 2 * seed), "growth": rate((1e-11, 1e-4), 2 * seed + 1)}
+    rates = {"nucleation": rate((1e3, 1e16)), "growth": rate((1e-11, 1e-4))}
     return moments_model(rates, learned_rates)
 
 
@@ -104,7 +104,7 @@ def main(
     out: Annotated[Path, typer.Option(help="For the plots.")] = Path(__file__).parent / "figures",
 ):
     """Fit classical and learned rates of nucleation and growth to batch crystallisations."""
-    models = {"mechanistic": mechanistic(), "hybrid": hybrid(seed)}
+    models = {"mechanistic": mechanistic(), "hybrid": hybrid()}
     table = hm.read_data(data) if data else make_data(models["mechanistic"], seed)
     for name, model in models.items():
         fit = hm.fit(model, table, steps=steps, seed=seed)

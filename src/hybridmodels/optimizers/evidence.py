@@ -28,24 +28,29 @@ _GRID = np.linspace(-4, 5, 91)  # of v, in spreads
 _SWEEPS, _SETTLED = 3, 0.1  # over the blocks; fewer if no v changes by more than this
 _ROUNDING, _RIDGE = 1e-14, 1e-11  # of a variance, and of the information on each constant
 _ALLOWANCE = 0.5  # posterior sds of v that errors add: with it, 95% bands cover about 95%
+_WIDE = 100  # weights in a block
 _LEAST_SHARE = 0.2  # of the observations, that are taken to be left for the noise
 _INSISTING = 3.0  # nats of evidence that a correction must gain: odds of 20 to 1
 
 
-class Reweighed(NamedTuple):
-    latent: LatentNormal
-    gain: float
-    """What a descent under the new prior promises."""
+class _Block(NamedTuple):
+    members: np.ndarray
+    """Its places among the unknowns."""
+    own: slice
+    """And those of its coordinates in a `_Linear`."""
 
 
 class _Linear(NamedTuple):
-    """H and b of the free weights, in units of their usual sd."""
+    """The data's term near a point, as a quadratic in the free weights.
 
-    index: np.ndarray
+    Its coordinates are the directions in each block that the data see, in units of their usual sd.
+    """
+
+    blocks: list[_Block]
     matrix: np.ndarray
-    pull: np.ndarray
+    gradient: np.ndarray
     shift: np.ndarray
-    """The weights less their means, at the point."""
+    """The weights less their means."""
     spare: float
     """Observations less constants; infinite if the noise is given."""
 
@@ -56,29 +61,47 @@ class _Linear(NamedTuple):
         index, constants = np.flatnonzero(moving & latent.members), moving & ~latent.members
         whole = point.gauss_newton.plus_diagonal(-latent.precision)
         gradient = point.gradient - latent.gradient(point.x)
-        # What the constants explain is no evidence, so they follow each weight to their best.
-        unit = constants / np.sqrt(np.maximum(whole.diagonal(), 1e-300))
-        solve = whole.scaled(unit).plus_diagonal(np.where(constants, _RIDGE, 1.0)).inverse()
-        gradient -= whole.times(unit * solve(unit * gradient))
+        if constants.any():  # what they explain is no evidence, so they follow the weights
+            unit = constants / np.sqrt(np.maximum(whole.diagonal(), 1e-300))
+            solve = whole.scaled(unit).plus_diagonal(np.where(constants, _RIDGE, 1.0)).inverse()
+            gradient -= whole.times(unit * solve(unit * gradient))
         matrix = _given_constants(whole.profiled(), index, np.flatnonzero(constants[:size]))
-        sd, shift = latent.usual[index] ** -0.5, (point.x - latent.mean)[index]
-        pull = matrix @ shift - gradient[index]
-        count = problem.observations.weight.sum() - constants.sum()
-        spare = count if problem.noise_groups.max() >= 0 else np.inf
-        return _Linear(index, matrix * sd * sd[:, None], pull * sd, shift / sd, spare)
+
+        sd, label = latent.usual[index] ** -0.5, latent.block[index]
+        matrix *= sd * sd[:, None]
+        blocks, axes, count = [], np.zeros(matrix.shape), 0
+        for own in (np.flatnonzero(label == b) for b in np.unique(label)):
+            seen = _directions_seen(matrix[np.ix_(own, own)])
+            blocks.append(_Block(index[own], slice(count, count + seen.shape[1])))
+            axes[own, blocks[-1].own] = seen
+            count += seen.shape[1]
+        axes, spare = axes[:, :count], problem.observations.weight.sum() - constants.sum()
+        return _Linear(
+            blocks,
+            axes.T @ matrix @ axes,
+            (gradient[index] * sd) @ axes,
+            ((point.x - latent.mean)[index] / sd) @ axes,
+            spare if problem.noise_groups.max() >= 0 else np.inf,
+        )
+
+    def precision(self, latent: LatentNormal) -> np.ndarray:
+        """Of each coordinate."""
+        first = [block.members[0] for block in self.blocks]
+        counts = [block.own.stop - block.own.start for block in self.blocks]
+        return np.repeat(latent.precision[first] / latent.usual[first], counts)
 
     def posterior(self, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights' mean and covariance."""
+        """The weights' mean and covariance. A step from the point loses the fewest digits."""
         unit = precision**-0.5
         covariance = np.linalg.inv(self.matrix * unit * unit[:, None] + np.eye(len(unit)))
         covariance *= unit * unit[:, None]
-        return covariance @ self.pull, covariance
+        return self.shift - covariance @ (self.gradient + precision * self.shift), covariance
 
     def log_evidence(self, precision: np.ndarray) -> float:
-        unit = precision**-0.5
-        matrix = self.matrix * unit * unit[:, None] + np.eye(len(unit))
-        explained = (unit * self.pull) @ np.linalg.solve(matrix, unit * self.pull)
-        return float(explained - np.linalg.slogdet(matrix)[1]) / 2
+        w, covariance = self.posterior(precision)
+        step = w - self.shift
+        least = step @ (self.gradient + self.matrix @ step / 2) + precision @ w**2 / 2
+        return float(np.linalg.slogdet(covariance * precision)[1] / 2 - least)
 
     def share_for_noise(self, determined: np.ndarray) -> float:
         """Maximum likelihood makes the noise's variance too small by this factor.
@@ -88,37 +111,43 @@ class _Linear(NamedTuple):
         return max(1 - determined.sum() / max(self.spare, 1), _LEAST_SHARE)
 
 
-def reweigh(problem: Problem, point: Point) -> Reweighed:
+def _directions_seen(matrix: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span a Gauss-Newton matrix. That of a wide layer has a low rank."""
+    if len(matrix) < _WIDE:
+        return np.eye(len(matrix))
+    from scipy.linalg.lapack import dpstrf  # Cholesky's method, with pivots
+
+    factor, pivots, rank, _ = dpstrf(matrix, lower=True)
+    return np.linalg.qr(np.tril(factor)[np.argsort(pivots), : max(rank, 1)])[0]
+
+
+def reweighed(problem: Problem, point: Point) -> LatentNormal:
     """The prior with the amplitudes that the evidence at `point` favours.
 
-    The objective weighs the data by a noise that is too small, so the precisions are raised to match.
+    The objective takes the noise to be too small, so the precisions are raised to match.
     """
     latent, linear = problem.latent, _Linear.at(problem, point)
-    index = linear.index
-    block, spread = latent.block[index], latent.spread[index]
-    blocks = [np.flatnonzero(block == b) for b in np.unique(block)]
-    precision, widening = latent.precision[index] / latent.usual[index], np.ones(len(index))
+    chosen = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
     for _ in range(_SWEEPS):
-        before = precision.copy()
+        precision = linear.precision(chosen)
         w, covariance = linear.posterior(precision)
         share = linear.share_for_noise(1 - precision * covariance.diagonal())
-        for own in blocks:
-            variances, axes = np.linalg.eigh(covariance[np.ix_(own, own)])
-            old, along = precision[own[0]], w[own] @ axes
-            variances = np.maximum(variances, _ROUNDING * variances[-1])
+        for members, own in linear.blocks:
+            variances, axes = np.linalg.eigh(covariance[own, own])
+            old, along = precision[own.start], w[own] @ axes
+            variances = np.maximum(variances, _ROUNDING / old)
             known = np.maximum(1 / variances - old, 0.0)
-            new, widening[own] = _amplitude(known, along / variances, spread[own[0]], share)
-            precision[own] = new
+            new, widening = _amplitude(known, along / variances, latent.spread[members[0]], share)
+            chosen.precision[members] = new * latent.usual[members]
+            chosen.widening[members] = widening
             # Woodbury's identity, for the change in this block's precision.
             columns = covariance[:, own] @ axes
             shrinking = columns * ((new - old) / (variances * (known + new)))
-            w, covariance = w - shrinking @ along, covariance - shrinking @ columns.T
-        if np.abs(np.log(precision / before)).max() < 2 * _SETTLED:
+            w -= shrinking @ along
+            covariance -= shrinking @ columns.T
+        if np.abs(np.log(linear.precision(chosen) / precision)).max() < 2 * _SETTLED:
             break
-    chosen = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
-    chosen.precision[index], chosen.widening[index] = precision * latent.usual[index], widening
-    step = linear.posterior(precision)[0] - linear.shift
-    return Reweighed(chosen, float(step @ (linear.matrix @ step + precision * step)) / 2)
+    return chosen
 
 
 def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tuple[float, float]:
@@ -142,16 +171,15 @@ def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
     if not found:
         return latent
     linear = _Linear.at(problem, point)
-    precision, widening = latent.precision.copy(), latent.widening.copy()
-    usual = latent.usual[linear.index]
     for own in found.values():
-        without = np.where(own, OFF * latent.usual, precision)
-        with_it, without_it = (
-            linear.log_evidence(p[linear.index] / usual) for p in (precision, without)
+        without = latent._replace(
+            precision=np.where(own, OFF * latent.usual, latent.precision),
+            widening=np.where(own, 1.0, latent.widening),
         )
+        with_it, without_it = (linear.log_evidence(linear.precision(p)) for p in (latent, without))
         if with_it - without_it < _INSISTING:
-            precision, widening[own] = without, 1.0
-    return latent._replace(precision=precision, widening=widening)
+            latent = without
+    return latent
 
 
 def _given_constants(matrix: np.ndarray, weights: np.ndarray, constants: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ from .descent import (
     threads_for,
     unwatched,
 )
-from .evidence import reweigh, without_idle_corrections
+from .evidence import reweighed, without_idle_corrections
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
@@ -400,9 +400,10 @@ class _Multistart:
             if descent.point is None or self.used_steps >= self.steps:
                 return descent
             with threads_for(self.problem):
-                latent, gain = reweigh(self.problem, descent.point)
+                latent = reweighed(self.problem, descent.point)
+            last = len(descent.path) - 1
             descent = self._under(latent, descent)
-            if gain < _PRIOR_SETTLED:
+            if descent.path[last][0] - descent.value < _PRIOR_SETTLED:
                 break
         assert descent.point is not None
         latent = without_idle_corrections(self.problem, descent.point)
