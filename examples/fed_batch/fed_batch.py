@@ -93,7 +93,8 @@ def main():
     data, new = measure(latin_hypercube(8, rng), rng), measure(NEW_RUNS, rng)
     fits = {}
     for name, rates in RIVALS.items():
-        fits[name] = hm.fit(hm.Model.parse(BALANCES + NOISE + rates), data, steps=options.steps)
+        model = hm.Model.parse(BALANCES + NOISE + rates)
+        fits[name] = hm.fit(model, data, starts=1, steps=options.steps)
     print(fits["learned rates"], end="\n\n")
     for name, fit in fits.items():
         predicted = fit.predict(new)

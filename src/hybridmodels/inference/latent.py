@@ -17,7 +17,7 @@ from hybridmodels.predictors.priors import WeightPrior
 from .likelihood import AnyArray
 
 _CONSTANT = -1  # in place of a block
-OFF = 1e16  # times its usual precision, for a weight that is switched off
+_OFF = 1e16  # times its usual precision, for a weight that is switched off
 
 
 class LatentNormal(NamedTuple):
@@ -62,7 +62,11 @@ class LatentNormal(NamedTuple):
     @property
     def is_off(self) -> np.ndarray:
         """Which are held at their means, since the data ask for no correction."""
-        return self.members & (self.precision >= OFF * self.usual)
+        return self.members & (self.precision >= _OFF * self.usual)
+
+    def switched_off(self, which: np.ndarray) -> "LatentNormal":
+        precision = np.where(which, _OFF * self.usual, self.precision)
+        return self._replace(precision=precision, widening=np.where(which, 1.0, self.widening))
 
     def fixed(self, precision: AnyArray, mean: AnyArray | None = None) -> "LatentNormal":
         """With this precision, or these, which the evidence leaves alone."""

@@ -6,7 +6,7 @@ precisions P, the weights then have the covariance C = (H + P)^-1 and the mean C
 
     log p(y | P) = (b' C b + log det(P C)) / 2,   up to a constant.
 
-A block has P = usual * exp(-2 v), with v ~ N(0, spread^2). Given all other blocks, its evidence is
+A block has P = usual * exp(-2 v), with v normal about 0. Given all other blocks, its evidence is
 
     sum_i [q_i^2 / (s_i + P) - log(1 + s_i / P)] / 2,
 
@@ -21,10 +21,13 @@ import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.corrections import corrections
-from hybridmodels.inference.latent import OFF, LatentNormal
+from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Point, Problem
 
 _GRID = np.linspace(-4, 5, 91)  # of v, in spreads
+_ABOVE = 0.5
+"""Above 0, v has this share of its spread. Real runs differ for reasons that no input records, and a
+large departure that singles one out would fit it well and predict badly."""
 _SWEEPS, _SETTLED = 3, 0.1  # over the blocks; fewer if no v changes by more than this
 _ROUNDING, _RIDGE = 1e-14, 1e-11  # of a variance, and of the information on each constant
 _ALLOWANCE = 0.5  # posterior sds of v that errors add: with it, 95% bands cover about 95%
@@ -157,7 +160,8 @@ def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tup
     """
     v = spread * _GRID
     tried = np.exp(-2 * v)[:, None] / share
-    log_posterior = ((share * q**2 / (s + tried) - np.log1p(s / tried)).sum(axis=1) - _GRID**2) / 2
+    log_evidence = (share * q**2 / (s + tried) - np.log1p(s / tried)).sum(axis=1) / 2
+    log_posterior = log_evidence - np.where(_GRID > 0, _GRID / _ABOVE, _GRID) ** 2 / 2
     weights = np.exp(log_posterior - log_posterior.max())
     weights /= weights.sum()
     mean = weights @ v
@@ -172,10 +176,7 @@ def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
         return latent
     linear = _Linear.at(problem, point)
     for own in found.values():
-        without = latent._replace(
-            precision=np.where(own, OFF * latent.usual, latent.precision),
-            widening=np.where(own, 1.0, latent.widening),
-        )
+        without = latent.switched_off(own)
         with_it, without_it = (linear.log_evidence(linear.precision(p)) for p in (latent, without))
         if with_it - without_it < _INSISTING:
             latent = without
