@@ -65,7 +65,7 @@ def test_its_derivatives_agree_with_differences():
 
     direction = rng.normal(size=len(start))
     expected = (value(start + 1e-6 * direction) - value(start - 1e-6 * direction)) / 2e-6
-    assert jax.jit(jax.grad(value))(start) @ direction == approx(expected, rel=1e-6)
+    assert float(jax.jit(jax.grad(value))(start) @ direction) == approx(float(expected), rel=1e-6)
 
 
 @pytest.mark.parametrize(

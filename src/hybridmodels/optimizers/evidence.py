@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.corrections import corrections
+from hybridmodels.inference.kinetic_rates import corrections, in_proportion
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Point, Problem
 
@@ -129,7 +129,8 @@ def reweighed(problem: Problem, point: Point) -> LatentNormal:
 
     The objective takes the noise to be too small, so the precisions are raised to match.
     """
-    latent, linear = problem.latent, _Linear.at(problem, point)
+    latent = in_proportion(problem, point.x)
+    linear = _Linear.at(problem.with_latent(latent), point)
     chosen = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
     for _ in range(_SWEEPS):
         precision = linear.precision(chosen)

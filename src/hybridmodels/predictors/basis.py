@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from . import features
-from .priors import WeightPrior
+from .priors import SPREAD, WeightPrior
 
 Coordinate = Literal["log", "linear", "reciprocal"]
 """u is log(x + offset), x, or -1 / (x + offset), which is Arrhenius' law."""
@@ -32,6 +32,7 @@ NOISE_BELOW_ZERO = 0.15  # of its highest value: how far below 0 the readings of
 _BEYOND_AMOUNT = np.log(2.5)  # how far the knots reach past the highest amount
 _BEYOND = 2.2  # and in all, in half ranges from the middle of any other input
 _USUAL_ACTIVATION = 6000.0  # E / R in kelvin, for 50 kJ/mol
+_CORRECTION = 0.1  # the usual size of the level of one
 _FEW_INPUTS, _MANY_INPUTS = 4, 8  # beyond each, pairs get fewer products, which would swamp a fit
 
 
@@ -50,6 +51,15 @@ class Axis(NamedTuple):
         """Whether it stays at 0 or above, and comes near 0 or may be used up."""
         near_zero = self.order or self.low < _NEAR_ZERO * self.high
         return self.kelvin is None and self.low >= -NOISE_BELOW_ZERO * self.high and bool(near_zero)
+
+
+class Level(NamedTuple):
+    """The prior of z in the middle of the data. The guessed size of a rate may be decades off."""
+
+    mean: float = 0.0
+    sd: float = 3.0
+    unit: float = 1.0
+    """For a signed rate, the change in z that amounts to its typical size."""
 
 
 class _Grid(NamedTuple):
@@ -84,8 +94,11 @@ class Basis(eqx.Module):
     competing: tuple[int, ...] = eqx.field(static=True)
     """The inputs of the shared saturation term: the amounts, if there are several."""
 
-    def __init__(self, axes: Sequence[Axis], signed: bool, level: WeightPrior) -> None:
-        """The weights are: the level, each input's own, each pair's, and the shared saturation's."""
+    def __init__(self, axes: Sequence[Axis], signed: bool, level: Level | None) -> None:
+        """The weights are: the level, each input's own, each pair's, and the shared saturation's.
+
+        Without a `level`, z is the logarithm of a correction, and is expected near 0.
+        """
         grids = [_signed_grid(axis) if signed else _grid(axis) for axis in axes]
         count = len(axes)
         self.paired = features.PAIRED - (count > _FEW_INPUTS) - (count > _MANY_INPUTS)
@@ -99,10 +112,12 @@ class Basis(eqx.Module):
         values = np.array([_table(grid.features, self.paired) for grid in grids])
         centres = self.in_knots(np.array([grid.centre for grid in grids]))
         self.values = values - splines(values, centres)[:, None]
-        parts = [level, *(grid.features.prior for grid in grids)]
+        first = (level.sd, 0.0, level.mean) if level else (_CORRECTION, SPREAD)
+        parts = [WeightPrior.of_block(1, *first), *(grid.features.prior for grid in grids)]
         parts += [features.pair_prior(signed, self.paired) for _ in self.pairs]
         parts += [features.saturation_prior(len(amounts))] if self.competing else []
-        self.prior = tuple(WeightPrior.joined(parts))
+        prior = WeightPrior.joined(parts)
+        self.prior = tuple(prior._replace(sd=prior.sd * (level.unit if level and signed else 1)))
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -177,4 +192,5 @@ def _signed_grid(axis: Axis) -> _Grid:
     knots, size = middle + v * half, abs(middle) + half
     near_zero = axis.kelvin is None and abs(middle) - half < _NEAR_ZERO * size
     centre, unit = (0.0, size) if near_zero else (middle, half)
-    return _Grid("linear", 0.0, knots, features.of_signed_rate((knots - centre) / unit, v), centre)
+    shapes = features.of_amount_in_signed_rate if axis.is_amount else features.of_signed_rate
+    return _Grid("linear", 0.0, knots, shapes((knots - centre) / unit, v), centre)

@@ -10,17 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .basis import Level
 from .frozen import unfrozen
 from .kinetic import Inputs, KineticPredictor, positions
 from .origin import has_users_code
 from .parameter import Parameter
-from .priors import WeightPrior
 from .ranges import as_pairs, check_warp
 
 SMOOTH = "no narrow features"
 """A name scope in which the solver looks for switches, but not for poles, kinks or pulses."""
 
-_LEVEL_SD = 3.0  # of the logarithm of a rate, whose guessed size may be decades off
 _FADING = (
     0.02  # of an input's highest value: below it, a network's rate that vanishes with it fades
 )
@@ -271,29 +270,28 @@ class BoundedPredictor(eqx.Module):
             return predict(self, given)
 
 
-def _for_logarithms(scaler: BoundScaler, corrects: bool) -> tuple[BoundScaler, WeightPrior | None]:
-    """The same bounds, such that far from them a positive output is exp(z); and the prior of z.
+def _for_logarithms(scaler: BoundScaler, corrects: bool) -> tuple[BoundScaler, Level | None]:
+    """The same bounds, such that far from them a positive output is exp(z); and what z to expect.
 
-    Between two bounds the logistic function does that. A correction is exp(z), with no prior here.
+    Between two bounds the logistic function does that. A correction is exp(z), and has no level.
     """
     if corrects:
         if not np.array_equal(scaler.bounds, [[0, np.inf]] * len(scaler.bounds)):
             raise ValueError("With near, the formula sets the range. Use BoundScaler((0, None)).")
         return BoundScaler((0, None), "log"), None
     (lower, upper), size = np.asarray(scaler.bounds).T, np.asarray(scaler.scale)
-    ranged, positive = np.isfinite(upper - lower), lower >= 0
-    warps = ["log" if own else "linear" for own in positive & ~ranged]
-    level, sd = 0.0, _LEVEL_SD
-    if ranged.all():
-        low, high = lower.min(), upper.max()
-        usual = np.sqrt(low * high) if "log" in scaler.warps else size.mean() * positive.all()
-        share = np.clip(
-            (usual - low) / (high - low), max(low / high, 1e-30) if low > 0 else 1e-9, 0.9
-        )
-        share = min(share, 0.9) if low <= 0 or high > 2 * low else 0.5
-        level = np.log(share / (1 - share))
-        sd = max(sd, np.log(high / low) / 4) if low > 0 else sd
-    return BoundScaler(scaler.bounds, warps, size), WeightPrior.of_block(1, sd, 0.0, mean=level)
+    warps = ["log" if own else "linear" for own in (lower >= 0) & np.isinf(upper)]
+    level, low, high = Level(), lower.min(), upper.max()
+    if np.isfinite(high - low):
+        usual = np.sqrt(low * high) if "log" in scaler.warps else size.mean() * (low >= 0)
+        if not low < usual < high:
+            usual = np.sqrt(low * high) if low > 0 else (low + high) / 2
+        share = min((usual - low) / (high - low), 0.9)
+        slope = (high - low) * share * (1 - share)  # of the output, by z
+        level = Level(np.log(share / (1 - share)), unit=min(size.mean() / slope, 1.0))
+        if low > 0:
+            level = level._replace(sd=max(level.sd, np.log(high / low) / 4))
+    return BoundScaler(scaler.bounds, warps, size), level
 
 
 def learned_predictors(predictors: Any) -> Iterator[tuple[str, BoundedPredictor]]:

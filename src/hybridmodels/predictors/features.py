@@ -14,7 +14,8 @@ from .priors import SPREAD, WeightPrior
 PAIRED = 3  # shapes of each input that are multiplied with those of another
 _BENDS, _STEPS = 6, 10
 _HALF_SATURATION = 0.015, 2.0  # the range of the bends, in highest amounts
-_OF_PAIRS = np.array([0.5, 0.1, 2.5])  # the half-saturations of the paired shapes of an amount
+# The paired shapes of an amount are x^n / (x^n + K^n), for these n and K.
+_PAIRED_HILL, _PAIRED_HALF = np.array([1, 3, 3]), np.array([0.7, 0.1, 0.35])
 
 
 class _Sizes(NamedTuple):
@@ -28,6 +29,7 @@ class _Sizes(NamedTuple):
 _OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
 _OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
 _OF_SIGNED_RATE = _Sizes((0.5, 0.07, 0.07), 0.05, 0.005)
+_SATURATING = 0.15  # the bends of an amount in a signed rate
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
 _SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
 
@@ -53,7 +55,8 @@ def of_amount(u: np.ndarray, low: float, order: float) -> Features:
     steps = _steps((2 * root - 1 - first) / (1 - first))
     prior = _prior(_OF_AMOUNT)
     prior.mean[0] = order
-    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, 2 * x / (x + _OF_PAIRS))
+    paired = 2 / (1 + (_PAIRED_HALF / x) ** _PAIRED_HILL)
+    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, paired)
 
 
 def of_condition(v: np.ndarray, slope: float) -> Features:
@@ -69,6 +72,15 @@ def of_condition(v: np.ndarray, slope: float) -> Features:
 def of_signed_rate(x: np.ndarray, v: np.ndarray) -> Features:
     """As `of_condition`, but in powers of x, whose 0 is the input's own where the data near it."""
     return _cubic(x, v, _prior(_OF_SIGNED_RATE))
+
+
+def of_amount_in_signed_rate(x: np.ndarray, v: np.ndarray) -> Features:
+    """As `of_signed_rate` for x up to 1, but its bends saturate, as x / (x + K)."""
+    shapes = of_signed_rate(x, v)
+    saturating = x[:, None] / (np.abs(x[:, None]) + np.geomspace(0.1, 2.0, _BENDS))
+    shapes.own[:, 3 : 3 + _BENDS] = saturating
+    shapes.prior.sd[3 : 3 + _BENDS] = _SATURATING
+    return shapes._replace(paired=np.column_stack([x, saturating[:, 2], x**2]))
 
 
 def pair_prior(signed: bool, count: int) -> WeightPrior:

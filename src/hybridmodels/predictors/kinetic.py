@@ -21,13 +21,12 @@ from jax.custom_derivatives import SymbolicZero
 
 from hybridmodels.equations import MIN_KELVIN
 
-from .basis import KNOTS, Axis, Basis, splines
+from .basis import KNOTS, Axis, Basis, Level, splines
 from .networks import as_vector
-from .priors import SPREAD, WeightPrior
+from .priors import WeightPrior
 
 _TEMPERATURE = re.compile(r"T\d*(_\w+)?|T[CK]|(?i:temp(erature)?\d*(_\w+)?)")
 _CELSIUS, _COLDEST = 273.15, -100.0
-_LEVEL = WeightPrior.of_block(1, 3.0, 0.0)  # the guessed size of a rate may be decades off
 _SOFTNESS = 0.002  # of a rise between knots: over so much, a constraint on its sign sets in
 
 Inputs = str | int | Sequence[str | int]
@@ -78,7 +77,7 @@ class KineticPredictor(eqx.Module):
         self.in_size, self.out_size = in_size, out_size
         self.increasing, self.decreasing = _listed(increasing), _listed(decreasing)
         self.temperatures = None if temperatures is None else _listed(temperatures)
-        self.basis = Basis([Axis(0.5, 1.5)] * in_size, signed=True, level=_LEVEL)
+        self.basis = Basis([Axis(0.5, 1.5)] * in_size, signed=True, level=Level())
         self.weights = np.tile(WeightPrior(*self.basis.prior).mean, (out_size, 1))
         self.placed = self.corrects = False
 
@@ -87,7 +86,7 @@ class KineticPredictor(eqx.Module):
         keys: Sequence[str],
         ranges: Sequence[tuple[float, float]],
         signed: bool,
-        level: WeightPrior | None,
+        level: Level | None,
         vanishing: Collection[int],
     ) -> "KineticPredictor":
         """A new one for inputs with these names and ranges.
@@ -109,7 +108,7 @@ class KineticPredictor(eqx.Module):
             Axis(low, high, _to_kelvin(low) if i in temperatures else None, float(i in vanishing))
             for i, (low, high) in enumerate(ranges)
         ]
-        basis = Basis(axes, signed, level or WeightPrior.of_block(1, 0.1, SPREAD))
+        basis = Basis(axes, signed, level)
         placed = object.__new__(type(self))
         vars(placed).update(
             vars(self),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.equations.declarations import CORRECTION
-from hybridmodels.inference.corrections import corrections
+from hybridmodels.inference.kinetic_rates import corrections
 from hybridmodels.inference.problem import Problem
 from hybridmodels.predictors import learned_predictors
 
