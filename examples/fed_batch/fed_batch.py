@@ -66,7 +66,9 @@ def plot(fits, new, path):
     figure, times = Figure(figsize=(10, 6.5), layout="constrained"), np.linspace(0, 30, 121)
     for name, row in zip(MEASURED, figure.subplots(3, len(new), sharex=True)):
         monod = fits["Monod's law"].predict(new, times=times)[name].reshape(len(new), -1)
-        band = np.reshape(fits["learned rates"].band(name, data=new, times=times), (3, len(new), -1))
+        band = np.reshape(
+            fits["learned rates"].band(name, data=new, times=times), (3, len(new), -1)
+        )
         for i, ax in enumerate(row):
             ax.plot(times, monod[i], "--", color="#D55E00", label="Monod's law")
             ax.plot(times, band[0, i], color="#0072B2", label="learned rates, with a 95% band")
@@ -99,7 +101,9 @@ def main():
     for name, fit in fits.items():
         predicted = fit.predict(new)
         errors = [np.sqrt(np.mean((predicted[q] - new.columns[q]) ** 2)) for q in MEASURED]
-        print("RMS error on the new runs with {}: X {:.2f}, S {:.2f}, P {:.2f}".format(name, *errors))
+        print(
+            "RMS error on the new runs with {}: X {:.2f}, S {:.2f}, P {:.2f}".format(name, *errors)
+        )
     if not options.no_plot:
         plot(fits, new, options.out / "new_runs.png")
 

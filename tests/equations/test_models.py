@@ -60,7 +60,9 @@ def test_every_statement():
         Constant("A_0", 1, per_experiment=True),
         Constant("s"),
     ]
-    assert system.learned == {"r": Learned("r", ("ratio", "T"), 0.01, 2, Form("polynomial", (2, 3)))}
+    assert system.learned == {
+        "r": Learned("r", ("ratio", "T"), 0.01, 2, Form("polynomial", (2, 3)))
+    }
     assert [d.family for d in system.noise.values()] == ["normal", "normal", "poisson"]
     assert system.priors["K"].args == (Num(0), Num(1))
     assert [(d.times, d.column) for d in system.doses] == [

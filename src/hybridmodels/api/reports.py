@@ -69,7 +69,9 @@ def drawers(
         _, lower, upper = rate_band(known, name, inputs)
         return lower.reshape(len(lower), -1), upper.reshape(len(upper), -1)
 
-    found = {"trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)}
+    found: dict[str, Callable[..., Figure]] = {
+        "trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)
+    }
     if any(learned_predictors(fit.model.predictors)):
         found["learned"] = lambda: rates.learned(fit, visited(), rate_edges)
     found["parity"] = partial(plots.parity, fit)

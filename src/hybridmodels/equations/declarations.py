@@ -1,7 +1,7 @@
 """The parts of a model that are more than one expression: reactions, constants, doses."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -64,7 +64,7 @@ class Learned:
     inputs: tuple[str, ...]
     lower: float = 0.0
     upper: float = math.inf
-    form: Form = Form()
+    form: Form = field(default_factory=Form)
 
     @property
     def trends(self) -> tuple[int, ...]:

@@ -26,7 +26,9 @@ def _power(base: Any, exponent: Any) -> Any:
 def _rule(op: str) -> Callable[..., Any] | None:
     """The NumPy function of an operator; None for one that is defined by others."""
     name = OPERATORS[op].numpy
-    return _power if op == "^" else name and getattr(np, name)
+    if name is None:
+        return None
+    return _power if op == "^" else getattr(np, name)
 
 
 @np.errstate(all="ignore")

@@ -32,7 +32,7 @@ class LatentNormal(NamedTuple):
     spread: AnyArray
     """The prior sd of the logarithm of the amplitude. 0 fixes the precision."""
     widening: AnyArray
-    """Errors take the prior's variance to be so many times larger, since its amplitude is unsure."""
+    """Errors take the prior's variance to be so many times larger, as its amplitude is unsure."""
 
     @staticmethod
     def of_weights(is_weight: np.ndarray, priors: Sequence[WeightPrior]) -> "LatentNormal":
@@ -47,7 +47,8 @@ class LatentNormal(NamedTuple):
     @staticmethod
     def none(size: int) -> "LatentNormal":
         """For so many constants."""
-        return LatentNormal(np.full(size, _CONSTANT), *np.zeros((4, size)), np.ones(size))
+        mean, precision, usual, spread = np.zeros((4, size))
+        return LatentNormal(np.full(size, _CONSTANT), mean, precision, usual, spread, np.ones(size))
 
     @property
     def members(self) -> np.ndarray:

@@ -87,7 +87,7 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
         for name in system.inputs
         if name in read and name not in doses and columns.find(name)
     }
-    given |= {n: np.float64(c.start) for n, c in system.constants.items() if c.start is not None}
+    given |= {n: np.array(c.start) for n, c in system.constants.items() if c.start is not None}
     at_rows = _with_definitions(system, {**given, **measured})
     first = {
         name: np.broadcast_to(x, data.time.shape)[data.offsets[:-1]] for name, x in given.items()

@@ -1,7 +1,7 @@
 """Stop a reaction with a learned rate as a reactant runs out, where the rate cannot see to that.
 
-Such are a rate that does not read the reactant, and one whose bounds keep it from 0. With r the rate
-and w the gate width of each species y, the reaction runs at
+Such are a rate that does not read the reactant, and one whose bounds keep it from 0. With r the
+rate and w the gate width of each species y, the reaction runs at
 
     max(r, 0) * prod(tanh(y / w) over reactants)  +  min(r, 0) * prod(tanh(y / w) over products).
 

@@ -15,7 +15,7 @@ pull on them along the same axes (Tipping and Faul 2003). So the whole posterior
 on a grid, one block after the other, and a block that is switched off can come back.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,9 +118,10 @@ def _directions_seen(matrix: np.ndarray) -> np.ndarray:
     """Orthonormal columns that span a Gauss-Newton matrix. That of a wide layer has a low rank."""
     if len(matrix) < _WIDE:
         return np.eye(len(matrix))
-    from scipy.linalg.lapack import dpstrf  # Cholesky's method, with pivots
+    from scipy.linalg import get_lapack_funcs
 
-    factor, pivots, rank, _ = dpstrf(matrix, lower=True)
+    cholesky_with_pivots: Any = get_lapack_funcs("pstrf", (matrix,))
+    factor, pivots, rank, _ = cholesky_with_pivots(matrix, lower=True)
     return np.linalg.qr(np.tril(factor)[np.argsort(pivots), : max(rank, 1)])[0]
 
 

@@ -1,9 +1,9 @@
 """The shapes of `features` as cubic splines, laid out over the ranges of a rate's inputs.
 
-Each input x has a coordinate u, with evenly spaced knots. A shape's values at the knots are taken as
-the coefficients of cubic B-splines (Schoenberg's variation-diminishing approximation). The spline's
-slope is then a weighted mean of the three nearest rises between knots, and has their sign if they
-share one. Beyond the knots it goes on as a straight line.
+Each input x has a coordinate u, with evenly spaced knots. A shape's values at the knots are taken
+as the coefficients of cubic B-splines (Schoenberg's variation-diminishing approximation). The
+spline's slope is then a weighted mean of the three nearest rises between knots, and has their sign
+if they share one. Beyond the knots it goes on as a straight line.
 """
 
 from collections.abc import Sequence
@@ -75,8 +75,8 @@ class _Grid(NamedTuple):
 class Basis(eqx.Module):
     """All of a `KineticPredictor` but its weights. A fit never moves it.
 
-    Each array has a row for each input. The numbers are not static, so that other ranges need no new
-    compilation.
+    Each array has a row for each input. The numbers are not static, so that other ranges need no
+    new compilation.
     """
 
     offset: Any
@@ -95,7 +95,7 @@ class Basis(eqx.Module):
     """The inputs of the shared saturation term: the amounts, if there are several."""
 
     def __init__(self, axes: Sequence[Axis], signed: bool, level: Level | None) -> None:
-        """The weights are: the level, each input's own, each pair's, and the shared saturation's.
+        """The weights are the level, then those of each input, each pair and shared saturation.
 
         Without a `level`, z is the logarithm of a correction, and is expected near 0.
         """
@@ -136,7 +136,7 @@ class Basis(eqx.Module):
 
 
 def splines(values: Any, t: Any, xp: ModuleType = np) -> Any:
-    """For coefficients `(inputs, knots, shapes)`, each shape at its input's place t among the knots."""
+    """Each shape at t, its input's place among the knots. `values` is as in `Basis`."""
     inside = xp.minimum(xp.maximum(t, 1.0), KNOTS - 2.0)
     cell = xp.minimum(xp.floor(inside), KNOTS - 3.0)
     s, beyond = (inside - cell)[:, None], (t - inside)[:, None]
@@ -192,5 +192,4 @@ def _signed_grid(axis: Axis) -> _Grid:
     knots, size = middle + v * half, abs(middle) + half
     near_zero = axis.kelvin is None and abs(middle) - half < _NEAR_ZERO * size
     centre, unit = (0.0, size) if near_zero else (middle, half)
-    shapes = features.of_amount_in_signed_rate if axis.is_amount else features.of_signed_rate
-    return _Grid("linear", 0.0, knots, shapes((knots - centre) / unit, v), centre)
+    return _Grid("linear", 0.0, knots, features.of_signed_rate((knots - centre) / unit, v), centre)

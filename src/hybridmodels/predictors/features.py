@@ -2,7 +2,7 @@
 
 Sizes are in the logarithm of a positive rate, and in units of the typical size of a signed one.
 They were chosen on the processes `GIVEN` and `DEVELOPED_WITH` of `benchmarks/hybrid_cases.py`,
-where a factor of 3 in any one of them changes the mean error by a tenth or so.
+where a factor of 3 in any one of them changed the mean error by under a fifth.
 """
 
 from typing import NamedTuple
@@ -28,8 +28,7 @@ class _Sizes(NamedTuple):
 
 _OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
 _OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
-_OF_SIGNED_RATE = _Sizes((0.5, 0.07, 0.07), 0.05, 0.005)
-_SATURATING = 0.15  # the bends of an amount in a signed rate
+_OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.03), 0.05, 0.003)
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
 _SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
 
@@ -72,15 +71,6 @@ def of_condition(v: np.ndarray, slope: float) -> Features:
 def of_signed_rate(x: np.ndarray, v: np.ndarray) -> Features:
     """As `of_condition`, but in powers of x, whose 0 is the input's own where the data near it."""
     return _cubic(x, v, _prior(_OF_SIGNED_RATE))
-
-
-def of_amount_in_signed_rate(x: np.ndarray, v: np.ndarray) -> Features:
-    """As `of_signed_rate` for x up to 1, but its bends saturate, as x / (x + K)."""
-    shapes = of_signed_rate(x, v)
-    saturating = x[:, None] / (np.abs(x[:, None]) + np.geomspace(0.1, 2.0, _BENDS))
-    shapes.own[:, 3 : 3 + _BENDS] = saturating
-    shapes.prior.sd[3 : 3 + _BENDS] = _SATURATING
-    return shapes._replace(paired=np.column_stack([x, saturating[:, 2], x**2]))
 
 
 def pair_prior(signed: bool, count: int) -> WeightPrior:

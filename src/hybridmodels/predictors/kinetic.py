@@ -230,7 +230,7 @@ def _plain(trends: tuple[int, ...], basis: Basis, weights: Array, x: Array) -> A
 def _z_jvp(
     trends: tuple[int, ...], primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[Array, Array]:
-    """One gradient serves all directions of a sensitivity, of which there is one for each weight."""
+    """One gradient serves all directions of a sensitivity, which are as many as the weights."""
     value, slopes = jax.value_and_grad(_plain, (2, 3))(trends, *primals)
     moved = [(a, b) for a, b in zip(slopes, tangents[1:]) if not isinstance(b, SymbolicZero)]
     return value, sum((slope @ tangent for slope, tangent in moved), jnp.zeros(()))

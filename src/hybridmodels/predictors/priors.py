@@ -23,7 +23,7 @@ class WeightPrior(NamedTuple):
     """0 fixes the amplitude at 1."""
 
     @staticmethod
-    def of_block(size: int, sd: ArrayLike, spread: float, mean: ArrayLike = 0.0) -> "WeightPrior":
+    def of_block(size: int, sd: float, spread: float, mean: ArrayLike = 0.0) -> "WeightPrior":
         zeros = np.zeros(size)
         return WeightPrior(np.zeros(size, int), zeros + np.ravel(mean), zeros + sd, zeros + spread)
 

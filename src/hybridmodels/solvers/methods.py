@@ -134,7 +134,7 @@ class LoopedTsit5(Tsit5):
         """Each slope is added at once to the states of all later stages."""
         weights = np.array([np.pad(row, (0, 7 - len(row))) for row in _TSIT5_A]).T[..., None]
 
-        def stage(points: Array, own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        def stage(points: Array, own: tuple[Any, ...]) -> tuple[Array, Array]:
             i, node, shares = own
             slope = rate(node * h, points[i])
             return points + jnp.where(shares == 0, 0.0, h * shares * slope), slope

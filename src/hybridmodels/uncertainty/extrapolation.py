@@ -42,7 +42,7 @@ def visited_inputs(problem: Problem, model: Model) -> dict[str, np.ndarray]:
 
 
 def _along_the_runs(problem: Problem) -> Samples:
-    """The measured rows of a model without states; else times from 0, evenly between the samples."""
+    """The measured rows of a model without states; else times from 0 and between the samples."""
     observations, time = problem.observations, problem.data.time
     rows, own = np.unique(observations.row, return_index=True)
     if not problem.model.states:
@@ -57,8 +57,8 @@ def _along_the_runs(problem: Problem) -> Samples:
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 
 
-def is_extrapolated(visited: Visited, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-    """For each combination of `inputs`. Those that `visited` lacks are ignored; it must have one."""
+def is_extrapolated(visited: Visited, inputs: Mapping[str, np.ndarray | float]) -> np.ndarray:
+    """For each combination of `inputs`, judged by those that `visited` has."""
     keys = [key for key in inputs if key in visited]
     seen = np.column_stack([visited[key] for key in keys])
     asked = np.column_stack(np.broadcast_arrays(*(np.ravel(inputs[key]) for key in keys)))

@@ -69,7 +69,7 @@ def _stays_positive(values: np.ndarray) -> bool:
 
 
 def _weights(own: np.ndarray, group: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The numbers w for which own - sum(w * group) does not depend on the unknowns, if there are any."""
+    """The w for which own - sum(w * group) does not depend on the unknowns; or None."""
     target = own[:, 1:].ravel()
     matrix = np.column_stack([each[:, 1:].ravel() for each in group])
     if not np.isfinite(target.sum() + matrix.sum()):

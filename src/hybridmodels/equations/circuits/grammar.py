@@ -161,7 +161,8 @@ class _Builder(Transformer_NonRecursive):
 
         The last two are optional, and must hold plain numbers.
         """
-        kind, *values = [part for part in form or ("kinetic",) if part is not None]
+        kind = form[0] if form else "kinetic"
+        values = [value for value in form[1:] if value is not None] if form else []
         count, cure = self._count(inputs, least=1), f"Write {FORMS['learn']}."
         if not all(isinstance(value, Num) for value in (*(limits or ()), *values)):
             raise self._error(name, f"the settings of '{name}' must be numbers", cure)
