@@ -6,10 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import sympy
+from scipy.special import wrightomega
 from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
+from hybridmodels.discovery.library.forms import Variable
+from hybridmodels.discovery.library.terms import Formula, Term
+from hybridmodels.discovery.tasks.constraints import Constraint, Inspection
 from hybridmodels.equations import parse_expression
 from hybridmodels.expressions import fold
 
@@ -101,6 +105,61 @@ def test_laccase_saturates_and_fits_as_the_mechanism_does(reference):
     k, half, abts = sympy.symbols("k K_abts abts")
     assert best.sympy(numbers=False) == {"turnover": k * abts / (half + abts)}
     assert best.sum_of_squares == pytest.approx(mechanism["objective"], rel=1e-4)
+
+
+def runs(course, starts, sd=0.01):
+    rng, times = np.random.default_rng(0), TIMES[::3]
+    return [
+        hm.Experiment(times, {"S": rng.normal(course(x, times), sd)}, {"S0": x}) for x in starts
+    ]
+
+
+def michaelis_menten(start, t):
+    return 0.8 * wrightomega(np.log(start / 0.8) + (start - 1.2 * t) / 0.8)
+
+
+def test_three_factors_with_arrhenius_in_celsius():
+    rng, data = np.random.default_rng(0), []
+    for s, i, celsius in rng.uniform((0.1, 0, 15), (6, 6, 55), (16, 3)):
+        warming = np.exp(-50e3 / 8.314462618 * (1 / (celsius + 273.15) - 1 / 308.15))
+        y = warming * s / (1.2 + s) / (1.5 + i) * TIMES[1::8]
+        inputs = {"S": s, "I": i, "T": celsius}
+        data.append(hm.Experiment(TIMES[1::8], {"y": rng.normal(y, 0.002)}, inputs))
+    found = hm.explain(hm.Model.parse("y = r * t\nlearn r(S, I, T)"), data, budget=LONG, steps=8)
+    values = {name: constant.value for name, constant in found.best.constants.items()}
+    assert values == pytest.approx({"k": values["k"], "Ea": 50e3, "K_S": 1.2, "K_I": 1.5}, rel=0.03)
+
+
+def test_a_rate_near_a_formula_is_explained_whole():
+    model = hm.Model.parse("S' = -r\nS(0) = S0\nfit k\nlearn r(S) near k * S")
+    found = hm.discover(runs(michaelis_menten, (1, 5)), model, budget=LONG, steps=6)
+    [rate] = found.best.sympy().values()
+    assert float(rate.subs("S", 0.8)) == pytest.approx(-0.6, rel=0.03)
+    assert hm.Model.parse(found.best.model).equations.constants.keys() == {"k", "K_S"}
+
+
+def test_a_formula_that_would_run_on_below_zero_is_named_and_left_out():
+    model = hm.Model.parse("S' = -r\nS(0) = S0\nlearn r(S)")
+    found = hm.explain(model, runs(lambda x, t: x - 0.3 * t, (3, 8)), budget=LONG, steps=20)
+    assert any(warning.startswith("r = k would rank first") for warning in found.warnings)
+    assert {fold(parse_expression(c.formulas["r"]), {"S": 0.0}) for c in found.candidates} == {0}
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "constraint", "breach"),
+    [
+        ((0, 2, -1), Constraint(0, 1, ("S",)), None),
+        ((0, 2, -1.001), Constraint(0), "r is never negative"),
+        ((0, 2, -1), Constraint(0, 0.9), "r lies in [0, 0.9]"),
+        ((0, 2, -0.51), Constraint(trends={"S": 1}), "r increases in S"),
+        ((0, 2, -0.5), Constraint(trends={"S": 1}), None),
+        ((1e-4, 1, 0), Constraint(0, vanishing=("S",)), "r falls to 0 with S, which it uses up"),
+        ((-1e-4, 1, 0), Constraint(0, vanishing=("S",)), "r is never negative"),
+    ],
+)
+def test_a_parabola_is_held_to_what_is_declared(coefficients, constraint, breach):
+    parabola = Formula(tuple(Term((1,), (n,)) for n in range(3)), coefficients)
+    assert Inspection([Variable("S", 0.5, 2.0)], {"r": constraint}).breach(parabola) == breach
 
 
 def test_refusals():

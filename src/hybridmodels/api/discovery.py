@@ -14,7 +14,7 @@ from hybridmodels.discovery.tasks.explaining import check_learns, read_back
 from hybridmodels.discovery.tasks.roles import assign_roles
 from hybridmodels.discovery.tasks.statements import Noise, read_statements
 from hybridmodels.discovery.tasks.systems import find_equations, find_relation
-from hybridmodels.equations import System
+from hybridmodels.equations import System, parse
 from hybridmodels.expressions import Expr, substitute
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.reporting.progress import progress_bar
@@ -164,13 +164,13 @@ def _as_equations(found: Discovery, system: System | None) -> Discovery:
         return replace(found, key="equations")
 
     def whole(candidate: RankedFormula) -> RankedFormula:
-        known = dict(candidate.expressions)
-        for name, expr in system.definitions.items():
+        own, known = parse(candidate.model or ""), {}
+        for name, expr in own.definitions.items():
             known[name] = substitute(expr, known)
         rates: dict[str, Expr] = {
             state + "'" * state.endswith("'"): substitute(rate, known)
-            for state, rate in system.rates.items()
-            if system.order[state] == 1
+            for state, rate in own.rates.items()
+            if own.order[state] == 1
         }
         return replace(candidate, expressions=rates)
 

@@ -5,14 +5,25 @@ with a fixed scale, such as `sin(x)`, are offered only where the values could be
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.equations import MIN_KELVIN, ModelError, parse_expression
-from hybridmodels.expressions import COMPARISONS, GAS_CONSTANT, is_call, names, walk, written_size
+from hybridmodels.expressions import (
+    COMPARISONS,
+    GAS_CONSTANT,
+    Expr,
+    is_call,
+    names,
+    to_text,
+    walk,
+    written_size,
+)
+
+_LEAST_WARMING = 2  # degrees, over which the law of a temperature can show
 
 
 class Variable(NamedTuple):
@@ -47,7 +58,7 @@ class Variable(NamedTuple):
     def is_temperature(self) -> bool:
         """Whether it is named like a temperature, and does not run out as an amount would."""
         named = re.fullmatch(r"T(_?[CK])?|(?i:temp.*)", self.name) is not None
-        return named and self.span >= 2 and not 0 <= self.low < 0.1 * self.high < 1.5
+        return named and self.span >= _LEAST_WARMING and not 0 <= self.low < 0.1 * self.high < 1.5
 
     @property
     def could_be_angle(self) -> bool:
@@ -57,6 +68,18 @@ class Variable(NamedTuple):
     def middle(self) -> float:
         """A round number near the centre of the range."""
         return round((self.low + self.high) / 2, -int(np.floor(np.log10(self.span / 4))))
+
+
+class Temperature(Variable):
+    """A variable that is known to be one, and so is no amount even where it is positive."""
+
+    @property
+    def is_amount(self) -> bool:
+        return False
+
+    @property
+    def is_temperature(self) -> bool:
+        return self.span >= _LEAST_WARMING
 
 
 class Axis(NamedTuple):
@@ -150,9 +173,9 @@ def _any(*variables: Variable) -> bool:
     return True
 
 
-def _is_ratio(x: Variable) -> bool:
-    """Whether it could be a supersaturation: above 1, or on its way down to 1."""
-    return 0.8 <= x.low < 5 and 1.02 < x.high < 100
+def could_be_supersaturation(x: Variable) -> bool:
+    """Whether it is above 1, or on its way down to 1."""
+    return x.is_amount and 0.8 <= x.low < 5 and 1.02 < x.high < 100
 
 
 def _both(x: Variable, y: Variable) -> dict[str, Any]:
@@ -218,6 +241,11 @@ EMPIRICAL = (
     ),
 )  # fmt: skip
 
+OPTIMUM = Form(
+    "exp(-((x - m) / w)^2)", 3.0, lambda x: x.is_temperature or x.avoids_zero,
+    lambda x: {"m": _location(x), "w": _positive(x.span / 6, 1.5 * x.span, 4, 5)}, alone=True,
+)  # fmt: skip
+
 MECHANICAL = (
     Form("sin(x)", 2.0, _angles),
     Form("cos(x)", 2.5, _angles),
@@ -246,13 +274,17 @@ def waves_in_time() -> list[Form]:
 
 
 CRYSTALLINE = (
-    *(Form(text, 2.0, _is_ratio, alone=True) for text in ("x - 1", "log(x)")),
-    *(Form(f"(x - 1)^{n}", 1.0 + 0.7 * n, _is_ratio, alone=True) for n in (2, 3, 4)),
-    Form("(x - 1)^n", 3.0, _is_ratio, lambda x: {"n": _POWERS}, alone=True),
+    *(Form(text, 2.0, could_be_supersaturation, alone=True) for text in ("x - 1", "log(x)")),
+    *(Form(f"(x - 1)^{n}", 1.0 + 0.7 * n, could_be_supersaturation, alone=True) for n in (2, 3, 4)),
+    Form("(x - 1)^n", 3.0, could_be_supersaturation, lambda x: {"n": _POWERS}, alone=True),
     # Classical nucleation, in S and in S - 1. It stops where the solution is undersaturated.
-    Form("exp(-B / log(max(x, 1.000001))^2)", 2.0, _is_ratio, lambda x: _barrier(x.high)),
     Form(
-        "exp(-B / (y^3 * log(max(x, 1.000001))^2))", 2.0, lambda x, y: _is_ratio(x) and y.is_kelvin,
+        "exp(-B / log(max(x, 1.000001))^2)", 2.0, could_be_supersaturation,
+        lambda x: _barrier(x.high),
+    ),
+    Form(
+        "exp(-B / (y^3 * log(max(x, 1.000001))^2))", 2.0,
+        lambda x, y: could_be_supersaturation(x) and y.is_kelvin,
         lambda x, y: _barrier(x.high, y.middle**3),
     ),
     Form(
@@ -271,6 +303,25 @@ def own_forms(texts: Iterable[str], variables: Sequence[str]) -> list[Form]:
     return [_own_form(text, variables) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
+def fitted_form(expr: Expr, variables: Sequence[str], fitted: Mapping[str, float]) -> list[Form]:
+    """A model's own formula as a form, if it can be one. Its constants start as `fitted`."""
+    used = tuple(name for name in names(expr) if name in variables)
+    if not used or _is_too_much(expr):
+        return []
+    axes = {
+        name: _positive(x, x, 1, 1e3) if x > 0 else _signed(abs(x) or 1.0, 1)
+        for name, x in fitted.items()
+        if name in names(expr)
+    }
+    return [Form(to_text(expr), 0.0, _any, lambda *seen: axes, variables=used)]
+
+
+def _is_too_much(expr: Expr) -> bool:
+    """For the interpreter, which has no conditions and little room."""
+    has_condition = any(is_call(node, "if", *COMPARISONS) for node in walk(expr))
+    return has_condition or written_size(expr) > _MAX_OWN_SYMBOLS
+
+
 def _own_form(text: str, known: Sequence[str]) -> Form:
     """The candidate factor that a user wrote as `text`, in some of the `known` variables.
 
@@ -284,8 +335,7 @@ def _own_form(text: str, known: Sequence[str]) -> Form:
             f"The form {text!r} must use one of {', '.join(known)} and at most {MAX_OWN_CONSTANTS} "
             "constants. Leave out the factor in front, which is fitted anyway."
         )
-    has_condition = any(is_call(node, "if", *COMPARISONS) for node in walk(expr))
-    if has_condition or written_size(expr) > _MAX_OWN_SYMBOLS:
+    if _is_too_much(expr):
         raise ModelError(
             f"The form {text!r} has a condition or more than {_MAX_OWN_SYMBOLS} symbols. Write a "
             "short expression, with min and max in place of if."

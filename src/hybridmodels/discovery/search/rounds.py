@@ -59,6 +59,8 @@ class _Request(NamedTuple):
 class FormulaSearch:
     """`admit` says which fits may lead the search, and be returned.
 
+    Terms that `is_hopeless` knows cannot be admitted are not worth a refit.
+
     Formulas come from `propose`, if there is one, and unless `screen` is off from the screen.
     Refits go out in batches that do not depend on the number of workers, and are taken in order.
     """
@@ -70,6 +72,7 @@ class FormulaSearch:
         admit: Callable[[FormulaFit], bool] = lambda fit: True,
         propose: Propose | None = None,
         screen: bool = True,
+        is_hopeless: Callable[[Terms], bool] = lambda terms: False,
     ) -> None:
         self.task, self.space, self.budget = task, task.space, budget
         self.stage = 0
@@ -80,6 +83,7 @@ class FormulaSearch:
         self.unjudged: set[Formula] = set()
         """Those that `admit` had no time for."""
         self._admit, self._propose, self._screens = admit, propose, screen
+        self._is_hopeless = is_hopeless
         self._refits = Refits(task)
         self._best: dict[Hashable, FormulaFit] = {}  # of each structure
         self._attempts: Counter[Hashable] = Counter()
@@ -87,15 +91,19 @@ class FormulaSearch:
         self._only_leaders = False  # whether only formulas that promise to lead are worth a refit
 
     @np.errstate(all="ignore")
-    def run(self, preliminary: "FormulaSearch | None" = None) -> list[FormulaFit]:
+    def run(
+        self, preliminary: "FormulaSearch | None" = None, guess: Formula | None = None
+    ) -> list[FormulaFit]:
         """Fits of the last stage, best first.
 
         A `preliminary` search has the same space and a part of the data. This one goes on from it.
+        A `guess` is fitted before all that the first screen finds.
         """
         with self.budget.until_interrupted():
             if preliminary:
-                self._adopt(preliminary)
+                self._adopt(preliminary, guess)
             if not self._best:
+                self._try([_Request(guess)] if guess else [])
                 self._round(None)
             if not self._best:
                 self._try([_Request(Formula())])
@@ -168,10 +176,10 @@ class FormulaSearch:
         if self.share < _INDEPENDENT and not self.budget.spent():
             self._round(self.leader)
 
-    def _adopt(self, preliminary: "FormulaSearch") -> None:
+    def _adopt(self, preliminary: "FormulaSearch", guess: Formula | None) -> None:
         """Run the preliminary search, and refit its best formulas to all the data."""
         self.budget.usable = _PRELIMINARY
-        found = preliminary.run()
+        found = preliminary.run(guess=guess)
         self.budget.usable = _LAST_START
         self.unjudged |= preliminary.unjudged
         in_intervals = preliminary.first_stage[:1]  # in chaos, only these are any good
@@ -288,6 +296,7 @@ class FormulaSearch:
             if self._screens:
                 screen = Screen(Libraries(regression, group, grids), self.budget.spent)
                 found = screen.search(held[i], *(terms for _, terms in found[:_FINALISTS]))
+            found = [entry for entry in found if not self._is_hopeless(entry[1])]
             found = found or [(0.0, held[i])]
             now = regression.solve(held[i]) if leader else None
             offset = leader.length - regression.score(now) if leader and now else -math.inf

@@ -1,6 +1,6 @@
 """Formulas for the learned functions of a model: how to refit one, and how to linearise it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,13 +12,15 @@ from hybridmodels.discovery.library.forms import (
     EMPIRICAL,
     KINETIC,
     MECHANICAL,
+    OPTIMUM,
+    Form,
+    Temperature,
     Variable,
-    own_forms,
     waves_in_time,
 )
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.interpreter import TooLong, lower
-from hybridmodels.discovery.library.terms import Formula
+from hybridmodels.discovery.library.terms import Formula, Powers
 from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, series_of
 from hybridmodels.discovery.search.regression import Response, compressed
 from hybridmodels.discovery.search.subsample import farthest_points
@@ -38,10 +40,10 @@ from .standins import StandIn, StandInState, Visits, replace_learned, warped
 
 _NODES, _INSTRUCTIONS = 48, 40  # for each function, and for each of its outputs
 _OVERSHOOT = 0.02  # of its range: how far a solver's trial steps may take an amount below zero
-_NEGATIVE = 0.01  # of its largest value: how far the formula for a positive rate may go below zero
 LEARNED_ERROR = 0.02
 """The relative error that is supposed of a learned rate, or of a measurement of one."""
 _PER_TERM = 3.0  # nats more than in `discover`: a rate law seldom has many terms
+_POWER_OF_TEMPERATURE = 4.0  # nats: a rate seldom has one, and in Celsius it means nothing
 _WITNESSES = 20  # residuals of unit size, which stand for the learned rates' own error
 # A fit takes a few steps, to a gain in nats far below a tie. If it has hope, it takes many more.
 _FIRST_STEPS, _FIRST_TOLERANCE, _STEPS, _TOLERANCE = 8, 0.02, 60, 0.005
@@ -81,16 +83,28 @@ def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return farthest_points(warped(inputs, warp), _NODES), warp
 
 
-def _variables(visits: Iterable[Visits]) -> list[Variable]:
+def _variables(visits: Iterable[Visits], temperatures: Collection[str]) -> list[Variable]:
     """The inputs of the learned functions, with the ranges that were visited."""
     ranges: dict[str, list[float]] = {}
     for each in visits:
         for name, x in zip(each.signature.inputs, each.inputs.T):
             ranges.setdefault(name, []).extend([x.min(), x.max()])
-    return [
-        Variable(n, 0.0 if 0 > min(x) > -_OVERSHOOT * max(x) else min(x), max(x))
-        for n, x in ranges.items()
-    ]
+    found: list[Variable] = []
+    for name, ends in ranges.items():
+        low, high = min(ends), max(ends)
+        if name in temperatures:
+            found.append(Temperature(name, low, high))
+        else:
+            found.append(Variable(name, 0.0 if 0 > low > -_OVERSHOOT * high else low, high))
+    return found
+
+
+class _RateLaws(FormulaSpace):
+    """Formulas for positive rates, in which a temperature seldom stands as a power."""
+
+    def _monomial_cost(self, powers: Powers) -> float:
+        raised = [x for x, n in zip(self.variables, powers) if n and isinstance(x, Temperature)]
+        return super()._monomial_cost(powers) + _POWER_OF_TEMPERATURE * len(raised)
 
 
 class Rates:
@@ -99,9 +113,14 @@ class Rates:
     stages = 1
 
     def __init__(
-        self, fitted: Problem, model: Model, visits: Mapping[str, Visits], forms: Iterable[str]
+        self,
+        fitted: Problem,
+        model: Model,
+        visits: Mapping[str, Visits],
+        forms: Iterable[Form],
+        temperatures: Collection[str],
     ) -> None:
-        variables = _variables(visits.values())
+        variables = _variables(visits.values(), temperatures)
         names = [x.name for x in variables]
         self.outputs = [n for name, each in visits.items() for n in each.output_names(name)]
         self._functions: dict[str, _Function] = {}
@@ -125,9 +144,11 @@ class Rates:
             [np.median(np.abs(x[own])) for x, own in zip(self._learned, self._own)]
         )
         self._positive = self._learned.min(1) >= 0
-        library = [*own_forms(forms, names), *KINETIC, *CRYSTALLINE, *EMPIRICAL, *waves_in_time()]
+        # Whether a known temperature is in Celsius or kelvin makes Arrhenius' law no less likely.
+        kinetic = [replace(f, cost=0.0) if "arrhenius" in f.text else f for f in KINETIC]
+        library = [*forms, *kinetic, *CRYSTALLINE, *EMPIRICAL, OPTIMUM, *waves_in_time()]
         library += [] if self._positive.all() else MECHANICAL
-        self.space = FormulaSpace(
+        self.space = (_RateLaws if self._positive.all() else FormulaSpace)(
             variables,
             len(self.outputs),
             library,
@@ -269,17 +290,12 @@ class Rates:
         ).point
         if found and found.value < rival + FAR_BEHIND:
             found = minimise(evaluate, found.x, space, steps=_STEPS, tolerance=_TOLERANCE).point
-        if found is None or self._turns_negative(constants.formula(found.x)):
+        if found is None:
             return None
         free = np.flatnonzero(space.free[: tie.shape[1]])
         places = np.append(self._slots[0, :count], self.others)[free]
         information = found.gauss_newton.profiled()[np.ix_(free, free)]
         return scored(self.problem, found.whole, self.space, constants, places, information)
-
-    def _turns_negative(self, formula: Formula) -> bool:
-        """Whether it does so clearly for a rate that was learned as positive."""
-        values = self._heights(formula)[1]
-        return bool(np.any(self._positive & (values.min(1) < -_NEGATIVE * np.abs(values).max(1))))
 
     def linearise(self, fit: FormulaFit | None, stage: int) -> Response:
         """About a fit. To begin with, formulas only have to resemble the learned functions."""
