@@ -70,4 +70,13 @@ def test_a_short_crystallisation_run():
 def test_crystallisation_on_measurements(reference):
     data = reference / "data" / "crystallisation" / "data.csv"
     assert hm.fit(CRYSTALS.mechanistic(), data).sum_of_squares == pytest.approx(44.794482, rel=1e-6)
-    assert hm.fit(CRYSTALS.hybrid(0), data).sum_of_squares <= 9.0
+    assert (
+        hm.fit(CRYSTALS.hybrid(), data, cv=True).to_dict()["cross_validation"]["sum_of_squares"]
+        < 70
+    )
+
+
+def test_a_short_fed_batch_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["fed_batch.py", "--steps", "1", "--no-plot"])
+    runpy.run_path(EXAMPLES / "fed_batch" / "fed_batch.py", run_name="__main__")
+    assert "RMS error on the new runs with learned rates" in capsys.readouterr().out

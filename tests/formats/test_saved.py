@@ -55,7 +55,9 @@ def test_everything_comes_back(refitted, tmp_path):
     refitted.save(tmp_path / "a.hmfit")
     loaded = hm.load(tmp_path / "a.hmfit")
     assert (loaded.status, loaded.solver) == (refitted.status, refitted.solver)
-    assert loaded.problem.latent.penalty == 0.25
+    np.testing.assert_array_equal(
+        loaded.problem.latent.precision, refitted.problem.latent.precision
+    )
     np.testing.assert_array_equal(loaded.problem.latent.mean, refitted.problem.latent.mean)
     np.testing.assert_array_equal(loaded.x, refitted.x)
     np.testing.assert_equal(loaded.history, refitted.history)
@@ -219,7 +221,7 @@ def test_values_that_no_longer_give_the_saved_predictions_are_flagged(tmp_path):
 @pytest.mark.parametrize(
     ("change", "members", "message"),
     [
-        (lambda d: d.update(version=2), {}, "version 2, which needs a newer release"),
+        (lambda d: d.update(version=3), {}, "version 3, which needs a newer release"),
         (lambda d: d["model"]["predictors"].update(kind="Later"), {}, "newer release"),
         (lambda d: d.update(format="other"), {}, "not a saved fit"),
         (lambda d: d.pop("solver"), {}, "damaged .'solver' is missing"),

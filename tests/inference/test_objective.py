@@ -91,7 +91,7 @@ def problem():
     """Every kind of term and of noise, with nothing profiled out."""
     table = {"experiment": RUN, "time": TIME, "B": A + 1, "C": np.round(20 * A), "D": A + 1.1}
     table["A"] = [f"<{a}" if below else a for a, below in zip(A, BELOW)]
-    problem = Problem.build(hm.Model.parse(TEXT), hm.read_data(table), penalty=3.0)
+    problem = Problem.build(hm.Model.parse(TEXT), hm.read_data(table)).with_penalty(3.0)
     return problem.holding(problem.unknowns.noise_sds)
 
 
@@ -110,6 +110,7 @@ def test_the_objective_is_the_sum_of_its_terms(problem):
     data += stats.poisson.logpmf(np.round(20 * A), 20 * a).sum()
     data += stats.lognorm.logpdf(A + 1.1, d, scale=a + 1).sum()
     shift = (x - problem.unknowns.start)[problem.unknowns.network]
+    shift /= problem.model.predictors["r"].inner.prior.sd
     point = problem.evaluate(x)
     assert (point.log_likelihood, point.value) == approx((data, 1.5 * shift @ shift - data))
 

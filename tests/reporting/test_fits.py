@@ -118,7 +118,7 @@ def test_a_wide_band_does_not_flatten_a_learned_rate():
     model = hm.Model.parse("A -> : r\nA(0) = 1\nlearn r(A)")
     fit = hm.fit(model, {"time": [1, 2, 3], "A": [0.6, 0.4, 0.2]}, steps=0)
     ends = np.full((200, 1), 1e-40), np.full((200, 1), 1e40)
-    (ax,) = learned(fit, lambda name, inputs: ends).axes
+    (ax,) = learned(fit, fit.visited, lambda name, inputs: ends).axes
     assert ax.get_yscale() == "log" and 1e-6 < ax.get_ylim()[0] < ax.get_ylim()[1] < 1e5
 
 
@@ -133,7 +133,9 @@ def test_a_learned_rate_is_marked_where_the_data_went():
     data = [hm.Experiment([1, 2], {"A": [1.1, 0.4]}, {"T": T}) for T in (300, 320)]
     axes = hm.fit(model, data, steps=0).plot("learned").axes
     assert [(ax.get_xlabel(), ax.get_ylabel()) for ax in axes] == [(key, "deep.0") for key in keys]
-    for ax, span in zip(axes, [(3 / np.e**2, 3), (300, 320), (6 / np.e**2, 6)]):
-        shaded = ax.patches[0]
-        assert (shaded.get_x(), shaded.get_x() + shaded.get_width()) == pytest.approx(span)
-    assert not axes[3].patches and "unknown" in axes[3].get_title()
+    solid, dotted = ([x for x in axes[0].lines if x.get_ls() == style] for style in "-:")
+    assert len(solid) == len(dotted) == 2
+    for line in solid:  # with `twice` held, only one A has been visited
+        x, y = line.get_xydata().T
+        assert x[np.isfinite(y)] == pytest.approx(1.7, abs=0.25) and np.isfinite(y).any()
+    assert "unknown" in axes[3].get_title()

@@ -151,7 +151,7 @@ def _of_predictor(name: str, predictor: Any) -> Circuit:
         atom = circuits.Atom("var", (Name(name),))
         return Circuit(atom, (fit_statement(name, predictor),), {name: predictor})
     f = as_learned(name, predictor)
-    atom = circuits.Atom("learn", (name, len(f.inputs), f.lower, f.upper, None))
+    atom = circuits.Atom("learn", (name, len(f.inputs), f.lower, f.upper, f.form))
     return Circuit(atom, (), {name: predictor})
 
 

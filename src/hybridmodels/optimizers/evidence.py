@@ -26,8 +26,8 @@ from hybridmodels.inference.problem import Point, Problem
 
 _GRID = np.linspace(-4, 5, 91)  # of v, in spreads
 _ABOVE = 0.5
-"""Above 0, v has this share of its spread. Real runs differ for reasons that no input records, and a
-large departure that singles one out would fit it well and predict badly."""
+"""Above 0, v has this share of its spread. Real runs differ for reasons that no input records, and
+a large departure that singles one out would fit it well and predict badly."""
 _SWEEPS, _SETTLED = 3, 0.1  # over the blocks; fewer if no v changes by more than this
 _ROUNDING, _RIDGE = 1e-14, 1e-11  # of a variance, and of the information on each constant
 _ALLOWANCE = 0.5  # posterior sds of v that errors add: with it, 95% bands cover about 95%

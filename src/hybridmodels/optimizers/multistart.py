@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.inference.kinetic_rates import with_loose_trends
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Failure, Point, Problem, solved
 from hybridmodels.predictors import learned_predictors
@@ -102,6 +103,8 @@ def search(
     one start by default, and takes each start all the way. With `windows`, starts that miss an
     oscillation are tried again on its early samples first, unless `steps` are few.
     """
+    if tune and problem.latent.is_estimated:
+        problem = problem.with_latent(with_loose_trends(problem))
     unknowns, rng = problem.unknowns, np.random.default_rng(seed)
     # A network that the user built and bounded is trusted to start somewhere sensible.
     trusted = learns(problem) and not (unknowns.guessed.any() or problem.model.equations)
