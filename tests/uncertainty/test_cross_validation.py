@@ -124,9 +124,10 @@ def test_a_learned_rate_is_scored_unasked_and_its_folds_are_like_holdouts():
     refits = fit.cross_validate().cross_validation
     assert fit.to_dict()["cross_validation"]["method"] == "linearised"
     assert "left-out experiments: linearised" in str(fit)
-    assert fit.cross_validation.sum_of_squares == pytest.approx(refits.sum_of_squares, rel=0.4)
-    apart = hm.fit(model, data, holdout="r1").held_out.sum_of_squares
-    assert refits.experiments["r1"]["sum_of_squares"] == pytest.approx(apart, rel=0.05)
+    inner = refits.experiments["r1"]  # between the others, where the model is nearly linear
+    assert fit.cross_validation.experiments["r1"] == pytest.approx(inner, rel=0.2)
+    apart = hm.fit(model, data, holdout="r3").held_out.sum_of_squares
+    assert refits.experiments["r3"]["sum_of_squares"] == pytest.approx(apart, rel=1e-3)
     assert hm.fit(LINE, data, starts=1).cross_validation is None
 
 

@@ -26,7 +26,7 @@ from .folds import check_enough_experiments
 from .importing import PetabProblem
 from .opening import as_model, opened
 from .result import Fit, SearchRecord
-from .searching import FitOptions, optimise
+from .searching import FitOptions, Unscaled, optimise
 
 
 def fit(
@@ -102,7 +102,9 @@ def fit(
         if cv:
             check_enough_experiments(len(np.unique(problem.observations.experiment)))
         result = _as_fit(*optimise(options.with_prior(problem), options, tell))
-        return replace(result, options=options)
+        is_unscaled = model.equations and model.equations.learned.keys() - model.predictors.keys()
+        unscaled = Unscaled(model, visited) if is_unscaled else None
+        return replace(result, options=replace(options, unscaled=unscaled))
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
         result = fitted(tell)

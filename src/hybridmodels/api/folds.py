@@ -105,8 +105,11 @@ def _fold(
     """Fit without the experiments `members`, and predict them. `x` is the full fit."""
     is_left_out = np.isin(problem.observations.experiment, members)
     nothing = np.full(is_left_out.sum(), np.nan)
+    full_fit = x
+    if options.unscaled is not None:  # the weights of the full fit then mean something else
+        problem, full_fit = _scaled_to_others(problem, options, members), None
     try:
-        fitted, found = _refit(restricted(problem, ~is_left_out), x, options, tell)
+        fitted, found = _refit(restricted(problem, ~is_left_out), full_fit, options, tell)
     except SolveError as error:
         return Fold(nothing, nothing, False, f"The others cannot be fitted. {error}")
     try:
@@ -121,8 +124,18 @@ def _fold(
     return Fold(point.mean.copy(), inside, found.status == CONVERGED or options.steps == 0)
 
 
+def _scaled_to_others(problem: Problem, options: FitOptions, members: np.ndarray) -> Problem:
+    """With learned rates whose ranges, and so priors, owe nothing to the experiments `members`."""
+    assert options.unscaled is not None
+    (model, visited), data, solver = options.unscaled, problem.data, problem.solver
+    others = data.select(np.delete(np.array(data.names, object), members))
+    model = Problem.build(model, others, solver, seed=options.seed, visited=visited).model
+    whole = Problem.build(model, data, solver, single_bucket=options.batch_size is not None)
+    return options.with_prior(whole).with_observations(exact=problem.observations.exact)
+
+
 def _refit(
-    problem: Problem, x: np.ndarray, options: FitOptions, tell: Progress
+    problem: Problem, x: np.ndarray | None, options: FitOptions, tell: Progress
 ) -> tuple[Problem, Found]:
     """The problem under the prior that its own search chose, and what that search found.
 
@@ -136,8 +149,10 @@ def _refit(
     try:
         fitted, found = search_from(None)
     except SolveError:
+        if x is None:
+            raise
         return search_from(x)
-    if options.steps == 0 or options.trains(problem):
+    if x is None or options.steps == 0 or options.trains(problem):
         return fitted, found
     tolerances = found.point.prediction.tolerances._replace(rtol=max(problem.solver.rtol, COARSE))
     warm = descend(fitted, x, tolerances, steps=_CHECK_STEPS, tolerance=_CHECK_TOLERANCE)

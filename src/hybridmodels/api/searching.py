@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.problem import Problem
+from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
 from hybridmodels.optimizers.shooting import shoot
 from hybridmodels.optimizers.starts import named_start, scatter
+from hybridmodels.uncertainty.extrapolation import Visited
 
 from .arguments import check_count
 from .optimum import find_optimum, has_large_networks, weigh_short_columns
@@ -18,6 +20,14 @@ from .optimum import find_optimum, has_large_networks, weigh_short_columns
 _SHOOTING_STARTS = 8  # if some constant has no start of the user's: one round of a multistart
 
 _Starts = int | list[np.ndarray] | None
+
+
+class Unscaled(NamedTuple):
+    """A text model as it was given, before `learn` scaled its rates to the data."""
+
+    model: Model
+    visited: Visited | None
+    """The values of inputs that no table shows, if a first fit had to find them."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class FitOptions:
     loss: Callable[[Any, Any], Any] | None = None
     is_petab: bool = False
     """A PEtab problem is searched just as it is stated."""
+    unscaled: Unscaled | None = None
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps, 0)

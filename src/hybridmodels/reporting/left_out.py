@@ -32,7 +32,8 @@ def left_out_section(result: Mapping[str, Any]) -> Section:
             f"{number(experiments[worst]['sum_of_squares'], 4)}, is from {worst}."
         )
     if scores["failed"]:
-        notes.append(f"Not predicted, and not counted: {listing(list(scores['failed']))}.")
+        names, why = listing(list(scores["failed"])), next(iter(scores["failed"].values()))
+        notes.append(f"Not counted, and perhaps worse: {names}. {why}")
     if is_linearised:
         notes.append("This is an estimate; --cv, or cross_validate(), refits.")
     how = "linearised" if is_linearised else counted(scores["folds"], "refit")

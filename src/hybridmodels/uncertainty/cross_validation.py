@@ -21,6 +21,7 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.inference.likelihood import FAMILIES, Counts, LocationScale
 from hybridmodels.inference.observations import Observations
 from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.swings import centred, means
 from hybridmodels.optimizers.descent import learns, threads_for
 from hybridmodels.solvers import SolveError
 
@@ -35,7 +36,7 @@ _FEWEST_UNASKED = 3  # experiments
 _TAIL = 0.025  # to each side of a prediction interval
 _LEAST_LEFT = 1e-9  # of the information in any direction; less is rounding
 _MOST_LOG_SHIFT = 50.0  # keeps a wild linear prediction of a positive value finite
-_ALONE = "Only it determines some constant."
+_ALONE = "The other experiments say too little about it for a linear estimate."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,6 +173,8 @@ def linearised(covariance: Covariance) -> CrossValidation:
         shift = _shifts(covariance.fitted.off_bounds())
         variance = _variances(corrected)
         followed = (corrected.hat_rows()[:, len(corrected.factor.shared) :] ** 2).sum(axis=1)
+    if learns(problem):
+        shift[_is_far(observations, shift)] = np.nan
     with np.errstate(all="ignore"):
         log_shift = np.clip(shift / point.mean, -_MOST_LOG_SHIFT, _MOST_LOG_SHIFT)
     by_factors = observations.where_family(lambda family: family.positive_mean) & (point.mean > 0)
@@ -185,6 +188,16 @@ def linearised(covariance: Covariance) -> CrossValidation:
     reasons = {problem.data.names[e]: _ALONE for e in failed}
     folds = len(np.unique(observations.experiment))
     return CrossValidation(problem, LINEARISED, predicted, inside, folds, reasons)
+
+
+def _is_far(observations: Observations, shift: np.ndarray) -> np.ndarray:
+    """Which belong to an experiment that moves by more than the data vary, in root mean square.
+
+    No learned rate is linear in its weights over such a distance.
+    """
+    quantity = observations.quantity
+    variance = means(centred(observations.observed, quantity) ** 2, quantity)
+    return means(shift**2 / np.where(variance > 0, variance, np.inf), observations.experiment) > 1
 
 
 def _whitened(information: Information) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
