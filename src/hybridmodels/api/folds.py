@@ -108,8 +108,9 @@ def _fold(
     full_fit = x
     if options.unscaled is not None:  # the weights of the full fit then mean something else
         problem, full_fit = _scaled_to_others(problem, options, members), None
+    others = restricted(problem, ~is_left_out).with_observations(exact=None)  # as in a new fit
     try:
-        fitted, found = _refit(restricted(problem, ~is_left_out), full_fit, options, tell)
+        fitted, found = _refit(others, full_fit, options, tell)
     except SolveError as error:
         return Fold(nothing, nothing, False, f"The others cannot be fitted. {error}")
     try:
