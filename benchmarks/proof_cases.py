@@ -312,8 +312,8 @@ FAMILIES = {
     "window": window,
     "learned rate": learned,
     "diffusion": diffusion,
-    "kinetic rate": kinetic,
 }
+ON_REQUEST = {"kinetic rate": kinetic}
 
 
 def _sum(case, weights):
@@ -353,16 +353,12 @@ def _on_the_course(rng, case, true):
     return None
 
 
-def family_of(seed):
-    return list(FAMILIES)[seed % len(FAMILIES)]
-
-
-def draw(seed):
-    """A model and its two claims."""
+def draw(seed, family=None):
+    """A model and its two claims. Unless a family is given, the `FAMILIES` take turns."""
     rng = np.random.default_rng(seed)
-    family = family_of(seed)
+    family = family or list(FAMILIES)[seed % len(FAMILIES)]
     while True:
-        case = FAMILIES[family](rng, family)
+        case = (FAMILIES | ON_REQUEST)[family](rng, family)
         if case.claims:
             return case, case.claims
         with np.errstate(all="ignore"):

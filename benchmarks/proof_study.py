@@ -9,18 +9,17 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import count, islice
 
 import numpy as np
-from proof_cases import FAMILIES, draw, family_of
+from proof_cases import FAMILIES, ON_REQUEST, draw
 
 import hybridmodels as hm
 from hybridmodels.api.provers import build_prover
 
 
-def judge(seed):
+def judge(seed, family):
     """Counts for one model, and what went wrong with it."""
-    case, claims = draw(seed)
+    case, claims = draw(seed, family)
     calculus = "discrete" if case.dt else "sde" if case.step else "ode"
     solver = hm.Solver(calculus=calculus, dt=case.dt or case.step)
     model, counts, faults = hm.Model.parse(case.text), Counter(), []
@@ -49,12 +48,12 @@ def judge(seed):
     return counts, [f"seed {seed}: {fault}" for fault in faults]
 
 
-def study(seeds):
+def study(seeds, family=None):
     """Ctrl-C gives the results so far."""
     counts, faults = Counter(), []
     with suppress(KeyboardInterrupt):
         for seed in seeds:
-            own, wrong = judge(seed)
+            own, wrong = judge(seed, family)
             counts, faults = counts + own, faults + wrong
             print(f"seed {seed}, {len(faults)} faults", end="\r", file=sys.stderr)
     return counts, faults
@@ -78,11 +77,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--family", choices=FAMILIES, help="only the seeds of this family")
+    parser.add_argument("--family", choices=FAMILIES | ON_REQUEST, help="draw only these")
     options, began = parser.parse_args(), time.process_time()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    seeds = (seed for seed in count(options.first) if options.family in (None, family_of(seed)))
-    counts, faults = study(islice(seeds, options.models))
+    counts, faults = study(range(options.first, options.first + options.models), options.family)
     keys = [key for key in counts if isinstance(key, tuple)]
     groups = [(name, {"family": name}) for name in dict.fromkeys(key[0] for key in keys)]
     groups += [(f"claims on the {name}", {"sort": name}) for name in ("mass", "course")]

@@ -136,6 +136,20 @@ def test_before_a_fit_the_rate_is_one_that_a_fit_would_build(text, claim, expect
     assert verdicts(text + "\nA(0) = 1", claim) == [expected]
 
 
+def test_a_fed_batch_keeps_its_amounts_positive():
+    text = """
+        X' = mu * X - F / V * X
+        S' = -2 * mu * X + F / V * (100 - S)
+        V' = F
+        X(0) = 0.5
+        S(0) = 10
+        V(0) = 1
+        fit F
+        learn mu(S)
+    """
+    assert verdicts(text, "X >= 0", "S >= 0") == ["proved", "proved"]
+
+
 def test_a_stand_in_vanishes_as_the_fitted_rate_would():
     model = hm.Model.parse("A + B -> C : r\nA(0) = 1\nB(0) = 2\nlearn r(A)")
     witness = hm.verify(model, "C <= 0.5")[0].witness

@@ -11,3 +11,5 @@ def test_random_claims_agree_with_scipy(monkeypatch):
     assert not faults
     assert study.share(counts, True)[0] >= 0.8 * 14
     assert study.share(counts, False)[0] >= 0.9 * 14
+    counts, faults = study.study([5000], "kinetic rate")
+    assert (faults, study.share(counts, True), study.share(counts, False)) == ([], (1, 1), (1, 1))

@@ -15,6 +15,7 @@ from hybridmodels.expressions.builders import ZERO, add, neg, sub
 from hybridmodels.expressions.polynomials import decimal
 from hybridmodels.proofs.arithmetic.interval import Interval, between
 from hybridmodels.proofs.arithmetic.regions import INF, Fact, Range, Region
+from hybridmodels.proofs.arithmetic.rewriting import last_arguments
 from hybridmodels.proofs.dynamics import Dynamics
 
 from .float_solutions import FloatSolution, solve
@@ -86,6 +87,11 @@ class Knowledge:
         proved = self._learn(conservation)
         self.laws = [law for law, fact in zip(laws, conservation) if fact in proved]
         self.region = self.region.given(dose_totals(dynamics, self.region))
+        # A rate that divides by a state, such as a volume, is defined once that never falls.
+        divisors = set(last_arguments(dynamics.field.values(), "/"))
+        volumes = [state for state in self.states if Name(state) in divisors]
+        if volumes:
+            self._learn([Fact(sub(Name(state), dynamics.starts[state])) for state in volumes])
         non_negative = [Fact(Name(state), ">=") for state in self.states]
         if len(self._learn(non_negative)) < len(non_negative):
             # Some amounts stay positive only while others stay small.
