@@ -8,7 +8,6 @@ over all measured quantities: in noise deviations, and as a share of the truth's
 
 import re
 import sys
-import time
 
 import numpy as np
 from hybrid_cases import PROCESSES
@@ -34,36 +33,37 @@ def score(process, fit, clean):
 
 
 def study(process, seeds):
-    """For each seed: the seconds of the fit, and the scores inside and outside."""
-    model, seconds, inside, outside = hm.Model.parse(process.text()), [], [], []
+    """For each seed: whether lack of fit is reported, and the scores inside and outside."""
+    model, alarms, inside, outside = hm.Model.parse(process.text()), [], [], []
     for seed in seeds:
         data, near, far = process.tables(seed)
-        start = time.perf_counter()
         fit = hm.fit(model, data, seed=seed)
-        seconds.append(time.perf_counter() - start)
+        alarms.append(fit.lack_of_fit or not fit.converged)
         inside.append(score(process, fit, near))
         outside.append(score(process, fit, far))
-    return np.array(seconds), np.array(inside), np.array(outside)
+    return sum(alarms), np.array(inside), np.array(outside)
 
 
 if __name__ == "__main__":
     pattern, count, first = [*sys.argv[1:], *("", 5, 0)[len(sys.argv) - 1 :]]
     print(
         "| Process | Noise deviations, inside / outside | Share of the truth's sd | Coverage "
-        "| Half-width / error | Lowest value | Seconds, first / later |\n" + "|---" * 7 + "|"
+        "| Half-width / error | Lowest value | Alarms |\n" + "|---" * 7 + "|"
     )
-    errors = []
+    rows = []
     for name, process in PROCESSES.items():
         if not re.search(pattern, name):
             continue
-        seconds, inside, outside = study(process, range(int(first), int(first) + int(count)))
+        alarms, inside, outside = study(process, range(int(first), int(first) + int(count)))
         a, b = np.median(inside, axis=0), np.median(outside, axis=0)
-        errors.append((a[0], b[0]))
+        covered = inside[:, 2].mean(), outside[:, 2].mean()
+        rows.append((a[0], b[0], a[3], *covered))
         print(
             f"| {name} | {a[0]:.2f} / {b[0]:.2f} | {a[1]:.1%} / {b[1]:.1%} "
-            f"| {inside[:, 2].mean():.0%} / {outside[:, 2].mean():.0%} | {a[3]:.1f} "
-            f"| {min(inside[:, 4].min(), outside[:, 4].min()):.0e} "
-            f"| {seconds[0]:.1f} / {np.median(seconds[1:]):.2f} |",
+            f"| {covered[0]:.0%} / {covered[1]:.0%} | {a[3]:.1f} "
+            f"| {min(inside[:, 4].min(), outside[:, 4].min()):.0e} | {alarms} |",
             flush=True,
         )
-    print("Geometric means: {:.2f} / {:.2f}".format(*np.exp(np.log(errors).mean(axis=0))))
+    geometric, plain = np.exp(np.log(rows).mean(axis=0)), np.mean(rows, axis=0)
+    print("Geometric means: errors {:.2f} / {:.2f}, half-width {:.1f}".format(*geometric[:3]))
+    print("Mean coverage: {:.1%} / {:.1%}".format(*plain[3:]))

@@ -76,7 +76,7 @@ def test_crystallisation_on_measurements(reference):
     )
 
 
-def test_a_short_fed_batch_run(tmp_path, monkeypatch, capsys):
+def test_a_short_fed_batch_run(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fed_batch.py", "--steps", "1", "--no-plot"])
-    runpy.run_path(EXAMPLES / "fed_batch" / "fed_batch.py", run_name="__main__")
+    runpy.run_path(str(EXAMPLES / "fed_batch" / "fed_batch.py"), run_name="__main__")
     assert "RMS error on the new runs with learned rates" in capsys.readouterr().out
