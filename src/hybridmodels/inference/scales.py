@@ -1,9 +1,9 @@
 """Guess the size of every unknown in a text model from the sizes of the data.
 
 Terms that are added are taken to be alike in size, a rate to change its state once over the
-sampled time, and the argument of a function to be near 1. In logarithms these are linear
-equations, which are solved by weighted least squares. Their solution follows a change of units
-exactly, and so does a search around it.
+sampled time or a radian of an oscillation, and the argument of a function to be near 1. In
+logarithms these are linear equations, which are solved by weighted least squares. Their solution
+follows a change of units exactly, and so does a search around it.
 """
 
 import math
@@ -11,12 +11,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hybridmodels.data import Dataset
 from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, reduce_tree
 from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.inputs import experiment_of_rows
 
 from .likelihood import FAMILIES
 from .noise import root_mean_square
+from .swings import Swings
 from .transforms import spans_decades
 
 _ENERGY = 5e4  # J/mol; a usual activation energy
@@ -35,10 +38,9 @@ def guess_sizes(
     system: System, columns: Columns, measured: Mapping[str, np.ndarray]
 ) -> dict[str, float]:
     """The typical size of each constant, state, definition and learned function."""
-    times = columns.data.time
     known = {name: root_mean_square(cells) for name, cells in measured.items()}
     known |= {n: root_mean_square(columns.input(n)) for n in system.inputs if columns.find(n)}
-    known["t"] = float(np.median(times[times > 0])) if (times > 0).any() else 1.0
+    known["t"] = _typical_time(system, columns.data, measured)
     values = system.fixed | known
     for name, constant in system.constants.items():
         lower, upper = constant.lower, constant.upper
@@ -49,6 +51,20 @@ def guess_sizes(
     equations = _SizeEquations(system, {n: x for n, x in known.items() if x > 0}, values)
     equations.add_model(system)
     return equations.solve()
+
+
+def _typical_time(system: System, data: Dataset, measured: Mapping[str, np.ndarray]) -> float:
+    """The median time of the rows, or else a radian of the quickest clear oscillation."""
+    times, experiment = data.time, experiment_of_rows(data)
+    found = float(np.median(times[times > 0])) if (times > 0).any() else 1.0
+    spans = times[data.offsets[1:] - 1] - times[data.offsets[:-1]]
+    for cells in measured.values() if system.states else ():
+        rows = ~np.isnan(cells)
+        periods, are_clear, _ = Swings.of(cells[rows], times[rows], experiment[rows])
+        if are_clear:
+            own = np.flatnonzero(periods)
+            found = min(found, float(np.median(spans[own] / periods[own])) / math.tau or found)
+    return found
 
 
 class _SizeEquations:
