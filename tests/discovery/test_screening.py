@@ -13,11 +13,11 @@ from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.reaction_space import ReactionSpace
 from hybridmodels.discovery.library.terms import Factor, Formula, Term
 from hybridmodels.discovery.search.naming import Naming
-from hybridmodels.discovery.search.ranking import independent_share, series_of
 from hybridmodels.discovery.search.subsets import best_subsets
 from hybridmodels.discovery.tasks.noise_shape import likeliest_sigmas
 from hybridmodels.equations import ModelError, parse_expression
 from hybridmodels.expressions import fold, to_text
+from hybridmodels.inference.autocorrelation import independent_share, series_of
 from hybridmodels.inference.problem import Problem
 
 VARIABLES = [

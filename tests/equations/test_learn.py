@@ -36,7 +36,7 @@ def test_every_form_survives_a_circuit():
         ("near 2 * S in [0, 1]", "takes no other option"),
         ("in [0, 1] in [0, 2]", "'in' twice"),
         ("as net", "Write 'as mlp'"),
-        ("near 2 * r", "r"),
+        ("near 2 * r", "circle|itself"),
     ],
 )
 def test_refusals(option, message):

@@ -28,6 +28,8 @@ from .opening import as_model, opened
 from .result import Fit, SearchRecord
 from .searching import FitOptions, Unscaled, optimise
 
+_WORSE = 10.0  # in log-likelihood: more than a smoother rate would lose
+
 
 def fit(
     model: Any,
@@ -112,7 +114,11 @@ def fit(
         if guessed and steps != 0 and result.status != INTERRUPTED:
             with suppress(SolveError):  # the first fit stands
                 if are_off(guessed, result.visited):
-                    result = fitted(tell, {k: x for k, x in result.visited.items() if k in guessed})
+                    again = fitted(tell, {k: x for k, x in result.visited.items() if k in guessed})
+                    is_as_good = again.log_likelihood > result.log_likelihood - _WORSE
+                    if again.status == INTERRUPTED:
+                        again = replace(result, status=INTERRUPTED)
+                    result = again if is_as_good or again.status == INTERRUPTED else result
 
     where = {"scheduler": scheduler, "checkpoint": checkpoint, "progress": progress}
     if cv and result.status != INTERRUPTED:

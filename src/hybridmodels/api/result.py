@@ -12,6 +12,7 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.inference.constants import constant_places, derived_numbers
 from hybridmodels.inference.problem import Point, Problem, solved
+from hybridmodels.inference.ranges import unvaried_inputs
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.models.rates import learned_rates
@@ -114,10 +115,15 @@ class Fit:
     def learned(self) -> dict[str, Any]:
         """For each learned rate: its orders and activation energy, or if its formula is enough."""
         try:
-            found = departures(self.problem, lambda: self.covariance, lambda: self.visited)
+            found = departures(
+                self.problem,
+                self.converged and len(self.search.path) > 1,
+                lambda: self.covariance,
+                lambda: self.visited,
+            )
         except SolveError:
             found = {}
-        return learned_to_dict(self.model, found)
+        return learned_to_dict(self.model, found, unvaried_inputs(self.problem))
 
     @property
     def data(self) -> Dataset:

@@ -372,6 +372,11 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
         free = get_by_name(saved["free"], fill=1.0) > 0
         if "prior" in saved:
             prior = {p: get_by_name(saved["prior"][p], fill=x) for p, x in _OF_THE_PRIOR.items()}
+            least = np.min(
+                [prior["precision"], prior["spread"], prior["widening"] - 1e-9], initial=0
+            )
+            if not (np.isfinite([*prior.values()]).all() and least >= 0):
+                raise ValueError("its prior is impossible")
             latent = problem.latent._replace(**prior)
         else:
             latent = _prior_of_version_1(problem, saved, get_by_name(saved["anchor"], fill=1.0))

@@ -18,8 +18,10 @@ from hybridmodels.predictors import (
     Parameter,
     unfrozen,
 )
-from hybridmodels.predictors.basis import Basis
+from hybridmodels.predictors.basis import KNOTS, Basis
+from hybridmodels.predictors.kinetic import positions
 from hybridmodels.predictors.networks import ACTIVATIONS
+from hybridmodels.predictors.priors import WeightPrior
 
 from .archive import ArchiveReader, ArchiveWriter, FormatError
 
@@ -142,7 +144,35 @@ def _build(cls: Any, values: dict[str, Any]) -> Any:
         object.__setattr__(node, field.name, value)
     if cls is MLPPredictor and node.activation_name not in ACTIVATIONS:
         raise ValueError(f"there is no activation {node.activation_name!r}")
+    if cls is KineticPredictor:
+        _check_kinetic(node)
+    if cls is BoundedPredictor:
+        positions(node.vanishing, node.input_keys)
+        if not (node.near is None or callable(node.near)):
+            raise ValueError("a predictor's formula is no function")
     return node
+
+
+def _check_kinetic(node: KineticPredictor) -> None:
+    """Raise unless its parts suit each other."""
+    basis, count = unfrozen(node.basis), node.in_size
+    weights, names = np.asarray(unfrozen(node.weights)), [""] * len(basis.coordinates)
+    own, paired, shared = basis.values.shape[2] - basis.paired, basis.paired, len(basis.competing)
+    size = 1 + count * own + count * (count - 1) // 2 * paired**2 + shared + bool(shared)
+    rows = basis.offset, basis.first, basis.spacing, basis.highest
+    if not (
+        weights.shape == (node.out_size, size)
+        and basis.values.shape[:2] == (count, KNOTS)
+        and min(own, paired) > 0
+        and {np.shape(row) for row in rows} == {(count,)} == {(len(names),)}
+        and {np.shape(part) for part in basis.prior} == {(size,)}
+        and all(np.isfinite(part).all() for part in (*rows, basis.values, *basis.prior))
+        and WeightPrior(*basis.prior).sd.min() > 0
+    ):
+        raise ValueError("the parts of a kinetic predictor disagree")
+    if node.placed:
+        positions([*node.increasing, *node.decreasing, *basis.competing], names)
+        positions([*dict(node.temperatures or ())], names)
 
 
 def _check_own(saved: dict[str, Any], reader: ArchiveReader, own: Any, name: str) -> None:

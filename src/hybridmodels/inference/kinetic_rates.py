@@ -17,7 +17,8 @@ _MOST_SIZE = 30.0  # times the guess: what a signed rate may well be
 def _fitted(problem: Problem) -> Iterator[tuple[str, BoundedPredictor, np.ndarray]]:
     """The name of each kinetic rate that is fitted, the rate, and a mask of its weights."""
     for name, rate in learned_predictors(problem.model.predictors):
-        own = problem.unknowns.of_entry(f"{name}.inner.weights") & problem.space.free
+        path = "" if isinstance(problem.model.predictors, BoundedPredictor) else f"{name}."
+        own = problem.unknowns.of_entry(f"{path}inner.weights") & problem.space.free
         if rate.is_kinetic and own.any():
             yield name, rate, own
 

@@ -1,7 +1,7 @@
 """Build the predictors that `learn` asks for, scaled to the data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import equinox as eqx
@@ -20,11 +20,11 @@ from hybridmodels.predictors import (
     NeuralNPolynomial,
 )
 from hybridmodels.predictors.basis import NOISE_BELOW_ZERO
-from hybridmodels.predictors.kinetic import looks_like_temperature
+from hybridmodels.predictors.kinetic import temperature_unit
 from hybridmodels.simulation.batches import Samples, at_samples
 from hybridmodels.simulation.columns import Columns, cells
 from hybridmodels.simulation.inputs import experiment_of_rows, read_input
-from hybridmodels.simulation.kelvin import is_temperature_unit
+from hybridmodels.simulation.kelvin import scale_of_unit
 
 _WIDTH = 12  # hidden units
 _LOG_RANGE = 100  # a positive range whose ends differ by this factor is scaled by its logarithm
@@ -52,12 +52,14 @@ def with_learned(
         if name in predictors:
             continue
         ranges = {key: _range(key, sizes.get(key, 1.0), depletion) for key in learned.inputs}
-        temperatures = [key for key in ranges if _is_temperature(key, ranges[key], columns)]
+        units = {key: _temperature_unit(key, ranges[key], columns) for key in ranges}
+        temperatures = {key: unit for key, unit in units.items() if unit}
         vanishing = [
             key
             for key in depletion.vanishing(name)
             if key not in temperatures and ranges[key][1] > 0
         ]
+        ranges |= {key: (max(ranges[key][0], 0.0), ranges[key][1]) for key in vanishing}
         if learned.form.kind in ("kinetic", "correction"):
             inner, scaler = _kinetic(learned, ranges, sizes[name], temperatures)
         else:
@@ -73,7 +75,8 @@ def with_learned(
 def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
     """The values that the table settles, of time, inputs, states and definitions.
 
-    A state that is measured also has its starts. One that is not has no entry.
+    A state that is measured also has its starts. One that is not has no entry, nor has whatever
+    depends on a fitted constant.
     """
     data = columns.data
     measured = {name: cells(data, column) for name, column in columns.measured.items()}
@@ -87,7 +90,6 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
         for name in system.inputs
         if name in read and name not in doses and columns.find(name)
     }
-    given |= {n: np.array(c.start) for n, c in system.constants.items() if c.start is not None}
     at_rows = _with_definitions(system, {**given, **measured})
     first = {
         name: np.broadcast_to(x, data.time.shape)[data.offsets[:-1]] for name, x in given.items()
@@ -99,7 +101,7 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
             first[state] = on_arrays(start, first)
     first = _with_definitions(system, first)
     found = {name: np.append(x, first.get(name, ())) for name, x in at_rows.items()}
-    finite = {name: x[np.isfinite(x)] for name, x in found.items() if name not in system.constants}
+    finite = {name: x[np.isfinite(x)] for name, x in found.items()}
     return {name: x for name, x in finite.items() if x.size}
 
 
@@ -119,22 +121,23 @@ def _range(key: str, size: float, depletion: Depletion) -> Range:
     low, high = float(depletion.seen[key].min()), float(depletion.seen[key].max())
     if high - low > 1e-9 * abs(high):
         return low, high
-    margin = 0.02 * high if looks_like_temperature(key, low, high) and high > 0 else 0.5 * size
+    margin = 0.02 * high if temperature_unit(key, low, high) and high > 0 else 0.5 * size
     return low - margin, high + margin
 
 
-def _is_temperature(key: str, limits: Range, columns: Columns) -> bool:
-    """By the unit of its column, or else by its name."""
-    system = columns.model.equations
+def _temperature_unit(key: str, limits: Range, columns: Columns) -> str | None:
+    """By the unit of its column, or else by its name. A state that comes near 0 is an amount."""
+    system, (low, high) = columns.model.equations, limits
     if system is None or key in system.species:
-        return False
+        return None
     if unit := columns.data.units.get(columns.find(key) or key, "").strip():
-        return is_temperature_unit(unit)
-    return looks_like_temperature(key, *limits)
+        return scale_of_unit(unit)
+    may_run_out = key in system.states and low < 0.1 * high and not key.lower().startswith("temp")
+    return None if may_run_out else temperature_unit(key, low, high)
 
 
 def _kinetic(
-    learned: Learned, ranges: Mapping[str, Range], size: float, temperatures: Sequence[str]
+    learned: Learned, ranges: Mapping[str, Range], size: float, temperatures: Mapping[str, str]
 ) -> tuple[eqx.Module, BoundScaler]:
     """It starts at the `size` that the data suggest."""
     trends = dict(zip(learned.inputs, learned.trends))

@@ -155,13 +155,16 @@ class Problem:
         )
         unknowns = Unknowns(values, noise_sds, data.names, guesses)
         priors = weight_priors(model.predictors) if unknowns.network.any() else []
+        latent = LatentNormal.of_weights(unknowns.network, priors)
+        if model.prior_mean is not None and len(model.prior_mean) == unknowns.network.sum():
+            latent.mean[unknowns.network] = model.prior_mean
         return Problem(
             columns=columns,
             noise=noise,
             unknowns=unknowns,
             space=unknowns.space,
             observations=observations,
-            latent=LatentNormal.of_weights(unknowns.network, priors),
+            latent=latent,
             program=Program(model, values, layout, buckets, solver or Solver(), unknowns.typical),
             start_priors=start_priors or {},
             states_at=places_of_states(model.states, layout, buckets) if whole_paths else None,
@@ -236,7 +239,8 @@ class Problem:
 
     def model_at(self, x: np.ndarray) -> Model:
         predictors = refill(self.model.predictors, *self.unknowns.split(x), self.data.names)
-        return self.model.with_predictors(predictors)
+        mean = self.latent.mean[self.unknowns.network] if self.latent.is_estimated else None
+        return replace(self.model, predictors=predictors, prior_mean=mean)
 
     # Variations.
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hybridmodels.models import Model
+from hybridmodels.predictors import learned_predictors
 
 from .learned import values_seen
 from .problem import Problem
@@ -36,3 +37,17 @@ def are_off(
         for key in guessed.keys() & visited.keys()
         for low, high in guessed[key]
     )
+
+
+def unvaried_inputs(problem: Problem) -> set[str]:
+    """The inputs of learned rates to which the table gives one value throughout."""
+    columns, system = problem.columns, problem.model.equations
+    keys = {
+        key for _, rate in learned_predictors(problem.model.predictors) for key in rate.input_keys
+    }
+    if system and keys:
+        seen = values_seen(system, columns)
+    else:
+        given = keys & set(columns.dependencies.offered)
+        seen = {key: columns.input(key) for key in given if columns.find(key)}
+    return {key for key in keys & seen.keys() if np.nanmin(seen[key]) == np.nanmax(seen[key])}

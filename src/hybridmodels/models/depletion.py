@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Expr, Name, Num, fold
+from hybridmodels.expressions import Expr, Name, Num, fold, is_call, walk
 from hybridmodels.expressions.vectorising import on_arrays
 from hybridmodels.predictors import unfrozen
 
 from .gates import WIDTH, is_learned, with_gate_widths
 
 _POINTS = 64
-_SPREAD = 1.0  # of the logarithms of values around their typical size
 _NIL = 1e-6  # of its usual size: what is left of 0 after rounding and a root
 
 Point = dict[str, np.ndarray]
@@ -26,7 +25,7 @@ Point = dict[str, np.ndarray]
 class Depletion:
     """`seen` has the values of some names in the data, and `sizes` the typical size of others.
 
-    The names in `signed` are seen to go below 0.
+    The names in `signed` are seen to go below 0. `spread` is that of the logarithms of sizes.
     """
 
     def __init__(
@@ -35,18 +34,28 @@ class Depletion:
         sizes: Mapping[str, float],
         seen: Mapping[str, np.ndarray] = {},
         signed: Collection[str] = (),
+        spread: float = 1.0,
     ) -> None:
         self.system, self.seen, self.signed = system, seen, signed
         rng = np.random.default_rng(0)
         self.point: Point = {}
         for name in ("t", *system.inputs, *system.states, *system.constants, *system.learned):
-            values = sizes.get(name, 1.0) * rng.lognormal(0, _SPREAD, _POINTS)
+            values = sizes.get(name, 1.0) * rng.lognormal(0, spread, _POINTS)
             if name in seen and name not in system.states:
                 values = rng.choice(seen[name], _POINTS)
             elif declared := system.constants.get(name) or system.learned.get(name):
                 sign = rng.choice([-1, 1], _POINTS) if declared.lower < 0 else 1
                 values = np.clip(sign * values, declared.lower, declared.upper)
             self.point[name] = values
+        divisions = (n for e in system.expressions() for n in walk(e) if is_call(n, "/"))
+        # A solution cannot pass a pole, so a volume that is divided by keeps its sign.
+        self._divisors = {
+            divisor.name
+            for divisor in (division.args[1] for division in divisions)
+            if isinstance(divisor, Name)
+            and divisor.name in system.initial
+            and (self._at(system.initial[divisor.name], self.point) > 0).all()
+        }
         self.nonnegative = set(system.states)
         """The states that cannot go below 0, if learned rates stop when their inputs run out."""
         while falling := [s for s in system.states if s in self.nonnegative and self._falls(s)]:
@@ -112,7 +121,7 @@ class Depletion:
     def _falls(self, state: str) -> bool:
         """Whether a state can start below 0, or go on falling at 0."""
         system = self.system
-        if state in self.signed or state in system.species:
+        if state in self.signed or state in system.species or state in self._divisors:
             return state in self.signed
         stopping = {name: f.inputs for name, f in system.learned.items() if f.lower == 0}
         start = self._at(system.initial.get(state, Num(0)), self.point)

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hybridmodels.equations import System, parse, read_system
@@ -52,6 +53,8 @@ class Model:
     priors: Any = None
     equations: System | None = None
     compiled: Compiled = field(default_factory=Compiled)
+    prior_mean: np.ndarray | None = None
+    """Of the weights in the fit that gave these predictors. Fitting them again keeps it."""
 
     def __post_init__(self) -> None:
         """Check the arguments, and bring starts, noise, priors and doses into their one form."""
@@ -107,7 +110,7 @@ class Model:
                 predictors = with_needed_gates(
                     system, predictors, gates.gate_widths(system, predictors)
                 )
-        return replace(self, predictors=predictors)
+        return replace(self, predictors=predictors, prior_mean=None)
 
     @property
     def identity(self) -> Any:

@@ -20,11 +20,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.autocorrelation import independent_share, series_of, whitened
 from hybridmodels.inference.kinetic_rates import corrections, in_proportion
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Point, Problem
 
-_GRID = np.linspace(-4, 5, 91)  # of v, in spreads
+_GRID = np.linspace(-4, 2, 61)  # of v, in spreads
 _ABOVE = 0.5
 """Above 0, v has this share of its spread. Real runs differ for reasons that no input records, and
 a large departure that singles one out would fit it well and predict badly."""
@@ -100,11 +101,11 @@ class _Linear(NamedTuple):
         covariance *= unit * unit[:, None]
         return self.shift - covariance @ (self.gradient + precision * self.shift), covariance
 
-    def log_evidence(self, precision: np.ndarray) -> float:
+    def log_evidence(self, precision: np.ndarray, worth: float) -> float:
         w, covariance = self.posterior(precision)
         step = w - self.shift
         least = step @ (self.gradient + self.matrix @ step / 2) + precision @ w**2 / 2
-        return float(np.linalg.slogdet(covariance * precision)[1] / 2 - least)
+        return float(np.linalg.slogdet(covariance * precision)[1] / 2 - worth * least)
 
     def share_for_noise(self, determined: np.ndarray) -> float:
         """Maximum likelihood makes the noise's variance too small by this factor.
@@ -125,8 +126,19 @@ def _directions_seen(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.qr(np.tril(factor)[np.argsort(pivots), : max(rank, 1)])[0]
 
 
-def reweighed(problem: Problem, point: Point) -> LatentNormal:
-    """The prior with the amplitudes that the evidence at `point` favours.
+def worth_of_data(problem: Problem, point: Point) -> float:
+    """What each observation counts for as evidence: under 1 where a fit leaves more than noise.
+
+    What no rate can explain, such as an error in a run's start, would else call for wild ones.
+    """
+    observations, residuals = problem.observations, whitened(problem, point)[0]
+    times = problem.data.time[observations.row]
+    series = series_of(observations.experiment, observations.quantity, times)
+    return independent_share(residuals, series)
+
+
+def reweighed(problem: Problem, point: Point, worth: float) -> LatentNormal:
+    """The prior with the amplitudes that the evidence at `point` favours, for data of this `worth`.
 
     The objective takes the noise to be too small, so the precisions are raised to match.
     """
@@ -136,7 +148,7 @@ def reweighed(problem: Problem, point: Point) -> LatentNormal:
     for _ in range(_SWEEPS):
         precision = linear.precision(chosen)
         w, covariance = linear.posterior(precision)
-        share = linear.share_for_noise(1 - precision * covariance.diagonal())
+        share = worth * linear.share_for_noise(1 - precision * covariance.diagonal())
         for members, own in linear.blocks:
             variances, axes = np.linalg.eigh(covariance[own, own])
             old, along = precision[own.start], w[own] @ axes
@@ -171,7 +183,7 @@ def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tup
     return np.exp(-2 * mean) / share, np.exp(2 * _ALLOWANCE * sd) / share
 
 
-def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
+def without_idle_corrections(problem: Problem, point: Point, worth: float) -> LatentNormal:
     """The prior with each correction to a formula held at 1, unless the data insist on it."""
     latent, found = problem.latent, corrections(problem)
     if not found:
@@ -179,7 +191,9 @@ def without_idle_corrections(problem: Problem, point: Point) -> LatentNormal:
     linear = _Linear.at(problem, point)
     for own in found.values():
         without = latent.switched_off(own)
-        with_it, without_it = (linear.log_evidence(linear.precision(p)) for p in (latent, without))
+        with_it, without_it = (
+            linear.log_evidence(linear.precision(p), worth) for p in (latent, without)
+        )
         if with_it - without_it < _INSISTING:
             latent = without
     return latent

@@ -31,7 +31,7 @@ from .descent import (
     threads_for,
     unwatched,
 )
-from .evidence import reweighed, without_idle_corrections
+from .evidence import reweighed, without_idle_corrections, worth_of_data
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
@@ -45,6 +45,7 @@ _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
 _PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
+_DEPENDENT = 0.6  # the worth of an observation below which the prior is chosen again
 _PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
 
 Progress = Callable[[str, int, int | None], None]
@@ -397,20 +398,35 @@ class _Multistart:
             return rough
         return _joined(rough, self._descend(rough.point.x))
 
-    def _under_better_priors(self, descent: Descent[Point]) -> Descent[Point]:
-        """Set the prior by the evidence and descend, in turn, until neither moves the other."""
+    def _under_better_priors(self, first: Descent[Point]) -> Descent[Point]:
+        """Go on under priors that the evidence sets.
+
+        If even then the residuals move together, start over, and count the data for less.
+        """
+        before = self.problem
+        descent = self._until_settled(first, worth=1.0)
+        assert descent.point is not None
+        if self.used_steps >= self.steps:
+            return descent
+        if (worth := worth_of_data(self.problem, descent.point)) < _DEPENDENT:
+            self.problem = before
+            descent = self._until_settled(first, worth)
+        assert descent.point is not None
+        with threads_for(self.problem):
+            latent = without_idle_corrections(self.problem, descent.point, worth)
+        return descent if latent is self.problem.latent else self._under(latent, descent)
+
+    def _until_settled(self, descent: Descent[Point], worth: float) -> Descent[Point]:
+        """Set the prior and descend, in turn, until neither moves the other."""
         for _ in range(_PRIOR_ROUNDS):
-            if descent.point is None or self.used_steps >= self.steps:
-                return descent
+            assert descent.point is not None
             with threads_for(self.problem):
-                latent = reweighed(self.problem, descent.point)
+                latent = reweighed(self.problem, descent.point, worth)
             last = len(descent.path) - 1
             descent = self._under(latent, descent)
             if descent.path[last][0] - descent.value < _PRIOR_SETTLED:
                 break
-        assert descent.point is not None
-        latent = without_idle_corrections(self.problem, descent.point)
-        return descent if latent is self.problem.latent else self._under(latent, descent)
+        return descent
 
     def _under(self, latent: LatentNormal, descent: Descent[Point]) -> Descent[Point]:
         """Go on with a descent under another prior. Its losses so far are shifted to match."""

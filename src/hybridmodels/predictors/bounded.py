@@ -204,10 +204,21 @@ class BoundedPredictor(eqx.Module):
             )
         if near is not None and not (isinstance(inner, KineticPredictor) and callable(near)):
             raise ValueError("near must be a function of the inputs, for a KineticPredictor.")
-        if isinstance(inner, KineticPredictor) and not inner.placed:
-            self.out_scaler, level = _for_logarithms(out_scaler, near is not None)
-            ranges = list(map(self.in_scaler.span, range(len(keys))))
-            self.inner = inner.over(keys, ranges, bool(lowest.min() < 0), level, self.vanishing)
+        if isinstance(inner, KineticPredictor):
+            self._lay_out(inner)
+
+    def _lay_out(self, inner: KineticPredictor) -> None:
+        """Suit the output's scaler to a kinetic predictor, and that to the inputs if it is new."""
+        signs = set(np.asarray(self.out_scaler.bounds)[:, 0] < 0)
+        if len(signs) > 1:
+            raise ValueError(
+                "The outputs of a KineticPredictor are all positive or all signed. Use two."
+            )
+        corrects = self.near is not None or inner.corrects
+        self.out_scaler, level = _for_logarithms(self.out_scaler, corrects)
+        if not inner.placed:
+            ranges = list(map(self.in_scaler.span, range(inner.in_size)))
+            self.inner = inner.over(self.input_keys, ranges, True in signs, level, self.vanishing)
 
     def _highest(self, i: int) -> float:
         return self.in_scaler.span(i)[1]

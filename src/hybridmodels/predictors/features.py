@@ -29,6 +29,8 @@ class _Sizes(NamedTuple):
 _OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
 _OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
 _OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.03), 0.05, 0.003)
+G=lambda x,u:(x,x**2)
+_STEP_SPREAD = 1.7  # lets steps make a sharp switch, but no spike that mends one odd run
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
 _SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
 
@@ -55,7 +57,7 @@ def of_amount(u: np.ndarray, low: float, order: float) -> Features:
     prior = _prior(_OF_AMOUNT)
     prior.mean[0] = order
     paired = 2 / (1 + (_PAIRED_HALF / x) ** _PAIRED_HILL)
-    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, paired)
+    return Features(np.hstack([u[:, None], *G(x,u[:,None]), bends, steps]), prior, paired)
 
 
 def of_condition(v: np.ndarray, slope: float) -> Features:
@@ -91,8 +93,11 @@ def saturation_prior(count: int) -> WeightPrior:
 
 def _prior(sizes: _Sizes) -> WeightPrior:
     """Each trend has an amplitude to itself. The bends share one, and so do the steps."""
-    blocks = [*((1, size) for size in sizes.trends), (_BENDS, sizes.bends), (_STEPS, sizes.steps)]
-    return WeightPrior.joined([WeightPrior.of_block(n, size, SPREAD) for n, size in blocks])
+    trends = [WeightPrior.of_block(1, size, SPREAD) for size in sizes.trends]
+    bends = WeightPrior.of_block(_BENDS, sizes.bends, SPREAD)
+    return WeightPrior.joined(
+        [*trends, bends, WeightPrior.of_block(_STEPS, sizes.steps, _STEP_SPREAD)]
+    )
 
 
 def _cubic(x: np.ndarray, v: np.ndarray, prior: WeightPrior) -> Features:

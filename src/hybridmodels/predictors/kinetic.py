@@ -8,7 +8,7 @@ them, with priors under which the data must earn all but the trend.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -26,7 +26,8 @@ from .networks import as_vector
 from .priors import WeightPrior
 
 _TEMPERATURE = re.compile(r"T\d*(_\w+)?|T[CK]|(?i:temp(erature)?\d*(_\w+)?)")
-_CELSIUS, _COLDEST = 273.15, -100.0
+_TO_KELVIN = {"K": 0.0, "C": 273.15}
+_COLDEST, _MILD, _HOTTEST = -100.0, 5.0, 1500.0  # in Celsius
 _SOFTNESS = 0.002  # of a rise between knots: over so much, a constraint on its sign sets in
 
 Inputs = str | int | Sequence[str | int]
@@ -47,8 +48,8 @@ class KineticPredictor(eqx.Module):
 
     Put it in a `BoundedPredictor`, which tells it the names and ranges of its inputs. A rate that
     may be negative gets a linear trend instead. It is `increasing` or `decreasing` in the inputs so
-    named, everywhere and whatever its weights. `temperatures` are in kelvin or Celsius; by default
-    they are the inputs with a name such as `T` or `temperature`.
+    named, everywhere and whatever its weights. `temperatures` gives the unit of each, as in
+    `{"T": "C"}` or `"K"`; by default names such as `T` are ones, in kelvin from 150 on.
     """
 
     weights: Any
@@ -57,7 +58,7 @@ class KineticPredictor(eqx.Module):
     out_size: int = eqx.field(static=True)
     increasing: tuple[str | int, ...] = eqx.field(static=True)
     decreasing: tuple[str | int, ...] = eqx.field(static=True)
-    temperatures: tuple[str | int, ...] | None = eqx.field(static=True)
+    temperatures: tuple[tuple[str | int, str], ...] | None = eqx.field(static=True)
     placed: bool = eqx.field(static=True)
     """Whether `over` has laid it out. Until then it suits inputs from 0.5 to 1.5."""
     corrects: bool = eqx.field(static=True)
@@ -70,13 +71,17 @@ class KineticPredictor(eqx.Module):
         *,
         increasing: Inputs = (),
         decreasing: Inputs = (),
-        temperatures: Inputs | None = None,
+        temperatures: Mapping[Any, str] | None = None,
     ) -> None:
         if min(in_size, out_size) < 1:
             raise ValueError("in_size and out_size start at 1.")
         self.in_size, self.out_size = in_size, out_size
         self.increasing, self.decreasing = _listed(increasing), _listed(decreasing)
-        self.temperatures = None if temperatures is None else _listed(temperatures)
+        if temperatures is not None and not (
+            isinstance(temperatures, Mapping) and set(temperatures.values()) <= _TO_KELVIN.keys()
+        ):
+            raise ValueError("temperatures must give 'K' or 'C' by input, as in {'T': 'C'}.")
+        self.temperatures = None if temperatures is None else tuple(temperatures.items())
         self.basis = Basis([Axis(0.5, 1.5)] * in_size, signed=True, level=Level())
         self.weights = np.tile(WeightPrior(*self.basis.prior).mean, (out_size, 1))
         self.placed = self.corrects = False
@@ -97,15 +102,14 @@ class KineticPredictor(eqx.Module):
         increasing, decreasing = (positions(x, keys) for x in (self.increasing, self.decreasing))
         if both := set(increasing) & set(decreasing):
             raise ValueError(f"A rate cannot both increase and decrease in {keys[min(both)]!r}.")
-        temperatures = positions(self.temperatures or (), keys)
+        units = {positions(key, keys)[0]: unit for key, unit in self.temperatures or ()}
         if self.temperatures is None:
-            temperatures = tuple(
-                i
-                for i, key in enumerate(keys)
-                if i not in vanishing and looks_like_temperature(key, *ranges[i])
-            )
+            guessed = {i: temperature_unit(key, *ranges[i]) for i, key in enumerate(keys)}
+            units = {i: unit for i, unit in guessed.items() if unit and i not in vanishing}
         axes = [
-            Axis(low, high, _to_kelvin(low) if i in temperatures else None, float(i in vanishing))
+            Axis(max(low, 0.0), high, order=1.0)
+            if i in vanishing
+            else Axis(low, high, _TO_KELVIN[units[i]] if i in units else None)
             for i, (low, high) in enumerate(ranges)
         ]
         basis = Basis(axes, signed, level)
@@ -116,7 +120,7 @@ class KineticPredictor(eqx.Module):
             basis=basis,
             increasing=increasing,
             decreasing=decreasing,
-            temperatures=temperatures,
+            temperatures=tuple(units.items()),
             placed=True,
             corrects=level is None,
         )
@@ -144,11 +148,15 @@ def is_named_like_a_temperature(name: str) -> bool:
     return _TEMPERATURE.fullmatch(name) is not None
 
 
-def looks_like_temperature(name: str, low: float, high: float) -> bool:
-    """By its name. A `T` that comes near 0 may as well be an amount."""
+def temperature_unit(name: str, low: float, high: float) -> str | None:
+    """Whether an input of this name and range is in "K" or in "C"; None if it is no temperature."""
     if not is_named_like_a_temperature(name) or low < _COLDEST:
-        return False
-    return name.lower().startswith("temp") or low > 0.1 * high
+        return None
+    if not (name.lower().startswith("temp") or low > 0.1 * high or _MILD <= high <= _HOTTEST):
+        return None  # a T that runs from 0 to millions, or to 0.01, is an amount
+    if name.upper().endswith(("_C", "TC")):
+        return "C"
+    return "K" if low >= MIN_KELVIN or (name.upper().endswith(("_K", "TK")) and low > 0) else "C"
 
 
 def positions(inputs: Inputs, keys: Sequence[str]) -> tuple[int, ...]:
@@ -242,7 +250,3 @@ _z.defjvp(_z_jvp, symbolic_zeros=True)
 
 def _listed(inputs: Inputs) -> tuple[str | int, ...]:
     return (inputs,) if isinstance(inputs, str | int) else tuple(inputs)
-
-
-def _to_kelvin(lowest: float) -> float:
-    return 0.0 if lowest >= MIN_KELVIN else _CELSIUS

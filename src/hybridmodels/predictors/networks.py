@@ -61,8 +61,6 @@ class MLPPredictor(eqx.Module):
     in_size: int = eqx.field(static=True)
     out_size: int = eqx.field(static=True)
     activation_name: str = eqx.field(static=True)
-    seed: Any = None
-    """Of the first weights. The prior stays with those, wherever a fit takes the weights."""
 
     def __init__(
         self,
@@ -83,17 +81,13 @@ class MLPPredictor(eqx.Module):
         # NumPy draws the weights, since each eager JAX operation would compile a program.
         if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
             key = jax.random.key_data(key)
-        self.seed = np.pad(np.ravel(key).astype(np.uint32), (0, max(2 - np.size(key), 0)))
         sizes = [in_size, *[width_size] * depth, out_size]
-        self.weights, self.biases = _first_layers(self.seed, sizes)
+        self.weights, self.biases = _first_layers(np.ravel(key), sizes)
         self.in_size, self.out_size, self.activation_name = in_size, out_size, activation_name
 
     @property
     def priors(self) -> dict[str, list[WeightPrior]]:
-        """For each of `weights` and of `biases`."""
-        shapes = [np.shape(layer) for layer in unfrozen(self.weights)]
-        sizes = [shapes[0][1], *(rows for rows, _ in shapes)]
-        first = _first_layers(np.zeros(2, int) if self.seed is None else self.seed, sizes)
+        """For each of `weights` and of `biases`. Hidden layers are expected to stay as they are."""
         return {
             part: [
                 *(
@@ -102,7 +96,7 @@ class MLPPredictor(eqx.Module):
                 ),
                 WeightPrior.of_block(arrays[-1].size, _LAST_SD, SPREAD),
             ]
-            for part, arrays in zip(("weights", "biases"), first)
+            for part, arrays in zip(("weights", "biases"), unfrozen((self.weights, self.biases)))
         }
 
     def __call__(self, x: Any) -> Array:

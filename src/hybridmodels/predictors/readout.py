@@ -25,6 +25,8 @@ class Dependence(NamedTuple):
     """At the low and at the high end of the data."""
     overall: float
     """From end to end."""
+    unit: str | None = None
+    """What a temperature was taken to be in: "kelvin" or "Celsius"."""
 
 
 def dependences(predictor: BoundedPredictor) -> dict[str, Dependence]:
@@ -51,9 +53,9 @@ def dependences(predictor: BoundedPredictor) -> dict[str, Dependence]:
         is_idle = np.ptp(rate) <= _IDLE * np.abs(rate).max()
         rate = rate if kind == "slope" or not is_positive else np.log(rate)
         slopes, overall = np.diff(rate) / np.diff(along), (rate[-1] - rate[0]) / np.ptp(along)
-        found[key] = Dependence(
-            "none" if is_idle else kind, *map(float, (*slopes[[0, -1]], overall))
-        )
+        unit = {"K": "kelvin", "C": "Celsius"}.get(dict(inner.temperatures).get(i, ""))
+        first, last = slopes[[0, -1]].tolist()
+        found[key] = Dependence("none" if is_idle else kind, first, last, float(overall), unit)
     return found
 
 

@@ -1,12 +1,13 @@
 """What a fit says about its learned rates, for the JSON and in words."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hybridmodels.data.dataset import listing
 from hybridmodels.equations.declarations import CORRECTION
 from hybridmodels.models import Model
-from hybridmodels.models.gates import gate_widths
+from hybridmodels.models.gates import gate_widths, is_learned
+from hybridmodels.models.signs import is_nonnegative
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.predictors.readout import dependences
 from hybridmodels.uncertainty.departures import Departure
@@ -17,13 +18,16 @@ _ALIKE = 0.15  # two orders that differ by less are given as one; so are slopes,
 
 
 def learned_to_dict(
-    model: Model, departures: Mapping[str, list[Departure] | None]
+    model: Model, departures: Mapping[str, list[Departure] | None], unvaried: Collection[str]
 ) -> dict[str, Any]:
     """By rate: how it depends on its `inputs`, what it `vanishes_with`, and if it is `near` one."""
     found = {}
     for name, rate in learned_predictors(model.predictors):
         entry: dict[str, Any] = {
-            "inputs": {key: each._asdict() for key, each in dependences(rate).items()},
+            "inputs": {
+                key: {"kind": "not varied"} if key in unvaried else each._asdict()
+                for key, each in dependences(rate).items()
+            },
             "vanishes_with": [rate.input_keys[i] for i in rate.vanishing],
         }
         if (whole := name.removesuffix(CORRECTION)) in departures:
@@ -47,7 +51,7 @@ def learned_section(model: Model, rates: Mapping[str, Mapping[str, Any]]) -> Sec
             notes.append(f"{name}: {'; '.join(parts)}.")
         if entry["vanishes_with"]:
             notes.append(f"{name} falls to 0 with {' or '.join(entry['vanishes_with'])}.")
-    widths = gate_widths(model.equations, model.predictors) if model.equations else {}
+    widths = _gates_in_use(model)
     if widths:
         limits = ", ".join(f"{number(width, 2)} of {name}" for name, width in widths.items())
         notes.append(
@@ -55,6 +59,18 @@ def learned_section(model: Model, rates: Mapping[str, Mapping[str, Any]]) -> Sec
             f"reaction is slowed below about {limits}."
         )
     return Section("Learned rates", notes=notes)
+
+
+def _gates_in_use(model: Model) -> dict[str, float]:
+    """The widths of those species that a learned reaction can consume."""
+    system, used = model.equations, set()
+    if system is None:
+        return {}
+    for reaction in (each for each in system.reactions if is_learned(system, each)):
+        used |= reaction.reactants.keys()
+        if not is_nonnegative(system, reaction.rate, [*system.species, *system.inputs]):
+            used |= reaction.products.keys()
+    return {name: x for name, x in gate_widths(system, model.predictors).items() if name in used}
 
 
 def _verdict(name: str, entry: Mapping[str, Any]) -> str:
@@ -72,6 +88,8 @@ def _verdict(name: str, entry: Mapping[str, Any]) -> str:
 
 def _dependence(key: str, each: Mapping[str, Any]) -> str:
     """Such as `order 1 to 0.2 in S`: from the low end of the data to the high end."""
+    if each["kind"] == "not varied":
+        return f"{key} did not vary, so its effect is unknown"
     kind, ends = each["kind"], [each["first"], each["last"]]
     if kind == "none":
         return f"no effect of {key}"
@@ -81,4 +99,5 @@ def _dependence(key: str, each: Mapping[str, Any]) -> str:
         return f"order {' to '.join(f'{round(x, 2) + 0.0:g}' for x in values)} in {key}"
     if kind == "slope":
         return f"slope {' to '.join(number(x, 3) for x in values)} in {key}"
-    return f"{kind} {' to '.join(number(x / 1000, 3) for x in values)} kJ/mol in {key}"
+    energies = " to ".join(number(x / 1000, 3) for x in values)
+    return f"{kind} {energies} kJ/mol, with {key} in {each['unit']}"

@@ -13,10 +13,12 @@ from .columns import Columns
 _NOT_KELVIN = re.compile(r"(°|º|o|deg\.?|degrees?)?[ _]?(c|f|celsius|centigrade|fahrenheit)|℃|℉")
 
 
-def is_temperature_unit(unit: str) -> bool:
-    """Whether it is kelvin or Celsius."""
+def scale_of_unit(unit: str) -> str | None:
+    """For the unit of a column: "K" if it is kelvin, "C" if Celsius, and otherwise None."""
     unit = unit.casefold()
-    return unit in ("k", "kelvin") or bool(_NOT_KELVIN.fullmatch(unit) and not {*"f℉"} & {*unit})
+    if unit in ("k", "kelvin"):
+        return "K"
+    return "C" if _NOT_KELVIN.fullmatch(unit) and {"f", "℉"}.isdisjoint(unit) else None
 
 
 def check_temperatures(system: System, columns: Columns) -> None:

@@ -26,16 +26,22 @@ class Departure(NamedTuple):
 
 
 def departures(
-    problem: Problem, covariance: Callable[[], Covariance], visited: Callable[[], Visited]
+    problem: Problem,
+    is_converged: bool,
+    covariance: Callable[[], Covariance],
+    visited: Callable[[], Visited],
 ) -> dict[str, list[Departure] | None]:
     """By rate: None if its formula is enough, or else where it is most surely below and above it.
 
+    A fit that has not converged, or under a fixed prior, gives no answer.
     The list is empty if the model does not give the inputs by name.
     """
     found: dict[str, list[Departure] | None] = {}
     rates = dict(learned_predictors(problem.model.predictors))
     for name, weights in corrections(problem).items():
         rate = name.removesuffix(CORRECTION)
+        if not problem.latent.spread[weights].any() or not is_converged:
+            continue  # the evidence has not been asked
         if problem.latent.is_off[weights].all():
             found[rate] = None
             continue

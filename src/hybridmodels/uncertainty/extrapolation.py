@@ -88,6 +88,8 @@ def rows_extrapolated(
     if not found:
         return None
     outside, row = np.any(np.broadcast_arrays(*found), axis=0), np.arange(len(experiment))
+    if not model.states:  # its rows have no history
+        return outside
     last_outside = np.maximum.accumulate(np.where(outside, row, -1), axis=-1)
     return last_outside >= np.searchsorted(experiment, experiment)
 

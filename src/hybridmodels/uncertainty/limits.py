@@ -12,6 +12,7 @@ from hybridmodels.models.signs import is_nonnegative
 from hybridmodels.simulation.columns import Columns
 
 _MOST_STATES = 50  # of a model in which limits are looked for; each state costs a column of output
+_ANY_SIZE = 15.0  # the sd of the logarithms at which the equations are tried
 _EXACT = 1e-9  # the relative error within which a conservation law holds for sensitivities
 _OVERSHOOT = 1e-6  # of its largest value: how far the solver may take an amount below 0
 _FEWEST_TIMES = 3  # at fewer, any two quantities might move together by chance
@@ -24,7 +25,7 @@ def nonnegative_states(columns: Columns) -> list[str]:
         return []
     cells = {name: columns.input(name) for name in system.inputs if columns.find(name)}
     seen = {name: x[np.isfinite(x)] for name, x in cells.items() if np.isfinite(x).any()}
-    found = Depletion(system, {}, seen).nonnegative
+    found = Depletion(system, {}, seen, spread=_ANY_SIZE).nonnegative
     return [state for state in system.states if state in found]
 
 

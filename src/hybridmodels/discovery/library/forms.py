@@ -55,6 +55,10 @@ class Variable(NamedTuple):
         return self.low >= MIN_KELVIN and self.high < 4 * self.low
 
     @property
+    def is_celsius(self) -> bool:
+        return self.is_temperature and -100 < self.low < MIN_KELVIN
+
+    @property
     def is_temperature(self) -> bool:
         """Whether it is named like a temperature, and does not run out as an amount would."""
         named = re.fullmatch(r"T(_?[CK])?|(?i:temp.*)", self.name) is not None
@@ -80,6 +84,18 @@ class Temperature(Variable):
     @property
     def is_temperature(self) -> bool:
         return self.span >= _LEAST_WARMING
+
+
+class Celsius(Temperature):
+    """One that is known to be in Celsius, however high."""
+
+    @property
+    def is_kelvin(self) -> bool:
+        return False
+
+    @property
+    def is_celsius(self) -> bool:
+        return self.is_temperature
 
 
 class Axis(NamedTuple):
@@ -206,7 +222,7 @@ KINETIC = (
     Form("arrhenius(1, Ea, x, reference)", 0.0, lambda x: x.is_kelvin, _energy, alone=True),
     Form(
         "arrhenius(1, Ea, x + 273.15, reference)", 1.0,
-        lambda x: x.is_temperature and -100 < x.low < MIN_KELVIN,
+        lambda x: x.is_celsius,
         lambda x: _energy(x, 273.15), alone=True,
     ),
     Form(

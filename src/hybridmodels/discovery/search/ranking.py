@@ -23,7 +23,6 @@ FAR_BEHIND = 25.0
 
 _PER_CONSTANT = 1.4  # log 4: its order of magnitude is one of about four that would be plausible
 _PER_COEFFICIENT = 0.8  # about log 2 more, since it has a sign and no natural range
-_MOST_CORRELATION = 0.9  # so that a residual counts for at least a nineteenth
 
 
 class FormulaFit(NamedTuple):
@@ -55,19 +54,6 @@ def constants_cost(information: np.ndarray, coefficients: int) -> tuple[float, n
     return float(cost), vectors / values @ vectors.T
 
 
-def series_of(experiment: np.ndarray, quantity: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """A label for each time series. The first replicates form one, the second another."""
-
-    def labels(*keys: np.ndarray) -> np.ndarray:
-        return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]
-
-    moment = labels(experiment, quantity, time)
-    order = np.argsort(moment, kind="stable")
-    replicate = np.empty(len(order), int)
-    replicate[order] = np.arange(len(order)) - np.searchsorted(moment[order], moment[order])
-    return labels(experiment, quantity, replicate)
-
-
 def tempered(fit: FormulaFit, share: float, base: float) -> FormulaFit:
     """The fit, with its likelihood raised to the power `share`. The value `base` stays the same."""
     saved = len(fit.covariance) * max(math.log(share) / 2, -_PER_CONSTANT)
@@ -77,17 +63,3 @@ def tempered(fit: FormulaFit, share: float, base: float) -> FormulaFit:
         covariance=fit.covariance / share,
         other_errors=fit.other_errors / math.sqrt(share),
     )
-
-
-def independent_share(residuals: np.ndarray, series: np.ndarray) -> float:
-    """What a residual is worth beside an independent one: (1 - r) / (1 + r), as for AR(1) errors.
-
-    r is the correlation of neighbours in a series, less two of its standard errors. Errors that
-    drift would otherwise count as evidence for ever more terms.
-    """
-    order = np.argsort(series, kind="stable")
-    values, together = residuals[order], np.diff(series[order]) == 0
-    pairs = max(int(together.sum()), 1)
-    r = (values[1:] * values[:-1])[together].sum() / pairs / max(np.mean(values**2), 1.0)
-    r = np.clip(r - 2 / np.sqrt(pairs), 0.0, _MOST_CORRELATION)
-    return float((1 - r) / (1 + r))

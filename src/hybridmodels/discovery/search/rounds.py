@@ -16,11 +16,12 @@ from hybridmodels.discovery.library.terms import (
     structure_of,
     tunable,
 )
+from hybridmodels.inference.autocorrelation import independent_share
 from hybridmodels.runtime.deadline import OutOfTime
 
 from .budget import Budget
 from .jobs import RefitJob, Refits, SearchTask
-from .ranking import FAR_BEHIND, TIE, FormulaFit, independent_share, tempered
+from .ranking import FAR_BEHIND, TIE, FormulaFit, tempered
 from .regression import Regression, Response, Scored, finite, with_coefficients
 from .screening import Screen
 from .simplification import with_shared_coefficients, without_a_term

@@ -22,7 +22,6 @@ from hybridmodels.discovery.search.ranking import (
     FLOOR,
     TIE,
     FormulaFit,
-    independent_share,
 )
 from hybridmodels.discovery.search.rounds import FormulaSearch
 from hybridmodels.discovery.search.separation import at_points, separations
@@ -31,6 +30,7 @@ from hybridmodels.equations import ModelError, System, with_rates
 from hybridmodels.equations.declarations import CORRECTION
 from hybridmodels.expressions import Name, to_text
 from hybridmodels.expressions.builders import mul
+from hybridmodels.inference.autocorrelation import independent_share, whitened
 from hybridmodels.inference.exact import with_exact_values
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.models import Model
@@ -46,7 +46,7 @@ from .constraints import Constraint, Inspection, constraint_on
 from .corrections import whole_rate, with_fixed_scale
 from .products import Products, product_of
 from .rates import LEARNED_ERROR, Rates
-from .refitting import other_constants, whitened
+from .refitting import other_constants
 from .roles import MAX_STATES
 from .standins import Visits, replace_learned, visits_of
 
@@ -147,7 +147,7 @@ class _Subject:
     visits: dict[str, Visits]
     constraints: dict[str, Constraint] = field(default_factory=dict)  # by output, in order
     dependences: dict[str, dict[str, Dependence]] = field(default_factory=dict)
-    temperatures: set[str] = field(default_factory=set)
+    temperatures: dict[str, str] = field(default_factory=dict)
     forms: list[Form] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -191,13 +191,13 @@ def _without_overshoot(predictor: Any, visits: Visits) -> Visits:
     return visits._replace(inputs=np.where(is_amount & (visits.inputs < 0), 0.0, visits.inputs))
 
 
-def _temperatures(predictor: Any, visits: Visits) -> set[str]:
-    """The inputs that a kinetic predictor takes for temperatures, or else that look like them."""
+def _temperatures(predictor: Any, visits: Visits) -> dict[str, str]:
+    """The unit of each input that the predictor takes for a temperature, or that looks like one."""
     keys = visits.signature.inputs
     if isinstance(predictor, BoundedPredictor) and predictor.is_kinetic:
-        return {keys[i] for i in unfrozen(predictor.inner).temperatures}
+        return {keys[i]: unit for i, unit in unfrozen(predictor.inner).temperatures}
     seen = (Variable(key, x.min(), x.max()) for key, x in zip(keys, visits.inputs.T))
-    return {x.name for x in seen if x.is_temperature}
+    return {x.name: "C" if x.is_celsius else "K" for x in seen if x.is_temperature}
 
 
 def _left_out(description: Description, breach: str) -> str:

@@ -16,8 +16,8 @@ from scipy.linalg import expm, solve_triangular
 
 from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
 from hybridmodels.discovery.search.regression import Response, compressed
+from hybridmodels.inference.autocorrelation import whitened
 
-from .refitting import whitened
 from .smoothing import SmoothedData
 
 # The size of one linearisation, which bounds its time and memory.

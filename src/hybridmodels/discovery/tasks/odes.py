@@ -6,9 +6,10 @@ import numpy as np
 
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit, series_of
+from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
 from hybridmodels.discovery.search.regression import Response
 from hybridmodels.discovery.search.subsample import LARGE
+from hybridmodels.inference.autocorrelation import series_of
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.optimizers.shooting import Intervals, cut
 from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals

@@ -1,6 +1,6 @@
 """Formulas for the learned functions of a model: how to refit one, and how to linearise it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from hybridmodels.discovery.library.forms import (
     KINETIC,
     MECHANICAL,
     OPTIMUM,
+    Celsius,
     Form,
     Temperature,
     Variable,
@@ -21,10 +22,11 @@ from hybridmodels.discovery.library.forms import (
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.interpreter import TooLong, lower
 from hybridmodels.discovery.library.terms import Formula, Powers
-from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit, series_of
+from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit
 from hybridmodels.discovery.search.regression import Response, compressed
 from hybridmodels.discovery.search.subsample import farthest_points
 from hybridmodels.inference.arrowhead import Arrowhead
+from hybridmodels.inference.autocorrelation import series_of, whitened
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.models import Model
@@ -35,7 +37,7 @@ from hybridmodels.simulation.program import Tolerances
 from hybridmodels.uncertainty.short_columns import guarded
 
 from .formula_constants import FormulaConstants, placeholders
-from .refitting import scored, whitened
+from .refitting import scored
 from .standins import StandIn, StandInState, Visits, replace_learned, warped
 
 _NODES, _INSTRUCTIONS = 48, 40  # for each function, and for each of its outputs
@@ -83,7 +85,7 @@ def _nodes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return farthest_points(warped(inputs, warp), _NODES), warp
 
 
-def _variables(visits: Iterable[Visits], temperatures: Collection[str]) -> list[Variable]:
+def _variables(visits: Iterable[Visits], temperatures: Mapping[str, str]) -> list[Variable]:
     """The inputs of the learned functions, with the ranges that were visited."""
     ranges: dict[str, list[float]] = {}
     for each in visits:
@@ -93,7 +95,7 @@ def _variables(visits: Iterable[Visits], temperatures: Collection[str]) -> list[
     for name, ends in ranges.items():
         low, high = min(ends), max(ends)
         if name in temperatures:
-            found.append(Temperature(name, low, high))
+            found.append((Celsius if temperatures[name] == "C" else Temperature)(name, low, high))
         else:
             found.append(Variable(name, 0.0 if 0 > low > -_OVERSHOOT * high else low, high))
     return found
@@ -118,7 +120,7 @@ class Rates:
         model: Model,
         visits: Mapping[str, Visits],
         forms: Iterable[Form],
-        temperatures: Collection[str],
+        temperatures: Mapping[str, str],
     ) -> None:
         variables = _variables(visits.values(), temperatures)
         names = [x.name for x in variables]

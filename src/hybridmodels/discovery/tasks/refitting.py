@@ -11,6 +11,7 @@ from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit
 from hybridmodels.equations import Constant
 from hybridmodels.expressions import Name
+from hybridmodels.inference.autocorrelation import whitened
 from hybridmodels.inference.problem import Failure, Point, Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.optimizers.descent import descend
@@ -34,13 +35,6 @@ _TOLERANCE, _WORTH_A_DESCENT, _PROGRESS = 0.02, 0.05, 0.1
 _OPTIMISM = 2  # times the promised gain: the most that a fit is expected to improve
 _RTOL_SHARE, _COARSEST = 1 / 300, 3e-5  # of the relative noise, and at most
 _STATED_RTOL = FLOOR / 10  # one for all fits, since it sets the floor under a stated sigma
-
-
-def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
-    """Residuals of unit variance under any noise model, and the weights that make them so."""
-    each = problem.observations.derivatives(point.mean, point.sigma, expected=True)
-    weights = np.sqrt(each.mean_weight) + 1e-150
-    return -each.by_mean / weights, weights
 
 
 def scored(

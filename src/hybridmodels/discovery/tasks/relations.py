@@ -10,10 +10,11 @@ from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.terms import Formula
 from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
 from hybridmodels.discovery.search.regression import Response
+from hybridmodels.inference.autocorrelation import whitened
 from hybridmodels.uncertainty.lack_of_fit import QuantityResiduals
 
 from .formula_model import ORIGIN, formula_problem, stated_columns
-from .refitting import Refitter, whitened
+from .refitting import Refitter
 from .roles import Roles, values_of
 
 _MOST_POINTS = 300  # that are screened

@@ -33,13 +33,14 @@ from hybridmodels.equations import Constant, Reaction
 from hybridmodels.equations.writing import constant_text, dose_text, reaction_text
 from hybridmodels.expressions import Expr, Name, to_text
 from hybridmodels.expressions.builders import call
+from hybridmodels.inference.autocorrelation import whitened
 from hybridmodels.inference.problem import Problem
 from hybridmodels.runtime import cache
 
 from .dosing import EarlyDoses, check_dose_timing, early_doses, fitted_from_zero
 from .forecasts import forecast_doses, forecast_times
 from .odes import Trajectories
-from .refitting import other_constants, whitened
+from .refitting import other_constants
 from .relations import Relation, complete_rows
 from .roles import Roles
 from .smoothing import SmoothedData
