@@ -30,12 +30,21 @@ def independent_share(residuals: np.ndarray, series: np.ndarray) -> float:
 
 def series_of(experiment: np.ndarray, quantity: np.ndarray, time: np.ndarray) -> np.ndarray:
     """A label for each time series. The first replicates form one, the second another."""
-
-    def labels(*keys: np.ndarray) -> np.ndarray:
-        return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]
-
-    moment = labels(experiment, quantity, time)
+    moment = _labels(experiment, quantity, time)
     order = np.argsort(moment, kind="stable")
     replicate = np.empty(len(order), int)
     replicate[order] = np.arange(len(order)) - np.searchsorted(moment[order], moment[order])
-    return labels(experiment, quantity, replicate)
+    return _labels(experiment, quantity, replicate)
+
+
+def worth_of_data(problem: Problem, point: Point) -> float:
+    """What an observation counts for, as residuals agree over time and between replicates."""
+    observations, residuals = problem.observations, whitened(problem, point)[0]
+    keys = observations.experiment, observations.quantity, problem.data.time[observations.row]
+    over_time = independent_share(residuals, series_of(*keys))
+    return over_time * independent_share(residuals, _labels(*keys))
+
+
+def _labels(*keys: np.ndarray) -> np.ndarray:
+    """A number for each combination of the keys."""
+    return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.autocorrelation import independent_share, series_of, whitened
 from hybridmodels.inference.kinetic_rates import corrections, in_proportion
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Point, Problem
@@ -126,19 +125,8 @@ def _directions_seen(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.qr(np.tril(factor)[np.argsort(pivots), : max(rank, 1)])[0]
 
 
-def worth_of_data(problem: Problem, point: Point) -> float:
-    """What each observation counts for as evidence: under 1 where a fit leaves more than noise.
-
-    What no rate can explain, such as an error in a run's start, would else call for wild ones.
-    """
-    observations, residuals = problem.observations, whitened(problem, point)[0]
-    times = problem.data.time[observations.row]
-    series = series_of(observations.experiment, observations.quantity, times)
-    return independent_share(residuals, series)
-
-
 def reweighed(problem: Problem, point: Point, worth: float) -> LatentNormal:
-    """The prior with the amplitudes that the evidence at `point` favours, for data of this `worth`.
+    """The prior that the evidence at `point` favours, with each observation counted `worth` times.
 
     The objective takes the noise to be too small, so the precisions are raised to match.
     """

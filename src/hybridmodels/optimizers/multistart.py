@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.inference.autocorrelation import worth_of_data
 from hybridmodels.inference.kinetic_rates import with_loose_trends
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Failure, Point, Problem, solved
@@ -31,7 +32,7 @@ from .descent import (
     threads_for,
     unwatched,
 )
-from .evidence import reweighed, without_idle_corrections, worth_of_data
+from .evidence import reweighed, without_idle_corrections
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
@@ -402,6 +403,7 @@ class _Multistart:
         """Go on under priors that the evidence sets.
 
         If even then the residuals move together, start over, and count the data for less.
+        What no rate can explain, such as an error in one run, would else call for a wild one.
         """
         before = self.problem
         descent = self._until_settled(first, worth=1.0)
@@ -411,6 +413,8 @@ class _Multistart:
         if (worth := worth_of_data(self.problem, descent.point)) < _DEPENDENT:
             self.problem = before
             descent = self._until_settled(first, worth)
+        else:
+            worth = 1.0
         assert descent.point is not None
         with threads_for(self.problem):
             latent = without_idle_corrections(self.problem, descent.point, worth)

@@ -29,7 +29,6 @@ class _Sizes(NamedTuple):
 _OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
 _OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
 _OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.03), 0.05, 0.003)
-G=lambda x,u:(x,x**2)
 _STEP_SPREAD = 1.7  # lets steps make a sharp switch, but no spike that mends one odd run
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
 _SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
@@ -57,7 +56,7 @@ def of_amount(u: np.ndarray, low: float, order: float) -> Features:
     prior = _prior(_OF_AMOUNT)
     prior.mean[0] = order
     paired = 2 / (1 + (_PAIRED_HALF / x) ** _PAIRED_HILL)
-    return Features(np.hstack([u[:, None], *G(x,u[:,None]), bends, steps]), prior, paired)
+    return Features(np.hstack([u[:, None], x, x**2, bends, steps]), prior, paired)
 
 
 def of_condition(v: np.ndarray, slope: float) -> Features:
