@@ -82,6 +82,7 @@ def test_near_says_whether_a_formula_is_enough(fit):
     right = fit(text.format("v * S / (K + S)\nfit v, K"), **michaelis_menten(0.03))
     assert "The formula for r is enough" in str(right)
     assert right.uncertainty.parameters["K"].ci95 == approx((2, 2), abs=0.15)
+    assert "formula_is_enough" not in str(hm.fit(right, penalty=1).learned)
     wrong = fit(text.format("0.2 * S"), **michaelis_menten(0.03))
     assert wrong.learned["r"]["formula_is_enough"] is False
     for place in wrong.learned["r"]["departures"]:
@@ -98,6 +99,26 @@ def test_an_input_that_nobody_measured_gets_the_range_that_it_has(fit):
     found = fit("y' = r\nT' = 2\nT(0) = 300\nlearn r(T)", time=time, y=y)
     assert found.predictors["r"].in_scaler.span(0) == approx((300, 320))
     assert found.predictors["r"]({"T": 323.0}) == approx(np.exp(2.3), rel=0.05)
+
+
+@pytest.mark.parametrize(("header", "levels"), [("T [°C]", [200, 220, 240]), ("T", [0, 20, 40])])
+def test_a_temperature_in_celsius_gives_its_activation_energy(header, levels):
+    celsius, x = np.repeat(levels, 4), np.tile([1.0, 2, 3, 4], 3)
+    exact = x * np.exp(-6e4 / 8.314462618 * (1 / (celsius + 273.15) - 1 / (levels[1] + 273.15)))
+    noisy = exact * np.random.default_rng(0).lognormal(0, 0.01, 12)
+    model = hm.Model.parse("y = r\nlearn r(x, T, pH)\nnoise y = lognormal(0.01)")
+    fit = hm.fit(model, {header: celsius, "x": x, "pH": 7 + 0 * x, "y": noisy})
+    assert fit.learned["r"]["inputs"]["T"]["overall"] == approx(6e4, rel=0.02)
+    assert "pH did not vary" in str(fit)
+    new = {header: [levels[1]] * 3, "x": [2, 9, 2], "pH": [7] * 3}
+    assert fit.predict(new)["extrapolated"].tolist() == [0, 1, 0]
+
+
+def test_a_band_is_not_cut_where_a_state_can_be_negative(fit):
+    time = np.array([1.0, 2, 3])
+    text = "T' = k\nT(0) = 340\nq' = 350 - T\nfit k = 4\nnoise T = normal(5)"
+    value, lower, upper = fit(text, time=time, T=340 + 4 * time).band("q", times=[4.7])
+    assert lower < 0 < value and value - lower == approx(upper - value)
 
 
 def test_the_evidence_also_tightens_the_prior_on_a_network_of_ones_own():
@@ -121,3 +142,10 @@ def test_on_measurements_a_hybrid_predicts_as_well_as_the_mechanism(reference, n
     folder = reference / "data" / name
     model, data = hm.read_model(folder / "hybrid.model"), hm.read_data(folder / "data.csv")
     assert sum(hm.fit(model, data, holdout=n).held_out.sum_of_squares for n in data.names) < most
+
+
+def test_runs_that_differ_do_not_make_a_rate_wild(reference):
+    """The laccase runs differ by more than their noise."""
+    folder, grid = reference / "data" / "laccase_abts", np.linspace(5, 175, 18)
+    fit = hm.fit(folder / "hybrid.model", folder / "data.csv")
+    assert (np.diff(fit.predictors["turnover"]({"abts": grid})) > 0).all()

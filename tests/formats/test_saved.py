@@ -254,3 +254,33 @@ def test_foreign_and_oversized_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "MAX_BYTES", 1_000_000)
     with pytest.raises(ValueError, match="too large"):
         hm.load(tmp_path / "big")
+
+
+@pytest.mark.parametrize("damage", ["out_size", "paired", "vanishing", "widening"])
+def test_a_damaged_kinetic_rate_is_refused(kinetic, tmp_path, damage):
+    with zipfile.ZipFile(kinetic) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = json.loads(members["fit.json"])
+    rate = dict(document["model"]["predictors"]["items"])["r"]["fields"]
+    inner = rate["inner"]["fields"]
+    if damage == "widening":
+        [member] = document["fit"]["prior"]["widening"].values()
+        members[member] = npy(np.full((1, 20), np.nan))
+    elif damage == "vanishing":
+        rate["vanishing"]["items"] = [7]
+    else:
+        (inner if damage == "out_size" else inner["basis"]["fields"])[damage] = 300_000
+    with zipfile.ZipFile(tmp_path / "a", "w") as archive:
+        for name, content in (members | {"fit.json": json.dumps(document)}).items():
+            archive.writestr(name, content)
+    with pytest.raises(ValueError, match="damaged"):
+        hm.load(tmp_path / "a")
+
+
+@pytest.fixture(scope="module")
+def kinetic(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "kinetic.hmfit"
+    hm.fit(hm.Model.parse("y = r\nlearn r(x)"), {"x": [1, 2, 3], "y": [2, 4, 5]}, steps=0).save(
+        path
+    )
+    return path

@@ -18,6 +18,7 @@ TABLE = hm.read_data(pd.DataFrame({"time": [1, 2, 3], "A": [0.8, 0.3, 0.02], "T"
         ("A' = 0.1 * (2 - A) - if(t < 2, r, 0) - 0.01; learn r(A)", "A", ""),
         ("A + X -> 2 X : r; X(0) = 1; learn r(A, X)", "AX", ""),
         ("A' = -r; V' = 1; V(0) = 1; c = A / V; learn r(c)", "c", ""),
+        ("A' = -r * V; V' = -0.01; V(0) = 1; c = A / V; learn r(c)", "c", ""),
         ("A' = r; u = 1 - A; learn r(A, u)", "u", ""),
         ("A -> B : r * A; learn r(A)", "", ""),
         ("A' = -r * (1 - exp(-A)); learn r(A)", "", ""),

@@ -54,6 +54,18 @@ def test_a_declared_trend_holds_whatever_the_weights(seed, size, bounds):
         assert (sign * np.diff(found) >= -1e-11 * np.abs(found[1:])).all()
 
 
+def test_wrapping_it_again_changes_nothing_and_a_reading_below_zero_does_no_harm():
+    def wrapped(inner):
+        scaler = hm.BoundScaler((0, None))
+        return hm.BoundedPredictor(inner, "S", (-0.5, 2), scaler, vanishes_with="S")
+
+    first, inputs = wrapped(hm.KineticPredictor(1)), {"S": np.array([0, 0.5, 4])}
+    found = np.asarray(wrapped(first.inner)(inputs))
+    assert found == approx(np.asarray(first(inputs))) and found == approx(
+        inputs["S"] * found[1] * 2
+    )
+
+
 def test_its_derivatives_agree_with_differences():
     plain, rng = rate(vanishes_with="S"), np.random.default_rng(0)
     start = np.append([2.0, 1.0, 33.0], rng.normal(0, 0.2, plain.inner.weights.size))
@@ -73,6 +85,14 @@ def test_its_derivatives_agree_with_differences():
     [
         (lambda: rate(inner=hm.KineticPredictor(3, increasing="X")), "no input 'X'.*S, P, T"),
         (lambda: rate(inner=hm.KineticPredictor(3, increasing="S", decreasing=0)), "both"),
+        (
+            lambda: rate(inner=hm.KineticPredictor(3, decreasing="S"), vanishes_with="S"),
+            "cannot decrease",
+        ),
+        (
+            lambda: rate([(0, None), (None, None)], hm.KineticPredictor(3, 2)),
+            "all positive or all signed",
+        ),
         (lambda: rate((1, 2), vanishes_with="S"), "lower bound of 0"),
         (lambda: rate((0, 2), near=lambda inputs: 1.0), "formula sets the range"),
         (lambda: rate(inner=hm.MLPPredictor(3), near=lambda inputs: 1.0), "KineticPredictor"),

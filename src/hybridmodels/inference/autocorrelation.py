@@ -5,6 +5,9 @@ import numpy as np
 from .problem import Point, Problem
 
 _MOST_CORRELATION = 0.9  # so that a residual counts for at least a nineteenth
+_CAUTION = 1.5
+"""A flexible fit takes up the slowest errors itself, so its residuals look more independent than
+the errors are. The power was chosen on the laccase data, which are predicted well from 1.3 on."""
 
 
 def whitened(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -30,21 +33,20 @@ def independent_share(residuals: np.ndarray, series: np.ndarray) -> float:
 
 def series_of(experiment: np.ndarray, quantity: np.ndarray, time: np.ndarray) -> np.ndarray:
     """A label for each time series. The first replicates form one, the second another."""
-    moment = _labels(experiment, quantity, time)
+
+    def labels(*keys: np.ndarray) -> np.ndarray:
+        return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]
+
+    moment = labels(experiment, quantity, time)
     order = np.argsort(moment, kind="stable")
     replicate = np.empty(len(order), int)
     replicate[order] = np.arange(len(order)) - np.searchsorted(moment[order], moment[order])
-    return _labels(experiment, quantity, replicate)
+    return labels(experiment, quantity, replicate)
 
 
 def worth_of_data(problem: Problem, point: Point) -> float:
-    """What an observation counts for, as residuals agree over time and between replicates."""
+    """What an observation counts for in choosing how freely a rate may bend."""
     observations, residuals = problem.observations, whitened(problem, point)[0]
-    keys = observations.experiment, observations.quantity, problem.data.time[observations.row]
-    over_time = independent_share(residuals, series_of(*keys))
-    return over_time * independent_share(residuals, _labels(*keys))
-
-
-def _labels(*keys: np.ndarray) -> np.ndarray:
-    """A number for each combination of the keys."""
-    return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]
+    times = problem.data.time[observations.row]
+    series = series_of(observations.experiment, observations.quantity, times)
+    return independent_share(residuals, series) ** _CAUTION

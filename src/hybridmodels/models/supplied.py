@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.equations import Constant, Learned
+from hybridmodels.equations.declarations import Form
 from hybridmodels.equations.writing import constant_text
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, freeze, unfrozen
 
@@ -34,8 +35,11 @@ def as_learned(name: str, predictor: Any) -> Learned:
         )
     if getattr(inner.inner, "out_size", 1) != 1 or inner.output_keys:
         raise ValueError(f"{name!r} must have one output and no output_keys. Use one for each.")
+    if inner.near is not None:
+        raise ValueError(f"{name!r} is near a Python function. Write 'near' in the model's text.")
+    trends = inner.inner.trends if inner.is_kinetic and any(inner.inner.trends) else ()
     lower, upper = map(float, inner.out_scaler.bounds[0])
-    return Learned(name, inner.input_keys, lower, upper)
+    return Learned(name, inner.input_keys, lower, upper, Form(trends=trends))
 
 
 def supply(model: Model, given: Mapping[str, Any], widths: Mapping[str, float] = {}) -> Model:

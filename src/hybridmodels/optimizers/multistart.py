@@ -46,7 +46,7 @@ _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
 _PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
-_DEPENDENT = 0.6  # the worth of an observation below which the prior is chosen again
+_DEPENDENT = 0.5  # the worth of an observation below which the prior is chosen again
 _PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
 
 Progress = Callable[[str, int, int | None], None]

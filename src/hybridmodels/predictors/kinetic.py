@@ -102,6 +102,12 @@ class KineticPredictor(eqx.Module):
         increasing, decreasing = (positions(x, keys) for x in (self.increasing, self.decreasing))
         if both := set(increasing) & set(decreasing):
             raise ValueError(f"A rate cannot both increase and decrease in {keys[min(both)]!r}.")
+        if both := set(vanishing) & set(decreasing):
+            raise ValueError(
+                f"A rate that vanishes with {keys[min(both)]!r} cannot decrease in it."
+            )
+        if level is None and (increasing or decreasing):
+            raise ValueError("With near, the formula sets the shape. State no trend.")
         units = {positions(key, keys)[0]: unit for key, unit in self.temperatures or ()}
         if self.temperatures is None:
             guessed = {i: temperature_unit(key, *ranges[i]) for i, key in enumerate(keys)}
