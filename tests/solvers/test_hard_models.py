@@ -279,6 +279,11 @@ def test_a_state_comes_back_from_any_depth(text):
     assert solve(text, [200])["x"] == approx([1], rel=1e-5)
 
 
+def test_a_fast_species_underflows_and_is_fed_again():
+    found = solve("x -> y : 5e8 * x;-> x : exp(-((t - 5) / 0.07)^2);x(0) = 1", [10])
+    assert found["y"] == approx([1 + 0.07 * math.sqrt(math.pi)], rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -10,9 +10,12 @@ RESTS_EXACTLY = 2380  # so no error shows that a step is unstable, but the adjoi
 RESTS_AT_MANY_SCALES = 2940  # so noise that suits one state would swamp another
 RESTING = RESTS_EXACTLY, RESTS_AT_MANY_SCALES
 SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rounding
+CIRCLES_A_ROOT = 3010  # in steps that would keep their length, as each crosses it or is excused
+HELD_ABOVE_UNDERFLOW = 3059  # so each step starts the same fast decay again
+CRAWLING = SWITCHES_WHILE_CRAWLING, CIRCLES_A_ROOT, HELD_ABOVE_UNDERFLOW
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, *RESTING, SWITCHES_WHILE_CRAWLING])
+@pytest.mark.parametrize("seed", [*SEEDS, *RESTING, *CRAWLING])
 def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     result = import_module("solver_study").check(seed, reverse=seed in (5008, 5016, 5024, *RESTING))

@@ -71,7 +71,11 @@ def stayed_too_small(peak: Array, least_scale: Array) -> Array:
     return (peak > 0) & (SLACK * peak < FULL_ACCURACY * least_scale)
 
 
+def underflows(y0: Array, y1: Array) -> Array:
+    """Whether a step takes a decaying state below `TINY`."""
+    return (jnp.abs(y1) < TINY) & (jnp.abs(y0) < 1e-200) & (y0 != 0)
+
+
 def above_underflow(y0: Array, y1: Array) -> Array:
     """What to add to `y1` so that a decay never ends in an exact 0, which could not grow back."""
-    fading = (jnp.abs(y1) < TINY) & (jnp.abs(y0) < 1e-200) & (y0 != 0)
-    return jnp.where(fading, TINY - y1, 0.0)
+    return jnp.where(underflows(y0, y1), TINY - y1, 0.0)

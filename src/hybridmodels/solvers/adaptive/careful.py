@@ -72,6 +72,7 @@ def error_bounds(
     *,
     damping: Array | float,
     steps_in_timescale: Array,
+    crawling: Array,
     stalled: Array,
     rtol: Array | float,
     atol: accuracy.Atol,
@@ -87,12 +88,19 @@ def error_bounds(
     mixed, relative = accuracy.terms(size, scale, floor, rtol)
     relative = jnp.where((assumed.followed == 0) & (size > floor), rtol * size, relative)
 
+    # An error hints at a rise that the step has missed. If the solve is `crawling`, none has come,
+    # and an error that excused itself could hold a state in place for ever.
+    reach = jnp.where(crawling, y1, jnp.maximum(y1, error))
+
     def headed(since: Array) -> Array:
         """A state that sets off abruptly is judged by where its rate is about to take it."""
-        rise = jnp.maximum(y1, error) - since
+        rise = reach - since
         return rtol * jnp.minimum(_ONSET * steps_in_timescale * rise, assumed.most_scale)
 
     mixed, relative = jnp.maximum(mixed, headed(peak)), jnp.maximum(relative, headed(y0))
+    # A state that underflows is put back at TINY, so a smaller error is lost anyway. To resolve it
+    # would be to follow the same decay anew in every step.
+    relative = jnp.maximum(relative, TINY * accuracy.underflows(y0, y1))
     by_rule, by_rounding = jnp.minimum(mixed, relative), damping * history.rounding
     return ErrorBounds(
         allowed=atol + jnp.maximum(by_rule, by_rounding),
@@ -138,7 +146,10 @@ def after_step(
     lasting = undamped > 0.5 * h * history.rejected
     rounding = failed & (stalled | (lasting & (error > 1e-3 * jnp.abs(y1 - y0))))
     small = undamped < jnp.maximum(bounds.mixed, assumed.rounding)
-    counted = jnp.where(bounds.excused, jnp.clip(history.rounding, error, undamped), error)
+    # A step that crosses a kink as closely as time can resolve is taken whatever its error. What
+    # that has beyond the tolerance is not the fault of a scale, and no other pass would lessen it.
+    tolerated = jnp.minimum(error, bounds.mixed)
+    counted = jnp.where(bounds.excused, jnp.clip(history.rounding, error, undamped), tolerated)
     return ErrorHistory(
         jnp.where(taken, jnp.maximum(history.worst, counted), history.worst),
         jnp.where(rounding & (small | crawling), 10 * undamped, history.rounding),

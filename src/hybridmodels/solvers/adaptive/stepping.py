@@ -181,6 +181,7 @@ def attempt(
     dt = controller.next_step_size(h, now.dt, ratio, taken, method.order(rate))
 
     # Judge it by the guards.
+    crawling = now.short_steps > _CRAWL if settings.assumed else None
     event_dt, crossed, jumped, straddles = None, None, False, False
     if dynamics.guards:
         middle = method.between(trial.dense, h, 0.5)
@@ -190,7 +191,7 @@ def attempt(
         # Across a switch the error falls only as h, so it may take all that time can resolve.
         accurate = (jnp.abs(trial.error) <= bounds.mixed).all()
         may_cross = accurate | (h <= 2 * _RESOLVED * t) | check.unresolved
-        taken, dt, event_dt = _overruled(check, now, h, taken, dt, finite, may_cross)
+        taken, dt, event_dt = _overruled(check, now, h, taken, dt, finite, may_cross, crawling)
         if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
             doubtful |= taken & check.crosses & check.at_root
         if dynamics.has_switches:
@@ -232,7 +233,7 @@ def attempt(
         short_steps=jnp.where(short, now.short_steps + 1, 0),
     )
     if settings.assumed:
-        assert now.history and now.stalled_steps is not None
+        assert now.history and now.stalled_steps is not None and crawling is not None
         history = careful.after_step(
             settings.assumed,
             now.history,
@@ -244,7 +245,7 @@ def attempt(
             h=h,
             damping=trial.damping,
             taken=taken,
-            crawling=now.short_steps > _CRAWL,
+            crawling=crawling,
             stalled=now.stalled_steps > _STALL // 2,
             straddles=straddles,
         )
@@ -289,6 +290,7 @@ def _error_bounds(
             error,
             damping=damping,
             steps_in_timescale=steps,
+            crawling=now.short_steps > _CRAWL,
             stalled=now.stalled_steps > _STALL // 10,
             rtol=settings.rtol,
             atol=settings.atol,
@@ -398,11 +400,13 @@ def _overruled(
     dt: Array,
     finite: Array,
     may_cross: Array,
+    crawling: Array | None,
 ) -> tuple[Array, Array, Array]:
     """Whether to accept the step, the next `dt`, and the next `event_dt`, given the guards.
 
     `taken` and `dt` are what the error alone would say. The error of a step across a zero says
-    nothing about the steps on either side, so there `dt` stays as it was.
+    nothing about the steps on either side, so there `dt` stays as it was. But in a careful solve
+    that is `crawling`, those may all cross it too, and then no other error could ever change `dt`.
     """
     assert now.event_dt is not None
     blocked = check.blocked & finite
@@ -412,7 +416,8 @@ def _overruled(
         crosses = check.crosses & finite & ~blocked
         taken = jnp.where(crosses, may_cross, taken)
         event_dt = jnp.where(crosses, jnp.where(may_cross, jnp.inf, h / 10), event_dt)
-        dt = jnp.where(crosses, now.dt, dt)
+        isolated = crosses if crawling is None else crosses & ~crawling
+        dt = jnp.where(isolated, now.dt, dt)
     return taken & ~blocked, dt, event_dt
 
 
