@@ -61,6 +61,14 @@ def test_a_half_order_step_that_is_hardly_fed():
     assert found["X6"][0] / (2 * poisson.pmf(5, 6) / 1e6) ** 2 == approx(1, rel=1e-3)
 
 
+def test_a_low_order_step_that_is_hardly_fed_has_its_true_size():
+    """X rests where it is consumed as fast as it is fed, which is at 1e-43 to 1e-78."""
+    b, k = np.array([1e5, 3.5e8, 1e8]), np.array([1e3, 140, 2e7])
+    data = {"experiment": [1, 2, 3], "b": b, "k": k, "time": [1.0, 1.0, 1.0]}
+    found = solve("A -> B : A;B -> C : b * B;B -> X : B;X -> P : k * X^0.2;A(0) = 1", [1], data)
+    np.testing.assert_allclose(np.ravel(found["X"]), (math.exp(-1) / (b * k)) ** 5, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "text",
     [

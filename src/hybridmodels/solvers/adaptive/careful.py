@@ -110,6 +110,15 @@ def error_bounds(
     )
 
 
+def onset_tolerance(assumed: Assumptions, peak: Array, rtol: Array | float) -> Array:
+    """The error allowed to a state on its way up to the scale that an earlier pass found; else 0.
+
+    A root has to be straight over that range, or such an error throws its base to the flat side.
+    """
+    rising = (assumed.most_scale < jnp.inf) & (peak < assumed.most_scale)
+    return jnp.where(rising, rtol * assumed.most_scale, 0.0)
+
+
 def after_step(
     assumed: Assumptions,
     history: ErrorHistory,

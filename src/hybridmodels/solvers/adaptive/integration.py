@@ -22,6 +22,8 @@ from .guards import GuardKind
 from .stepping import LoopSettings, LoopState, attempt, begin
 
 _PASSES = 3  # the scales that a far too coarse solve has found may themselves be wrong
+# The base of a straightened root x^n comes out too large, by 12 (1 - n) decades less in each pass.
+_PASSES_WITH_ROOTS = 6
 _EXPLODED = 1e10  # times the largest start, or the first value of a quotient
 _FASTEST = 1e-12  # of the whole span: the least time scale that a start is credited with
 _AGREEING = 100  # times the loose tolerance: by how much two passes that agree may differ
@@ -78,7 +80,7 @@ def integrate(
     wanted = ordered & ~jnp.asarray(skip)
     idle = jnp.where(ordered, Status.SOLVED, Status.BAD_TIMES).astype(jnp.int32)
 
-    def solve(assumed: Assumptions | None) -> tuple[Array, LoopState]:
+    def solve(assumed: Assumptions | None, needed: Array) -> tuple[Array, LoopState]:
         settings = LoopSettings(
             stops,
             timescale,
@@ -88,7 +90,7 @@ def integrate(
             assumed.least_scale if assumed else least_scale,
             assumed,
         )
-        status = jnp.where(wanted, Status.RUNNING, idle)
+        status = jnp.where(needed, Status.RUNNING, idle)
         ys, last = run(
             method, settings, begin(dynamics, method, settings, y0, status, detect_stiffness)
         )
@@ -100,7 +102,7 @@ def integrate(
         return ys, last._replace(status=_cause(dynamics, y0, least_scale, last))
 
     if not carefully:
-        ys, last = solve(None)
+        ys, last = solve(None, wanted)
         small = accuracy.stayed_too_small(last.peak, least_scale) & (atol == 0)
         status = jnp.where(
             (last.status == Status.SOLVED) & small.any(), Status.DOUBTFUL, last.status
@@ -108,7 +110,8 @@ def integrate(
         return ys, SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps)
 
     def one_pass(before: _Pass) -> _Pass:
-        return _judged(before, *solve(before.assumed), rtol, atol)
+        # Under `vmap` a `cond` runs both branches, so a needless pass must also take no steps.
+        return _judged(before, *solve(before.assumed, before.again), rtol, atol)
 
     def if_needed(before: _Pass, _: None) -> tuple[_Pass, None]:
         return lax.cond(before.again, one_pass, lambda same: same, before), None
@@ -117,7 +120,7 @@ def integrate(
     done, _ = lax.scan(
         if_needed,
         _Pass(*nothing, Assumptions.first(size, least_scale), wanted, count),
-        length=_PASSES,
+        length=_PASSES_WITH_ROOTS if GuardKind.ROOT in dynamics.kinds else _PASSES,
     )
     return done.ys, done.outcome
 

@@ -249,6 +249,9 @@ def attempt(
             stalled=now.stalled_steps > _STALL // 2,
             straddles=straddles,
         )
+        if GuardKind.ROOT in dynamics.kinds:  # to straighten one is an error that no step shows
+            bias = careful.onset_tolerance(settings.assumed, now.peak, settings.rtol)
+            history = history._replace(worst=jnp.maximum(history.worst, bias * (now.peak > 0)))
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
         after = after._replace(history=history, stalled_steps=stalled)
     if now.stiff_steps is not None:
@@ -324,12 +327,13 @@ def _regime(
     dynamics: Dynamics, settings: LoopSettings, now: LoopState, h: Array, event_tolerance: Array
 ) -> Regime:
     """For a step of length `h`: which switches slide or are held, and how wide each root is."""
-    assert dynamics.guards
+    assert dynamics.guards and settings.assumed
     t, y = lax.stop_gradient((now.position.t, now.position.y))
     size, end = jnp.abs(y), settings.stops[-1]
     bounds = _error_bounds(settings, now, size, size, 0 * y, now.dt, end, damping=1.0)
     # Nudged both ways, or a width would vary beside a kink, as in sqrt(abs(x)), and bias gradients.
     nudge = jnp.minimum(bounds.allowed, bounds.mixed)  # rounding must not widen it beyond the rule
+    nudge = jnp.maximum(nudge, careful.onset_tolerance(settings.assumed, now.peak, settings.rtol))
     around = [y, crossings.nudged(y, nudge), crossings.nudged(y, -nudge)]
     values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
     widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
