@@ -265,7 +265,7 @@ def test_a_damaged_kinetic_rate_is_refused(kinetic, tmp_path, damage):
     inner = rate["inner"]["fields"]
     if damage == "widening":
         [member] = document["fit"]["prior"]["widening"].values()
-        members[member] = npy(np.full((1, 20), np.nan))
+        members[member] = npy(np.full((1, 26), np.nan))
     elif damage == "vanishing":
         rate["vanishing"]["items"] = [7]
     else:

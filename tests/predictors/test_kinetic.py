@@ -34,7 +34,7 @@ def test_its_trend_is_a_power_law_times_arrhenius_also_far_from_the_data():
     assert np.asarray(found / found[2]) == approx(law / law[2], rel=1e-9)
     read = dependences(with_weights(plain, weights))
     assert [each.kind for each in read.values()] == ["order", "none", "activation energy"]
-    assert read["S"][1:4] + read["T"][1:4] == approx(3 * (1,) + 3 * (6e4,))
+    assert read["S"][1:5] + read["T"][1:5] == approx(4 * (1,) + 4 * (6e4,))
 
 
 SHAPED = {

@@ -322,6 +322,8 @@ class Fit:
         That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
         """
         covariance = require_known_noise(self.covariance)
+        if inputs is not None and (not isinstance(inputs, Mapping)):
+            raise ValueError("inputs is a dict of a learned rate's inputs. Pass a table as data=.")
         if inputs is not None:
             return rate_band(covariance, name, inputs)
         return quantity_band(covariance, name, data, times)

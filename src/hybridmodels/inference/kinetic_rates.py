@@ -28,6 +28,16 @@ def corrections(problem: Problem) -> dict[str, np.ndarray]:
     return {name: own for name, rate, own in _fitted(problem) if rate.inner.corrects}
 
 
+def levels_of_positive_rates(problem: Problem) -> np.ndarray:
+    """Where the logarithm of each one's size is among the unknowns."""
+    found = [
+        np.flatnonzero(own).reshape(rate.inner.out_size, -1)[:, 0]
+        for _, rate, own in _fitted(problem)
+        if not _is_signed(rate)
+    ]
+    return np.concatenate([np.zeros(0, int), *found])
+
+
 def with_loose_trends(problem: Problem) -> LatentNormal:
     """The prior for a first descent, in which a signed rate may be far larger than guessed."""
     precision = problem.latent.precision.copy()

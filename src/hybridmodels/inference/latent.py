@@ -69,6 +69,15 @@ class LatentNormal(NamedTuple):
         precision = np.where(which, _OFF * self.usual, self.precision)
         return self._replace(precision=precision, widening=np.where(which, 1.0, self.widening))
 
+    def followed_by(self, other: "LatentNormal") -> "LatentNormal":
+        """For these unknowns and then the other's, with their blocks kept apart."""
+        block = np.where(other.members, other.block + self.block.max() + 1, _CONSTANT)
+        return LatentNormal(*map(np.append, self, other._replace(block=block)))
+
+    def last(self, count: int) -> "LatentNormal":
+        """For so many unknowns at the end."""
+        return LatentNormal(*(field[-count:] for field in self))
+
     def fixed(self, precision: AnyArray, mean: AnyArray | None = None) -> "LatentNormal":
         """With this precision, or these, which the evidence leaves alone."""
         precision, mean = precision * self.members, self.mean if mean is None else mean

@@ -23,6 +23,7 @@ from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.kinetic_rates import corrections, in_proportion
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.run_effects import run_effects
 
 _GRID = np.linspace(-4, 2, 61)  # of v, in spreads
 _ABOVE = 0.5
@@ -56,14 +57,22 @@ class _Linear(NamedTuple):
     """The weights less their means."""
     spare: float
     """Observations less constants; infinite if the noise is given."""
+    prior: LatentNormal
+    """Of any effects of runs, and then of the unknowns. `blocks` count in this order."""
 
     @staticmethod
     def at(problem: Problem, point: Point) -> "_Linear":
-        latent, space, size = problem.latent, problem.searched, problem.unknowns.shared_size
-        moving = space.free & (point.x > space.lower) & (point.x < space.upper)
-        index, constants = np.flatnonzero(moving & latent.members), moving & ~latent.members
+        latent, space, x = problem.latent, problem.searched, point.x
+        moving = space.free & (x > space.lower) & (x < space.upper)
         whole = point.gauss_newton.plus_diagonal(-latent.precision)
-        gradient = point.gradient - latent.gradient(point.x)
+        gradient = point.gradient - latent.gradient(x)
+        if effects := run_effects(problem, point):
+            all_of_them = np.ones(len(effects.gradient), bool)
+            latent = LatentNormal.of_weights(all_of_them, [effects.prior]).followed_by(latent)
+            whole, gradient = effects.before(whole), np.append(effects.gradient, gradient)
+            moving, x = np.append(all_of_them, moving), np.append(effects.prior.mean, x)
+        size = len(whole.shared)
+        index, constants = np.flatnonzero(moving & latent.members), moving & ~latent.members
         if constants.any():  # what they explain is no evidence, so they follow the weights
             unit = constants / np.sqrt(np.maximum(whole.diagonal(), 1e-300))
             solve = whole.scaled(unit).plus_diagonal(np.where(constants, _RIDGE, 1.0)).inverse()
@@ -83,8 +92,9 @@ class _Linear(NamedTuple):
             blocks,
             axes.T @ matrix @ axes,
             (gradient[index] * sd) @ axes,
-            ((point.x - latent.mean)[index] / sd) @ axes,
+            ((x - latent.mean)[index] / sd) @ axes,
             spare if problem.noise_groups.max() >= 0 else np.inf,
+            latent,
         )
 
     def precision(self, latent: LatentNormal) -> np.ndarray:
@@ -130,14 +140,20 @@ def reweighed(problem: Problem, point: Point, worth: float) -> LatentNormal:
 
     The objective takes the noise to be too small, so the precisions are raised to match.
     """
-    latent = in_proportion(problem, point.x)
-    linear = _Linear.at(problem.with_latent(latent), point)
+    linear = _Linear.at(problem.with_latent(in_proportion(problem, point.x)), point)
+    return _settled(linear, linear.prior, worth).last(len(point.x))
+
+
+def _settled(linear: _Linear, latent: LatentNormal, worth: float) -> LatentNormal:
+    """The amplitudes that sweeps over the blocks lead to, from those of `latent`."""
+    is_off = latent.is_off
+    blocks = [block for block in linear.blocks if not is_off[block.members[0]]]
     chosen = latent._replace(precision=latent.precision.copy(), widening=latent.widening.copy())
     for _ in range(_SWEEPS):
         precision = linear.precision(chosen)
         w, covariance = linear.posterior(precision)
         share = worth * linear.share_for_noise(1 - precision * covariance.diagonal())
-        for members, own in linear.blocks:
+        for members, own in blocks:
             variances, axes = np.linalg.eigh(covariance[own, own])
             old, along = precision[own.start], w[own] @ axes
             variances = np.maximum(variances, _ROUNDING / old)
@@ -173,18 +189,18 @@ def _amplitude(s: np.ndarray, q: np.ndarray, spread: float, share: float) -> tup
 
 def without_idle_corrections(problem: Problem, point: Point, worth: float) -> LatentNormal:
     """The prior with each correction to a formula held at 1, unless the data insist on it."""
-    latent, found = problem.latent, corrections(problem)
+    found = corrections(problem)
     if not found:
-        return latent
-    linear = _Linear.at(problem, point)
+        return problem.latent
+    linear, size = _Linear.at(problem, point), len(point.x)
+    latent, is_idle = _settled(linear, linear.prior, worth), np.zeros(size, bool)
     for own in found.values():
-        without = latent.switched_off(own)
-        with_it, without_it = (
-            linear.log_evidence(linear.precision(p), worth) for p in (latent, without)
-        )
-        if with_it - without_it < _INSISTING:
-            latent = without
-    return latent
+        off = np.append(np.zeros(len(latent.block) - size, bool), own)
+        rivals = latent, _settled(linear, latent.switched_off(off), worth)
+        with_it, without = (linear.log_evidence(linear.precision(each), worth) for each in rivals)
+        if with_it - without < _INSISTING:
+            latent, is_idle = rivals[1], is_idle | own
+    return problem.latent.switched_off(is_idle) if is_idle.any() else problem.latent
 
 
 def _given_constants(matrix: np.ndarray, weights: np.ndarray, constants: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from .priors import SPREAD, WeightPrior
 Coordinate = Literal["log", "linear", "reciprocal"]
 """u is log(x + offset), x, or -1 / (x + offset), which is Arrhenius' law."""
 
-KNOTS = 50
+KNOTS = 80
 B_SPLINES = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 """Row p has the coefficient of s^p in each of the four that are not 0 between two knots."""
 COLDEST = 1.0  # in kelvin: Arrhenius' law has a pole at 0, across which no trend would hold

@@ -10,7 +10,7 @@ from .bounded import BoundedPredictor
 from .frozen import unfrozen
 from .kinetic import z_at
 
-_POINTS = 9
+_POINTS = 41
 _LOWEST = 0.02  # of an amount's highest value: where its first order is read, if the data go so low
 _IDLE = 0.02  # of a rate; an input that changes it by less over its whole range has no effect
 
@@ -21,8 +21,9 @@ class Dependence(NamedTuple):
     kind: Literal["order", "activation energy", "slope", "none"]
     """d log r / d log x; -R d log r / d(1 / T) in J/mol; dr / dx; or no effect."""
     first: float
+    middle: float
     last: float
-    """At the low and at the high end of the data."""
+    """At the low end of the data, halfway, and at the high end."""
     overall: float
     """From end to end."""
     unit: str | None = None
@@ -54,8 +55,10 @@ def dependences(predictor: BoundedPredictor) -> dict[str, Dependence]:
         rate = rate if kind == "slope" or not is_positive else np.log(rate)
         slopes, overall = np.diff(rate) / np.diff(along), (rate[-1] - rate[0]) / np.ptp(along)
         unit = {"K": "kelvin", "C": "Celsius"}.get(dict(inner.temperatures).get(i, ""))
-        first, last = slopes[[0, -1]].tolist()
-        found[key] = Dependence("none" if is_idle else kind, first, last, float(overall), unit)
+        local = slopes[[0, _POINTS // 2, -1]].tolist()
+        found[key] = Dependence(
+            "none" if is_idle else kind, local[0], local[1], local[2], float(overall), unit
+        )
     return found
 
 

@@ -90,11 +90,15 @@ def _dependence(key: str, each: Mapping[str, Any]) -> str:
     """Such as `order 1 to 0.2 in S`: from the low end of the data to the high end."""
     if each["kind"] == "not varied":
         return f"{key} did not vary, so its effect is unknown"
-    kind, ends = each["kind"], [each["first"], each["last"]]
+    kind, ends = each["kind"], [each["first"], each["middle"], each["last"]]
     if kind == "none":
         return f"no effect of {key}"
     size = 1.0 if kind == "order" else max(map(abs, ends))
-    values = [each["overall"]] if abs(ends[1] - ends[0]) < _ALIKE * size else ends
+    values, alike = ends, _ALIKE * size
+    if max(ends) - min(ends) < alike:
+        values = [each["overall"]]
+    elif min(ends[::2]) - alike < ends[1] < max(ends[::2]) + alike:
+        values = ends[::2]
     if kind == "order":
         return f"order {' to '.join(f'{round(x, 2) + 0.0:g}' for x in values)} in {key}"
     if kind == "slope":

@@ -18,6 +18,9 @@ from .sections import MOST_ROWS, Section, number
 from .setup import FittedPart, setup
 
 _STRONG, _MOST_PAIRS = 0.9, 6  # correlations above the first are listed, up to so many
+_LEARNED_ADVICE = (
+    " Also check the range and any trend of a learned rate: by default it cannot be negative."
+)
 
 
 def summary(
@@ -33,7 +36,7 @@ def summary(
     problem, _ = parts[0]
     declared = declared_names(problem)
     sections = [
-        lack_of_fit(misses, "The model"),
+        lack_of_fit(misses, "The model", _LEARNED_ADVICE * ("learned" in result)),
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], declared, most),
         _estimates("Derived values", result["derived"], declared, most),
@@ -52,11 +55,12 @@ def summary(
     return [*sections, Section("Warnings", notes=others, warning=True)]
 
 
-def lack_of_fit(misses: Sequence[Miss], subject: str) -> Section:
+def lack_of_fit(misses: Sequence[Miss], subject: str, more_advice: str = "") -> Section:
     """A warning section on the quantities that `subject`, such as "The model", misses; or empty."""
     advice = (
         f"{subject} does not describe these data, so its constants and intervals may mislead. "
         "Check those rows, look for a missing step or input, or for noise of another kind."
+        + more_advice
     )
     return Section("Lack of fit", notes=[*in_words(misses), advice] if misses else (), warning=True)
 

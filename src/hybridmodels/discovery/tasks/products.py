@@ -30,7 +30,8 @@ _GAIN = 0.5  # nats, for which an exchange is made
 def product_of(found: Mapping[str, Dependence], space: FormulaSpace, output: int) -> Term:
     """Arrhenius' law for each temperature, and a power or a saturation for each order."""
     powers, factors = [0] * len(space.names), []
-    for key, (kind, first, last, overall) in found.items():
+    for key, each in found.items():
+        kind, first, last, overall = each.kind, each.first, each.last, each.overall
         place = space.names.index(key)
         own = [family for family in space.families if family.places == (place,)]
         if kind == "activation energy":
