@@ -149,3 +149,20 @@ def test_runs_that_differ_do_not_make_a_rate_wild(reference):
     folder, grid = reference / "data" / "laccase_abts", np.linspace(5, 175, 18)
     fit = hm.fit(folder / "hybrid.model", folder / "data.csv")
     assert (np.diff(fit.predictors["turnover"]({"abts": grid})) > 0).all()
+
+
+def test_scatter_between_runs_is_not_taken_for_a_wrong_formula(fit):
+    """Each run's first-order rate is off by a factor of its own, with a deviation of 8%."""
+    rng, start = np.random.default_rng(0), np.repeat(np.arange(1.0, 9), 10)
+    time, factor = np.tile(np.linspace(0.3, 3, 10), 8), np.repeat(rng.lognormal(0, 0.08, 8), 10)
+    measured = start * np.exp(-0.5 * factor * time) + rng.normal(0, 0.01, 80)
+    text = "S' = -r\nS(0) = S0\nlearn r(S, S0) near k * S\nfit k"
+    found = fit(text, experiment=start, time=time, S0=start, S=measured)
+    assert found.learned["r"]["formula_is_enough"] and found.lack_of_fit
+
+
+def test_a_rate_that_sets_in_at_a_threshold(fit):
+    x, grid = np.linspace(0, 4, 60), np.array([1.0, 2.5, 3.9])
+    y = 1.5 * np.maximum(x - 2, 0) + np.random.default_rng(0).normal(0, 0.02, 60)
+    found = fit("y = r\nlearn r(x)", x=x, y=y).predictors["r"]({"x": grid})
+    assert np.asarray(found) == approx([0, 0.75, 2.85], abs=0.04)

@@ -172,7 +172,7 @@ def test_the_text_does_not_vouch_for_a_predictor_made_elsewhere():
     falling = shaken(rng, 0.1, ("A",), trends={"A": -1})
     made = model.with_predictors({"r": hm.freeze(falling)})
     assert verdicts(made, "r increasing in A", "A >= 0") == ["refuted", "refuted"]
-    near = shaken(rng, 0.0, ("A",), trends={"A": 1}, near=lambda x: -x["A"])
+    near = shaken(rng, 0.0, ("A",), near=lambda x: -x["A"])
     for rate in (near, hm.freeze(near)):
         found = verdicts(
             model.with_predictors({"r": rate}), "r >= 0", "r <= 0", "r increasing in A"

@@ -1,8 +1,8 @@
 """The shapes that a `KineticPredictor` adds up, and how large each is expected to be.
 
 Sizes are in the logarithm of a positive rate, and in units of the typical size of a signed one.
-They were chosen on the processes `GIVEN` and `DEVELOPED_WITH` of `benchmarks/hybrid_cases.py`,
-where a factor of 3 in any one of them changed the mean error by under a fifth.
+They were chosen on the processes `GIVEN` and `DEVELOPED_WITH` of `benchmarks/hybrid_cases.py`.
+The error changes little with any one of them, but onsets of 0.1 can lead a first descent astray.
 """
 
 from typing import NamedTuple
@@ -25,11 +25,11 @@ class _Sizes(NamedTuple):
     trends: tuple[float, float, float]
     bends: float
     steps: float
-    onsets: float = 0.003
+    onsets: float
 
 
-_OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015)
-_OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015)
+_OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015, 0.02)
+_OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015, 0.003)
 _OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.03), 0.05, 0.003, 0.01)
 _STEP_SPREAD = 1.7  # lets steps make a sharp switch, but no spike that mends one odd run
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
