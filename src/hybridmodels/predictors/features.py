@@ -15,6 +15,7 @@ PAIRED = 3  # shapes of each input that are multiplied with those of another
 _BENDS, _STEPS = 6, 10
 _ONSETS, _ONSET_WIDTH = np.linspace(0.15, 0.85, 6), 0.04  # as shares of the range
 _HALF_SATURATION = 0.015, 2.0  # the range of the bends, in highest amounts
+_BELOW_DATA, _SHARPNESS = 0.5, 4  # in log x: where a power levels off, lest 1 / x^n explode
 # The paired shapes of an amount are x^n / (x^n + K^n), for these n and K.
 _PAIRED_HILL, _PAIRED_HALF = np.array([1, 3, 3]), np.array([0.7, 0.1, 0.35])
 
@@ -62,6 +63,8 @@ def of_amount(u: np.ndarray, low: float, order: float) -> Features:
     # Beyond the data these two go on as powers, or they would soon overturn all else.
     beyond = np.maximum(u, 0)[:, None]
     linear, square = (np.minimum(x, 1) ** n + n * beyond for n in (1, 2))
+    if not order:  # nothing says that the rate ends at 0, so a little below the data it levels off
+        u = np.logaddexp(_SHARPNESS * u, _SHARPNESS * (low - _BELOW_DATA)) / _SHARPNESS
     own = [u[:, None], linear, square, bends, steps, np.log(_onsets(x))]
     return Features(np.hstack(own), prior, paired)
 
