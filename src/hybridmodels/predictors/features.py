@@ -31,7 +31,7 @@ class _Sizes(NamedTuple):
 
 _OF_AMOUNT = _Sizes((0.3, 0.15, 0.05), 0.3, 0.015, 0.02)
 _OF_CONDITION = _Sizes((0.5, 0.05, 0.015), 0.05, 0.015, 0.003)
-_OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.03), 0.05, 0.003, 0.01)
+_OF_SIGNED_RATE = _Sizes((0.5, 0.05, 0.1), 0.15, 0.003, 0.003)
 _STEP_SPREAD = 1.7  # lets steps make a sharp switch, but no spike that mends one odd run
 _FIRST_PRODUCT, _PRODUCT = 0.03, 0.02
 _SHARED_POWER, _LOG_AFFINITY = 0.2, 1.5
