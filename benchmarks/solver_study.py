@@ -17,7 +17,8 @@ from peers.cvodes import Unsolved, solver
 from random_models import draw
 
 import hybridmodels as hm
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.point import Failure
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.traced import TracedObjective, arrays_of
 from hybridmodels.solvers.status import SolveOutcome, Status, describe
 

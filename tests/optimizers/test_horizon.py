@@ -5,7 +5,8 @@ import pytest
 from scipy.integrate import odeint
 
 import hybridmodels as hm
-from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.point import solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.subsets import restricted
 from hybridmodels.optimizers import multistart
 from hybridmodels.optimizers.horizon import Oscillations

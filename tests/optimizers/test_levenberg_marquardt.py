@@ -7,9 +7,10 @@ from pytest import approx
 from scipy.optimize import lsq_linear
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.transforms import ParameterSpace, spans_decades
+from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED, STALLED, minimise
 from hybridmodels.optimizers.quadratic_model import QuadraticModel
+from hybridmodels.predictors.ranges import spans_decades
 
 
 def around(start, lower, upper):

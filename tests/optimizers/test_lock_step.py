@@ -8,7 +8,8 @@ from scipy.optimize import curve_fit
 
 import hybridmodels as hm
 from hybridmodels.inference import observations
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.point import Failure
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers import descent, multistart
 from hybridmodels.runtime import workers
 

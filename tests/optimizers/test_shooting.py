@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 import hybridmodels as hm
 from hybridmodels.cli import app
-from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.point import solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.shooting import Intervals, cut
 
 SPRING = "x'' = -k * x - c * x'\nx(0) = 1\nfit k = 10, c = 0.01 in [0, 0.1]"

@@ -72,7 +72,7 @@ def _proving(
         nonlocal patience
         if accept is not None and not accept(system):
             return False
-        shared = [c for c in system.constants.values() if not c.per_experiment]
+        shared = [c for c in system.constants.values() if not c.varies]
         values = {c.name: (c.start, c.start) for c in shared if c.start is not None}
         model = Model.from_equations(system)
         columns = read_columns(model, split(model.predictors), table)

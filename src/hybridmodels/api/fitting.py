@@ -10,7 +10,8 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
-from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.point import solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import are_off, guessed_inputs
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
@@ -158,8 +159,7 @@ def _as_fit(problem: Problem, found: Found) -> Fit:
     record = SearchRecord(
         found.path, found.optima, found.starts, found.failed_starts, found.failed_solves
     )
-    problem = problem.with_latent(found.latent)
-    return Fit(problem, found.point.x, found.status, record, known=found.point)
+    return Fit(found.settings_in(problem), found.point.x, found.status, record, known=found.point)
 
 
 def _with_held_out(fitted: Fit, data: Dataset) -> Fit:
@@ -173,16 +173,14 @@ def _with_held_out(fitted: Fit, data: Dataset) -> Fit:
 
 def _on_other_experiments(fitted: Fit, data: Dataset) -> Fit:
     """The fitted model on `data`. Only what the fit has no value for is fitted to them."""
-    problem = Problem.build(fitted.model, data, fitted.solver).with_penalty(0.0)
+    problem = Problem.build(fitted.model, data, fitted.solver).with_penalty(0.0).with_effects_held()
     unknowns, known = problem.unknowns, fitted.problem.unknowns.index
-    # Free are the new experiments' own constants, and the noise sds of newly measured quantities.
-    free = np.arange(len(unknowns)) >= unknowns.shared_size
-    start = unknowns.start.copy()
+    # Free are the constants of new experiments and labels, and the noise sds of new quantities.
+    free, start = np.zeros(len(unknowns), bool), unknowns.start.copy()
     for label, i in unknowns.index.items():
-        if i in unknowns.noise_sds:
-            free[i] = label not in known
-            if label in known:
-                start[i] = fitted.point.x[known[label]]
+        free[i] = label not in known
+        if label in known and i in unknowns.noise_sds:
+            start[i] = fitted.point.x[known[label]]
     problem = problem.with_space(free=free)
     if problem.searched.free.any():
         return _as_fit(problem, search(problem, [start]))

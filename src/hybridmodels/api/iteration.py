@@ -81,7 +81,7 @@ class Iteration:
         known: dict[str, Any] = {
             name: value
             for name, constant in system.constants.items()
-            if not constant.per_experiment and np.isfinite(value := model.predictors[name].value)
+            if not constant.varies and np.isfinite(value := model.predictors[name].value)
         }
         numbers = {name: Num(value) for name, value in known.items()}
         for name, expr in system.definitions.items():

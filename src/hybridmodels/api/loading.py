@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridmodels.formats.archive import FormatError
 from hybridmodels.formats.saved import Saved, read_fit
-from hybridmodels.inference.problem import solved
+from hybridmodels.inference.point import solved
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.solvers import Solver

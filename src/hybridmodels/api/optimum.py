@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from hybridmodels.inference.exact import check_noiseless, with_exact_values
-from hybridmodels.inference.problem import Failure, Point, Problem, solved
+from hybridmodels.inference.point import Failure, Point, solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.dose_timing import check_samples_at_doses
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.optimizers.multistart import Found
@@ -133,7 +134,7 @@ def _continued(problem: Problem, first: Found, last: Found) -> Found:
     The objective may have changed in between. So all recorded losses are shifted alike, to end on
     the loss that `problem` gives at that point.
     """
-    point = _scored(problem.with_latent(first.latent), last.point)
+    point = _scored(first.settings_in(problem), last.point)
     shift = point.value - first.point.value
     path = [(value + shift, x) for value, x in first.path]
     optima = [(value + shift, x) for value, x in first.optima]

@@ -10,7 +10,8 @@ from hybridmodels.decisions.design import Target, choose
 from hybridmodels.decisions.experiments import DesignTemplate, read_range, sampling_times, settings
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.point import Failure
+from hybridmodels.inference.problem import Problem
 from hybridmodels.predictors import BoundedPredictor, learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text

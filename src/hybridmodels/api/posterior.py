@@ -21,8 +21,11 @@ from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
 from hybridmodels.uncertainty.cautions import named
+from hybridmodels.uncertainty.interval_warnings import proposal
 from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
+from hybridmodels.uncertainty.mcmc.effects import deviations
 from hybridmodels.uncertainty.mcmc.predictive import simulated_data
+from hybridmodels.uncertainty.run_differences import Suspect
 
 from .folders import report_files, write_folder
 
@@ -50,12 +53,14 @@ class Posterior:
     modes: Sequence[tuple[float, np.ndarray]]
     """Each with its approximate share of the posterior. The chains started at the first."""
     unidentifiable: Sequence[str]
+    suspect: Suspect | None = None
+    """If the runs differ, although the model does not let them."""
 
     @cached_property
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
-        """`(chains, draws)` by label, in three groups: "parameters", "derived" and "noise"."""
+        """`(chains, draws)` by label, in groups such as "parameters", "derived" and "noise"."""
         constants, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
-        derived = derived_numbers(self.problem, flat[0])
+        derived, population = derived_numbers(self.problem, flat[0]), self.problem.mixed
         table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if derived])
         return {
             "parameters": {name: self.x[..., i] for name, i in constants.items()},
@@ -65,7 +70,7 @@ class Posterior:
                 for n, i in self.problem.unknowns.index.items()
                 if n not in constants
             },
-        }
+        } | ({"random": deviations(population, self.x)} if population else {})
 
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:
@@ -83,8 +88,14 @@ class Posterior:
     def divergences(self) -> int:
         return int(self.divergent.sum())
 
+    @property
+    def _sampled(self) -> list[str]:
+        """The labels by which convergence is judged."""
+        free = [n for n, i in self.problem.unknowns.index.items() if self.problem.space.free[i]]
+        return [*free, *self._parts.get("random", ())]
+
     def _rhat_above(self, rhat: float) -> list[str]:
-        return [name for name in self.problem.unknowns.index if not self.summary[name].rhat <= rhat]
+        return [name for name in self._sampled if not self.summary[name].rhat <= rhat]
 
     @property
     def converged(self) -> bool:
@@ -94,6 +105,11 @@ class Posterior:
     @cached_property
     def warnings(self) -> list[str]:
         about_data = cautions.about_data(self.problem)
+        if self.suspect:
+            about_data.append(
+                "The residuals move together within runs, which the model does not allow for, so "
+                f"this posterior is too narrow. {proposal(self.problem, self.suspect)}"
+            )
         return about_data + self._about_chains() + self._about_rivals() + self._about_priors()
 
     def _about_chains(self) -> list[str]:
@@ -101,7 +117,7 @@ class Posterior:
         found, summary = [], self.summary
         rough = self._rhat_above(_MIXED) + [
             name
-            for name in self.problem.unknowns.index
+            for name in self._sampled
             if min(summary[name].ess_bulk, summary[name].ess_tail) < _ENOUGH_DRAWS
         ]
         if not self.converged:
@@ -205,7 +221,7 @@ class Posterior:
         names = [names] if isinstance(names, str) else names
         if missing := [name for name in names or () if name not in self.draws]:
             raise ValueError(f"{missing[0]!r} was not drawn. Choose from {named(self.draws)}.")
-        shown = {n: self[n] for n in names or self._parts["parameters"] | self._parts["noise"]}
+        shown = {n: self[n] for n in names or [n for n in self.draws if n in self._sampled]}
         return (draws.trace if kind == "trace" else draws.pairs)(shown, self.divergent)
 
     def to_arviz(self) -> Any:

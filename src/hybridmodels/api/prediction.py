@@ -1,7 +1,7 @@
 """Solve a model into a table: the work behind `hm.simulate` and `Fit.predict`."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,9 +18,12 @@ from hybridmodels.simulation.overrides import override_inputs, override_model
 from hybridmodels.simulation.paths import Paths
 from hybridmodels.simulation.trajectories import needs_experiments, trajectories
 from hybridmodels.solvers import Solver
+from hybridmodels.uncertainty.bands import Band
 from hybridmodels.uncertainty.extrapolation import Visited, rows_extrapolated
 
 from .arguments import check_count
+
+Bands = Callable[[Columns, Sequence[str], Samples], Band]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +57,7 @@ def solve_table(
     data: Any,
     fitted: Columns | None = None,
     visited: Visited | None = None,
+    bands: Bands | None = None,
     *,
     times: Any = None,
     set: Mapping[str, float] | None = None,
@@ -63,26 +67,30 @@ def solve_table(
     """Solve the model for each experiment of `data`, into a table of times and quantities.
 
     The arguments are those of `hm.simulate`. `fitted` has the data of a fit, to fall back on,
-    and `visited` the inputs that its learned rates have seen.
+    and `visited` the inputs that its learned rates have seen. `bands` adds columns for those.
     """
     solver, drawn = _stochastic(solver, paths, seed)
     model, inputs = override_model(model, set or {})
+    if bands and (drawn or len(inputs) < len(set or {})):
+        raise ValueError(
+            "Bands are those of the model as it was fitted, so only inputs can be set beside a "
+            "level, and the calculus cannot be 'sde'. Leave out one or the other."
+        )
     if times is not None:
         times = _checked_times(times, model)
-    if data is not None:
-        table = read_data(data, timeless=model.timeless)
-    elif fitted and (times is None or needs_experiments(model, fitted, inputs)):
-        table = fitted.data
-    elif times is None:
-        raise ValueError("There are no times to simulate at. Give times, or a table of data.")
-    else:
-        table = Dataset(("1",), np.array([0, 1]), np.zeros(1), {}, source="the simulation")
+    table = table_to_solve(model, data, fitted, times, inputs)
 
     order = None if times is None else np.argsort(times, kind="stable")
     rising = None if times is None else times[order]
     table = override_inputs(model, table, inputs)
     samples, found = trajectories(model, table, rising, solver, drawn)
     columns = {"time": samples.time} | found
+    if bands:
+        _, *ends = bands(
+            read_columns(model, split(model.predictors), table, solver), [*found], samples
+        )
+        for name, lower, upper in zip(found, *np.transpose(ends, (0, 2, 1))):
+            columns = columns | {f"{name}_lower": lower, f"{name}_upper": upper} | columns
     if visited:
         inputs = found | _other_inputs(model, table, solver, samples, visited.keys() - found.keys())
         marks = rows_extrapolated(visited, model, inputs, samples.experiment)
@@ -95,6 +103,20 @@ def solve_table(
         rows = (np.argsort(order) + len(order) * np.arange(len(table))[:, None]).ravel()
         columns = {name: x[..., rows] for name, x in columns.items()}
     return Simulation(_path_after_path(columns, drawn.number if drawn else 1))
+
+
+def table_to_solve(
+    model: Model, data: Any, fitted: Columns | None, times: Any, given: Collection[str]
+) -> Dataset:
+    """`data`, or else the fitted table if it is needed beside the inputs that are `given`."""
+    if data is not None:
+        return read_data(data, timeless=model.timeless)
+    if fitted and (times is None or needs_experiments(model, fitted, given)):
+        return fitted.data
+    if times is None:
+        raise ValueError("There are no times to simulate at. Give times, or a table of data.")
+    one_row = ("1",), np.array([0, 1]), np.zeros(1)
+    return Dataset(*one_row, {}, source="the simulation", is_named=False)
 
 
 def _other_inputs(

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hybridmodels.inference.constants import constant_places
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.equations import as_written, equations
 from hybridmodels.reporting.fitted import FitView, measured
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
-from hybridmodels.uncertainty.bands import rate_band, trajectory_band
+from hybridmodels.uncertainty.bands import BandKind, rate_band, trajectory_band
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.extrapolation import Visited
 from hybridmodels.uncertainty.profiles import Profile
@@ -27,13 +28,16 @@ if TYPE_CHECKING:
 # Each kind of plot, which is also the name of its file, with its title in the report.
 PLOTS = {
     "trajectories": "Trajectories over the data",
+    "individuals": "Single runs beside the typical one",
+    "effects": "Random effects against covariates",
+    "predictive": "Visual predictive check",
     "learned": "Learned rates",
     "parity": "Predicted against measured",
     "residuals": "Residuals",
     "profiles": "Profile likelihoods",
     "loss": "Loss and constants during the fit",
 }
-FILES = ("fit.hmfit", "parameters.csv", "predictions.csv", "report.html")
+FILES = ("fit.hmfit", "parameters.csv", "predictions.csv", "runs.csv", "report.html")
 FILES += tuple(f"{kind}.png" for kind in PLOTS)
 
 Drawers = Mapping[str, Callable[..., "Figure"]]
@@ -50,15 +54,16 @@ def drawers(
 
     `covariance` is called only if bands are drawn, and gives None if there can be none.
     """
-    from hybridmodels.reporting import draws, plots, rates  # imports Matplotlib
+    from hybridmodels.reporting import draws, plots, population, rates  # imports Matplotlib
 
     def trajectory_edges(part: FitView, names: Sequence[str], samples: Samples) -> _Edges | None:
         """The lower and upper edges `(samples, names)` of the 95% bands; None if there are none."""
         known = covariance()
         # The covariance says nothing of the constants that held-out experiments have to themselves.
-        if known is None or (part is not fit and fit.problem.unknowns.local_entries):
+        if known is None or _has_own(part, fit):
             return None
-        band = trajectory_band(known, part.problem.columns, names, samples)
+        kind = BandKind(of_new_run=part is not fit)
+        band = trajectory_band(known, part.problem.columns, names, samples, kind)
         return _finite_or_nan(band.lower), _finite_or_nan(band.upper)
 
     def rate_edges(name: str, inputs: Mapping[str, np.ndarray]) -> _Edges | None:
@@ -72,6 +77,10 @@ def drawers(
     found: dict[str, Callable[..., Figure]] = {
         "trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)
     }
+    if fit.problem.mixed:
+        found["individuals"] = partial(population.individuals, fit)
+        found["effects"] = partial(population.effects, fit)
+        found["predictive"] = partial(population.predictive_check, fit)
     if any(learned_predictors(fit.model.predictors)):
         found["learned"] = lambda: rates.learned(fit, visited(), rate_edges)
     found["parity"] = partial(plots.parity, fit)
@@ -83,6 +92,11 @@ def drawers(
     return found
 
 
+def _has_own(part: FitView, fit: FitView) -> bool:
+    """Whether a part of the data has constants that the fit has not."""
+    return not constant_places(part.problem).keys() <= constant_places(fit.problem).keys()
+
+
 def _finite_or_nan(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -90,7 +104,7 @@ def _finite_or_nan(values: np.ndarray) -> np.ndarray:
 def files(
     fit: FitView, result: Mapping[str, Any], summary: Sequence[Section], plots: Drawers
 ) -> dict[str, bytes]:
-    """The two CSV tables, the plots and report.html of a fit, as contents by file name.
+    """The CSV tables, the plots and report.html of a fit, as contents by file name.
 
     `result` is the fit's `to_dict()`, and `summary` its `sections()`.
     """
@@ -99,6 +113,9 @@ def files(
         "parameters.csv": as_csv(_parameter_columns(result)),
         "predictions.csv": as_csv(_prediction_columns(fit)),
     }
+    if effects := result.get("random_effects"):
+        values = {name: list(own["values"].values()) for name, own in effects.items()}
+        tables["runs.csv"] = as_csv({"experiment": list(problem.data.names)} | values)
     source = Path(system.source).name if system else "a Python model"
     title = f"Fit of {source} to {Path(problem.data.source).name}"
     lack_of_fit, outcome, *others = summary
@@ -121,6 +138,8 @@ def _parameter_columns(result: Mapping[str, Any]) -> dict[str, list[Any]]:
         for kind, key in (("fitted", "parameters"), ("derived", "derived"))
         for name, entry in result[key].items()
     ]
+    for name, own in result.get("random_effects", {}).items():
+        rows.append((f"sd({name})", own["sd"], own["se"], *own["ci95"], None, "random"))
     return {column: [row[i] for row in rows] for i, column in enumerate(header)}
 
 

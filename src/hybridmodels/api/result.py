@@ -2,20 +2,25 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.data import Dataset
+from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.inference.constants import constant_places, derived_numbers
-from hybridmodels.inference.problem import Point, Problem, solved
+from hybridmodels.inference.point import Point, solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import unvaried_inputs
 from hybridmodels.models import Model
+from hybridmodels.models.effects import without_effects
 from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.models.rates import learned_rates
+from hybridmodels.optimizers.descent import learns
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.fitted import FitView
@@ -27,7 +32,7 @@ from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, without_errors
-from hybridmodels.uncertainty.bands import Band, rate_band
+from hybridmodels.uncertainty.bands import Band, rate_band, trajectory_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.cross_validation import CrossValidation, unasked_estimate
@@ -38,14 +43,19 @@ from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.metrics import Metrics, metrics, sum_of_squares
 from hybridmodels.uncertainty.noise_sds import noise_sds
 from hybridmodels.uncertainty.profiles import Profile
+from hybridmodels.uncertainty.random_effects import (
+    RandomEffectEstimate,
+    correlation_tables,
+    random_effects,
+)
 from hybridmodels.uncertainty.residuals import misses_of_fit
 
 from .arguments import as_solver, check_count
-from .folds import refitted
+from .folds import refitted, stepped
 from .optimum import has_large_networks
 from .prediction import Simulation, solve_table
 from .searching import FitOptions
-from .uncertainty import profiles_of, quantity_band, require_known_noise
+from .uncertainty import band_kind, profiles_of, quantity_band, require_known_noise
 
 # Files, plots and proofs are imported where they are used, since most fits need none of them.
 if TYPE_CHECKING:
@@ -223,11 +233,39 @@ class Fit:
     @cached_property
     def lack_of_fit_evidence(self) -> list[Miss]:
         """Each quantity whose residuals are more than noise, with the test and the worst rows."""
+        return misses_of_fit(self.problem, self.point, self._covariance_if_any)
+
+    @cached_property
+    def _covariance_if_any(self) -> Covariance | None:
         try:
-            covariance = self.covariance
+            return self.covariance
         except SolveError:
-            covariance = None
-        return misses_of_fit(self.problem, self.point, covariance)
+            return None
+
+    @cached_property
+    def random_effects(self) -> dict[str, RandomEffectEstimate]:
+        """For each random constant: its `sd` with `se` and `ci95`, `shrinkage`, and `values`."""
+        if self.problem.mixed is None:
+            return {}
+        return random_effects(self.problem.mixed, self.x, self.data.names, self._covariance_if_any)
+
+    @cached_property
+    def _correlation_tables(self) -> dict[str, dict[str, dict[str, Any]]]:
+        if self.problem.mixed is None:
+            return {"random_correlations": {}}
+        return correlation_tables(self.problem.mixed, self.x, self._covariance_if_any)
+
+    @property
+    def random_correlations(self) -> dict[str, dict[str, float | None]]:
+        """Between the effects that are declared as correlated."""
+        return self._correlation_tables["random_correlations"]
+
+    @cached_property
+    def with_effects(self) -> "Fit":
+        """For `held_out`, which is scored as new runs: the same with their effects fitted."""
+        problem = self.problem.with_effects_fitted()
+        point = solved(problem.evaluate(self.x))
+        return Fit(problem, point.x, self.status, self.search, known=point)
 
     @property
     def lack_of_fit(self) -> bool:
@@ -242,12 +280,14 @@ class Fit:
         """
         if self.refits is not None or len(self.search.optima) == 0 or self.options.steps == 0:
             return self.refits
+        if self.problem.mixed and learns(self.problem):
+            return stepped(self.problem, self.point)
         return unasked_estimate(self.problem, lambda: self.covariance)
 
     @cached_property
     def warnings(self) -> list[str]:
         found = in_words(self.lack_of_fit_evidence) + cautions.about_data(self.problem)
-        found += cautions.about_bounds(self.problem, self.x)
+        found += cautions.about_priors(self.problem) + cautions.about_bounds(self.problem, self.x)
         found += cautions.about_search(self.problem, self.status, self.search.optima)
         found += [] if self.refits is None else self.refits.warnings
         return found + self.uncertainty.warnings
@@ -260,12 +300,27 @@ class Fit:
         calculus: str | None = None,
         dt: float | None = None,
         system_size: float | None = None,
+        typical: bool = False,
+        level: float | None = None,
+        interval: str | None = None,
         **options: Any,
     ) -> Simulation:
         """`hm.simulate` with the fitted values."""
         solver = as_solver(self, solver, calculus, dt, system_size)
-        columns, visited = self.problem.columns, self.visited
-        return solve_table(self.model, solver, data, columns, visited, **options)
+        model, bands = self._knowing(typical, interval), None
+        if level is not None or interval is not None:
+            covariance = require_known_noise(self.covariance)
+            kind = band_kind(covariance, 0.95 if level is None else level, interval or "curve")
+            bands = partial(trajectory_band, covariance, kind=kind, model=model)
+        return solve_table(
+            model, solver, data, self.problem.columns, self.visited, bands, **options
+        )
+
+    def _knowing(self, typical: bool, interval: str | None) -> Model:
+        """The model with those random effects that a prediction may use."""
+        if typical or interval == "run":
+            return without_effects(self.model, None if typical else EXPERIMENT)
+        return self.model
 
     def profile(
         self,
@@ -283,14 +338,18 @@ class Fit:
     def bootstrap(
         self,
         count: int = 500,
-        by: str = "residuals",
+        by: str | None = None,
         *,
         seed: int = 0,
         scheduler: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> "Fit":
-        """This fit with intervals from `count` resamples of its "residuals" or "experiments"."""
+        """This fit with intervals from `count` resamples of its "residuals" or "experiments".
+
+        The default is the first, unless the runs were found to differ in ways that the model lacks.
+        """
+        by = by or ("experiments" if self.covariance.sandwich else "residuals")
         check_count("count", count, 2)
         check_count("seed", seed, 0)
         check_resampling(self.problem, by)
@@ -316,17 +375,22 @@ class Fit:
         *,
         data: Any = None,
         times: Any = None,
+        level: float = 0.95,
+        interval: str = "curve",
+        typical: bool = False,
     ) -> Band:
-        """The `value`, `lower` and `upper` ends of a pointwise 95% band.
+        """The `value`, `lower` and `upper` ends of a pointwise band.
 
         That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
+        With `interval="run"` it holds a new run, whose random effects are yet unknown.
         """
         covariance = require_known_noise(self.covariance)
+        kind = band_kind(covariance, level, interval)
         if inputs is not None and (not isinstance(inputs, Mapping)):
             raise ValueError("inputs is a dict of a learned rate's inputs. Pass a table as data=.")
         if inputs is not None:
-            return rate_band(covariance, name, inputs)
-        return quantity_band(covariance, name, data, times)
+            return rate_band(covariance, name, inputs, level)
+        return quantity_band(covariance, self._knowing(typical, interval), name, data, times, kind)
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
@@ -342,6 +406,9 @@ class Fit:
             "metrics": self.metrics,
             **self.search.counts,
         }
+        if self.random_effects:
+            found["random_effects"] = {n: e.to_dict() for n, e in self.random_effects.items()}
+            found |= self._correlation_tables
         if self.learned:
             found["learned"] = self.learned
         if self.profiles:
@@ -351,13 +418,14 @@ class Fit:
         if self.cross_validation is not None:
             found["cross_validation"] = self.cross_validation.to_dict()
         if (held_out := self.held_out) is not None:
-            found["held_out"] = {
-                "experiments": list(held_out.data.names),
-                "sum_of_squares": held_out.sum_of_squares,
-                "n_observations": held_out.n_observations,
-                "metrics": held_out.metrics,
-            }
+            found["held_out"] = {"experiments": list(held_out.data.names), **held_out._scores()}
+            with suppress(SolveError):
+                if held_out.problem.population:
+                    found["held_out"]["with_effects"] = held_out.with_effects._scores()
         return found
+
+    def _scores(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("sum_of_squares", "n_observations", "metrics")}
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         """What `print(fit)` and the report show."""
@@ -367,7 +435,8 @@ class Fit:
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
         """A figure of "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
 
-        The first three take `experiments` and `quantities`, to show only those.
+        With random effects there are also "individuals", "effects" and "predictive". The first
+        three, and "individuals", take `experiments` and `quantities`, to show only those.
         """
         drawers = self._drawers()
         if kind not in drawers:

@@ -8,16 +8,19 @@ from hybridmodels.data import read_data
 from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.optimizers.mixed import search_mixed
 from hybridmodels.optimizers.multistart import Found, Progress, search
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import Solver
-from hybridmodels.uncertainty.covariance import Covariance, widened_prior
+from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.information import widened_prior
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.mcmc.chains import compile_ahead, run_chains
 from hybridmodels.uncertainty.mcmc.default_priors import stated_priors, with_default, within_priors
 from hybridmodels.uncertainty.mcmc.density import Density
+from hybridmodels.uncertainty.mcmc.effects import variance_priors
 from hybridmodels.uncertainty.mcmc.modes import find_modes
 from hybridmodels.uncertainty.short_columns import guarded
 
@@ -79,6 +82,8 @@ def sample(
     start_priors = petab.start_priors if petab else None
     problem = Problem.build(model, data, solver, seed=seed, start_priors=start_priors)
     _check_size(problem, chains * (draws + warmup))
+    if problem.population:
+        problem.population.check_enough_groups(problem.observations.experiment)
     priors = stated_priors(problem)
     problem = within_priors(problem, priors)
 
@@ -89,9 +94,11 @@ def sample(
             tell("compiling", 0, None)
         if found.status == INTERRUPTED:
             raise KeyboardInterrupt
-        problem, best = problem.with_latent(found.latent), found.point
-        estimates = intervals(Covariance.at(problem, best)).parameters
+        problem, best = found.settings_in(problem), found.point
+        covariance = Covariance.at(problem, best)
+        estimates = intervals(covariance).parameters
         priors = [with_default(prior, problem, best.x, estimates) for prior in priors]
+        priors += variance_priors(problem)
         problem = guarded(problem, fewer_than=_FUNNEL)
         problem = problem.with_latent(problem.latent.fixed(widened_prior(problem)))
         transform, modes = find_modes(problem, priors, [(best.value, best.x), *found.optima])
@@ -106,6 +113,7 @@ def sample(
         priors,
         modes=[(mode.share, mode.at.point.x) for mode in modes],
         unidentifiable=[name for name, each in estimates.items() if each.identifiable is False],
+        suspect=covariance.sandwich and covariance.sandwich.suspect,
     )
 
 
@@ -128,6 +136,8 @@ def _maximum_likelihood(
     """
 
     def run(problem: Problem) -> Found:
+        if problem.mixed:
+            return search_mixed(problem, starts, seed=seed, progress=tell)
         return search(problem, starts, seed=seed, tune=True, progress=tell)
 
     if is_petab:  # its likelihood is defined for us, with every row

@@ -9,6 +9,7 @@ import numpy as np
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
+from hybridmodels.optimizers.mixed import search_mixed
 from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
 from hybridmodels.optimizers.shooting import shoot
 from hybridmodels.optimizers.starts import named_start, scatter
@@ -79,6 +80,18 @@ class FitOptions:
 
     def check_suits(self, problem: Problem) -> None:
         """Refuse options that this problem cannot take, and a fit with nothing to move."""
+        if problem.population:
+            problem.population.check_enough_groups(np.unique(problem.observations.experiment))
+        if problem.population and self.trains(problem):
+            raise ValueError(
+                "Random effects need Jacobians, which an optimizer, a batch_size, a loss or a very "
+                "large network rule out. Leave those out, or else 'random'."
+            )
+        if self.shoots and problem.unknowns.ties:
+            raise ValueError(
+                "Shooting cannot take constants that are random or fitted per label. Leave it out: "
+                "a long oscillation is fitted in growing windows without it."
+            )
         if self.shoots and not problem.model.states:
             raise ValueError("The model has no states, so there is nothing for shooting to cut.")
         if self.shoots and has_large_networks(problem):
@@ -156,6 +169,8 @@ def optimise(
         if first_order is not None:
             return search(problem, starts, seed=seed, optimiser=first_order)
         limit = STEPS if steps is None else steps
+        if problem.mixed and is_new:
+            return search_mixed(problem, starts, steps=limit, seed=seed, progress=tell)
         return search(
             problem, starts, steps=limit, seed=seed, tune=is_new, windows=is_new, progress=tell
         )
@@ -168,7 +183,7 @@ def optimise(
         out_of_steps = steps == 0 or (found.status == STEP_LIMIT and first_order is None)
         if out_of_steps or options.loss or is_large:
             return found
-        return run(problem.with_latent(found.latent), [found.point.x], is_new=False)
+        return run(found.settings_in(problem), [found.point.x], is_new=False)
 
     if options.is_petab:  # its likelihood is defined for us, with every row
         found = afresh(_with_stated_noise(problem) if steps == 0 else problem)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hybridmodels.models.effects import without_effects
 from hybridmodels.solvers import Solver
 
 from .arguments import as_solver
@@ -24,6 +25,9 @@ def simulate(
     system_size: float | None = None,
     paths: int | None = None,
     seed: int | None = None,
+    typical: bool = False,
+    level: float | None = None,
+    interval: str | None = None,
 ) -> Simulation:
     """Solve a fit, or a model at its starting values.
 
@@ -33,6 +37,9 @@ def simulate(
 
     `calculus`, `dt`, `system_size` and `seed` are those of `Solver`, and a fit remembers its own.
     Under `"sde"` there are `paths` paths of each experiment, one after the other.
+
+    A run or group that a fit has seen keeps its random effects, unless `typical` is set. With
+    `level` or `interval`, a fit adds `NAME_lower` and `NAME_upper`, as `Fit.band` gives them.
     """
     subject = opened(model)
     solver = as_solver(subject, solver, calculus, dt, system_size)
@@ -42,5 +49,9 @@ def simulate(
         times = getattr(subject, "times", None)  # of an iteration
     options: dict[str, Any] = {"times": times, "set": set, "paths": paths, "seed": seed}
     if isinstance(subject, Fit):
+        options |= {"typical": typical, "level": level, "interval": interval}
         return subject.predict(data, solver=solver, **options)
-    return solve_table(as_model(subject), solver, data, **options)
+    if level is not None or interval is not None:
+        raise ValueError("Only a fit has bands. Fit the model first, or leave out the level.")
+    model = as_model(subject)
+    return solve_table(without_effects(model) if typical else model, solver, data, **options)

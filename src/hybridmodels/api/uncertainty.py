@@ -9,15 +9,19 @@ from hybridmodels.data import read_data
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
+from hybridmodels.models import Model
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.simulation.columns import read_columns
 from hybridmodels.simulation.trajectories import samples_at
 from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty.bands import Band, trajectory_band
+from hybridmodels.uncertainty.bands import Band, BandKind, trajectory_band
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.freedom import LEAST_DOF
+from hybridmodels.uncertainty.interval_warnings import proposal
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.profiles import Profile, profiles
+
+from .prediction import table_to_solve
 
 _MOST_PROFILES = 100  # beyond this many constants, those of single experiments must be named
 _MOST_LISTED = 12
@@ -41,7 +45,9 @@ def profiles_of(
     places = {
         label: i
         for label, i in constant_places(problem).items()
-        if problem.searched.free[i] and estimates.dof[label] >= LEAST_DOF
+        if problem.searched.free[i]
+        and i not in problem.unknowns.noise_sds
+        and estimates.dof[label] >= LEAST_DOF
     }
     if names is not None:
         places = _named_places(problem, places, [names] if isinstance(names, str) else list(names))
@@ -66,10 +72,28 @@ def _named_places(problem: Problem, places: Mapping[str, int], names: list[str])
     return {n: i for n, i in places.items() if n in names or declared[n] in names}
 
 
-def quantity_band(covariance: Covariance, name: str, data: Any, times: Any) -> Band:
-    """The band of a quantity of the model, at the rows that `Fit.predict` gives."""
+def band_kind(covariance: Covariance, level: float, interval: str) -> BandKind:
+    """The user's choice of band, checked."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {level}.")
+    if interval not in ("curve", "run"):
+        raise ValueError(f"There is no interval for a {interval!r}. Choose curve or run.")
+    if interval == "run" and covariance.sandwich:
+        raise ValueError(
+            "The runs differ, but the model does not say how, so a new one cannot be bounded. "
+            f"{proposal(covariance.problem, covariance.sandwich.suspect)}"
+        )
+    return BandKind(level, interval == "run")
+
+
+def quantity_band(
+    covariance: Covariance, model: Model, name: str, data: Any, times: Any, kind: BandKind
+) -> Band:
+    """The band of a quantity of the fitted `model`, at the rows that `Fit.predict` gives."""
     problem = covariance.problem
     table = problem.data if data is None else read_data(data, timeless=problem.model.timeless)
+    if problem.population:  # as in `predict`, times alone ask for a typical run
+        table = table_to_solve(model, data, problem.columns, times, {})
     problem.check_code_unchanged()
     columns = read_columns(problem.model, problem.values, table, problem.solver)
     if name not in columns.dependencies.quantities:
@@ -78,8 +102,9 @@ def quantity_band(covariance: Covariance, name: str, data: Any, times: Any) -> B
             "For a learned rate, pass its inputs."
         )
     if times is None:
-        found = trajectory_band(covariance, columns, [name], samples_at(table, None))
+        found = trajectory_band(covariance, columns, [name], samples_at(table, None), kind, model)
         return Band(*(x[:, 0] for x in found))
     distinct, as_asked = np.unique(times, return_inverse=True)
-    found = trajectory_band(covariance, columns, [name], samples_at(table, distinct.astype(float)))
+    samples = samples_at(table, distinct.astype(float))
+    found = trajectory_band(covariance, columns, [name], samples, kind, model)
     return Band(*(x.reshape(len(table), -1)[:, as_asked].ravel() for x in found))

@@ -39,8 +39,9 @@ def fit(
         int | None, Option(metavar="N", min=2, help="Take the intervals from N resamples.")
     ] = None,
     resample: Annotated[
-        Literal["residuals", "experiments"], Option(help="What --bootstrap resamples.")
-    ] = "residuals",
+        Literal["residuals", "experiments"] | None,
+        Option(help="What --bootstrap resamples; residuals, unless the runs are found to differ."),
+    ] = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     rtol: options.Rtol = None,

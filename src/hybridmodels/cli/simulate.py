@@ -1,7 +1,7 @@
 """`hybridmodels simulate`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -19,6 +19,15 @@ def simulate(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="Set a constant, an input or a start, A(0)."),
     ] = None,
+    level: Annotated[
+        float | None, Option(metavar="0.95", help="Add NAME_lower and NAME_upper, for a fit.")
+    ] = None,
+    interval: Annotated[
+        Literal["curve", "run"] | None, Option(help="Bound the curve, or a new run.")
+    ] = None,
+    typical: Annotated[
+        bool, Option("--typical", help="Leave out the random effects of fitted runs.")
+    ] = False,
     rtol: options.Rtol = None,
     calculus: options.Calculus = None,
     dt: options.Dt = None,
@@ -55,6 +64,9 @@ def simulate(
         system_size=system_size,
         paths=paths,
         seed=seed,
+        typical=typical,
+        level=level,
+        interval=interval,
     )
     if json:
         print_json(result.to_dict())

@@ -34,6 +34,10 @@ class Dataset:
     """Where each row stands in the source."""
     line_word: str = "line"
     """What the source calls its rows."""
+    labels: dict[str, tuple[tuple[str, ...], ...]] = field(default_factory=dict)
+    """For each column with text in it, up to two of the labels in each experiment."""
+    is_named: bool = True
+    """False if the source has no names for its experiments."""
 
     def where(self, row: int) -> str:
         """The place of a row in the source, such as `runs.csv, line 12`."""
@@ -70,6 +74,7 @@ class Dataset:
             columns={name: read_only(values[rows]) for name, values in self.columns.items()},
             below={name: read_only(m[rows]) for name, m in self.below.items() if m[rows].any()},
             lines=read_only(self.lines[rows]) if len(self.lines) else self.lines,
+            labels={c: tuple(own[index[n]] for n in chosen) for c, own in self.labels.items()},
         )
 
     def __len__(self) -> int:

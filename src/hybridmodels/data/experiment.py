@@ -117,6 +117,8 @@ def from_experiments(experiments: Sequence[Experiment]) -> Table:
         Column("experiment", "experiment", "", labels),
         *(_column(key, array) for key, array in arrays.items()),
     ]
+    if len(experiments) == 1 and experiments[0].name is None:
+        del columns[1]
     return Table(source, "row", np.arange(offsets[-1]), columns)
 
 

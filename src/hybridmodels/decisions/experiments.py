@@ -10,13 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data import Dataset
+from hybridmodels.data.labels import read_labels
 from hybridmodels.equations import System, did_you_mean
 from hybridmodels.expressions import Name
 from hybridmodels.inference.likelihood import FAMILIES
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.point import Failure
+from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.unknowns import local_label
 from hybridmodels.models import Model
+from hybridmodels.models.effects import without_effects
 from hybridmodels.simulation.overrides import override_inputs
+from hybridmodels.uncertainty.cautions import label_columns
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.mixed_covariance import covariance_root
 
 _MOST = 125  # settings to compare
 _LEVELS = (21, 7, 5)  # of each range, where one, two or three are varied
@@ -125,8 +131,9 @@ class DesignTemplate(NamedTuple):
             columns={name: values[order] for name, values in table.items()},
             units={name: unit for name, unit in units.items() if unit},
             source="the design",
+            labels={name: (tuple(read_labels(copied, name)),) for name in label_columns(problem)},
         )
-        return DesignTemplate(covariance, model, template, times, columns, fixed)
+        return DesignTemplate(covariance, without_effects(model), template, times, columns, fixed)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
         """The sensitivities `(times, quantities, coordinates)` of a new experiment at `setting`.
@@ -139,9 +146,11 @@ class DesignTemplate(NamedTuple):
         inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
         problem = Problem.build(self.model, data, fitted.solver)
-        x = problem.unknowns.start.copy()
+        x, problem = problem.unknowns.start.copy(), problem.with_effects_held()
         local = problem.unknowns.split(x)[1][0]  # a view of the experiment's own constants
         local[:] = [setting.get(e.name, v) for e, v in zip(problem.unknowns.local_entries, local)]
+        if ties := problem.unknowns.ties:
+            x[ties.typical_at] = x[ties.local_at]
         prediction = problem.predict(x)
         if isinstance(prediction, Failure):
             return prediction
@@ -151,7 +160,9 @@ class DesignTemplate(NamedTuple):
         )
         # Column 0 of a prediction is its value; derivatives by shared, then own constants follow.
         sensitivities = prediction.mean[:, 1 : size + 1] @ covariance.factor.shared[:size]
-        sensitivities = np.hstack([sensitivities, prediction.mean[:, size + 1 :] * local_prior_sd])
+        following, own = self._local_rows(problem, local_prior_sd)
+        by_local = prediction.mean[:, size + 1 :]
+        sensitivities = np.hstack([sensitivities + by_local @ following, by_local @ own])
         block = np.zeros((len(self.times), len(fitted.noise), sensitivities.shape[1]))
         for q, name in enumerate(fitted.noise):
             own = observations.quantity == list(problem.noise).index(name)
@@ -163,6 +174,27 @@ class DesignTemplate(NamedTuple):
                 )
             block[:, q] = np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0.0)
         return block
+
+    def _local_rows(self, new: Problem, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors of the `new` experiment's local values: by the fit's coordinates, and its own.
+
+        Tied values follow their typical ones, and scatter as their random effects do.
+        """
+        covariance, ties, own = self.covariance, new.unknowns.ties, np.diag(prior_sd)
+        following = np.zeros((len(own), len(covariance.factor.shared)))
+        if ties is None:
+            return following, own
+        for entry, j in zip(ties.entries, ties.columns):
+            if not entry.per_experiment:
+                label = local_label(entry.name, entry.labels[0]) if entry.labels else entry.name
+                following[j] = covariance.factor.shared[covariance.problem.unknowns.index[label]]
+                own[j] = 0
+        if (population := new.population) and covariance.variances:
+            slopes = ties.local_slopes(new.unknowns.start)[0, population.random]
+            sums = population.blocks.adds_to * slopes
+            root = covariance_root(sums.T @ covariance.variances.matrix @ sums)
+            own[np.ix_(population.columns, population.columns)] = root
+        return following, own
 
     def _weight(self, q: int, mean: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
         """The inverse variance of new measurements of quantity `q` with these means.
@@ -223,7 +255,7 @@ def _settable(
     experiment need none. Any other name is refused.
     """
     system, inputs = model.equations, problem.inputs()
-    local = [entry.name for entry in problem.unknowns.local_entries]
+    local = [entry.name for entry in problem.unknowns.local_entries if entry.per_experiment]
     numbers = list(system.fixed) if system else []
     starts = _settable_starts(system, varied) if system else {}
     known = list(dict.fromkeys([*sorted(inputs), *local, *numbers, *starts]))

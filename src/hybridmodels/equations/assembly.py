@@ -10,7 +10,7 @@ from hybridmodels.expressions import Expr, Num, fold, names, substitute
 
 from .checks import check, require
 from .circuits import statements
-from .declarations import Constant, Dose, Form, Learned
+from .declarations import EXPERIMENT, Constant, Dose, Form, Learned
 from .draft import Draft
 from .errors import Line, ModelError, did_you_mean
 from .reactions import sum_reactions
@@ -217,7 +217,7 @@ def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
     `fixed` has the values of the names that are defined as numbers.
     """
     line = draft.line_of(name)
-    _, stated, limits, per_experiment = draft.constants[name]
+    _, stated, limits, per = draft.constants[name]
     lower, upper = _range(line, name, limits, fixed)
     start = None if stated is None else _number(line, name, stated, fixed)
     if start is not None and not (lower <= start <= upper and math.isfinite(start)):
@@ -226,7 +226,8 @@ def _constant(draft: Draft, name: str, fixed: Mapping[str, float]) -> Constant:
         if limits is None and start < 0:
             cure = f"A signed constant says so: fit {name} = {start:g} in [-inf, inf]."
         raise line.error(cause, cure, name)
-    return Constant(name, start, lower, upper, per_experiment)
+    column, random = None if per == EXPERIMENT else per, tuple(sorted(draft.random.get(name, ())))
+    return Constant(name, start, lower, upper, per == EXPERIMENT, column, random)
 
 
 def _learned(draft: Draft, name: str, fixed: Mapping[str, float]) -> Learned:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from hybridmodels.expressions import Call, Expr, Name, Num, names, reduce_tree, to_text
 from hybridmodels.expressions.arithmetic import apply, fold
 
+from .declarations import CORRECTION, EXPERIMENT
 from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft
 from .errors import Line, did_you_mean
@@ -23,6 +24,7 @@ def require(line: Line, name: str, known: Collection[str], what: str, cure: str)
 def check(system: System, draft: Draft) -> None:
     """Refuse a model whose statements do not fit together. `draft` has their lines."""
     _check_targets(system, draft)
+    _check_random(system, draft)
     _check_names(system, draft)
     for line, expr in draft.uses:
         _check_numbers(line, expr, system.fixed)
@@ -62,6 +64,23 @@ def _check_targets(system: System, draft: Draft) -> None:
             check_distribution(line, system.noise[name], NOISE, system.fixed)
         elif kind == "prior":
             check_distribution(line, system.priors[name], PRIORS, system.fixed)
+
+
+def _check_random(system: System, draft: Draft) -> None:
+    """Refuse `random` for what is not fitted, or has a free value in each of those groups."""
+    for name, variations in draft.random.items():
+        for (per, _), line in variations.items():
+            cure = f"Its typical value needs the line: fit {name}."
+            if name in system.learned or name + CORRECTION in system.learned:
+                cure = f"Use a * {name} in its place, with the lines: fit a = 1, and: random a."
+            elif name in system.rates:
+                cure = f"For its start write {name}(0) = {name}_0, fit {name}_0, random {name}_0."
+            elif name in system.definitions:
+                cure = "Name a fitted constant in its formula, or fit it in place of defining it."
+            require(line, name, system.constants, "a fitted constant", cure)
+            if (own := draft.constants[name].per) in (per, EXPERIMENT):
+                cause = f"'{name}' is fitted per {own}, so nothing is left to differ at random"
+                raise line.error(cause, f"Leave out 'per {own}' where it is fitted.", name)
 
 
 def _check_names(system: System, draft: Draft) -> None:

@@ -32,6 +32,18 @@ class Reaction:
         return {species: n for species, n in net.items() if n}
 
 
+EXPERIMENT = "experiment"
+"""After `per`, in place of a column of labels."""
+
+
+class Variation(NamedTuple):
+    """What a `random` statement says of one of its constants."""
+
+    per: str = EXPERIMENT
+    block: str = ""
+    """If they are correlated, the first of them in the alphabet."""
+
+
 @dataclass(frozen=True)
 class Constant:
     """A constant to estimate."""
@@ -41,6 +53,14 @@ class Constant:
     lower: float = 0.0
     upper: float = math.inf
     per_experiment: bool = False
+    per: str | None = None
+    """The column for each of whose labels it has a value."""
+    random: tuple[Variation, ...] = ()
+
+    @property
+    def varies(self) -> bool:
+        """Whether experiments can have different values of it."""
+        return bool(self.per_experiment or self.per or self.random)
 
 
 class Form(NamedTuple):

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from hybridmodels.expressions import Call, Expr, Name, Num, names
 
-from .declarations import CORRECTION, Distribution, Dose, Equilibration, Reaction
+from .declarations import CORRECTION, Distribution, Dose, Equilibration, Reaction, Variation
 from .errors import Line
 from .reactions import mass_action
 from .syntax_tree import (
@@ -21,6 +21,7 @@ from .syntax_tree import (
     LearnStatement,
     NoiseStatement,
     PriorStatement,
+    RandomStatement,
     ReactionStatement,
     Side,
     StartStatement,
@@ -63,6 +64,7 @@ class Draft:
         self.definitions: dict[str, Expr] = {}
         self.starts: dict[str, Expr] = {}
         self.constants: dict[str, FitEntry] = {}
+        self.random: dict[str, dict[Variation, Line]] = {}
         self.learned: dict[str, LearnEntry] = {}
         self.noises: dict[str, Distribution] = {}
         self.priors: dict[str, Distribution] = {}
@@ -90,6 +92,8 @@ class Draft:
                 for constant in constants:
                     self._declare(line, constant.name, _FITTED)
                     self.constants[constant.name] = constant
+            case RandomStatement():
+                self._random(line, *statement)
             case LearnStatement(functions):
                 for function in functions:
                     self._learn(line, function)
@@ -201,6 +205,18 @@ class Draft:
             name += "'"
             self._state(line, name)
         self.equations[name] = value
+
+    def _random(self, line: Line, constants: tuple[str, ...], per: str, correlated: bool) -> None:
+        """Record that these differ at random. Each may do so once for each column."""
+        if correlated and len(constants) < 2:
+            cure = f"Name all on one line, as in random {constants[0]}, OTHER correlated."
+            raise line.error("one constant has nothing to be correlated with", cure, "correlated")
+        for name in constants:
+            own = self.random.setdefault(name, {})
+            for other in (place for each, place in own.items() if each.per == per):
+                cause = f"line {other.number} already makes '{name}' random per {per}"
+                raise line.error(cause, "Remove one of the two.", name)
+            own[Variation(per, min(constants) if correlated else "")] = line
 
     def _learn(self, line: Line, function: LearnEntry) -> None:
         """Record a learned function, whose inputs must all differ."""

@@ -8,6 +8,7 @@ from .errors import did_you_mean
 
 _USAGE = {
     "fit": "fit k1, k2 = 0.1, Ea = 5e4 in [0, inf], A_0 per experiment",
+    "random": "random k1, k2 per batch correlated",
     "learn": "learn r(S, T) in [0.01, 2] increasing in S",
     "noise": "noise A, B = normal(sigma)",
     "prior": "prior k1, k2 = lognormal(0, 1)",

@@ -18,7 +18,7 @@ from hybridmodels.expressions import (
     is_call,
 )
 
-from .declarations import Distribution, Dose
+from .declarations import EXPERIMENT, Distribution, Dose
 from .errors import Line
 from .hints import function_cure, syntax_cure
 from .syntax_tree import (
@@ -35,6 +35,7 @@ from .syntax_tree import (
     Limits,
     NoiseStatement,
     PriorStatement,
+    RandomStatement,
     ReactionStatement,
     Side,
     StartStatement,
@@ -57,6 +58,8 @@ _GRAMMAR = rf"""
           | NAME "(" sum ")" "=" sum                 -> initial
           | _FIT constant ("," constant)*            -> fit
           | _LEARN unknown ("," unknown)*            -> learn
+          | _RANDOM words [per] [CORRELATED]         -> random
+          | _RANDOM words CORRELATED per             -> per_last
           | _NOISE words "=" distribution            -> noise
           | _PRIOR words "=" distribution            -> prior
           | _ADD sum _TO NAME [_AT sums]             -> add
@@ -66,8 +69,9 @@ _GRAMMAR = rf"""
 
 side: (species ("+" species)*)? | _NOTHING
 species: [COEFFICIENT "*"?] NAME
-constant: NAME ["=" sum] [range] [PER_EXPERIMENT]
-        | NAME ["=" sum] PER_EXPERIMENT range        -> range_last
+constant: NAME ["=" sum] [range] [per]
+        | NAME ["=" sum] per range                   -> range_last
+per: _PER NAME
 unknown: NAME "(" words ")" option*
 option: range                                        -> limits_option
       | _AS distribution                             -> form_option
@@ -90,6 +94,7 @@ settings: NAME "=" sum ("," NAME "=" sum)*
 
 _FIT.2: /fit(?=\s+\w)/
 _LEARN.2: /learn(?=\s+\w)/
+_RANDOM.2: /random(?=\s+\w)/
 _NOISE.2: /noise(?=\s+\w)/
 _PRIOR.2: /prior(?=\s+\w)/
 _HOLD.2: /hold(?=\s+\w)/
@@ -107,7 +112,8 @@ _NEAR: /near\b/
 TREND: /(in|de)creasing\b/
 _AND_INPUT.2: /,(?=\s*(?!(in|de)creasing\s+in\b){NAME}'*(?![\w'])(?!\s*\())/
 _AND_TREND.2: /(,|and\b)(?=\s*(in|de)creasing\s+in\b)/
-PER_EXPERIMENT: /per\s+experiment\b/
+_PER: /per\b/
+CORRELATED: /correlated\b/
 DERIVATIVE.2: /d{NAME}\s*\/\s*dt\b/
 _NOTHING.2: /∅|0(?=\s*($|[-<:→⟶↔⇌⇄]))/
 ARROW: /<--?>|--?>|[→⟶↔⇌⇄]/
@@ -209,13 +215,22 @@ class _StatementBuilder(Transformer):
 
     side = species = words
 
-    def constant(
-        self, name: Token, start: Expr | None, limits: Limits | None, local: Token | None
-    ) -> FitEntry:
-        return FitEntry(str(name), _optional_tree(start), limits, local is not None)
+    def per(self, column: Token) -> str:
+        return EXPERIMENT if column.casefold() == EXPERIMENT else str(column)
 
-    def range_last(self, name: Token, start: Expr | None, local: Token, limits: Limits) -> FitEntry:
-        return self.constant(name, start, limits, local)
+    def constant(
+        self, name: Token, start: Expr | None, limits: Limits | None, per: str | None
+    ) -> FitEntry:
+        return FitEntry(str(name), _optional_tree(start), limits, per)
+
+    def range_last(self, name: Token, start: Expr | None, per: str, limits: Limits) -> FitEntry:
+        return self.constant(name, start, limits, per)
+
+    def random(self, names: tuple[str, ...], per: str | None, together: Token | None) -> Statement:
+        return RandomStatement(names, per or EXPERIMENT, together is not None)
+
+    def per_last(self, names: tuple[str, ...], together: Token, per: str) -> Statement:
+        return self.random(names, per, together)
 
     def fit(self, *constants: FitEntry) -> Statement:
         return FitStatement(constants)

@@ -44,16 +44,24 @@ class StartStatement(NamedTuple):
 
 
 class FitEntry(NamedTuple):
-    """`k = START in [LOWER, UPPER] per experiment`"""
+    """`k = START in [LOWER, UPPER] per COLUMN`"""
 
     name: str
     start: Expr | None = None
     limits: Limits | None = None
-    per_experiment: bool = False
+    per: str | None = None
 
 
 class FitStatement(NamedTuple):
     constants: tuple[FitEntry, ...]
+
+
+class RandomStatement(NamedTuple):
+    """`random CL, V per COLUMN correlated`"""
+
+    names: tuple[str, ...]
+    per: str
+    correlated: bool
 
 
 class LearnEntry(NamedTuple):
@@ -108,6 +116,7 @@ Statement = (
     | DefinitionStatement
     | StartStatement
     | FitStatement
+    | RandomStatement
     | LearnStatement
     | NoiseStatement
     | PriorStatement

@@ -14,6 +14,7 @@ from .writing import (
     dose_text,
     equilibration_text,
     learned_text,
+    random_text,
     reaction_sums,
     reaction_text,
 )
@@ -119,6 +120,7 @@ class System:
         lines += [f"hold {name}" for name in self.held]
         lines += map(learned_text, self.learned.values())
         lines += [constant_text(c, digits) for c in self.constants.values()]
+        lines += random_text(self.constants.values())
         lines += [f"noise {n} = {distribution_text(d, digits)}" for n, d in self.noise.items()]
         lines += [f"prior {n} = {distribution_text(d, digits)}" for n, d in self.priors.items()]
         return "\n".join(lines) + "\n"

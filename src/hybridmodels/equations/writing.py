@@ -7,7 +7,16 @@ from fractions import Fraction
 from hybridmodels.expressions import Expr, is_call
 from hybridmodels.expressions.printing import number_text, to_text
 
-from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
+from .declarations import (
+    EXPERIMENT,
+    Constant,
+    Distribution,
+    Dose,
+    Equilibration,
+    Learned,
+    Reaction,
+    Variation,
+)
 
 
 def _coefficient(value: Fraction) -> str:
@@ -38,8 +47,22 @@ def constant_text(c: Constant, digits: int | None = None) -> str:
     if c.start is not None:  # rounding must not carry it out of its range
         rounded = float(number_text(c.start, digits))
         start = f" = {number_text(rounded if c.lower <= rounded <= c.upper else c.start)}"
-    local = " per experiment" if c.per_experiment else ""
-    return f"fit {c.name}{start}{_range(c)}{local}"
+    per = EXPERIMENT if c.per_experiment else c.per
+    return f"fit {c.name}{start}{_range(c)}" + (f" per {per}" if per else "")
+
+
+def random_text(constants: Iterable[Constant]) -> list[str]:
+    """The `random` statements of these constants."""
+    statements: dict[Variation, list[str]] = {}
+    for constant in constants:
+        for variation in constant.random:
+            statements.setdefault(variation, []).append(constant.name)
+    return [
+        f"random {', '.join(members)}"
+        + (f" per {per}" if per != EXPERIMENT else "")
+        + (" correlated" if block and len(members) > 1 else "")
+        for (per, block), members in statements.items()
+    ]
 
 
 def learned_text(f: Learned) -> str:

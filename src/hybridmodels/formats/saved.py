@@ -83,9 +83,8 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
     fit = fit._replace(profiles=profiles, resampled=resampled, refits=refits)
     if "held_out" not in reader.document:
         return fit
-    return fit._replace(
-        held_out=_read_result(reader, "held_out", fit.problem.model_at(fit.x), solver)
-    )
+    held_out = _read_result(reader, "held_out", fit.problem.model_at(fit.x), solver)
+    return fit._replace(held_out=held_out._replace(problem=held_out.problem.with_effects_held()))
 
 
 def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
@@ -213,6 +212,8 @@ def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, 
         "notes": data.notes,
         "source": data.source,
         "line_word": data.line_word,  # what messages call a row of the source: "line" or "row"
+        "labels": data.labels,
+        "is_named": data.is_named,
     }
 
 
@@ -220,7 +221,11 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
     """The table of measurements from its saved JSON, and from the arrays that this names."""
     names = tuple(map(str, saved["experiments"]))
     offsets = np.cumsum([0, *saved["rows"]], dtype=int)
-    if len(offsets) != len(names) + 1 or min(saved["rows"]) < 1:
+    labels = {
+        column: tuple(tuple(map(str, own)) for own in each)
+        for column, each in saved.get("labels", {}).items()
+    }
+    if {len(saved["rows"]), *map(len, labels.values())} != {len(names)} or min(saved["rows"]) < 1:
         raise ValueError("its experiments and rows disagree")
 
     def column(member: str, dtype: type = float) -> np.ndarray:
@@ -239,6 +244,8 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
         notes=tuple(saved["notes"]),
         source=saved["source"],
         line_word=saved["line_word"],
+        labels=labels,
+        is_named=bool(saved.get("is_named", True)),
     )
 
 
@@ -251,7 +258,8 @@ def _layout(unknowns: Unknowns) -> dict[str, np.ndarray]:
     for entry in unknowns.entries:
         found[entry.name] = places[first : first + entry.value.size].reshape(entry.value.shape)
         first += entry.value.size
-    found |= {e.name: at for e, at in zip(unknowns.local_entries, unknowns.split(places)[1].T)}
+    for entry, at in zip(unknowns.local_entries, unknowns.split(places)[1].T):
+        found[f"{entry.name} in each experiment" if unknowns.is_tied[at[0]] else entry.name] = at
     if len(found) < len(unknowns.entries) + len(unknowns.local_entries):
         raise FormatError("Two parts of the predictors have one name. Use keys without dots.")
     return found

@@ -19,6 +19,7 @@ from hybridmodels.predictors import (
     unfrozen,
 )
 from hybridmodels.predictors.basis import KNOTS, Basis
+from hybridmodels.predictors.effects import RandomEffect
 from hybridmodels.predictors.kinetic import positions
 from hybridmodels.predictors.networks import ACTIVATIONS
 from hybridmodels.predictors.priors import WeightPrior
@@ -28,6 +29,7 @@ from .archive import ArchiveReader, ArchiveWriter, FormatError
 # These names and those of the classes' fields are part of the format. New fields need defaults.
 _CLASSES: dict[str, Any] = {
     "Parameter": Parameter,
+    "RandomEffect": RandomEffect,
     "Frozen": Frozen,
     "BoundScaler": BoundScaler,
     "BoundedPredictor": BoundedPredictor,

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .problem import Point, Problem
+from .point import Point
+from .problem import Problem
 
 _MOST_CORRELATION = 0.9  # so that a residual counts for at least a nineteenth
 _CAUTION = 1.5

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.data.labels import read_labels
+from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.expressions import Name, fold
 
 from .problem import Problem
@@ -15,7 +17,7 @@ class Derived(NamedTuple):
 
     name: str
     experiment: int | None
-    """None if it is the same in all."""
+    """The first that has this value; None if it is the same in all."""
     value: float
 
 
@@ -30,23 +32,35 @@ def constant_places(problem: Problem) -> dict[str, int]:
 
 
 def derived_values(problem: Problem, x: np.ndarray) -> dict[str, Derived]:
-    """By label. One that follows from local constants has a value for each experiment."""
+    """By label. One that reads constants with several values has one for each group.
+
+    Those are the labels of a column if that is all that it depends on, and else the experiments.
+    Random constants count with their typical values.
+    """
     system, unknowns = problem.model.equations, problem.unknowns
     if system is None or not system.derived:
         return {}
-    names = [entry.name for entry in unknowns.local_entries]
-    local = {n for n in system.derived if not system.depends(Name(n)).isdisjoint(names)}
-    shared = {label: x[i] for label, i in unknowns.index.items() if i < unknowns.shared_size}
-    rows, found = unknowns.split(x)[1], {}
-    for e, row in enumerate(rows if local else rows[:1]):
-        known = system.fixed | shared | dict(zip(names, row))
+    fitted = [name for name in system.constants if name in unknowns.places]
+    columns = {
+        entry.name: EXPERIMENT if entry.per_experiment else entry.per
+        for entry in unknowns.local_entries
+        if entry.per_experiment or entry.per
+    }
+    labels = {}  # of the derived values that vary, in each experiment
+    for name in system.derived if columns else ():
+        if own := {columns[n] for n in system.depends(Name(name)) & columns.keys()}:
+            labels[name] = read_labels(problem.data, own.pop() if len(own) == 1 else EXPERIMENT)
+    count, found = len(unknowns.experiments) if labels else 1, {}
+    table = np.reshape([x[unknowns.in_experiments(n)[:count]] for n in fitted], (-1, count))
+    for e, row in enumerate(table.T):
+        known = system.fixed | dict(zip(fitted, row))
         for name, expr in system.definitions.items():
             value = fold(expr, known) if name in system.derived else None
             if value is None:
                 continue
             known[name] = value
-            if name in local:
-                found[local_label(name, unknowns.experiments[e])] = Derived(name, e, value)
+            if name in labels:
+                found.setdefault(local_label(name, labels[name][e]), Derived(name, e, value))
             else:
                 found[name] = Derived(name, None, value)
     return found

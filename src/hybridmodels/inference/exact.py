@@ -10,7 +10,8 @@ import numpy as np
 
 from hybridmodels.data import DataError
 
-from .problem import Failure, Point, Prediction, Problem
+from .point import Failure, Point, Prediction
+from .problem import Problem
 from .sigmas import FLOOR
 
 _NUDGE = 0.05  # of a step; far above the solver's error, yet near the values in question
@@ -76,12 +77,13 @@ def _movement(
 ) -> np.ndarray:
     """How far these predictions move when all constants are nudged."""
     space = problem.searched.with_known_scales()
+    moving = space.free | problem.unknowns.is_tied
     if prediction.mean.shape[1] > 1:
-        shared, local = problem.unknowns.split(_NUDGE * space.unit(x) * space.free)
+        shared, local = problem.unknowns.split(_NUDGE * space.unit(x) * moving)
         derivatives, own = np.hsplit(np.abs(prediction.mean[index, 1:]), [len(shared)])
         return derivatives @ shared + np.vecdot(own, local[problem.observations.experiment[index]])
     # Steps of unlike size, since equal ones would leave a ratio of two constants as it is.
-    step = _NUDGE * np.random.default_rng(0).uniform(0.5, 1, len(x)) * space.free
+    step = _NUDGE * np.random.default_rng(0).uniform(0.5, 1, len(x)) * moving
     moved = space.move(space.around(x), np.where(x < space.upper, step, -step))
     other = problem.predict(moved, prediction.tolerances, derivatives=False)
     if isinstance(other, Failure):

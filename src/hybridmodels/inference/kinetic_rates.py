@@ -38,6 +38,11 @@ def levels_of_positive_rates(problem: Problem) -> np.ndarray:
     return np.concatenate([np.zeros(0, int), *found])
 
 
+def levels_by_rate(problem: Problem) -> dict[str, int]:
+    """Where the level of each kinetic rate's first output is among the unknowns."""
+    return {name: int(own.argmax()) for name, _, own in _fitted(problem)}
+
+
 def with_loose_trends(problem: Problem) -> LatentNormal:
     """The prior for a first descent, in which a signed rate may be far larger than guessed."""
     precision = problem.latent.precision.copy()

@@ -17,7 +17,8 @@ from hybridmodels.solvers import sensitivities
 from hybridmodels.solvers.status import Variant
 
 from .likelihood import FAMILIES
-from .problem import Point, Problem
+from .point import Point
+from .problem import Problem
 from .traced import Arrays, PaddedBucket, TracedObjective, arrays_of
 
 
@@ -47,7 +48,7 @@ class LinearisedObjective(TracedObjective):
     ) -> tuple[Array, Array]:
         """`outputs`, as values without derivatives plus their Jacobian times a change of 0."""
         unknowns, wanted = self.problem.unknowns, bucket.batch.wanted
-        shared, local = unknowns.split(x)
+        shared, local = self._arguments(x)
         varied = ~self.problem.latent.members[: len(shared)]
         varied[unknowns.noise_sds[unknowns.noise_sds < len(shared)]] = False
         # Products in place of indices: a scatter would keep XLA from fusing the sampler's loops.

@@ -3,7 +3,7 @@
 -log p(u | data) = objective(x(u)) - log p(x(u)) - log |dx/du|,   up to a constant
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from jax import Array
 
 from .arrowhead import Arrowhead
 from .likelihood import AnyArray
+from .point import Failure, Point
 from .priors import Prior, arguments, hierarchical_log_density, log_densities
-from .problem import Failure, Point, Problem
+from .problem import Problem
 from .traced import Arrays, TracedObjective
 from .transforms import Transform
 
@@ -92,13 +93,21 @@ class LogPosterior(NamedTuple):
         )
 
     def traced(
-        self, u: Array, own: PriorArrays, objective: TracedObjective, arrays: Arrays
+        self,
+        u: Array,
+        own: PriorArrays,
+        objective: TracedObjective,
+        arrays: Arrays,
+        with_effects: Callable[[Array], tuple[Array, AnyArray]] = lambda x: (x, 0.0),
     ) -> tuple[Array, Array]:
-        """The value in JAX, which is infinite where the solve fails; and the unknowns x."""
+        """The value in JAX, which is infinite where the solve fails; and the unknowns x.
+
+        `with_effects` sets the local values that are random, and gives their term.
+        """
         transform = self.transform._replace(offset=own.offset, scale=own.scale)
-        x = transform(u, jnp)
+        x, value = with_effects(transform(u, jnp))
         plain = [prior for prior in self.priors if not prior.hierarchical]
-        value = objective(x, arrays)[0] + _prior_terms(plain, own.args, transform, u, jnp).sum()
+        value += objective(x, arrays)[0] + _prior_terms(plain, own.args, transform, u, jnp).sum()
         for prior in self.priors:
             if prior.hierarchical:
                 value -= hierarchical_log_density(self.problem, prior, x)
@@ -108,4 +117,5 @@ class LogPosterior(NamedTuple):
 def _prior_terms(
     priors: Sequence[Prior], args: AnyArray, transform: Transform, u: AnyArray, xp: ModuleType
 ) -> AnyArray:
-    return -log_densities(priors, args, transform(u, xp), xp) - transform.log_derivative(u, xp)
+    terms = -log_densities(priors, args, transform(u, xp), xp) - transform.log_derivative(u, xp)
+    return xp.where(transform.scale == 0, u**2 / 2, terms)  # a coordinate that moves nothing

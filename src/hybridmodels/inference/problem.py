@@ -8,11 +8,11 @@ as a JAX function.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,82 +20,31 @@ from hybridmodels.data import Dataset
 from hybridmodels.equations import Distribution
 from hybridmodels.models import Model
 from hybridmodels.models.dependencies import inputs_of
-from hybridmodels.models.values import Values, refill, split
+from hybridmodels.models.values import Entry, Values, refill, split
 from hybridmodels.predictors.weights import weight_priors
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.simulation.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.simulation.program import Program, Solved, Tolerances
-from hybridmodels.solvers import SolveError, Solver
+from hybridmodels.solvers import Solver
 from hybridmodels.solvers.status import Variant
 
 from .arrowhead import Arrowhead
 from .data_term import DataTerm, DataValue
 from .latent import LatentNormal
 from .learned import with_learned
+from .marginal_term import MarginalTerm
 from .noise import Noise, assign_noise, check_possible, noise_groups
 from .observations import Index, Observations, gather, places_of_states
+from .point import NO_GRADIENT, NO_MATRIX, Failure, Point, Prediction
+from .population import Population
 from .scales import guess_sizes
 from .sigmas import Sigmas
+from .ties import Ties
 from .transforms import ParameterSpace
 from .unknowns import Unknowns
 
-
-class Prediction(NamedTuple):
-    """A row for each observation: the value, then its sensitivities to shared and local values."""
-
-    mean: np.ndarray
-    sigma: np.ndarray | None  # where expressions give it
-    tolerances: Tolerances
-    """With the variant of the solver that proved necessary."""
-    steps: int
-    states: np.ndarray | None = None
-    """At each row of the table, if the problem was built with `whole_paths`."""
-
-
-class Point(NamedTuple):
-    """The objective at `x`."""
-
-    x: np.ndarray
-    value: float
-    log_likelihood: float
-    sigma: np.ndarray
-    prediction: Prediction
-    gradient: np.ndarray
-    """Empty, like the matrix, if no derivatives were asked for."""
-    gauss_newton: Arrowhead
-    resolution: float
-    """The gain that a shift of the size of the solver's error would promise."""
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.prediction.mean[:, 0]
-
-    def without_derivatives(self) -> "Point":
-        """For keeping: Jacobians are large. The means go too."""
-        prediction = self.prediction._replace(mean=np.zeros((0, 1)), sigma=None)
-        sigma = self.sigma.copy()  # a view would keep that of all starts in its group
-        return self._replace(prediction=prediction, gauss_newton=_NO_MATRIX, sigma=sigma)
-
-
-class Failure(NamedTuple):
-    """Why there is no value here. Most are never read, so the text is made on demand."""
-
-    reason: Callable[[], str]
-    doubtful: bool = False
-    """Whether the careful solver, which was ruled out, might give one."""
-
-
-_NO_GRADIENT, _NO_MATRIX = np.zeros(0), Arrowhead(np.zeros((0, 0)))
-
-
-_Result = TypeVar("_Result")
-
-
-def solved(result: _Result | Failure) -> _Result:
-    """A `Point` or a `Prediction` as it is. A `Failure` is raised."""
-    if isinstance(result, Failure):
-        raise SolveError(result.reason())
-    return result
+_MIXED_FLOOR = 10  # times the usual one: effects would otherwise fit away a rounding error
+_MIXED_RESOLUTION = 1e-6  # the gain that errors in the gradient of the marginal term can promise
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +66,9 @@ class Problem:
     """From which the random starts of these constants are drawn."""
     states_at: np.ndarray | None = None
     """Where `Prediction.states` are among the program's outputs."""
+    population: Population | None = None
+    effects_held: bool = False
+    """Whether random effects keep their `Ties.known_effects`, and are not integrated out."""
 
     @staticmethod
     def build(
@@ -153,7 +105,9 @@ class Problem:
         layout, buckets, observations = gather(
             columns, measured, noise, noise_sds, single_bucket, whole_paths
         )
-        unknowns = Unknowns(values, noise_sds, data.names, guesses)
+        ties = Ties.of(values, data)
+        population = ties and Population.of(ties, data)
+        unknowns = Unknowns(values, noise_sds, data, guesses, ties, population)
         priors = weight_priors(model.predictors) if unknowns.network.any() else []
         latent = LatentNormal.of_weights(unknowns.network, priors)
         if model.prior_mean is not None and len(model.prior_mean) == unknowns.network.sum():
@@ -168,6 +122,7 @@ class Problem:
             program=Program(model, values, layout, buckets, solver or Solver(), unknowns.typical),
             start_priors=start_priors or {},
             states_at=places_of_states(model.states, layout, buckets) if whole_paths else None,
+            population=population,
         )
 
     # What it is made of.
@@ -215,10 +170,23 @@ class Problem:
     def has_latent(self) -> bool:
         return bool(self.latent.members.any())
 
+    @property
+    def mixed(self) -> Population | None:
+        """The random effects, if the objective has them integrated out."""
+        return None if self.effects_held else self.population
+
     @cached_property
     def searched(self) -> ParameterSpace:
-        """What an optimiser moves: all that is free but the noise sds, which `score` sets."""
-        return _holding(self.space, self.unknowns.noise_sds)
+        """What an optimiser moves: all that is free but the noise sds, which `score` sets.
+
+        Beside random effects it cannot, so they are moved too.
+        """
+        index = self.unknowns.noise_sds
+        if self.mixed is None:
+            return _holding(self.space, index)
+        lower = self.space.lower.copy()
+        lower[index] = self.sigmas.limits(_MIXED_FLOOR * self.solver.rtol)[0]
+        return self.space._replace(lower=lower)
 
     @property
     def sigmas(self) -> Sigmas:
@@ -238,9 +206,24 @@ class Problem:
         return list(dict.fromkeys(names))
 
     def model_at(self, x: np.ndarray) -> Model:
-        predictors = refill(self.model.predictors, *self.unknowns.split(x), self.data.names)
+        predictors = refill(self.model.predictors, self.unknowns.split(x)[0], self._local_at(x))
         mean = self.latent.mean[self.unknowns.network] if self.latent.is_estimated else None
         return replace(self.model, predictors=predictors, prior_mean=mean)
+
+    def _local_at(self, x: np.ndarray) -> list[Entry]:
+        """The constants that differ between experiments, with the values of `x`."""
+        unknowns, names = self.unknowns, self.data.names
+        own = zip(unknowns.local_entries, unknowns.split(x)[1].T)
+        found = {e.name: e._replace(value=column, experiments=names) for e, column in own}
+        fitted = list(zip(self.mixed.terms, self.mixed.fitted(x))) if self.mixed else []
+        for entry in unknowns.ties.entries if unknowns.ties else ():
+            value = x[unknowns.of_entry(entry.name)].reshape(entry.value.shape)
+            random = tuple(effect for term, effect in fitted if term.constant == entry.name)
+            entry = entry._replace(value=value, random=random or entry.random)
+            if entry.per_experiment:
+                entry = entry._replace(experiments=entry.labels, labels=())
+            found[entry.name] = entry
+        return list(found.values())
 
     # Variations.
 
@@ -264,6 +247,24 @@ class Problem:
     def reweighted(self, factor: np.ndarray) -> "Problem":
         """With each observation counted so many times as often."""
         return self.with_observations(weight=self.observations.weight * factor)
+
+    def with_effects_held(self, x: np.ndarray | None = None) -> "Problem":
+        """With random effects kept as they are in `x`, or else as the model has them."""
+        if self.population is None:
+            return self
+        unknowns, ties = copy(self.unknowns), self.population.ties
+        if x is not None:
+            unknowns.ties = ties._replace(known_effects=ties.effects(self.tied(x)))
+        return replace(self.holding(self.population.places), unknowns=unknowns, effects_held=True)
+
+    def with_effects_fitted(self) -> "Problem":
+        """The reverse, but with their variances still held."""
+        return replace(self, effects_held=False)
+
+    def with_counts(self, count: np.ndarray) -> "Problem":
+        """With each block of random effects, and its experiments, counted so many times."""
+        assert self.population is not None
+        return replace(self, population=self.population._replace(count=count))
 
     def with_latent(self, latent: LatentNormal) -> "Problem":
         return self if latent is self.latent else replace(self, latent=latent)
@@ -298,7 +299,7 @@ class Problem:
     def evaluate(
         self, x: np.ndarray, tolerances: Tolerances | None = None, derivatives: bool = True
     ) -> Point | Failure:
-        prediction = self.predict(x, tolerances, derivatives)
+        prediction = self.predict(x, tolerances, derivatives or self.mixed is not None)
         return prediction if isinstance(prediction, Failure) else self.score(x, prediction)
 
     def predict(
@@ -315,15 +316,51 @@ class Problem:
     ) -> Point | Failure:
         """The second half: set each free noise sd to its best value, and sum the terms.
 
-        With `expected`, the matrix is Fisher's information under every noise model.
+        With `expected`, the matrix is Fisher's information under every noise model. Random effects
+        are moved to their modes, which takes further solves.
         """
+        x, ties = self.tied(x), self.unknowns.ties
+        if self.mixed is not None:
+            return self._marginal(x, prediction)
         mean, sigma, tolerances, *_ = prediction
-        return self._point(self._data_term(x, mean, sigma, tolerances.rtol, expected), prediction)
+        data = self._data_term(x, mean, sigma, tolerances.rtol, expected)
+        if ties and data.gradient is not None and data.gauss_newton is not None:
+            gradient = ties.folded_gradient(x, data.gradient)
+            data = data._replace(
+                gradient=gradient, gauss_newton=ties.folded_matrix(x, data.gauss_newton)
+            )
+        return self._point(data, prediction)
+
+    def tied(self, x: np.ndarray) -> np.ndarray:
+        """With each tied value following its typical one, unless it is a mode still to be found."""
+        ties = self.unknowns.ties
+        if ties is None:
+            return x
+        found = ties.with_effects(x, ties.known_effects)
+        if self.mixed is not None:
+            own = ties.local_at[:, self.mixed.random]
+            found[own] = x[own]
+        return found
+
+    def _marginal(self, x: np.ndarray, prediction: Prediction) -> Point | Failure:
+        solve = partial(self.predict, tolerances=prediction.tolerances)
+        first = prediction if prediction.mean.shape[1] > 1 else solve(x)
+        found = first if isinstance(first, Failure) else self.marginal_term(x, first, solve)
+        point = found if isinstance(found, Failure) else self._point(*found)
+        if isinstance(point, Failure):
+            return point
+        return point._replace(resolution=max(point.resolution, _MIXED_RESOLUTION))
+
+    @cached_property
+    def marginal_term(self) -> MarginalTerm:
+        assert self.mixed is not None
+        space = _holding(self.space, self.unknowns.noise_sds)
+        return MarginalTerm(self.observations, self.unknowns, space, self.mixed)
 
     def evaluate_together(
         self, xs: Sequence[np.ndarray], tolerances: Sequence[Tolerances], width: int
     ) -> list[Point | Failure]:
-        """`evaluate` for up to `width` starts at once, whose tolerances have one `rtol`."""
+        """`evaluate` for up to `width` starts at once, with one `rtol` and no tied values."""
         calls = [(*self._arguments(x), own) for x, own in zip(xs, tolerances)]
         results = map(self._prediction, self.program.together(calls, True, width), tolerances)
         found: dict[int, Point | Failure] = {}
@@ -358,7 +395,7 @@ class Problem:
 
     def _arguments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shared and local values, as the program takes them."""
-        return self.unknowns.split(x)
+        return self.unknowns.split(self.tied(x))
 
     def _prediction(self, result: Solved, tolerances: Tolerances) -> Prediction | Failure:
         """Pick the rows of the observations out of a program's padded outputs."""
@@ -396,8 +433,8 @@ class Problem:
             -float(data.value),
             sigma,
             prediction,
-            _NO_GRADIENT if gradient is None else gradient,
-            _NO_MATRIX if matrix is None else matrix,
+            NO_GRADIENT if gradient is None else gradient,
+            NO_MATRIX if matrix is None else matrix,
             prediction.tolerances.rtol**2 * float(squared_means),
         )
 

@@ -5,6 +5,7 @@ idle input, or a bend that singles out one run, and predict badly. So it weighs 
 z + e_run, with e_run normal. The fit itself has no such terms.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from hybridmodels.predictors.priors import SPREAD, WeightPrior
 
 from .arrowhead import Arrowhead
 from .kinetic_rates import levels_of_positive_rates
-from .problem import Point, Problem
+from .point import Point
+from .problem import Problem
 
 _USUAL = 0.02  # the sd of e_run
 _FEWEST_RUNS, _MOST_RUNS = 5, 40  # fewer cannot tell scatter from a trend; more average it out
@@ -42,10 +44,10 @@ class RunEffects(NamedTuple):
 
 
 def run_effects(problem: Problem, point: Point) -> RunEffects | None:
-    """None without a positive `KineticPredictor`, or with few runs or very many."""
+    """None without a positive `KineticPredictor`, with few runs or very many, or beside `random`."""
     observations, unknowns = problem.observations, problem.unknowns
     levels, runs = levels_of_positive_rates(problem), np.unique(observations.experiment)
-    if not (len(levels) and _FEWEST_RUNS <= len(runs) <= _MOST_RUNS):
+    if problem.population or not (len(levels) and _FEWEST_RUNS <= len(runs) <= _MOST_RUNS):
         return None
     jacobian, each = point.prediction.mean[:, 1:], observations.derivatives(point.mean, point.sigma)
     shape = len(levels), len(runs)
@@ -64,6 +66,8 @@ def run_effects(problem: Problem, point: Point) -> RunEffects | None:
             gradient[:, i] += by_level @ first[rows]
             own[:, i, :, i] += products[:, levels]
             cross[:, i, np.append(shared, local[run])] += products
+    if ties := unknowns.ties:
+        cross = np.apply_along_axis(partial(ties.folded_gradient, point.x), -1, cross)
     prior = WeightPrior.joined([WeightPrior.of_block(len(runs), _USUAL, SPREAD)] * len(levels))
     count = gradient.size
     return RunEffects(prior, gradient.ravel(), own.reshape(count, count), cross.reshape(count, -1))

@@ -14,13 +14,13 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, reduce_tree
+from hybridmodels.predictors.ranges import spans_decades
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import experiment_of_rows
 
 from .likelihood import FAMILIES
 from .noise import root_mean_square
 from .swings import Swings
-from .transforms import spans_decades
 
 _ENERGY = 5e4  # J/mol; a usual activation energy
 _NOISE = 0.1  # of the values

@@ -34,6 +34,8 @@ def restricted(problem: Problem, kept: np.ndarray) -> Problem:
     idle = np.zeros(len(unknowns), bool)
     unknowns.split(idle)[1][:] = np.bincount(new.experiment, minlength=len(ends))[:, None] == 0
     idle[unknowns.noise_sds] = ~np.isin(np.arange(len(unknowns.noise_sds)), new.noise_sd)
+    if ties := unknowns.ties:
+        idle[np.setdiff1d(ties.typical_at, ties.typical_at[new.experiment])] = True
     program = replace(problem.program, buckets=buckets)
     return replace(problem, observations=new, program=program).holding(idle)
 

@@ -104,7 +104,9 @@ class TracedObjective:
             program.solver,
         )
         modes = self.variant, self.reverse, self.profiled
-        return (*structure, tuple(problem.noise.items()), len(problem.data), *modes)
+        ties = problem.unknowns.ties
+        tied = ties and (ties.typical_at.tobytes(), ties.known_effects.tobytes(), ties.scales)
+        return (*structure, tuple(problem.noise.items()), len(problem.data), tied, *modes)
 
     def __call__(self, x: Array, arrays: Arrays, share: float = 1.0) -> tuple[Array, Array]:
         """The objective and the solver's status, where `arrays` have this `share` of the data.
@@ -126,12 +128,19 @@ class TracedObjective:
 
     def outputs(self, x: Array, arrays: Arrays, bucket: PaddedBucket) -> tuple[Array, Array]:
         """The program's outputs for one bucket, with 1 for padding; and the worst status."""
-        shared, local = self.problem.unknowns.split(x)
+        shared, local = self._arguments(x)
         table, outcomes = over_experiments(
             lambda own: self._experiment(shared, own[0], own[1], arrays),
             (local[bucket.experiments], bucket.batch),
         )
         return jnp.where(bucket.batch.wanted, table, 1.0), lax.stop_gradient(outcomes[:, 0].max())
+
+    def _arguments(self, x: Array) -> tuple[Array, Array]:
+        """The shared and local values. Beside random effects, `x` must have the tied ones."""
+        ties = self.problem.unknowns.ties
+        if ties and not self.problem.mixed:
+            x = jnp.asarray(x).at[ties.local_at].set(ties.values(x, ties.known_effects, jnp))
+        return self.problem.unknowns.split(x)
 
     def _experiment(
         self, shared: Array, local: Array, batch: Batch, arrays: Arrays

@@ -15,7 +15,6 @@ from .likelihood import AnyArray
 STEP_SHARE = 0.3  # of its size: how far a step of 1 moves an unknown that moves by differences
 _RANGE_SHARE = 0.2  # or of its range, if that is less
 _DEPTH = 1e-4  # below this share of its scale, a positive constant moves by differences again
-_DECADES = 30  # a range whose ends differ by this factor is searched by factors
 _INSIDE = 1e-6  # of its scale: how far a value on a bound is moved in, to have a coordinate
 
 
@@ -99,7 +98,7 @@ class Transform(NamedTuple):
         return found
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
-        u = g = (x - self.offset) / self.scale
+        u = g = (x - self.offset) / np.where(self.scale != 0, self.scale, np.inf)
         for link, own in self.links:
             u = np.where(own, link.inverse(g), u)
         return u
@@ -158,6 +157,7 @@ class ParameterSpace(NamedTuple):
 
         A range gets the sigmoid, a positive constant the exponential, and any other with one bound
         softplus, which keeps a ridge straight where it trades off linearly, as an energy does.
+        One that is not free gets the scale 0.
         """
         low, high = np.isfinite(self.lower), np.isfinite(self.upper)
         ranged, one_sided = low & high, low ^ high
@@ -167,6 +167,7 @@ class ParameterSpace(NamedTuple):
         # Softplus is straight from about 10 on.
         size = np.where(low | high, distance / 10, np.maximum(distance, self.scale))
         scale = np.select([ranged, high], [self.upper - self.lower, -size], size)
+        offset, scale = np.where(self.free, offset, x), scale * self.free
         links = (_EXP, by_factors), (_SOFTPLUS, one_sided & ~by_factors), (_SIGMOID, ranged)
         return Transform(offset, scale, tuple((link, own) for link, own in links if own.any()))
 
@@ -176,7 +177,3 @@ class ParameterSpace(NamedTuple):
         new_lower[lower] += 1e-3 * (x[lower] - self.lower[lower])
         new_upper[upper] += 1e-3 * (x[upper] - self.upper[upper])
         return self._replace(lower=new_lower, upper=new_upper)
-
-
-def spans_decades(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    return (lower >= 0) & (upper > _DECADES * lower)

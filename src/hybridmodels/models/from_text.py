@@ -11,6 +11,7 @@ from jax import Array
 from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
 from hybridmodels.predictors import Parameter
+from hybridmodels.predictors.effects import RandomEffect
 from hybridmodels.solvers.steady_state import steady_state
 
 from .diffusion import stochastic_terms
@@ -29,6 +30,8 @@ def constants(system: System) -> dict[str, Any]:
             (c.lower, c.upper),
             warp="linear" if name in linear else None,
             per_experiment=c.per_experiment,
+            per=c.per,
+            random=[RandomEffect(*variation) for variation in c.random],
         )
         for name, c in system.constants.items()
     }

@@ -67,7 +67,7 @@ def _as_function(
         if name in system.definitions:
             definitions[name] = system.definitions[name]
             waiting += names(definitions[name])
-        elif isinstance(constant, Parameter) and not system.constants[name].per_experiment:
+        elif isinstance(constant, Parameter) and not system.constants[name].varies:
             constants[name] = constant.value
         else:
             return None

@@ -22,7 +22,9 @@ def fit_statement(name: str, parameter: Parameter) -> str:
     if np.ndim(parameter.value):
         raise ValueError(f"{name!r} holds several values. Use a Parameter for each.")
     start = None if math.isnan(parameter.value) else float(parameter.value)
-    return constant_text(Constant(name, start, *parameter.bounds, parameter.per_experiment))
+    return constant_text(
+        Constant(name, start, *parameter.bounds, parameter.per_experiment, parameter.per)
+    )
 
 
 def as_learned(name: str, predictor: Any) -> Learned:

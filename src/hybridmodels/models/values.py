@@ -9,7 +9,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from hybridmodels.data import Dataset
+from hybridmodels.data.labels import read_labels
+from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.predictors import Parameter, unfrozen
+from hybridmodels.predictors.effects import EffectScale, RandomEffect
 from hybridmodels.predictors.weights import is_unit, network_weights
 
 
@@ -23,6 +27,34 @@ class Entry(NamedTuple):
     network: bool = False  # weights, as against constants with a meaning
     per_experiment: bool = False
     experiments: tuple[str, ...] = ()
+    per: str | None = None
+    labels: tuple[str, ...] = ()
+    random: tuple[RandomEffect, ...] = ()
+
+    @property
+    def effect_scale(self) -> EffectScale:
+        return EffectScale.of(self.bounds, self.warp) if self.random else EffectScale("linear")
+
+    def typical_in(self, data: Dataset) -> np.ndarray:
+        """Its value in each experiment, without random effects; NaN under a label that is new."""
+        labels = self.experiments or self.labels
+        if not labels:
+            return np.full(len(data), self.value)
+        own = dict(zip(labels, self.value))
+        return np.array([own.get(x, np.nan) for x in read_labels(data, self.per or EXPERIMENT)])
+
+    def effects_in(self, data: Dataset) -> np.ndarray:
+        """The sum of its random effects in each experiment. Those of a new group are 0."""
+        each = (np.append(e.values, 0.0)[known_groups(e, data)] for e in self.random)
+        return sum(each, np.zeros(len(data)))
+
+
+def known_groups(effect: RandomEffect, data: Dataset) -> np.ndarray:
+    """For each experiment, the place of its group among the effect's labels; -1 if it is new."""
+    if not effect.labels or (effect.per == EXPERIMENT and not data.is_named):
+        return np.full(len(data), -1)
+    places = {label: i for i, label in enumerate(effect.labels)}
+    return np.array([places.get(x, -1) for x in read_labels(data, effect.per, required=False)])
 
 
 class _Static(NamedTuple):
@@ -87,15 +119,14 @@ class Values(NamedTuple):
     def shared_vector(self) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(entry.value.ravel() for entry in self.shared)])
 
-    def local_matrix(self, experiments: Sequence[str]) -> np.ndarray:
+    def local_matrix(self, data: Dataset) -> np.ndarray:
         """The per-experiment values as `(experiments, local)`.
 
-        They are NaN where a constant has values by experiment, but none for this one.
+        They are NaN where a constant has values by experiment or label, but none for this one.
         """
-        matrix = np.empty((len(experiments), len(self.local)))
+        matrix = np.empty((len(data), len(self.local)))
         for column, entry in zip(matrix.T, self.local):
-            own = dict(zip(entry.experiments, np.atleast_1d(entry.value)))
-            column[:] = [own.get(name, np.nan) for name in experiments] if own else entry.value
+            column[:] = entry.effect_scale.shifted(entry.typical_in(data), entry.effects_in(data))
         return matrix
 
 
@@ -120,6 +151,10 @@ def _leaves(predictors: Any) -> Iterator[_Leaf]:
         yield _Leaf(name, node, path in weights)
 
 
+def _has_own_values(node: Any) -> bool:
+    return isinstance(node, Parameter) and bool(node.experiments or node.labels or node.random)
+
+
 def _host(array: Any) -> Any:
     """A floating-point array as NumPy's float64, and any other as it is."""
     if not eqx.is_inexact_array(array):
@@ -140,16 +175,19 @@ def split(predictors: Any) -> Values:
                 node.warp,
                 per_experiment=node.per_experiment,
                 experiments=node.experiments,
+                per=node.per,
+                labels=node.labels,
+                random=node.random,
             )
-            (local if node.per_experiment else shared).append(entry)
-            shape = () if node.per_experiment else value.shape
-            slots.append(_Fitted(shape, node.per_experiment, node.bounds, node.warp))
+            (local if node.varies else shared).append(entry)
+            shape = () if node.varies else value.shape
+            slots.append(_Fitted(shape, node.varies, node.bounds, node.warp))
         elif _is_trainable(node):
             shared.append(Entry(name, _host(node), network=is_weight))
             slots.append(_Fitted(node.shape))
         elif is_unit(node) or eqx.is_array(node):
             part = unfrozen(node)
-            if any(getattr(x, "experiments", ()) for x in jax.tree.leaves(part, is_leaf=is_unit)):
+            if any(map(_has_own_values, jax.tree.leaves(part, is_leaf=is_unit))):
                 raise ValueError(
                     f"{name!r} has a value for each experiment and cannot be frozen. "
                     "Put those values in a column of the data."
@@ -164,26 +202,30 @@ def split(predictors: Any) -> Values:
     return Values(skeleton, tuple(shared), tuple(local), fixed)
 
 
-def refill(predictors: Any, shared: np.ndarray, local: np.ndarray, names: Sequence[str]) -> Any:
+def refill(predictors: Any, shared: np.ndarray, local: Sequence[Entry]) -> Any:
     """The same predictors with new values, laid out as `split` gives them.
 
-    `shared` is a flat vector, and `local` has a row for each experiment in `names`.
+    `shared` is a flat vector.
     """
-    columns = iter(local.T)
+    entries = iter(local)
     used = 0
 
     def fill(node: Any) -> Any:
-        """The node with the next values from `shared`, or the next column of `local`."""
+        """The node with the next values from `shared`, or the next entry of `local`."""
         nonlocal used
         if not _is_trainable(node):
             return node
-        if isinstance(node, Parameter) and node.per_experiment:
+        if isinstance(node, Parameter) and node.varies:
+            entry = next(entries)
             return Parameter(
-                next(columns),
+                entry.value,
                 node.bounds,
                 warp=node.warp,
-                per_experiment=True,
-                experiments=tuple(names),
+                per_experiment=node.per_experiment,
+                experiments=entry.experiments,
+                per=node.per,
+                labels=entry.labels,
+                random=entry.random,
             )
         shape = np.shape(node.value if isinstance(node, Parameter) else node)
         used += prod(shape)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.inference.arrowhead import LARGE
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.runtime import devices
 from hybridmodels.runtime.workers import serial_algebra
 from hybridmodels.simulation.program import Tolerances
@@ -123,6 +124,8 @@ def descend_together(
 
 def lock_step_width(problem: Problem, starts: Sequence[Start]) -> int:
     """How many starts go in lock-step. Workers have no say in it, so they change no result."""
+    if problem.unknowns.ties:
+        return 1
     columns = 1 + problem.unknowns.model_size + len(problem.unknowns.local_entries)
     numbers = len(problem.observations.observed) * columns
     # On a CPU, lock-step saves Python's time alone, and leaves fewer jobs to share among the cores.

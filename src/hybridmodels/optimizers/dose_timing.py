@@ -3,7 +3,8 @@
 import numpy as np
 
 from hybridmodels.data import DataError
-from hybridmodels.inference.problem import Failure, Prediction, Problem
+from hybridmodels.inference.point import Failure, Prediction
+from hybridmodels.inference.problem import Problem
 
 from .descent import descend
 

@@ -22,7 +22,8 @@ import numpy as np
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.kinetic_rates import corrections, in_proportion
 from hybridmodels.inference.latent import LatentNormal
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.run_effects import run_effects
 
 _GRID = np.linspace(-4, 2, 61)  # of v, in spreads

@@ -12,7 +12,8 @@ import optax
 from jax import Array, lax
 
 from hybridmodels.inference.likelihood import AnyArray
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.traced import Arrays, Loss, TracedObjective, arrays_of
 from hybridmodels.inference.transforms import Transform
 from hybridmodels.runtime import cache, fingerprint

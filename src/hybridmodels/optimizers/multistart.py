@@ -13,7 +13,9 @@ import numpy as np
 from hybridmodels.inference.autocorrelation import worth_of_data
 from hybridmodels.inference.kinetic_rates import with_loose_trends
 from hybridmodels.inference.latent import LatentNormal
-from hybridmodels.inference.problem import Failure, Point, Problem, solved
+from hybridmodels.inference.point import Failure, Point, solved
+from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
@@ -67,6 +69,15 @@ class Found(NamedTuple):
     failed_solves: int
     latent: LatentNormal
     """With the precisions that the search ended on."""
+    space: ParameterSpace | None = None
+    """If the search has found scales, or constants to hold."""
+
+    def settings_in(self, problem: Problem) -> Problem:
+        """The problem with those two."""
+        problem = problem.with_latent(self.latent)
+        if self.space is None:
+            return problem
+        return problem.with_space(scale=self.space.scale, free=problem.space.free & self.space.free)
 
 
 class _Rounds(NamedTuple):

@@ -14,7 +14,8 @@ import numpy as np
 
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.likelihood import FAMILIES
-from hybridmodels.inference.problem import Failure, Prediction, Problem
+from hybridmodels.inference.point import Failure, Prediction
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.transforms import STEP_SHARE, ParameterSpace
 from hybridmodels.inference.unknowns import Unknowns
 from hybridmodels.models.values import Entry
@@ -175,7 +176,7 @@ def _unknowns(problem: Problem, intervals: Intervals) -> tuple[Unknowns, np.ndar
     new = Unknowns(
         values._replace(shared=shared, local=starts),
         old.noise_sd_names,
-        [str(i) for i in range(count)],
+        replace(problem.data, names=tuple(map(str, range(count)))),
         {},
     )
     places = np.r_[

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_DECADES = 30  # the ratio of its ends from which a range counts as spanning decades
+
 
 def as_pairs(bounds: Any, what: str) -> np.ndarray:
     """Bounds as a checked array of rows `(lower, upper)`, with an infinity in place of None.
@@ -42,3 +44,8 @@ def check_warp(warp: str, lower: float, upper: float) -> None:
             f"A log warp cannot reach or pass through zero, but the bounds are ({lower:g}, "
             f"{upper:g}). Use a positive lower bound, or warp='linear'."
         )
+
+
+def spans_decades(lower: Any, upper: Any) -> Any:
+    """Whether a range is searched by factors."""
+    return (lower >= 0) & (upper > _DECADES * lower)

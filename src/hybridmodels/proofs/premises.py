@@ -14,6 +14,7 @@ from hybridmodels.models import Model
 from hybridmodels.models.depletion import Depletion
 from hybridmodels.models.gates import gate_widths
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, unfrozen
+from hybridmodels.predictors.effects import EffectScale
 from hybridmodels.predictors.kinetic import is_named_like_a_temperature
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.inputs import read_input
@@ -58,15 +59,26 @@ def read_predictors(model: Model, settled: bool) -> PredictorParts:
                 found.vanishing[label] = output.vanishing
                 if final or not output.is_bounded:
                     found.outputs[label] = output
-        elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.per_experiment):
-            value = np.asarray(part.value, float)
+        elif isinstance(part, Parameter) and (np.ndim(part.value) == 0 or part.varies):
+            value, bounds = _with_effects(part)
             start = None if np.isnan(value).any() else float(value.flat[0])
-            found.constants[name] = Constant(name, start, *part.bounds, part.per_experiment)
+            found.constants[name] = Constant(name, start, *bounds, part.varies)
             if final and start is not None:
                 found.values[name] = float(value.min()), float(value.max())
-                if part.per_experiment:
+                if part.varies:
                     found.local.append(name)
     return found
+
+
+def _with_effects(part: Parameter) -> tuple[np.ndarray, tuple[float, float]]:
+    """Values that span those of the fitted runs, and the range that any run keeps to."""
+    value = np.asarray(part.value, float)
+    if not part.random:
+        return value, part.bounds
+    scale = EffectScale.of(part.bounds, part.warp)
+    ends = [sum(end((0.0, *effect.values)) for effect in part.random) for end in (min, max)]
+    lower = 0.0 if scale.name == "log" else scale.lower
+    return scale.shifted(value.reshape(-1, 1), np.array([0.0, *ends])), (lower, scale.upper)
 
 
 def _named(node: Any, settled: bool, path: Any = ()) -> Iterator[tuple[str, Any, bool]]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.simulation.batches import Samples

@@ -47,12 +47,12 @@ Bands = Callable[[FitView, Sequence[str], Samples], tuple[np.ndarray, np.ndarray
 
 def parity(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
     """Plot predicted against measured values, with a panel for each quantity."""
-    values, names, note = _select(fit, experiments, quantities)
+    values, names, note = select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades = _colours_by_experiment(values)
     for ax, name in zip(axes, names):
         own, unit = values.where(values.quantity == name), unit_of(fit.problem, name)
-        _draw_points(ax, own, own.observed, own.predicted, shades, "<")
+        draw_points(ax, own, own.observed, own.predicted, shades, "<")
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
         if _is_logarithmic(fit, name) and spans_decades(both):
@@ -66,14 +66,14 @@ def parity(fit: FitView, experiments: Names = None, quantities: Names = None) ->
 
 def residuals(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
     """Plot the residuals against time, with a panel for each quantity."""
-    values, names, note = _select(fit, experiments, quantities)
+    values, names, note = select(fit, experiments, quantities)
     figure, axes = panels(len(names), note)
     shades, more = _colours_by_experiment(values), {}
     # A value below a limit is missed only where the model lies above that limit.
     values = values.where(~values.below_limit | (values.residual < 0))
     for ax, name in zip(axes, names):
         own = values.where(values.quantity == name)
-        _draw_points(ax, own, own.time, own.residual, shades, "v")
+        draw_points(ax, own, own.time, own.residual, shades, "v")
         ax.axhline(0, color=GREY, lw=1, zorder=0)
         if _family(fit, name).root_mean_square and len(np.unique(own.sigma)) == 1:
             more["two noise deviations"] = ax.axhspan(
@@ -97,30 +97,30 @@ def trajectories(
 
     A few experiments share a panel, more get one each, and of very many a sample is shown.
     """
-    values, names, note = _select(fit, experiments, quantities)
+    values, names, note = select(fit, experiments, quantities)
     runs = _distinct(values.experiment)
     panel_per_run = len(runs) * len(names) <= MOST_PANELS and _crowded(values, runs)
     if len(runs) > len(COLOURS) and not panel_per_run:
-        values = _rows_named(values, "experiment", _best_to_worst(values))
+        values = rows_named(values, "experiment", _best_to_worst(values))
         shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
         note = f"{note}; {shown}" if note else shown
-    shades, curves = _colours_by_experiment(values), _curves(fit, values, names, bands)
+    shades, lines = _colours_by_experiment(values), curves(fit, values, names, bands)
     layout = (
         [(n, [run]) for n in names for run in runs] if panel_per_run else [(n, runs) for n in names]
     )
     figure, axes = panels(len(layout), note)
     scattered = len(varying_inputs(fit.problem)) > 1  # then no one curve joins the predictions
     for ax, (name, together) in zip(axes, layout):
-        own = _rows_named(values.where(values.quantity == name), "experiment", together)
+        own = rows_named(values.where(values.quantity == name), "experiment", together)
         for run in _distinct(own.experiment):
-            time, mean, *band = curves[run, name]
+            time, mean, *band = lines[run, name]
             held_out = bool(own.held_out[own.experiment == run][0])
             colour = shades.get(run, COLOURS[held_out])
             style = "_" if scattered else "--" if held_out else "-"
             ax.plot(time, mean, style, color=colour, lw=1.4, ms=12)
             if band:
                 ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
-        _draw_points(ax, own, own.time, own.observed, shades, "v")
+        draw_points(ax, own, own.time, own.observed, shades, "v")
         if _is_logarithmic(fit, name) and len(own.time) and spans_decades(own.observed):
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
@@ -161,7 +161,7 @@ def _distinct(names: np.ndarray) -> list[str]:
     return list(dict.fromkeys(names.tolist()))
 
 
-def _rows_named(values: ObservationTable, column: str, names: Iterable[str]) -> ObservationTable:
+def rows_named(values: ObservationTable, column: str, names: Iterable[str]) -> ObservationTable:
     """The observations of some experiments, or of some quantities.
 
     `column` says which of the two `names` lists: it is "experiment" or "quantity".
@@ -170,7 +170,7 @@ def _rows_named(values: ObservationTable, column: str, names: Iterable[str]) -> 
     return values.where(np.array([name in wanted for name in getattr(values, column)], bool))
 
 
-def _select(
+def select(
     fit: FitView, experiments: Names, quantities: Names
 ) -> tuple[ObservationTable, list[str], str]:
     """The observations to show, their quantities, and a title if some had to be left out."""
@@ -184,13 +184,13 @@ def _select(
                     f"There are no measurements for the {column} {listing(unknown or [''])}. "
                     f"Choose from {listing(known)}."
                 )
-            values = _rows_named(values, column, names)
+            values = rows_named(values, column, names)
     present = set(values.quantity)
     names = [*dict.fromkeys(n for part in parts(fit) for n in part.problem.noise if n in present)]
     if len(names) <= MOST_PANELS:
         return values, names, ""
     note = first_of(MOST_PANELS, len(names), "quantities")
-    return _rows_named(values, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
+    return rows_named(values, "quantity", names[:MOST_PANELS]), names[:MOST_PANELS], note
 
 
 def _crowded(values: ObservationTable, runs: Sequence[str]) -> bool:
@@ -214,7 +214,7 @@ def _best_to_worst(values: ObservationTable) -> list[str]:
     ]
 
 
-def _curves(
+def curves(
     fit: FitView, values: ObservationTable, names: Sequence[str], bands: Bands | None
 ) -> dict[tuple[str, str], list[np.ndarray]]:
     """The fitted curves of the quantities `names`, for the experiments that occur in `values`.
@@ -229,18 +229,18 @@ def _curves(
         if not chosen:
             continue
         samples = dense_samples(part, chosen)
-        curves = None
+        means = None
         if not varying_inputs(fit.problem):
             with suppress(DataError):  # an input that differs between replicates has no course
-                curves = values_at(part, quantities, samples)
-        if curves is None:  # join the predictions themselves
+                means = values_at(part, quantities, samples)
+        if means is None:  # join the predictions themselves
             for run, name in ((runs[i], name) for i in chosen for name in quantities):
                 own = values.where((values.experiment == run) & (values.quantity == name))
                 own = own.where(np.argsort(own.time, kind="stable"))
                 found[run, name] = [own.time, own.predicted]
             continue
         edges = bands(part, quantities, samples) if bands else None
-        tables = [curves, *(edges or ())]
+        tables = [means, *(edges or ())]
         for i in chosen:
             rows = samples.experiment == i
             for q, name in enumerate(quantities):
@@ -264,7 +264,7 @@ def _colours_by_experiment(values: ObservationTable) -> dict[str, str]:
     return dict(zip(runs, COLOURS)) if 1 < len(runs) <= len(COLOURS) else {}
 
 
-def _draw_points(
+def draw_points(
     ax: Axes,
     values: ObservationTable,
     x: np.ndarray,

@@ -30,6 +30,7 @@ def posterior_sections(
     return [
         Section(f"Posterior from {source}: {result['status']}", notes=notes),
         _marginals("Constants", result["parameters"] | result["noise"], declared, most),
+        _marginals("Random effects", result.get("random", {}), declared, most),
         _marginals("Derived values", result["derived"], declared, most),
         Section("Priors, each cut to its constant's range", ("name", "prior", ""), priors),
         Section("Warnings", notes=result["warnings"], warning=True),
@@ -42,8 +43,8 @@ def _marginals(
     """A table of posterior summaries by label, with at most `most` rows for any one constant."""
     rows, seen = [], Counter()
     for label, entry in entries.items():
-        seen[declared[label]] += 1
-        if seen[declared[label]] <= most:
+        seen[constant := declared.get(label, label)] += 1
+        if seen[constant] <= most:
             rows.append(_row(label, entry))
     notes = ["--json, --out and to_dict() list the rest."] if len(rows) < len(entries) else []
     header = ("name", "mean", "sd", "90% interval", "R-hat", "bulk ESS", "tail ESS")

@@ -9,7 +9,6 @@ from hybridmodels.data.dataset import counted, listing
 from hybridmodels.equations import Dose
 from hybridmodels.expressions import fold, names, to_text
 from hybridmodels.inference.problem import Problem
-from hybridmodels.inference.unknowns import local_label
 from hybridmodels.simulation.inputs import dose_rows
 
 from .equations import unstated
@@ -94,11 +93,11 @@ def _fixed_values(
 ) -> dict[str, float]:
     """The `needed` constants, inputs and definitions that keep one value in this experiment."""
     data, system, index = problem.data, problem.model.equations, problem.unknowns.index
-    known = {}
+    own = zip(problem.unknowns.local_entries, problem.unknowns.split(x)[1][experiment])
+    known, local = {}, {entry.name: value for entry, value in own}
     for name in needed:
-        place = index.get(name, index.get(local_label(name, data.names[experiment])))
-        if place is not None:
-            known[name] = x[place]
+        if name in local or name in index:
+            known[name] = local[name] if name in local else x[index[name]]
         elif name in problem.constant_inputs:
             rows = slice(data.offsets[experiment], data.offsets[experiment + 1])
             known[name] = np.nanmax(problem.columns.input(name)[rows])  # its one value, among gaps

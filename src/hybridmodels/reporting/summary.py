@@ -14,6 +14,7 @@ from hybridmodels.uncertainty.metrics import Metrics
 
 from .learned import learned_section
 from .left_out import left_out_section
+from .random_effects import random_effects_section
 from .sections import MOST_ROWS, Section, number
 from .setup import FittedPart, setup
 
@@ -39,6 +40,7 @@ def summary(
         lack_of_fit(misses, "The model", _LEARNED_ADVICE * ("learned" in result)),
         _outcome(problem, result),
         _estimates("Constants", result["parameters"], declared, most),
+        random_effects_section(result),
         _estimates("Derived values", result["derived"], declared, most),
         learned_section(problem.model, result.get("learned", {})),
         _uncertainty(result),
@@ -50,6 +52,11 @@ def summary(
         sections.append(
             _scores(title, held_out["metrics"], noise=False)._replace(notes=[_total(held_out)])
         )
+        if own := held_out.get("with_effects"):
+            title = "The same, with their random effects fitted"
+            sections.append(
+                _scores(title, own["metrics"], noise=False)._replace(notes=[_total(own)])
+            )
     sections += setup(parts, most)
     others = [warning for warning in result["warnings"] if warning not in sections[0].notes]
     return [*sections, Section("Warnings", notes=others, warning=True)]
@@ -124,8 +131,12 @@ def _uncertainty(result: Mapping[str, Any]) -> Section:
     if result["aic"] is None:
         return Section("")
     sources = {"curvature": "the curvature at the optimum", "profile": "profile likelihoods"}
+    if result["runs_differ"]:
+        sources["curvature"] += ", widened for how the runs differ"
     if resampled := result.get("bootstrap"):
         sources["bootstrap"] = f"{resampled['resamples']:,} resamples of the {resampled['by']}"
+        if resampled["by"] == "residuals" and "random_effects" in result:
+            sources["bootstrap"] += " and random effects"
     entries, notes = result["parameters"] | result["derived"], []
     for method, source in sources.items():
         if own := [name for name, entry in entries.items() if entry["method"] == method]:

@@ -48,7 +48,7 @@ def solve_paths(
     # Seeds travel as data, and few widths are used, so that little needs compiling again.
     program = Program(model, values, layout, buckets, replace(solver, seed=0))
     width = _BLOCK if paths.number > _SMALL_BLOCK else _SMALL_BLOCK
-    shared, local = values.shared_vector(), values.local_matrix(data.names)
+    shared, local = values.shared_vector(), values.local_matrix(data)
     table = np.empty((len(quantities), paths.number, len(samples.time)))
 
     def job(block: tuple[Bucket, int]) -> None:

@@ -1,10 +1,12 @@
 """Solve a model at its present values, for all that it gives."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from hybridmodels.data import Dataset
+from hybridmodels.data.labels import read_labels
+from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.expressions import Name
 from hybridmodels.models.dependencies import inputs_of
 from hybridmodels.models.from_text import reached
@@ -42,7 +44,8 @@ def needs_experiments(model: Model, columns: Columns, given: Collection[str]) ->
     if model.equations:  # what was set may have cut some off
         needed &= reached(model.equations, model.equations.expressions())
     needed |= {dose.column for dose in model.doses if dose.column}
-    return bool(needed - set(given) or split(model.predictors).local)
+    by_label = any(e.per_experiment or e.labels for e in split(model.predictors).local)
+    return bool(needed - set(given)) or by_label
 
 
 def samples_at(data: Dataset, times: np.ndarray | None) -> Samples:
@@ -64,18 +67,29 @@ def solve_at(
 
     The derivatives are by the shared values, and then by the experiment's own local ones.
     """
+    solve = solver_at(columns, values, quantities, samples, solver)
+    return solve(values.local_matrix(columns.data), derivatives)
+
+
+def solver_at(
+    columns: Columns, values: Values, quantities: Sequence[str], samples: Samples, solver: Solver
+) -> Callable[[np.ndarray, bool], np.ndarray]:
+    """`solve_at` as a function of the local values, and of whether derivatives are wanted."""
     data = columns.data
-    local = values.local_matrix(data.names)
-    _check_values(columns.model, values, local, data)
+    _check_values(columns.model, values, values.local_matrix(data), data)
     layout, buckets = pack(columns, [Name(name) for name in quantities], samples)
     program = Program(columns.model, values, layout, buckets, solver)
-    solved = program(values.shared_vector(), local, program.tolerances, derivatives)
-    if solved.failure is not None:
-        raise SolveError(solved.why(data.names))
-    table = np.empty((len(samples.time), *solved.outputs[0].shape[2:]))
-    for bucket, outputs in zip(buckets, solved.outputs):
-        table[bucket.samples[bucket.real]] = outputs[bucket.real]
-    return table
+
+    def solve(local: np.ndarray, derivatives: bool) -> np.ndarray:
+        solved = program(values.shared_vector(), local, program.tolerances, derivatives)
+        if solved.failure is not None:
+            raise SolveError(solved.why(data.names))
+        table = np.empty((len(samples.time), *solved.outputs[0].shape[2:]))
+        for bucket, outputs in zip(buckets, solved.outputs):
+            table[bucket.samples[bucket.real]] = outputs[bucket.real]
+        return table
+
+    return solve
 
 
 def trajectories(
@@ -90,7 +104,7 @@ def trajectories(
     columns, samples = read_columns(model, values, data, solver), samples_at(data, times)
     quantities = shown(columns)
     if paths is not None:
-        _check_values(model, values, values.local_matrix(data.names), data)
+        _check_values(model, values, values.local_matrix(data), data)
         table = solve_paths(columns, values, quantities, samples, solver, paths)
         return samples, dict(zip(quantities, table))
     table = solve_at(columns, values, quantities, samples, solver)[..., 0]
@@ -118,8 +132,8 @@ def _check_values(model: Model, values: Values, local: np.ndarray, data: Dataset
                 f"simulation (--set {entry.name}=VALUE), or simulate a fit."
             )
     for experiment, column in np.argwhere(np.isnan(local)):
-        name = values.local[column].name
+        name, per = values.local[column].name, values.local[column].per or EXPERIMENT
         raise ValueError(
-            f"{name!r} was fitted for each experiment, and {data.names[experiment]!r} was not "
-            f"among them. Set it for this simulation (--set {name}=VALUE)."
+            f"{name!r} was fitted for each {per}, and {read_labels(data, per)[experiment]!r} was "
+            f"not among them. Set it for this simulation (--set {name}=VALUE)."
         )

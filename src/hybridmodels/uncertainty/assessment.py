@@ -37,6 +37,8 @@ class Uncertainty(NamedTuple):
     bic: float | None = None
     degrees_of_freedom_by_quantity: Mapping[str, float] = {}
     """Of each quantity whose noise is estimated."""
+    runs_differ: str | None = None
+    """If they do, and the model does not let them: the constant that explains most of it."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -48,6 +50,7 @@ class Uncertainty(NamedTuple):
             "correlations": self.correlations,
             "degrees_of_freedom": self.degrees_of_freedom,
             "degrees_of_freedom_by_quantity": dict(self.degrees_of_freedom_by_quantity),
+            "runs_differ": self.runs_differ,
             "aic": self.aic,
             "bic": self.bic,
         }
@@ -88,7 +91,8 @@ def assess(
     }
     determined = tuple(combinations(covariance, unidentifiable))
     warnings = [
-        *interval_warnings.about_resamples(covariance.problem, resampled),
+        *interval_warnings.about_runs(covariance),
+        *interval_warnings.about_resamples(covariance, resampled),
         *interval_warnings.about_profiles(profiled),
         *interval_warnings.about_identifiability(
             {name: parameters[name] for name in unidentifiable}, determined, wald.confounded
@@ -108,6 +112,7 @@ def assess(
         aic=aic,
         bic=bic,
         degrees_of_freedom_by_quantity=covariance.dof_by_quantity,
+        runs_differ=covariance.sandwich and covariance.sandwich.suspect.name,
     )
 
 

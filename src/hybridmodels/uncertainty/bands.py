@@ -1,6 +1,6 @@
 """Pointwise 95% bands on trajectories and learned rates, from the covariance of the unknowns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,19 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hybridmodels.data import Dataset
 from hybridmodels.equations import System, did_you_mean
 from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.rates import learned_rates
-from hybridmodels.models.values import Skeleton, split
+from hybridmodels.models.values import Skeleton, Values, split
 from hybridmodels.predictors import BoundedPredictor, has_users_code
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.columns import Columns
-from hybridmodels.simulation.trajectories import solve_at
+from hybridmodels.simulation.trajectories import solver_at
 
 from .covariance import Covariance
 from .limits import nonnegative_states, possible_range
+from .new_runs import drawn_runs, factor_for
+
+_RUNS = 512  # simulated for the band of a new one
 
 
 class Band(NamedTuple):
@@ -29,36 +33,71 @@ class Band(NamedTuple):
     upper: np.ndarray
 
 
+class BandKind(NamedTuple):
+    level: float = 0.95
+    of_new_run: bool = False
+    """Whether it takes in how runs differ, by the random effects that the fit does not know."""
+
+
 def trajectory_band(
-    covariance: Covariance, columns: Columns, quantities: Sequence[str], samples: Samples
+    covariance: Covariance,
+    columns: Columns,
+    quantities: Sequence[str],
+    samples: Samples,
+    kind: BandKind = BandKind(),  # noqa: B008
+    model: Model | None = None,
 ) -> Band:
-    """The predicted `quantities` at `samples`, with pointwise 95% bands by the delta method.
+    """The predicted `quantities` at `samples`, with pointwise bands by the delta method.
 
     The arrays are `(samples, quantities)`, and reach to what is possible where the data leave a
-    quantity open.
-    `columns` has the inputs of the experiments to predict, which need not be the fitted ones.
+    quantity open. `columns` has the inputs of the experiments to predict, which need not be the
+    fitted ones. `model` is the fitted one, but may know fewer random effects.
     """
-    problem, factor = covariance.problem, covariance.factor
-    values = split(problem.model_at(covariance.point.x).predictors)
+    problem, data = covariance.problem, columns.data
+    values = split((model or problem.model_at(covariance.point.x)).predictors)
     amounts = nonnegative_states(columns)
     solved_for = list(dict.fromkeys([*quantities, *amounts]))
-    table = solve_at(columns, values, solved_for, samples, problem.solver, derivatives=True)
-    by_name = dict(zip(solved_for, table.swapaxes(0, 1)))
-    value_and_jacobian = table[:, list(map(solved_for.index, quantities))]
+    solve = solver_at(columns, values, solved_for, samples, problem.solver)
+    table, wanted = solve(values.local_matrix(data), True), list(map(solved_for.index, quantities))
+    by_name, value = dict(zip(solved_for, table.swapaxes(0, 1))), table[:, wanted, 0]
     fitted_index = {name: i for i, name in enumerate(problem.data.names)}
-    experiment = np.array([fitted_index.get(name, 0) for name in columns.data.names])[
-        samples.experiment
-    ]
-    value, half_width = value_and_jacobian[..., 0], np.empty(value_and_jacobian.shape[:2])
-    for q in range(len(quantities)):
-        rows = factor.rows(value_and_jacobian[:, q, 1:], experiment)
-        width = covariance.errors(rows, experiment).half_width
-        half_width[:, q] = np.where(factor.is_open(rows, experiment), np.inf, width)
+    fitted = np.array([fitted_index.get(name, 0) for name in data.names])
+    factor, half_width = factor_for(covariance, values, data, fitted), np.empty(value.shape)
+    for q, column in enumerate(wanted):
+        rows = factor.rows(table[:, column, 1:], samples.experiment)
+        width = covariance.errors(rows, fitted[samples.experiment]).reach(kind.level)
+        half_width[:, q] = np.where(factor.is_open(rows, samples.experiment), np.inf, width)
+    below = above = half_width
+    if kind.of_new_run and covariance.variances is not None:
+        lower, upper = _scatter(covariance, values, data, solve, wanted, kind.level)
+        # Both are quantiles of independent errors, which add as their squares do.
+        below, above = np.hypot(value - lower, half_width), np.hypot(upper - value, half_width)
     limits = [possible_range(problem, name, by_name, amounts) for name in quantities]
     least, most = np.transpose(limits, (1, 2, 0))
     # A value that is past a limit itself, if only by the solver's error, stays in its band.
-    lower = np.maximum(value - half_width, np.minimum(least, value))
-    return Band(value, lower, np.minimum(value + half_width, np.maximum(most, value)))
+    lower = np.maximum(value - below, np.minimum(least, value))
+    return Band(value, lower, np.minimum(value + above, np.maximum(most, value)))
+
+
+def _scatter(
+    covariance: Covariance,
+    values: Values,
+    data: Dataset,
+    solve: Callable[[np.ndarray, bool], np.ndarray],
+    wanted: list[int],
+    level: float,
+) -> np.ndarray:
+    """The ends of the central `level` of new runs. Effects are too large to linearise in."""
+    from scipy.stats import qmc
+
+    assert covariance.variances is not None
+    # Sobol's points, moved to the middles of their cells, are far more even than random ones.
+    uniform = (
+        qmc.Sobol(len(covariance.variances.matrix), scramble=False).random(_RUNS) + 0.5 / _RUNS
+    )
+    runs = drawn_runs(covariance, values, data, uniform)
+    tables = [solve(local, True)[:, wanted, 0].astype(np.float32) for local in runs]
+    return np.quantile(tables, [(1 - level) / 2, (1 + level) / 2], axis=0, method="hazen")
 
 
 def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor:
@@ -140,12 +179,14 @@ def _unbounded(
 _unbounded_compiled = eqx.filter_jit(_unbounded)
 
 
-def rate_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
-    """The learned rate `name` at `inputs`, with a pointwise 95% band that keeps to its bounds.
+def rate_band(
+    covariance: Covariance, name: str, inputs: Mapping[str, Any], level: float = 0.95
+) -> Band:
+    """The learned rate `name` at `inputs`, with a pointwise band that keeps to its bounds.
 
     Each array has a value for each point, or a row if there are several outputs.
     """
-    ends = _unbounded_band(covariance, *rate_errors(covariance, name, inputs))
+    ends = _unbounded_band(covariance, *rate_errors(covariance, name, inputs), level)
     return _band(covariance.problem.model_at(covariance.point.x), name, inputs, ends)
 
 
@@ -155,11 +196,13 @@ def correction_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]
     return Band(*np.exp(_unbounded_band(covariance, *errors))[..., 0])
 
 
-def _unbounded_band(covariance: Covariance, value: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _unbounded_band(
+    covariance: Covariance, value: np.ndarray, rows: np.ndarray, level: float = 0.95
+) -> np.ndarray:
     """The value and both ends, from what `rate_errors` gives."""
     # Zeros for the constants of single experiments, which the rate does not read.
     rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.factor.local.shape[1])))
-    half = covariance.errors(rows, np.zeros(len(rows), int)).half_width.reshape(value.shape)
+    half = covariance.errors(rows, np.zeros(len(rows), int)).reach(level).reshape(value.shape)
     return np.stack([value, value - half, value + half])
 
 

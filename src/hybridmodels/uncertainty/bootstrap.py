@@ -7,7 +7,8 @@ import numpy as np
 
 from hybridmodels.inference.constants import constant_places, derived_numbers, derived_values
 from hybridmodels.inference.likelihood import FAMILIES
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import descend, threads_for
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.optimizers.multistart import Progress
@@ -19,6 +20,8 @@ from .freedom import LEAST_DOF
 from .information import noise_parameters
 from .intervals import Estimate, intervals
 from .metrics import residuals
+from .mixed_covariance import covariance_root
+from .new_data import with_new_effects
 from .short_columns import FEW_VALUES
 
 KINDS = ("residuals", "experiments")
@@ -49,7 +52,8 @@ def check_resampling(problem: Problem, by: str) -> None:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
     if by == "experiments" and _measured_experiments(problem) < _FEWEST_EXPERIMENTS:
         raise ValueError(
-            f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more. Resample residuals."
+            f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more that share no random "
+            "effect. Resample residuals."
         )
 
 
@@ -89,12 +93,14 @@ def _estimates(
     """
     problem, places = covariance.problem, constant_places(covariance.problem)
     is_noise = noise_parameters(problem, covariance.point)
-    skipped = {label for label, i in places.items() if is_noise[i]}  # their refits are biased low
+    # Refits of the noise are biased low.
+    skipped = {label for label, i in places.items() if is_noise[i] or not problem.space.free[i]}
     if by == "experiments":
         runs = _measured_experiments(problem)
         dof, bessel = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
-        # What belongs to one experiment is the same in every resample that has it.
-        skipped |= {label for label, i in places.items() if i >= problem.unknowns.shared_size}
+        # What belongs to one experiment or label is missing from some resamples.
+        own = {e.name for e in problem.unknowns.local_entries if e.per_experiment or e.per}
+        skipped |= {label for label in places if problem.unknowns.declared[label] in own}
         derived = derived_values(problem, covariance.point.x)
         skipped |= {label for label, each in derived.items() if each.experiment is not None}
     else:
@@ -116,7 +122,13 @@ def _estimates(
 
 
 def _measured_experiments(problem: Problem) -> int:
-    return len(np.unique(problem.observations.experiment))
+    return len(np.unique(_units(problem)))
+
+
+def _units(problem: Problem) -> np.ndarray:
+    """For each observation, its experiment; or its block, as those share random effects."""
+    experiment = problem.observations.experiment
+    return problem.mixed.blocks.of_experiment[experiment] if problem.mixed else experiment
 
 
 def _by_label(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
@@ -138,11 +150,17 @@ def _refit(
     The result has the refitted constants, whose indices are `places`, and the derived values.
     """
     rng = np.random.default_rng([seed, number])
-    if by == "residuals":
+    start = best.x
+    if by == "experiments":
+        resample = _with_experiments(problem, rng)
+    elif covariance.variances is None:
         resample = _with_residuals(problem, covariance, rng)
     else:
-        resample = _with_experiments(problem, rng)
-    found = descend(resample, best.x, best.prediction.tolerances, tolerance=_REFIT_TOLERANCE)
+        new = with_new_effects(problem, best, covariance_root(covariance.variances.matrix), rng)
+        if isinstance(new, Failure):
+            return None
+        resample, start = _with_residuals(problem, covariance._replace(point=new), rng), new.x
+    found = descend(resample, start, best.prediction.tolerances, tolerance=_REFIT_TOLERANCE)
     if found.point is None or found.status != CONVERGED:
         return None
     return _by_label(problem, places, found.point.x)
@@ -164,7 +182,7 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
     """New data: the fit plus each quantity's own residuals, drawn with replacement.
 
     Counts, short columns, given noise and columns with values below a limit draw from the noise
-    model instead. Exact values stay.
+    model instead, as do all beside random effects, which shrink them. Exact values stay.
     """
     point, observations = covariance.point, problem.observations
     sigma = point.sigma * covariance.inflation**0.5
@@ -182,7 +200,7 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
             limit = np.where(was_below[own], stated, stated[was_below[own]].min())
             below[own] = observed[own] < limit
             observed[own] = np.maximum(observed[own], limit)
-        elif family.has_scale and is_estimated and len(own) >= FEW_VALUES:
+        elif family.has_scale and is_estimated and not problem.mixed and len(own) >= FEW_VALUES:
             pool = errors[own] / point.sigma[own]
             drawn = rng.choice(pool - pool.mean(), len(own)) * sigma[own]
             mean = point.mean[own]
@@ -193,7 +211,9 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
 
 def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:
     """Draw experiments with replacement, by weighting each with how often it was drawn."""
-    observations = problem.observations
-    measured = np.unique(observations.experiment)
-    times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=measured[-1] + 1)
-    return problem.reweighted(times_drawn[observations.experiment])
+    units = _units(problem)
+    measured, count = np.unique(units), len(problem.mixed.count if problem.mixed else problem.data)
+    times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=count)
+    if problem.mixed:
+        return problem.with_counts(times_drawn)
+    return problem.reweighted(times_drawn[units])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hybridmodels.data.dataset import listing
+from hybridmodels.data.labels import find_labels, read_labels
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
@@ -27,14 +28,35 @@ def named(names: Iterable[str]) -> str:
 def about_data(problem: Problem) -> list[str]:
     """The notes from reading the table, unused columns, and experiments without measurements."""
     columns, inputs, found = problem.columns, problem.inputs(), list(problem.data.notes)
-    if unused := columns.unused(inputs):
+    grouping = label_columns(problem)
+    if unused := [name for name in columns.unused(inputs) if name not in grouping]:
         hint = did_you_mean(unused[0], columns.names - {*columns.measured, *inputs})
         noun = "Unused columns" if len(unused) > 1 else "Unused column"
         found.append(f"{noun} {listing(unused)}: the model does not read it. {hint}".strip())
+    for column in grouping:
+        labels = list(dict.fromkeys(read_labels(problem.data, column)))
+        folded = [label.casefold().replace(" ", "") for label in labels]
+        if alike := [x for x, key in zip(labels, folded) if folded.count(key) > 1]:
+            found.append(f"{listing(alike)} in {column!r} were read as different labels.")
     counts = np.bincount(problem.observations.experiment, minlength=len(problem.data))
     if silent := [name for name, count in zip(problem.data.names, counts) if not count]:
         found.append(f"Nothing was measured in experiment {listing(silent)}.")
     return found
+
+
+def label_columns(problem: Problem) -> list[str]:
+    entries = problem.unknowns.local_entries
+    names = {e.per for e in entries} | {effect.per for e in entries for effect in e.random}
+    return sorted(column for name in names if name and (column := find_labels(problem.data, name)))
+
+
+def about_priors(problem: Problem) -> list[str]:
+    if not problem.model.priors:
+        return []
+    return [
+        f"A fit is by maximum likelihood, and ignores the prior of {named(problem.model.priors)}. "
+        "Use sample for priors, or 'random' for a constant that differs between runs."
+    ]
 
 
 def about_bounds(problem: Problem, x: np.ndarray) -> list[str]:

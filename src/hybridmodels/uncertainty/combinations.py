@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.problem import Failure
+from hybridmodels.inference.point import Failure
 
 from .covariance import Covariance
 

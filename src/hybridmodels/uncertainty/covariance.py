@@ -1,17 +1,21 @@
 """The covariance of the unknowns near an optimum, and the errors that follow from it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.problem import Point, Problem, solved
+from hybridmodels.inference.point import Point, solved
+from hybridmodels.inference.problem import Problem
 
 from . import short_columns
 from .covariance_factor import CovarianceFactor
 from .freedom import LEAST_DOF, DegreesOfFreedom, KenwardRoger, degrees_of_freedom
-from .information import Information, factor_of, prior_precision, with_derivatives
+from .information import Information, factor_of, widened_prior, with_derivatives
+from .mixed_covariance import Variances, with_random_effects
+from .run_differences import find_suspect
+from .sandwich import Sandwich
 
 
 class Errors(NamedTuple):
@@ -28,11 +32,21 @@ class Errors(NamedTuple):
     @property
     def half_width(self) -> np.ndarray:
         """Of the 95% interval."""
-        return np.where(self.known, t_quantile(self.dof) * self.se, np.inf)
+        return self.reach(0.95)
+
+    def reach(self, level: float) -> np.ndarray:
+        """To each side, in an interval of this level."""
+        return np.where(self.known, t_quantile(self.dof, level) * self.se, np.inf)
+
+
+class Correction(Protocol):
+    def correction(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What to add to the variance of each error row, and its degrees of freedom or NaN."""
+        ...
 
 
 class Covariance(NamedTuple):
-    """From Fisher's information, with the weights of networks integrated out."""
+    """From Fisher's information, with weights and random effects integrated out."""
 
     problem: Problem
     point: Point
@@ -41,10 +55,14 @@ class Covariance(NamedTuple):
     """Of the data alone, corrected for the degrees of freedom that the fit used."""
     factor: CovarianceFactor
     freedom: DegreesOfFreedom
-    kenward_roger: KenwardRoger | None
+    small_sample: Correction | None
     """None if every error has the same degrees of freedom."""
     fitted: Information
     """Under the weights that the fit gave each column."""
+    variances: Variances | None = None
+    """Of the random effects."""
+    sandwich: Sandwich | None = None
+    """If the runs differ, although the model does not let them."""
 
     @staticmethod
     def at(problem: Problem, point: Point) -> "Covariance":
@@ -54,6 +72,8 @@ class Covariance(NamedTuple):
         likelihood underestimates, are raised for the degrees of freedom that the fit used.
         """
         point = with_derivatives(problem, point)
+        if problem.mixed:
+            return Covariance(problem, point, *with_random_effects(problem, point))
         fitted = Information.at(problem, point, np.ones(len(point.mean)))
         short = short_columns.short(fitted)
         if short.any():
@@ -64,7 +84,9 @@ class Covariance(NamedTuple):
         corrected = _inflated(fitted, freedom.inflation, widened_prior(problem))
         terms = KenwardRoger.of(corrected, freedom.components) if freedom.components else None
         matrix, factor = corrected.matrix, corrected.factor
-        return Covariance(problem, point, matrix, factor, freedom, terms, fitted)
+        suspect = find_suspect(corrected) if freedom.least >= LEAST_DOF else None
+        sandwich = suspect and Sandwich.of(corrected, suspect)
+        return Covariance(problem, point, matrix, factor, freedom, terms, fitted, None, sandwich)
 
     @property
     def dof(self) -> float:
@@ -86,19 +108,26 @@ class Covariance(NamedTuple):
         """The standard errors, with degrees of freedom, of some functions of the unknowns.
 
         Each of `rows` is the gradient of one times `factor`, and `experiment` says whose local
-        constants it reads. Where needed, Kenward and Roger's correction is added.
+        constants it reads. Where needed, they are corrected for estimated variances, and for runs
+        that differ.
         """
-        variance = np.vecdot(rows, rows)
-        if self.kenward_roger is None:
-            return Errors(np.sqrt(variance), np.full(len(rows), self.freedom.least))
-        extra, dof = self.kenward_roger.correction(rows, experiment)
-        return Errors(np.sqrt(variance + extra), np.where(np.isnan(dof), self.dof, dof))
+        variance, dof = np.vecdot(rows, rows), np.full(len(rows), self.freedom.least)
+        extra = np.zeros(len(rows))
+        if self.small_sample is not None:
+            extra, dof = self.small_sample.correction(rows, experiment)
+            dof = np.where(np.isnan(dof), self.dof, dof)
+        if self.sandwich is not None:
+            between_runs, of_runs = self.sandwich.correction(rows, experiment)
+            extra, dof = np.maximum(extra, between_runs), np.fmin(dof, of_runs)
+        return Errors(np.sqrt(variance + extra), dof)
 
     def for_refits(self) -> tuple[Problem, Point]:
         """The problem that profiles and resamples fit, and its optimum.
 
         With a short column, every column keeps the weight that the fit gave it.
         """
+        if self.problem.mixed:
+            return self.problem, self.point
         problem, x, index = self.problem, self.point.x.copy(), self.problem.unknowns.noise_sds
         if self.is_weighted:
             own = problem.observations.noise_sd < len(index)
@@ -111,11 +140,6 @@ class Covariance(NamedTuple):
     def is_weighted(self) -> bool:
         """Whether some column is too short for maximum likelihood to have weighted it."""
         return bool((self.fitted.inflation != 1).any())
-
-
-def widened_prior(problem: Problem) -> np.ndarray:
-    """The precision of the weights in the fit's prior, allowing for its unsure amplitudes."""
-    return prior_precision(problem) / problem.latent.widening
 
 
 def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> Information:
@@ -131,8 +155,8 @@ def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> 
     return Information(problem, point, inflation, matrix, factor_of(problem, matrix, prior))
 
 
-def t_quantile(dof: ArrayLike) -> np.ndarray:
-    """The 97.5% point of Student's t: how many standard errors a 95% interval has to each side."""
+def t_quantile(dof: ArrayLike, level: float = 0.95) -> np.ndarray:
+    """How many standard errors an interval has to each side, by Student's t."""
     from scipy.special import stdtrit
 
-    return stdtrit(np.clip(dof, LEAST_DOF, 1e12), 0.975)
+    return stdtrit(np.clip(dof, LEAST_DOF, 1e12), (1 + level) / 2)

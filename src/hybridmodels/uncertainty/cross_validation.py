@@ -20,7 +20,8 @@ import numpy as np
 from hybridmodels.data.dataset import listing
 from hybridmodels.inference.likelihood import FAMILIES, Counts, LocationScale
 from hybridmodels.inference.observations import Observations
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.swings import centred, means
 from hybridmodels.optimizers.descent import learns, threads_for
 from hybridmodels.solvers import SolveError
@@ -268,8 +269,11 @@ def inside_intervals(covariance: Covariance, left_out: Problem, point: Point) ->
     seen, count = covariance.problem.observations.quantity, len(left_out.noise)
     totals = np.bincount(seen, covariance.inflation, count)
     inflation = np.maximum(totals / np.maximum(np.bincount(seen, minlength=count), 1), 1.0)
-    rows = factor.rows(point.prediction.mean[:, 1:], experiment)[:, :size]
-    followed = np.zeros(len(rows))
+    rows = factor.rows(point.prediction.mean[:, 1:], experiment)
+    followed, scatter = np.zeros(len(rows)), np.zeros(len(rows))
+    if covariance.problem.mixed:  # that of the effects, which the fit does not know
+        scatter = np.linalg.norm(rows[:, size:], axis=1)
+    rows = rows[:, :size]
     if left_out.unknowns.local_entries:  # they take up a part of the error, and of the noise
         own = Information.at(left_out, point, np.ones(len(rows)))
         moves = own.factor.rows(point.prediction.mean[:, 1:], experiment)[:, size:]
@@ -280,7 +284,7 @@ def inside_intervals(covariance: Covariance, left_out: Problem, point: Point) ->
             rows[index] -= moves[index] @ (hat[index].mT @ whitened[index])
         followed = np.vecdot(hat, hat)
     sigma = point.sigma * np.sqrt(inflation[observations.quantity])
-    error = np.linalg.norm(rows, axis=1)
+    error = np.hypot(np.linalg.norm(rows, axis=1), scatter)
     return _inside(observations, point.mean, error, sigma, followed, _dof(covariance, observations))
 
 

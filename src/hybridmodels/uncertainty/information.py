@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.inference.arrowhead import Arrowhead
-from hybridmodels.inference.problem import Point, Problem, solved
+from hybridmodels.inference.linear_mixed import noise_columns
+from hybridmodels.inference.point import Point, solved
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.sigmas import FLOOR
 
 from .covariance_factor import CovarianceFactor
@@ -46,7 +48,7 @@ class Information(NamedTuple):
         """With the constants held that ended on a bound, since they could not follow the data."""
         space, x = self.problem.space, self.point.x
         on_bound = space.free & ((x <= space.lower) | (x >= space.upper))
-        if not on_bound.any():
+        if not on_bound.any() or self.problem.mixed:
             return self
         problem = self.problem.holding(on_bound)
         return self._replace(factor=factor_of(problem, self.matrix, prior_precision(problem)))
@@ -105,21 +107,32 @@ def prior_precision(problem: Problem) -> np.ndarray:
     )
 
 
+def widened_prior(problem: Problem) -> np.ndarray:
+    """The precision of the weights in the fit's prior, allowing for its unsure amplitudes."""
+    return prior_precision(problem) / problem.latent.widening
+
+
 def factor_of(problem: Problem, information: Arrowhead, prior: np.ndarray) -> CovarianceFactor:
     """The factor of (information + diag(prior))^-1. What is within the solver's error is flat."""
     floor = float(np.clip((FLOOR * problem.solver.rtol) ** 2, *_FLAT_RANGE))
     matrix = information.plus_diagonal(prior)
-    return CovarianceFactor.of(matrix, problem.space.free, len(problem.data), floor)
+    factor = CovarianceFactor.of(matrix, problem.space.free, len(problem.data), floor)
+    ties = problem.unknowns.ties
+    if ties is None or problem.population:
+        return factor
+    response = ties.response(problem.unknowns.start, len(factor.shared))  # as no effect moves
+    factor.cross[:, ties.columns] = response @ factor.shared
+    return factor
 
 
 def noise_parameters(problem: Problem, point: Point) -> np.ndarray:
     """A mask of the free unknowns that set a sigma and leave the predictions alone."""
-    unknowns, mean, sigma = problem.unknowns, point.prediction.mean, point.prediction.sigma
-    found = np.zeros(len(unknowns), bool)
-    if sigma is not None:
-        # The columns after the first are derivatives by the unknowns.
-        moves_only_sigma = np.asarray(sigma[:, 1:].any(axis=0) & ~mean[:, 1:].any(axis=0))
+    unknowns, found = problem.unknowns, np.zeros(len(problem.unknowns), bool)
+    if point.prediction.sigma is not None:
+        moves_only_sigma = noise_columns(point.prediction)
         shared, local = unknowns.split(found)  # views of it
         shared[:], local[:] = moves_only_sigma[: len(shared)], moves_only_sigma[len(shared) :]
+        if ties := unknowns.ties:
+            found[ties.typical_at] = found[ties.local_at]
     found[unknowns.noise_sds] = True
     return found & problem.space.free

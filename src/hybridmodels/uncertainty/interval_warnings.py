@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from hybridmodels.equations.declarations import CORRECTION, EXPERIMENT
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.multistart import SAME
@@ -15,6 +16,7 @@ from .covariance import Covariance
 from .freedom import LEAST_DOF
 from .intervals import Estimate
 from .profiles import Profile, threshold
+from .run_differences import FEWEST_GROUPS, Suspect
 
 _MOST_OF_A_KIND = 4  # warnings; further constants are named together
 _CLEARLY_BETTER = 10 * SAME  # a fall of a profile that no rough refit would explain
@@ -44,6 +46,39 @@ def about_unknown_noise(covariance: Covariance, dof: Mapping[str, float]) -> lis
         f"unknown, {errors}, and the log-likelihood and AIC say nothing.{uncounted} Measure more, "
         "or state the noise, as in normal(0.1)."
     ]
+
+
+def about_runs(covariance: Covariance) -> list[str]:
+    """A warning if the runs differ, although the model does not let them."""
+    if covariance.sandwich is None:
+        return []
+    return [
+        "The residuals move together within runs: the runs differ by more than the model explains. "
+        "Intervals and bands are widened for that, but the log-likelihood and AIC are not. "
+        + proposal(covariance.problem, covariance.sandwich.suspect)
+    ]
+
+
+def proposal(problem: Problem, suspect: Suspect) -> str:
+    """What to add to the model, and how much that would explain."""
+    name, per = suspect.name.removesuffix(CORRECTION), suspect.per
+    is_constant, is_random = (
+        suspect.name in problem.unknowns.places,
+        suspect.group.max() + 1 >= FEWEST_GROUPS,
+    )
+    level = "" if per == EXPERIMENT else f" per {per}"
+    line = f"{'random' if is_random else 'fit'} {name if is_constant else 'a'}{level}"
+    if not problem.model.equations:
+        argument = f"{'random' if is_random else 'per'}={per!r}" if level else "random=True"
+        change = f"Giving {name if is_constant else f'a factor on {name}'} {argument}"
+    elif is_constant:
+        change = f"The line '{line}'"
+    else:
+        change = f"Using a * {name}, with " + "'fit a = 1' and " * bool(is_random) + f"'{line}',"
+    return (
+        f"{change} would explain the most: differences in {name} are {suspect.share:.0%} of the "
+        "squared residuals."
+    )
 
 
 def about_identifiability(
@@ -135,11 +170,12 @@ def about_profiles(profiled: Mapping[str, Profile]) -> list[str]:
     return found
 
 
-def about_resamples(problem: Problem, resampled: Bootstrap | None) -> list[str]:
+def about_resamples(covariance: Covariance, resampled: Bootstrap | None) -> list[str]:
     """Warnings for a bootstrap with failed refits, few resamples or few experiments."""
     if resampled is None:
         return []
-    found, count = [], len(problem.data)
+    problem = covariance.problem
+    found, count = [], len(problem.mixed.count if problem.mixed else problem.data)
     if resampled.failed:
         found.append(
             f"{resampled.failed} resamples could not be fitted and were left out, so the "
@@ -149,6 +185,8 @@ def about_resamples(problem: Problem, resampled: Bootstrap | None) -> list[str]:
         found.append(
             f"Intervals from under {_FEW_RESAMPLES} resamples are rough, and tend to be too narrow."
         )
+    if resampled.by == "residuals" and covariance.sandwich:
+        found.append("Resampled residuals hide how the runs differ. Resample experiments instead.")
     if resampled.by == "experiments" and count < _FEW_EXPERIMENTS:
         found.append(f"Intervals from resampling only {count} experiments are rough.")
     return found

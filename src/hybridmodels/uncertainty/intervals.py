@@ -241,22 +241,22 @@ def _derived_jacobian(
 
     There is a row for each value, and a column for each shared unknown and then each local one.
     """
-    unknowns = problem.unknowns
-    shared, local = unknowns.split(np.arange(len(x)))
-    jacobian = np.zeros((len(values), len(shared) + local.shape[1]))
+    unknowns, system = problem.unknowns, problem.model.equations
+    size, count = unknowns.shared_size, len(unknowns.local_entries)
+    jacobian = np.zeros((len(values), size + count))
     experiment = np.array([each.experiment or 0 for each in values.values()], int)
     if not values:
         return jacobian, experiment
+    assert system is not None
     size_at_zero = np.where(problem.space.scale > 0, problem.space.scale, 1)
     steps = _DIFFERENCE_STEP * np.where(x != 0, np.abs(x), size_at_zero)
-    # A local constant is moved in all experiments at once, as each value reads only its own.
-    for column, moved in zip(jacobian.T, [*shared[:, None], *local.T]):
-        if unknowns.network[moved].any():
-            continue
-        step = np.zeros(len(x))
-        step[moved] = steps[moved]
+    # All values of a constant are moved at once, as each derived value reads only one of them.
+    for name in system.constants.keys() & unknowns.places.keys():
+        step, read = np.zeros(len(x)), unknowns.in_experiments(name)[experiment]
+        step[read] = steps[read]
         up = list(derived_numbers(problem, x + step).values())
         down = list(derived_numbers(problem, x - step).values())
+        column = np.where(read < size, read, size + (read - size) % max(count, 1))
         with np.errstate(invalid="ignore"):
-            column[:] = np.subtract(up, down) / (2 * steps[moved][experiment % len(moved)])
+            jacobian[np.arange(len(values)), column] = np.subtract(up, down) / (2 * steps[read])
     return jacobian, experiment

@@ -7,7 +7,8 @@ import numpy as np
 
 from hybridmodels.expressions import to_text
 from hybridmodels.inference.noise import Noise
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 
 
 class Metrics(TypedDict):

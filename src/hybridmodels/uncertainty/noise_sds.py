@@ -30,15 +30,18 @@ def _scale_parameters(covariance: Covariance) -> dict[int, int]:
     sigma = point.prediction.sigma
     if sigma is not None:  # such as cv in normal(cv * A), for which x * d(sigma)/dx = sigma
         of_model = noise_parameters(problem, point)[: problem.unknowns.model_size]
+        rtol = 0.02 if problem.mixed else 1e-5  # those sensitivities are from near the modes
         for i in np.flatnonzero(of_model).tolist():
             own = np.flatnonzero((sigma[:, 1 + i] != 0) & (noise_sd == len(index)))
-            if len(own) and np.allclose(point.x[i] * sigma[own, 1 + i], sigma[own, 0], atol=0):
+            if len(own) and np.allclose(point.x[i] * sigma[own, 1 + i], sigma[own, 0], rtol, 0):
                 found[i] = own[0]
     return {i: observation for i, observation in found.items() if problem.space.free[i]}
 
 
 def noise_bias(covariance: Covariance) -> float:
     """The factor sqrt(n / dof) by which maximum likelihood underestimates the noise sds overall."""
+    if covariance.problem.mixed:  # what the effects follow is allowed for in the likelihood
+        return float(covariance.inflation.mean()) ** 0.5
     observations, freedom = covariance.problem.observations, covariance.freedom
     estimated = (freedom.group[observations.quantity] >= 0) & observations.readings
     return max(float(estimated.sum() / max(freedom.total, LEAST_DOF)) ** 0.5, 1.0)

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.problem import Failure, Point, Prediction, Problem
+from hybridmodels.inference.point import Failure, Point, Prediction
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import descend, threads_for
 from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
-from .covariance import Covariance, t_quantile, widened_prior
+from .covariance import Covariance, t_quantile
 from .freedom import LEAST_DOF
-from .information import factor_of
+from .information import factor_of, widened_prior
 
 _MOST_POINTS = 60  # to each side
 _FAR = 1e5  # times the constant's size; a profile that is still low there is open
@@ -32,6 +33,7 @@ _LEAST_HEIGHT = 1e-3  # below which the slope of sqrt(D) is 0 / 0
 _NEWTON_STEPS, _NEAR_GOAL = 20, 5e-3  # in finding an end, and the relative error that is left
 _REFIT_STEPS, _REFIT_TOLERANCE = 100, 1e-5
 _FAILED_SOLVE_STEPS = 2000  # a solve that fails has usually run to its limit of so many or more
+_SOLVES_FOR_MODES = 20  # what the search for random effects costs beside their derivatives
 _OVERHEAD = 5000  # the `work` of an evaluation that solves nothing
 
 
@@ -87,17 +89,25 @@ def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
     """
     problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
     inflation = np.full(len(index), covariance.inflation.max())
-    if covariance.is_weighted or np.ptp(covariance.inflation) > 0:
+    is_corrected = covariance.is_weighted or problem.mixed or covariance.sandwich
+    if is_corrected or np.ptp(covariance.inflation) > 0:
         of_loss = factor_of(problem, covariance.fitted.matrix, widened_prior(problem))
         inflation = (errors.se / of_loss.standard_errors(index)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())
-    return [threshold(dof, own, covariance.is_weighted) for dof, own in pairs]
+    if covariance.sandwich is None:
+        return [threshold(dof, own, covariance.is_weighted) for dof, own in pairs]
+    # The runs set the degrees of freedom of t, but the loss is still that of all n readings.
+    rises = np.array([threshold(dof, own, held=True) for dof, own in pairs])
+    count = problem.observations.readings.sum()
+    is_profiled = covariance.dof < np.inf and not covariance.is_weighted
+    return (count * np.log1p(rises / count) if is_profiled else rises).tolist()
 
 
 def work(problem: Problem, prediction: Prediction) -> int:
     """The cost of one evaluation, in solver steps times states times derivatives."""
     solving = prediction.steps * len(problem.data) * len(problem.model.states)
-    return _OVERHEAD + solving * prediction.mean.shape[1] + prediction.mean.size
+    solves = _SOLVES_FOR_MODES + len(problem.mixed.random) if problem.mixed else 1
+    return solves * (_OVERHEAD + solving * prediction.mean.shape[1] + prediction.mean.size)
 
 
 def profiles(

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from hybridmodels.inference.likelihood import FAMILIES, Counts, LocationScale
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import threads_for
 
 from .covariance import Covariance

@@ -12,7 +12,8 @@ column draws the fit to itself, the less freedom it has left, and the less it we
 
 import numpy as np
 
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 
 from .information import Information
 
@@ -37,7 +38,7 @@ def may_be_short(problem: Problem) -> np.ndarray:
     Such an sd could fall to 0 at the expense of other columns. This is judged without a fit.
     """
     index, noise_sd = problem.unknowns.noise_sds, problem.observations.noise_sd
-    if len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
+    if problem.mixed or len(problem.noise) == 1 or (noise_sd == noise_sd[0]).all():
         return np.zeros(len(index), bool)
     readings, space = counts(problem), problem.space
     few = readings < max(FEW_VALUES, problem.searched.free.sum() + FEW_DEGREES)

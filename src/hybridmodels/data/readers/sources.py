@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridmodels.data.dataset import DataError, Dataset, counted, listing, quoted, read_only
 from hybridmodels.data.experiment import Experiment, from_experiments, from_frame, from_mapping
+from hybridmodels.data.labels import labels_by_experiment
 from hybridmodels.data.table import Column, Table, check_bytes, no_header, time_position
 
 from .cells import NumberReader
@@ -81,7 +82,8 @@ def _read_file(path: Path, sheet: str | int | None, timeless: bool, decimal: str
 def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: bool) -> Dataset:
     """Read a table's experiments, times and numbers, and sort its rows by the first two."""
     headers = [column.header for column in table.columns]
-    names, groups = _experiments(table, table.take(table.find("experiment")))
+    named_in = table.take(table.find("experiment"))
+    names, groups = _experiments(table, named_in)
     long = _take_long(table)
     position = time_position([column.name for column in table.columns])
     reader = NumberReader(table, decimal)
@@ -103,7 +105,7 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
     if not long:
         _check_stacked_runs(table, time, groups)
 
-    contents = _read_columns(table, reader)
+    contents, labels = _read_columns(table, reader, groups)
     lines = table.lines
     if long:
         numbers = reader.read(long[1])
@@ -124,6 +126,8 @@ def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: b
         source=table.source,
         lines=read_only(lines[order]),
         line_word=table.line_word,
+        labels=labels,
+        is_named=named_in is not None,
     )
 
 
@@ -190,9 +194,14 @@ def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> N
         )
 
 
-def _read_columns(table: Table, reader: NumberReader) -> Contents:
-    """Each column as numbers. One that cannot be read is an error only once a model uses it."""
-    contents = Contents()
+def _read_columns(
+    table: Table, reader: NumberReader, groups: np.ndarray
+) -> tuple[Contents, dict[str, tuple[tuple[str, ...], ...]]]:
+    """Each column as numbers, and as labels if it holds text. `groups` numbers the experiments.
+
+    One that cannot be read is an error only once a model uses it.
+    """
+    contents, labels = Contents(), {}
     headers: dict[str, str] = {}
     for column in table.columns:
         name = column.name
@@ -203,13 +212,16 @@ def _read_columns(table: Table, reader: NumberReader) -> Contents:
                 f"{listing([headers[name], column.header])}. Rename one; for replicates, repeat "
                 "the time in further rows.",
             )
+            labels.pop(name, None)
             continue
         headers[name] = column.header
         numbers = reader.read(column)
+        if numbers.faults or numbers.notes or numbers.below is not None:
+            labels[name] = labels_by_experiment(*number_labels(column.cells), groups)
         if numbers.faults:
             row = min(numbers.faults)
             contents.refuse(name, table.fault(row, column, numbers.faults[row]))
         else:
             contents.add(name, numbers)
             table.notes += numbers.notes
-    return contents
+    return contents, labels

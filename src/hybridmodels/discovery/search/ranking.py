@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.discovery.library.terms import Formula
-from hybridmodels.inference.problem import Point
+from hybridmodels.inference.point import Point
 
 FLOOR = 1e-5
 """Relative errors below this are put down to the solver, or to whatever made the data."""

@@ -43,7 +43,7 @@ def whole_rate(
         formula, {n: e for n, e in system.definitions.items() if n not in inputs}
     )
     constants = [name for name in names(formula) if name not in inputs]
-    if any(n not in system.constants or system.constants[n].per_experiment for n in constants):
+    if any(n not in system.constants or system.constants[n].varies for n in constants):
         return None
     fitted = {name: float(unfrozen(model.predictors[name]).value) for name in constants}
     values = {**dict(zip(inputs, correction.inputs.T)), **fitted}
@@ -80,7 +80,7 @@ def with_fixed_scale(model: Model, rate: str, formula: Expr) -> Model:
     assert system is not None
     others = replace(system, definitions=system.definitions | {rate: ONE})
     read = set(names(*others.expressions()))
-    own = [n for n, c in system.constants.items() if n not in read and not c.per_experiment]
+    own = [n for n, c in system.constants.items() if n not in read and not c.varies]
     scale = _scale_of(formula, own)
     if scale is None:
         return model

@@ -11,7 +11,8 @@ import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.expressions import names
-from hybridmodels.inference.problem import Point, Problem
+from hybridmodels.inference.point import Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.optimizers.descent import descend
 from hybridmodels.optimizers.dose_timing import check_samples_at_doses

@@ -32,7 +32,8 @@ from hybridmodels.expressions import Name, to_text
 from hybridmodels.expressions.builders import mul
 from hybridmodels.inference.autocorrelation import independent_share, whitened
 from hybridmodels.inference.exact import with_exact_values
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.rates import corrected_formulas
 from hybridmodels.predictors import BoundedPredictor, unfrozen
@@ -90,7 +91,9 @@ def read_back(
     subject = _subject(model, visits, problem.columns.measured)
     inputs = list(dict.fromkeys(key for each in visits.values() for key in each.signature.inputs))
     library = [*own_forms(forms, inputs), *subject.forms]
-    task = Rates(problem, subject.model, subject.visits, library, subject.temperatures)
+    task = Rates(
+        problem.with_start(x), subject.model, subject.visits, library, subject.temperatures
+    )
     inspection = Inspection(task.space.variables, subject.constraints)
     starts = [
         product_of(subject.dependences.get(name, {}), task.space, i)
@@ -211,6 +214,12 @@ def _left_out(description: Description, breach: str) -> str:
 def _on(problem: Problem, x: np.ndarray, data: Dataset) -> Problem:
     """The fitted model on a part of its data, with the same values taken as exact."""
     part = Problem.build(problem.model_at(x), data, problem.solver)
+    if problem.mixed:
+        start, index = part.unknowns.start.copy(), problem.unknowns.index
+        known = {i: index[label] for label, i in part.unknowns.index.items() if label in index}
+        start[list(known)] = x[list(known.values())]
+        held = [i for i, own in known.items() if not problem.space.free[own]]
+        part = part.with_start(start).holding(np.array(held, int))
     if problem.observations.exact is None:
         return part
     prediction = part.predict(part.unknowns.start)

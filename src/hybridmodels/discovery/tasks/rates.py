@@ -27,7 +27,8 @@ from hybridmodels.discovery.search.regression import Response, compressed
 from hybridmodels.discovery.search.subsample import farthest_points
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.autocorrelation import series_of, whitened
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
@@ -170,9 +171,14 @@ class Rates:
         return other
 
     def _bind(self, fitted: Problem) -> None:
-        """Build the problem of the model with stand-ins, on the data of `fitted`."""
+        """Build the problem of the model with stand-ins, on the data of `fitted`.
+
+        With random effects, `fitted` must start from its optimum.
+        """
         built = Problem.build(self._model, fitted.data, fitted.solver)
         self.problem = guarded(built.with_observations(exact=fitted.observations.exact))
+        if fitted.mixed:
+            self.problem = _with_variances_held(self.problem, fitted)
         unknowns, names = self.problem.unknowns, self._functions
         self._slots = np.array(
             [[unknowns.index[f"{name}.tuning[{i}]"] for i in range(self._size)] for name in names]
@@ -347,6 +353,21 @@ class Rates:
             tables.append(prediction.mean[:, 1 + self._slots])
         joined = np.nan_to_num(np.concatenate(tables, axis=2))
         return np.hstack([joined[:, i, :count] for i, count in enumerate(counts)])
+
+
+def _with_variances_held(problem: Problem, fitted: Problem) -> Problem:
+    """With those of effects and noise sds as `fitted` starts, and the constants that it holds.
+
+    Freed, they would let a poor formula's first steps pass its misfit off as scatter.
+    """
+    assert problem.mixed is not None
+    start, is_held = problem.unknowns.start.copy(), np.zeros(len(problem.unknowns), bool)
+    for label, i in problem.unknowns.index.items():
+        if (own := fitted.unknowns.index.get(label)) is not None:
+            start[i] = fitted.unknowns.start[own]
+            is_held[i] = i in problem.unknowns.noise_sds or not fitted.space.free[own]
+    is_held[problem.mixed.places] = True
+    return problem.with_start(start).holding(is_held)
 
 
 def _without(columns: np.ndarray, nuisance: np.ndarray) -> np.ndarray:

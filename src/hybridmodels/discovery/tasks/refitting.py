@@ -12,7 +12,8 @@ from hybridmodels.discovery.search.ranking import FAR_BEHIND, FLOOR, FormulaFit
 from hybridmodels.equations import Constant
 from hybridmodels.expressions import Name
 from hybridmodels.inference.autocorrelation import whitened
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.point import Failure, Point
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.optimizers.descent import descend
 from hybridmodels.optimizers.quadratic_model import QuadraticModel

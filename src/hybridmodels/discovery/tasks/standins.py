@@ -12,7 +12,8 @@ from jax import Array
 
 from hybridmodels.data import Dataset
 from hybridmodels.discovery.library.interpreter import Bytecode, run
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.point import Failure
+from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.compiled import Compiled
 from hybridmodels.predictors import BoundScaler, Frozen, Parameter, unfrozen

@@ -19,9 +19,10 @@ from blackjax.adaptation.window_adaptation import build_schedule
 from blackjax.mcmc import hmc, nuts
 from jax import Array, lax
 
+from hybridmodels.inference.point import Failure
 from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.priors import Prior
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.runtime import cache, unstable
 from hybridmodels.runtime.garbage import uncollected
@@ -31,7 +32,8 @@ from hybridmodels.solvers.status import Variant
 
 from .default_priors import with_default
 from .density import Density, DensityArrays
-from .modes import Mode
+from .effects import variance_priors
+from .modes import Mode, coordinates
 
 _MOST_DOUBLINGS = 10  # of a trajectory
 _CHUNK = 100  # draws in one compiled call; between calls come progress and Ctrl-C
@@ -94,7 +96,7 @@ def _advance(
     `target`. The table has a row for each: the unknowns, whether it diverged, and its leapfrog
     steps.
     """
-    size, key = len(arrays.mode), jax.random.wrap_key_data(seed)
+    size, key = density.size, jax.random.wrap_key_data(seed)
     start_step_size, adapt_step_size, final_step_size = dual_averaging_adaptation(target)  # pyright: ignore[reportArgumentType]
     _, adapt_metric, final_metric = mass_matrix_adaptation(True, _METRIC_PRIOR)
     schedule, kernel = build_schedule(warmup), nuts.build_kernel()
@@ -122,7 +124,7 @@ def _advance(
         return _ChainState(chain, tuning, metric), table.at[i].set(row)
 
     state = _either(first == 0, _first_state(size, seed, target), state)
-    return lax.fori_loop(0, count, transition, (state, jnp.zeros((_CHUNK, size + 2))))
+    return lax.fori_loop(0, count, transition, (state, jnp.zeros((_CHUNK, len(arrays.mode) + 2))))
 
 
 @uncollected()
@@ -137,7 +139,7 @@ def _compiled(
         return known[key]
     cache.folder()  # turns on the cache of compiled code on disk
     seed, number, target = np.zeros(2, np.uint32), np.int64(0), np.float64(0)
-    state = jax.eval_shape(partial(_first_state, len(arrays.mode)), seed, target)
+    state = jax.eval_shape(partial(_first_state, density.size), seed, target)
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
     advance = jax.jit(partial(_advance, density, warmup))
     fast_compile = not density.reverse and Variant.STIFF not in density.variant
@@ -156,7 +158,8 @@ def compile_ahead(problem: Problem, priors: Sequence[Prior], warmup: int) -> Non
     if not problem.has_latent:
         start = problem.unknowns.start
         priors = [with_default(prior, problem, start, {}) for prior in priors]
-        density = Density(LogPosterior(problem, priors, problem.space.unconstrained(start)))
+        priors += variance_priors(problem)
+        density = Density(LogPosterior(problem, priors, coordinates(problem, start)))
         _compiled(density, density.blank_arrays(), warmup)
 
 

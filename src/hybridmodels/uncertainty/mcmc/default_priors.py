@@ -63,7 +63,8 @@ def _check_hierarchical(problem: Problem, name: str, stated: Distribution) -> No
         )
     used = {n for arg in stated.args for n in (system.depends(arg) if system else names(arg))}
     for other in sorted(used - set(system.definitions if system else ())):
-        if other == name or other not in problem.unknowns.index or other not in model.priors:
+        is_shared = problem.unknowns.index.get(other, np.inf) < problem.unknowns.model_size
+        if other == name or not is_shared or other not in model.priors:
             raise ModelError(
                 f"The prior of {name!r} depends on {other!r}. That must be another fitted "
                 "constant with one value for all experiments, and with a prior of its own."

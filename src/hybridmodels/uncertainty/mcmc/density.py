@@ -5,6 +5,7 @@ u = mode + L z,   with L L' the covariance of Laplace's approximation
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,13 +14,16 @@ from jax import Array
 
 from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.linearised import LinearisedObjective, arrays_around
+from hybridmodels.inference.point import Failure, Point
 from hybridmodels.inference.posterior import LogPosterior, PriorArrays
-from hybridmodels.inference.problem import Failure, Point, Problem
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.sigmas import FLOOR
 from hybridmodels.inference.traced import Arrays, arrays_of
 from hybridmodels.solvers.status import Variant
 from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
 
+from . import effects
+from .effects import EffectArrays
 from .modes import Mode
 
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
@@ -35,6 +39,7 @@ class DensityArrays(NamedTuple):
     factor: CovarianceFactor
     priors: PriorArrays
     objective: Arrays
+    effects: EffectArrays | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +55,28 @@ class Density:
     @property
     def key(self) -> Hashable:
         """Equal for densities that can share a compiled function."""
-        return self._objective.key, self.posterior.key
+        population = self.problem.mixed
+        return self._objective.key, self.posterior.key, population and effects.key(population)
+
+    @property
+    def size(self) -> int:
+        """Of z: the unknowns, or the shared ones and then the random effects."""
+        unknowns, population = self.problem.unknowns, self.problem.mixed
+        return unknowns.shared_size + population.blocks.term.size if population else len(unknowns)
 
     def __call__(self, z: AnyArray, arrays: DensityArrays) -> tuple[Array, Array]:
         """The log-density, which is minus infinity where the solve fails; and the unknowns."""
-        u = arrays.mode + arrays.factor.times(z, jnp)
-        value, x = self.posterior.traced(u, arrays.priors, self._objective, arrays.objective)
+        others = arrays.priors, self._objective, arrays.objective
+        if (population := self.problem.mixed) is None or arrays.effects is None:
+            value, x = self.posterior.traced(arrays.mode + arrays.factor.times(z, jnp), *others)
+            return -value, x
+        size = self.problem.unknowns.shared_size
+        shift = arrays.factor.shared @ z[:size]
+        complete = partial(
+            effects.with_effects, population, arrays.effects, shift=shift, z=z[size:]
+        )
+        u = arrays.mode + jnp.pad(shift, (0, len(arrays.mode) - size))
+        value, x = self.posterior.traced(u, *others, complete)
         return -value, x
 
     def arrays(self, mode: Mode) -> DensityArrays:
@@ -64,7 +85,13 @@ class Density:
         steps = min(problem.solver.max_steps, _STEPS + _STEP_FACTOR * point.prediction.steps)
         tolerances = np.array([_loosest_tolerance(problem, point), steps])
         objective = arrays_around(problem, point)._replace(tolerances=tolerances)
-        return DensityArrays(mode.at.x, mode.factor, self.posterior.arrays, objective)
+        found = DensityArrays(mode.at.x, mode.factor, self.posterior.arrays, objective)
+        if problem.mixed is None:
+            return found
+        transform = self.posterior.transform
+        slopes = transform.scale * np.exp(transform.log_derivative(mode.at.x))
+        own = EffectArrays.at(problem, point, slopes[: problem.unknowns.shared_size])
+        return found._replace(effects=own)
 
     def blank_arrays(self) -> DensityArrays:
         """Placeholders shaped like `arrays`, to compile before the mode is known; no networks."""
@@ -76,7 +103,9 @@ class Density:
             np.zeros((experiments, count, count)),
             np.zeros((experiments, size + count), bool),
         )
-        return DensityArrays(unknowns.start, factor, self.posterior.arrays, arrays_of(self.problem))
+        own = self.problem.mixed and EffectArrays.blank(self.problem.mixed, size)
+        arrays = self.posterior.arrays, arrays_of(self.problem)
+        return DensityArrays(unknowns.start, factor, *arrays, own)
 
     @property
     def _objective(self) -> LinearisedObjective:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.inference.point import Failure
 from hybridmodels.inference.posterior import LogPosterior, PosteriorPoint
 from hybridmodels.inference.priors import Prior
-from hybridmodels.inference.problem import Failure, Problem
+from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.transforms import ParameterSpace, Transform
 from hybridmodels.optimizers.descent import threads_for
 from hybridmodels.optimizers.levenberg_marquardt import minimise
@@ -39,8 +40,9 @@ def find_modes(
     """
     noise_sds, lower = problem.unknowns.noise_sds, problem.space.lower.copy()
     lower[noise_sds] = problem.sigmas.limits(problem.solver.rtol)[0]
-    problem = problem.with_space(lower=lower).holding(noise_sds)  # so that they are not profiled
-    posterior = LogPosterior(problem, priors, problem.space.unconstrained(optima[0][1]))
+    problem = problem.with_space(lower=lower)
+    transform = coordinates(problem, optima[0][1])
+    posterior = LogPosterior(problem.holding(noise_sds), priors, transform)  # so none is profiled
     failures: list[Failure] = []
 
     def evaluate(u: np.ndarray) -> PosteriorPoint | None:
@@ -67,6 +69,14 @@ def find_modes(
     masses = np.exp(log_masses - log_masses.max())
     modes = map(Mode, points, factors, (masses / masses.sum()).tolist())
     return posterior.transform, sorted(modes, key=lambda mode: -mode.share)
+
+
+def coordinates(problem: Problem, x: np.ndarray) -> Transform:
+    """For a posterior near `x`. Variances of random effects move by factors."""
+    log = problem.space.log.copy()
+    if problem.mixed:
+        log[problem.mixed.places[: len(problem.mixed.terms)]] = True
+    return problem.space._replace(log=log).unconstrained(x)
 
 
 def _distance(u: np.ndarray, mode: PosteriorPoint) -> float:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hybridmodels.inference.problem import Problem, solved
+from hybridmodels.inference.point import solved
+from hybridmodels.inference.problem import Problem
 
 
 def simulated_data(problem: Problem, mode: np.ndarray, draws: np.ndarray, seed: int) -> np.ndarray:
@@ -17,7 +18,7 @@ def simulated_data(problem: Problem, mode: np.ndarray, draws: np.ndarray, seed: 
     positive = problem.observations.where_family(lambda family: family.positive_mean)
     found = []
     for x in draws:
-        point = solved(held.evaluate(np.where(network, mode, x)))
+        point = solved(held.with_effects_held(x).evaluate(np.where(network, mode, x)))
         mean, jacobian = point.mean.copy(), point.prediction.mean[:, 1 : size + 1]
         change = jacobian @ ((x - mode) * network)[:size]
         by_factor = positive & (mean > 0)

@@ -1,0 +1,53 @@
+"""The public data sets with reference mixed-effects fits, as models without starting values.
+
+HYBRIDMODELS_REFERENCE names the folder of reference data.
+"""
+
+import csv
+import os
+from pathlib import Path
+
+import hybridmodels as hm
+
+MODELS = {
+    "pheno": """
+        A -> : CL*WGT / volume * A
+        add AMT to A
+        volume = V*WGT*(1 + low_apgar*if(APGR < 5, 1, 0))
+        DV = A / volume
+        fit CL, V, low_apgar in [-1, inf], cv
+        random CL, V
+        noise DV = normal(cv*DV)""",
+    "warfarin": """
+        gut -> A : ka*gut
+        A -> : CL*(wt/70)^0.75 * dv
+        add amt to gut
+        dv = A / (V*wt/70)
+        fit ka, V, CL, floor, share
+        random ka, V, CL
+        noise dv = normal(sqrt(floor^2 + (share*dv)^2))""",
+    "orange": """
+        circumference = Asym / (1 + exp(-(t - xmid)/scal))
+        fit Asym in [-inf, inf], xmid, scal
+        random Asym""",
+    "dimethenamid": """
+        DMTA = DMTA_0*(g*exp(-k1*t) + (1 - g)*exp(-k2*t))
+        fit DMTA_0 in [-inf, inf], k1, k2, g in [0, 1], a, b
+        random DMTA_0, k1, k2, g
+        noise DMTA = normal(sqrt(a^2 + (b*DMTA)^2))""",
+}
+
+
+def folder(name):
+    return Path(os.environ["HYBRIDMODELS_REFERENCE"]) / "population" / name
+
+
+def table(name):
+    with open(folder(name) / "data.csv") as file:
+        rows = list(csv.DictReader(file))
+    if name == "warfarin":  # the levels alone; a row is a dose or a measurement
+        rows = [row for row in rows if row["dvid"] == "cp"]
+        for row in rows:
+            row["dv" if row["evid"] == "1" else "amt"] = ""
+    headers = {key: "experiment" if key.lower() == "id" else key for key in rows[0]}
+    return hm.read_data({new: [row[old] for row in rows] for old, new in headers.items()})

@@ -1,0 +1,67 @@
+"""Columns that put experiments into groups, such as a batch or a variant."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from .dataset import DataError, Dataset, listing, quoted
+from .table import as_text
+
+_MISSING = frozenset(["na", "n/a", "nan", "<na>", "?"])  # but "none" may well be a treatment
+
+
+def labels_by_experiment(
+    names: list[str], codes: np.ndarray, experiment: np.ndarray
+) -> tuple[tuple[str, ...], ...]:
+    """`Dataset.labels` of one column. `codes` numbers the name in each row, and is -1 for none."""
+    is_label = np.array([name.casefold() not in _MISSING for name in names] + [False])[codes]
+    pairs = np.unique(experiment[is_label] * len(names) + codes[is_label])
+    owner, code = np.divmod(pairs, max(len(names), 1))
+    ends = np.searchsorted(owner, np.arange(experiment.max() + 2)).tolist()
+    # Two are enough to show that there is no one label, and a column of remarks has very many.
+    spans = (code[first : min(end, first + 2)] for first, end in pairwise(ends))
+    return tuple(tuple(names[i] for i in own) for own in spans)
+
+
+def find_labels(data: Dataset, name: str) -> str | None:
+    """The column of this name, in any letter case."""
+    columns = [*data.labels, *data.columns]
+    alike = [column for column in columns if column.casefold() == name.casefold()]
+    return name if name in alike else next(iter(alike), None)
+
+
+def read_labels(data: Dataset, name: str, required: bool = True) -> list[str]:
+    """The label of each experiment. Unless it is `required`, one that is missing is empty."""
+    if name == "experiment":
+        return list(data.names)
+    column = find_labels(data, name)
+    if column is None and not required:
+        return [""] * len(data)
+    if column is None:
+        have = listing(list(dict.fromkeys(["experiment", *data.labels, *data.columns])))
+        raise DataError(
+            data.unreadable.get(name)
+            or f"A constant differs per {quoted(name)}, but {data.source} has no such column. "
+            f"Add it, with a label for each experiment, or choose from {have}."
+        )
+    found = data.labels.get(column) or _of_numbers(data, data.columns[column])
+    for experiment, first_row, own in zip(data.names, data.offsets, found):
+        if len(own) > 1:
+            raise DataError(
+                f"{data.source}: {quoted(column)} is both {quoted(own[0])} and {quoted(own[1])} "
+                f"in experiment {quoted(experiment)}. An experiment has one label. If these are "
+                "separate runs, give each its own name in a column 'experiment'."
+            )
+        if required and not own:
+            raise DataError(
+                f"{data.where(first_row)}: experiment {quoted(experiment)} has no label in "
+                f"{quoted(column)}. Fill it in at least one of that experiment's rows."
+            )
+    return [own[0] if own else "" for own in found]
+
+
+def _of_numbers(data: Dataset, cells: np.ndarray) -> tuple[tuple[str, ...], ...]:
+    values, codes = np.unique(cells, return_inverse=True)
+    experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
+    names = [as_text(value) for value in values.tolist()]
+    return labels_by_experiment(names, np.where(np.isnan(cells), -1, codes), experiment)
