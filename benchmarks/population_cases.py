@@ -51,3 +51,16 @@ def table(name):
             row["dv" if row["evid"] == "1" else "amt"] = ""
     headers = {key: "experiment" if key.lower() == "id" else key for key in rows[0]}
     return hm.read_data({new: [row[old] for row in rows] for old, new in headers.items()})
+
+
+def as_nonmem(fit):
+    """The estimates of `pheno`, under the names and on the scales that NONMEM gives them."""
+    found = fit.parameters
+    return {
+        "POP_CL": found["CL"],
+        "POP_VC": found["V"],
+        "COVAPGR": found["low_apgar"],
+        "IIV_CL": fit.random_effects["CL"].sd ** 2,
+        "IIV_VC": fit.random_effects["V"].sd ** 2,
+        "SIGMA": found["cv"] ** 2,
+    }

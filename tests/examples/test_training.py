@@ -80,3 +80,18 @@ def test_a_short_fed_batch_run(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fed_batch.py", "--steps", "1", "--no-plot"])
     runpy.run_path(str(EXAMPLES / "fed_batch" / "fed_batch.py"), run_name="__main__")
     assert "RMS error on the new runs with learned rates" in capsys.readouterr().out
+
+
+def test_a_learned_rate_on_batches_that_differ():
+    example = runpy.run_path(str(EXAMPLES / "catalyst_batches" / "catalyst_batches.py"))
+    fit = hm.fit(
+        hm.Model.parse(example["MODEL"]), example["measure"](np.random.default_rng(0)), starts=1
+    )
+    effect, amounts = fit.random_effects["activity"], np.linspace(0.3, 3, 10)
+    assert fit.converged and fit.parameters["activity"] == 1
+    assert effect.ci95[0] < example["SCATTER"] < effect.ci95[1]
+    ratio = fit.band("r", {"A": amounts, "T": 330}).value / (
+        0.6 * amounts / (1 + 0.8 * amounts) ** 2
+    )
+    assert np.ptp(ratio) < 0.05 and ratio.mean() == pytest.approx(1, abs=0.12)
+    assert fit.cross_validation.coverage > 0.9

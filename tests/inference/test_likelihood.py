@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import hybridmodels as hm
 from hybridmodels.equations import NOISE
-from hybridmodels.inference.likelihood import FAMILIES
+from hybridmodels.inference.likelihood import FAMILIES, SMOOTH_STAND_INS
 from hybridmodels.inference.traced import TracedObjective, arrays_of
 
 LAWS = {
@@ -28,7 +28,7 @@ def log_likelihood(family, y, mean, sigma, below=False):
 
 
 def test_every_family_of_the_language_has_a_likelihood_and_an_oracle():
-    assert FAMILIES.keys() == NOISE.keys() == LAWS.keys()
+    assert FAMILIES.keys() - SMOOTH_STAND_INS.values() == NOISE.keys() == LAWS.keys()
 
 
 @pytest.mark.parametrize("family", LAWS)

@@ -209,7 +209,7 @@ class Draft:
     def _random(self, line: Line, constants: tuple[str, ...], per: str, correlated: bool) -> None:
         """Record that these differ at random. Each may do so once for each column."""
         if correlated and len(constants) < 2:
-            cure = f"Name all on one line, as in random {constants[0]}, OTHER correlated."
+            cure = "Name all on one line, as in random CL, V correlated."
             raise line.error("one constant has nothing to be correlated with", cure, "correlated")
         for name in constants:
             own = self.random.setdefault(name, {})

@@ -42,7 +42,7 @@ def derived_values(problem: Problem, x: np.ndarray) -> dict[str, Derived]:
         return {}
     fitted = [name for name in system.constants if name in unknowns.places]
     columns = {
-        entry.name: EXPERIMENT if entry.per_experiment else entry.per
+        entry.name: entry.per or EXPERIMENT
         for entry in unknowns.local_entries
         if entry.per_experiment or entry.per
     }

@@ -69,7 +69,7 @@ class EffectDerivatives:
     def gradient(self, step: np.ndarray) -> np.ndarray:
         """t + K' step over all unknowns, with each experiment as often as it counts."""
         linear, unknowns = self.linear, self.linear.unknowns
-        count = linear.population.count[linear.blocks.of_experiment, None]
+        count = linear.population.repeats[linear.blocks.of_experiment, None]
         each = count * (self._sums(self._pulls) + (self.rows * step).sum(axis=1))
         each[:, self._effects] /= linear.slopes
         shared, local = np.hsplit(each, [self._first_local])

@@ -216,6 +216,23 @@ class _Laplace(LocationScale):
         return rng.laplace(mean, sigma)
 
 
+class _RoundedLaplace(_Laplace):
+    """The hyperbolic law exp(-sqrt(z^2 + c^2)) / (2 c K_1(c)), for c = 0.3.
+
+    It stands for Laplace noise beside random effects, whose modes would else lie in corners.
+    """
+
+    _ROUNDING, _NORMALISER, _INFORMATION = 0.3, 1.8335952201, 0.7157
+    sigma_information = 1.0703
+
+    def _minus_log_density(self, z: AnyArray, xp: ModuleType) -> AnyArray:
+        return xp.hypot(z, self._ROUNDING) + math.log(self._NORMALISER)
+
+    def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
+        weight = 1 / np.hypot(z, self._ROUNDING)
+        return z * weight, self._INFORMATION if expected else weight
+
+
 class Counts(Family):
     positive_mean = True
 
@@ -324,7 +341,9 @@ FAMILIES: dict[str, Family] = {
     "laplace": _Laplace(),
     "poisson": _Poisson(),
     "negbinomial": _NegativeBinomial(),
+    "rounded laplace": _RoundedLaplace(),
 }
+SMOOTH_STAND_INS = {"laplace": "rounded laplace"}
 
 
 def _special(xp: ModuleType) -> Any:

@@ -57,9 +57,9 @@ class LinearMixedModel:
         self.population, self.unknowns, self.observations = population, unknowns, observations
         self.x, self.prediction, self.blocks = x, prediction, population.blocks
         self.each = observations.derivatives(prediction.mean[:, 0], sigma, expected=True)
-        self.count = population.count[:, None, None]
+        self.count = population.repeats[:, None, None]
         self.slopes = population.ties.local_slopes(x)[:, population.random]
-        self.once = 1 / np.maximum(population.count, 1)[self.blocks.of_experiment]
+        self.once = 1 / np.maximum(population.repeats, 1)[self.blocks.of_experiment]
         """For each experiment, the factor that undoes its count."""
         self._shared, cross, local = population.ties.folded_matrix(x, matrix)
         assert cross is not None and local is not None
@@ -153,9 +153,9 @@ class LinearMixedModel:
         alpha, experiment = (self.loadings.T / inflation).T, observations.experiment
         products = (rows * self._weight[:, None])[:, :, None] * rows[:, None, :]
         weighted = np.zeros((alpha.shape[1], *self.own.shape))  # Z' V_b Z
-        for own, column in zip(weighted, alpha.T):
+        for b, column in enumerate(alpha.T):
             sums = sum_by_experiment(products * column[:, None, None], experiment, len(self.once))
-            own[:] = self.blocks.gathered_matrix(sums)
+            weighted[b] = self.blocks.gathered_matrix(sums)
         changes = self.blocks.tiled(directions)
 
         def traces(first: np.ndarray, second: np.ndarray) -> np.ndarray:

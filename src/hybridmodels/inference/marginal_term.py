@@ -18,6 +18,7 @@ import numpy as np
 from .arrowhead import Arrowhead
 from .data_term import DataTerm, DataValue
 from .effect_derivatives import EffectDerivatives
+from .likelihood import SMOOTH_STAND_INS
 from .linear_mixed import LinearMixedModel
 from .observations import Observations
 from .point import Failure, Prediction
@@ -62,10 +63,13 @@ class MarginalTerm:
     ) -> None:
         """In `space` the noise sds are held: with effects they have no closed form."""
         self.unknowns, self.population, self.blocks = unknowns, population, population.blocks
-        count = population.count[self.blocks.of_experiment]
+        count = population.repeats[self.blocks.of_experiment]
         self.once = 1 / np.maximum(count, 1)
         weight = observations.weight * count[observations.experiment]
-        self.observations = observations._replace(weight=weight)
+        families = tuple(
+            (SMOOTH_STAND_INS.get(name, name), own) for name, own in observations.families
+        )
+        self.observations = observations._replace(weight=weight, families=families)
         self.data_term = DataTerm(self.observations, unknowns, space)
 
     def __call__(
@@ -142,7 +146,7 @@ class MarginalTerm:
         # A start that Omega rules out, such as one with effects of no variance, is no rival.
         is_possible = self._distance(at, blocks.spread(factor @ u)) < _ONLY_CLEARLY
         best = np.where(is_possible, at.loss + (u**2).sum(axis=(1, 2)) / 2, np.inf)
-        step, last_step, last_gradient = np.zeros((3, *u.shape))
+        step, last_step, last_gradient = (np.zeros_like(u) for _ in range(3))
         length, taken, failure = np.ones(len(u)), np.ones(len(u), bool), None
         for _ in range(_MOST_SOLVES):
             if failure is None:
@@ -203,7 +207,7 @@ class MarginalTerm:
         gradient = at.gradient + curvature @ step
         change = (step * ((at.gradient + gradient) / 2 + second.pull)).sum(axis=(1, 2))
         values = at.loss + blocks.sums(change) + (u**2).sum(axis=(1, 2)) / 2
-        value = population.count @ (values + linear.half_log_determinant)
+        value = population.repeats @ (values + linear.half_log_determinant)
 
         # With t the pull of the determinant on the effects, they give way by (K + Omega^-1)^-1 t.
         yielding = factor @ np.linalg.solve(inner, factor.mT @ blocks.gathered(second.pull))

@@ -50,7 +50,7 @@ class Population(NamedTuple):
     first: int
     """Where D begins among the unknowns. The loadings follow it."""
     blocks: Blocks
-    count: np.ndarray
+    repeats: np.ndarray
     """How many times each block counts; other than 1 in resamples."""
 
     @staticmethod
@@ -79,7 +79,7 @@ class Population(NamedTuple):
             pairs=np.array(pairs, int).reshape(-1, 2).T,
             first=int(ties.typical_at.max()) + 1,
             blocks=blocks,
-            count=np.ones(len(blocks.term)),
+            repeats=np.ones(len(blocks.term)),
         )
 
     @property

@@ -264,7 +264,7 @@ class Problem:
     def with_counts(self, count: np.ndarray) -> "Problem":
         """With each block of random effects, and its experiments, counted so many times."""
         assert self.population is not None
-        return replace(self, population=self.population._replace(count=count))
+        return replace(self, population=self.population._replace(repeats=count))
 
     def with_latent(self, latent: LatentNormal) -> "Problem":
         return self if latent is self.latent else replace(self, latent=latent)

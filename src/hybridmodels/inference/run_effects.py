@@ -44,7 +44,7 @@ class RunEffects(NamedTuple):
 
 
 def run_effects(problem: Problem, point: Point) -> RunEffects | None:
-    """None without a positive `KineticPredictor`, with few runs or very many, or beside `random`."""
+    """None without a positive `KineticPredictor`, with too few or many runs, or with `random`."""
     observations, unknowns = problem.observations, problem.unknowns
     levels, runs = levels_of_positive_rates(problem), np.unique(observations.experiment)
     if problem.population or not (len(levels) and _FEWEST_RUNS <= len(runs) <= _MOST_RUNS):

@@ -115,7 +115,7 @@ class Unknowns:
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """Where each constant is, by its label: `k`, `k[0]`, `k[run1]` or `k[wt]`. Weights have none."""
+        """Where each constant is, by its label: `k`, `k[0]` or `k[run1]`. Weights have none."""
         return {label: i for label, _, i in self._constants}
 
     @cached_property

@@ -212,7 +212,10 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
 def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:
     """Draw experiments with replacement, by weighting each with how often it was drawn."""
     units = _units(problem)
-    measured, count = np.unique(units), len(problem.mixed.count if problem.mixed else problem.data)
+    measured, count = (
+        np.unique(units),
+        len(problem.mixed.repeats if problem.mixed else problem.data),
+    )
     times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=count)
     if problem.mixed:
         return problem.with_counts(times_drawn)

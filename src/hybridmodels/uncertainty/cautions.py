@@ -1,10 +1,11 @@
 """Warnings about a fit's data, its bounds and its search."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hybridmodels.data.dataset import listing
+from hybridmodels.data.dataset import listing, quoted
 from hybridmodels.data.labels import find_labels, read_labels
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
@@ -27,8 +28,13 @@ def named(names: Iterable[str]) -> str:
 
 def about_data(problem: Problem) -> list[str]:
     """The notes from reading the table, unused columns, and experiments without measurements."""
-    columns, inputs, found = problem.columns, problem.inputs(), list(problem.data.notes)
+    columns, inputs, found = problem.columns, problem.inputs(), []
     grouping = label_columns(problem)
+    # How a column of labels would be read as numbers is of no interest.
+    of_labels = tuple(
+        f"Column {quoted(name)}:" for name in grouping if name in columns.unused(inputs)
+    )
+    found += [note for note in problem.data.notes if not note.startswith(of_labels)]
     if unused := [name for name in columns.unused(inputs) if name not in grouping]:
         hint = did_you_mean(unused[0], columns.names - {*columns.measured, *inputs})
         noun = "Unused columns" if len(unused) > 1 else "Unused column"
@@ -36,7 +42,8 @@ def about_data(problem: Problem) -> list[str]:
     for column in grouping:
         labels = list(dict.fromkeys(read_labels(problem.data, column)))
         folded = [label.casefold().replace(" ", "") for label in labels]
-        if alike := [x for x, key in zip(labels, folded) if folded.count(key) > 1]:
+        spellings = Counter(folded)
+        if alike := [x for x, key in zip(labels, folded) if spellings[key] > 1]:
             found.append(f"{listing(alike)} in {column!r} were read as different labels.")
     counts = np.bincount(problem.observations.experiment, minlength=len(problem.data))
     if silent := [name for name, count in zip(problem.data.names, counts) if not count]:

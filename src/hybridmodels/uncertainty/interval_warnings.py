@@ -175,7 +175,7 @@ def about_resamples(covariance: Covariance, resampled: Bootstrap | None) -> list
     if resampled is None:
         return []
     problem = covariance.problem
-    found, count = [], len(problem.mixed.count if problem.mixed else problem.data)
+    found, count = [], len(problem.mixed.repeats if problem.mixed else problem.data)
     if resampled.failed:
         found.append(
             f"{resampled.failed} resamples could not be fitted and were left out, so the "

@@ -1,4 +1,4 @@
-"""How sure a fit is of the tied constants in any table's runs, and how those of new runs scatter."""
+"""How sure a fit is of the tied constants in any table, and how those of new runs scatter."""
 
 from collections.abc import Iterator
 

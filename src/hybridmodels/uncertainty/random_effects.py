@@ -126,7 +126,7 @@ def _correlation_ends(
 def correlation_tables(
     population: Population, x: np.ndarray, covariance: Covariance | None
 ) -> dict[str, dict[str, dict[str, Any]]]:
-    """The `correlations` and their intervals as two symmetric tables, under the keys of the JSON."""
+    """The `correlations` and their intervals as symmetric tables, under the keys of the JSON."""
     values, ends = {}, {}
     for pair, (value, ci95) in correlations(population, x, covariance).items():
         for first, second in (pair, pair[::-1]):

@@ -69,7 +69,7 @@ class Sandwich(NamedTuple):
     @property
     def _seen(self) -> np.ndarray:
         weighted = self.axes * np.sqrt(self.leverages)[..., None]
-        return np.linalg.qr(weighted.reshape(-1, len(self.excess)), "r")
+        return np.linalg.qr(weighted.reshape(-1, len(self.excess))).R
 
     @np.errstate(invalid="ignore")
     def _dof(self, rows: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ class Density:
         complete = partial(
             effects.with_effects, population, arrays.effects, shift=shift, z=z[size:]
         )
-        u = arrays.mode + jnp.pad(shift, (0, len(arrays.mode) - size))
+        u = jnp.pad(shift, (0, len(arrays.mode) - size)) + arrays.mode
         value, x = self.posterior.traced(u, *others, complete)
         return -value, x
 
