@@ -20,7 +20,7 @@ class Dataset:
     """Experiment `i` has the rows `offsets[i]:offsets[i + 1]`."""
     time: np.ndarray
     columns: dict[str, np.ndarray]
-    """NaN where nothing was measured, and the limit where a cell says `<limit`."""
+    """NaN where nothing was measured, and the limit where a cell says `<limit` or `>limit`."""
     below: dict[str, np.ndarray] = field(default_factory=dict)
     """Which cells say `<limit`, for the columns that have any."""
     units: dict[str, str] = field(default_factory=dict)
@@ -38,6 +38,12 @@ class Dataset:
     """For each column with text in it, up to two of the labels in each experiment."""
     is_named: bool = True
     """False if the source has no names for its experiments."""
+    above: dict[str, np.ndarray] = field(default_factory=dict)
+    """Which cells say `>limit`, for the columns that have any."""
+    dosing: dict[str, str] = field(default_factory=dict)
+    """In NONMEM's layout, the column of each of AMT, RATE, ADDL, II, SS and CMT that it has."""
+    compartments: tuple[str, ...] = ()
+    """Where CMT is text, the names that its numbers stand for, from 1."""
 
     def where(self, row: int) -> str:
         """The place of a row in the source, such as `runs.csv, line 12`."""
@@ -73,6 +79,7 @@ class Dataset:
             time=read_only(self.time[rows]),
             columns={name: read_only(values[rows]) for name, values in self.columns.items()},
             below={name: read_only(m[rows]) for name, m in self.below.items() if m[rows].any()},
+            above={name: read_only(m[rows]) for name, m in self.above.items() if m[rows].any()},
             lines=read_only(self.lines[rows]) if len(self.lines) else self.lines,
             labels={c: tuple(own[index[n]] for n in chosen) for c, own in self.labels.items()},
         )

@@ -205,6 +205,7 @@ def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, 
         "columns": {n: writer.put(f"{prefix}columns/{n}", x) for n, x in data.columns.items()},
         # Masks of the cells that give only a detection limit, as `<0.05` does.
         "below": {n: writer.put(f"{prefix}below/{n}", x) for n, x in data.below.items()},
+        "above": {n: writer.put(f"{prefix}above/{n}", x) for n, x in data.above.items()},
         "lines": writer.put(f"{prefix}lines", data.lines),  # each row's number in its source file
         "units": data.units,
         "time_origin": data.time_origin,
@@ -214,6 +215,8 @@ def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, 
         "line_word": data.line_word,  # what messages call a row of the source: "line" or "row"
         "labels": data.labels,
         "is_named": data.is_named,
+        "dosing": data.dosing,
+        "compartments": data.compartments,
     }
 
 
@@ -246,6 +249,9 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
         line_word=saved["line_word"],
         labels=labels,
         is_named=bool(saved.get("is_named", True)),
+        above={name: column(member, bool) for name, member in saved.get("above", {}).items()},
+        dosing=dict(saved.get("dosing", {})),
+        compartments=tuple(map(str, saved.get("compartments", ()))),
     )
 
 
