@@ -49,6 +49,8 @@ class Column:
     """An array holds floats, dates or durations."""
     letter: str = ""
     """The column's letter in a workbook."""
+    position: int = 0
+    """Its place in a file, from 1, counting empty columns too."""
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Table:
     breaks: list[int] = field(default_factory=list)
     """Rows that follow a heading or a repeat of the header."""
     notes: list[str] = field(default_factory=list)
+    sheet: str = ""
+    """The title of its sheet in a workbook."""
 
     def where(self, row: int, column: Column | None = None) -> str:
         """The place of a row in the source, for messages; in a workbook, that of its cell."""

@@ -70,7 +70,6 @@ def test_words_for_not_measured_are_counted(read):
         ("inf", "is not finite"),
         ("1e999", "is not finite"),
         ("#DIV/0!", "spreadsheet error"),
-        (">5", "above a limit"),
         ("<LOQ", "what the limit is"),
         ("3 mM", "Give one unit"),
     ],

@@ -2,8 +2,10 @@
 
 import math
 import re
+import shlex
 from array import array
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +24,18 @@ NO_VALUE = "=formula without a value"
 
 _SPACE = "[ '\u2019\u00a0\u202f\u2009]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_SIGNS = str.maketrans("\u2212\u2013\u2264", "--<")
+_SIGNS = str.maketrans("\u2212\u2013\u2264\u2265", "--<>")
+# What instruments and laboratories write for a value outside their range, without its limit.
+_BEYOND = {
+    "<": re.compile(
+        r"(<=?|below)?(l?lo[qd]|[mi]?dl|[dq]l|lor|rl)|bl?lo[qd]|bl[qd]|b[qd]l|under(flow|range)?|<min",
+        re.I,
+    ),
+    ">": re.compile(
+        r"(>=?|above)(lo[ql]|ql|max)|(>=?|above)?ul(oq|q)|alq|aql|aloq|ovr?flw|over(flow|range|load)?|#?sat(urated)?",
+        re.I,
+    ),
+}
 # With no space before it, a unit has no digits: `1D3` is not 1 in the unit `D3`.
 _WITH_UNIT = re.compile(r"(.*\d)( ?%| ?°? ?[^\W\d_]{1,15}(?:/\w+)?| [^\W\d_][^\s,;()]{0,15})")
 
@@ -57,11 +70,14 @@ class Numbers:
     faults: dict[int, str] = field(default_factory=dict)
     """Rows that hold no number, and what to say after their value."""
     notes: list[str] = field(default_factory=list)
+    above: np.ndarray | None = None
+    """Like `below`, a mask of the rows whose value is a limit."""
 
 
 class _Reading(NamedTuple):
     value: float = math.nan
-    below: bool = False
+    side: str = ""
+    """`<` or `>` if the value is a limit."""
     unit: str = ""
     grouped: bool = False
     """Whether only other cells showed that its point or comma groups thousands."""
@@ -81,8 +97,14 @@ def is_number(cell: Cell) -> bool:
 class NumberReader:
     """Reads the columns of one table, which share what they show of its decimal mark."""
 
-    def __init__(self, table: Table, decimal: str | None) -> None:
-        """`decimal` is the mark that the user stated, or None to infer it from the cells."""
+    def __init__(
+        self, table: Table, decimal: str | None, limits: Mapping[str, float] | None = None
+    ) -> None:
+        """`decimal` is the mark that the user stated, or None to infer it from the cells.
+
+        `limits` has, by the name of a column, the number that `<LOQ` or `OVRFLW` stands for.
+        """
+        self.limits = limits or {}
         self.decimal = decimal
         self.separator = table.separator
         self.columns = list(table.columns)
@@ -140,20 +162,24 @@ class NumberReader:
         rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
         counts = Counter(str(cells[row]) for row in rows)
         skipped = {cell: count for cell, count in counts.items() if is_blank(cell)}
-        read = {cell: self._read_cell(cell, mark) for cell in counts if cell not in skipped}
+        read = {
+            cell: self._read_cell(cell, mark, column.name) for cell in counts if cell not in skipped
+        }
 
         # A unit written in the cells counts only if nothing in the column contradicts it.
-        written = {each.unit for each in read.values()}
+        written = {each.unit for cell, each in read.items() if not _side(cell)}
         agreed = len(written) == 1 and np.isnan(numbers.values).all()
         numbers.unit = column.unit or (written.pop() if agreed else "")
-        below = np.zeros(len(cells), bool)
+        below, above = np.zeros((2, len(cells)), bool)
         for row in rows:
             each = read.get(str(cells[row]))
             if each:
-                numbers.values[row], below[row] = each.value, each.below
+                numbers.values[row] = each.value
+                below[row], above[row] = each.side == "<", each.side == ">"
                 if each.problem or each.unit not in ("", numbers.unit):
                     numbers.faults[row] = each.problem or _OTHER_UNIT
         numbers.below = below if below.any() else None
+        numbers.above = above if above.any() else None
 
         name = f"Column {quoted(column.name)}"
         if numbers.unit != column.unit:
@@ -174,11 +200,23 @@ class NumberReader:
             )
         return numbers
 
-    def _read_cell(self, cell: str, mark: str | None) -> _Reading:
-        """A number, perhaps with `<` or a unit. `mark` decides where both marks would fit."""
+    def _read_cell(self, cell: str, mark: str | None, name: str) -> _Reading:
+        """A number in the column `name`, perhaps with `<`, `>` or a unit.
+
+        `mark` decides where both marks would fit.
+        """
+        if side := _side(cell):
+            if name in self.limits:
+                return _Reading(self.limits[name], side)
+            flag = shlex.quote(f"{name}=VALUE")
+            problem = (
+                f"does not say what the limit is. Give it with --limit {flag}, or write it in the "
+                f"cell, as in {side}2."
+            )
+            return _Reading(problem=problem)
         text, unit = _tidy(cell), ""
-        below = text.startswith("<")
-        if below:
+        side = text[0] if text.startswith(("<", ">")) else ""
+        if side:
             text = text[1:].removeprefix("=").lstrip()
         readings = _readings(text, self.decimal or ".,")
         if not readings and len(text) < 100 and (match := _WITH_UNIT.fullmatch(text)):
@@ -188,9 +226,9 @@ class NumberReader:
         if not values:
             return _Reading(problem=_problem(_tidy(cell), self.decimal))
         if len(values) == 1:
-            return _Reading(values[0], below, unit)
+            return _Reading(values[0], side, unit)
         if mark:
-            return _Reading(readings[mark], below, unit, grouped=mark not in text)
+            return _Reading(readings[mark], side, unit, grouped=mark not in text)
         cure = "Give the decimal mark with --decimal . or --decimal ,"
         return _Reading(unit=unit, problem=f"may be {values[0]:g} or {values[1]:g}. {cure}")
 
@@ -236,6 +274,12 @@ def _proven_marks(text: str) -> set[str]:
     }
 
 
+def _side(cell: str) -> str:
+    """`<` or `>` for a word that stands for a value beyond a limit, as `BLQ` does."""
+    word = re.sub(r"[ ._]", "", _tidy(cell))
+    return next((side for side, words in _BEYOND.items() if words.fullmatch(word)), "")
+
+
 def _tidy(cell: str) -> str:
     return as_text(cell).translate(_SIGNS)
 
@@ -259,10 +303,8 @@ def _problem(text: str, decimal: str | None) -> str:
         return "has never been calculated. Open the workbook in a spreadsheet program and save it."
     if text.startswith(("#", "Err:")):
         return "is a spreadsheet error. Repair the formula, or empty the cell."
-    if text.startswith((">", "\u2265")):
-        return "is above a limit, which cannot be fitted. Write a value, or empty the cell."
     if decimal and is_number(text):
         return f"does not have the decimal mark '{decimal}'. Correct the cell or --decimal."
-    if text.startswith("<") or text.lower() in ("loq", "lod", "blq", "bql", "bdl", "bloq", "lloq"):
+    if text.startswith(("<", ">")):
         return "does not say what the limit is. Write the limit as a number, as in <0.05."
     return _NOT_A_NUMBER

@@ -21,7 +21,7 @@ from hybridmodels.data.table import (
     no_header,
 )
 
-from .layout import HEAD_ROWS, SURE, Header, Row, build_table, find_header
+from .layout import HEAD_ROWS, SURE, Header, Row, Wanted, build_table, drop_nameless, find_header
 from .plain import plain_table
 
 # Commas come late, since they also occur inside the cells of the other kinds of file.
@@ -40,9 +40,13 @@ class _Split(NamedTuple):
 
 
 def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
+    return drop_nameless(text_table(path, Wanted(timeless), decimal))
+
+
+def text_table(path: Path, wanted: Wanted, decimal: str | None) -> Table:
     """The table in a text file, whose separator is the one that gives the likeliest header.
 
-    `timeless` accepts a table without a time column. `decimal` is the decimal mark, if stated.
+    `decimal` is the decimal mark, if stated.
     """
     source = str(path)
     with path.open("rb") as file:
@@ -67,7 +71,7 @@ def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
         rows = _split_words(text) if separator == " " else _split(source, text, separator)
         filled = (row for row in rows if any(map(as_text, row[1])))
         head = list(islice(filled, HEAD_ROWS))
-        header = find_header(head, timeless)
+        header = find_header(head, wanted)
         if head and separator != " " and len(head[0][1]) > len(first_row):
             first_row = [as_text(cell) for cell in head[0][1]]
         # A sentence may hold the word "time", so spaces must leave no doubt.
@@ -78,7 +82,7 @@ def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
             if header.rank == SURE:
                 break
     if best is None:
-        raise no_header(source, first_row, timeless)
+        raise no_header(source, first_row, wanted.timeless)
     check_size(source, lines - HEAD_ROWS, len(best.header.cells))
     if best.separator == "," and decimal != ",":
         table = plain_table(source, text, _lines(text), best.head, best.header)

@@ -1,7 +1,7 @@
 """Finds the table among a file's rows: its header, units, samples, and the text around them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, pairwise
 
@@ -40,6 +40,15 @@ _STARTS_AS_NUMBER = re.compile(r"[-+\u2212<>'=\"]*[.,]?\d")
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """What the user said of the times."""
+
+    timeless: bool = False
+    time_header: str | None = None
+    """Their header, or their position as in `#1`."""
+
+
+@dataclass(frozen=True)
 class Header:
     index: int
     """Its position among the first rows."""
@@ -58,17 +67,46 @@ class Header:
 SURE = 7
 
 
-def find_header(head: Sequence[Row], timeless: bool) -> Header | None:
-    """The first of the rows that look most like a header. A title may say `Time, 12:30` too.
+def find_header(head: Sequence[Row], wanted: Wanted) -> Header | None:
+    """The header among the first rows of a file. It names a time column, if one is `wanted`."""
+    given = wanted.time_header
+    best = None
+    if given and re.fullmatch(r"#[1-9]\d{0,5}", given):
+        best = _header_over(head, int(given[1:]) - 1)
+    elif given:
+        best = _header_naming(head, lambda cells: _position_of(as_text(given), cells))
+    best = best or _header_naming(head, lambda c: time_position([split_header(x)[0] for x in c]))
+    if wanted.timeless and not (best and best.is_table):
+        return _header_without_time(head) or best
+    return best
 
-    `head` has the first rows of the file. A header names a time column, unless `timeless`.
-    """
+
+def _position_of(header: str, cells: list[str]) -> int | None:
+    found = [
+        i
+        for i, cell in enumerate(cells)
+        if header.lower() in (cell.lower(), split_header(cell)[0].lower())
+    ]
+    return found[0] if found else None
+
+
+def _header_over(head: Sequence[Row], time: int) -> Header | None:
+    """The row above the first times in the column `time`."""
+    for index, (_, row) in enumerate(head):
+        if len(row) > max(time, 1) and is_time(row[time]):
+            above = head[index - 1][1] if index else []
+            return Header(index - 1, _texts(above, max(len(above), len(row))), time, SURE)
+    return None
+
+
+def _header_naming(head: Sequence[Row], find: Callable[[list[str]], int | None]) -> Header | None:
+    """The first of the rows that look most like a header. A title may say `Time, 12:30` too."""
     best = None
     for index, (_, row) in enumerate(head):
         cells = [as_text(cell) for cell in row]
         if cells:
             cells[0] = cells[0].removeprefix("# ") if cells[0] != "#time" else "time"
-        time = time_position([split_header(cell)[0] for cell in cells])
+        time = find(cells)
         if time is None:
             continue
         under = [row[time] for _, row in head[index + 1 : index + 5] if len(row) > time]
@@ -80,8 +118,6 @@ def find_header(head: Sequence[Row], timeless: bool) -> Header | None:
             best = Header(index, cells, time, rank)
         if rank == SURE:
             break
-    if timeless and not (best and best.is_table):
-        return _header_without_time(head) or best
     return best
 
 
@@ -113,7 +149,7 @@ def build_table(
     `head` has the first rows of the file, with the header among them, and `rest` all later ones.
     """
     table = Table(source, "line" if separator else "row", np.empty(0), [], separator)
-    _note_skipped(table, head[: header.index], "above the header")
+    _note_skipped(table, head[: max(header.index, 0)], "above the header")
     body = head[header.index + 1 :]
     names, units = map(list, zip(*map(split_header, header.cells)))
     lowered = [name.lower() for name in names]
@@ -136,14 +172,20 @@ def build_table(
     for position, name in enumerate(names):
         cells = grid.column(position)
         cells = list(compress(cells, mask)) if mask else cells
-        if name:
+        if name or any(map(as_text, cells)):
             letter = "" if separator else _letter(position)
-            table.columns.append(
-                Column(header.cells[position], name, units[position], cells, letter)
-            )
-        elif any(map(as_text, cells)):
-            label = position + 1 if separator else _letter(position)
+            text, unit = header.cells[position], units[position]
+            table.columns.append(Column(text, name, unit, cells, letter, position + 1))
+    return table
+
+
+def drop_nameless(table: Table) -> Table:
+    """The table without the columns that have no header, and with a note of each."""
+    for column in table.columns:
+        if not column.name:
+            label = column.letter or column.position
             table.notes.append(f"Column {label} has no header and was not read.")
+    table.columns = [column for column in table.columns if column.name]
     return table
 
 

@@ -21,14 +21,21 @@ from hybridmodels.data.table import (
 )
 
 from .cells import NO_VALUE
-from .layout import HEAD_ROWS, Row, build_table, find_header
+from .layout import HEAD_ROWS, Row, Wanted, build_table, drop_nameless, find_header
 
 
 def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
-    """The table on `sheet` of an xlsx file, by name or position; by default the only one.
+    tables = workbook_tables(path, sheet, Wanted(timeless))
+    if len(tables) > 1:
+        raise DataError(
+            f"{path} has tables on the sheets {listing([table.sheet for table in tables])}. "
+            "Choose one with --sheet."
+        )
+    return drop_nameless(tables[0])
 
-    `timeless` accepts a table without a time column.
-    """
+
+def workbook_tables(path: Path, sheet: str | int | None, wanted: Wanted) -> list[Table]:
+    """The table on `sheet`, by name or position; by default those on all visible sheets."""
     import openpyxl
 
     with ExitStack() as stack, warnings.catch_warnings():
@@ -44,7 +51,7 @@ def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
         try:
             with zipfile.ZipFile(path) as archive:
                 check_bytes(f"{path}, unpacked,", sum(part.file_size for part in archive.filelist))
-            return _read_sheet(path, sheet, timeless, load)
+            return _read_sheet(path, sheet, wanted, load)
         except (DataError, MemoryError):
             raise
         except Exception as error:  # a damaged workbook raises nearly anything in openpyxl
@@ -55,8 +62,8 @@ def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
 
 
 def _read_sheet(
-    path: Path, sheet: str | int | None, timeless: bool, load: Callable[..., Any]
-) -> Table:
+    path: Path, sheet: str | int | None, wanted: Wanted, load: Callable[..., Any]
+) -> list[Table]:
     """The table on `sheet`, or on the only visible sheet that has one.
 
     `load` opens the workbook: with the results of its formulas if `values`, and else with their
@@ -75,30 +82,29 @@ def _read_sheet(
         percent: list[str] = []
         rows = _rows(source, title, load, percent)
         head = list(islice(rows, HEAD_ROWS))
-        header = find_header(head, timeless)
+        header = find_header(head, wanted)
         if header:
             found[title] = header, source, head, rows, percent
         elif head and not first_row:
             first_row = [as_text(cell) for cell in head[0][1] if cell != ""]
     if not found:
-        raise no_header(str(path), first_row, timeless)
+        raise no_header(str(path), first_row, wanted.timeless)
     tables = [title for title in found if found[title][0].is_table] or list(found)
-    if len(tables) > 1:
-        raise DataError(
-            f"{path} has tables on the sheets {listing(tables)}. Choose one with --sheet, or put "
-            "them on one sheet with a column 'experiment'."
-        )
-    header, source, head, rows, percent = found[tables[0]]
-    table = build_table(source, head, header, rows, "")
-    if len(titles) > 1:
-        others = [title for title in titles if title != tables[0]]
-        table.notes.insert(0, f"Read the sheet {quoted(tables[0])}, and not {listing(others)}.")
-    if percent:
-        table.notes.append(
-            f"Cells formatted as percentages, such as {percent[0]}, were read as the fractions "
-            "that they hold: 50% is 0.5."
-        )
-    return table
+    result = []
+    for title in tables:
+        header, source, head, rows, percent = found[title]
+        table = build_table(source, head, header, rows, "")
+        table.sheet = title
+        if percent:
+            table.notes.append(
+                f"Cells formatted as percentages, such as {percent[0]}, were read as the fractions "
+                "that they hold: 50% is 0.5."
+            )
+        result.append(table)
+    if others := [title for title in titles if title not in tables]:
+        noun = "sheet" if len(tables) == 1 else "sheets"
+        result[0].notes.insert(0, f"Read the {noun} {listing(tables)}, and not {listing(others)}.")
+    return result
 
 
 def _sheet_title(path: Path, sheet: str | int, titles: list[str]) -> str:
