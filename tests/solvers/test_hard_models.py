@@ -182,6 +182,46 @@ def test_an_abrupt_feed_into_a_rate_that_is_vertical_at_zero(rate):
     assert hm.simulate(model, times=[4])["B"][0] == approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    "feed", ["A -> X : 1e5 * A;add 1 to A at 4", "A -> X : if(t > 4, 1e7, 0) * A;A(0) = 1"]
+)
+def test_a_sudden_feed_does_not_leak_through_an_empty_root(feed):
+    """The faint E calls for the careful solver. At most 1e-4 of what is fed belongs in P."""
+    text = f"{feed};X -> P : 1e-3 * sqrt(X);X -> Q : 30 * X;E' = 1e-20 * A"
+    rate = 1e5 if "add" in feed else 1e7
+
+    def field(t, y):
+        root = 1e-3 * math.sqrt(max(y[0], 0))
+        return [rate * math.exp(-rate * t) - root - 30 * y[0], root]
+
+    expected = solve_ivp(field, (0, 0.25), [0, 0], "LSODA", rtol=1e-11, atol=1e-16).y[1, -1]
+    assert solve(text, [4.25])["P"] == approx([expected], rel=1e-5)
+
+
+def test_the_gradient_by_the_start_of_a_feed_into_an_emptied_root():
+    """X runs out at t = 1 / 0.7. A later feed only shifts its rise, so dX/dc = -dX/dt."""
+    text = "X' = if(t > c, 3, 0) - X^0.3;X(0) = 1;D' = 1e7 * (X - D);fit c = 4"
+    problem = Problem.build(parse(text), hm.read_data({"time": [6.0], "X": [1.0]}))
+    for c in np.linspace(3, 5, 12):
+        rise = solve_ivp(lambda t, x: 3 - np.abs(x) ** 0.3, (c, 6), [0.0], rtol=1e-11, atol=1e-14)
+        x = rise.y[0, -1]
+        assert problem.predict(np.array([c])).mean[0] == approx([x, x**0.3 - 3], rel=1e-4)
+
+
+def test_the_start_of_a_root_is_not_taken_for_rounding():
+    """Errors excused as such would throw X across 0 for ever, once it is hardly fed.
+
+    All ends in P or W, and P gets at most the share of A that goes to X.
+    """
+    text = "A -> X : a * A;A -> W : b * A;X -> B : k * X^0.3;X -> A : r * X;A(0) = 1"
+    text += ";B -> P : B / (1e-8 + B);B -> X : 0.11 * B^1.5"
+    a, b, k, r = 10 ** np.random.default_rng(0).uniform([-1, 4, -1, 2], [3, 6, 3, 4], (40, 4)).T
+    data = {"experiment": range(40), "a": a, "b": b, "k": k, "r": r, "time": [10.0] * 40}
+    found = solve(text, [10], data)
+    assert found["P"] + found["W"] == approx(1, rel=1e-7)
+    assert (found["P"] < 1.00001 * a / (a + b)).all()
+
+
 def test_a_switch_to_a_far_slower_fall_is_crossed_by_the_stiff_method():
     """The faint E calls for the careful solver."""
     text = "A' = -9.32 * A - 3.63 * if(A > c, 1, 0);A(0) = 1;E' = 1e-20 * A;D' = 1e7 * (A - D)"

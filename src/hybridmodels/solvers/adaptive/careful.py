@@ -137,7 +137,8 @@ def after_step(
 ) -> ErrorHistory:
     """The history with one more attempted step, from `y0` to `y1`.
 
-    The error of a step that `straddles` a switch looks like rounding, and is not.
+    The error of a step that `straddles` a switch, or the vertical start of a root, looks like
+    rounding, and is not.
     """
     size, error, floor = jnp.abs(y1), jnp.abs(error), bounds.floor
     back = (history.lost == _LOST) & (size > CLEAR * LEAP * floor)

@@ -11,15 +11,17 @@ from jax import Array, lax
 from hybridmodels.solvers.methods import Rate
 from hybridmodels.solvers.schedule import give_dose
 
-from .guards import GuardKind
+from .guards import GuardKind, Roots
 from .sliding import Switches
+
+_TAKE_OFF = 10  # times its size: a base that rises so far in one step leaves its slope behind
 
 
 class Regime(NamedTuple):
     """What a careful solve changes in the field for the length of a step."""
 
     flips: Array  # the switches that slide, as in `Switches`
-    widths: Array  # as in `Guards.forced`
+    roots: Roots | None  # None if there are none
     sides: Array  # the side that each switch of `flips` is held on: -1, 1, or 0 for neither
 
 
@@ -48,7 +50,7 @@ class Dynamics(NamedTuple):
     def has_regimes(self) -> bool:
         return bool(self.slides.any() or GuardKind.ROOT in self.kinds)
 
-    def switches(self, stop: Array, widths: Array, held: Array | float = 0.0) -> Switches:
+    def switches(self, stop: Array, roots: Roots | None, held: Array | float = 0.0) -> Switches:
         """The switches along which the solution may slide, on the way to the next stop."""
         guards, forced, index = self.guards, self.forced, np.flatnonzero(self.slides)
         assert guards and forced
@@ -56,15 +58,37 @@ class Dynamics(NamedTuple):
 
         def on_sides(t: Array, y: Array, sides: Array) -> Array:
             sides = jnp.where(sides == 0, held, sides)
-            return forced(t, y, stop, free.at[index].set(sides), widths)
+            return forced(t, y, stop, free.at[index].set(sides), roots)
 
         return Switches(lambda t, y: guards(t, y, stop)[0][index], on_sides)
+
+    def roots(
+        self, t: Array, y: Array, stop: Array, h: Array, bases: Array, widths: Array
+    ) -> Roots:
+        """For a step of length `h`: a root whose base takes off in it has no slope at its start.
+
+        That slope is all but infinite, and says nothing about the step. The stiff method would hold
+        the base down by it, pass the whole feed on, and damp the error that should show this.
+        Two Euler steps tell such a base from one that its root really holds down.
+        """
+        guards = self.guards
+        assert guards
+
+        def euler(y: Array, _: None) -> tuple[Array, Array]:
+            y += h * self.field(t + h, y, stop)  # at the end, to see a feed that is switched on
+            return y, guards(t + h, y, stop)[0]
+
+        _, (first, second) = lax.scan(euler, y, length=2)
+        size = jnp.abs(bases) + widths
+        takes_off = (first - bases > _TAKE_OFF * size) & (second > first)
+        takes_off &= self.kinds == GuardKind.ROOT
+        return Roots(widths, jnp.where(takes_off, bases + size, -jnp.inf))
 
     def rate(self, t: Array, y: Array, stop: Array, regime: Regime | None) -> Array:
         """dy/dt: the field, with the changes of the `regime` if there is one."""
         if regime is None:
             return self.field(t, y, stop)
-        switches = self.switches(stop, regime.widths, regime.sides)
+        switches = self.switches(stop, regime.roots, regime.sides)
         free = jnp.zeros(len(regime.flips))
         if not len(free):
             return switches.forced(t, y, free)
@@ -78,7 +102,7 @@ class Dynamics(NamedTuple):
         """The state, exactly on the switches that slide."""
         if regime is None or not len(regime.flips):
             return y
-        project = self.switches(stop, regime.widths).project
+        project = self.switches(stop, regime.roots).project
         return lax.cond(regime.flips.any(), lambda: project(t, y, regime.flips), lambda: y)
 
     def rate_from(self, t: Array, stop: Array, regime: Regime | None) -> Rate:

@@ -41,6 +41,13 @@ class _Depends(IntEnum):
     LAYER = 3  # the state times a matrix, plus a bias
 
 
+class Roots(NamedTuple):
+    """How a step treats each root near 0, where it is vertical. One entry for each guard."""
+
+    widths: Array  # the range around 0 over which it is made straight
+    flat_below: Array  # the base below which it keeps its value, but has the slope 0
+
+
 class Guards(NamedTuple):
     """The functions take the field's constants, then its arguments."""
 
@@ -50,9 +57,9 @@ class Guards(NamedTuple):
     values: Callable[..., Any]
     """Two arrays: the guards, and their companions."""
     forced: Callable[..., Array]
-    """The field, with finite derivatives of roots at 0. It takes two more arguments, each None or
-    with an entry for each guard. `sides` has the side to take at a switch: -1, 1, or 0 for the side
-    that the state is on. `widths` has the range around 0 over which a root is made straight."""
+    """The field, with finite derivatives of roots at 0. It takes two more arguments, which may be
+    None. `sides` has, for each guard, the side to take at a switch: -1, 1, or 0 for the side that
+    the state is on. The other is `Roots`."""
 
 
 class _GuardArray(NamedTuple):
@@ -105,9 +112,9 @@ def find_guards(field: ClosedJaxpr) -> Guards | None:
         y: Array,
         inputs: Array,
         sides: Array | None = None,
-        widths: Array | None = None,
+        roots: Roots | None = None,
     ) -> Array:
-        interpreter = _Interpreter(sides, widths)
+        interpreter = _Interpreter(sides, roots)
         [rates], _ = interpreter.run(field.jaxpr, constants, (t, y, inputs), _ARGUMENTS, _Region())
         return rates
 
@@ -179,13 +186,13 @@ class _Interpreter:
     """Evaluates a jaxpr, and lists its guards in `found`. Loops are not entered.
 
     Beside each value it carries what that value depends on, since what is constant during a solve
-    needs no guard. `sides` and `widths` are as in `Guards.forced`.
+    needs no guard. `sides` and `roots` are as in `Guards.forced`.
     """
 
-    def __init__(self, sides: Array | None = None, widths: Array | None = None) -> None:
+    def __init__(self, sides: Array | None = None, roots: Roots | None = None) -> None:
         self.found: list[_GuardArray] = []
         self.sides = sides
-        self.widths = widths
+        self.roots = roots
 
     def run(
         self,
@@ -310,12 +317,13 @@ class _Interpreter:
         large that no step could follow it. w is about the error that x is allowed anyway.
         """
         position = self._add(GuardKind.ROOT, jnp.broadcast_to(x, result.shape))
-        if self.widths is None:
+        if self.roots is None:
             return result
-        width = self.widths[position].reshape(result.shape)
+        width, flat_below = (each[position].reshape(result.shape) for each in self.roots)
         straight = (width > NOTHING) & (x > -3 * width) & (n > 0) & (n < 1)
         size = jnp.hypot(x, jnp.where(straight, width, 1.0))
-        return jnp.where(straight, x * size ** (n - 1), result)
+        result = jnp.where(straight, x * size ** (n - 1), result)
+        return jnp.where((x < flat_below) & (n < 1), lax.stop_gradient(result), result)
 
 
 def _flat_at_zero(power: Array, x: Array, n: Any = 0.5) -> Array:

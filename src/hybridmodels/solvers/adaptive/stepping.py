@@ -152,7 +152,7 @@ def attempt(
     regime = None
     stale = False if now.jumped is None else now.jumped
     if settings.assumed and dynamics.has_regimes:
-        regime = _regime(dynamics, settings, now, planned, event_tolerance)
+        regime = _regime(dynamics, settings, now, planned, length, event_tolerance)
         stale = True
     y0 = dynamics.projected(position.t, position.y, now.stop, regime)
     rate = dynamics.rate_from(position.t, now.stop, regime)
@@ -234,6 +234,8 @@ def attempt(
     )
     if settings.assumed:
         assert now.history and now.stalled_steps is not None and crawling is not None
+        if regime is not None and regime.roots is not None:
+            straddles |= (regime.roots.flat_below > -jnp.inf).any()  # a base takes off
         history = careful.after_step(
             settings.assumed,
             now.history,
@@ -324,9 +326,14 @@ def _error_ratio(
 
 
 def _regime(
-    dynamics: Dynamics, settings: LoopSettings, now: LoopState, h: Array, event_tolerance: Array
+    dynamics: Dynamics,
+    settings: LoopSettings,
+    now: LoopState,
+    planned: Array,
+    length: Array,
+    event_tolerance: Array,
 ) -> Regime:
-    """For a step of length `h`: which switches slide or are held, and how wide each root is."""
+    """For the next step: which switches slide or are held, and how each root is treated."""
     assert dynamics.guards and settings.assumed
     t, y = lax.stop_gradient((now.position.t, now.position.y))
     size, end = jnp.abs(y), settings.stops[-1]
@@ -337,17 +344,20 @@ def _regime(
     around = [y, crossings.nudged(y, nudge), crossings.nudged(y, -nudge)]
     values, _ = jax.vmap(dynamics.guards, (None, 0, None))(t, jnp.stack(around), now.stop)
     widths = 3 * jnp.abs(values[1:] - values[0]).max(axis=0)
+    roots = None
+    if GuardKind.ROOT in dynamics.kinds:
+        roots = dynamics.roots(t, y, now.stop, lax.stop_gradient(length), values[0], widths)
     flips = jnp.zeros((0, 0))
     if dynamics.slides.any():
         rate = dynamics.field(t, y, now.stop)
-        switches = dynamics.switches(now.stop, widths)
+        switches = dynamics.switches(now.stop, roots)
         flips = switches.sliding(t, y, bounds.mixed, event_tolerance, rate)
     # The short step that crosses a switch keeps the rate of the side that it starts on. With
     # stages on both sides a method's negative weights can throw it back, every time.
     sides = jnp.sign(values[0][np.flatnonzero(dynamics.slides)]) * crossings.is_short(
-        h, event_tolerance
+        planned, event_tolerance
     )
-    return lax.stop_gradient(Regime(flips, widths, jnp.nan_to_num(sides)))
+    return lax.stop_gradient(Regime(flips, roots, jnp.nan_to_num(sides)))
 
 
 def _check_guards(
