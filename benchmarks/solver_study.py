@@ -33,6 +33,7 @@ SETTINGS = (
     (1e-8, 1e-19),
     (1e-9, 1e-13),
 )
+STEPS = (1e-4, 3e-5), (1e-3, 3e-4)  # of the differences. The second pair amplifies noise less
 REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
 
 
@@ -62,17 +63,28 @@ def trusted(case):
 
 
 def differences(case, change, scale, solve):
-    """Along one change of all constants; None unless two step sizes agree."""
+    """Along one change of all constants; None unless five solutions lie on one smooth curve.
+
+    The slopes of two step sizes must agree, and so must their curvatures. Slopes alone can agree by
+    chance where the solutions are noisy, and always do across a kink, on the mean of its sides.
+    """
 
     def at(share):
         values = {name: value + share * change[name] for name, (value, _) in case.fitted.items()}
         return solve(values) / scale
 
-    try:
-        wide, narrow = ((at(step) - at(-step)) / (2 * step) for step in (1e-4, 3e-5))
-    except Unsolved:
-        return None
-    return wide if error(narrow, wide) < 0.2 * GRADIENT else None
+    for steps in STEPS:
+        try:
+            middle = at(0)
+            sides = [(at(step) - middle, middle - at(-step), step) for step in steps]
+        except Unsolved:
+            continue
+        wide, narrow = ((ahead + behind) / (2 * step) for ahead, behind, step in sides)
+        curvatures = [(ahead - behind) / step**2 for ahead, behind, step in sides]
+        kink = (curvatures[1] - curvatures[0]) * steps[1] / 2  # what it adds to one side's slope
+        if max(error(narrow, wide), error(wide + kink, wide)) < 0.2 * GRADIENT:
+            return wide
+    return None
 
 
 def error(found, expected):

@@ -2,7 +2,9 @@
 
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 SEEDS = sorted({*range(5000, 5025)} - {5014, 5021})  # CVODES gives no sure answer for those
@@ -12,7 +14,8 @@ RESTING = RESTS_EXACTLY, RESTS_AT_MANY_SCALES
 SWITCHES_WHILE_CRAWLING = 2385  # where the error of a crossing can pass for rounding
 CIRCLES_A_ROOT = 3010  # in steps that would keep their length, as each crosses it or is excused
 HELD_ABOVE_UNDERFLOW = 3059  # so each step starts the same fast decay again
-CRAWLING = SWITCHES_WHILE_CRAWLING, CIRCLES_A_ROOT, HELD_ABOVE_UNDERFLOW
+STARTS_A_ROOT = 4081  # with errors that can pass for rounding
+CRAWLING = SWITCHES_WHILE_CRAWLING, CIRCLES_A_ROOT, HELD_ABOVE_UNDERFLOW, STARTS_A_ROOT
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *RESTING, *CRAWLING])
@@ -32,3 +35,15 @@ def test_a_failed_reverse_solve_is_a_failure_and_no_wrong_answer(monkeypatch):
     monkeypatch.setattr(study.TracedObjective, "outputs", outputs)
     result = study.check(5008, reverse=True)
     assert result.verdict == "FAILS" and "ran out of steps" in result.note
+
+
+def test_differences_across_a_kink_are_not_trusted(monkeypatch):
+    """Every step size gives the mean of the two slopes there."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    study, case = import_module("solver_study"), SimpleNamespace(fitted={"p": (1.0, 1.0)})
+
+    def slope(of):
+        return study.differences(case, {"p": 1.0}, 1.0, lambda x: np.array([[of(x["p"])]]))
+
+    assert slope(lambda p: max(p, 1)) is None
+    assert slope(lambda p: p**30).item() == pytest.approx(30, rel=1e-5)
