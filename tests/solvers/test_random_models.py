@@ -47,3 +47,10 @@ def test_differences_across_a_kink_are_not_trusted(monkeypatch):
 
     assert slope(lambda p: max(p, 1)) is None
     assert slope(lambda p: p**30).item() == pytest.approx(30, rel=1e-5)
+
+
+def test_a_root_at_rest_behind_another_costs_no_more_steps(monkeypatch):
+    """An Euler step overshoots in the first, which can pass for a sudden feed into the second."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    result = import_module("solver_study").check(4234)
+    assert result.verdict == "right" and int(result.note.split()[0]) < 2000, result

@@ -15,6 +15,7 @@ from .guards import GuardKind, Roots
 from .sliding import Switches
 
 _TAKE_OFF = 10  # times its size: a base that rises so far in one step leaves its slope behind
+_UNSTABLE = 100  # times the first Euler step: a second as long comes from another state's overshoot
 
 
 class Regime(NamedTuple):
@@ -79,8 +80,8 @@ class Dynamics(NamedTuple):
             return y, guards(t + h, y, stop)[0]
 
         _, (first, second) = lax.scan(euler, y, length=2)
-        size = jnp.abs(bases) + widths
-        takes_off = (first - bases > _TAKE_OFF * size) & (second > first)
+        size, rise, further = jnp.abs(bases) + widths, first - bases, second - first
+        takes_off = (rise > _TAKE_OFF * size) & (further > 0) & (further < _UNSTABLE * rise)
         takes_off &= self.kinds == GuardKind.ROOT
         return Roots(widths, jnp.where(takes_off, bases + size, -jnp.inf))
 
