@@ -3,7 +3,6 @@
 HYBRIDMODELS_REFERENCE names the folder of reference data.
 """
 
-import csv
 import os
 from pathlib import Path
 
@@ -20,12 +19,12 @@ MODELS = {
         noise DV = normal(cv*DV)""",
     "warfarin": """
         gut -> A : ka*gut
-        A -> : CL*(wt/70)^0.75 * dv
+        A -> : CL*(wt/70)^0.75 * cp
         add amt to gut
-        dv = A / (V*wt/70)
+        cp = A / (V*wt/70)
         fit ka, V, CL, floor, share
         random ka, V, CL
-        noise dv = normal(sqrt(floor^2 + (share*dv)^2))""",
+        noise cp = normal(sqrt(floor^2 + (share*cp)^2))""",
     "orange": """
         circumference = Asym / (1 + exp(-(t - xmid)/scal))
         fit Asym in [-inf, inf], xmid, scal
@@ -43,14 +42,7 @@ def folder(name):
 
 
 def table(name):
-    with open(folder(name) / "data.csv") as file:
-        rows = list(csv.DictReader(file))
-    if name == "warfarin":  # the levels alone; a row is a dose or a measurement
-        rows = [row for row in rows if row["dvid"] == "cp"]
-        for row in rows:
-            row["dv" if row["evid"] == "1" else "amt"] = ""
-    headers = {key: "experiment" if key.lower() == "id" else key for key in rows[0]}
-    return hm.read_data({new: [row[old] for row in rows] for old, new in headers.items()})
+    return hm.read_data(folder(name) / "data.csv")
 
 
 def as_nonmem(fit):

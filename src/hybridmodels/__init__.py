@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .api.planning import design
     from .api.result import Fit
     from .api.sampling import sample
+    from .api.showing import show
     from .api.simulation import simulate
     from .api.verification import verify
     from .data import DataError, Dataset, Experiment, read_data
@@ -46,6 +47,7 @@ _EXPORTS = {
     "api.planning": ("design",),
     "api.result": ("Fit",),
     "api.sampling": ("sample",),
+    "api.showing": ("show",),
     "api.simulation": ("simulate",),
     "api.verification": ("verify",),
     "data": ("DataError", "Dataset", "Experiment", "read_data"),

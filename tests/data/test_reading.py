@@ -58,7 +58,7 @@ def test_a_gap_among_names_is_refused(read):
 
 
 def test_runs_without_a_column_for_them_are_noted(read):
-    assert "starts again at line 4" in read("run,time,A\n1,0,1\n1,1,2\n2,0,3\n2,1,4\n").notes[0]
+    assert "starts again at line 4" in read("time,A\n0,1\n1,2\n0,3\n1,4\n").notes[0]
 
 
 def test_two_columns_of_one_name(read):

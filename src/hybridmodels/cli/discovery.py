@@ -20,6 +20,7 @@ Budget = Annotated[
 Steps = Annotated[int | None, Option(metavar="N", min=1, help="The most formulas to refit.")]
 
 
+@options.reads_tables
 def explain(
     model: options.ModelOrFit,
     data: options.OptionalData = None,
@@ -32,14 +33,13 @@ def explain(
     scheduler: options.Scheduler = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    reading: options.Reading,
     debug: options.Debug = False,
 ) -> int:
     """Read a model's learned rates back as formulas."""
-    source, table = inputs.read_model(model, data, sheet, decimal, dates)
-    _prepare(out, [model, data])
+    source, table = inputs.read_model(model, data, reading)
+    _prepare(out, [model, *(data or ())])
 
     from hybridmodels.api.discovery import explain
 
@@ -56,8 +56,9 @@ def explain(
     return _deliver(result, checkpoint, json, out, no_plot)
 
 
+@options.reads_tables
 def discover(
-    data: options.DataFile,
+    data: options.DataFiles,
     model: Annotated[
         Path | None,
         Option("--model", metavar="MODEL", help="What is known, with 'learn' for the rest."),
@@ -101,17 +102,16 @@ def discover(
     scheduler: options.Scheduler = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    reading: options.Reading,
     debug: options.Debug = False,
 ) -> int:
     """Find the equations or the reactions behind a table."""
     if model:
-        known, table = inputs.read_model(model, data, sheet, decimal, dates)
+        known, table = inputs.read_model(model, data, reading)
     else:
-        known, table = None, inputs.read_table(data, sheet, decimal, dates, timeless=order == 0)
-    _prepare(out, [model, data])
+        known, table = None, inputs.read_tables(data, reading, timeless=order == 0)
+    _prepare(out, [model, *(data or ())])
 
     from hybridmodels.api.discovery import discover
 

@@ -9,6 +9,7 @@ from .errors import FAILED, say
 from .outputs import deliver, prepare_folder, resumable, write_out
 
 
+@options.reads_tables
 def fit(
     model: options.ModelFile,
     data: options.OptionalData = None,
@@ -49,13 +50,12 @@ def fit(
     dt: options.Dt = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    reading: options.Reading,
     debug: options.Debug = False,
 ) -> int:
     """Estimate a model's constants and unknown rates from a table."""
-    source, table = inputs.read_problem(model, data, sheet, decimal, dates)
+    source, table = inputs.read_problem(model, data, reading)
 
     from hybridmodels.api.fitting import fit
     from hybridmodels.api.folds import check_enough_experiments
@@ -64,7 +64,7 @@ def fit(
     if out:
         from hybridmodels.api.reports import FILES
 
-        prepare_folder(out, FILES, [model, data])
+        prepare_folder(out, FILES, [model, *(data or ())])
     held_out = inputs.read_names(holdout, table.names)
     if cv:
         check_enough_experiments(len(set(table.names) - set(held_out)))

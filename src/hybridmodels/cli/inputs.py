@@ -1,26 +1,44 @@
 """Read what a command is given. Mistakes in a model or a table are found before JAX is imported."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hybridmodels.formats import PETAB_SUFFIXES, SBML_SUFFIXES, is_saved_fit
 
+from .options import Reading
+
 if TYPE_CHECKING:
     from hybridmodels.data import Dataset
     from hybridmodels.solvers import Solver
 
 
-def read_table(
-    path: Path, sheet: str | None, decimal: str | None, dates: str | None, timeless: bool = False
-) -> "Dataset":
-    """Read the command's table of data, and refuse a model or a fit that stands in its place."""
+def read_tables(paths: Sequence[Path], reading: Reading, timeless: bool = False) -> "Dataset":
+    """Read the command's tables, and refuse a model or a fit that stands among them."""
     from hybridmodels.data import read_data
 
-    if path.suffix.lower() in (".model", ".hmfit"):
-        raise ValueError(f"{path} is not a table. Give the model first, and the table after it.")
-    return read_data(path, sheet=sheet, decimal=decimal, dates=dates, timeless=timeless)
+    for path in paths:
+        if path.suffix.lower() in (".model", ".hmfit"):
+            raise ValueError(
+                f"{path} is not a table. Give the model first, and the table after it."
+            )
+    columns: dict[str, list[str]] = {}
+    for text in reading.column or ():
+        name, _, header = text.partition("=")
+        columns.setdefault(name, []).append(header)
+    cure = "Write NAME=VALUE, as in A=0.05; one for each --limit."
+    return read_data(
+        paths,
+        sheet=reading.sheet,
+        decimal=reading.decimal,
+        dates=reading.dates,
+        timeless=timeless,
+        columns=columns,
+        wells=reading.wells,
+        origin=reading.origin,
+        limits=read_settings(reading.limit, "--limit", cure=cure),
+    )
 
 
 def read_source(path: Path) -> Any:
@@ -31,26 +49,22 @@ def read_source(path: Path) -> Any:
         from hybridmodels.api.opening import opened
 
         return opened(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is not a model. Give the model first, and the table after it.")
     return read_system(path)
 
 
 def read_model(
-    path: Path,
-    data: Path | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    dates: str | None = None,
+    path: Path, data: Sequence[Path] | None = None, reading: Reading | None = None
 ) -> tuple[Any, "Dataset | None"]:
     """A model, a fit or a PEtab problem; and the table, which the model says how to read."""
     from hybridmodels.equations import System
 
     source = read_source(path)
     table = None
-    if data is not None:
+    if data:
         timeless = getattr(source, "model", source).timeless
-        table = read_table(data, sheet, decimal, dates, timeless)
+        table = read_tables(data, reading or Reading(), timeless)
     if isinstance(source, System):
         from hybridmodels.models import Model
 
@@ -58,14 +72,13 @@ def read_model(
     return source, table
 
 
-def read_problem(model: Path, data: Path | None, *settings: str | None) -> tuple[Any, "Dataset"]:
-    """`read_model`, where a table is needed. A saved fit and a PEtab problem have their own.
-
-    `settings` are how to read the table: its sheet, decimal mark and order of dates.
-    """
+def read_problem(
+    model: Path, data: Sequence[Path] | None, reading: Reading
+) -> tuple[Any, "Dataset"]:
+    """`read_model`, where a table is needed. A saved fit and a PEtab problem have their own."""
     if not (data or model.suffix.lower() in PETAB_SUFFIXES or is_saved_fit(model)):
         raise ValueError(f"There is no table for {model}. Give one after it, or a PEtab problem.")
-    source, table = read_model(model, data, *settings)
+    source, table = read_model(model, data, reading)
     return source, table or source.data
 
 

@@ -1,11 +1,12 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
-
-_TABLE = "Reading the table"
 
 ModelFile = Annotated[
     Path,
@@ -14,10 +15,9 @@ ModelFile = Annotated[
 ModelOrFit = Annotated[
     Path, Argument(metavar="MODEL_OR_FIT", help="A model file or a saved fit.", show_default=False)
 ]
-DataFile = Annotated[
-    Path, Argument(metavar="DATA", help="A CSV, TSV or xlsx table.", show_default=False)
-]
-OptionalData = Annotated[Path | None, Argument(metavar="DATA", help="A CSV, TSV or xlsx table.")]
+_DATA = Argument(metavar="DATA...", help="Tables, in text files or workbooks.", show_default=False)
+DataFiles = Annotated[list[Path], _DATA]
+OptionalData = Annotated[list[Path] | None, _DATA]
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the results into this folder.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
@@ -41,14 +41,52 @@ Claims = Annotated[
     Option("--claim", metavar="TEXT", help="Such as 'A + B <= 1' or 'r increasing in S'."),
 ]
 
-Sheet = Annotated[
-    str | None,
-    Option(metavar="NAME", help="A workbook's sheet, by name or number.", rich_help_panel=_TABLE),
-]
-Decimal = Annotated[
-    str | None,
-    Option(metavar="MARK", help="'.' or ',', where 1,234 could be either.", rich_help_panel=_TABLE),
-]
-Dates = Annotated[
-    str | None, Option(metavar="ORDER", help="day-first or month-first.", rich_help_panel=_TABLE)
-]
+
+def _table(name: str, metavar: str, text: str) -> Any:
+    return Option(name, metavar=metavar, help=text, rich_help_panel="Reading the tables")
+
+
+class Reading(NamedTuple):
+    """The options of every command that takes tables."""
+
+    column: Annotated[
+        list[str] | None,
+        _table("--column", "NAME=HEADER", "Read a column under this name, as in time=#1."),
+    ] = None
+    wells: Annotated[
+        str | None, _table("--wells", "NAME", "Each column is an experiment that measured this.")
+    ] = None
+    origin: Annotated[
+        str | None, _table("--origin", "DATE", "Time 0; or 'first', for each run's earliest row.")
+    ] = None
+    limit: Annotated[
+        list[str] | None, _table("--limit", "NAME=VALUE", "The limit that <LOQ stands for.")
+    ] = None
+    sheet: Annotated[
+        list[str] | None, _table("--sheet", "NAME", "A sheet, by name or number; by default all.")
+    ] = None
+    decimal: Annotated[
+        str | None, _table("--decimal", "MARK", "'.' or ',', where 1,234 could be either.")
+    ] = None
+    dates: Annotated[str | None, _table("--dates", "ORDER", "day-first or month-first.")] = None
+
+
+def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command with an option for each field of `Reading`, which it takes as `reading`."""
+
+    @wraps(command)
+    def run(**given: Any) -> Any:
+        reading = Reading(*(given.pop(name) for name in Reading._fields))
+        if not given["data"] and any(x is not None for x in reading):
+            name = next(name for name, x in reading._asdict().items() if x is not None)
+            raise ValueError(f"--{name} says how to read a table, but none is given.")
+        return command(**given, reading=reading)
+
+    own = [x for x in inspect.signature(command).parameters.values() if x.name != "reading"]
+    own += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in Reading.__annotations__.items()
+    ]
+    run.__signature__ = inspect.Signature(own)  # pyright: ignore[reportAttributeAccessIssue]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+    return run

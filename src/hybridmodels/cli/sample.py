@@ -9,6 +9,7 @@ from .errors import FAILED, say
 from .outputs import deliver, prepare_folder, resumable
 
 
+@options.reads_tables
 def sample(
     model: options.ModelFile,
     data: options.OptionalData = None,
@@ -29,19 +30,18 @@ def sample(
     dt: options.Dt = None,
     json: options.Json = False,
     no_plot: options.NoPlot = False,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    reading: options.Reading,
     debug: options.Debug = False,
 ) -> int:
     """Draw from the posterior of a model's constants."""
-    source, table = inputs.read_problem(model, data, sheet, decimal, dates)
+    source, table = inputs.read_problem(model, data, reading)
 
     from hybridmodels.api.posterior import FILES
     from hybridmodels.api.sampling import sample
 
     if out:
-        prepare_folder(out, FILES, [model, data])
+        prepare_folder(out, FILES, [model, *(data or ())])
     with resumable(scheduler, out) as checkpoint:
         result = sample(
             source,

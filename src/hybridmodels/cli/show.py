@@ -6,10 +6,27 @@ from hybridmodels.reporting import sections
 from . import inputs, options
 
 
-def show(model: options.ModelOrFit, debug: options.Debug = False) -> None:
-    """Print a model's differential equations, or those and the summary of a saved fit."""
+@options.reads_tables
+def show(
+    model: options.ModelOrFit,
+    data: options.OptionalData = None,
+    *,
+    reading: options.Reading,
+    debug: options.Debug = False,
+) -> None:
+    """Print a model's equations and how it understands the tables, or a saved fit's summary."""
     from hybridmodels.reporting.equations import equations, unstated
 
+    if data:
+        source, table = inputs.read_model(model, data, reading)
+
+        from hybridmodels.api.showing import show
+
+        overview = show(source, table)
+        sections.show(overview.sections())
+        if overview.refusal:
+            raise ValueError(overview.refusal)
+        return
     found = inputs.read_source(model)
     system = getattr(getattr(found, "model", found), "equations", found)
     if is_saved_fit(model):

@@ -9,6 +9,7 @@ from . import inputs, options
 from .outputs import print_json
 
 
+@options.reads_tables
 def simulate(
     model: options.ModelOrFit,
     data: options.OptionalData = None,
@@ -40,15 +41,14 @@ def simulate(
     ] = None,
     seed: options.Seed = 0,
     json: options.Json = False,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    reading: options.Reading,
     debug: options.Debug = False,
 ) -> None:
     """Solve a saved fit, or a model at its starting values, and print CSV."""
     at = None if times is None else inputs.read_numbers(times, "--times")
     values = inputs.read_settings(settings, "--set")
-    source, table = inputs.read_model(model, data, sheet, decimal, dates)
+    source, table = inputs.read_model(model, data, reading)
 
     from hybridmodels.api.simulation import simulate
     from hybridmodels.reporting.spreadsheet import write_csv

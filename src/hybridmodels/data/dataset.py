@@ -1,5 +1,6 @@
 """The table that every source of data is read into."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -44,16 +45,31 @@ class Dataset:
     """In NONMEM's layout, the column of each of AMT, RATE, ADDL, II, SS and CMT that it has."""
     compartments: tuple[str, ...] = ()
     """Where CMT is text, the names that its numbers stand for, from 1."""
+    origins: tuple[str, ...] = ()
+    """Time 0 of each experiment, unless the times are as given."""
+    named_by: tuple[str, ...] = ()
+    """The columns, other than `experiment`, that name the experiments."""
+    splits: tuple[str, ...] = ()
+    """The columns that divide an experiment into several time courses."""
+    conditions: tuple[str, ...] = ()
+    """The columns that are no measurements, since their table has no times or no experiments."""
+    tables: tuple[tuple[str, str, int], ...] = ()
+    """Where several were joined: each one's source, its word for a row, and what `lines` adds."""
 
     def where(self, row: int) -> str:
         """The place of a row in the source, such as `runs.csv, line 12`."""
         if not len(self.lines):
             return self.source
-        return f"{self.source}, {self.line_word} {self.lines[row]}"
+        line = self.lines[row]
+        earlier = [table for table in self.tables if table[2] <= line]
+        source, word, skipped = earlier[-1] if earlier else (self.source, self.line_word, 0)
+        return f"{source}, {word} {line - skipped}"
 
     def place(self, row: int) -> str:
         """A row in words that need no file, such as `line 12, t = 4`."""
         parts = [f"{self.line_word} {self.lines[row]}"] if len(self.lines) else []
+        if parts and self.tables:
+            parts = [self.where(row)]
         if len(self) > 1:
             parts.append(
                 f"experiment {self.names[np.searchsorted(self.offsets, row, 'right') - 1]}"
@@ -61,6 +77,17 @@ class Dataset:
         if self.time[row] or self.time.any() or not parts:
             parts.append(f"t = {self.time[row]:g}")
         return ", ".join(parts)
+
+    def with_replicates(self, cells: np.ndarray) -> np.ndarray:
+        """A column whose cells also stand in the rows made for replicates of the same line."""
+        is_new = np.ones(len(cells), bool)
+        if len(self.lines):
+            is_new[1:] = self.lines[1:] != self.lines[:-1]
+            is_new[self.offsets[:-1]] = True
+        if is_new.all():
+            return cells
+        first = np.maximum.accumulate(np.where(is_new, np.arange(len(cells)), 0))
+        return np.where(np.isnan(cells), cells[first], cells)
 
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """Only these experiments, in the order given."""
@@ -82,6 +109,7 @@ class Dataset:
             above={name: read_only(m[rows]) for name, m in self.above.items() if m[rows].any()},
             lines=read_only(self.lines[rows]) if len(self.lines) else self.lines,
             labels={c: tuple(own[index[n]] for n in chosen) for c, own in self.labels.items()},
+            origins=tuple(self.origins[index[name]] for name in chosen) if self.origins else (),
         )
 
     def __len__(self) -> int:
@@ -113,6 +141,11 @@ def quoted(cell: object) -> str:
     """A user's text for a message: short, and with control characters escaped."""
     text = str(cell).strip()
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def flag(name: str, header: str) -> str:
+    """`--column NAME=HEADER`, as it is typed in a shell."""
+    return f"--column {shlex.quote(f'{name}={header}')}"
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:

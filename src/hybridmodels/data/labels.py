@@ -1,13 +1,22 @@
 """Columns that put experiments into groups, such as a batch or a variant."""
 
+import re
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
-from .dataset import DataError, Dataset, listing, quoted
+from .dataset import DataError, Dataset, flag, listing, quoted
 from .table import as_text
 
 _MISSING = frozenset(["na", "n/a", "nan", "<na>", "?"])  # but "none" may well be a treatment
+_RUN = re.compile(
+    r"(u?subj(ect)?|patient|participant|volunteer|individual|animal|mouse|rat|batch|lot|run|trial"
+    r"|expt?|experiment|well|reactor|flask|vessel)(id|no|nr|num|number|name|code)?|id"
+)
+_REPLICATE = re.compile(
+    r"(rep(l|licate|eat|etition)?|(du|tri)plicate|injection|aliquot)s?(id|no|nr)?"
+)
 
 
 def labels_by_experiment(
@@ -58,6 +67,23 @@ def read_labels(data: Dataset, name: str, required: bool = True) -> list[str]:
                 f"{quoted(column)}. Fill it in at least one of that experiment's rows."
             )
     return [own[0] if own else "" for own in found]
+
+
+def is_run_name(header: str) -> bool:
+    """Whether it is such as `Subject`, `batch_id` or `Run #`."""
+    return bool(_RUN.fullmatch(re.sub(r"[\W_]", "", header.lower())))
+
+
+def check_not_split(data: Dataset, columns: Iterable[str]) -> None:
+    """Refuse these of `Dataset.splits`, unless they only number replicates."""
+    if found := [c for c in columns if not _REPLICATE.fullmatch(re.sub(r"[\W_]", "", c.lower()))]:
+        flags = " ".join(flag("experiment", column) for column in (*data.named_by, *found))
+        pooled = " ".join(flag("experiment", column) for column in data.named_by or ["none"])
+        raise DataError(
+            f"{data.source} has a time course for each value of {listing(found)}, and they would "
+            f"be taken for one run. If they are separate runs, write {flags}. If they are "
+            f"replicates of one, write {pooled}."
+        )
 
 
 def _of_numbers(data: Dataset, cells: np.ndarray) -> tuple[tuple[str, ...], ...]:

@@ -193,6 +193,9 @@ def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
     return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
+_NAMES_IN_DATA = ("compartments", "origins", "named_by", "splits", "conditions")
+
+
 def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, Any]:
     """The table of measurements as JSON, in which each array is the name of an archive member.
 
@@ -216,7 +219,8 @@ def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, 
         "labels": data.labels,
         "is_named": data.is_named,
         "dosing": data.dosing,
-        "compartments": data.compartments,
+        **{key: getattr(data, key) for key in _NAMES_IN_DATA},
+        "tables": data.tables,
     }
 
 
@@ -228,7 +232,9 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
         column: tuple(tuple(map(str, own)) for own in each)
         for column, each in saved.get("labels", {}).items()
     }
-    if {len(saved["rows"]), *map(len, labels.values())} != {len(names)} or min(saved["rows"]) < 1:
+    lists: dict[str, Any] = {key: tuple(map(str, saved.get(key, ()))) for key in _NAMES_IN_DATA}
+    by_experiment = [saved["rows"], *labels.values(), lists["origins"] or names]
+    if {*map(len, by_experiment)} != {len(names)} or min(saved["rows"]) < 1:
         raise ValueError("its experiments and rows disagree")
 
     def column(member: str, dtype: type = float) -> np.ndarray:
@@ -251,7 +257,8 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
         is_named=bool(saved.get("is_named", True)),
         above={name: column(member, bool) for name, member in saved.get("above", {}).items()},
         dosing=dict(saved.get("dosing", {})),
-        compartments=tuple(map(str, saved.get("compartments", ()))),
+        tables=tuple((str(a), str(b), int(n)) for a, b, n in saved.get("tables", ())),
+        **lists,
     )
 
 

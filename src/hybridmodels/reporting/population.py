@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from hybridmodels.data import DataError
-from hybridmodels.data.labels import read_labels
+from hybridmodels.data.labels import is_run_name, read_labels
 from hybridmodels.inference.point import solved
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models.effects import without_effects
@@ -111,7 +111,11 @@ def _covariates(problem: Problem) -> Mapping[str, np.ndarray]:
         with suppress(DataError):
             labels = read_labels(data, name)
             count = len(set(labels))
-            if name in problem.columns.measured.values() or count == 1:
+            if (
+                name in problem.columns.measured.values()
+                or count == 1
+                or (is_run_name(name) and count == len(data))
+            ):
                 continue
             if name not in data.labels:
                 found[name] = np.array(labels, float)

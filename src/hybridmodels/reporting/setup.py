@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.data.dataset import counted, listing
+from hybridmodels.data.dataset import listing
 from hybridmodels.equations import Dose
 from hybridmodels.expressions import fold, names, to_text
 from hybridmodels.inference.problem import Problem
@@ -13,28 +13,29 @@ from hybridmodels.simulation.inputs import dose_rows
 
 from .equations import unstated
 from .sections import Section, number
+from .tables import about_experiments, about_origins, between, inputs
 
 FittedPart = tuple[Problem, np.ndarray]
 """A problem and its unknowns."""
 
 
 def setup(parts: Sequence[FittedPart], most: int) -> list[Section]:
-    """The sections on how a fit read its data: experiments, time, unstated starts and doses.
+    """The sections on how a fit read its data: experiments, time, unstated starts, inputs, doses.
 
     `parts` is the fit and any held-out part. Doses in over `most` experiments are condensed.
     """
     problem = parts[0][0]
-    data, unit = problem.data, problem.data.units.get("time")
-    time = f"Time is in {unit}" if unit else "Time has no stated unit"
-    notes = [f"{counted(len(data), 'experiment')}."]
-    if not problem.model.timeless or data.time.any():
-        notes[0] += f" {time}; origin: {data.time_origin}."
+    is_timed = not problem.model.timeless or bool(problem.data.time.any())
+    problems = [each for each, _ in parts]
+    notes = [about_experiments(problem.data, is_timed)]
+    notes += about_origins([each.data for each in problems], most)
     if problem.solver.calculus == "discrete":
         step = number(problem.solver.dt)
         notes.append(f"Discrete calculus: forward differences of step {step}.")
     return [
         Section("Set-up", notes=notes + unstated(problem.model.equations)),
-        _doses(parts, most),
+        inputs(problems, most),
+        doses(parts, most),
     ]
 
 
@@ -47,7 +48,7 @@ class _Dosing(NamedTuple):
     """That of the column; None if the amount follows the states."""
 
 
-def _doses(parts: Sequence[FittedPart], most: int) -> Section:
+def doses(parts: Sequence[FittedPart], most: int) -> Section:
     """A row for each dose and experiment; a sentence for a dose in over `most` experiments."""
     rows, notes = [], []
     for dose in parts[0][0].model.doses:
@@ -59,17 +60,12 @@ def _doses(parts: Sequence[FittedPart], most: int) -> Section:
         totals = [each.total for each in given if each.total is not None]
         note = (
             f"{what}, in each of {len(given):,} experiments: "
-            f"count {_between([each.doses for each in given])}, "
-            f"total {_between(totals) if len(totals) == len(given) else 'varies'}."
+            f"count {between([each.doses for each in given])}, "
+            f"total {between(totals) if len(totals) == len(given) else 'varies'}."
         )
         undosed = [each.experiment for each in given if not each.doses]
         notes.append(f"{note} None in {listing(undosed)}." if undosed else note)
     return Section("Doses", ("experiment", "dose", "count", "total"), rows, notes)
-
-
-def _between(values: Sequence[float]) -> str:
-    """`1 to 3`, or one number if all are alike."""
-    return " to ".join(dict.fromkeys([number(min(values)), number(max(values))]))
 
 
 def _dosings(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[_Dosing]:

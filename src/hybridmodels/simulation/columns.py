@@ -1,18 +1,24 @@
 """Decide what each column of a table means to a model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.data import DataError, Dataset
-from hybridmodels.data.dataset import listing
+from hybridmodels.data.dataset import flag, listing
 from hybridmodels.equations import did_you_mean
+from hybridmodels.expressions import names
 from hybridmodels.models.dependencies import Dependencies, match
 from hybridmodels.models.model import Model
 from hybridmodels.models.tracing import find_dependencies
 from hybridmodels.models.values import Values
 from hybridmodels.solvers.solver import Solver
+
+from .misreadings import check_conditions, check_doses, check_runs
+
+_NO_SAMPLE = "MDV"
 
 
 class Columns(NamedTuple):
@@ -47,18 +53,23 @@ class Columns(NamedTuple):
             raise DataError(
                 f"{place} uses {name!r}, which the model does not define and {data.source} has no "
                 f"column for. {did_you_mean(name, have)}Add the column, give it a value with "
-                f"'{name} = ...', or estimate it with 'fit {name}'."
+                f"'{name} = ...', or estimate it with 'fit {name}'. If it has another header, "
+                f"write {flag(name, 'HEADER')}."
             )
-        if column in data.below:
-            raise DataError(
-                f"{data.where(int(data.below[column].argmax()))}: the input {column!r} is given "
-                "as below a limit. An input needs a number; give your best value."
-            )
-        return cells(data, column)
+        for side, masks in (("below", data.below), ("above", data.above)):
+            if column in masks:
+                raise DataError(
+                    f"{data.where(int(masks[column].argmax()))}: the input {column!r} is given "
+                    f"as {side} a limit. An input needs a number; give your best value."
+                )
+        is_dose = column in data.dosing.values() or any(x.column == name for x in self.model.doses)
+        return cells(data, column) if is_dose else data.with_replicates(cells(data, column))
 
     def unused(self, inputs: Iterable[str]) -> list[str]:
         """The columns that are neither measured nor among these inputs."""
-        used = {*self.measured.values(), *map(self.find, inputs)}
+        used = {*self.measured.values(), *map(self.find, inputs), *self.data.named_by, _NO_SAMPLE}
+        if self.data.dosing.get("AMT") in used:
+            used |= {*self.data.dosing.values()}
         return [c for c in (*self.data.columns, *self.data.unreadable) if c not in used]
 
 
@@ -101,7 +112,36 @@ def read_columns(
                 "model. To use the column as an input, remove the constant's own line or "
                 "predictor; otherwise rename or remove the column."
             )
-    return Columns(data, dependencies, found, names, model, {})
+    columns = Columns(_without_placeholders(data, found), dependencies, found, names, model, {})
+    if data.splits or model.doses:
+        _check_runs_and_doses(columns)
+    check_conditions(model, data, {n: c for n, c in found.items() if c in data.conditions})
+    return columns
+
+
+def _without_placeholders(data: Dataset, measured: dict[str, str]) -> Dataset:
+    """In NONMEM's layout without a column DV, the measurements of the observation rows alone."""
+    if _NO_SAMPLE not in data.columns:
+        return data
+    is_sample = data.columns[_NO_SAMPLE] != 1
+    own = data.columns.keys() & measured.values()
+    kept = {name: np.where(is_sample, data.columns[name], np.nan) for name in own}
+    return replace(data, columns=data.columns | kept)
+
+
+def _check_runs_and_doses(columns: Columns) -> None:
+    data, model, dependencies = columns.data, columns.model, columns.dependencies
+
+    def found(names: Iterable[str | None]) -> list[str]:
+        own = (columns.find(name) for name in names if name)
+        return [column for column in own if column and column in data.columns]
+
+    stated = [arg for each in model.noise.values() for arg in getattr(each, "args", ())]
+    read = [*columns.names, *dependencies.offered, *(x for arg in stated for x in names(arg))]
+    solving = filter(dependencies.is_input, dependencies.solving if model.states else ())
+    dosed = found(dose.column for dose in model.doses)
+    check_runs(data, found(read), found(solving), dosed)
+    check_doses(data, dosed, columns.unused(read))
 
 
 def require_measurements(columns: Columns) -> None:
@@ -110,5 +150,7 @@ def require_measurements(columns: Columns) -> None:
         raise DataError(
             f"{data.source} has no measurements of this model: its columns are "
             f"{listing([*data.columns, *data.unreadable]) or 'none'}, and the model gives "
-            f"{listing(columns.dependencies.quantities)}. Name a filled column after one of those."
+            f"{listing(columns.dependencies.quantities)}. Name a filled column after one of those, "
+            "or read it under that name with --column NAME=HEADER."
         )
+    check_conditions(columns.model, data, columns.measured)

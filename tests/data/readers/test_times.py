@@ -53,6 +53,8 @@ def test_order_of_day_and_month(read, dates, days):
         ("time [mm:ss]", ["0:00", "1:30"], [0, 90]),
         ("time [s]", ["45352", "45355"], [45352, 45355]),
         ("time", ["40", "40000"], [40, 40000]),
+        ("time", ["-1", "0"], [-1, 0]),
+        ("time", ["-0:00:30", "0:01:00"], [-30, 60]),
     ],
 )
 def test_elapsed_time_keeps_its_origin(read, header, times, expected):
@@ -78,7 +80,6 @@ def test_calendar_years_are_noted(read):
         (["1709280000", "1709283600"], "Unix timestamp"),
         (["0", "2024-03-01"], "not a time like the others"),
         (["0", "<2"], "not a time like the others"),
-        (["-1", "0"], "is negative"),
     ],
 )
 def test_doubtful_times_are_refused(read, times, message):

@@ -35,7 +35,7 @@ def test_several_tables_need_a_choice(save):
     path = save(One=[["time", "A"], [0, 1]], Two=[["time", "A"], [0, 2]])
     for sheet in ("two", 2, "2"):
         assert read_data(path, sheet=sheet).columns["A"].tolist() == [2]
-    with pytest.raises(DataError, match="tables on the sheets 'One', 'Two'"):
+    with pytest.raises(DataError, match="name the others in --sheet"):
         read_data(path)
     with pytest.raises(DataError, match="has no sheet '3'"):
         read_data(path, sheet=3)

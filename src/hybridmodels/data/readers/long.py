@@ -1,48 +1,24 @@
 """Long tables, with one measurement a row, as one column for each quantity."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from hybridmodels.data.dataset import DataError, listing, quoted
-from hybridmodels.data.table import Cell, Column, Table, as_text, check_size, split_header
+from hybridmodels.data.table import Column, Table, as_text, check_size, split_header
 
 from .cells import Numbers
+from .contents import Contents, number_labels
 
 NAME_COLUMNS = ("name", "variable", "species")
 
 
-@dataclass
-class Contents:
-    """The columns of a Dataset, before its rows are sorted."""
-
-    columns: dict[str, np.ndarray] = field(default_factory=dict)
-    below: dict[str, np.ndarray] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    unreadable: dict[str, str] = field(default_factory=dict)
-
-    def add(self, name: str, numbers: Numbers) -> None:
-        """Keep a column's values under `name`, with its detection limits and unit if it has any."""
-        self.columns[name] = numbers.values
-        if numbers.below is not None and numbers.below.any():
-            self.below[name] = numbers.below
-        if numbers.unit:
-            self.units[name] = numbers.unit
-
-    def refuse(self, name: str, message: str) -> None:
-        """Drop a column, and keep the error `message` to raise if a model should use it."""
-        for held in (self.columns, self.below, self.units):
-            held.pop(name, None)
-        self.unreadable[name] = message
-
-
-def number_labels(cells: list[Cell] | np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The distinct labels in order of appearance, and each row's number; -1 for an empty cell."""
-    if isinstance(cells, np.ndarray):
-        cells = [as_text(cell).replace("NaT", "") for cell in cells]
-    labels = {"": -1}
-    codes = {c: labels.setdefault(as_text(c), len(labels) - 1) for c in dict.fromkeys(cells)}
-    return list(labels)[1:], np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+def take_long(table: Table) -> tuple[Column, Column, Column | None] | None:
+    """Remove and give the columns of names, values and units; None if the table is not long."""
+    present = {column.name.lower() for column in table.columns}
+    if "value" not in present or not present.intersection(NAME_COLUMNS):
+        return None
+    names, values = table.take(table.find(*NAME_COLUMNS)), table.take(table.find("value"))
+    assert names and values
+    return names, values, table.take(table.find("unit", "units"))
 
 
 def widen(
@@ -71,8 +47,8 @@ def widen(
     check_size(table.source, len(first), len(labels) + len(contents.columns))
     for name, values in contents.columns.items():
         contents.columns[name] = _gather(values, samples, len(first))
-    for name, below in contents.below.items():
-        contents.below[name] = np.bincount(samples, below) > 0
+    for masks in (contents.below, contents.above):
+        masks.update({name: np.bincount(samples, mask) > 0 for name, mask in masks.items()})
 
     faults = {codes[row]: row for row in sorted(numbers.faults, reverse=True)}
     order = np.argsort(codes, kind="stable")
@@ -95,10 +71,11 @@ def widen(
             contents.refuse(name, f"{table.source}: {message}")
         else:
             values = _gather(numbers.values[rows], samples[rows], len(first))
-            below = None
-            if numbers.below is not None:
-                below = np.bincount(samples[rows], numbers.below[rows], len(first)) > 0
-            contents.add(name, Numbers(values, below, units[0]))
+            below, above = (
+                None if mask is None else np.bincount(samples[rows], mask[rows], len(first)) > 0
+                for mask in (numbers.below, numbers.above)
+            )
+            contents.add(name, Numbers(values, below, units[0], above=above))
     return first
 
 

@@ -1,52 +1,98 @@
 """From any source of data to a Dataset."""
 
 import os
-import stat
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from hybridmodels.data.dataset import DataError, Dataset, counted, listing, quoted, read_only
+from hybridmodels.data.dataset import DataError, Dataset, flag, listing, quoted
 from hybridmodels.data.experiment import Experiment, from_experiments, from_frame, from_mapping
-from hybridmodels.data.labels import labels_by_experiment
-from hybridmodels.data.table import Column, Table, check_bytes, no_header, time_position
+from hybridmodels.data.labels import is_run_name
+from hybridmodels.data.table import Column, Table, no_header
 
-from .cells import NumberReader
-from .delimited import read_text
-from .long import NAME_COLUMNS, Contents, number_labels, widen
-from .times import ORDERS, read_times
-from .workbook import read_workbook
+from .contents import number_labels
+from .files import read_tables
+from .joining import join
+from .meaning import has_times, read_part
+from .part import Part
+from .request import Request, check_all_found, rename
+from .wells import from_grid, is_plate
+
+_Sheet = str | int
 
 
 def read_data(
     source: Any,
     *,
-    sheet: str | int | None = None,
+    sheet: _Sheet | Sequence[_Sheet] | None = None,
     decimal: str | None = None,
     dates: str | None = None,
     timeless: bool = False,
+    columns: Mapping[str, str | Sequence[str] | None] | None = None,
+    wells: str | None = None,
+    origin: Any = None,
+    limits: Mapping[str, float] | None = None,
 ) -> Dataset:
-    """Read a table of measurements.
+    """Read a table of measurements, or join several by experiment.
 
     Args:
-        source: The path of a CSV, TSV or xlsx file, a pandas DataFrame, a mapping of column names
-            to arrays, or one or more `Experiment`s. A `Dataset` is returned as it is.
-        sheet: The sheet of a workbook, by name or by position from 1.
+        source: The path of a text file or a workbook, a pandas DataFrame, a mapping of column names
+            to arrays, a list of those, or one or more `Experiment`s. A `Dataset` is returned as is.
+        sheet: The sheets of a workbook to read, by name or by position from 1; by default all.
         decimal: `"."` or `","`, for a table that leaves open what `1,234` means.
         dates: `"day-first"` or `"month-first"`, likewise for `01/02/2024`.
         timeless: Accept a table without a time column. Its time is 0 in every row.
+        columns: For each name, the header or position to read under it, as in
+            `{"time": "#1", "experiment": "Flask"}`.
+        wells: What was measured, in a table that has a column for each experiment.
+        origin: Time 0 of all experiments, or `"first"` for each one's earliest row.
+        limits: For each name, the number that a cell such as `<LOQ` stands for.
     """
-    if decimal not in (None, ".", ","):
-        raise DataError(f"decimal must be '.' or ',', not {quoted(decimal)}.")
-    if dates not in (None, *ORDERS):
-        raise DataError(f"dates must be 'day-first' or 'month-first', not {quoted(dates)}.")
+    request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
     if isinstance(source, Dataset):
+        if columns or wells or limits or origin is not None:
+            raise DataError("A Dataset has been read already. Give these options with its source.")
         return source
+    is_list = isinstance(source, Sequence) and not isinstance(source, str | bytes)
+    several = is_list and len(source) > 0 and not any(isinstance(x, Experiment) for x in source)
+    sources = list(source) if several else [source]
+    titled = [x for i in range(len(sources)) for x in _open(sources, i, sheet, request)]
+    counts = Counter(title for title, _ in titled)
+    titles = [title if counts[title] == 1 else table.source for title, table in titled]
+    tables = [(wells and from_grid(table, title)) or table for title, table in titled]
+    headers = [column.header for table in tables for column in table.columns]
+    parts = _read_parts(tables, rename(tables, request), request)
+    for part in parts:
+        part.title = next(title for title, table in zip(titles, tables) if table is part.table)
+        request.found.update(part.renamed)
+    check_all_found(request, ", ".join(table.source for table in tables), headers)
+    if not (timeless or any(part.clock for part in parts)):
+        raise no_header(tables[0].source, headers)
+    data = join(*_by_kind(parts), request)
+    for name in (
+        request.limits.keys() - {*data.columns, *data.unreadable} - {h for _, h in request.found}
+    ):
+        have = listing([*data.columns, *data.unreadable])
+        raise DataError(f"--limit names {quoted(name)}, which is no column. Choose from {have}.")
+    return data
+
+
+def _open(
+    sources: list[Any], index: int, sheet: _Sheet | Sequence[_Sheet] | None, request: Request
+) -> list[tuple[str, Table]]:
+    """The tables of one of the sources, each with the name of its sheet or file."""
+    source, is_alone = sources[index], len(sources) == 1
     if isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source), sheet, timeless, decimal)
-    elif isinstance(source, Mapping):
+        path = Path(source)
+        if any(isinstance(x, str | os.PathLike) and Path(x) == path for x in sources[:index]):
+            raise DataError(f"{path} is given twice. Give each table once.")
+        tables = _read_file(path, sheet, request, is_alone)
+        return [(table.sheet if len(tables) > 1 else path.stem, table) for table in tables]
+    if isinstance(source, Mapping):
         table = from_mapping(list(source.items()), "the data")
     elif isinstance(source, Experiment | Sequence):
         table = from_experiments([source] if isinstance(source, Experiment) else source)
@@ -55,173 +101,95 @@ def read_data(
     else:
         raise DataError(
             f"Data cannot be read from a {type(source).__name__}. Give a path, a pandas DataFrame, "
-            "a dict of columns or a list of Experiments."
+            "a dict of columns, a list of those, or a list of Experiments."
         )
-    return _interpret(table, decimal, dates, timeless)
+    return [(str(index + 1), table if is_alone else replace(table, source=f"table {index + 1}"))]
 
 
-def _read_file(path: Path, sheet: str | int | None, timeless: bool, decimal: str | None) -> Table:
-    """The table in a workbook or a text file, as its suffix says. Other kinds are refused."""
-    suffix = path.suffix.lower()
-    try:
-        status = path.stat()
-        if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
-            raise DataError(f"{path} is not a file. Give the path of a CSV, TSV or xlsx file.")
-        check_bytes(str(path), status.st_size)
-        if suffix in (".xlsx", ".xlsm"):
-            return read_workbook(path, sheet, timeless)
-        if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
-            raise DataError(f"{path}: {suffix} files cannot be read. Save it as .xlsx or CSV.")
-        if sheet is not None:
-            raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
-        return read_text(path, timeless, decimal)
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+def _read_file(
+    path: Path, sheet: _Sheet | Sequence[_Sheet] | None, request: Request, is_alone: bool
+) -> list[Table]:
+    sheets = [sheet] if sheet is None or isinstance(sheet, str | int) else list(sheet) or [None]
+    is_workbook = path.suffix.lower().startswith((".xls", ".ods"))
+    if not (is_alone or is_workbook):
+        sheets = [None]
+    # Beside other tables, one without times gives conditions.
+    has_company = not is_alone or (is_workbook and (sheets == [None] or len(sheets) > 1))
+    timeless, tables = request.timeless or has_company, []
+    *others, last = request.headers("time") or [None]
+    for each in sheets:
+        read = partial(read_tables, path, sheet=each, decimal=request.decimal)
+        found = []
+        for header in others:  # the files may differ in what they call their times
+            with suppress(DataError):
+                found = found or read(timeless=False, time_header=header)
+        tables += found or read(timeless=timeless, time_header=last)
+    return tables
 
 
-def _interpret(table: Table, decimal: str | None, dates: str | None, timeless: bool) -> Dataset:
-    """Read a table's experiments, times and numbers, and sort its rows by the first two."""
-    headers = [column.header for column in table.columns]
-    named_in = table.take(table.find("experiment"))
-    names, groups = _experiments(table, named_in)
-    long = _take_long(table)
-    position = time_position([column.name for column in table.columns])
-    reader = NumberReader(table, decimal)
-    if long:
-        reader.columns.append(long[1])
-    if position is not None:
-        table.find(table.columns[position].name.lower())  # refuses a second time column
-        clock = table.columns.pop(position)
-        time, time_unit, origin = read_times(table, clock, groups, reader, dates)
-    elif not timeless:
-        raise no_header(table.source, headers)
-    elif long:
-        raise DataError(
-            f"{table.source} is a long table without times, so it does not show which values "
-            "belong together. Give each quantity a column of its own."
-        )
-    else:
-        time, time_unit, origin = np.zeros(len(groups)), "", "no time column"
-    if not long:
-        _check_stacked_runs(table, time, groups)
-
-    contents, labels = _read_columns(table, reader, groups)
-    lines = table.lines
-    if long:
-        numbers = reader.read(long[1])
-        table.notes += numbers.notes
-        first = widen(table, (groups, time), long, numbers, contents)
-        groups, time, lines = groups[first], time[first], lines[first]
-    order = np.lexsort((time, groups))
-    return Dataset(
-        names=tuple(names),
-        offsets=read_only(np.concatenate([[0], np.cumsum(np.bincount(groups))])),
-        time=read_only(time[order] + 0.0),  # adding zero turns -0.0 into 0.0
-        columns={name: read_only(values[order]) for name, values in contents.columns.items()},
-        below={name: read_only(below[order]) for name, below in contents.below.items()},
-        units=({"time": time_unit} if time_unit else {}) | contents.units,
-        time_origin=origin,
-        unreadable=contents.unreadable,
-        notes=tuple(table.notes),
-        source=table.source,
-        lines=read_only(lines[order]),
-        line_word=table.line_word,
-        labels=labels,
-        is_named=named_in is not None,
-    )
-
-
-def _take_long(table: Table) -> tuple[Column, Column, Column | None] | None:
-    """Remove and give the columns of names, values and units of a long table; None if it is wide.
-
-    A long table has one measurement to a row, with a column that names its quantity.
-    """
-    present = {column.name.lower() for column in table.columns}
-    if "value" not in present or not present.intersection(NAME_COLUMNS):
-        return None
-    names, values = table.take(table.find(*NAME_COLUMNS)), table.take(table.find("value"))
-    assert names and values
-    return names, values, table.take(table.find("unit", "units"))
-
-
-def _experiments(table: Table, column: Column | None) -> tuple[list[str], np.ndarray]:
-    """The experiments' names, and each row's position among them."""
-    if column is None:
-        return ["1"], np.zeros(len(table.lines), np.int64)
-    names, groups = number_labels(column.cells)
-    if not names:
-        return _experiments(table, None)
-    empty = groups < 0
-    if empty.any():
-        # Merged cells name each block once. Where names are written row by row, a gap is a slip.
-        if empty[0] or ((groups[1:] == groups[:-1]) & ~empty[1:]).any():
-            raise DataError(
-                f"{table.where(int(empty.argmax()), column)}: the row names no experiment. Name it "
-                "in every row, or only in the first row of each experiment."
-            )
-        last_named_row = np.maximum.accumulate(np.where(empty, 0, np.arange(len(groups))))
-        groups = groups[last_named_row]
-        table.notes.append(
-            f"{counted(int(empty.sum()), 'row')} without an experiment took the name above."
-        )
-    spellings: dict[str, str] = {}
-    for name in names:
-        other = spellings.setdefault(name.lower().replace(" ", ""), name)
-        if other != name:
-            table.notes.append(f"{listing([other, name])} were read as different experiments.")
-            break
-    return names, groups
-
-
-def _check_stacked_runs(table: Table, time: np.ndarray, groups: np.ndarray) -> None:
-    """Refuse or remark on time that starts again, where no column tells the runs apart.
-
-    `groups` numbers each row's experiment, and `table.breaks` are the rows under a new heading.
-    """
-    if groups.any():
-        return
-    for row in table.breaks:
-        if 0 < row < len(time) and time[row] == time[0] < time[row - 1]:
-            raise DataError(
-                f"{table.where(row)}: time starts again under a new heading. Add a column "
-                "'experiment' that names each run, or remove the heading if these are replicates."
-            )
-    again = (time[1:] == time.min()) & (time[1:] < time[:-1])
-    if time[0] == time.min() and again.any():
-        table.notes.append(
-            f"Time starts again at {table.line_word} {table.lines[again.argmax() + 1]}, and the "
-            "rows were taken as replicates. For separate runs, name them in a column 'experiment'."
-        )
-
-
-def _read_columns(
-    table: Table, reader: NumberReader, groups: np.ndarray
-) -> tuple[Contents, dict[str, tuple[tuple[str, ...], ...]]]:
-    """Each column as numbers, and as labels if it holds text. `groups` numbers the experiments.
-
-    One that cannot be read is an error only once a model uses it.
-    """
-    contents, labels = Contents(), {}
-    headers: dict[str, str] = {}
-    for column in table.columns:
-        name = column.name
-        if name in headers:
-            contents.refuse(
-                name,
-                f"{table.source} has more than one column named {quoted(name)}: "
-                f"{listing([headers[name], column.header])}. Rename one; for replicates, repeat "
-                "the time in further rows.",
-            )
-            labels.pop(name, None)
+def _read_parts(tables: list[Table], keys: list[list[Column]], request: Request) -> list[Part]:
+    """Read each table. A sheet that has neither times nor experiments is skipped."""
+    timed = [has_times(table) for table in tables]
+    main = timed.index(True) if any(timed) else 0
+    shared = [_shared_keys(table, tables, keys) for table in tables]
+    parts: dict[int, Part] = {}
+    skipped = []
+    for i, table in enumerate(tables):
+        if timed[i] or i == main:
             continue
-        headers[name] = column.header
-        numbers = reader.read(column)
-        if numbers.faults or numbers.notes or numbers.below is not None:
-            labels[name] = labels_by_experiment(*number_labels(column.cells), groups)
-        if numbers.faults:
-            row = min(numbers.faults)
-            contents.refuse(name, table.fault(row, column, numbers.faults[row]))
+        own = shared[i] or [column for column in table.columns if is_run_name(column.name)][:1]
+        is_named = bool(keys[i] or own) or table.find("experiment") is not None
+        is_alike = not any(timed) and _names(table) == _names(tables[main])
+        if is_named or is_alike or (len(table.lines) == 1 and not table.sheet):
+            parts[i] = read_part(table, request, keys[i], own, None)
+        elif table.sheet:
+            skipped.append(table.sheet)
         else:
-            contents.add(name, numbers)
-            table.notes += numbers.notes
-    return contents, labels
+            common = [name for name in _names(table) if name in _names(tables[main])]
+            raise DataError(
+                f"{table.source} has no times and names no experiments. If it gives conditions, "
+                f"write {flag('experiment', (common or _names(table) or ['HEADER'])[0])}. If it "
+                f"has times, write {flag('time', 'HEADER')}."
+            )
+    mapped = [name for part in parts.values() for name in part.names]
+    plates, first = [x and is_plate(table) for x, table in zip(timed, tables)], _names(tables[main])
+    for i, table in enumerate(tables):
+        if timed[i] or i == main:
+            is_first = not any(plates) and _names(table) == first
+            has_wells = request.wells and (plates[i] or is_first)
+            parts[i] = read_part(table, request, keys[i], shared[i], mapped if has_wells else None)
+    if skipped:
+        note = f"Skipped the sheet {listing(skipped)}, with neither times nor experiments."
+        tables[main].notes.append(note)
+    return [parts[main], *(parts[i] for i in sorted(parts) if i != main)]
+
+
+def _names(table: Table) -> list[str]:
+    return [column.name for column in table.columns]
+
+
+def _shared_keys(table: Table, tables: list[Table], keys: list[list[Column]]) -> list[Column]:
+    """The columns such as `Batch` by which a table joins the others."""
+    own = [column for column in table.columns if is_run_name(column.name)]
+    theirs = [
+        column
+        for other, stated in zip(tables, keys)
+        if other is not table
+        for column in (*stated, *(c for c in other.columns if is_run_name(c.name)))
+    ]
+    alike = [c for c in own if any(c.name.lower() == other.name.lower() for other in theirs)]
+    if alike or len(own) != 1:
+        return alike
+    labels = set(number_labels(own[0].cells)[0]) if theirs else set()
+    return own if any(labels <= set(number_labels(c.cells)[0]) for c in theirs) else []
+
+
+def _by_kind(parts: list[Part]) -> tuple[list[Part], list[Part]]:
+    """The tables of samples, and those of conditions."""
+    first = parts[0]
+    is_samples = [
+        bool(part.clock) if first.clock else part.contents.names == first.contents.names
+        for part in parts
+    ]
+    samples = [part for part, chosen in zip(parts, is_samples) if chosen]
+    return samples, [part for part, chosen in zip(parts, is_samples) if not chosen]

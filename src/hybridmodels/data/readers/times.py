@@ -1,6 +1,8 @@
 """The time column: numbers, dates or elapsed clock times."""
 
 import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -40,7 +42,23 @@ _CALENDAR_NUMBERS = {
 _EPOCH = datetime(1970, 1, 1)
 _HOUR = 3600.0
 ORDERS = ("day-first", "month-first")
-EARLIEST_ROW = "each experiment's earliest row"
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A table's times, before it is known where they count from."""
+
+    column: Column
+    values: np.ndarray
+    """In `unit`; but dates are microseconds since 1970, and `unit` is then the one to count in."""
+    unit: str
+    has_own_unit: bool = True
+    """False if the unit is our default."""
+    is_dated: bool = False
+    is_zoned: bool = False
+    doubt: str = ""
+    """The error to raise if the dates matter, and not only the intervals between them."""
+    may_be_of_day: bool = False
 
 
 def is_time(cell: Cell) -> bool:
@@ -59,46 +77,45 @@ def is_date(text: str) -> bool:
     return all(part.isdigit() or part.lower() in _MONTHS for part in (match[1], match[3]))
 
 
-def read_times(
-    table: Table, column: Column, groups: np.ndarray, reader: NumberReader, dates: str | None
-) -> tuple[np.ndarray, str, str]:
-    """Each row's time, the unit and the origin. `groups` numbers each row's experiment.
+def read_clock(
+    table: Table,
+    column: Column,
+    reader: NumberReader,
+    dates: str | None,
+    origin: str | None,
+    has_origin: bool,
+) -> Clock:
+    """Read a column of times. `dates` is "day-first" or "month-first", if the user said which.
 
-    Dates count from their experiment's earliest row; numbers and elapsed times stay as given.
-    `dates` is "day-first" or "month-first", if the user said which.
+    With an origin, which may be the text `origin`, times far from 0 are in no doubt.
     """
     cells = column.cells
     first = as_text(cells[0])
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
         _refuse_empty(table, column, np.isnat(cells))
-        if cells.dtype.kind == "M":
-            seconds = (cells - cells.min()) / np.timedelta64(1, "s")
-            return *_in_unit(table, column, _since_first(seconds, groups), "d"), EARLIEST_ROW
-        time, unit = _in_unit(table, column, cells / np.timedelta64(1, "s"), "s")
-    elif is_date(first):
-        micros = _read_dates(table, column, dates)
-        return *_in_unit(table, column, _since_first(micros, groups) / 1e6, "d"), EARLIEST_ROW
-    elif _is_clock(first) or (first == "0" and _is_clock(as_text(cells[-1]))):
-        day = table.take(table.find("date"))
-        if day:
-            return read_times(table, _with_dates(table, day, column), groups, reader, dates)
-        time, unit = _in_unit(table, column, _read_elapsed(table, column, groups), "s")
-    else:
-        numbers = reader.read(column)
-        for row, problem in numbers.faults.items():
-            if problem.startswith("is not a number"):
-                problem = _NOT_A_TIME
-            raise DataError(table.fault(row, column, problem))
-        if numbers.below is not None:
-            raise DataError(table.fault(int(numbers.below.argmax()), column, _NOT_A_TIME))
-        _refuse_empty(table, column, np.isnan(numbers.values))
-        time, unit = numbers.values, numbers.unit
-        table.notes += numbers.notes
-        _check_origin(table, column, time, unit)
-    if time.min() < 0:
-        problem = "is negative, and models start at time 0. Shift the times, or remove the row."
-        raise DataError(table.fault(int((time < 0).argmax()), column, problem))
-    return time, unit, "as given"
+        if cells.dtype.kind == "m":
+            return _elapsed(table, column, cells / np.timedelta64(1, "s"))
+        micros = cells.astype("datetime64[us]").astype(np.int64)
+        return Clock(column, micros, *_unit(table, column, "d"), is_dated=True)
+    if is_date(first):
+        return _read_dates(table, column, dates)
+    if _is_clock(first.removeprefix("-")) or (first == "0" and _is_clock(as_text(cells[-1]))):
+        if day := table.take(table.find("date")):
+            return _read_dates(table, _with_dates(table, day, column), dates)
+        return _read_elapsed(table, column, _is_clock(origin or ""), has_origin)
+    numbers = reader.read(column)
+    for row, problem in numbers.faults.items():
+        if problem.startswith("is not a number"):
+            problem = _NOT_A_TIME
+        raise DataError(table.fault(row, column, problem))
+    for mask in (numbers.below, numbers.above):
+        if mask is not None:
+            raise DataError(table.fault(int(mask.argmax()), column, _NOT_A_TIME))
+    _refuse_empty(table, column, np.isnan(numbers.values))
+    table.notes += numbers.notes
+    if not has_origin:
+        _check_origin(table, column, numbers.values, numbers.unit)
+    return Clock(column, numbers.values, numbers.unit)
 
 
 _NOT_A_TIME = (
@@ -121,12 +138,12 @@ def _check_origin(table: Table, column: Column, time: np.ndarray, unit: str) -> 
         if in_file and not unit and low <= time[earliest] <= high:
             problem = (
                 f"looks like {kind}. Write dates as 2024-03-01 09:30. If it is the time since the "
-                "start, give its unit, as in 'time [s]'."
+                "start, give its unit, as in 'time [s]'. Or give the start with --origin."
             )
             raise DataError(table.fault(earliest, column, problem))
     table.notes.append(
         f"Times run from {time[earliest]:.10g} to {time.max():.10g}, but models start at time 0. "
-        "Subtract the time of the start if it was later."
+        "If the start was later, give it with --origin."
     )
 
 
@@ -137,23 +154,19 @@ def _refuse_empty(table: Table, column: Column, empty: np.ndarray) -> None:
         raise DataError(f"{place}: the row has no time. Fill in its time, or remove the row.")
 
 
-def _since_first(moments: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The time from the earliest moment of each row's own experiment."""
-    first = np.full(groups.max() + 1, moments.max())
-    np.minimum.at(first, groups, moments)
-    return moments - first[groups]
-
-
-def _in_unit(
-    table: Table, column: Column, seconds: np.ndarray, default: str
-) -> tuple[np.ndarray, str]:
-    """`seconds` in the column's unit if that is one of time, or else in `default`; and the unit."""
+def _unit(table: Table, column: Column, default: str) -> tuple[str, bool]:
+    """The column's unit if that is one of time, or else `default`; and whether it is its own."""
     unit = column.unit
-    if unit.lower() not in SECONDS:
-        if unit and not re.search("[-:/.]", unit):  # not a format such as hh:mm:ss
-            table.notes.append(f"{quoted(unit)} is no known time unit, so times are in {default}.")
-        unit = default
-    return seconds / SECONDS[unit.lower()], unit
+    if unit.lower() in SECONDS:
+        return unit, True
+    if unit and not re.search("[-:/.]", unit):  # not a format such as hh:mm:ss
+        table.notes.append(f"{quoted(unit)} is no known time unit, so times are in {default}.")
+    return default, False
+
+
+def _elapsed(table: Table, column: Column, seconds: np.ndarray) -> Clock:
+    unit, is_own = _unit(table, column, "s")
+    return Clock(column, seconds / SECONDS[unit.lower()], unit, is_own)
 
 
 def _with_dates(table: Table, day: Column, clock: Column) -> Column:
@@ -171,10 +184,10 @@ def _with_dates(table: Table, day: Column, clock: Column) -> Column:
     return Column(clock.header, clock.name, unit, moments, clock.letter)
 
 
-def _read_elapsed(table: Table, column: Column, groups: np.ndarray) -> np.ndarray:
-    """Seconds, from cells such as `1:30:00` or `2 days 0:15:00`. Times of day are refused.
+def _read_elapsed(table: Table, column: Column, of_day: bool, has_origin: bool) -> Clock:
+    """Cells such as `1:30:00` or `2 days 0:15:00`.
 
-    `groups` numbers each row's experiment. Whether `1:30` is h:mm or mm:ss follows from the unit.
+    Whether `1:30` is h:mm or mm:ss follows from the unit, unless they are known to be `of_day`.
     """
     unit = column.unit.lower()
     seconds = np.zeros(len(column.cells))
@@ -182,36 +195,96 @@ def _read_elapsed(table: Table, column: Column, groups: np.ndarray) -> np.ndarra
     for row, text in enumerate(map(as_text, column.cells)):
         if text == "0":
             continue
-        match = _ELAPSED.fullmatch(text)
+        match = _ELAPSED.fullmatch(text.removeprefix("-"))
         if not match:
             raise DataError(table.fault(row, column, _NOT_A_TIME))
-        if match["half"]:
+        if match["half"] and not has_origin:
             raise DataError(table.fault(row, column, _TIME_OF_DAY))
         parts = [match["h"], match["m"], match["s"]]
-        if match["s"] is None:
+        if match["s"] is None and not match["half"]:
             if match["fraction"] or re.fullmatch(r"m\w*:s\w*", unit) or SECONDS.get(unit) == 1:
                 parts = [0, *parts[:2]]
-            elif not (re.fullmatch(r"h\w*:m\w*", unit) or SECONDS.get(unit) == _HOUR):
+            elif not (of_day or re.fullmatch(r"h\w*:m\w*", unit) or SECONDS.get(unit) == _HOUR):
                 problem = (
                     "may be hours and minutes, or minutes and seconds. Name the column "
-                    "'time [h:mm]' or 'time [mm:ss]'; for times of day, add the dates."
+                    "'time [h:mm]' or 'time [mm:ss]'; for times of day, add the dates, or give the "
+                    "start, as in --origin 09:30."
                 )
                 raise DataError(table.fault(row, column, problem))
         hours, minutes, whole = (int(part or 0) for part in parts)
         durations |= bool(match["days"])
-        hours += 24 * int(match["days"] or 0)
+        hours = _hour(hours, match) + 24 * int(match["days"] or 0)
         seconds[row] = hours * _HOUR + minutes * 60 + whole + _fraction(match)
-    if not durations and seconds.max() < 24 * _HOUR:
-        order = np.argsort(groups, kind="stable")
-        for start, stop in pairwise([0, *np.cumsum(np.bincount(groups))]):
-            if _looks_like_time_of_day(seconds[order[start:stop]]):
-                raise DataError(table.fault(int(order[start]), column, _TIME_OF_DAY))
-    return seconds
+        seconds[row] *= -1 if text.startswith("-") else 1
+    may_be_of_day = not durations and seconds.min() >= 0 and seconds.max() < 24 * _HOUR
+    return replace(_elapsed(table, column, seconds), may_be_of_day=bool(may_be_of_day))
+
+
+def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_origin: bool) -> Clock:
+    """Refuse times of day; or with an origin, let them run on past midnight.
+
+    `groups` numbers each row's experiment.
+    """
+    if not clock.may_be_of_day:
+        return clock
+    scale = SECONDS[clock.unit.lower()]
+    values, order = clock.values.copy(), np.argsort(groups, kind="stable")
+    for start, stop in pairwise([0, *np.cumsum(np.bincount(groups))]):
+        rows = order[start:stop]
+        seconds = values[rows] * scale
+        if _looks_like_time_of_day(seconds):
+            if not has_origin:
+                raise DataError(table.fault(int(rows[0]), clock.column, _TIME_OF_DAY))
+            values[rows[1:]] += np.cumsum(np.diff(seconds) < -12 * _HOUR) * 24 * _HOUR / scale
+    return replace(clock, values=values)
 
 
 _TIME_OF_DAY = (
-    "looks like a time of day. Add the date, as in 2024-03-01 09:30:00, or a column 'date'. If it "
-    "is elapsed time, start the experiment with a row at 0:00:00, which needs no measurement."
+    "looks like a time of day. Give the start, as in --origin 09:30 or --origin first, or add the "
+    "dates. If it is elapsed time, write --origin 0."
+)
+
+
+def _hour(hour: int, match: re.Match[str]) -> int:
+    """On the clock of 24 hours."""
+    half = match["half"]
+    return hour % 12 + 12 * (half.lower() == "p") if half and hour <= 12 else hour
+
+
+def read_offset(text: str, unit: str) -> float:
+    """An origin among times in `unit`: a number or a time of day. Errors go on from the text."""
+    if (match := _ELAPSED.fullmatch(text)) and unit.lower() in SECONDS:
+        seconds = _hour(int(match["h"]), match) * _HOUR + int(match["m"]) * 60
+        return (seconds + int(match["s"] or 0) + _fraction(match)) / SECONDS[unit.lower()]
+    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?", text, re.IGNORECASE):
+        raise ValueError("is not a number, and the times are no dates. Give a time like theirs.")
+    return float(text)
+
+
+def read_moment(text: str, dates: str | None, is_zoned: bool) -> int:
+    """An origin among dates, in microseconds since 1970. Errors go on from the text."""
+    moments = set()
+    for order in [dates] if dates else ORDERS[:1] if _DOTTED.match(text) else ORDERS:
+        with suppress(ValueError):
+            moments.add(_moment(text, order))
+    if not moments or not is_date(text):
+        raise ValueError("is not a date, as the times are. Write it as 2024-03-01 09:30.")
+    if len(moments) > 1:
+        raise ValueError(_WHICH_ORDER)
+    moment = moments.pop()
+    if (moment.tzinfo is not None) != is_zoned:
+        raise ValueError("needs a time zone, such as +01:00, if and only if the table has one.")
+    return _micros(moment)
+
+
+def _micros(moment: datetime) -> int:
+    epoch = _EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH
+    return (moment - epoch) // datetime.resolution
+
+
+_DOTTED = re.compile(r"\d+\. ?\d+\.")
+_WHICH_ORDER = (
+    "may have the day or the month first. Say which with --dates day-first or --dates month-first."
 )
 
 
@@ -228,15 +301,15 @@ def _fraction(match: re.Match[str]) -> float:
     return float((match["fraction"] or "0").replace(",", "."))
 
 
-def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
-    """Microseconds since 1970, under the one order of day and month that fits every cell.
+def _read_dates(table: Table, column: Column, dates: str | None) -> Clock:
+    """Dates, under the one order of day and month that fits every cell.
 
     `dates` is "day-first" or "month-first", if the user said which. Dates that both orders fit,
     with different intervals between them, are refused.
     """
     texts = [as_text(cell) for cell in column.cells]
     stated = {"dd": ORDERS[:1], "mm": ORDERS[1:]}.get(column.unit.lower()[:2], ORDERS)
-    if not dates and stated == ORDERS and re.match(r"\d+\. ?\d+\.", texts[0]):
+    if not dates and stated == ORDERS and _DOTTED.match(texts[0]):
         stated = ORDERS[:1]  # dates with points put the day first
     if not dates and stated == ORDERS and re.match(r"\d\d-\d\d-\d\d(?!\d)", texts[0]):
         problem = (
@@ -267,13 +340,10 @@ def _read_dates(table: Table, column: Column, dates: str | None) -> np.ndarray:
     # The order does not matter where every row is of one day.
     for row, (one, other) in enumerate(zip(moments, readings[-1])):
         if one - moments[0] != other - readings[-1][0]:
-            problem = (
-                "may have the day or the month first. Say which with --dates day-first or "
-                "--dates month-first."
-            )
-            raise DataError(table.fault(row, column, problem))
-    epoch = _EPOCH.replace(tzinfo=UTC) if zoned[0] else _EPOCH
-    return np.array([(moment - epoch) // datetime.resolution for moment in moments])
+            raise DataError(table.fault(row, column, _WHICH_ORDER))
+    doubt = "" if moments[0] == readings[-1][0] else table.fault(0, column, _WHICH_ORDER)
+    micros = np.array([_micros(moment) for moment in moments])
+    return Clock(column, micros, *_unit(table, column, "d"), True, zoned[0], doubt)
 
 
 def _moment(text: str, order: str) -> datetime:
@@ -294,9 +364,7 @@ def _moment(text: str, order: str) -> datetime:
     if len(year) not in (2, 4) or (match["fraction"] and not match["s"]):
         raise ValueError(text)
     century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-    hour = int(match["h"] or 0)
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + 12 * (match["half"].lower() == "p")
+    hour = _hour(int(match["h"] or 0), match)
     zone = re.sub("UTC|GMT", "Z", (match["zone"] or "").upper())
     return datetime.fromisoformat(
         f"{century + int(year):04}-{_MONTHS.get(month) or int(month):02}-{int(day):02} "

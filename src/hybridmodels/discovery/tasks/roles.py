@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import counted, listing
+from hybridmodels.data.labels import check_not_split, is_run_name
 from hybridmodels.equations import ModelError, parse_expression
 from hybridmodels.expressions import Name, names
 
@@ -28,6 +29,8 @@ def values_of(data: Dataset, name: str, fill: bool = False) -> np.ndarray:
     if name == "t":
         return data.time
     values = np.where(data.below.get(name, False), np.nan, data.columns[name])
+    if fill:
+        values = data.with_replicates(values)
     if fill and _is_condition(data, name):
         return np.repeat(np.fmax.reduceat(values, data.offsets[:-1]), np.diff(data.offsets))
     return values
@@ -46,9 +49,15 @@ def assign_roles(
     named = _named_inputs(data, inputs)
     for name in statements.names & data.unreadable.keys():
         raise DataError(data.unreadable[name])
-    warnings = [f"The column {name!r} was left out. {why}" for name, why in data.unreadable.items()]
+    warnings = [
+        f"The column {name!r} was left out. {why}"
+        for name, why in data.unreadable.items()
+        if name not in data.named_by
+    ]
 
+    check_not_split(data, set(data.splits) - statements.names if order else ())
     others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
+    others = [c for c in others if c not in data.named_by or not is_run_name(c)]
     varying = [name for name in others if name in data.below or not _is_condition(data, name)]
     helping = _helping_columns(varying, statements)
     warnings += _doubts([n for n in varying if n in helping], statements, order)

@@ -1,0 +1,315 @@
+"""Several tables as one Dataset: joined by experiment, each at its own times."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from hybridmodels.data.dataset import DataError, Dataset, flag, listing, quoted, read_only
+from hybridmodels.data.table import check_size
+
+from .cells import Numbers
+from .contents import Contents, combined
+from .origins import align, check_starts
+from .part import Labels, Part
+from .request import EACH_FILE, ONE_RUN, Request
+from .wells import WELL, loosely
+
+_MOMENT = 1e-9  # of the longest run: time enough for a dose, and for nothing else
+
+
+def join(samples: list[Part], conditions: list[Part], request: Request) -> Dataset:
+    """`samples` give rows, and `conditions` give values that hold throughout an experiment."""
+    everything = [*samples, *conditions]
+    source = ", ".join(dict.fromkeys(part.table.source for part in everything))
+    _name_after_files(samples, conditions, request)
+    own = [part for part in samples if part.is_named] or samples
+    names = _number_experiments(own)
+    is_shared = [not any(part is other for other in own) for part in samples]
+    size = sum(len(p.rows) * (len(names) if x else 1) for p, x in zip(samples, is_shared))
+    check_size(source, size, len({name for part in everything for name in part.contents.columns}))
+    fixed = []
+    for part, shared in zip(samples, is_shared):
+        if shared:
+            _share(part, len(names))
+            fixed += part.contents.names if len(names) > 1 else []
+    labels: Labels = {}
+    for part in samples:
+        _add_labels(labels, part.labels)
+    compartments = _number_compartments(samples)
+    contents = _stacked(samples)
+    groups = np.concatenate([part.groups for part in samples])
+    for part in conditions:
+        fixed += _add_conditions(part, names, groups, contents, labels)
+
+    times = align(samples, own, request, _origins(labels, contents, names, request), len(names))
+    time = np.concatenate(times.values) + 0.0  # adding zero turns -0.0 into 0.0
+    if any(part.after_dose is not None for part in samples):
+        late = [np.zeros(len(p.rows)) if p.after_dose is None else p.after_dose for p in samples]
+        time += np.concatenate(late) * _MOMENT * (np.abs(time).max() or 1.0)
+    skips = np.cumsum([0, *(part.table.lines.max() + 1 for part in samples)]).tolist()
+    lines = np.concatenate([p.table.lines[p.rows] + skip for p, skip in zip(samples, skips)])
+    steps = np.diff(groups)
+    is_sorted = ((steps > 0) | ((steps == 0) & (np.diff(time) >= 0))).all()
+    order = slice(None) if is_sorted else np.lexsort((time, groups))
+    contents = contents.mapped(lambda values: read_only(values[order]))
+    tables = [(p.table.source, p.table.line_word, skip) for p, skip in zip(samples, skips)]
+    data = Dataset(
+        names=tuple(names),
+        offsets=read_only(np.concatenate([[0], np.cumsum(np.bincount(groups))])),
+        time=read_only(time[order]),
+        columns=contents.columns,
+        below=contents.below,
+        above=contents.above,
+        units=({"time": times.unit} if times.unit else {}) | contents.units,
+        time_origin=times.origin,
+        origins=times.origins,
+        unreadable=contents.unreadable,
+        notes=tuple(
+            f"{part.table.source}: {note}" if len(everything) > 1 else note
+            for part in everything
+            for note in part.table.notes
+        ),
+        source=source,
+        lines=read_only(lines[order]),
+        line_word=samples[0].table.line_word,
+        tables=tuple(tables) if len(everything) > 1 else (),
+        labels=labels,
+        is_named=own[0].is_named,
+        named_by=tuple(dict.fromkeys(name for part in everything for name in part.named_by)),
+        splits=tuple(dict.fromkeys(name for part in samples for name in part.splits)),
+        conditions=tuple(dict.fromkeys(fixed)),
+        dosing={item: name for part in samples for item, name in part.dosing.items()},
+        compartments=compartments,
+    )
+    if times.starts is not None:
+        check_starts(data, times.starts)
+    return data
+
+
+def _quantities(part: Part) -> set[str]:
+    return {name for name in part.contents.columns if name not in part.named_by}
+
+
+def _name_after_files(parts: list[Part], conditions: list[Part], request: Request) -> None:
+    """Name the runs that have a table to themselves, and tell plates with the same wells apart."""
+    plates = [part for part in parts if WELL in part.labels and request.wells]
+    is_repeated = any(set(a.names) & set(b.names) for a, b in combinations(plates, 2))
+    for part in plates if is_repeated else ():
+        part.names = [f"{part.title}/{name}" for name in part.names]
+    if request.says(ONE_RUN):
+        return
+    known = {loosely(name) for p in (*parts, *conditions) if p.is_named for name in p.names}
+    unnamed = [part for part in parts if not part.is_named]
+    chosen = [p for p in unnamed if request.says(EACH_FILE) or loosely(p.title) in known]
+    for a, b in combinations([p for p in unnamed if not any(p is x for x in chosen)], 2):
+        common = _quantities(a) & _quantities(b)
+        if not common:
+            continue
+        if _quantities(a) != _quantities(b) or _in_turn(a, b):
+            raise DataError(
+                f"{a.table.source} and {b.table.source} both have {listing(sorted(common))}, and "
+                "name no experiment. If each file or sheet is a run, write "
+                f"{flag('experiment', EACH_FILE)}. If they are one run, write "
+                f"{flag('experiment', ONE_RUN)}. To leave out a sheet, name the others in --sheet."
+            )
+        chosen += [a, b]
+    for part in chosen:
+        part.names, part.is_named = [part.title], True
+
+
+def _in_turn(a: Part, b: Part) -> bool:
+    """Whether one table may go on where the other ends."""
+    if not (a.clock and b.clock):
+        return False
+    one, other = a.clock.values, b.clock.values
+    return bool(max(one.min(), other.min()) >= min(one.max(), other.max()))
+
+
+def _number_experiments(parts: Sequence[Part]) -> list[str]:
+    """The names of all experiments, by which each part's groups and labels then go."""
+    if len(parts) == 1:
+        return parts[0].names
+    index: dict[str, int] = {}
+    places = []
+    for part in parts:
+        spelled = _spellings(list(index), part.names)
+        places.append([index.setdefault(spelled.get(x, x), len(index)) for x in part.names])
+    for part, own in zip(parts, places):
+        partners = [
+            set(theirs)
+            for other, theirs in zip(parts, places)
+            if other is not part and not _quantities(part) & _quantities(other)
+        ]
+        if part.is_named and partners and not _quantities(part) & _quantities(parts[0]):
+            known = set().union(*partners)
+            strays = [name for name, place in zip(part.names, own) if place not in known]
+            if len(strays) == len(own) and part.named_by != [WELL]:
+                raise _unmatched(part, [name for name, i in index.items() if i in known])
+            if strays:
+                part.table.notes.append(f"No other table has the experiment {listing(strays)}.")
+        part.groups = np.array(own)[part.groups]
+        part.labels = _placed(part.labels, {j: i for i, j in enumerate(own)}, len(index))
+    return list(index)
+
+
+def _spellings(known: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Those of the `known` names that these stand for, where it is plain despite their spelling."""
+    counts = Counter(map(loosely, {*known, *names}))
+    free = {loosely(name): name for name in set(known) - set(names)}
+    return {
+        name: free[key]
+        for name in set(names) - set(known)
+        if (key := loosely(name)) in free and counts[key] == 2
+    }
+
+
+def _unmatched(part: Part, names: Sequence[str]) -> DataError:
+    return DataError(
+        f"{part.table.source} has the experiments {listing(part.names)}, but the other tables have "
+        f"{listing(names)}. Use the same names, or say which column holds them with "
+        f"{flag('experiment', 'HEADER')}."
+    )
+
+
+def _placed(labels: Labels, sources: dict[int, int], count: int) -> Labels:
+    """The labels of `count` experiments, each from the place that `sources` has for it."""
+    return {
+        name: tuple(own[sources[i]] if i in sources else () for i in range(count))
+        for name, own in labels.items()
+    }
+
+
+def _add_labels(labels: Labels, more: Labels) -> None:
+    for name, own in more.items():
+        both = zip(labels.get(name, own), own)
+        labels[name] = tuple(a if a == b else tuple(dict.fromkeys(a + b))[:2] for a, b in both)
+
+
+def _share(part: Part, count: int) -> None:
+    """Give every experiment the rows of a table that names none, such as a room's temperature."""
+    size = len(part.rows)
+    part.take(np.tile(np.arange(size), count))
+    part.groups = np.arange(count).repeat(size)
+    part.labels = {name: own * count for name, own in part.labels.items()}
+    if count > 1:
+        part.table.notes.append("It names no experiment, so it holds for all.")
+
+
+def _number_compartments(parts: Sequence[Part]) -> tuple[str, ...]:
+    """The names in all columns CMT, which then count through them."""
+    names = list(dict.fromkeys(name for part in parts for name in part.compartments))
+    for part in parts:
+        if names and (column := part.dosing.get("CMT")):
+            if not part.compartments:
+                raise DataError(f"{part.table.source} numbers CMT, and another table names it.")
+            numbers = np.array([np.nan, *(names.index(name) + 1 for name in part.compartments)])
+            cells = part.contents.columns[column]
+            part.contents.columns[column] = numbers[np.nan_to_num(cells).astype(int)]
+    return tuple(names)
+
+
+def _stacked(parts: Sequence[Part]) -> Contents:
+    """The parts' columns, one under another, and empty where a part lacks one."""
+    if len(parts) == 1:
+        return parts[0].contents
+    contents = Contents()
+    for name in dict.fromkeys(name for part in parts for name in part.contents.names):
+        faults = [p.contents.unreadable[name] for p in parts if name in p.contents.unreadable]
+        units = {p.contents.units[name]: p.table.source for p in parts if name in p.contents.units}
+        if faults or len(units) > 1:
+            where = " and ".join(f"{quoted(unit)} in {source}" for unit, source in units.items())
+            contents.refuse(name, [*faults, f"{quoted(name)} is in {where}. Use one unit."][0])
+            continue
+        pieces = [
+            p.contents.get(name)
+            if name in p.contents.columns
+            else Numbers(np.full(len(p.rows), np.nan))
+            for p in parts
+        ]
+        contents.add(name, combined(pieces, np.concatenate, next(iter(units), "")))
+    return contents
+
+
+def _add_conditions(
+    part: Part, names: list[str], groups: np.ndarray, contents: Contents, labels: Labels
+) -> list[str]:
+    """Write a table's values into every row of their experiments. Returns the new columns."""
+    table, sources = part.table, _rows_of(part, names, labels)
+    if lacking := [name for i, name in enumerate(names) if i not in sources]:
+        table.notes.append(f"It has no row for the experiment {listing(lacking)}.")
+    used = set(sources.values())
+    if spare := [name for i, name in enumerate(part.names) if i not in used]:
+        table.notes.append(f"Skipped {listing(spare)}, which no other table has.")
+    placed = _placed(part.labels, sources, len(names))
+    _add_labels(
+        labels, {n: x for n, x in placed.items() if not (n in part.named_by and n in labels)}
+    )
+    place = np.array([sources.get(i, -1) for i in range(len(names))])[groups]
+    new = [name for name in part.contents.names if name not in contents.names]
+    for name in part.contents.names:
+        if name in part.named_by and name not in new:
+            continue
+        if name in part.contents.unreadable:
+            contents.refuse(name, part.contents.unreadable[name])
+            continue
+        numbers, values = part.contents.get(name), np.full(len(part.names) + 1, np.nan)
+        filled = ~np.isnan(numbers.values)
+        values[part.groups[filled]] = numbers.values[filled]
+        clash = filled & (values[part.groups] != numbers.values)
+        old = contents.columns.get(name, np.full(len(groups), np.nan))
+        unit = contents.units.get(name) or numbers.unit
+        if clash.any() or numbers.below is not None or numbers.above is not None:
+            contents.refuse(
+                name,
+                f"{table.source} has no times, so {quoted(name)} is a condition, which needs one "
+                "plain number for each experiment. If it has times, write "
+                f"{flag('time', 'HEADER')}.",
+            )
+        elif (np.abs(old - values[place]) > 0).any() or numbers.unit not in ("", unit):
+            contents.refuse(
+                name,
+                f"{quoted(name)} is a condition in {table.source}, and has other values or units "
+                f"in another table. If it is a start, name it {quoted(name + '_0')} there.",
+            )
+        elif name not in contents.unreadable:
+            known = contents.get(name) if name in contents.columns else numbers
+            contents.add(name, replace(known, values=np.fmax(old, values[place]), unit=unit))
+    return new
+
+
+def _rows_of(part: Part, names: list[str], labels: Labels) -> dict[int, int]:
+    """For each experiment that a table of conditions has, its place among that table's own."""
+    if not part.is_named:
+        return dict.fromkeys(range(len(names)), 0)
+    # A table of batches or of wells also serves runs that only carry such a label.
+    keys = [name for name in labels if [name.lower()] == [x.lower() for x in part.named_by]]
+    choices = [[own[0] if len(own) == 1 else "" for own in labels[key]] for key in keys]
+    choices += [names, [own[0] if own else "" for own in labels.get(WELL, ())]]
+    index, best = {name: i for i, name in enumerate(part.names)}, {}
+    for wanted in choices:
+        spelled = _spellings(part.names, wanted)
+        found = {i: index[y] for i, x in enumerate(wanted) if (y := spelled.get(x, x)) in index}
+        best = max(best, found, key=len)
+    if not best and len(names) == len(part.names) == 1 and names == ["1"]:
+        return {0: 0}
+    if not best:
+        raise _unmatched(part, names)
+    return best
+
+
+def _origins(labels: Labels, contents: Contents, names: list[str], request: Request) -> list[str]:
+    """Each experiment's origin, if a column was said to hold them. That column is then removed."""
+    if not request.headers("origin"):
+        return []
+    contents.drop("origin")
+    found = labels.pop("origin")
+    for name, own in zip(names, found):
+        if len(own) != 1:
+            raise DataError(
+                f"Experiment {quoted(name)} needs one origin in "
+                f"{quoted(request.headers('origin')[0])}, but has {listing(own) or 'none'}."
+            )
+    return [own[0] for own in found]

@@ -1,0 +1,115 @@
+"""One table's experiments, times and numbers."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from hybridmodels.data.dataset import DataError
+from hybridmodels.data.labels import labels_by_experiment
+from hybridmodels.data.table import Column, Table, split_header, time_position
+
+from .cells import NumberReader
+from .contents import add_replicates, number_labels, read_by_label, read_columns
+from .long import take_long, widen
+from .nonmem import read_events, take_items
+from .part import Part
+from .request import EACH_FILE, ONE_RUN, Request
+from .runs import check_stacked, find_runs, find_splits, named_by
+from .times import Clock, read_clock, settle_times_of_day
+from .wells import add_wells, take_wells
+
+
+def has_times(table: Table) -> bool:
+    return time_position([column.name for column in table.columns]) is not None
+
+
+def read_part(
+    table: Table,
+    request: Request,
+    keys: Sequence[Column],
+    shared: Sequence[Column],
+    mapped: Collection[str] | None,
+) -> Part:
+    """Read a table whose columns have their final names.
+
+    `keys` are the columns that the user said name experiments, and `shared` those that other tables
+    have for this too. Unless `mapped` is None, it is a plate, and a map names those wells.
+    """
+    # A quantity that is named in the rows is read before it is renamed.
+    limits = {old: request.limits[new] for new, old in request.renames if new in request.limits}
+    reader = NumberReader(table, request.decimal, limits | request.limits)
+    items = take_items(table) if mapped is None else {}
+    own = table.take(table.find("experiment"))
+    long = None if items or mapped is not None else take_long(table)
+    clock = _take_clock(table, reader, request)
+    time = clock.values if clock else None
+    if long and not clock:
+        raise DataError(
+            f"{table.source} is a long table without times, so it does not show which values "
+            "belong together. Give each quantity a column of its own."
+        )
+
+    if request.says(ONE_RUN) or request.says(EACH_FILE):
+        runs, is_stated = named_by(table, []), True
+    else:
+        runs = named_by(table, keys or [*filter(None, [own or items.get("ID")])])
+        is_stated = bool(runs.columns)
+        if not is_stated:
+            runs = find_runs(table, time, shared)
+    if clock:
+        clock = settle_times_of_day(table, clock, runs.groups, request.has_origin)
+    by = [column.name for column in runs.columns if column.name.lower() != "experiment"]
+    wells = []
+    if mapped is not None:
+        wells = take_wells(table, mapped, [*by, *(split_header(n)[0] for n, _ in request.renames)])
+
+    contents, texts, further = read_columns(table, reader)
+    texts |= {c.name: c for c in table.columns if c.name in by or c.name == "origin"}
+    labels = {
+        n: labels_by_experiment(*number_labels(c.cells), runs.groups) for n, c in texts.items()
+    }
+    rows = np.arange(len(table.lines))
+    part = Part(
+        table, clock, rows, runs.groups, runs.names, bool(runs.columns), contents, labels, by
+    )
+    if items:
+        read_events(part, items, reader)
+    if clock and not is_stated and not wells:
+        courses, numbers = runs.groups, contents.columns
+        if long:  # each quantity has a time course of its own
+            codes = number_labels(long[0].cells)[1] + 1
+            courses = courses * (codes.max() + 1) + codes
+            numbers = numbers | {"": reader.read(long[1]).values}
+        words = {name: column for name, column in texts.items() if name in contents.unreadable}
+        part.splits = [*filter(None, find_splits(courses, clock.values, numbers, words))]
+        if not long and not runs.columns:
+            check_stacked(table, clock.values)
+
+    if long and clock:
+        for name in further:
+            contents.refuse(name, f"{table.source} has more than one column named {name!r}.")
+        names, codes = number_labels(long[0].cells)
+        values = read_by_label(long[1], [split_header(x)[0] for x in names], codes, reader)
+        table.notes += values.notes
+        part.rows = widen(table, (runs.groups, clock.values), long, values, contents)
+    elif further:
+        part.rows = add_replicates(table, contents, further)
+    if part.rows is not rows:
+        part.groups = part.groups[part.rows]
+        part.after_dose = None if part.after_dose is None else part.after_dose[part.rows]
+    if wells and request.wells:
+        add_wells(part, wells, request.wells, reader)
+    for name, header in request.renames if long or items else ():
+        if header in part.contents.names and (name, header) not in request.found:
+            part.contents.rename(header, name)  # a quantity that is named in the rows
+            part.renamed.append((name, header))
+    return part
+
+
+def _take_clock(table: Table, reader: NumberReader, request: Request) -> Clock | None:
+    position = time_position([column.name for column in table.columns])
+    if position is None:
+        return None
+    table.find(table.columns[position].name.lower())  # refuses a second time column
+    column = table.columns.pop(position)
+    return read_clock(table, column, reader, request.dates, request.origin, request.has_origin)

@@ -1,0 +1,123 @@
+"""Plates: a column of readings for each well, and maps of what the wells hold."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from hybridmodels.data.dataset import DataError, listing, quoted
+from hybridmodels.data.table import Cell, Column, Table, as_text, check_size, split_header
+
+from .cells import NumberReader, Numbers, is_blank
+from .contents import combined
+from .part import Part
+
+WELL = "well"
+"""The label that gives each experiment's header."""
+_WELL = re.compile(r"[A-P]\d\d?", re.IGNORECASE)
+
+
+def loosely(name: str) -> str:
+    """A name without what differs from one table to the next, so that `a01` is `A1`."""
+    return re.sub(r"(?<![\d.])0+(?=\d)|\s", "", name.casefold())
+
+
+def is_plate(table: Table) -> bool:
+    """Whether most of its headers are such as `B7`."""
+    return 2 * sum(bool(_WELL.fullmatch(c.name)) for c in table.columns) >= len(table.columns) > 2
+
+
+def take_wells(table: Table, mapped: Collection[str], kept: Collection[str]) -> list[Column]:
+    """Remove the wells from the table, and give those to read.
+
+    `mapped` are the experiments that other tables name, and `kept` the columns that are no wells.
+    """
+    known, plate = set(map(loosely, mapped)), is_plate(table)
+
+    def is_mapped(column: Column) -> bool:
+        return not known.isdisjoint((loosely(column.name), loosely(column.header)))
+
+    def is_well(column: Column) -> bool:
+        looks_so = not plate or bool(_WELL.fullmatch(column.name))
+        return column.name not in kept and (is_mapped(column) or looks_so)
+
+    wells = list(filter(is_well, table.columns))
+    table.columns = [column for column in table.columns if not is_well(column)]
+    uses_map = any(map(is_mapped, wells))
+    reasons = {
+        "are not in the plate map": lambda column: uses_map and not is_mapped(column),
+        "are empty": lambda column: all(map(is_blank, column.cells)),
+    }
+    for reason, applies in reasons.items():
+        if skipped := [column.header for column in wells if applies(column)]:
+            table.notes.append(f"Skipped the wells that {reason}: {listing(skipped)}.")
+            wells = [column for column in wells if not applies(column)]
+    if not wells:
+        raise DataError(f"{table.source} has no column of readings for --wells. Check its header.")
+    return wells
+
+
+def add_wells(part: Part, wells: list[Column], quantity: str, reader: NumberReader) -> None:
+    """Make an experiment of each well, which shares the part's other columns."""
+    table, size = part.table, len(part.rows)
+    check_size(table.source, size * len(wells), len(part.contents.columns) + 1)
+    name, unit = split_header(quantity)
+    if name in part.contents.names:
+        raise DataError(f"--wells: {table.source} has a column {quoted(name)}. Use another name.")
+    read: list[Numbers] = []
+    fault = ""
+    for column in wells:
+        numbers = reader.read(replace(column, name=name))
+        for row, problem in numbers.faults.items():
+            fault = fault or table.fault(row, column, problem)
+        table.notes += numbers.notes[: not any(other.notes for other in read)]
+        read.append(numbers)
+    # In `WT (1 mM)` and `WT (2 mM)`, the brackets hold no unit.
+    has_unit = len({column.unit for column in wells}) == 1
+    labels = [column.name if has_unit else column.header for column in wells]
+    seen: Counter[str] = Counter()
+    names = []
+    for label in labels:
+        seen[label] += 1
+        names.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
+
+    rows, plates = part.rows, len(part.names)
+    part.take(np.tile(np.arange(size), len(wells)))
+    part.groups = part.groups * len(wells) + np.arange(len(wells)).repeat(size)
+    part.names = [f"{run}/{x}" if part.is_named else x for run in part.names for x in names]
+    part.labels = {n: tuple(x for x in own for _ in wells) for n, own in part.labels.items()}
+    part.labels[WELL] = tuple((label,) for label in labels) * plates
+    part.is_named, part.named_by, part.splits = True, [*part.named_by, WELL], []
+    if fault:
+        part.contents.refuse(name, fault)
+    else:
+        unit = unit or (read[0].unit if has_unit else "")
+        part.contents.add(
+            name, combined(read, lambda x: np.concatenate([y[rows] for y in x]), unit)
+        )
+
+
+def from_grid(table: Table, title: str) -> Table | None:
+    """A map drawn as the plate is, with lettered rows and numbered columns, as a row for each well.
+
+    Its corner names what it holds, or else its `title` does. None for any other table.
+    """
+    corner, *columns = table.columns
+    letters = [as_text(cell) for cell in corner.cells]
+    if not columns or not all(re.fullmatch(r"\d\d?", column.header) for column in columns):
+        return None
+    if not all(re.fullmatch("[A-P]", letter) for letter in letters):
+        return None
+    filled = [
+        (row, column)
+        for row in range(len(letters))
+        for column in columns
+        if as_text(column.cells[row])
+    ]
+    wells: list[Cell] = [letters[row] + column.header for row, column in filled]
+    values: list[Cell] = [column.cells[row] for row, column in filled]
+    name = corner.name if re.search(r"\w", corner.name) else title
+    both = [Column(WELL, WELL, "", wells), Column(corner.header, name, corner.unit, values)]
+    return replace(table, lines=table.lines[[row for row, _ in filled]], columns=both, breaks=[])

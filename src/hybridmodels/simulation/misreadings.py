@@ -1,0 +1,139 @@
+"""Refuse a table that a model would take for something else than it is."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from hybridmodels.data import DataError, Dataset
+from hybridmodels.data.dataset import flag, quoted
+from hybridmodels.data.labels import check_not_split
+from hybridmodels.equations import System
+from hybridmodels.expressions import Num, fold
+from hybridmodels.models.model import Model
+
+
+def check_runs(
+    data: Dataset, at_samples: Collection[str], solving: Collection[str], dosed: Collection[str]
+) -> None:
+    """Refuse runs that would be poured into one.
+
+    The arguments are the columns that are read sample by sample, those on which the states depend,
+    and those of doses.
+    """
+    harmless = {*at_samples, *dosed} - set(solving)
+    check_not_split(data, [name for name in data.splits if name not in harmless])
+    experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
+    for name in dosed if not data.dosing else ():
+        rows = np.flatnonzero(np.nan_to_num(data.columns[name]))
+        twice = (np.diff(experiment[rows]) == 0) & (np.diff(data.time[rows]) == 0)
+        if not twice.any():
+            continue
+        first, second = rows[twice.argmax() :][:2].tolist()
+        apart = [c for c, x in data.columns.items() if abs(x[first] - x[second]) > 0]
+        apart += [c for c, own in data.labels.items() if len(own[experiment[first]]) > 1]
+        if apart := [c for c in apart if c not in {*at_samples, *solving, *dosed}]:
+            column = next((c for c in apart if c in data.splits), apart[0])
+            known = data.named_by or ("experiment",) * data.is_named
+            flags = " ".join(flag("experiment", c) for c in (*known, column))
+            raise DataError(
+                f"{data.where(second)}: {quoted(name)} gives a second dose at time "
+                f"{data.time[second]:g} in one experiment. If {quoted(column)} tells runs apart, "
+                f"write {flags}. If it is one run, add the doses up in one row."
+            )
+
+
+def check_doses(data: Dataset, dosed: Collection[str], unread: Collection[str]) -> None:
+    """Refuse doses that would not be given as the table means. `unread` are unused columns."""
+    first = data.offsets[:-1]
+    for name in dosed:
+        cells = data.columns[name]
+        early = (np.nan_to_num(cells) != 0) & (data.time < 0)
+        if early.any():
+            raise DataError(
+                f"{data.where(int(early.argmax()))}: {quoted(name)} gives a dose before time 0, "
+                "where the model has not started. Count from the first dose, with --origin."
+            )
+        # Rows for replicate columns leave gaps in what the source has in every row.
+        filled = data.with_replicates(cells)
+        low, high = np.minimum.reduceat(filled, first), np.maximum.reduceat(filled, first)
+        has_gaps = np.isnan(np.minimum.reduceat(cells, first))
+        lasts = data.time[data.offsets[1:] - 1] > data.time[first]
+        if ((low == high) & (low != 0) & lasts & (has_gaps | (name in data.conditions))).any():
+            raise DataError(
+                f"{data.source}: {quoted(name)} has one value throughout an experiment, which "
+                f"would be given at every sample. Say when it is given: 'add {name} to A at 0'."
+            )
+    for name in unread if data.dosing.get("AMT") in dosed else ():
+        if name.upper() in ("DUR", "TINF") and np.nan_to_num(data.columns.get(name, 1)).any():
+            raise DataError(
+                f"{data.source}: {quoted(name)} gives the duration of infusions, which the model "
+                f"does not read. End its 'add' line with 'over {name}'."
+            )
+
+
+def check_conditions(model: Model, data: Dataset, measured: Mapping[str, str]) -> None:
+    """Refuse a condition of the runs that has the name of one of the model's quantities."""
+    first = data.offsets[:-1]
+    spans = {
+        name: (np.fmin.reduceat(data.columns[c], first), np.fmax.reduceat(data.columns[c], first))
+        for name, c in measured.items()
+        if c in data.columns
+    }
+    any_varies = any((high > low).any() for low, high in spans.values())
+    for name, (low, high) in spans.items():
+        column = measured[name]
+        if column in data.conditions:
+            why = "comes from a table of conditions"
+        elif (
+            name in model.noise
+            or (high > low).any()
+            or np.isnan(low).all()
+            or column in data.below
+            or column in data.above
+        ):
+            continue
+        elif model.equations and _ignores(model.equations, name, low[~np.isnan(low)]):
+            why = f"has one value in each run, and {name!r} never changes in the model"
+        elif any_varies and np.nanmax(low) > np.nanmin(low) and _is_filled_down(data, column):
+            why = "has one value all through each run"
+        else:
+            continue
+        start = f"{name}_0"
+        use = f"'{name}(0) = {start}' in the model" if name in model.states else "use that name"
+        otherwise = f" If it was measured, state its noise, as in 'noise {name} = normal(0.1)'."
+        raise DataError(
+            f"{data.source}: the column {quoted(column)} would be fitted as measurements of "
+            f"{name!r}, but it {why}. If it is a condition, read it with {flag(start, column)}, "
+            f"and {'write ' * (name in model.states)}{use}."
+            + otherwise
+            * (column not in data.conditions)
+        )
+
+
+def _ignores(system: System, name: str, values: np.ndarray) -> bool:
+    """Whether `name` is a state that stays at a start which cannot take these values."""
+    if name not in system.states or any(dose.state == name for dose in system.doses):
+        return False
+    if fold(system.rates[name]) != 0 or name in system.diffusion:
+        return False
+    start = system.initial.get(name, Num(0.0))
+    reached = system.depends(start)
+    fitted = [system.constants[x] for x in reached if x in system.constants]
+    if reached & {*system.inputs} or any(each.varies for each in fitted):
+        return False
+    if fitted:
+        return bool(np.ptp(values) > 0)
+    known = dict(system.fixed)
+    for other, expr in system.definitions.items():
+        if other in reached and (value := fold(expr, known)) is not None:
+            known[other] = value
+    return not np.allclose(values, fold(start, known) or 0.0, rtol=1e-6, atol=0)
+
+
+def _is_filled_down(data: Dataset, column: str) -> bool:
+    """Whether each experiment has it at three times or more, as no instrument would repeat it."""
+    filled = ~np.isnan(data.columns[column])
+    is_new = np.append(True, np.diff(data.time) != 0)
+    is_new[data.offsets[:-1]] = True
+    counts = np.add.reduceat((filled & is_new).astype(int), data.offsets[:-1])
+    return bool((counts[counts > 0] >= 3).all() and counts.any())
