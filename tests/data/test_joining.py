@@ -166,3 +166,15 @@ def test_conditions_for_a_relation_without_times():
     rates = {"run": [1, 1, 2], "S": [1, 2, 1], "v": [3, 4, 5]}
     data = read_data([rates, pd.DataFrame({"run": [2, 1], "E": [0.2, 0.1]})], timeless=True)
     assert data.columns["E"].tolist() == [0.1, 0.1, 0.2]
+
+
+def test_the_same_samples_are_not_counted_twice(join, tmp_path):
+    with pytest.raises(DataError, match="would count twice"):
+        join({"samples": SAMPLES, "copy": SAMPLES})
+    raw = pd.DataFrame({"experiment": "a", "time": [0, 1], "A": [8, 4]})
+    with pd.ExcelWriter(tmp_path / "study.xlsx") as book:
+        raw.to_excel(book, sheet_name="raw", index=False)
+        raw.assign(A=[1, 0.5]).to_excel(book, sheet_name="scaled", index=False)
+    with pytest.raises(DataError, match="Choose with --sheet"):
+        read_data(tmp_path / "study.xlsx")
+    assert read_data(tmp_path / "study.xlsx", sheet=[1, 2]).columns["A"].tolist() == [8, 1, 4, 0.5]

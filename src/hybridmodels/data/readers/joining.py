@@ -27,6 +27,7 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
     _name_after_files(samples, conditions, request)
     own = [part for part in samples if part.is_named] or samples
     names = _number_experiments(own)
+    _check_not_twice(own, names, request)
     is_shared = [not any(part is other for other in own) for part in samples]
     size = sum(len(p.rows) * (len(names) if x else 1) for p, x in zip(samples, is_shared))
     check_size(source, size, len({name for part in everything for name in part.contents.columns}))
@@ -116,6 +117,9 @@ def _name_after_files(parts: list[Part], conditions: list[Part], request: Reques
                 f"{flag('experiment', ONE_RUN)}. To leave out a sheet, name the others in --sheet."
             )
         chosen += [a, b]
+    if len(chosen) > 1 and not request.says(EACH_FILE):
+        titles = listing(list(dict.fromkeys(part.title for part in chosen)))
+        chosen[0].table.notes.append(f"Each of the tables {titles} is an experiment.")
     for part in chosen:
         part.names, part.is_named = [part.title], True
 
@@ -153,6 +157,39 @@ def _number_experiments(parts: Sequence[Part]) -> list[str]:
         part.groups = np.array(own)[part.groups]
         part.labels = _placed(part.labels, {j: i for i, j in enumerate(own)}, len(index))
     return list(index)
+
+
+def _check_not_twice(parts: Sequence[Part], names: Sequence[str], request: Request) -> None:
+    """Refuse a copy of a table, and sheets that may hold the same samples, raw and worked up."""
+    runs = [set(np.unique(part.groups).tolist()) for part in parts] if len(parts) > 1 else []
+    for (a, ours), (b, theirs) in combinations(zip(parts, runs), 2):
+        common = sorted(_quantities(a) & _quantities(b))
+        for name in common if a.clock and b.clock and ours & theirs else ():
+            one, other = _readings(a, name), _readings(b, name)
+            both = sorted(one.keys() & other.keys())
+            if len({one[key] for key in both}) < 2:  # a condition, or where one table takes over
+                continue
+            if all(one[key] == other[key] for key in both):
+                if len(both) < min(len(one), len(other)) or _quantities(a) != _quantities(b):
+                    continue
+                cause = "the same values, which would count twice. Leave one out"
+            elif a.table.sheet and b.table.sheet and not request.has_sheets:
+                cause = "values at the same times. Choose with --sheet; for replicates, name both"
+            else:
+                continue
+            raise DataError(
+                f"For {quoted(name)} in experiment {quoted(names[both[0][0]])}, {a.table.source} "
+                f"and {b.table.source} have {cause}."
+            )
+
+
+def _readings(part: Part, name: str) -> dict[tuple[int, float], float]:
+    """A column's values, by experiment and time."""
+    assert part.clock
+    values = part.contents.columns[name]
+    rows = np.flatnonzero(~np.isnan(values))
+    keys = zip(part.groups[rows].tolist(), part.clock.values[part.rows[rows]].tolist())
+    return dict(zip(keys, values[rows].tolist()))
 
 
 def _spellings(known: Sequence[str], names: Sequence[str]) -> dict[str, str]:

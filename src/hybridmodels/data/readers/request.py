@@ -28,6 +28,8 @@ class Request:
     wells: str | None
     origin: str | None
     limits: dict[str, float]
+    has_sheets: bool = False
+    """Whether the sheets to read were named."""
     found: set[tuple[str, str]] = field(default_factory=set)
     """The `renames` that have met their column."""
 

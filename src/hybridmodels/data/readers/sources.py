@@ -53,6 +53,7 @@ def read_data(
         limits: For each name, the number that a cell such as `<LOQ` stands for.
     """
     request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
+    request.has_sheets = sheet is not None
     if isinstance(source, Dataset):
         if columns or wells or limits or origin is not None:
             raise DataError("A Dataset has been read already. Give these options with its source.")
