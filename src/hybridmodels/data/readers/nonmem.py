@@ -284,9 +284,8 @@ def _check_order(events: _Events, is_dose: np.ndarray, is_observed: np.ndarray) 
     has_both = (events.previous(is_dose) >= 0) & (events.previous(is_observed) >= 0)
     falls = has_both & (events.time < events.time[before])
     again, groups = falls | (events.previous(falls) >= 0), events.part.groups
-    rows = falls & np.isin(
-        groups, np.intersect1d(*(groups[again & x] for x in (is_dose, is_observed)))
-    )
+    rows = falls & np.isin(groups, groups[again & is_dose])
+    rows &= np.isin(groups, groups[again & is_observed])
     if "ID" in events.items:
         problem = f"starts again in time. Give each subject an ID of its own. Or: {_OCCASIONS}"
         events.refuse("ID", rows, problem)
