@@ -1,5 +1,6 @@
 """Processor time and peak memory of `read_data`, each case in a process of its own."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -15,14 +16,14 @@ from hybridmodels.data import Experiment, read_data
 EXPERIMENTS = 1000
 
 
-def write(path, rows):
-    """Three measured columns, in one of which a tenth of the cells are below a limit."""
+def write(path, rows, limit):
+    """Three measured columns, in one of which a tenth of the cells may be below a limit."""
     rng = np.random.default_rng(0)
     with path.open("w") as file:
         file.write("experiment,time,A,B,C\n")
         for run in range(EXPERIMENTS):
             for step, (a, b, c) in enumerate(rng.random((rows // EXPERIMENTS, 3)).tolist()):
-                first = "<0.1" if a < 0.1 else f"{a:.6f}"
+                first = "<0.1" if limit and a < 0.1 else f"{a:.6f}"
                 file.write(f"run{run},{step / 2},{first},{b:.6f},{c:.6f}\n")
 
 
@@ -39,17 +40,18 @@ def measure(source, rows):
     if source == "arrays":
         values = np.random.default_rng(0).random((EXPERIMENTS, 3, rows // EXPERIMENTS))
         source = [Experiment(np.arange(v.shape[1]), dict(zip("ABC", v))) for v in values]
-    start = time.process_time()
+    start = sum(os.times()[:4])  # a workbook is read by a child process
     data = read_data(source)
-    seconds = time.process_time() - start
+    seconds = sum(os.times()[:4]) - start
     assert (len(data.time), len(data), len(data.columns)) == (rows, EXPERIMENTS, 3)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # kilobytes on Linux
+    both = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    megabytes = max(resource.getrusage(who).ru_maxrss for who in both) / 1024  # kB on Linux
     print(f"{data.source.split('/')[-1]}, {rows:,} rows: {seconds:.2f} s, {megabytes:.0f} MB")
     if data.source.endswith(".csv"):
         import pandas
 
         start = time.process_time()
-        pandas.read_csv(source, dtype={"A": str})
+        pandas.read_csv(source, dtype=None if "numbers" in source else {"A": str})
         print(f"  pandas, which leaves limits as text: {time.process_time() - start:.2f} s")
 
 
@@ -59,8 +61,9 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as folder:
             for rows in (100_000, 1_000_000):
-                write(path := Path(folder, "runs.csv"), rows)
+                write(numbers := Path(folder, "numbers.csv"), rows, limit=False)
+                write(path := Path(folder, "runs.csv"), rows, limit=True)
                 path.with_suffix(".tsv").write_text(path.read_text().replace(",", "\t"))
                 workbook = [as_workbook(path)] if rows <= 100_000 else []
-                for source in ("arrays", path, path.with_suffix(".tsv"), *workbook):
+                for source in ("arrays", numbers, path, path.with_suffix(".tsv"), *workbook):
                     subprocess.run([sys.executable, __file__, source, str(rows)], check=True)

@@ -186,5 +186,5 @@ def test_dataframe_indexed_by_time(index, expected):
 
 
 def test_import_is_light():
-    code = "import sys, hybridmodels.data; print({'jax', 'pandas', 'openpyxl'} & set(sys.modules))"
+    code = "import sys, hybridmodels.data; print({'jax', 'pandas', 'bs4'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

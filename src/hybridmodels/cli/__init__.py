@@ -49,8 +49,10 @@ def _top(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode must not end a run
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # Redirected on Windows, these would be in a code page that lacks κ.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Searching JAX's modules for garbage, as they load and at exit, is a fifth of a small fit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

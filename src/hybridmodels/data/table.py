@@ -28,12 +28,24 @@ SECONDS = {
         (3600.0, "h hr hrs hour hours"),
         (86400.0, "d day days"),
         (604800.0, "wk week weeks"),
+        (2629800.0, "month months"),
         (31557600.0, "y yr year years"),
     ]
     for spelling in spellings.split()
 }
 
 _DATE_NAMES = ("datetime", "timestamp", "date")
+_OTHER_TIME_NAMES = re.compile(
+    r"(?:(?:elapsed|run|running|process|culture|cultivation|fermentation|batch|incubation|reaction"
+    r"|storage|sample|sampling|rel\.?|relative|kinetic)[ _.]?time|time[ _.]?(?:elapsed|point)"
+    r"|time[ _](?:since|after|from|post)[ _]\w+|elapsed|zeit|temps|tiempo|tempo|tijd)"
+    r"(?:(?: ?[/,] ?| in |[_ .])(?P<unit>[^\W\d_]+))?"
+    r"|(?:(?:elapsed|study|culture)[ _])?(?P<word>seconds?|secs?|minutes?|mins|hours?|hrs|days?"
+    r"|weeks?|months?|years)"
+    r"|(?:pull|sample|sampling|collection)[ _.]?date|time[ _]stamp"
+    r"|date ?(?:[ _/.&]|and) ?time(?:,? (?:gmt|utc)\S*)?",
+    re.IGNORECASE,
+)
 _UNIT = re.compile(r"(.*\S)\s*\[([^\[\]]*)\]|(.*?\S)\s*\(((?:[^()]|\([^()]*\))*)\)")
 # `t_d` and `t_min` are likelier to be names of their own.
 _TIME_AND_UNIT = re.compile(r"((?i:time)|t(?!_))(?: ?[/,] ?| in |[_ ])(\w+)")
@@ -139,31 +151,57 @@ def split_header(header: str) -> tuple[str, str]:
     return name or header, unit
 
 
+def time_candidates(names: list[str]) -> list[int]:
+    """Where the time column stands; several places if that is in doubt. `T` is a temperature."""
+    lowered = [name.lower() for name in names]
+    for among, name in ((names, "time"), (lowered, "time"), (names, "t")):
+        if name in among:
+            return [among.index(name)]
+    dates = [i for i, name in enumerate(lowered) if name in _DATE_NAMES]
+    return [i for i, name in enumerate(names) if name and _is_other_time(name)] + dates[:1]
+
+
+def _is_other_time(name: str) -> bool:
+    match = _OTHER_TIME_NAMES.fullmatch(name)
+    return bool(match) and (match["unit"] or "s").lower() in SECONDS
+
+
 def time_position(names: list[str]) -> int | None:
-    """Where the time column stands. A capital `T` is a temperature."""
-    for position, name in enumerate(names):
-        if name.lower() == "time":
-            return names.index("time") if "time" in names else position
-    if "t" in names:
-        return names.index("t")
-    return next((i for i, name in enumerate(names) if name.lower() in _DATE_NAMES), None)
+    """Where the time column stands, if that is beyond doubt."""
+    found = time_candidates(names)
+    return found[0] if len({names[i] for i in found}) == 1 else None
+
+
+def implied_unit(name: str) -> str:
+    """The unit of a time column with a name such as `Hours` or `elapsed_time_s`, if any."""
+    match = _OTHER_TIME_NAMES.fullmatch(name)
+    unit = ((match["unit"] or match["word"] or "") if match else name).lower()
+    return unit if unit in SECONDS else ""
+
+
+def column_letter(position: int) -> str:
+    """A spreadsheet's name for a column: A for 0, and AA for 26."""
+    return (column_letter(position // 26 - 1) if position >= 26 else "") + chr(65 + position % 26)
 
 
 def no_header(source: str, headers: list[str], timeless: bool = False) -> DataError:
-    """The error for a table in which no header was found. `headers` is its first row.
+    """The error for a table in which no header was found. `headers` is its likeliest row.
 
     `timeless` says that the table needed no time column.
     """
     if not headers:
         return DataError(f"{source} is empty. Give it a header, and one row for each sample.")
-    found = f" Its first row holds {listing(headers)}."
     if timeless:
-        return DataError(f"{source} has no header with numbers under it.{found} Name each column.")
+        return DataError(
+            f"{source} has no header with numbers under it. Its first row holds "
+            f"{listing(headers)}. Name each column, or give their positions, as in --column "
+            "time=#1 --column y=#2."
+        )
     capital = "T" in [split_header(header)[0] for header in headers]
     hint = " A capital 'T' is never taken as time." if capital else ""
     return DataError(
-        f"{source} has no time column.{found}{hint} Give the table a header in which the column "
-        "of times is named 'time' or 't'."
+        f"{source} has no time column among {listing(headers)}.{hint} Say which it is, with "
+        "--column time=HEADER or by position as in --column time=#1, or name it 'time'."
     )
 
 

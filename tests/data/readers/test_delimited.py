@@ -69,11 +69,10 @@ def test_units(read, head):
         ("time A B\n0 1 2\n1 2\n", "line 3 has fewer cells"),
         ('time,A\n0,"1\n1,2\n2,3\n', "line 2: a quotation mark is not closed"),
         ("time,A\n0,1\n,2\n", "line 3: the row has no time"),
-        ("time,A\n0,1\n1,2\ntime,B\n0,1\n", "line 4 starts a table with another header"),
+        ("time,A\n0,1\n1,2\ntime,B\n0,1\n", "holds 2 tables: .* 2, 'time B' at line 4"),
         ("time,A\n0,1\n1,2\nRun 2\n0,1\n", "line 5: time starts again"),
         ("time,A,time,B\n0,1,0,2\n", "more than one time column"),
-        ("time,T (°C)\n0,1\n".encode("cp1252"), "line 1 is not UTF-8"),
-        ("time,A\n0,1\n".encode("utf-16-le"), "not UTF-8"),
+        ("time,A\n0,1\n".encode("utf-16-le"), "NUL characters"),
         pytest.param("time,A\n0," + "1" * 100_000, "line 2 is longer than the limit", id="line"),
         pytest.param("time" + ",A" * 5000 + "\n0\n", "5,000 columns", id="columns"),
         pytest.param("time\n" + "0\n" * 5_001_000, "5,000,000 rows", id="rows"),
@@ -93,7 +92,7 @@ def test_paths_that_hold_no_table(tmp_path):
         ("absent.csv", "Check the path"),
         (".", "is not a file"),
         ("huge.csv", "limit of 200 MB"),
-        ("old.xls", r"Save it as \.xlsx"),
+        ("old.xls", "is empty"),
     ]:
         with pytest.raises(DataError, match=message):
             read_data(tmp_path / name)

@@ -90,5 +90,5 @@ def test_sheet_without_time(save):
 def test_truncated_workbook(save):
     path = save(Data=[["time", "A"], [0, 1]])
     path.write_bytes(path.read_bytes()[:1000])
-    with pytest.raises(DataError, match="not a readable xlsx workbook"):
+    with pytest.raises(DataError, match="not a readable workbook"):
         read_data(path)

@@ -57,6 +57,8 @@ def _grammar(mark: str, other: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     return re.compile(number, re.ASCII), re.compile(proof, re.MULTILINE)
 
 
+_LEFT_AS_TEXT = re.compile(r"^ *-?0?[.,]\d{3,} *$", re.MULTILINE)
+_REGROUPED = re.compile(r"^ *-?\d{1,3}(?:\.\d{3}){2,} *$", re.MULTILINE)
 _GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 
@@ -72,6 +74,15 @@ class Numbers:
     notes: list[str] = field(default_factory=list)
     above: np.ndarray | None = None
     """Like `below`, a mask of the rows whose value is a limit."""
+
+
+class Parsed(list[Cell]):
+    """The cells of a long column, most of which are numbers already."""
+
+    values: np.ndarray
+    """Those numbers, with NaN for each cell of text."""
+    words: list[str]
+    """The cells of text, in order."""
 
 
 class _Reading(NamedTuple):
@@ -158,9 +169,11 @@ class NumberReader:
         cells: Any = column.cells
         text = _joined(cells)
         mark = self._mark(text)
-        numbers = Numbers(_plain(cells, text, mark))
-        rows = [row for row in np.flatnonzero(np.isnan(numbers.values)).tolist() if cells[row]]
-        counts = Counter(str(cells[row]) for row in rows)
+        is_parsed = isinstance(cells, Parsed)
+        numbers = Numbers(cells.values.copy() if is_parsed else _plain(cells, text, mark))
+        rows = np.flatnonzero(np.isnan(numbers.values))
+        words = cells.words if is_parsed else [str(cells[row]) for row in rows.tolist()]
+        counts = Counter(words)
         skipped = {cell: count for cell, count in counts.items() if is_blank(cell)}
         read = {
             cell: self._read_cell(cell, mark, column.name) for cell in counts if cell not in skipped
@@ -170,16 +183,26 @@ class NumberReader:
         written = {each.unit for cell, each in read.items() if not _side(cell)}
         agreed = len(written) == 1 and np.isnan(numbers.values).all()
         numbers.unit = column.unit or (written.pop() if agreed else "")
+        code = {cell: i for i, cell in enumerate(counts)}
+        codes = np.fromiter(map(code.__getitem__, words), np.int64, len(words))
+        distinct = [read.get(cell, _Reading()) for cell in counts]
+        numbers.values[rows] = np.array([each.value for each in distinct])[codes]
         below, above = np.zeros((2, len(cells)), bool)
-        for row in rows:
-            each = read.get(str(cells[row]))
-            if each:
-                numbers.values[row] = each.value
-                below[row], above[row] = each.side == "<", each.side == ">"
-                if each.problem or each.unit not in ("", numbers.unit):
-                    numbers.faults[row] = each.problem or _OTHER_UNIT
+        below[rows] = np.array([each.side == "<" for each in distinct], bool)[codes]
+        above[rows] = np.array([each.side == ">" for each in distinct], bool)[codes]
+        problems = {
+            cell: each.problem or _OTHER_UNIT
+            for cell, each in read.items()
+            if each.problem or each.unit not in ("", numbers.unit)
+        }
+        sides = {cell: side for cell in read if (side := _side(cell))}
+        if len(set(sides.values())) > 1:
+            problems |= dict.fromkeys(sides, _TWO_LIMITS)
+        if problems:
+            numbers.faults = {i: problems[x] for i, x in zip(rows.tolist(), words) if x in problems}
         numbers.below = below if below.any() else None
         numbers.above = above if above.any() else None
+        numbers.faults |= self._lost_marks(column, text)
 
         name = f"Column {quoted(column.name)}"
         if numbers.unit != column.unit:
@@ -199,6 +222,27 @@ class NumberReader:
                 + (" For a value below a detection limit of 2, write <2." if undetected else "")
             )
         return numbers
+
+    def _lost_marks(self, column: Column, text: str) -> dict[int, str]:
+        """The cells that a spreadsheet made 1060 of, since it took `1.060` to group thousands.
+
+        It leaves `0.987` as text, which gives it away. `text` is the column's cells of text.
+        """
+        cells = column.cells
+        if re.search(r"\.\d{3}\.", text) and "." in _proven_marks(text):  # saved again as text
+            return {i: _LOST for i, x in enumerate(cells) if _REGROUPED.match(str(x))}
+        if not column.letter or not self._damaged:
+            return {}
+        return dict.fromkeys(_thousands(cells), _LOST)
+
+    @cached_property
+    def _damaged(self) -> bool:
+        """Whether a column has both the text `0.987` and the number 1060."""
+        return any(
+            _LEFT_AS_TEXT.search(_joined(column.cells)) and _thousands(column.cells)
+            for column in self.columns
+            if isinstance(column.cells, list)
+        )
 
     def _read_cell(self, cell: str, mark: str | None, name: str) -> _Reading:
         """A number in the column `name`, perhaps with `<`, `>` or a unit.
@@ -233,6 +277,17 @@ class NumberReader:
         return _Reading(unit=unit, problem=f"may be {values[0]:g} or {values[1]:g}. {cure}")
 
 
+def _thousands(cells: Any) -> list[int]:
+    """The rows that hold numbers and not text, if all but 0 are whole and at least 1000."""
+    rows = []
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str) and cell:
+            if abs(cell) < 1000 or cell % 1:
+                return []
+            rows.append(row)
+    return rows
+
+
 def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
     """The quick way to read ordinary numbers; NaN for cells that need a closer look.
 
@@ -258,6 +313,8 @@ def _plain(cells: list[Cell], text: str, mark: str | None) -> np.ndarray:
 
 def _joined(cells: list[Any]) -> str:
     """The cells that are text, one to a line."""
+    if isinstance(cells, Parsed):
+        cells = list(dict.fromkeys(cells.words))
     try:
         return "\n".join(cells)
     except TypeError:  # a workbook or an array has numbers among its text
@@ -294,12 +351,20 @@ def _readings(text: str, marks: str) -> dict[str, float]:
 
 
 _NOT_A_NUMBER = "is not a number. Write a number, or leave the cell empty if nothing was measured."
+_TWO_LIMITS = (
+    "is in a column with both a lower and an upper limit, and --limit gives one. Write the other "
+    "in its cells, as in <2 or >9."
+)
+_LOST = (
+    "seems to have lost its decimal mark, as 1.060 does where a spreadsheet takes the point to "
+    "group thousands. Use the instrument's own text file, or correct all such cells."
+)
 _OTHER_UNIT = "is not a plain number. Give one unit, in the header, or none."
 
 
 def _problem(text: str, decimal: str | None) -> str:
     """Why a cell is no number and what to do, as the rest of a sentence about it."""
-    if text == NO_VALUE:
+    if text.startswith("="):
         return "has never been calculated. Open the workbook in a spreadsheet program and save it."
     if text.startswith(("#", "Err:")):
         return "is a spreadsheet error. Repair the formula, or empty the cell."

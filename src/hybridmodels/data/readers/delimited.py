@@ -4,29 +4,21 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridmodels.data.dataset import DataError
-from hybridmodels.data.table import (
-    MAX_FILE_BYTES,
-    MAX_LINE_BYTES,
-    Table,
-    as_text,
-    check_bytes,
-    check_size,
-    no_header,
-)
+from hybridmodels.data.table import MAX_LINE_BYTES, Table, as_text, check_size
 
-from .layout import HEAD_ROWS, SURE, Header, Row, Wanted, build_table, drop_nameless, find_header
+from .exports import chosen_table
+from .headers import HEAD_ROWS, SURE, Header, Row, Wanted, find_header, missing_header
 from .plain import plain_table
 
 # Commas come late, since they also occur inside the cells of the other kinds of file.
 _SEPARATORS = "\t;,| "
-_DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
+_DECLARED = re.compile(rb'"?sep=([\t -~])"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(?:^\s*# )?(\S+(?: +(?:\[[^\[\]]*\]|\([^()]*\)))?)')
 
 
@@ -39,56 +31,55 @@ class _Split(NamedTuple):
     separator: str
 
 
-def read_text(path: Path, timeless: bool, decimal: str | None) -> Table:
-    return drop_nameless(text_table(path, Wanted(timeless), decimal))
-
-
-def text_table(path: Path, wanted: Wanted, decimal: str | None) -> Table:
+def text_table(source: str, data: bytes, wanted: Wanted, decimal: str | None) -> Table:
     """The table in a text file, whose separator is the one that gives the likeliest header.
 
     `decimal` is the decimal mark, if stated.
     """
-    source = str(path)
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
-    check_bytes(source, len(data))
+    data = _as_utf8(data)
+    if b"\0" in data:
+        raise DataError(
+            f"{source} holds NUL characters, so it is neither text nor a workbook. Export it "
+            "again as CSV or .xlsx."
+        )
     lines = _check_lines(source, data)
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{source}, line {line} {_NOT_UTF8}") from None
-    if "\0" in text:
-        raise DataError(f"{source} holds NUL characters, so it {_NOT_UTF8}")
-    declared = _DECLARED.match(text)
+    declared = _DECLARED.match(data)
     if declared:
-        text = text[declared.end() :]
+        data = data[declared.end() :]
     best = None
-    first_row: list[str] = []
-    for separator in declared[1] if declared else _SEPARATORS:
-        if separator not in text and separator != "," and not declared:
+    heads = []
+    for separator in declared[1].decode() if declared else _SEPARATORS:
+        if separator.encode() not in data and separator != "," and not declared:
             continue
-        rows = _split_words(text) if separator == " " else _split(source, text, separator)
-        filled = (row for row in rows if any(map(as_text, row[1])))
-        head = list(islice(filled, HEAD_ROWS))
+        rows = _split_words(data) if separator == " " else _split(source, data, separator)
+        head = list(islice((row for row in rows if any(map(as_text, row[1]))), HEAD_ROWS))
         header = find_header(head, wanted)
-        if head and separator != " " and len(head[0][1]) > len(first_row):
-            first_row = [as_text(cell) for cell in head[0][1]]
+        heads += [head] * (separator != " ")
         # A sentence may hold the word "time", so spaces must leave no doubt.
-        if header and separator == " " and header.rank < SURE:
+        if header and separator == " " and (header.rank < SURE or (best and best.header.is_table)):
             continue
-        if header and (best is None or header.rank > best.header.rank):
+        if header and (best is None or _merit(header) > _merit(best.header)):
             best = _Split(head, header, rows, separator)
-            if header.rank == SURE:
+            if header.rank == SURE and not header.timeless:
                 break
     if best is None:
-        raise no_header(source, first_row, wanted.timeless)
-    check_size(source, lines - HEAD_ROWS, len(best.header.cells))
-    if best.separator == "," and decimal != ",":
-        table = plain_table(source, text, _lines(text), best.head, best.header)
-        if table:
-            return table
-    return build_table(source, *best)
+        raise missing_header(source, heads, wanted)
+    head, header, rest, separator = best
+    check_size(source, lines - HEAD_ROWS, len(header.cells))
+    table = plain_table(source, data, head, header, wanted, separator) if decimal != "," else None
+    return table or chosen_table(source, chain(head, rest), header, wanted, separator)
+
+
+def _merit(header: Header) -> tuple[bool, int]:
+    return header.is_table and not header.timeless, header.rank
+
+
+def _as_utf8(data: bytes) -> bytes:
+    """Text in UTF-8, UTF-16 with its byte order mark, or Windows-1252, as UTF-8 without a mark."""
+    from bs4 import UnicodeDammit
+
+    text = data and UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return (text or "").encode()
 
 
 def _check_lines(source: str, data: bytes) -> int:
@@ -106,23 +97,19 @@ def _check_lines(source: str, data: bytes) -> int:
     return count
 
 
-def _lines(text: str) -> Iterator[str]:
-    # StringIO would take four bytes for each character.
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+def _lines(data: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
 
 
-_NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
-
-
-def _split(source: str, text: str, separator: str) -> Iterator[Row]:
+def _split(source: str, data: bytes, separator: str) -> Iterator[Row]:
     """The rows that are not empty, each with the line on which it starts."""
-    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(data), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
             if reader.line_num > line and _swallows_rows(row, separator):
                 raise csv.Error("a quotation mark is not closed")
-            if row:
+            if any(row):
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
@@ -140,9 +127,9 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
     )
 
 
-def _split_words(text: str) -> Iterator[Row]:
+def _split_words(data: bytes) -> Iterator[Row]:
     """Rows divided at spaces. Quoted text is one cell, as is a name with its bracketed unit."""
-    for line, content in enumerate(_lines(text), 1):
+    for line, content in enumerate(_lines(data), 1):
         words = [inside or word for inside, word in _WORD.findall(content)]
         if words:
             yield line, words

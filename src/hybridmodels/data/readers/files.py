@@ -1,16 +1,15 @@
 """The tables in a file of any kind."""
 
+import re
 import stat
 from pathlib import Path
 
 from hybridmodels.data.dataset import DataError
-from hybridmodels.data.table import Table, check_bytes
+from hybridmodels.data.table import MAX_FILE_BYTES, Table, check_bytes
 
 from .delimited import text_table
-from .layout import Wanted
-from .workbook import workbook_tables
-
-_WORKBOOKS = (".xlsx", ".xlsm")
+from .headers import Wanted
+from .workbook import SIGNATURES, workbook_tables
 
 
 def read_tables(
@@ -23,22 +22,26 @@ def read_tables(
 ) -> list[Table]:
     """The table in a text file or on `sheet`; without `sheet`, one for each sheet that has one.
 
-    `timeless` accepts tables without times. `time_header` is the header of the times, or their
-    position as in `#1`; a table that has no such column is read as if none had been given.
+    Of tables under one another, `sheet` picks the second as `:2`, or as `Plate 1:2`. `timeless`
+    accepts tables without times. `time_header` is the header of the times, or their position as in
+    `#1`; a table that has no such column is read as if none had been given.
     """
-    suffix = path.suffix.lower()
-    wanted = Wanted(timeless, time_header)
+    part = None
+    if isinstance(sheet, str) and (match := re.fullmatch(r"(.*):([1-9]\d{0,3})", sheet)):
+        sheet, part = match[1] or None, int(match[2])
+    wanted = Wanted(timeless, time_header, part)
     try:
         status = path.stat()
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
             raise DataError(f"{path} is not a file. Give the path of a text file or a workbook.")
         check_bytes(str(path), status.st_size)
-        if suffix in _WORKBOOKS:
-            return workbook_tables(path, sheet, wanted)
-        if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
-            raise DataError(f"{path}: {suffix} files cannot be read. Save it as .xlsx or CSV.")
-        if sheet is not None:
-            raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
-        return [text_table(path, wanted, decimal)]
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check beforehand
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    check_bytes(str(path), len(data))
+    if data.startswith(SIGNATURES):
+        return workbook_tables(path, data, sheet, wanted)
+    if sheet is not None:
+        raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
+    return [text_table(str(path), data, wanted, decimal)]

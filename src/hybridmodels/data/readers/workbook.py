@@ -1,158 +1,127 @@
-"""Tables in xlsx workbooks."""
+"""Tables in xlsx, xls and ods workbooks."""
 
-import warnings
+import io
+import marshal
+import os
+import subprocess
+import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hybridmodels.data.dataset import DataError, listing, quoted
 from hybridmodels.data.table import (
-    Cell,
+    MAX_CELLS,
+    MAX_FILE_BYTES,
     Table,
-    as_cell,
-    as_text,
     check_bytes,
     check_size,
-    no_header,
+    column_letter,
 )
 
 from .cells import NO_VALUE
-from .layout import HEAD_ROWS, Row, Wanted, build_table, drop_nameless, find_header
+from .exports import chosen_table
+from .headers import HEAD_ROWS, Row, Wanted, find_header, missing_header
+
+SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+"""How a workbook starts. Its suffix says little: instruments also save text as `.xls`."""
+
+_MEMORY = 2 * 10**9
+_SECONDS = 120
 
 
-def read_workbook(path: Path, sheet: str | int | None, timeless: bool) -> Table:
-    tables = workbook_tables(path, sheet, Wanted(timeless))
-    if len(tables) > 1:
-        raise DataError(
-            f"{path} has tables on the sheets {listing([table.sheet for table in tables])}. "
-            "Choose one with --sheet."
-        )
-    return drop_nameless(tables[0])
-
-
-def workbook_tables(path: Path, sheet: str | int | None, wanted: Wanted) -> list[Table]:
-    """The table on `sheet`, by name or position; by default those on all visible sheets."""
-    import openpyxl
-
-    with ExitStack() as stack, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
-
-        # openpyxl shows either formulas or their values, and only both tell an empty cell from a
-        # formula that was never calculated.
-        @cache
-        def load(values: bool) -> Any:
-            file = stack.enter_context(path.open("rb"))
-            return openpyxl.load_workbook(file, read_only=True, data_only=values, keep_links=False)
-
-        try:
-            with zipfile.ZipFile(path) as archive:
-                check_bytes(f"{path}, unpacked,", sum(part.file_size for part in archive.filelist))
-            return _read_sheet(path, sheet, wanted, load)
-        except (DataError, MemoryError):
-            raise
-        except Exception as error:  # a damaged workbook raises nearly anything in openpyxl
-            raise DataError(
-                f"{path} is not a readable xlsx workbook ({error}). Save it again as .xlsx without "
-                "a password, or as CSV."
-            ) from error
-
-
-def _read_sheet(
-    path: Path, sheet: str | int | None, wanted: Wanted, load: Callable[..., Any]
+def workbook_tables(
+    path: Path, data: bytes, sheet: str | int | None, wanted: Wanted
 ) -> list[Table]:
-    """The table on `sheet`, or on the only visible sheet that has one.
-
-    `load` opens the workbook: with the results of its formulas if `values`, and else with their
-    text.
-    """
-    sheets = load(values=False).worksheets
-    titles = [each.title for each in sheets]
-    if sheet is None:
-        candidates = [each.title for each in sheets if each.sheet_state == "visible"]
-    else:
-        candidates = [_sheet_title(path, sheet, titles)]
-    found = {}
-    first_row: list[str] = []
-    for title in candidates:
+    """The table on `sheet`, by name or position from 1; by default those on all visible sheets."""
+    book = _load(path, data, sheet)
+    titles = book["titles"]
+    if sheet is not None and not book["contents"]:
+        raise DataError(
+            f"{path} has no sheet {quoted(sheet)}. Choose from {listing(titles)}, by name or by "
+            "position from 1."
+        )
+    found, heads = {}, []
+    for title, (rows, merged, percentages) in book["contents"].items():
         source = f"{path}, sheet {quoted(title)}" if len(titles) > 1 else str(path)
-        percent: list[str] = []
-        rows = _rows(source, title, load, percent)
-        head = list(islice(rows, HEAD_ROWS))
-        header = find_header(head, wanted)
-        if header:
-            found[title] = header, source, head, rows, percent
-        elif head and not first_row:
-            first_row = [as_text(cell) for cell in head[0][1] if cell != ""]
+        notes = _fill_merged(source, rows, merged)
+        if percentages:
+            notes.append("Cells shown as percentages were read as what they hold: 50% is 0.5.")
+        heads.append(rows[:HEAD_ROWS])
+        if header := find_header(heads[-1], wanted):
+            found[title] = header, source, rows, notes
     if not found:
-        raise no_header(str(path), first_row, wanted.timeless)
-    tables = [title for title in found if found[title][0].is_table] or list(found)
-    result = []
-    for title in tables:
-        header, source, head, rows, percent = found[title]
-        table = build_table(source, head, header, rows, "")
+        raise missing_header(str(path), heads, wanted)
+    read = [title for title in found if found[title][0].is_table] or list(found)[:1]
+    tables = []
+    for title in read:
+        header, source, rows, notes = found[title]
+        table = chosen_table(source, iter(rows), header, wanted, "", title * (len(titles) > 1))
         table.sheet = title
-        if percent:
-            table.notes.append(
-                f"Cells formatted as percentages, such as {percent[0]}, were read as the fractions "
-                "that they hold: 50% is 0.5."
-            )
-        result.append(table)
-    if others := [title for title in titles if title not in tables]:
-        noun = "sheet" if len(tables) == 1 else "sheets"
-        result[0].notes.insert(0, f"Read the {noun} {listing(tables)}, and not {listing(others)}.")
-    return result
+        table.notes += notes
+        tables.append(table)
+    if others := [title for title in titles if title not in read]:
+        noun = "sheet" if len(read) == 1 else "sheets"
+        tables[0].notes.insert(0, f"Read the {noun} {listing(read)}, and not {listing(others)}.")
+    return tables
 
 
-def _sheet_title(path: Path, sheet: str | int, titles: list[str]) -> str:
-    """The title of the sheet that the user means: by name in any case, or by position from 1."""
-    for title in titles:
-        if isinstance(sheet, str) and title.lower() == sheet.lower():
-            return title
-    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(titles):
-        return titles[int(sheet) - 1]
-    raise DataError(
-        f"{path} has no sheet {quoted(sheet)}. Choose from {listing(titles)}, by name or by "
-        "position from 1."
-    )
+def _load(path: Path, data: bytes, sheet: str | int | None) -> dict[str, Any]:
+    """What `sheets.py` makes of the workbook."""
+    try:
+        if data.startswith(b"PK"):
+            parts = zipfile.ZipFile(io.BytesIO(data)).filelist
+            check_bytes(f"{path}, unpacked,", sum(part.file_size for part in parts))
+        sheet = sheet if sheet is None or isinstance(sheet, str) else int(sheet)
+        request = _MEMORY, 2 * MAX_FILE_BYTES, data, sheet, MAX_CELLS, NO_VALUE
+        done = subprocess.run(
+            [sys.executable, "-P", "-S", Path(__file__).with_name("sheets.py")],
+            input=marshal.dumps(request),
+            capture_output=True,
+            timeout=_SECONDS,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            check=False,
+        )
+        book = marshal.loads(done.stdout) if done.stdout and not done.returncode else None
+    except subprocess.TimeoutExpired:
+        book = None
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        book = {"error": error}
+    if book is None:
+        raise DataError(
+            f"{path} is larger than the limit of {MAX_CELLS:,} cells, empty ones among them, or "
+            f"takes over {_MEMORY // 10**9} GB or {_SECONDS} s to read. Copy the table alone into "
+            "a new workbook: one stray cell far from it is enough to cause this."
+        )
+    if "error" in book:
+        raise DataError(
+            f"{path} is not a readable workbook ({book['error']}). Save it again as .xlsx without "
+            "a password, or as CSV."
+        )
+    return book
 
 
-def _rows(source: str, title: str, load: Callable[..., Any], percent: list[str]) -> Iterator[Row]:
-    """The number and cells of each row of the sheet `title` that is not empty.
+def _fill_merged(source: str, rows: list[Row], merged: list[Any]) -> list[str]:
+    """Write the value of each merged range into all of its cells, and return a note of that.
 
-    `load` opens the workbook, with the `values` of formulas or with their text. The list `percent`
-    receives the address of the first cell that is shown as a percentage.
+    A range that is alone in its row is a title or a remark, and stays one cell.
     """
-
-    def numbered(values: bool) -> Iterator[tuple[int, Any]]:
-        sheet = load(values=values)[title]
-        sheet.reset_dimensions()  # some programs state them wrongly, which would hide cells
-        return enumerate(sheet.iter_rows(), 1)
-
-    calculated = None
-    seen = 0
-    for line, row in numbered(values=False):
-        seen += len(row)
-        check_size(source, line, 0, seen)
-        results = row
-        if any(cell.data_type == "f" for cell in row):
-            calculated = calculated or numbered(values=True)
-            results = next(cells for number, cells in calculated if number == line)
-        cells: list[Cell] = []
-        for written, result in zip(row, results):
-            value = result.value
-            if value is None:
-                # A formula that gives "" is stored as text with no value.
-                uncalculated = written.data_type == "f" and result.data_type != "str"
-                cells.append(NO_VALUE if uncalculated else "")
-                continue
-            cells.append(str(value).upper() if isinstance(value, bool) else as_cell(value))
-            if not percent and result.data_type == "n" and result.number_format.endswith("%"):
-                percent.append(result.coordinate)
-        while cells and cells[-1] == "":
-            cells.pop()
-        if any(map(as_text, cells)):
-            yield line, cells
+    by_line: dict[int, Any] = dict(rows) if merged else {}
+    last, count, example = max(by_line, default=0), 0, ""
+    for (top, left), (bottom, right) in merged:
+        first = by_line.get(top + 1, [])
+        if left >= len(first) or first[left] == "":
+            continue
+        check_size(source, 0, right + 1)
+        count += (min(bottom + 1, last) - top) * (right + 1) + len(first)
+        check_size(source, 0, 0, count)
+        if first.count("") == len(first) - 1:
+            continue
+        for row in filter(None, map(by_line.get, range(top + 1, min(bottom + 1, last) + 1))):
+            row += [""] * (right + 1 - len(row))
+            row[left : right + 1] = [first[left]] * (right + 1 - left)
+        if not example and not isinstance(first[left], str):
+            example = f"{column_letter(left)}{top + 1}:{column_letter(right)}{bottom + 1}"
+    return [f"Merged cells, such as {example}, count in every cell that they cover."] * bool(
+        example
+    )

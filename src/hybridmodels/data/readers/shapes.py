@@ -1,0 +1,124 @@
+"""Readings that instruments lay out otherwise than with one row for each sample."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from string import ascii_uppercase
+
+import numpy as np
+
+from hybridmodels.data.dataset import listing
+from hybridmodels.data.table import Cell, Column, Table, as_text, check_size
+
+from .headers import SURE, Header, Row, Wanted, holds_values, starts_as_time, texts
+from .layout import SUMMARY, build_table, note_skipped
+
+_PLATE_ROWS = {6: 4, 8: 6, 12: 8, 24: 16}
+"""By the number of a plate's columns."""
+
+
+def turned(
+    source: str,
+    above: list[Row],
+    header: Header,
+    body: Iterator[Row],
+    wanted: Wanted,
+    separator: str,
+) -> Table:
+    """A table whose times run across, in the last of the rows `above`, with a row for each well."""
+    start, kept, skipped = header.time + 1, [], []
+    width = max(i for i, cell in enumerate(header.cells, 1) if cell)
+    names = [header.cells[header.time]]
+    for row in body:
+        name = next(filter(None, texts(row[1], start)), "")
+        if SUMMARY.fullmatch(name):
+            skipped.append(row)
+        elif any(map(as_text, row[1][start:width])):
+            names.append(name)
+            kept.append(row)
+            check_size(source, width, len(kept))
+    kept.insert(0, above[-1])
+    columns = zip(*([*cells[start:width], *[""] * (width - len(cells))] for _, cells in kept))
+    samples = enumerate(columns, start + 1)
+    table = build_table(source, [], Header(0, names, 0, SURE), samples, wanted, separator, "column")
+    for column in table.columns:
+        column.letter = ""
+    word = "line" if separator else "row"
+    note_skipped(table, above[:-1], "above the header", word)
+    note_skipped(table, skipped, "among the readings", word)
+    table.notes.append(
+        f"Times run across {word} {above[-1][0]}, and each {word} under it is a column."
+    )
+    return table
+
+
+def plate_by_plate(header: Header, body: Iterator[Row]) -> tuple[Header, Iterator[Row]]:
+    """Where each time has a picture of the plate beside it, a row for each and a column per well.
+
+    Any other table is returned as it is.
+    """
+    cells, time = header.cells, header.time
+    start = cells.index("1") if "1" in cells else 0
+    numbers = list(filter(None, cells[start:]))
+    if header.timeless or start <= time or len(numbers) not in _PLATE_ROWS:
+        return header, body
+    stop, height = start + len(numbers), _PLATE_ROWS[len(numbers)]
+    first = list(islice(body, 3))
+    body = chain(first, body)
+    more = any(not any(texts(row, start)) and holds_values(row) for _, row in first[1:])
+    if not more or cells[start:stop] != [str(i + 1) for i in range(len(numbers))]:
+        return header, body
+
+    def samples() -> Iterator[Row]:
+        top, sample = -height, []
+        for line, row in body:
+            row = [*row, *[""] * (stop - len(row))]
+            if starts_as_time(row[time]):
+                if sample:
+                    yield top, sample
+                top, sample = line, [*row[:start], *[""] * (height * len(numbers))]
+            elif line - top >= height or any(texts(row, start)):
+                yield line, row
+                continue
+            offset = start + (line - top) * len(numbers)
+            sample[offset : offset + len(numbers)] = row[start:stop]
+        if sample:
+            yield top, sample
+
+    wells = [letter + number for letter in ascii_uppercase[:height] for number in numbers]
+    return replace(header, cells=cells[:start] + wells), samples()
+
+
+def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
+    """Stack runs that stand side by side with the same headers, each with its own times.
+
+    They become experiments, named by the `titles` in the row above, or else by number.
+    """
+    columns = table.columns
+    headers = [column.header for column in columns]
+    size = headers.index(headers[0], 1) if headers[0] in headers[1:] else 0
+    if size < 2 or headers != headers[:size] * (len(headers) // size):
+        return
+    if not Wanted().times_in(headers[:1]) or "experiment" in map(str.lower, headers):
+        return
+    runs = [columns[start : start + size] for start in range(0, len(columns), size)]
+    names = [texts(titles, run[0].position)[-1] for run in runs]
+    if not all(names) or len(set(names)) < len(runs):
+        names = [str(number + 1) for number in range(len(runs))]
+    filled = [
+        [i for i, row in enumerate(zip(*(x.cells for x in run))) if any(map(as_text, row))]
+        for run in runs
+    ]
+    table.columns = [
+        replace(
+            first,
+            letter="",
+            cells=[run[i].cells[row] for run, rows in zip(runs, filled) for row in rows],
+        )
+        for i, first in enumerate(runs[0])
+    ]
+    labels: list[Cell] = [name for name, rows in zip(names, filled) for _ in rows]
+    table.columns.append(Column("experiment", "experiment", "", labels))
+    table.lines = np.concatenate([table.lines[rows] for rows in filled])
+    table.breaks = []
+    table.notes.append(f"The tables side by side were read as the experiments {listing(names)}.")
