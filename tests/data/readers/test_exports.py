@@ -87,6 +87,15 @@ def test_tables_under_one_another_need_a_choice(read, text):
         read(text, sheet=":3")
 
 
+def test_a_plate_that_starts_again_at_another_wavelength(read):
+    wells = ",".join(f"A{i}" for i in range(1, 13))
+    blocks = ("".join(f"{t}{f',{value}' * 12}\n" for t in (0, 5)) for value in (1, 2))
+    text = f"time,{wells}\n" + "\n".join(blocks)
+    with pytest.raises(DataError, match="holds 2 tables"):
+        read(text)
+    assert held(read(text, sheet=":2"), "A7") == ([0, 5], [2, 2])
+
+
 def test_numbers_under_another_header_are_no_samples(read):
     text = "time,A\n0,1\n5,2\n\nWell,Slope\n11,0.3\n12,0.4\n"
     with pytest.raises(DataError, match="'Well Slope' at line 5"):

@@ -229,7 +229,7 @@ class NumberReader:
         It leaves `0.987` as text, which gives it away. `text` is the column's cells of text.
         """
         cells = column.cells
-        if re.search(r"\.\d{3}\.", text) and "." in _proven_marks(text):  # saved again as text
+        if re.search(r"\.\d{3}\.", text) and "." in self._table_marks:  # saved again as text
             return {i: _LOST for i, x in enumerate(cells) if _REGROUPED.match(str(x))}
         if not column.letter or not self._damaged:
             return {}

@@ -56,7 +56,8 @@ def text_table(source: str, data: bytes, wanted: Wanted, decimal: str | None) ->
         header = find_header(head, wanted)
         heads += [head] * (separator != " ")
         # A sentence may hold the word "time", so spaces must leave no doubt.
-        if header and separator == " " and (header.rank < SURE or (best and best.header.is_table)):
+        least = SURE if wanted.position is None else SURE - 1
+        if header and separator == " " and (header.rank < least or (best and best.header.is_table)):
             continue
         if header and (best is None or _merit(header) > _merit(best.header)):
             best = _Split(head, header, rows, separator)

@@ -48,9 +48,11 @@ def chosen_table(
     titles = []
     for number in count(1):
         above = list(islice(rows, header.index + 1))
+        first = list(islice(rows, 1))  # which tells a table without a header from the others
+        rows = chain(first, rows)
         block = _Block(rows, header, wanted)
         body = block.rows(above[-1][0] if above else 0)
-        titles.append(_title(above, word))
+        titles.append(_title(above or first, word))
         if number == (wanted.part or 1):
             try:
                 chosen = _table(source, above, header, body, wanted, separator)
@@ -109,8 +111,6 @@ def _next_header(below: Sequence[Row], wanted: Wanted) -> Header | None:
 
 def _title(above: Sequence[Row], word: str) -> str:
     """How to know a table: by its heading, if it has one, and the place of its header."""
-    if not above:
-        return f"at {word} 1"
     labels = [list(filter(None, texts(row))) for _, row in above[-3:]]
     short = [each for each in labels[:-1] if 0 < len(each) <= 2]
     return f"{quoted(' '.join(short[-1] if short else labels[-1]))} at {word} {above[-1][0]}"
@@ -122,7 +122,8 @@ class _Block:
     def __init__(self, rows: Iterator[Row], header: Header, wanted: Wanted) -> None:
         self.rest, self.header, self.wanted = rows, header, wanted
         self.next_header: Header | None = None
-        """A header among the `rest` that names no times."""
+        """The header of the `rest`, if the usual search would not find it."""
+        self._is_plate = sum(bool(re.fullmatch(r"[A-P]\d\d?", x)) for x in header.cells) >= 12
 
     def rows(self, line: int) -> Iterator[Row]:
         """The samples, with the remarks among them. `line` is that of the header."""
@@ -210,10 +211,14 @@ class _Block:
                 return True
             if [text.lower() for text in texts(cells, len(names))] == names:
                 # A plate reader repeats the header under the title of each channel.
-                restarts = _earlier(row[1][time], last[1][time])
+                restarts = row[1][time] == first[time] or _earlier(row[1][time], last[1][time])
                 return index > 0 and restarts and not labelled
             if len(filled) > 1 and self.wanted.times_in(written):
                 return bool(_next_header([*between[index:], row], self.wanted))
+        only_gap = not between and row[0] > last[0] + 1
+        if only_gap and self._is_plate and not labelled and row[1][time] == first[time]:
+            self.next_header = replace(self.header, index=-1)  # the plate's next wavelength
+            return True
         if not between or labelled or between[-1][0] - last[0] == len(between):
             return False
         # After a gap, text above each of a row's numbers is a header, as that of a summary.

@@ -89,10 +89,14 @@ def find_header(head: Sequence[Row], wanted: Wanted) -> Header | None:
 
 def missing_header(source: str, heads: Sequence[Sequence[Row]], wanted: Wanted) -> DataError:
     """The error for a file without a header. `heads` are its first rows, in each way to read it."""
-    rows = [header.cells for head in heads if (header := _header_without_time(head))]
-    rows = rows or [texts(head[0][1]) for head in heads if head]
-    widest = max(rows, key=lambda row: sum(map(bool, row)), default=[])
-    return no_header(source, list(filter(None, widest)), wanted.timeless)
+    found = [(0, 0, [])]
+    for head in filter(None, heads):
+        # The likeliest is the row above the longest run of numbers.
+        runs = groupby(range(len(head)), lambda i, head=head: sum(map(is_number, head[i][1])) > 1)
+        run = max((list(run) for numeric, run in runs if numeric), key=len, default=[])
+        cells = list(filter(None, texts(head[max(run[0] - 1, 0) if run else 0][1])))
+        found.append((len(run), len(cells), cells))
+    return no_header(source, max(found)[2], wanted.timeless)
 
 
 def _named(header: str | None, cells: Sequence[str]) -> list[int]:
@@ -124,6 +128,7 @@ def _header_naming(head: Sequence[Row], find: Callable[[list[str]], list[int]]) 
         if not times_under and _runs_across(cells[time + 1 :], head[index + 1 :]):
             return Header(index, cells, time, SURE, across=True)
         only_names = not any(map(is_time, cells)) and not cells[time].lower().startswith("date")
+        only_names &= not cells[0].endswith(":")
         rank = 4 * several_columns + 2 * times_under + only_names
         if best is None or rank > best.rank:
             best = Header(index, cells, time, rank)
@@ -161,8 +166,8 @@ def _header_over(head: Sequence[Row], time: int) -> Header | None:
         index -= sum(map(bool, texts(head[index - 1][1]))) > 1
     cells = _header_texts(head[index][1]) if index >= 0 else []
     if len(cells) <= max(time, 1):  # a title
-        return Header(index, [""] * width, time, SURE)
-    return Header(index, cells, time, SURE)
+        return Header(index, [""] * width, time, SURE - 1)
+    return Header(index, cells, time, SURE - 1)
 
 
 def _header_without_time(head: Sequence[Row]) -> Header | None:
