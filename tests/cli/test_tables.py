@@ -170,6 +170,7 @@ def test_replicate_columns_share_the_inputs_of_their_line():
     ("table", "message"),
     [
         ("time,dose,C,C\n0,5,1,1\n1,5,2,3\n", "at every sample"),
+        ("time,dose,C\n0,5,\n1,,2\n0,5,\n1,,3\n", "line 4: 'dose' gives a second dose"),
         ("time,dose,C\n-1,5,\n1,,2\n", "before time 0"),
     ],
 )

@@ -16,7 +16,7 @@ from hybridmodels.uncertainty.cautions import about_data
 from .arguments import as_solver
 from .opening import as_model, opened
 
-_MOST_EXPERIMENTS = 100
+_MOST_EXPERIMENTS, _MOST_CONDITIONS = 100, 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +41,8 @@ class Overview:
                 tables.measurements(data, {name: name for name in data.columns}, "Columns"),
                 Section("Skipped or assumed", notes=[*data.notes, *data.unreadable.values()]),
             ]
-        constant = {n: read_input(problem.columns, n).constants() for n in problem.constant_inputs}
+        shown = list(problem.constant_inputs)[:_MOST_CONDITIONS]
+        constant = {name: read_input(problem.columns, name).constants() for name in shown}
         conditions = {name: values for name, values in constant.items() if values is not None}
         return [
             *found,

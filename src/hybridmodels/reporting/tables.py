@@ -93,7 +93,7 @@ def measurements(data: Dataset, measured: dict[str, str], title: str) -> Section
 
 def inputs(problems: Sequence[Problem], most: int) -> Section:
     """How each input was read. One that drives the states has a row for each experiment."""
-    first, rows, notes = problems[0], [], []
+    first, rows, notes, constant = problems[0], [], [], []
     dosed = {dose.column for dose in first.model.doses}
     for name in (name for name in first.inputs(of_noise=False) if name not in dosed):
         own = [read_input(problem.columns, name) for problem in problems]
@@ -102,7 +102,7 @@ def inputs(problems: Sequence[Problem], most: int) -> Section:
         unit = first.data.units.get(first.columns.find(name) or "")
         what = f"{name} [{unit}]" if unit else name
         if all(name in problem.constant_inputs for problem in problems):
-            notes.append(f"{what} keeps one value in each experiment: {span}.")
+            constant.append(f"{what} is {span}")
             continue
         how = "held" if own[0].held else "interpolated"
         if name not in first.columns.dependencies.solving:
@@ -131,6 +131,9 @@ def inputs(problems: Sequence[Problem], most: int) -> Section:
                 f"{name} follows straight lines between its values, and keeps the first and last "
                 f"beyond them. If it changes in steps, write 'hold {name}'."
             )
+    if constant:
+        more = f"; and {len(constant) - most:,} more" if len(constant) > most else ""
+        notes.append(f"Constant within each experiment: {'; '.join(constant[:most])}{more}.")
     header = ("experiment", "input", "read as", "values", "range", "adds up to", "by time")
     return Section("Inputs", header, rows, notes)
 
@@ -140,8 +143,8 @@ def _courses(each: Input, problem: Problem) -> Iterator[tuple[str, np.ndarray, f
     data, observations = problem.data, problem.observations
     ends = np.zeros(len(data))
     np.maximum.at(ends, observations.experiment, data.time[observations.row])
-    for i, (run, end) in enumerate(zip(data.names, ends)):
-        times, values = each.course(i)
+    for i in np.unique(observations.experiment).tolist():
+        (times, values), end = each.course(i), ends[i]
         edges = np.unique(np.clip(np.append(times, [0, end]), 0, end))
         middles = each.at(i, (edges[1:] + edges[:-1]) / 2)  # exact for steps and straight lines
-        yield run, values, float(middles @ np.diff(edges)), end
+        yield data.names[i], values, float(middles @ np.diff(edges)), end

@@ -6,7 +6,7 @@ import numpy as np
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import flag, quoted
-from hybridmodels.data.labels import check_not_split
+from hybridmodels.data.labels import check_not_split, is_run_name
 from hybridmodels.equations import System
 from hybridmodels.expressions import Num, fold
 from hybridmodels.models.model import Model
@@ -23,23 +23,37 @@ def check_runs(
     harmless = {*at_samples, *dosed} - set(solving)
     check_not_split(data, [name for name in data.splits if name not in harmless])
     experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
-    for name in dosed if not data.dosing else ():
+    for name in dosed:
         rows = np.flatnonzero(np.nan_to_num(data.columns[name]))
         twice = (np.diff(experiment[rows]) == 0) & (np.diff(data.time[rows]) == 0)
         if not twice.any():
             continue
         first, second = rows[twice.argmax() :][:2].tolist()
+        own = experiment[first]
         apart = [c for c, x in data.columns.items() if abs(x[first] - x[second]) > 0]
-        apart += [c for c, own in data.labels.items() if len(own[experiment[first]]) > 1]
-        if apart := [c for c in apart if c not in {*at_samples, *solving, *dosed}]:
-            column = next((c for c in apart if c in data.splits), apart[0])
+        apart += [c for c, labels in data.labels.items() if len(labels[own]) > 1]
+        apart = [c for c in apart if c not in {*at_samples, *solving, *dosed}]
+        apart = [c for c in apart if is_run_name(c) or not data.dosing]
+        # Stacked runs have their samples between one dose and the next.
+        later = data.lines[second : data.offsets[own + 1]]
+        later = later[data.time[second : second + len(later)] > data.time[second]]
+        is_stacked = (
+            len(later) and ((later > data.lines[first]) & (later < data.lines[second])).any()
+        )
+        if apart:
+            column = next((c for c in apart if c in data.splits or is_run_name(c)), apart[0])
             known = data.named_by or ("experiment",) * data.is_named
             flags = " ".join(flag("experiment", c) for c in (*known, column))
-            raise DataError(
-                f"{data.where(second)}: {quoted(name)} gives a second dose at time "
-                f"{data.time[second]:g} in one experiment. If {quoted(column)} tells runs apart, "
-                f"write {flags}. If it is one run, add the doses up in one row."
-            )
+            cure = f"If {quoted(column)} tells runs apart, write {flags}."
+        elif is_stacked and not data.dosing:
+            cure = "If these are separate runs, name them in a column 'experiment'."
+        else:
+            continue
+        raise DataError(
+            f"{data.where(second)}: {quoted(name)} gives a second dose at time "
+            f"{data.time[second]:g} in one experiment. {cure} If it is one run, add the doses up "
+            "in one row."
+        )
 
 
 def check_doses(data: Dataset, dosed: Collection[str], unread: Collection[str]) -> None:

@@ -115,6 +115,10 @@ def test_occasions(read, evid):
     assert read(text, columns={"experiment": ["ID", "OCC"]}).names == ("1/1", "1/2")
 
 
+def test_subjects_stay_apart_within_an_experiment(read):
+    assert read("experiment,ID,TIME,AMT,DV\nx,1,0,9,.\nx,2,0,9,.\n").names == ("x/1", "x/2")
+
+
 def test_warfarin(reference, read):
     data = read((reference / "population" / "warfarin" / "data.csv").read_bytes())
     assert (len(data), np.isfinite(data.columns["cp"]).sum()) == (32, 251)

@@ -53,6 +53,8 @@ def read_part(
         runs, is_stated = named_by(table, []), True
     else:
         runs = named_by(table, keys or [*filter(None, [own or items.get("ID")])])
+        if own and "ID" in items and not keys:  # subjects are never one body
+            runs = max(runs, named_by(table, [own, items["ID"]]), key=lambda x: len(x.names))
         is_stated = bool(runs.columns)
         if not is_stated:
             runs = find_runs(table, time, shared)

@@ -44,6 +44,8 @@ def take_items(table: Table) -> Items:
 
 def _is_layout(items: Items) -> bool:
     has = items.keys()
+    if "ID" in has and has & {"EVID", "MDV"}:
+        return True
     if "DV" in has:
         return bool(has & {"AMT", "EVID", "MDV", "DVID", "CENS", "BLQ"})
     if "AMT" not in has or has & {"EVID", "MDV", "ADDL", "II"}:

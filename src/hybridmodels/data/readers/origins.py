@@ -150,12 +150,15 @@ def check_starts(data: Dataset, starts: np.ndarray) -> None:
     varying = [
         x for x in columns if (np.fmax.reduceat(x, first) > np.fmin.reduceat(x, first)).any()
     ]
-    for i, (a, b) in enumerate(spans):
-        running = (starts < starts[i]) & ((ends > starts[i]) | (lengths[i] == 0))
+    order = np.argsort(starts)
+    latest_end = np.r_[-np.inf, np.maximum.accumulate(ends[order])]
+    earlier = np.searchsorted(starts[order], starts)
+    for i in np.flatnonzero((latest_end[earlier] > starts) | ((earlier > 0) & (lengths == 0))):
+        a, b = spans[i]
         opening = slice(a, a + int(np.searchsorted(data.time[a:b], 0, "right")))
         sampled = [x[opening] for x in varying or columns if not np.isnan(x[b - 1])]
-        if running.any() and sampled and not np.isnan(sampled).all(axis=0).any():
-            j = int(np.where(running, starts, np.inf).argmin())
+        if sampled and not np.isnan(sampled).all(axis=0).any():
+            j = int(np.where((ends > starts[i]) | (lengths[i] == 0), starts, np.inf).argmin())
             raise DataError(
                 f"{data.where(a)}: experiment {quoted(data.names[i])} opens with a sample on "
                 f"{data.origins[i]}, after {quoted(data.names[j])} began, so its time 0 is in "

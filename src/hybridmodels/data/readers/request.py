@@ -58,6 +58,8 @@ class Request:
         numbers = {_bare(name): float(value) for name, value in (limits or {}).items()}
         if not all(map(math.isfinite, numbers.values())):
             raise DataError("--limit needs a finite number, as in A=0.05.")
+        if origin is not None and any(name == "origin" for name, _ in renames):
+            raise DataError("--origin and --column origin= both say when time 0 is. Keep one.")
         origin = None if origin is None else as_text(origin)
         return Request(decimal, dates, timeless, renames, wells and _bare(wells), origin, numbers)
 

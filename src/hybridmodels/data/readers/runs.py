@@ -54,7 +54,7 @@ def _filled_down(table: Table, column: Column, groups: np.ndarray) -> np.ndarray
         raise DataError(
             f"{table.where(int(empty.argmax()), column)}: the row names no experiment in "
             f"{quoted(column.name)}. Name it in every row, or only in the first row of each "
-            "experiment."
+            f"experiment. If all rows are one run, write {flag('experiment', ONE_RUN)}."
         )
     table.notes.append(
         f"{counted(int(empty.sum()), 'row')} without an experiment took the name above."
@@ -166,8 +166,10 @@ def find_splits(
         changes = np.diff(course[order]) != 0
         within = changes & (np.diff(groups[order]) == 0)
         is_stacked = changes.sum() + 1 == len(first) and (np.diff(time[order])[within] < 0).any()
-        is_even = name in texts or np.ptp(np.bincount(course)) <= 0.1 * len(course) / len(first)
-        if is_stacked or (is_even and _count(course, time) >= 1.5 * _count(groups, time)):
+        # Fractions may be readings that hardly move, unless each has as many rows as the next.
+        is_even = np.ptp(np.bincount(course)) <= 0.1 * len(course) / len(first)
+        is_label = is_even or not (key % 1).any()
+        if is_stacked or (is_label and _count(course, time) >= 1.5 * _count(groups, time)):
             found.append(name)
     return found
 

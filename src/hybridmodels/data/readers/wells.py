@@ -16,7 +16,7 @@ from .part import Part
 
 WELL = "well"
 """The label that gives each experiment's header."""
-_WELL = re.compile(r"[A-P]\d\d?", re.IGNORECASE)
+_WELL = re.compile(r"([A-Z]|A[A-F])\d\d?", re.IGNORECASE)
 
 
 def loosely(name: str) -> str:
@@ -76,7 +76,8 @@ def add_wells(part: Part, wells: list[Column], quantity: str, reader: NumberRead
         read.append(numbers)
     # In `WT (1 mM)` and `WT (2 mM)`, the brackets hold no unit.
     has_unit = len({column.unit for column in wells}) == 1
-    labels = [column.name if has_unit else column.header for column in wells]
+    is_enough = has_unit or len({column.name for column in wells}) == len(wells)
+    labels = [column.name if is_enough else column.header for column in wells]
     seen: Counter[str] = Counter()
     names = []
     for label in labels:
