@@ -71,6 +71,17 @@ def test_a_trace_without_experiments_holds_for_all_on_the_calendar(join):
     assert (data.origins, data.conditions) == (("2024-03-02", "2024-03-04"), ("T",))
 
 
+def test_dates_beside_elapsed_times_need_each_start(join):
+    texts = {
+        "samples": SAMPLES,
+        "log": "Batch,timestamp,T\nb1,2024-03-01 10:00,300\nb2,2024-03-08 09:30,310\n",
+        "runs": "Batch,Started\nb1,2024-03-01 09:30\nb2,2024-03-08 09:30\n",
+    }
+    with pytest.raises(DataError, match="--column origin=HEADER"):
+        join(texts)
+    assert_allclose(join(texts, columns={"origin": "Started"}).time, [0.5, 1, 2, 0, 1, 3])
+
+
 def test_files_are_runs_if_they_are_alike_and_one_run_if_they_share_nothing(join):
     first = "time,A\n0,1\n2,3\n"
     assert join({"x": first, "y": "time,A\n0,2\n1,3\n"}).names == ("x", "y")
@@ -118,7 +129,9 @@ def test_columns_that_disagree(join, other, message):
 PLATE = "Time [s],Temp,A1,A2,B1,B2\n0,30,0.1,0.2,0.3,\n60,31,0.4,OVRFLW,0.6,\n"
 
 
-@pytest.mark.parametrize("plate_map", ["Well,S\nA02,20\nA01,10\n"])
+@pytest.mark.parametrize(
+    "plate_map", ["Well,S\nA02,20\nA01,10\n", "S,1,2\nA,10,20\nB,,\n", ",1,2\nA,10,20\n"]
+)
 def test_a_plate_with_its_map(join, plate_map):
     data = join({"plate": PLATE, "S": plate_map}, wells="P", limits={"P": 4})
     assert data.names == ("A1", "A2")
@@ -129,6 +142,11 @@ def test_a_plate_with_its_map(join, plate_map):
     }
     assert data.above["P"].tolist() == [0, 0, 0, 1]
     assert any("not in the plate map: 'B1', 'B2'" in note for note in data.notes)
+
+
+def test_a_map_of_labels_alone(join):
+    data = join({"plate": PLATE, "map": "well,variant\nA1,wt\nB1,mut\n"}, wells="P")
+    assert read_labels(data, "variant") == ["wt", "mut"]
 
 
 def test_two_plates_share_a_map_and_keep_their_wells_apart(join):
