@@ -187,6 +187,13 @@ def test_nonmem_under_other_names(on):
     )
 
 
+def test_one_column_for_several_compartments(on):
+    table = "ID,TIME,AMT,EVID,CMT,C\n1,0,100,1,1,0\n1,1,0,0,1,7\n1,1,0,0,2,90\n"
+    model = BOLUS.replace("dose", "AMT")
+    flags = advice(on("show", model, table))
+    assert "C 1 1 7" in lines(on("show", model, table, *flags, "--column", "C=DV1"))
+
+
 def test_a_sample_below_its_dose_follows_it(on):
     table = "ID,TIME,AMT,DV\n1,0,100,.\n1,0,.,10\n1,5,.,10\n1,5,100,.\n1,5,.,20\n"
     found = json.loads(on("simulate", "A' = 0\nadd AMT to A\nDV = A/10", table, "--json").stdout)

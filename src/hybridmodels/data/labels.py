@@ -23,6 +23,8 @@ def labels_by_experiment(
     names: list[str], codes: np.ndarray, experiment: np.ndarray
 ) -> tuple[tuple[str, ...], ...]:
     """`Dataset.labels` of one column. `codes` numbers the name in each row, and is -1 for none."""
+    is_new = np.r_[True, (np.diff(codes) != 0) | (np.diff(experiment) != 0)]
+    codes, experiment = codes[is_new], experiment[is_new]
     is_label = np.array([name.casefold() not in _MISSING for name in names] + [False])[codes]
     pairs = np.unique(experiment[is_label] * len(names) + codes[is_label])
     owner, code = np.divmod(pairs, max(len(names), 1))

@@ -126,6 +126,12 @@ def _without_placeholders(data: Dataset, measured: dict[str, str]) -> Dataset:
     is_sample = data.columns[_NO_SAMPLE] != 1
     own = data.columns.keys() & measured.values()
     kept = {name: np.where(is_sample, data.columns[name], np.nan) for name in own}
+    for name, values in kept.items() if "CMT" in data.dosing else ():
+        if len(np.unique(data.columns[data.dosing["CMT"]][~np.isnan(values)])) > 1:
+            raise DataError(
+                f"{data.source}: {name!r} holds observations in several compartments. Read it with "
+                f"{flag('DV', name)}, which gives a quantity for each, such as DV2."
+            )
     return replace(data, columns=data.columns | kept)
 
 

@@ -1,6 +1,6 @@
 """A table's columns as numbers, with replicate columns in rows of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +9,9 @@ from hybridmodels.data.dataset import listing, quoted
 from hybridmodels.data.table import Cell, Column, Table, as_text, check_size
 
 from .cells import NumberReader, Numbers
+
+Labelled = tuple[list[str], np.ndarray]
+"""The distinct labels of a column, and each row's place among them."""
 
 
 @dataclass
@@ -76,24 +79,26 @@ def combined(
     return Numbers(combine([piece.values for piece in pieces]), below, unit, above=above)
 
 
-def number_labels(cells: list[Cell] | np.ndarray) -> tuple[list[str], np.ndarray]:
+def number_labels(cells: list[Cell] | np.ndarray) -> Labelled:
     """The distinct labels in order of appearance, and each row's number; -1 for an empty cell."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fmM":
-        values, first, inverse = np.unique(cells, return_index=True, return_inverse=True)
+        starts = np.flatnonzero(np.r_[True, cells[1:] != cells[:-1]])  # labels come in blocks
+        values, first, inverse = np.unique(cells[starts], return_index=True, return_inverse=True)
         order = np.argsort(first)
         names, codes = number_labels([as_text(x).replace("NaT", "") for x in values[order]])
-        return names, codes[np.argsort(order)][inverse]
+        return names, codes[np.argsort(order)][inverse].repeat(np.diff(starts, append=len(cells)))
     labels = {"": -1}
     found = {c: labels.setdefault(as_text(c), len(labels) - 1) for c in dict.fromkeys(cells)}
     return list(labels)[1:], np.fromiter(map(found.__getitem__, cells), np.int64, len(cells))
 
 
 def read_columns(
-    table: Table, reader: NumberReader
+    table: Table, reader: NumberReader, labelled: Mapping[str, Labelled]
 ) -> tuple[Contents, dict[str, Column], dict[str, list[Numbers]]]:
     """The columns as numbers; those that hold text; and the further replicates of each.
 
-    One that cannot be read is an error only once a model uses it.
+    One that cannot be read is an error only once a model uses it. The `labelled` columns have been
+    numbered already, so each of their labels is read once.
     """
     contents, texts, further = Contents(), {}, {}
     places: dict[str, list[int]] = {}
@@ -102,6 +107,9 @@ def read_columns(
     counts = [len(own) for own in places.values()]
     for name, own in places.items():
         columns = [table.columns[i] for i in own]
+        if name in labelled and len(own) == 1:
+            _add_labels(table, columns[0], labelled[name], reader, contents)
+            continue
         read = [reader.read(column) for column in columns]
         first = read[0]
         has_limits = first.below is not None or first.above is not None
@@ -127,6 +135,19 @@ def read_columns(
                 further[name] = read[1:]
                 table.notes.append(f"Column {quoted(name)}: {len(own)} columns are replicates.")
     return contents, texts, further
+
+
+def _add_labels(
+    table: Table, column: Column, labels: Labelled, reader: NumberReader, contents: Contents
+) -> None:
+    names, codes = labels
+    numbers = reader.read(replace(column, cells=[*names]))
+    if numbers.faults:
+        code = min(numbers.faults)
+        row = int((codes == code).argmax())
+        contents.refuse(column.name, table.fault(row, column, numbers.faults[code]))
+    else:
+        contents.add(column.name, combined([numbers], lambda x: x[0][codes], numbers.unit))
 
 
 def add_replicates(

@@ -342,7 +342,7 @@ def _origins(labels: Labels, contents: Contents, names: list[str], request: Requ
     if not request.headers("origin"):
         return []
     contents.drop("origin")
-    found = labels.pop("origin", [()] * len(names))
+    found = labels.pop("origin", None) or [tuple[str, ...]()] * len(names)
     for name, own in zip(names, found):
         if len(own) != 1:
             raise DataError(

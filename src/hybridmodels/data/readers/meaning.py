@@ -60,16 +60,16 @@ def read_part(
             runs = find_runs(table, time, shared)
     if clock:
         clock = settle_times_of_day(table, clock, runs.groups, request.has_origin)
-    by = [column.name for column in runs.columns if column.name.lower() != "experiment"]
+    by = [name for name in runs.columns if name.lower() != "experiment"]
     wells = []
     if mapped is not None:
         wells = take_wells(table, mapped, [*by, *(split_header(n)[0] for n, _ in request.renames)])
 
-    contents, texts, further = read_columns(table, reader)
-    texts |= {c.name: c for c in table.columns if c.name in by or c.name == "origin"}
-    labels = {
-        n: labels_by_experiment(*number_labels(c.cells), runs.groups) for n, c in texts.items()
-    }
+    contents, texts, further = read_columns(table, reader, runs.columns)
+    texts |= {column.name: column for column in table.columns if column.name == "origin"}
+    labelled = {name: number_labels(column.cells) for name, column in texts.items()}
+    labelled |= {name: runs.columns[name] for name in by}
+    labels = {name: labels_by_experiment(*own, runs.groups) for name, own in labelled.items()}
     rows = np.arange(len(table.lines))
     part = Part(
         table, clock, rows, runs.groups, runs.names, bool(runs.columns), contents, labels, by

@@ -27,9 +27,10 @@ def take_items(table: Table) -> Items:
     """
     items: Items = {}
     for column in table.columns:
-        name, was = column.name.upper(), split_header(column.header)[0].upper()
-        name = was if was in ("DV", "AMT") else _SYNONYMS.get(name, name)  # also when renamed
-        if name in _ITEMS:
+        if (name := _SYNONYMS.get(column.name.upper(), column.name.upper())) in _ITEMS:
+            items.setdefault(name, column)
+    for column in table.columns:  # these two keep their meaning under the model's names
+        if (name := split_header(column.header)[0].upper()) in ("DV", "AMT"):
             items.setdefault(name, column)
     if not _is_layout(items):
         return {}
@@ -51,8 +52,14 @@ def _is_layout(items: Items) -> bool:
     if "AMT" not in has or has & {"EVID", "MDV", "ADDL", "II"}:
         return "AMT" in has
     # A chemist's `amt` is measured in most rows, and a dose is given in few.
-    none = [is_blank(cell) or as_text(cell) in ("0", "0.0") for cell in items["AMT"].cells]
-    return "ID" in has and (bool(has & {"RATE", "SS", "CMT"}) or 2 * sum(none) > len(none))
+    return "ID" in has and bool(
+        has & {"RATE", "SS", "CMT"} or _blanks(items["AMT"], "0", "0.0").mean() > 0.5
+    )
+
+
+def _blanks(column: Column, *others: str) -> np.ndarray:
+    names, codes = number_labels(column.cells)
+    return np.array([is_blank(name) or name in others for name in names] + [True])[codes]
 
 
 def _drop_rows(table: Table, marked: np.ndarray) -> None:
@@ -73,6 +80,9 @@ class _Events:
     def __init__(self, part: Part, items: Items, reader: NumberReader) -> None:
         self.part, self.table, self.items, self.reader = part, part.table, items, reader
         self.time = part.clock.values if part.clock else np.zeros(len(part.rows))
+        self.order = np.argsort(part.groups, kind="stable")
+        counts = np.bincount(part.groups)
+        self.first = (np.cumsum(counts) - counts).repeat(counts)  # of each experiment, in `order`
 
     def cells(self, name: str) -> Numbers:
         if name not in self.items:
@@ -85,6 +95,8 @@ class _Events:
         return numbers
 
     def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.items:
+            return np.zeros(len(self.time), np.int8)
         return np.nan_to_num(self.cells(name).values)
 
     def refuse(self, name: str, rows: np.ndarray | None, problem: str) -> None:
@@ -102,11 +114,11 @@ class _Events:
 
     def previous(self, marked: np.ndarray) -> np.ndarray:
         """For each row, the last marked one before it in its experiment; -1 if there is none."""
-        groups = self.part.groups
-        order = np.argsort(groups, kind="stable")
-        last = np.r_[-1, np.maximum.accumulate(np.where(marked[order], np.arange(len(order)), -1))]
-        found = np.where((last[:-1] >= 0) & (groups[order][last[:-1]] == groups[order]), 1, 0)
-        return np.where(found, order[last[:-1]], -1)[np.argsort(order)]
+        order, found = self.order, np.empty(len(marked), np.int64)
+        places = np.where(marked[order], np.arange(len(order)), -1)
+        last = np.r_[-1, np.maximum.accumulate(places)[:-1]]
+        found[order] = np.where(last >= self.first, order[last], -1)
+        return found
 
 
 def read_events(part: Part, items: Items, reader: NumberReader) -> None:
@@ -238,8 +250,8 @@ def _read_observations(events: _Events, is_dose: np.ndarray, is_observed: np.nda
 def _quantities(events: _Events, is_observed: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The names of what DV holds, by DVID or else by CMT, and each row's place among them."""
     dv = events.items["DV"].name
-    is_observed = is_observed & np.array([not is_blank(x) for x in events.items["DV"].cells])
-    for item in ("DVID", "CMT"):
+    for item in (item for item in ("DVID", "CMT") if item in events.items):
+        is_observed = is_observed & ~_blanks(events.items["DV"])
         labels, codes = events.labels(item)
         used = np.unique(codes[is_observed])
         if len(used) > 1:

@@ -9,7 +9,7 @@ from hybridmodels.data.dataset import DataError, counted, flag, listing, quoted
 from hybridmodels.data.labels import is_run_name
 from hybridmodels.data.table import Column, Table
 
-from .contents import number_labels
+from .contents import Labelled, number_labels
 from .request import ONE_RUN
 
 _GLANCE = 1000  # rows that show whether a column of numbers has few values
@@ -19,23 +19,27 @@ class Runs(NamedTuple):
     names: list[str]
     groups: np.ndarray
     """Each row's place among the names."""
-    columns: list[Column]
+    columns: dict[str, Labelled]
     """Those that gave the names; none if the table is one run without a name."""
 
 
-def named_by(table: Table, columns: Sequence[Column]) -> Runs:
-    """The runs that these columns name together, as `3/B` for subject 3 in period B."""
-    runs = Runs(["1"], np.zeros(len(table.lines), np.int64), [])
+def named_by(table: Table, columns: Sequence[Column], known: Labelled | None = None) -> Runs:
+    """The runs that these columns name together, as `3/B` for subject 3 in period B.
+
+    `known` has the labels of a single column, if they have been numbered.
+    """
+    runs = Runs(["1"], np.zeros(len(table.lines), np.int64), {})
     for column in columns:
-        names, groups = number_labels(column.cells)
+        names, groups = known or number_labels(column.cells)
         if not names:
             continue
         groups = _filled_down(table, column, groups)
+        used = runs.columns | {column.name: (names, groups)}
         if runs.columns:
             pairs, groups = number_labels((runs.groups * len(names) + groups).astype(float))
             both = (divmod(int(pair), len(names)) for pair in pairs)
             names = [f"{runs.names[i]}/{names[j]}" for i, j in both]
-        runs = Runs(names, groups, [*runs.columns, column])
+        runs = Runs(names, groups, used)
     spellings: dict[str, str] = {}
     for name in runs.names:
         other = spellings.setdefault(name.lower().replace(" ", ""), name)
@@ -63,6 +67,8 @@ def _filled_down(table: Table, column: Column, groups: np.ndarray) -> np.ndarray
 
 
 def fill_down(codes: np.ndarray) -> np.ndarray:
+    if codes.min() >= 0:
+        return codes
     return codes[np.maximum.accumulate(np.where(codes < 0, 0, np.arange(len(codes))))]
 
 
@@ -73,31 +79,34 @@ def find_runs(table: Table, time: np.ndarray | None, shared: Sequence[Column]) -
     """
     found = []
     for column in table.columns:
-        if any(column is other for other in shared) or (
-            is_run_name(column.name) and _holds_runs(column, time)
-        ):
-            found.append((column, fill_down(number_labels(column.cells)[1])))
+        is_shared = any(column is other for other in shared)
+        if is_shared or is_run_name(column.name):
+            labels = number_labels(column.cells)
+            if is_shared or _holds_runs(labels, time):
+                found.append((column, labels))
     if not found:
         return named_by(table, [])
-    column, finest = max(found, key=lambda each: each[1].max())
+    column, labels = max(found, key=lambda each: len(each[1][0]))
+    finest = fill_down(labels[1])
     if time is not None and not any(column is x for x in shared) and not _overlap(finest, time):
         raise DataError(
             f"{table.source}: {quoted(column.name)} may tell runs apart, but their times do not "
             f"overlap. If each is a run from its own start, write {flag('experiment', column.name)}"
             f". If all rows are one run, write {flag('experiment', ONE_RUN)}."
         )
-    if crossed := [c for c, codes in found if _count(finest, codes) > _count(finest)]:
+    others = [(c, fill_down(codes)) for c, (_, codes) in found if c is not column]
+    if crossed := [c for c, codes in others if _count(finest, codes) > _count(finest)]:
         flags = " ".join(flag("experiment", c.name) for c in (column, *crossed))
         raise DataError(
             f"{table.source}: {listing([c.name for c in (column, *crossed)])} all tell runs apart. "
             f"If each combination is a run, write {flags}. Otherwise keep one of these flags."
         )
-    return named_by(table, [column])
+    return named_by(table, [column], labels)
 
 
-def _holds_runs(column: Column, time: np.ndarray | None) -> bool:
+def _holds_runs(labels: Labelled, time: np.ndarray | None) -> bool:
     """Whether it has several labels that each span a time, and is no numbering of samples."""
-    names, codes = number_labels(column.cells)
+    names, codes = labels
     if len(names) < 2:
         return False
     labelled = codes >= 0
@@ -112,8 +121,9 @@ def _holds_runs(column: Column, time: np.ndarray | None) -> bool:
 def _spans(codes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value of each group; NaN for one that has none."""
     least, greatest = np.full((2, codes.max() + 1), np.nan)
-    np.fmin.at(least, codes, values)
-    np.fmax.at(greatest, codes, values)
+    starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+    np.fmin.at(least, codes[starts], np.fmin.reduceat(values, starts))
+    np.fmax.at(greatest, codes[starts], np.fmax.reduceat(values, starts))
     return least, greatest
 
 
@@ -143,7 +153,7 @@ def find_splits(
 
     `groups` numbers the runs, and `texts` are the columns that hold no numbers.
     """
-    order = np.argsort(groups, kind="stable")
+    order = slice(None) if (np.diff(groups) >= 0).all() else np.argsort(groups, kind="stable")
     if not ((np.diff(time[order]) <= 0) & (np.diff(groups[order]) == 0)).any():
         return []
     keys = {name: fill_down(number_labels(column.cells)[1]) for name, column in texts.items()}

@@ -216,7 +216,7 @@ def _read_elapsed(table: Table, column: Column, of_day: bool, has_origin: bool) 
         hours = _hour(hours, match) + 24 * int(match["days"] or 0)
         seconds[row] = hours * _HOUR + minutes * 60 + whole + _fraction(match)
         seconds[row] *= -1 if text.startswith("-") else 1
-    may_be_of_day = not durations and 0 <= seconds.min() and seconds.max() < 24 * _HOUR
+    may_be_of_day = not durations and seconds.min() >= 0 and seconds.max() < 24 * _HOUR
     return replace(_elapsed(table, column, seconds), may_be_of_day=bool(may_be_of_day))
 
 
