@@ -49,6 +49,8 @@ _OTHER_TIME_NAMES = re.compile(
 _UNIT = re.compile(r"(.*\S)\s*\[([^\[\]]*)\]|(.*?\S)\s*\(((?:[^()]|\([^()]*\))*)\)")
 # `t_d` and `t_min` are likelier to be names of their own.
 _TIME_AND_UNIT = re.compile(r"((?i:time)|t(?!_))(?: ?[/,] ?| in |[_ ])(\w+)")
+NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+"""From the full-width brackets and digits of East Asian keyboards to the usual ones."""
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
 
@@ -139,6 +141,7 @@ def as_text(cell: object) -> str:
 
 def split_header(header: str) -> tuple[str, str]:
     """The name and the unit of `conc [mM]`, `[conc] (mM)` or `time/min`."""
+    header = header if header.isascii() else header.translate(NARROW)
     name, unit = header, ""
     if header.endswith(("]", ")")) and len(header) < 200 and (match := _UNIT.fullmatch(header)):
         inside = (match[2] or match[4] or "").strip()

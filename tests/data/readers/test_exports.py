@@ -17,6 +17,11 @@ def test_encodings(read, encoding):
     assert (data.names, data.units) == (("37 °C \u2013 é",), {"A": "µM"})
 
 
+def test_full_width_brackets_and_digits(read):
+    data = read("time,A\uff08mM\uff09\n0,\uff11\uff0e\uff15\n")
+    assert (data.columns["A"].tolist(), data.units) == ([1.5], {"A": "mM"})
+
+
 def test_the_cases(reference):
     cases = reference / "cases"
     assert held(read_data(cases / "utf16_export.txt"), "A1") == (

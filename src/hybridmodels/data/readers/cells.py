@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing, quoted
-from hybridmodels.data.table import Cell, Column, Table, as_text
+from hybridmodels.data.table import NARROW, Cell, Column, Table, as_text
 
 NOT_MEASURED = frozenset(
     "na n/a n.a. n.a nan <na> nd n/d n.d. n.d nm n.m. null none missing . ? - -- --- "  # noqa: SIM905
@@ -24,7 +24,7 @@ NO_VALUE = "=formula without a value"
 
 _SPACE = "[ '\u2019\u00a0\u202f\u2009]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_SIGNS = str.maketrans("\u2212\u2013\u2264\u2265", "--<>")
+_SIGNS = str.maketrans("\u2212\u2013\u2264\u2265", "--<>") | NARROW
 # What instruments and laboratories write for a value outside their range, without its limit.
 _BEYOND = {
     "<": re.compile(
@@ -365,7 +365,10 @@ _OTHER_UNIT = "is not a plain number. Give one unit, in the header, or none."
 def _problem(text: str, decimal: str | None) -> str:
     """Why a cell is no number and what to do, as the rest of a sentence about it."""
     if text.startswith("="):
-        return "has never been calculated. Open the workbook in a spreadsheet program and save it."
+        return (
+            "has never been calculated. Open the workbook in a spreadsheet program, recalculate "
+            "it (in LibreOffice, with Ctrl+Shift+F9) and save it."
+        )
     if text.startswith(("#", "Err:")):
         return "is a spreadsheet error. Repair the formula, or empty the cell."
     if decimal and is_number(text):

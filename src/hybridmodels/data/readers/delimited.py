@@ -53,6 +53,8 @@ def text_table(source: str, data: bytes, wanted: Wanted, decimal: str | None) ->
             continue
         rows = _split_words(data) if separator == " " else _split(source, data, separator)
         head = list(islice((row for row in rows if any(map(as_text, row[1]))), HEAD_ROWS))
+        if separator != " ":
+            check_size(source, 0, max((len(row) for _, row in head), default=0))
         header = find_header(head, wanted)
         heads += [head] * (separator != " ")
         # A sentence may hold the word "time", so spaces must leave no doubt.

@@ -128,7 +128,7 @@ def _header_naming(head: Sequence[Row], find: Callable[[list[str]], list[int]]) 
         if not times_under and _runs_across(cells[time + 1 :], head[index + 1 :]):
             return Header(index, cells, time, SURE, across=True)
         only_names = not any(map(is_time, cells)) and not cells[time].lower().startswith("date")
-        only_names &= not cells[0].endswith(":")
+        only_names &= not any(cell.endswith(":") for cell in cells)  # as the names of settings do
         rank = 4 * several_columns + 2 * times_under + only_names
         if best is None or rank > best.rank:
             best = Header(index, cells, time, rank)

@@ -46,9 +46,11 @@ def _read(data: bytes, sheet: str | int | None, most_cells: int, no_value: str) 
     """
     from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum, load_workbook
 
-    archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
-    # zipfile stops at the size that a part states, which was checked. calamine would go on.
-    parts = {name: archive.read(name) for name in archive.namelist()} if archive else {}
+    parts = {}
+    if data.startswith(b"PK"):
+        # zipfile refuses a part that is longer than it states, which was checked. calamine goes on.
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        parts = {x.filename: archive.open(x).read(x.file_size + 1) for x in archive.filelist}
     is_ods = "content.xml" in parts
     try:
         book = load_workbook(io.BytesIO(data))

@@ -48,6 +48,7 @@ def workbook_tables(
         if percentages:
             notes.append("Cells shown as percentages were read as what they hold: 50% is 0.5.")
         heads.append(rows[:HEAD_ROWS])
+        check_size(source, 0, max((len(row) for _, row in heads[-1]), default=0))
         if header := find_header(heads[-1], wanted):
             found[title] = header, source, rows, notes
     if not found:
