@@ -144,7 +144,7 @@ def _courses(each: Input, problem: Problem) -> Iterator[tuple[str, np.ndarray, f
     ends = np.zeros(len(data))
     np.maximum.at(ends, observations.experiment, data.time[observations.row])
     for i in np.unique(observations.experiment).tolist():
-        (times, values), end = each.course(i), ends[i]
+        (times, values), end = each.course(i), float(ends[i])
         edges = np.unique(np.clip(np.append(times, [0, end]), 0, end))
         middles = each.at(i, (edges[1:] + edges[:-1]) / 2)  # exact for steps and straight lines
         yield data.names[i], values, float(middles @ np.diff(edges)), end

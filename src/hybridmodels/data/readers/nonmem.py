@@ -153,9 +153,10 @@ def _check_events(events: _Events, evid: np.ndarray, mdv: np.ndarray) -> None:
     events.refuse("MDV", ~np.isin(mdv, (0, 1, 100, 101)), "is not 0 or 1. Write one of those.")
     before = events.previous(np.ones(len(evid), bool))
     has_begun = (before >= 0) & (events.time[before] != events.time)
+    resets = (evid == 3) | ((evid == 4) & (events["SS"] != 1))  # a steady state replaces all anyway
     events.refuse(
         "EVID",
-        (evid >= 3) & (has_begun | (events.previous(events["AMT"] != 0) >= 0)),
+        resets & (has_begun | (events.previous(events["AMT"] != 0) >= 0)),
         f"resets the subject, which is supported only in its first row. {_OCCASIONS}",
     )
     events.refuse(
