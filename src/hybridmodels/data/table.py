@@ -149,6 +149,8 @@ def split_header(header: str) -> tuple[str, str]:
             name, unit = (match[1] or match[3]).rstrip("_/ "), inside
     elif (match := _TIME_AND_UNIT.fullmatch(header)) and match[2].lower() in SECONDS:
         name, unit = match[1], match[2]
+    if name == "t" and re.fullmatch(r"(?i:[°º]|deg\.?) ?[CFcf]|[CK℃]", unit):
+        name = "T"  # the temperature, and not the time
     if name.startswith("[") and name.find("]") == len(name) - 1:
         name = name[1:-1].strip()
     return name or header, unit

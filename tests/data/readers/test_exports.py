@@ -132,6 +132,7 @@ def test_headers_of_times(read, header, unit):
 
 def test_other_headers(read):
     assert read("Pull date,A\n2024-03-01,1\n2024-03-04,2\n").time.tolist() == [0, 3]
+    assert held(read("Day,t (°C)\n0,40\n3,41\n"), "T") == ([0, 3], [40, 41])
     assert read("time,Day\n0,1\n5,1\n").time.tolist() == [0, 5]
     with pytest.raises(DataError, match=r"no time column among 'Retention time', 'A'.*--column"):
         read("Report\nRetention time,A\n0,1\n")

@@ -231,15 +231,14 @@ class NumberReader:
         cells = column.cells
         if re.search(r"\.\d{3}\.", text) and "." in self._table_marks:  # saved again as text
             return {i: _LOST for i, x in enumerate(cells) if _REGROUPED.match(str(x))}
-        if not column.letter or not self._damaged:
-            return {}
-        return dict.fromkeys(_thousands(cells), _LOST)
+        rows = _thousands(cells) if column.letter else []
+        return dict.fromkeys(rows, _LOST) if rows and self._damaged else {}
 
     @cached_property
     def _damaged(self) -> bool:
         """Whether a column has both the text `0.987` and the number 1060."""
         return any(
-            _LEFT_AS_TEXT.search(_joined(column.cells)) and _thousands(column.cells)
+            _thousands(column.cells) and _LEFT_AS_TEXT.search(_joined(column.cells))
             for column in self.columns
             if isinstance(column.cells, list)
         )
@@ -315,6 +314,8 @@ def _joined(cells: list[Any]) -> str:
     """The cells that are text, one to a line."""
     if isinstance(cells, Parsed):
         cells = list(dict.fromkeys(cells.words))
+    elif str not in map(type, cells):
+        return ""
     try:
         return "\n".join(cells)
     except TypeError:  # a workbook or an array has numbers among its text

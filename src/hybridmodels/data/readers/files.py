@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hybridmodels.data.dataset import DataError
 from hybridmodels.data.table import MAX_FILE_BYTES, Table, check_bytes
+from hybridmodels.runtime.garbage import uncollected
 
 from .delimited import text_table
 from .headers import Wanted
@@ -41,7 +42,8 @@ def read_tables(
         raise DataError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     check_bytes(str(path), len(data))
     if data.startswith(SIGNATURES):
-        return workbook_tables(path, data, sheet, wanted)
+        with uncollected():
+            return workbook_tables(path, data, sheet, wanted)
     if sheet is not None:
         raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
     return [text_table(str(path), data, wanted, decimal)]
