@@ -77,7 +77,7 @@ def solve_table(
             "level, and the calculus cannot be 'sde'. Leave out one or the other."
         )
     if times is not None:
-        times = _checked_times(times, model)
+        times = _checked_times(times)
     table = table_to_solve(model, data, fitted, times, inputs)
 
     order = None if times is None else np.argsort(times, kind="stable")
@@ -131,12 +131,10 @@ def _other_inputs(
     }
 
 
-def _checked_times(times: Any, model: Model) -> np.ndarray:
-    """The times as a flat array of finite numbers; none negative if the model has states."""
+def _checked_times(times: Any) -> np.ndarray:
     times = np.atleast_1d(np.asarray(times, float))
-    least = 0 if model.states else -np.inf
-    if times.ndim > 1 or not times.size or not np.all(np.isfinite(times) & (times >= least)):
-        raise ValueError("times must be a list of finite numbers, 0 or more, such as 0, 1, 2.")
+    if times.ndim > 1 or not times.size or not np.isfinite(times).all():
+        raise ValueError("times must be a list of finite numbers, such as 0, 1, 2.")
     return times
 
 

@@ -15,6 +15,7 @@ from hybridmodels.proofs.premises import read_predictors, with_depletion, with_i
 from hybridmodels.proofs.prover import MAX_STATES, Prover
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.verdicts import calculus_text, in_brief
+from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.solvers import SolveError, Solver
 
@@ -56,6 +57,11 @@ def build_prover(
             f"{system.source} starts from a steady state, and proofs need stated starts. Remove "
             "the 'equilibrate' line."
         )
+    if _has_regimen(model, fitted):
+        raise ValueError(
+            f"{system.source} has repeated doses or infusions, and proofs need single boluses. "
+            "List their times with 'at', and write an infusion as a rate."
+        )
     if solver.calculus == "sde":
         check_noise(system, solver.system_size)
     given = replace(given, hidden=not parts.constants.keys() >= system.constants.keys())
@@ -77,8 +83,14 @@ def guarantees(model: Model, solver: Solver, fitted: Columns) -> Section:
     """The structural results that take no search, for the report of a fit."""
     system = model.equations
     provable = len(model.states) <= MAX_STATES and not (system and system.equilibration)
+    provable = provable and not _has_regimen(model, fitted)
     found = build_prover(model, solver, fitted, thorough=False).structure() if provable else []
     return in_brief(found, calculus_text(solver))
+
+
+def _has_regimen(model: Model, fitted: Columns | None) -> bool:
+    in_table = bool(model.doses) and fitted is not None and has_regimens(fitted.data)
+    return in_table or any(dose.is_regimen for dose in model.doses)
 
 
 def _sample_paths(

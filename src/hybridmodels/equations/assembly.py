@@ -14,7 +14,7 @@ from .declarations import EXPERIMENT, Constant, Dose, Form, Learned
 from .draft import Draft
 from .errors import Line, ModelError, did_you_mean
 from .reactions import sum_reactions
-from .syntax import parse_expression
+from .syntax import parse_expression, without_comment
 from .syntax_tree import LearnEntry, Limits
 from .system import System
 
@@ -283,9 +283,11 @@ def _with_column(system: System, line: Line, dose: Dose) -> Dose:
         return dose
     reached = system.depends(dose.amount)
     columns = [name for name in system.inputs if name in reached]
+    if not columns and dose.is_regimen:
+        return replace(dose, times=(Num(0),))
     if not columns:
         cure = f"Give times, as in add 10 to {dose.state} at 2, 4, or use a column of the table."
-        raise line.error("the dose has no times", cure, len(line.text.partition("#")[0].rstrip()))
+        raise line.error("the dose has no times", cure, len(without_comment(line.text).rstrip()))
     if len(columns) > 1:
         cause = f"the amount uses several columns ({', '.join(columns)}), so its times are unclear"
         raise line.error(cause, "Combine them into one column, or give times with 'at'.")

@@ -1,6 +1,7 @@
 """Checks of a whole model: names that point nowhere, and values that cannot be right."""
 
 import math
+import re
 from collections.abc import Collection
 
 from hybridmodels.expressions import Call, Expr, Name, Num, names, reduce_tree, to_text
@@ -10,6 +11,7 @@ from .declarations import CORRECTION, EXPERIMENT
 from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft
 from .errors import Line, did_you_mean
+from .syntax import without_comment
 from .system import System
 
 MIN_KELVIN = 150  # a lower temperature is almost surely in Celsius
@@ -25,6 +27,7 @@ def check(system: System, draft: Draft) -> None:
     """Refuse a model whose statements do not fit together. `draft` has their lines."""
     _check_targets(system, draft)
     _check_random(system, draft)
+    _check_digits(system, draft)
     _check_names(system, draft)
     for line, expr in draft.uses:
         _check_numbers(line, expr, system.fixed)
@@ -83,6 +86,17 @@ def _check_random(system: System, draft: Draft) -> None:
                 raise line.error(cause, f"Leave out 'per {own}' where it is fitted.", name)
 
 
+def _check_digits(system: System, draft: Draft) -> None:
+    """Refuse `6PG` as six of PG, where that is made and used but never written without a number."""
+    made = {name for reaction in system.reactions for name in reaction.products}
+    used = {name for reaction in system.reactions for name in reaction.reactants}
+    code = "\n".join(map(without_comment, system.text.splitlines()))
+    for name in sorted(made & used - set(re.findall(r"(?<![\w.])\w+", code))):
+        if len(name) > 1 and (written := re.search(rf"(?<![\w.])(\d+){re.escape(name)}\b", code)):
+            cure = f"Write `{written[0]}` between backticks for a name, or else {written[1]} {name}."
+            raise draft.line_of(name).error(f"'{written[0]}' may be a name or an amount", cure, name)
+
+
 def _check_names(system: System, draft: Draft) -> None:
     """Refuse undefined names that look like slips: `A(0)` outside a start, `x'`, `dx/dt`, `time`.
 
@@ -96,7 +110,7 @@ def _check_names(system: System, draft: Draft) -> None:
             line = next(at for at, expr in draft.uses if name in names(expr) and at not in starts)
             cure = f"Name the start, {stem}(0) = {stem}_0, and use {stem}_0 here."
             raise line.error(f"{name} can be used only in other starts", cure, name)
-        if "'" in name or ("dt" in system.inputs and name[0] == "d" and name[1:] in system.rates):
+        if name.endswith("'") or ("dt" in system.inputs and name[0] == "d" and name[1:] in system.rates):
             cure = (
                 "Give the right-hand side of its equation a name, and use that. "
                 "x' is a state only where the model has x'' = ..."
@@ -147,12 +161,25 @@ def _check_dependencies(system: System, draft: Draft) -> None:
         line = draft.stated["earlier value", name]
         forbid(line, expr, moving, "a value before time 0", "Use numbers, constants or columns.")
     for line, dose in draft.doses:
-        for time in dose.times:
+        if dose.duration is not None:
+            cure = "Write a rate that follows a state as a term of its equation."
+            forbid(line, dose.amount, system.rates, "the amount of an infusion", cure)
+        if dose.period is not None and fold(dose.period, system.fixed) == 0:
+            raise line.error("the interval is 0", "For a constant inflow, write a rate.", "every")
+        for time in dose.timing:
             forbid(line, time, moving, "the time of a dose", "Use numbers, constants or columns.")
             value = fold(time, system.fixed)
             if value is not None and not 0 <= value < math.inf:
                 cure = "The model starts at time 0. Give a finite time from 0 on."
                 raise line.error(f"a dose at time {value:g} is never reached", cure, to_text(time))
+    steady = [(line, dose) for line, dose in draft.doses if dose.steady]
+    for line, dose in steady:
+        if dose.period != steady[0][1].period:
+            cure = "Give all the longest interval, and list the times in it: at 0, 12 every 24."
+            raise line.error("steady doses must have one interval", cure, "every")
+        if system.equilibration:
+            cure = "Keep one of 'steady' and 'equilibrate'."
+            raise line.error("the model starts from another steady state", cure, "steady")
     moving |= {*system.inputs, *system.learned}
     for name, prior in system.priors.items():
         for arg in prior.args:

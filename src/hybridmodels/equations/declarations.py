@@ -104,14 +104,35 @@ class Distribution:
     args: tuple[Expr, ...] = ()
 
 
+MOST_REPEATS = 100_000
+
+
 @dataclass(frozen=True)
 class Dose:
-    """A bolus at `times`, or at each row where `column` is filled."""
+    """Given at `times`, or at each row where `column` is filled. Without a `duration`, a bolus.
+
+    With a `period` each is repeated, up to `until` if that is stated; and if `steady`, has been so
+    since long before time 0.
+    """
 
     state: str
     amount: Expr
     times: tuple[Expr, ...] = ()
     column: str | None = None
+    duration: Expr | None = None
+    period: Expr | None = None
+    until: Expr | None = None
+    steady: bool = False
+
+    @property
+    def is_regimen(self) -> bool:
+        """Whether it is more than single boluses."""
+        return self.duration is not None or self.period is not None
+
+    @property
+    def timing(self) -> tuple[Expr, ...]:
+        """All of its expressions that are times."""
+        return (*self.times, *(x for x in (self.duration, self.period, self.until) if x is not None))
 
 
 @dataclass(frozen=True)

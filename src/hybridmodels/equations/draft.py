@@ -102,7 +102,7 @@ class Draft:
             case PriorStatement(targets, distribution):
                 self.priors |= self._distributed(line, "prior", targets, distribution)
             case Dose():
-                self._use(line, (statement.amount, *statement.times))
+                self._use(line, (statement.amount, *statement.timing))
                 self.doses.append((line, statement))
             case HoldStatement(columns):
                 for name in columns:
@@ -123,7 +123,7 @@ class Draft:
         """Record what a name is, unless it is reserved or is something else already."""
         if name in _RESERVED:
             raise line.error(f"'{name}' is {_RESERVED[name]}", "Choose another name.", name)
-        if "'" in name:
+        if name.endswith("'"):
             cure = "A prime marks a derivative. Choose a name of letters, digits and _."
             raise line.error(f"{name} cannot be {role}", cure, name)
         if name in self.roles:

@@ -12,10 +12,11 @@ _USAGE = {
     "learn": "learn r(S, T) in [0.01, 2] increasing in S",
     "noise": "noise A, B = normal(sigma)",
     "prior": "prior k1, k2 = lognormal(0, 1)",
-    "add": "add 10 to A at 2, 4",
+    "add": "add 10 to A at 0, 8 over 1.5 every 24 until 96 steady",
     "hold": "hold feed",
     "diffusion": "diffusion x = sigma * x",
 }
+_QUOTING = "Put a name such as `Fe2+` or `6PG` between backticks."
 _NESTED = "if(t > 1, if(t < 2, x, 0), 0)"
 # Slips that give themselves away anywhere in the line.
 _IN_LINE = (
@@ -53,6 +54,8 @@ def syntax_cure(code: str, stop: int) -> str:
     It is the first that matches among common slips, from the specific to the general.
     """
     before, rest = code[:stop].rstrip(), code[stop:]
+    if code.count("`") % 2:
+        return "A name between backticks needs one at each end."
     for pattern, cure in _IN_LINE:
         if re.search(pattern, code):
             return cure
@@ -70,13 +73,13 @@ def syntax_cure(code: str, stop: int) -> str:
         return "Use round brackets. A concentration is a bare name: A, not [A]."
     if not re.search("[=:]", before):
         if re.search("->|→", code):
-            return "Write a reaction as 2 A + B -> C : RATE. Names have letters, digits and _."
+            return "Write a reaction as 2 A + B -> C : RATE. " + _QUOTING
         return did_you_mean(first, _USAGE) + (
             "A line is a reaction (A -> B : RATE), an equation (x' = ...), a definition "
             f"(name = ...), a start (A(0) = ...), or begins with one of: {', '.join(_USAGE)}."
         )
     if re.match(r"[\w(]", rest) and re.search(r"[\w)']$", before):
-        return "Write * between factors, as in 2 * k * A. Put units in a comment, after #."
+        return "Write * between factors, as in 2 * k * A. Put units in a comment, after #. " + _QUOTING
     if not rest:
         return "Finish the expression. A statement cannot continue on the next line."
     return "An expression has numbers, names, + - * / ^, round brackets and functions."

@@ -18,6 +18,8 @@ from hybridmodels.expressions import (
     is_call,
 )
 
+from hybridmodels.expressions.printing import NAME
+
 from .declarations import EXPERIMENT, Distribution, Dose
 from .errors import Line
 from .hints import function_cure, syntax_cure
@@ -45,8 +47,8 @@ from .syntax_tree import (
 MAX_LINE = 100_000
 MAX_NESTING = 100
 
-# Superscripts count as letters in Python, and would make a name of "A²".
-NAME = r"[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*"
+QUOTED = r"`[^`]*`"
+ANY_NAME = rf"(?:{NAME}|{QUOTED})"
 NUMBER = r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 COEFFICIENT = r"[0-9]{1,30}\/[1-9][0-9]{0,30}|([0-9]{0,30}\.)?[0-9]{1,30}(e-[0-9][0-9]?)?"
 
@@ -62,7 +64,7 @@ _GRAMMAR = rf"""
           | _RANDOM words CORRELATED per             -> per_last
           | _NOISE words "=" distribution            -> noise
           | _PRIOR words "=" distribution            -> prior
-          | _ADD sum _TO NAME [_AT sums]             -> add
+          | _ADD sum _TO NAME timing*                -> add
           | _HOLD words                              -> hold
           | _DIFFUSION NAME "=" sum                  -> diffusion
           | _EQUILIBRATE [_WHEN expression] [_WITH settings] [_THEN settings] -> equilibrate
@@ -77,6 +79,9 @@ option: range                                        -> limits_option
       | _AS distribution                             -> form_option
       | _NEAR sum                                    -> near_option
       | _AND_TREND? TREND _IN NAME (_AND_INPUT NAME)* -> trend_option
+timing: _AT sums                                     -> at
+      | TIMING sum                                   -> timed
+      | STEADY                                       -> timed
 range: _IN "[" sum "," sum "]"
 distribution: NAME ["(" [sums] ")"]
 words: NAME ("," NAME)*
@@ -92,34 +97,36 @@ settings: NAME "=" sum ("," NAME "=" sum)*
      | "(" sum ")"                                   -> group
      | NAME "(" (expression ("," expression)*)? ")"  -> call
 
-_FIT.2: /fit(?=\s+\w)/
-_LEARN.2: /learn(?=\s+\w)/
-_RANDOM.2: /random(?=\s+\w)/
-_NOISE.2: /noise(?=\s+\w)/
-_PRIOR.2: /prior(?=\s+\w)/
-_HOLD.2: /hold(?=\s+\w)/
-_DIFFUSION.2: /diffusion(?=\s+\w)/
-_ADD.2: /add\b(?=[^=:]*\bto\s|\s+[\w(])/
+_FIT.2: /fit(?=\s+[\w`])/
+_LEARN.2: /learn(?=\s+[\w`])/
+_RANDOM.2: /random(?=\s+[\w`])/
+_NOISE.2: /noise(?=\s+[\w`])/
+_PRIOR.2: /prior(?=\s+[\w`])/
+_HOLD.2: /hold(?=\s+[\w`])/
+_DIFFUSION.2: /diffusion(?=\s+[\w`])/
+_ADD.2: /add\b(?=[^=:]*\bto\s|\s+[\w(`])/
 _EQUILIBRATE.2: /equilibrate(?=$|\s+\w)/
 _WHEN: /when\b/
 _WITH: /with\b/
 _THEN: /then\b/
 _TO: /to\b/
 _AT: /at\b/
+TIMING: /(over|every|until)\b/
+STEADY: /steady\b/
 _IN: /in\b/
 _AS: /as\b/
 _NEAR: /near\b/
 TREND: /(in|de)creasing\b/
-_AND_INPUT.2: /,(?=\s*(?!(in|de)creasing\s+in\b){NAME}'*(?![\w'])(?!\s*\())/
+_AND_INPUT.2: /,(?=\s*(?!(in|de)creasing\s+in\b){ANY_NAME}'*(?![\w'])(?!\s*\())/
 _AND_TREND.2: /(,|and\b)(?=\s*(in|de)creasing\s+in\b)/
 _PER: /per\b/
 CORRELATED: /correlated\b/
-DERIVATIVE.2: /d{NAME}\s*\/\s*dt\b/
+DERIVATIVE.2: /d{ANY_NAME}\s*\/\s*dt\b/
 _NOTHING.2: /∅|0(?=\s*($|[-<:→⟶↔⇌⇄]))/
 ARROW: /<--?>|--?>|[→⟶↔⇌⇄]/
 COEFFICIENT: /{COEFFICIENT}/
 NUMBER: /{NUMBER}/
-NAME: /{NAME}'*/
+NAME: /{ANY_NAME}'*/
 COMPARE: /[<>]=?|[≤≥]/
 SIGN: /[-+]/
 TIMES: /\*(?!\*)|\//
@@ -150,6 +157,17 @@ def _tree(item: Expr | Token) -> Expr:
     if item.type == "NUMBER" or item == "inf":
         return Num(float(item))
     return Call("pi") if item == "pi" else Name(str(item))
+
+
+def _unquoted(name: Token) -> Token:
+    """A name without its backticks."""
+    if not name.startswith("`"):
+        return name
+    _, inside, primes = name.split("`")
+    if not inside or inside != inside.strip() or inside.endswith(("'", "(0)")) or not inside.isprintable():
+        cure = "A name is not empty, and does not end in a space, a prime or (0)."
+        raise _SyntaxError(f"{name} cannot be a name", cure, name.start_pos)
+    return name.update(value=inside + primes)
 
 
 def _optional_tree(item: Expr | Token | None) -> Expr | None:
@@ -273,12 +291,12 @@ class _StatementBuilder(Transformer):
         return ReactionStatement(left, right, arrow[0] in "<↔⇌⇄", _optional_tree(rate))
 
     def derivative(self, head: Token, value: Expr) -> Statement:
-        state = head.removeprefix("d").partition("/")[0].strip()
-        return EquationStatement(state, 1, _tree(value))
+        state = _unquoted(head.update(value=head.removeprefix("d").rpartition("/")[0].strip()))
+        return EquationStatement(str(state), 1, _tree(value))
 
     def assignment(self, head: Token, value: Expr) -> Statement:
         """`x' = ...` is a differential equation, a prime for each order; `x = ...` defines x."""
-        if order := head.count("'"):
+        if order := len(head) - len(head.rstrip("'")):
             return EquationStatement(head.rstrip("'"), order, _tree(value))
         return DefinitionStatement(str(head), _tree(value))
 
@@ -289,8 +307,22 @@ class _StatementBuilder(Transformer):
             raise _SyntaxError("only 0 can stand in brackets on the left", cure, name.end_pos)
         return StartStatement(str(name), _tree(value))
 
-    def add(self, amount: Expr, state: Token, times: tuple[Expr, ...] | None) -> Statement:
-        return Dose(str(state), _tree(amount), times or ())
+    def at(self, times: tuple[Expr, ...]) -> tuple[str, Any]:
+        return "at", times
+
+    def timed(self, word: Token, time: Expr | None = None) -> tuple[str, Any]:
+        return str(word), _optional_tree(time)
+
+    def add(self, amount: Expr, state: Token, *timing: tuple[str, Any]) -> Statement:
+        """A dose, whose times may come in any order."""
+        given, place = dict(timing), state.end_pos
+        if len(given) < len(timing):
+            raise _SyntaxError("the dose has a word twice", "Keep one, or use two lines.", place)
+        for word in given.keys() & {"until", "steady"} if "every" not in given else ():
+            cure = f"Say how often, as in: add 10 to {state} at 0 every 12 {word}."
+            raise _SyntaxError(f"'{word}' needs 'every'", cure.replace("until", "until 96"), place)
+        regimen = (given.get(word) for word in ("over", "every", "until"))
+        return Dose(str(state), _tree(amount), given.get("at", ()), None, *regimen, "steady" in given)
 
     def hold(self, columns: tuple[str, ...]) -> Statement:
         return HoldStatement(columns)
@@ -310,7 +342,13 @@ class _StatementBuilder(Transformer):
 @cache
 def _parser() -> Lark:
     starts = ["statement", "expression", "distribution"]
-    return Lark(_GRAMMAR, parser="lalr", start=starts, transformer=_StatementBuilder())
+    return Lark(
+        _GRAMMAR,
+        parser="lalr",
+        start=starts,
+        transformer=_StatementBuilder(),
+        lexer_callbacks={"NAME": _unquoted},
+    )
 
 
 def _check_size(line: Line, code: str) -> None:
@@ -325,9 +363,15 @@ def _check_size(line: Line, code: str) -> None:
             raise line.error(f"brackets nest deeper than {MAX_NESTING}", cure, bracket.start())
 
 
+def without_comment(text: str) -> str:
+    found = re.match(rf"(?:{QUOTED}|[^#])*+", text)
+    return found[0] if found else text
+
+
 def _code(line: Line) -> str:
     """The line without its comment, and with plain signs for typographic ones."""
-    return line.text.partition("#")[0].translate(_PLAIN).rstrip()
+    parts = re.split(rf"({QUOTED})", without_comment(line.text))
+    return "".join(x if i % 2 else x.translate(_PLAIN) for i, x in enumerate(parts)).rstrip()
 
 
 def _parse(line: Line, start: str) -> Any:

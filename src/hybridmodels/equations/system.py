@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from hybridmodels.expressions import Expr, Name, names, to_text
 
+from hybridmodels.expressions.printing import name_text
+
 from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
 from .errors import Line
 from .writing import (
@@ -86,7 +88,7 @@ class System:
         for distribution in (*self.noise.values(), *self.priors.values()):
             yield from distribution.args
         for dose in self.doses:
-            yield from (dose.amount, *dose.times)
+            yield from (dose.amount, *dose.timing)
         if self.equilibration:
             yield from self.equilibration.expressions
         yield from (Name(name) for function in self.learned.values() for name in function.inputs)
@@ -104,25 +106,25 @@ class System:
         """The differential equations, one line a state."""
         sums = reaction_sums(self.reactions, digits)
         return "\n".join(
-            f"d{state}/dt = {sums.get(state) or to_text(self.rates[state], digits)}"
+            f"d{name_text(state)}/dt = {sums.get(state) or to_text(self.rates[state], digits)}"
             for state in self.states
         )
 
     def to_text(self, digits: int | None = None) -> str:
         """The whole model in a standard layout, which parses back to an equal system."""
         lines = list(self._dynamics_lines(digits))
-        lines += [f"{name} = {to_text(e, digits)}" for name, e in self.definitions.items()]
-        lines += [f"{name}(0) = {to_text(e, digits)}" for name, e in self.initial.items()]
+        lines += [f"{name_text(name)} = {to_text(e, digits)}" for name, e in self.definitions.items()]
+        lines += [f"{name_text(name)}(0) = {to_text(e, digits)}" for name, e in self.initial.items()]
         if self.equilibration:
             lines.append(equilibration_text(self.equilibration, digits))
-        lines += [f"diffusion {name} = {to_text(e, digits)}" for name, e in self.diffusion.items()]
+        lines += [f"diffusion {name_text(name)} = {to_text(e, digits)}" for name, e in self.diffusion.items()]
         lines += [dose_text(dose, digits) for dose in self.doses]
-        lines += [f"hold {name}" for name in self.held]
+        lines += [f"hold {name_text(name)}" for name in self.held]
         lines += map(learned_text, self.learned.values())
         lines += [constant_text(c, digits) for c in self.constants.values()]
         lines += random_text(self.constants.values())
-        lines += [f"noise {n} = {distribution_text(d, digits)}" for n, d in self.noise.items()]
-        lines += [f"prior {n} = {distribution_text(d, digits)}" for n, d in self.priors.items()]
+        lines += [f"noise {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.noise.items()]
+        lines += [f"prior {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.priors.items()]
         return "\n".join(lines) + "\n"
 
     def _dynamics_lines(self, digits: int | None) -> Iterator[str]:
@@ -141,5 +143,5 @@ class System:
                     written.update(reaction.species)
                     yield reaction_text(reaction, digits)
             elif self.order[state] == 1:  # this writes x'' for the state x'
-                yield f"{state}' = {to_text(self.rates[state], digits)}"
+                yield f"{name_text(state)}' = {to_text(self.rates[state], digits)}"
         yield from (reaction_text(reaction, digits) for reaction in waiting)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from hybridmodels.expressions import Expr, is_call
-from hybridmodels.expressions.printing import number_text, to_text
+from hybridmodels.expressions.printing import name_text, number_text, to_text
 
 from .declarations import (
     EXPERIMENT,
@@ -26,7 +26,12 @@ def _coefficient(value: Fraction) -> str:
 
 
 def _side(side: dict[str, Fraction]) -> str:
-    return " + ".join(name if n == 1 else f"{_coefficient(n)} {name}" for name, n in side.items())
+    terms = ((name_text(name), n) for name, n in side.items())
+    return " + ".join(name if n == 1 else f"{_coefficient(n)} {name}" for name, n in terms)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(map(name_text, names))
 
 
 def _range(item: Constant | Learned) -> str:
@@ -48,7 +53,7 @@ def constant_text(c: Constant, digits: int | None = None) -> str:
         rounded = float(number_text(c.start, digits))
         start = f" = {number_text(rounded if c.lower <= rounded <= c.upper else c.start)}"
     per = EXPERIMENT if c.per_experiment else c.per
-    return f"fit {c.name}{start}{_range(c)}" + (f" per {per}" if per else "")
+    return f"fit {name_text(c.name)}{start}{_range(c)}" + (f" per {name_text(per)}" if per else "")
 
 
 def random_text(constants: Iterable[Constant]) -> list[str]:
@@ -58,18 +63,18 @@ def random_text(constants: Iterable[Constant]) -> list[str]:
         for variation in constant.random:
             statements.setdefault(variation, []).append(constant.name)
     return [
-        f"random {', '.join(members)}"
-        + (f" per {per}" if per != EXPERIMENT else "")
+        f"random {_names(members)}"
+        + (f" per {name_text(per)}" if per != EXPERIMENT else "")
         + (" correlated" if block and len(members) > 1 else "")
         for (per, block), members in statements.items()
     ]
 
 
 def learned_text(f: Learned) -> str:
-    text = f"learn {f.name}({', '.join(f.inputs)}){_range(f)}"
+    text = f"learn {name_text(f.name)}({_names(f.inputs)}){_range(f)}"
     for sign, word in ((1, "increasing"), (-1, "decreasing")):
         if keys := [key for key, trend in zip(f.inputs, f.trends) if trend == sign]:
-            text += f" {word} in {', '.join(keys)}"
+            text += f" {word} in {_names(keys)}"
     if f.form.exponents:
         return f"{text} as polynomial({', '.join(map(number_text, f.form.exponents))})"
     return text + {"mlp": " as mlp", "correction": " near 1"}.get(f.form.kind, "")
@@ -80,13 +85,16 @@ def equilibration_text(e: Equilibration, digits: int | None = None) -> str:
     text = "equilibrate" + (f" when {to_text(e.condition, digits)}" if e.condition else "")
     for word, group in (("with", e.changes), ("then", e.resets)):
         if group:
-            text += f" {word} " + ", ".join(f"{n} = {to_text(x, digits)}" for n, x in group.items())
+            text += f" {word} " + ", ".join(f"{name_text(n)} = {to_text(x, digits)}" for n, x in group.items())
     return text
 
 
 def dose_text(dose: Dose, digits: int | None = None) -> str:
     times = f" at {_list(dose.times, digits)}" if dose.times else ""
-    return f"add {to_text(dose.amount, digits)} to {dose.state}{times}"
+    for word, time in (("over", dose.duration), ("every", dose.period), ("until", dose.until)):
+        times += "" if time is None else f" {word} {to_text(time, digits)}"
+    steady = " steady" * dose.steady
+    return f"add {to_text(dose.amount, digits)} to {name_text(dose.state)}{times}{steady}"
 
 
 def distribution_text(distribution: Distribution, digits: int | None = None) -> str:

@@ -1,7 +1,21 @@
 """Expressions as text."""
 
+import re
+
 from .operators import OPERATORS, Precedence
 from .tree import Call, Expr, Name, Num
+
+# Superscripts count as letters in Python, and would make a name of "A²".
+NAME = r"[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*"
+_PLAIN_NAME, _ENDING = re.compile(NAME), re.compile(r"'*(\([0n]\))?$")
+
+
+def name_text(name: str) -> str:
+    """Between backticks if it needs them. The prime of a derivative, or `(0)`, stays outside."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    stem = _ENDING.sub("", name)
+    return name if _PLAIN_NAME.fullmatch(stem) else f"`{stem}`{name[len(stem) :]}"
 
 
 def number_text(value: float, digits: int | None = None) -> str:
@@ -24,7 +38,7 @@ def to_text(expr: Expr, digits: int | None = None) -> str:
         elif isinstance(item, Num):
             pieces.append(number_text(item.value, digits))
         else:
-            pieces.append(item.name if isinstance(item, Name) else item)
+            pieces.append(name_text(item.name) if isinstance(item, Name) else item)
     return "".join(pieces)
 
 

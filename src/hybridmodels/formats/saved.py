@@ -32,6 +32,7 @@ from .saved_intervals import read_intervals, write_intervals
 Losses = Sequence[tuple[float, np.ndarray]]
 """Pairs of a loss and the unknowns that have it."""
 
+_REGIMEN = "duration", "period", "until"
 _OF_THE_PRIOR = {"mean": 0.0, "precision": 0.0, "spread": 0.0, "widening": 1.0}
 """The fields of `LatentNormal` that a fit sets, with their values for a constant."""
 
@@ -114,7 +115,9 @@ def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
                 "amount": to_text(dose.amount),
                 "times": [*map(to_text, dose.times)],
                 "column": dose.column,
+                "steady": dose.steady,
             }
+            | {key: to_text(x) for key in _REGIMEN if (x := getattr(dose, key)) is not None}
             for dose in model.doses
         ],
     }
@@ -147,7 +150,14 @@ def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[s
         priors=distributions(saved["priors"]),
         hold=saved["hold"],
         doses=[
-            Dose(d["state"], parse_expression(d["amount"]), expressions(d["times"]), d["column"])
+            Dose(
+                d["state"],
+                parse_expression(d["amount"]),
+                expressions(d["times"]),
+                d["column"],
+                steady=bool(d.get("steady")),
+                **{key: parse_expression(d[key]) for key in _REGIMEN if key in d},
+            )
             for d in saved["doses"]
         ],
         **functions,

@@ -105,7 +105,7 @@ class _SizeEquations:
             self._expect(start, named[name], _SURE)
         for dose in system.doses:
             self._expect(dose.amount, named[dose.state], _LIKELY)
-            for when in dose.times:
+            for when in dose.timing:
                 self._expect(when, _product(time, self._of_number(_DOSE_TIME)))
         measured = [name for name in (*system.states, *system.definitions) if name in self.values]
         for name, noise in system.noise.items():

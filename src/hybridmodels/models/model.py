@@ -14,7 +14,7 @@ from jax import Array
 from hybridmodels.equations import System, parse, read_system
 from hybridmodels.expressions import Expr
 from hybridmodels.expressions.evaluate import evaluate_all
-from hybridmodels.predictors import Parameter
+from hybridmodels.predictors import Parameter, unfrozen
 from hybridmodels.runtime.worker_cache import WorkerCache, init_arguments
 from hybridmodels.solvers.solver import Solver
 
@@ -150,15 +150,22 @@ class Model:
             init_arguments(self) | {"compiled": Compiled()},
         )
 
-    def simulate(self, predictors: Any, ts: Array, covariates: Any, solver: Solver) -> Array:
-        """The states `(times, states)` of one experiment, from the user's functions, checked."""
-        start = self.y0(predictors, solver.inputs(0.0)) if callable(self.y0) else self.y0
+    def start(self, predictors: Any, inputs: Mapping[str, Any]) -> Array:
+        """The stated states at time 0, checked."""
+        start = self.y0(predictors, inputs) if callable(self.y0) else self.y0
         y0, count = jnp.atleast_1d(jnp.asarray(start, float)), len(self.states)
         if y0.shape != (count,):
             raise ValueError(
                 f"y0 returns shape {y0.shape}, but there are {count} states. "
                 f"Return one value for each of {', '.join(self.states)}."
             )
+        return y0
+
+    def simulate(
+        self, predictors: Any, ts: Array, covariates: Any, solver: Solver, y0: Array | None = None
+    ) -> Array:
+        """The states `(times, states)` of one experiment, from the user's functions, checked."""
+        y0, count = self.start(predictors, solver.inputs(0.0)) if y0 is None else y0, len(self.states)
         ys = self.simulate_fn(predictors, ts, dict(covariates), y0, solver)
         shape = getattr(ys, "shape", None)
         if shape != (len(ts), count) and (shape, count) != (ts.shape, 1):
@@ -213,6 +220,10 @@ class Model:
     def constant_names(self) -> tuple[str, ...]:
         """What noise models and doses can refer to: the top level of the predictors."""
         return tuple(_by_name(self.predictors))
+
+    def constant(self, name: str) -> Any:
+        """The predictor of one of the `constant_names`."""
+        return unfrozen(_by_name(self.predictors)[name])
 
     def odes(self) -> str:
         """The differential equations of a text model."""

@@ -14,6 +14,7 @@ from hybridmodels.equations import (
     parse_distribution,
 )
 from hybridmodels.expressions import Num
+from hybridmodels.expressions.printing import name_text
 
 SHARED = Distribution("normal", ())
 """Normal noise whose deviation is estimated, and is not one of the model's own constants."""
@@ -73,6 +74,6 @@ def read_doses(doses: Any, states: Sequence[str], constants: Sequence[str]) -> t
     doses = [doses] if isinstance(doses, str) else list(doses)
     if all(isinstance(dose, Dose) for dose in doses):
         return tuple(doses)
-    lines = [f"{name}' = 0" for name in states if name.isidentifier()]
+    lines = [f"{name_text(name)}' = 0" for name in states]
     lines += [f"{name} = 1" for name in constants if name.isidentifier() and name not in states]
     return parse("\n".join(doses + lines), "the doses").doses

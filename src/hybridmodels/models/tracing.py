@@ -54,7 +54,7 @@ def find_dependencies(
         solving = set(dependencies.solving)
         for dose in model.doses:
             solving |= dependencies.measuring(dose.amount) - {dose.column}
-            solving.update(*map(dependencies.measuring, dose.times))
+            solving.update(*(dependencies.measuring(x) - {dose.column} for x in dose.timing))
         known[key] = dependencies._replace(solving=frozenset(solving), code=code)
     return known[key]
 

@@ -113,7 +113,7 @@ def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) ->
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]
         sampled = data.time[observations.row[observations.experiment == i]]
-        first = 0.0 if fit.model.states else sampled.min()
+        first = min(0.0, sampled.min()) if fit.model.states else sampled.min()
         knots = np.unique([first, *rows[(rows >= first) & (rows <= sampled.max())]])
         grid = [
             np.linspace(first, knots[-1], count),

@@ -11,7 +11,8 @@ from hybridmodels.expressions import Expr
 from hybridmodels.models.dependencies import Code, inputs_of
 
 from .columns import Columns
-from .inputs import Input, dose_rows, experiment_of_rows, pieces, read_input
+from .dose_tables import DoseArrays, DoseRows, most_repeats, read_doses
+from .inputs import Input, pieces, read_input
 from .kelvin import check_temperatures
 from .restarts import Restarts
 
@@ -28,6 +29,7 @@ class BatchLayout:
     per_sample: tuple[str, ...]  # those that change in time, and that an output reads
     unread: tuple[str, ...]  # all that a Python model may ask for; NaN unless it is `constant`
     code: Code | None
+    starts_early: bool = False  # whether a model with states is sampled before time 0
 
 
 class Samples(NamedTuple):
@@ -52,7 +54,7 @@ class Batch(NamedTuple):
     per_sample: Any
     knots: Any  # these two are as in `Schedule`
     pieces: Any
-    doses: tuple[Any, ...]  # for each dose that comes from a column: pairs of time and cell
+    doses: tuple[DoseArrays, ...]  # for each statement
     paths: Any = None  # for each stochastic path: the seed, the experiment and its own number
     restarts: Restarts | None = None
 
@@ -167,7 +169,13 @@ def pack(
     stop = new.cumsum() - 1
     has_replicates = not new.all()
     stop_offsets = np.searchsorted(samples.experiment[new], np.arange(len(data) + 1))
-    doses = [dose_rows(columns, dose.column) for dose in model.doses if dose.column]
+    ends = np.zeros(len(data))
+    if any(dose.period for dose in model.doses):
+        np.maximum.at(ends, samples.experiment, samples.time)
+    doses = [
+        (dose.column and read_doses(columns, dose), dose.period and most_repeats(columns, dose, ends))
+        for dose in model.doses
+    ]
 
     def as_columns(named: dict[str, np.ndarray], index: np.ndarray) -> np.ndarray | None:
         return np.array([*named.values()]).T[index] if named else None
@@ -187,7 +195,7 @@ def pack(
             per_sample=as_columns(per_sample, index),
             knots=knots,
             pieces=tables,
-            doses=tuple(_doses(columns, rows, cells, chosen) for rows, cells in doses),
+            doses=tuple(_doses(*each, chosen, len(data)) for each in doses),
         )
         return Bucket(chosen, index, real, batch)
 
@@ -199,6 +207,7 @@ def pack(
         tuple(per_sample),
         dependencies.offered,
         dependencies.code,
+        bool(model.states and (samples.time < 0).any()),
     )
     groups = [np.flatnonzero(lengths)] if single else _group(lengths)
     return layout, list(map(bucket, groups))
@@ -217,10 +226,13 @@ def _varying(inputs: list[Input], chosen: np.ndarray) -> tuple[np.ndarray, np.nd
     return knots, tables
 
 
-def _doses(columns: Columns, rows: np.ndarray, cells: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """`(experiments, doses, 2)`: the time and the cell of each dose. Padding lies at infinity."""
-    data = columns.data
-    offsets = np.searchsorted(experiment_of_rows(data)[rows], np.arange(len(data) + 1))
-    index, real = _padded_rows(offsets, chosen)
-    times, cells = np.append(data.time[rows], np.inf), np.append(cells, 1.0)
-    return np.stack([np.where(real, times[index], np.inf), cells[index]], axis=-1)
+def _doses(rows: Any, repeats: Any, chosen: np.ndarray, count: int) -> DoseArrays:
+    """For the `chosen` of `count` experiments, from `read_doses` and `most_repeats` or None."""
+    if rows is not None:
+        index, real = _padded_rows(np.searchsorted(rows.experiment, np.arange(count + 1)), chosen)
+        fields = zip(rows[1:], (np.inf, 1.0, 0.0, 0.0))
+        padded = (x if x is None else np.where(real, np.append(x, 0)[index], fill) for x, fill in fields)
+        rows = DoseRows(None, *padded)
+    if repeats is not None:
+        repeats = np.tile(np.arange(float(repeats[chosen].max())), (len(chosen), 1))
+    return DoseArrays(rows, repeats)

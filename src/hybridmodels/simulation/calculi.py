@@ -34,8 +34,10 @@ def check_times(solver: Solver, model: Model, buckets: Sequence[Bucket]) -> None
         )
     if solver.calculus != "discrete":
         return
-    doses = [table[..., 0].ravel() for bucket in buckets for table in bucket.batch.doses]
-    for time in (time for dose in model.doses for time in dose.times):
+    doses = [x.rows.time.ravel() for bucket in buckets for x in bucket.batch.doses if x.rows]
+    if any(x.rows and x.rows.rate is not None for x in buckets[0].batch.doses):
+        raise ValueError("The RATE of a dose needs the calculus 'ode'. Use that, or remove it.")
+    for time in (time for dose in model.doses for time in dose.timing):
         doses.append(np.array([fold(time, system.fixed if system else {}) or 0.0]))
         fitted = system.depends(time) & system.constants.keys() if system else ()
         if system and fitted:

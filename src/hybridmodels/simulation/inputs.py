@@ -84,6 +84,7 @@ def read_input(columns: Columns, name: str) -> Input:
 def pieces(inputs: list[Input], experiment: int) -> tuple[np.ndarray, np.ndarray]:
     """The knots of all varying inputs, and their straight pieces as `Schedule` holds them."""
     knots = np.unique(np.concatenate([[0.0], *(each.knots(experiment) for each in inputs)]))
+    knots = knots[knots >= 0]  # what came before has no effect on the states
     anchors = np.append(knots[0] - max(1.0, abs(knots[0])), knots)
     table = np.zeros((len(anchors), 3, len(inputs)))
     for i, each in enumerate(inputs):

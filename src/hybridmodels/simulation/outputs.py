@@ -20,6 +20,8 @@ from hybridmodels.solvers.solver import Solver
 from hybridmodels.solvers.status import Variant
 
 from .batches import Batch, BatchLayout
+from .regimens import given_doses, only_if, with_doses
+from .steady_doses import steady_start
 
 
 def run_experiment(
@@ -75,14 +77,19 @@ def solve_experiment(
 ) -> tuple[Array, Array, SteadyState | None]:
     """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
     constant = _constant_inputs(layout, batch)
-    schedule = Schedule(constant, layout.varying, batch.knots, batch.pieces)
+    schedule = inputs = Schedule(constant, layout.varying, batch.knots, batch.pieces)
     if model.doses:
-        schedule = schedule._replace(doses=_doses(model, predictors, batch, schedule))
+        given = given_doses(model, predictors, batch, inputs)
+        schedule = with_doses(model, predictors, given, inputs)
     if batch.restarts:
         schedule = schedule._replace(doses=batch.restarts.among(schedule.doses))
     rtol, max_steps = tolerances
     context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state=steady_state)
-    ys = model.simulate(predictors, batch.ts, constant, replace(solver, context=context))
+    solver = replace(solver, context=context)
+    y0 = steady_start(model, predictors, batch, inputs, solver)
+    # Before time 0 the states are at their start.
+    ts = jnp.maximum(batch.ts, 0.0) if layout.starts_early else batch.ts
+    ys = model.simulate(predictors, ts, constant, solver, y0)
     if batch.restarts:
         if not context.outcomes:
             raise ValueError("Only solver.solve can solve in intervals. Solve with it.")
@@ -105,7 +112,7 @@ def measure(
         for output, keep in zip(layout.outputs, wanted):
             own_predictors, own_y = predictors, y
             if not _is_state(model, output):
-                own_predictors, own_y = _only_if(keep, (predictors, y))
+                own_predictors, own_y = only_if(keep, (predictors, y))
             found += model.evaluate([output], own_predictors, t, own_y, inputs, reverse=True)
         return _stack(found)
 
@@ -122,41 +129,3 @@ def _stack(values: Sequence[Array]) -> Array:
 
 def _is_state(model: Model, output: Expr) -> bool:
     return isinstance(output, Name) and output.name in model.states and model.observe is None
-
-
-def _only_if(keep: Array, tree: Any) -> Any:
-    """The same values, which have derivatives only if `keep` holds."""
-
-    def guard(x: Any) -> Any:
-        return jnp.where(keep, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
-
-    return jax.tree.map(guard, tree)
-
-
-def _doses(model: Model, predictors: Any, batch: Batch, schedule: Schedule) -> Doses:
-    """All doses of one experiment: from its columns, and at the times that the model states."""
-    from_columns, tables = iter(batch.doses), []
-    for dose in model.doses:
-        if dose.column:
-            tables.append(next(from_columns))
-        else:
-            y = jnp.zeros(len(model.states))
-            times = _stack(model.evaluate(dose.times, predictors, 0.0, y, schedule.inputs(0.0)))
-            tables.append(jnp.stack([times, jnp.ones_like(times)], axis=1))
-
-    def increment(
-        t: Array, y: Array, inputs: dict[str, Array], statement: Array, cell: Array
-    ) -> Array:
-        total = jnp.zeros_like(y)
-        for i, dose in enumerate(model.doses):
-            own = inputs | {dose.column: cell} if dose.column else inputs
-            own_predictors, own_t, own_y = _only_if(statement == i, (predictors, t, y))
-            [amount] = model.evaluate([dose.amount], own_predictors, own_t, own_y, own)
-            target = np.array([state == dose.state for state in model.states])
-            total += jnp.where((statement == i) & target, amount, 0.0)
-        return total
-
-    times, cells = jnp.concatenate(tables).T
-    return Doses(
-        times, np.repeat(np.arange(len(tables)), [len(x) for x in tables]), cells, increment
-    )

@@ -44,6 +44,17 @@ class Schedule(NamedTuple):
     pieces: Array | None = None
     """`(len(knots) + 1, 3, len(varying))`: a time, the value then, and the slope."""
     doses: Doses | None = None
+    infused: tuple[tuple[str, int], ...] = ()
+    """The varying inputs that are rates of infusion, each with the position of its state."""
+
+    def infusing(self, f: VectorField) -> VectorField:
+        """The vector field with those rates added."""
+
+        def field(t: Array, y: Array, inputs: dict[str, Array]) -> Array:
+            rates = sum(inputs[name] * (np.arange(y.size) == i) for name, i in self.infused)
+            return (flat_rates(f, t, y, inputs) + rates).reshape(y.shape)
+
+        return field if self.infused else f
 
     def piece_at(self, t: Array | float) -> Array:
         """The piece that holds at `t`. At a knot, that is the one which begins there."""

@@ -95,6 +95,7 @@ class Solver:
         context = self.context
         if context is None:
             return self._solve_outside_a_program(f, diffusion, ts, y0)
+        f = context.schedule.infusing(f)
         if context.can_report():
             ys, outcome = self._solve(f, diffusion, ts, y0, context, context.variant)
         else:  # a failure shows only as NaN, and no other variant can be asked for

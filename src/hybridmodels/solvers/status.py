@@ -91,7 +91,7 @@ _CAUSES = {
     Status.TOO_MANY_FIXED_STEPS: "it would take too many steps to get there. Raise dt",
     Status.NO_STEADY_STATE: (
         "the model reaches no steady state to start from. Look for a state that oscillates or "
-        "keeps growing under the conditions of 'equilibrate'"
+        "keeps growing under the conditions of 'equilibrate', or under the steady doses"
     ),
 }
 

@@ -8,6 +8,7 @@ from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
 from hybridmodels.discovery.search.naming import unused
 from hybridmodels.equations import Distribution, Dose, ModelError
+from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.equations.syntax import NAME
 from hybridmodels.equations.writing import distribution_text, dose_text
 from hybridmodels.expressions import Expr, Name, names
@@ -65,6 +66,11 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
             used = {name for name in used if len(name) > 1}
         _refuse_misspelt(used, columns)
     parsed = read_doses(texts, list(targets), sorted(unknown))
+    if any(dose.is_regimen for dose in parsed) or (parsed and has_regimens(data)):
+        raise ModelError(
+            "The search takes doses only as single boluses. List their times, or give them a row "
+            "each; for an infusion, name a column of rates as an input."
+        )
     for time in (time for dose in parsed for time in dose.times):
         for name in unknown.intersection(names(time)):
             raise ModelError(

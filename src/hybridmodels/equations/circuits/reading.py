@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hybridmodels.equations.errors import Line
-from hybridmodels.equations.syntax import NAME, read
+from hybridmodels.equations.syntax import NAME, read, without_comment
 from hybridmodels.equations.syntax_tree import Statement
 
 from .combinators import Term
@@ -23,7 +23,7 @@ def read_circuit(lines: Sequence[Line]) -> tuple[tuple[Line, Term] | None, list[
     A circuit may span lines. `NAME = CIRCUIT` defines a part that later ones may use, and the one
     circuit without a name is the model's.
     """
-    codes = [line.text.partition("#")[0].rstrip() for line in lines]
+    codes = [without_comment(line.text).rstrip() for line in lines]
     parts: dict[str, Term] = {}
     main: tuple[Line, Term] | None = None
     others: list[Line] = []

@@ -18,11 +18,13 @@ _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbol
 def sbml_text(system: System, values: Mapping[str, float]) -> str:
     """The model as an SBML document. `values` has a number for each fitted constant and input."""
     dosed = [dose.column for dose in system.doses if dose.column]
+    regimens = [dose.state for dose in system.doses if dose.is_regimen]
     settled = ["equilibrate"] if system.equilibration else []
     for what, found, cure in (
         ("the learned function {!r}", [*system.learned], "Export a formula that explain finds."),
         ("the diffusion of {!r}", [*system.diffusion], "Remove that line."),
         ("the dose from the column {!r}", dosed, "Give its times with 'at'."),
+        ("the regimen of {!r}", regimens, "List each bolus with 'at', or write a rate."),
         ("{!r}", settled, "Remove that line, and state the starts."),
     ):
         if found:
