@@ -69,7 +69,7 @@ def test_every_noise_model_agrees_with_quadrature_and_has_its_gradient(noise, li
     model = hm.Model.parse(text + "\nfit s = 0.1" * ("(" in noise))
     problem = Problem.build(model, hm.read_data([hm.Experiment(TIMES, {"y": y}) for y in cells]))
     point = problem.evaluate(at(problem, 0.09))
-    assert (problem.observations.below is not None) == bool(limit)
+    assert (problem.observations.censored is not None) == bool(limit)
 
     effects, total = np.linspace(-1.5, 1.5, 12001), 0.0
     each = law(curve(effects[:, None]))

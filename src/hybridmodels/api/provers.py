@@ -15,8 +15,8 @@ from hybridmodels.proofs.premises import read_predictors, with_depletion, with_i
 from hybridmodels.proofs.prover import MAX_STATES, Prover
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.verdicts import calculus_text, in_brief
-from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.simulation.columns import Columns
+from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.solvers import SolveError, Solver
 
 from .prediction import solve_table

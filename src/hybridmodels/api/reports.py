@@ -147,6 +147,8 @@ def _prediction_columns(fit: FitView) -> dict[str, np.ndarray]:
     """The columns of predictions.csv: each observation beside its prediction and residual."""
     values = measured(fit)
     columns = values._asdict()
-    columns["residual"] = np.where(values.below_limit, np.nan, values.residual)
+    columns["residual"] = np.where(values.below_limit | values.above_limit, np.nan, values.residual)
     del columns["sigma"]
+    if not values.above_limit.any():
+        del columns["above_limit"]
     return columns

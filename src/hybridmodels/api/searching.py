@@ -98,8 +98,8 @@ class FitOptions:
             raise ValueError(
                 "Shooting needs Jacobians, and this network is too large. Leave it out."
             )
-        if self.loss is not None and problem.observations.below is not None:
-            raise ValueError("A custom loss cannot weigh values below a limit. Use a noise model.")
+        if self.loss is not None and problem.observations.censored is not None:
+            raise ValueError("A custom loss cannot weigh values beyond a limit. Use a noise model.")
         if not problem.searched.free.any() and self.steps != 0:
             raise ValueError(
                 "The model has nothing to fit. Declare constants with 'fit k', or in Python as "

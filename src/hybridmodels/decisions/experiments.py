@@ -216,8 +216,8 @@ class DesignTemplate(NamedTuple):
             weight = weight * np.minimum(sigma / (_MEASURABLE * point.sigma[own].min()), 1) ** 2
         else:
             weight = weight * (mean > _LEAST_COUNT)
-        if observations.below is not None and (own & observations.below).any():
-            weight = weight * (mean > observations.observed[own & observations.below].min())
+        lower, upper = observations.limits(q)
+        weight = weight * ((mean > lower) & (mean < upper))
         return weight / self.covariance.inflation[own].mean()
 
 

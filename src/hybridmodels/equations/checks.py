@@ -93,8 +93,12 @@ def _check_digits(system: System, draft: Draft) -> None:
     code = "\n".join(map(without_comment, system.text.splitlines()))
     for name in sorted(made & used - set(re.findall(r"(?<![\w.])\w+", code))):
         if len(name) > 1 and (written := re.search(rf"(?<![\w.])(\d+){re.escape(name)}\b", code)):
-            cure = f"Write `{written[0]}` between backticks for a name, or else {written[1]} {name}."
-            raise draft.line_of(name).error(f"'{written[0]}' may be a name or an amount", cure, name)
+            cure = (
+                f"Write `{written[0]}` between backticks for a name, or else {written[1]} {name}."
+            )
+            raise draft.line_of(name).error(
+                f"'{written[0]}' may be a name or an amount", cure, name
+            )
 
 
 def _check_names(system: System, draft: Draft) -> None:
@@ -110,7 +114,9 @@ def _check_names(system: System, draft: Draft) -> None:
             line = next(at for at, expr in draft.uses if name in names(expr) and at not in starts)
             cure = f"Name the start, {stem}(0) = {stem}_0, and use {stem}_0 here."
             raise line.error(f"{name} can be used only in other starts", cure, name)
-        if name.endswith("'") or ("dt" in system.inputs and name[0] == "d" and name[1:] in system.rates):
+        if name.endswith("'") or (
+            "dt" in system.inputs and name[0] == "d" and name[1:] in system.rates
+        ):
             cure = (
                 "Give the right-hand side of its equation a name, and use that. "
                 "x' is a state only where the model has x'' = ..."

@@ -132,7 +132,10 @@ class Dose:
     @property
     def timing(self) -> tuple[Expr, ...]:
         """All of its expressions that are times."""
-        return (*self.times, *(x for x in (self.duration, self.period, self.until) if x is not None))
+        return (
+            *self.times,
+            *(x for x in (self.duration, self.period, self.until) if x is not None),
+        )
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,9 @@ def syntax_cure(code: str, stop: int) -> str:
             f"(name = ...), a start (A(0) = ...), or begins with one of: {', '.join(_USAGE)}."
         )
     if re.match(r"[\w(]", rest) and re.search(r"[\w)']$", before):
-        return "Write * between factors, as in 2 * k * A. Put units in a comment, after #. " + _QUOTING
+        return (
+            "Write * between factors, as in 2 * k * A. Put units in a comment, after #. " + _QUOTING
+        )
     if not rest:
         return "Finish the expression. A statement cannot continue on the next line."
     return "An expression has numbers, names, + - * / ^, round brackets and functions."

@@ -17,7 +17,6 @@ from hybridmodels.expressions import (
     Num,
     is_call,
 )
-
 from hybridmodels.expressions.printing import NAME
 
 from .declarations import EXPERIMENT, Distribution, Dose
@@ -164,7 +163,12 @@ def _unquoted(name: Token) -> Token:
     if not name.startswith("`"):
         return name
     _, inside, primes = name.split("`")
-    if not inside or inside != inside.strip() or inside.endswith(("'", "(0)")) or not inside.isprintable():
+    if (
+        not inside
+        or inside != inside.strip()
+        or inside.endswith(("'", "(0)"))
+        or not inside.isprintable()
+    ):
         cure = "A name is not empty, and does not end in a space, a prime or (0)."
         raise _SyntaxError(f"{name} cannot be a name", cure, name.start_pos)
     return name.update(value=inside + primes)
@@ -322,7 +326,9 @@ class _StatementBuilder(Transformer):
             cure = f"Say how often, as in: add 10 to {state} at 0 every 12 {word}."
             raise _SyntaxError(f"'{word}' needs 'every'", cure.replace("until", "until 96"), place)
         regimen = (given.get(word) for word in ("over", "every", "until"))
-        return Dose(str(state), _tree(amount), given.get("at", ()), None, *regimen, "steady" in given)
+        return Dose(
+            str(state), _tree(amount), given.get("at", ()), None, *regimen, "steady" in given
+        )
 
     def hold(self, columns: tuple[str, ...]) -> Statement:
         return HoldStatement(columns)

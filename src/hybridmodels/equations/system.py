@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hybridmodels.expressions import Expr, Name, names, to_text
-
 from hybridmodels.expressions.printing import name_text
 
 from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
@@ -113,18 +112,29 @@ class System:
     def to_text(self, digits: int | None = None) -> str:
         """The whole model in a standard layout, which parses back to an equal system."""
         lines = list(self._dynamics_lines(digits))
-        lines += [f"{name_text(name)} = {to_text(e, digits)}" for name, e in self.definitions.items()]
-        lines += [f"{name_text(name)}(0) = {to_text(e, digits)}" for name, e in self.initial.items()]
+        lines += [
+            f"{name_text(name)} = {to_text(e, digits)}" for name, e in self.definitions.items()
+        ]
+        lines += [
+            f"{name_text(name)}(0) = {to_text(e, digits)}" for name, e in self.initial.items()
+        ]
         if self.equilibration:
             lines.append(equilibration_text(self.equilibration, digits))
-        lines += [f"diffusion {name_text(name)} = {to_text(e, digits)}" for name, e in self.diffusion.items()]
+        lines += [
+            f"diffusion {name_text(name)} = {to_text(e, digits)}"
+            for name, e in self.diffusion.items()
+        ]
         lines += [dose_text(dose, digits) for dose in self.doses]
         lines += [f"hold {name_text(name)}" for name in self.held]
         lines += map(learned_text, self.learned.values())
         lines += [constant_text(c, digits) for c in self.constants.values()]
         lines += random_text(self.constants.values())
-        lines += [f"noise {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.noise.items()]
-        lines += [f"prior {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.priors.items()]
+        lines += [
+            f"noise {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.noise.items()
+        ]
+        lines += [
+            f"prior {name_text(n)} = {distribution_text(d, digits)}" for n, d in self.priors.items()
+        ]
         return "\n".join(lines) + "\n"
 
     def _dynamics_lines(self, digits: int | None) -> Iterator[str]:

@@ -85,7 +85,9 @@ def equilibration_text(e: Equilibration, digits: int | None = None) -> str:
     text = "equilibrate" + (f" when {to_text(e.condition, digits)}" if e.condition else "")
     for word, group in (("with", e.changes), ("then", e.resets)):
         if group:
-            text += f" {word} " + ", ".join(f"{name_text(n)} = {to_text(x, digits)}" for n, x in group.items())
+            text += f" {word} " + ", ".join(
+                f"{name_text(n)} = {to_text(x, digits)}" for n, x in group.items()
+            )
     return text
 
 

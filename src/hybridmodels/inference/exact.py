@@ -59,8 +59,8 @@ def _exact(problem: Problem, x: np.ndarray, prediction: Prediction) -> np.ndarra
     found[found] = _movement(problem, x, prediction, np.flatnonzero(found)) <= error[found]
     if not found.any():
         return found
-    if observations.below is not None:
-        found &= ~observations.below
+    if observations.censored is not None:
+        found &= ~observations.censored
     # Under noise that is given, a perfect reading does no harm, unless that noise is 0.
     harmful = problem.noise_groups[observations.quantity] >= 0
     if prediction.sigma is not None:

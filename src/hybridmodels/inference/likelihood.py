@@ -1,7 +1,8 @@
 """The noise models: for each, the likelihood of one observation, with its derivatives and draws.
 
 Every method works elementwise. `sigma` is the family's one parameter: a standard deviation, a
-scale or a dispersion. `below` is None, or marks values that are only known to lie under `observed`.
+scale or a dispersion. `side` is None, or is 1 for a value that is only known to lie under
+`observed`, -1 for one above it, and 0 for others.
 `xp` is NumPy or `jax.numpy`, so that every optimiser and the sampler use the same formula.
 """
 
@@ -53,7 +54,7 @@ class Family(ABC):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         xp: ModuleType = np,
     ) -> AnyArray: ...
 
@@ -63,7 +64,7 @@ class Family(ABC):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         expected: bool = False,
     ) -> Derivatives:
         """With `expected` the weights are Fisher's information; without, what suits a descent."""
@@ -72,13 +73,16 @@ class Family(ABC):
     def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Simulated observations."""
 
-    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, side: AnyArray) -> tuple[np.ndarray, str]:
         """The values that this noise could never give, and what to tell the user of them."""
         return np.zeros(len(observed), bool), ""
 
 
 class LocationScale(Family):
-    """The density is f(z) / sigma, with z = residual / sigma. Below a limit it is F(z)."""
+    """The density is f(z) / sigma, with z = residual / sigma. Below a limit it is F(z).
+
+    f is symmetric, so above one it is F(-z).
+    """
 
     has_scale = True
     sigma_information: ClassVar[float]
@@ -109,32 +113,37 @@ class LocationScale(Family):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         xp: ModuleType = np,
     ) -> AnyArray:
-        z = self.residual(observed, self._off_zero(observed, mean, below, xp), xp) / sigma
+        z = self.residual(observed, self._off_zero(observed, mean, side, xp), xp) / sigma
         width = sigma * observed if self.log_scale else sigma
         measured = self._minus_log_density(z, xp) + xp.log(width)
-        return measured if below is None else xp.where(below, self._minus_log_cdf(z, xp), measured)
+        return (
+            measured
+            if side is None
+            else xp.where(side, self._minus_log_cdf(side * z, xp), measured)
+        )
 
     def derivatives(
         self,
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         expected: bool = False,
     ) -> Derivatives:
-        mean = self._off_zero(observed, mean, below, np)
+        mean = self._off_zero(observed, mean, side, np)
         z = self.residual(observed, mean) / sigma
         by_z, z_weight = self._density_derivatives(z, expected)
         by_log_sigma, log_sigma_weight = 1 - by_z * z, self.sigma_information
-        if below is not None:
-            first, second = self._cdf_derivatives(z)
-            by_z = np.where(below, first, by_z)
-            z_weight = np.where(below, second, z_weight)
-            by_log_sigma = np.where(below, -first * z, by_log_sigma)
-            log_sigma_weight = np.where(below, second * z * z, log_sigma_weight)
+        if side is not None:
+            first, second = self._cdf_derivatives(side * z)
+            first = side * first
+            by_z = np.where(side, first, by_z)
+            z_weight = np.where(side, second, z_weight)
+            by_log_sigma = np.where(side, -first * z, by_log_sigma)
+            log_sigma_weight = np.where(side, second * z * z, log_sigma_weight)
         z_by_mean = -1 / (sigma * mean if self.log_scale else sigma)
         return Derivatives(
             by_mean=by_z * z_by_mean,
@@ -144,12 +153,12 @@ class LocationScale(Family):
         )
 
     def _off_zero(
-        self, limit: AnyArray, mean: AnyArray, below: AnyArray, xp: ModuleType
+        self, limit: AnyArray, mean: AnyArray, side: AnyArray, xp: ModuleType
     ) -> AnyArray:
         """The mean, kept above 0 where its logarithm is compared with that of a limit."""
-        if not self.log_scale or below is None:
+        if not self.log_scale or side is None:
             return mean
-        return xp.where(below, xp.maximum(mean, _LEAST_SHARE * limit), mean)
+        return xp.where(side, xp.maximum(mean, _LEAST_SHARE * limit), mean)
 
 
 class _Normal(LocationScale):
@@ -184,7 +193,7 @@ class _LogNormal(_Normal):
     def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mean * np.exp(rng.normal(0, sigma))
 
-    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, side: AnyArray) -> tuple[np.ndarray, str]:
         cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
         return observed <= 0, cure
 
@@ -242,9 +251,9 @@ class Counts(Family):
     ) -> tuple[np.ndarray, np.ndarray]:
         """P(Y < count) and P(Y > count), each accurate where it is small."""
 
-    def impossible(self, observed: np.ndarray, below: AnyArray) -> tuple[np.ndarray, str]:
+    def impossible(self, observed: np.ndarray, side: AnyArray) -> tuple[np.ndarray, str]:
         cure = "must be a count: a whole number, 0 or more. Otherwise use normal noise"
-        return (observed < 0) | (observed % 1 > 0) | below, cure
+        return (observed < 0) | (observed % 1 > 0) | (side != 0), cure
 
 
 class _Poisson(Counts):
@@ -255,7 +264,7 @@ class _Poisson(Counts):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         xp: ModuleType = np,
     ) -> AnyArray:
         mean = xp.maximum(mean, _LEAST_COUNT)
@@ -266,7 +275,7 @@ class _Poisson(Counts):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         expected: bool = False,
     ) -> Derivatives:
         mean, zero = np.maximum(mean, _LEAST_COUNT), np.zeros_like(mean)
@@ -294,7 +303,7 @@ class _NegativeBinomial(Counts):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         xp: ModuleType = np,
     ) -> AnyArray:
         mean, r = xp.maximum(mean, _LEAST_COUNT), 1 / xp.maximum(sigma, _LEAST_DISPERSION)
@@ -306,7 +315,7 @@ class _NegativeBinomial(Counts):
         observed: AnyArray,
         mean: AnyArray,
         sigma: AnyArray,
-        below: AnyArray,
+        side: AnyArray,
         expected: bool = False,
     ) -> Derivatives:
         y, digamma = observed, _special(np).digamma

@@ -110,10 +110,11 @@ def noise_groups(
 def check_possible(columns: Columns, name: str, family: str, cells: np.ndarray) -> None:
     """Refuse measurements that this noise model could never have produced."""
     data, column = columns.data, columns.measured[name]
-    wrong, cure = FAMILIES[family].impossible(cells, data.below.get(column, False))
+    side = 1 * data.below.get(column, np.zeros(len(cells), int)) - 1 * data.above.get(column, 0)
+    wrong, cure = FAMILIES[family].impossible(cells, side)
     if wrong.any():
         row = int(wrong.argmax())
-        sign = "<" if column in data.below and data.below[column][row] else ""
+        sign = ("", "<", ">")[side[row]]
         raise DataError(
             f"{data.where(row)}: {column!r} is {sign}{cells[row]:g}, but under {family} noise it "
             f"{cure}."

@@ -26,7 +26,7 @@ def data_terms(
     observed: AnyArray,
     mean: AnyArray,
     sigma: AnyArray,
-    below: AnyArray,
+    side: AnyArray,
     exact: AnyArray,
     xp: ModuleType = np,
 ) -> AnyArray:
@@ -34,10 +34,10 @@ def data_terms(
 
     An `exact` value adds only what it costs to miss it, and so rewards no small sigma.
     """
-    terms = family.negative_log_likelihood(observed, mean, sigma, below, xp)
+    terms = family.negative_log_likelihood(observed, mean, sigma, side, xp)
     if exact is None:
         return terms
-    perfect = family.negative_log_likelihood(observed, observed, sigma, below, xp)
+    perfect = family.negative_log_likelihood(observed, observed, sigma, side, xp)
     return terms - xp.where(exact, perfect, 0.0)
 
 
@@ -48,8 +48,8 @@ class Observations(NamedTuple):
     """
 
     observed: np.ndarray
-    below: np.ndarray | None
-    """Which are only known to lie under `observed`."""
+    censored: np.ndarray | None
+    """Which are only known to lie beyond the limit `observed`: under it, unless `is_above`."""
     weight: np.ndarray
     """How many times each counts; other than 1 in resamples, and in parts of the data."""
     experiment: np.ndarray
@@ -68,11 +68,25 @@ class Observations(NamedTuple):
     """Values that are known rather than measured; see `exact.py`. They say nothing of the noise."""
     relative_sigma: np.ndarray | None = None
     """If sigma is not the noise sd itself, but the noise sd times this. It may be a stack."""
+    is_above: np.ndarray | None = None
+
+    @property
+    def side(self) -> np.ndarray | None:
+        """1 for a value below its limit, -1 for one above, and else 0. None if none is censored."""
+        if self.censored is None or self.is_above is None:
+            return self.censored
+        return np.where(self.is_above, -1.0, 1.0) * self.censored
+
+    def limits(self, quantity: int) -> tuple[float, float]:
+        """The lowest limit of this quantity that a value lies below, and the highest above."""
+        side = np.zeros(len(self.observed)) if self.side is None else self.side
+        lower, upper = (self.observed[(self.quantity == quantity) & (side == s)] for s in (1, -1))
+        return lower.min() if len(lower) else -np.inf, upper.max() if len(upper) else np.inf
 
     @property
     def readings(self) -> np.ndarray:
-        """Which show the noise: those that are neither exact nor below a limit."""
-        found = np.ones(len(self.observed), bool) if self.below is None else ~self.below
+        """Which show the noise: those that are neither exact nor beyond a limit."""
+        found = np.ones(len(self.observed), bool) if self.censored is None else ~self.censored
         return found if self.exact is None else found & ~self.exact
 
     def where_family(self, test: Callable[[Family], bool]) -> np.ndarray:
@@ -91,7 +105,7 @@ class Observations(NamedTuple):
 
         def of(family: Family, own: Index) -> np.ndarray:
             values = self.observed[own], mean[..., own], sigma[..., own]
-            return data_terms(family, *values, _at(self.below, own), _at(self.exact, own))
+            return data_terms(family, *values, _at(self.side, own), _at(self.exact, own))
 
         return self._by_family(of)
 
@@ -102,7 +116,7 @@ class Observations(NamedTuple):
 
         def of(family: Family, own: Index) -> Derivatives:
             values = self.observed[own], mean[..., own], sigma[..., own]
-            return family.derivatives(*values, _at(self.below, own), expected)
+            return family.derivatives(*values, _at(self.side, own), expected)
 
         found = Derivatives(*self._by_family(of))
         if self.exact is None:
@@ -194,9 +208,12 @@ def gather(
     sample, quantity = np.concatenate(sample), np.concatenate(quantity)
     observed = table[sample, quantity]
     numbers = [noise_sds.index(n.noise_sd) if n.noise_sd else len(noise_sds) for n in each]
+    cells = columns, list(measured), rows[sample], quantity
+    below, above = _flagged(data.below, *cells), _flagged(data.above, *cells)
     observations = Observations(
         observed=observed,
-        below=_below_limits(columns, list(measured), rows[sample], quantity),
+        censored=below if above is None else above if below is None else below | above,
+        is_above=above,
         weight=np.ones(len(sample)),
         experiment=samples.experiment[sample],
         row=rows[sample],
@@ -220,15 +237,18 @@ def places_of_states(
     return first[:, None] * len(layout.outputs) + outputs
 
 
-def _below_limits(
-    columns: Columns, names: Sequence[str], row: np.ndarray, quantity: np.ndarray
+def _flagged(
+    masks: Mapping[str, np.ndarray],
+    columns: Columns,
+    names: Sequence[str],
+    row: np.ndarray,
+    quantity: np.ndarray,
 ) -> np.ndarray | None:
-    """Which observations were written as `<limit`; None if none was."""
-    data = columns.data
-    if data.below.keys().isdisjoint(columns.measured.values()):
+    """Which observations are marked in the `masks` of their columns; None if none is."""
+    if masks.keys().isdisjoint(columns.measured.values()):
         return None
-    none = np.zeros(len(data.time), bool)
-    flags = [data.below.get(columns.measured[name], none) for name in names]
+    none = np.zeros(len(columns.data.time), bool)
+    flags = [masks.get(columns.measured[name], none) for name in names]
     return np.stack(flags, axis=1)[row, quantity]
 
 

@@ -32,7 +32,7 @@ def likeliest_sd(
 def has_closed_form(observations: Observations) -> bool:
     """Whether the best value of each noise sd is the root mean square of its residuals."""
     families = (FAMILIES[name] for name, _ in observations.families)
-    return observations.below is None and not any(
+    return observations.censored is None and not any(
         family.has_scale and not family.root_mean_square for family in families
     )
 

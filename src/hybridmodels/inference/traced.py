@@ -35,7 +35,7 @@ class PaddedBucket(NamedTuple):
     observed: AnyArray
     weight: AnyArray
     size: AnyArray
-    below: AnyArray
+    side: AnyArray
     exact: AnyArray
     by_latent: AnyArray = None
     """For a `linearised.LinearisedObjective`: `(experiments, samples, outputs, latent)`."""
@@ -66,7 +66,7 @@ def arrays_of(problem: Problem) -> Arrays:
             (observations.observed, 1.0),
             (observations.weight, 0.0),
             (observations.size, 1.0),
-            (observations.below, False),
+            (observations.side, 0.0),
             (observations.exact, False),
         ):
             grid = np.full(bucket.batch.wanted.shape, padding)
@@ -165,10 +165,10 @@ class TracedObjective:
                 else:
                     given = table[..., outputs.index(noise.expression, len(problem.noise))]
                     sigma = floored(given, bucket.size[..., q], arrays.tolerances[0], jnp)
-                below = None if bucket.below is None else bucket.below[..., q]
+                side = None if bucket.side is None else bucket.side[..., q]
                 exact = None if bucket.exact is None else bucket.exact[..., q]
                 family, observed = FAMILIES[noise.family], bucket.observed[..., q]
-                terms = data_terms(family, observed, table[..., q], sigma, below, exact, jnp)
+                terms = data_terms(family, observed, table[..., q], sigma, side, exact, jnp)
                 total += jnp.sum(bucket.weight[..., q] * terms)
         return total
 

@@ -165,7 +165,10 @@ class Model:
         self, predictors: Any, ts: Array, covariates: Any, solver: Solver, y0: Array | None = None
     ) -> Array:
         """The states `(times, states)` of one experiment, from the user's functions, checked."""
-        y0, count = self.start(predictors, solver.inputs(0.0)) if y0 is None else y0, len(self.states)
+        y0, count = (
+            self.start(predictors, solver.inputs(0.0)) if y0 is None else y0,
+            len(self.states),
+        )
         ys = self.simulate_fn(predictors, ts, dict(covariates), y0, solver)
         shape = getattr(ys, "shape", None)
         if shape != (len(ts), count) and (shape, count) != (ts.shape, 1):

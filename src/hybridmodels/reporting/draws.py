@@ -107,9 +107,7 @@ def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
     note = first_of(MOST_PANELS, len(layout), "panels")
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
     ends = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
-    below = (
-        np.zeros(len(observations.row), bool) if observations.below is None else observations.below
-    )
+    side = np.zeros(len(observations.row)) if observations.side is None else observations.side
     time, across = places(problem, abscissa(problem)), abscissa_label(problem)
     for ax, (experiment, q) in zip(axes, layout):
         own = np.flatnonzero((observations.experiment == experiment) & (observations.quantity == q))
@@ -117,7 +115,8 @@ def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
         for low, high in ((0, 4), (1, 3)):
             ax.fill_between(time[own], ends[low, own], ends[high, own], color=COLOURS[0], alpha=0.2)
         ax.plot(time[own], ends[2, own], color=COLOURS[0], lw=1.2)
-        for marker, keep in (("ko", own[~below[own]]), ("kv", own[below[own]])):
+        for marker, sign in (("ko", 0), ("kv", 1), ("k^", -1)):
+            keep = own[side[own] == sign]
             ax.plot(time[keep], observations.observed[keep], marker, ms=3.5)
         ax.set_title(plain(data.names[experiment]) if len(data) > 1 else "", fontsize=10)
         ax.set(xlabel=across, ylabel=label(names[q], unit_of(problem, names[q])))

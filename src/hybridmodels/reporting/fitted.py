@@ -42,6 +42,7 @@ class ObservationTable(NamedTuple):
     residual: np.ndarray
     sigma: np.ndarray
     held_out: np.ndarray
+    above_limit: np.ndarray
 
     def where(self, keep: np.ndarray) -> "ObservationTable":
         return ObservationTable(*(column[keep] for column in self))
@@ -74,17 +75,19 @@ def measured(fit: FitView, along: str = "t") -> ObservationTable:
     def of(part: FitView) -> ObservationTable:
         """The observations of one part, in the order of the table's rows."""
         problem, point, observations = part.problem, part.point, part.problem.observations
-        count, below = len(observations.row), observations.below
+        count = len(observations.row)
+        side = np.zeros(count) if observations.side is None else observations.side
         return ObservationTable(
             np.array(problem.data.names, object)[observations.experiment],
             places(problem, along),
             np.array(list(problem.noise), object)[observations.quantity],
             observations.observed,
-            np.zeros(count, bool) if below is None else below,
+            side > 0,
             point.mean,
             residuals(problem, point),
             point.sigma,
             np.full(count, part is not fit),
+            side < 0,
         ).where(np.lexsort((observations.quantity, observations.row)))
 
     return ObservationTable(*map(np.concatenate, zip(*map(of, parts(fit)))))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -40,6 +41,8 @@ from .fitted import (
     varying_inputs,
 )
 
+_OPPOSITE = {"v": "^", "<": ">"}
+
 Names = str | Iterable[str] | None
 Bands = Callable[[FitView, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
 """From a fit or its held-out part, quantities and samples: two arrays (samples, quantities)."""
@@ -71,6 +74,7 @@ def residuals(fit: FitView, experiments: Names = None, quantities: Names = None)
     shades, more = _colours_by_experiment(values), {}
     # A value below a limit is missed only where the model lies above that limit.
     values = values.where(~values.below_limit | (values.residual < 0))
+    values = values.where(~values.above_limit | (values.residual > 0))
     for ax, name in zip(axes, names):
         own = values.where(values.quantity == name)
         draw_points(ax, own, own.time, own.residual, shades, "v")
@@ -203,7 +207,7 @@ def _best_to_worst(values: ObservationTable) -> list[str]:
     """Experiments to show, evenly spaced by mean squared residual; up to half are held out."""
     names, first, index = np.unique(values.experiment, return_index=True, return_inverse=True)
     scale = np.where(values.sigma > 0, values.sigma, 1.0)
-    squares = np.where(values.below_limit, 0.0, values.residual / scale) ** 2
+    squares = np.where(values.below_limit | values.above_limit, 0.0, values.residual / scale) ** 2
     order = np.argsort(np.bincount(index, squares) / np.bincount(index))
     is_held_out = values.held_out[first][order]
     count = min(is_held_out.sum(), len(COLOURS) // 2)
@@ -277,17 +281,18 @@ def draw_points(
     Held-out values are hollow, and those below a detection limit get the marker `arrow`.
     """
     size, alpha = (4.5, 0.9) if len(x) < 300 else (3, 0.6) if len(x) < 3000 else (1.5, 0.35)
+    sides = 1 * values.below_limit - 1 * values.above_limit
     for run, colour in shades.items() or [(None, COLOURS[0])]:
         own = values.experiment == run if shades else True
-        for held_out, below in ((False, False), (False, True), (True, False), (True, True)):
-            keep = own & (values.held_out == held_out) & (values.below_limit == below)
+        for held_out, side in product((False, True), (0, 1, -1)):
+            keep = own & (values.held_out == held_out) & (sides == side)
             edge = COLOURS[1] if held_out and not shades else colour
             if keep.any():
                 ax.plot(
                     x[keep],
                     y[keep],
-                    arrow if below else "o",
-                    ms=size + 1.5 * below,
+                    ("o", arrow, _OPPOSITE[arrow])[side],
+                    ms=size + 1.5 * abs(side),
                     alpha=alpha,
                     color=edge,
                     mfc="white" if held_out else edge,
@@ -315,6 +320,8 @@ def _legend(
         entries["hollow: held out"] = key("o", GREY if shades else COLOURS[1], hollow=True)
     if values.below_limit.any():
         entries["below this limit"] = key(arrow, GREY)
+    if values.above_limit.any():
+        entries["above this limit"] = key(_OPPOSITE[arrow], GREY)
     legend(figure, {**entries, **(more or {})})
 
 

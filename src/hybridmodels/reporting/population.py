@@ -158,10 +158,9 @@ def predictive_check(fit: FitView, seed: int = 0) -> Figure:
         new = solved(with_new_effects(problem, point, root, rng))
         studies.append(observations.draw(new.mean, new.sigma, rng))
     values = np.array([observations.observed, *studies])
-    if observations.below is not None:  # what lies below a limit counts as that limit, in both
-        for q in np.unique(observations.quantity[observations.below]):
-            own = observations.quantity == q
-            values[:, own] = np.maximum(values[:, own], values[0, own & observations.below].min())
+    for q in range(len(problem.noise)):  # what lies beyond a limit counts as that limit, in both
+        own = observations.quantity == q
+        values[:, own] = np.clip(values[:, own], *observations.limits(q))
     typical, time = _typical(fit).point.mean, places(problem, abscissa(problem))
     names = list(problem.noise)[:MOST_PANELS]
     figure, axes = panels(len(names), "Visual predictive check, prediction-corrected")

@@ -173,13 +173,16 @@ def _scores(title: str, metrics: Mapping[str, Metrics], noise: bool = True) -> S
             name,
             f"{m['n']:,}",
             f"{m['below_limit']:,}" if m["below_limit"] else "",
+            f"{m['above_limit']:,}" if m["above_limit"] else "",
             _r_squared(m["r2"]),
             number(m["rmse"], 4) or "-",
             _noise(m) if noise else "",
         ]
         for name, m in metrics.items()
     ]
-    return Section(title, ("quantity", "n", "below limit", "R^2", "RMSE", "noise"), rows)
+    return Section(
+        title, ("quantity", "n", "below limit", "above limit", "R^2", "RMSE", "noise"), rows
+    )
 
 
 def _r_squared(value: float | None) -> str:

@@ -173,7 +173,10 @@ def pack(
     if any(dose.period for dose in model.doses):
         np.maximum.at(ends, samples.experiment, samples.time)
     doses = [
-        (dose.column and read_doses(columns, dose), dose.period and most_repeats(columns, dose, ends))
+        (
+            dose.column and read_doses(columns, dose),
+            dose.period and most_repeats(columns, dose, ends),
+        )
         for dose in model.doses
     ]
 
@@ -231,7 +234,9 @@ def _doses(rows: Any, repeats: Any, chosen: np.ndarray, count: int) -> DoseArray
     if rows is not None:
         index, real = _padded_rows(np.searchsorted(rows.experiment, np.arange(count + 1)), chosen)
         fields = zip(rows[1:], (np.inf, 1.0, 0.0, 0.0))
-        padded = (x if x is None else np.where(real, np.append(x, 0)[index], fill) for x, fill in fields)
+        padded = (
+            x if x is None else np.where(real, np.append(x, 0)[index], fill) for x, fill in fields
+        )
         rows = DoseRows(None, *padded)
     if repeats is not None:
         repeats = np.tile(np.arange(float(repeats[chosen].max())), (len(chosen), 1))

@@ -16,6 +16,9 @@ from hybridmodels.expressions import Expr, fold, names
 from .columns import Columns
 from .inputs import dose_rows, experiment_of_rows, read_input
 
+SAME_TIME = 1e-9
+"""Relative. 3 * 0.7 is not quite 2.1, and would come before a sample at that time."""
+
 AS_THE_MODEL_SAYS = -1.0
 """In place of a rate: the dose takes as long as its statement's `over`."""
 
@@ -66,11 +69,19 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     rate = np.where(rate < 0, AS_THE_MODEL_SAYS, rate)
     return DoseRows(
         experiment_of_rows(data)[rows][source],
-        time[source] + number * interval[source],
+        _on_rows(data.time, time[source] + number * interval[source]),
         cells[source],
         rate[source] if rate.any() or (dose.duration and "RATE" in data.dosing) else None,
         (interval * steady)[source] * (number <= 0) if steady.any() else None,
     )
+
+
+def _on_rows(known: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """With each time that is 0 or a row's but for rounding made exactly that."""
+    known = np.unique(np.append(known, 0.0))
+    slack = SAME_TIME * np.abs(known).max()
+    next_one = known[np.minimum(np.searchsorted(known, times - slack), len(known) - 1)]
+    return np.where(np.abs(next_one - times) <= slack, next_one, times)
 
 
 def has_regimens(data: Dataset) -> bool:
@@ -180,7 +191,9 @@ def _least(columns: Columns, expr: Expr) -> np.ndarray:
     for name in _fitted(columns, expr):
         constant = columns.model.constant(name)
         known[name] = np.full(len(data), getattr(constant, "bounds", [constant])[0], float)
-    for name in filter(columns.dependencies.is_input, columns.dependencies.measuring(expr) - {*known}):
+    for name in filter(
+        columns.dependencies.is_input, columns.dependencies.measuring(expr) - {*known}
+    ):
         each = read_input(columns, name)
         known[name] = np.minimum.reduceat(each.cells[each.rows], each.offsets[:-1])
     read = system.depends(expr) if system else ()

@@ -5,17 +5,16 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from hybridmodels.expressions import Expr, Name
 from hybridmodels.models.model import Model
 from hybridmodels.solvers.context import SolveContext, SteadyState
 from hybridmodels.solvers.fixed_step import brownian
-from hybridmodels.solvers.schedule import Doses, Schedule
+from hybridmodels.solvers.schedule import Schedule
 from hybridmodels.solvers.solver import Solver
 from hybridmodels.solvers.status import Variant
 

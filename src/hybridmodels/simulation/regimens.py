@@ -19,9 +19,7 @@ from hybridmodels.models.model import Model
 from hybridmodels.solvers.schedule import Doses, Schedule
 
 from .batches import Batch
-from .dose_tables import DoseArrays
-
-_SAME_TIME = 1e-9  # relative: 3 * 0.7 is not quite 2.1, and would come before a sample then
+from .dose_tables import SAME_TIME, DoseArrays
 
 
 class Given(NamedTuple):
@@ -89,8 +87,10 @@ def _given(
     found = Given(times, cells, durations, rates, periods)
     if dose.period is not None:
         until = None if dose.until is None or endless else at_each(dose.until, times, cells)
-        found = _repeated(found, at_each(dose.period, times, cells), until, arrays.repeats, dose.steady)
-    return found._replace(times=_on_samples(found.times, ts)) if rows or dose.period else found
+        found = _repeated(
+            found, at_each(dose.period, times, cells), until, arrays.repeats, dose.steady
+        )
+    return found._replace(times=_on_samples(found.times, ts)) if dose.period else found
 
 
 def _infusions(amounts: Array, durations: Array | None, rates: Array | None) -> tuple[Array, Array]:
@@ -104,15 +104,17 @@ def _infusions(amounts: Array, durations: Array | None, rates: Array | None) -> 
     return durations, jnp.where(durations >= 0, rates, jnp.nan)
 
 
-def _repeated(first: Given, period: Array, until: Array | None, numbers: Array, steady: bool) -> Given:
+def _repeated(
+    first: Given, period: Array, until: Array | None, numbers: Array, steady: bool
+) -> Given:
     """Each dose of `first` again and again. A `steady` one begins one period before time 0."""
     is_given = jnp.isfinite(first.times)
     start = jnp.where(is_given, first.times, 0.0)
-    back = jnp.floor(lax.stop_gradient(start / period) + _SAME_TIME) + 1 if steady else 0 * start
+    back = jnp.floor(lax.stop_gradient(start / period) + SAME_TIME) + 1 if steady else 0 * start
     times = start[:, None] + period[:, None] * (numbers - back[:, None])
     is_due = is_given[:, None] & (period[:, None] > 0)
     if until is not None:
-        is_due &= times <= (until + _SAME_TIME * period)[:, None]
+        is_due &= times <= (until + SAME_TIME * period)[:, None]
     first = first._replace(periods=period * is_given if steady else None)
     each = jax.tree.map(lambda x: x.repeat(len(numbers)), first)
     return each._replace(times=jnp.where(is_due, times, jnp.inf).ravel())
@@ -120,9 +122,9 @@ def _repeated(first: Given, period: Array, until: Array | None, numbers: Array, 
 
 def _on_samples(times: Array, ts: Array) -> Array:
     """With each time that is 0 or a sample's but for rounding made exactly that."""
-    known, slack = jnp.append(0.0, jnp.maximum(ts, 0)), _SAME_TIME * jnp.abs(ts[-1])
+    known, slack = jnp.append(0.0, jnp.maximum(ts, 0)), SAME_TIME * jnp.abs(ts[-1])
     plain = lax.stop_gradient(times)
-    next_one = known[jnp.minimum(jnp.searchsorted(known, plain - slack, method="compare_all" if len(ts) < 64 else "scan"), len(ts))]
+    next_one = known[jnp.minimum(jnp.searchsorted(known, plain - slack), len(ts))]
     is_same = jnp.abs(next_one - plain) <= slack
     return jnp.where(is_same, next_one + (times - jnp.where(is_same, plain, 0.0)), times)
 

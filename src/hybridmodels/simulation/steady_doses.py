@@ -31,7 +31,10 @@ def steady_start(
     """
     context = solver.context
     assert context is not None
-    if not any(dose.steady or (x.rows and x.rows.period is not None) for dose, x in zip(model.doses, batch.doses)):
+    if not any(
+        dose.steady or (x.rows and x.rows.period is not None)
+        for dose, x in zip(model.doses, batch.doses)
+    ):
         return None
     if solver.calculus != "ode":
         raise ValueError(f"Steady doses need the calculus 'ode', not {solver.calculus!r}.")
@@ -39,7 +42,9 @@ def steady_start(
 
     def period_under(predictors: Any, reverse: bool) -> tuple[Period, Array]:
         given = given_doses(model, predictors, batch, inputs, endless=True)
-        given = [x.only(x.periods > 0 if x.periods is not None else jnp.array(False)) for x in given]
+        given = [
+            x.only(x.periods > 0 if x.periods is not None else jnp.array(False)) for x in given
+        ]
         length = jnp.concatenate([x.periods for x in given if x.periods is not None])
         length = length[jnp.argmax(length)]
         schedule = with_doses(model, predictors, given, still)
@@ -49,8 +54,12 @@ def steady_start(
         times = jnp.where(longest > length, jnp.nan, length * np.linspace(0, 1, _LOOKS + 1)[1:])
 
         def period(y: Array) -> tuple[Array, tuple[Array, Array]]:
-            inner = SolveContext(schedule, context.rtol, context.max_steps, context.variant, reverse)
-            ys = model.simulate(predictors, times, inputs.constant, replace(solver, context=inner), y)
+            inner = SolveContext(
+                schedule, context.rtol, context.max_steps, context.variant, reverse
+            )
+            ys = model.simulate(
+                predictors, times, inputs.constant, replace(solver, context=inner), y
+            )
             return ys[-1], lax.stop_gradient((jnp.abs(ys).max(axis=0), inner.overall_outcome()))
 
         return period, length

@@ -41,7 +41,9 @@ def periodic_state(
     start, unit = lax.stop_gradient(y0), jnp.eye(len(y0))
 
     def step(now: _Iterate) -> _Iterate:
-        after, derivative, (peak, outcome) = jacobian(without_derivatives, now.y, jnp.ones_like(y0) * jnp.abs(now.y).max())
+        after, derivative, (peak, outcome) = jacobian(
+            without_derivatives, now.y, jnp.ones_like(y0) * jnp.abs(now.y).max()
+        )
         size = jnp.maximum(jnp.abs(after), _FLOOR * peak)
         scale = jnp.where(peak > 0, peak, 1.0)
         matrix = (unit - derivative) * scale / scale[:, None]

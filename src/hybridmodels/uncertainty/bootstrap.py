@@ -189,24 +189,25 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
     observed = observations.draw(point.mean, sigma, rng)
     nowhere = np.zeros(len(observed), bool)
     exact = nowhere if observations.exact is None else observations.exact
-    was_below = nowhere if observations.below is None else observations.below
+    was = np.zeros(len(observed)) if observations.side is None else observations.side
     observed[exact] = observations.observed[exact]
-    below, errors = nowhere.copy(), residuals(problem, point)
+    below, above, errors = nowhere.copy(), nowhere.copy(), residuals(problem, point)
     for q, noise in enumerate(problem.noise.values()):
         family, is_estimated = FAMILIES[noise.family], covariance.freedom.group[q] >= 0
         own = np.flatnonzero((observations.quantity == q) & ~exact)
-        if was_below[own].any():  # a row without a limit of its own gets the column's lowest
-            stated = observations.observed[own]
-            limit = np.where(was_below[own], stated, stated[was_below[own]].min())
-            below[own] = observed[own] < limit
-            observed[own] = np.maximum(observed[own], limit)
+        if was[own].any():  # a row without a limit of its own gets the column's outermost
+            stated, ends = observations.observed[own], zip((1, -1), observations.limits(q))
+            lower, upper = (np.where(was[own] == side, stated, end) for side, end in ends)
+            below[own], above[own] = observed[own] < lower, observed[own] > upper
+            observed[own] = np.clip(observed[own], lower, upper)
         elif family.has_scale and is_estimated and not problem.mixed and len(own) >= FEW_VALUES:
             pool = errors[own] / point.sigma[own]
             drawn = rng.choice(pool - pool.mean(), len(own)) * sigma[own]
             mean = point.mean[own]
             observed[own] = mean * np.exp(drawn) if family.log_scale else mean + drawn
-    has_limits = observations.below is not None
-    return problem.with_observations(observed=observed, below=below if has_limits else None)
+    if observations.censored is None:
+        return problem.with_observations(observed=observed)
+    return problem.with_observations(observed=observed, censored=below | above, is_above=above)
 
 
 def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:

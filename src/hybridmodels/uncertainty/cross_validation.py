@@ -29,7 +29,7 @@ from hybridmodels.solvers import SolveError
 from .covariance import Covariance, t_quantile
 from .freedom import LEAST_DOF
 from .information import Information
-from .metrics import r_squared
+from .metrics import limit_counts, r_squared
 
 REFITS, LINEARISED = "refits", "linearised"
 
@@ -81,7 +81,7 @@ class CrossValidation:
             observed, mean = observations.observed[values], self.predicted[values]
             found[name] = {
                 "n": int(own.sum()),
-                "below_limit": int((own & ~values).sum()),
+                **limit_counts(observations, own),
                 "r2": r_squared(observed, mean),
                 "rmse": float(np.mean((observed - mean) ** 2)) ** 0.5 if len(mean) else None,
                 "coverage": _share(self.inside[own]),
@@ -138,7 +138,7 @@ class CrossValidation:
     @property
     def _is_value(self) -> np.ndarray:
         """Which are more than a detection limit."""
-        below = self.problem.observations.below
+        below = self.problem.observations.censored
         return np.ones(len(self.predicted), bool) if below is None else ~below
 
     @np.errstate(all="ignore")  # a value below its limit may have a mean of 0
@@ -306,7 +306,7 @@ def _inside(
     """`CrossValidation.inside`, for predictions `mean` with the standard errors `error`.
 
     `followed` is the share of each value's noise that the experiment's own constants have fitted.
-    A value below a limit is inside if the interval reaches below that.
+    A value beyond a limit is inside if the interval reaches beyond that.
     """
     normal, inside = float(t_quantile(np.inf)), np.zeros(len(mean))
     for name, own in observations.families:
@@ -316,8 +316,8 @@ def _inside(
             spread = normal * error[own] / (mean[own] if family.log_scale else 1.0)
             reach = np.hypot(noise, np.nan_to_num(spread)) * t_quantile(dof[own]) / normal
             residual = family.residual(observed, mean[own])
-            below = False if observations.below is None else observations.below[own]
-            inside[own] = (residual >= -reach) & ((residual <= reach) | below)
+            side = 0 if observations.side is None else observations.side[own]
+            inside[own] = ((residual >= -reach) | (side < 0)) & ((residual <= reach) | (side > 0))
         else:
             assert isinstance(family, Counts)
             # The miss is scaled down to what the noise alone would have to explain.

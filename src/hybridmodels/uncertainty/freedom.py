@@ -80,7 +80,9 @@ def degrees_of_freedom(fitted: Information) -> DegreesOfFreedom:
     """
     observations, group = fitted.problem.observations, fitted.problem.noise_groups
     model_dof, readings = fitted.effective_parameters(), _sum_by_group(fitted, None)
-    one_variance = not group.any() and observations.below is None and observations.sigma_at is None
+    one_variance = (
+        not group.any() and observations.censored is None and observations.sigma_at is None
+    )
     if not (one_variance or (readings > _AMPLE * model_dof).all()):
         return _by_leverage(fitted, model_dof)
     # Every reading is taken to have the same leverage, so none has to be computed.

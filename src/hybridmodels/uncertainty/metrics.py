@@ -1,12 +1,13 @@
 """How close a fit comes to its data."""
 
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
 from hybridmodels.expressions import to_text
 from hybridmodels.inference.noise import Noise
+from hybridmodels.inference.observations import Observations
 from hybridmodels.inference.point import Point
 from hybridmodels.inference.problem import Problem
 
@@ -16,6 +17,7 @@ class Metrics(TypedDict):
 
     n: int
     below_limit: int
+    above_limit: int
     r2: float | None
     rmse: float | None
     noise: str
@@ -41,6 +43,12 @@ def r_squared(observed: np.ndarray, predicted: np.ndarray) -> float | None:
     return 1 - float(np.mean((observed - predicted) ** 2) / observed.var())
 
 
+def limit_counts(observations: Observations, own: np.ndarray) -> dict[str, Any]:
+    """How many of these lie below a limit, and how many above one."""
+    side = np.zeros(0) if observations.side is None else observations.side[own]
+    return {"below_limit": int((side > 0).sum()), "above_limit": int((side < 0).sum())}
+
+
 def metrics(
     problem: Problem, point: Point, reported: Mapping[str, float | None]
 ) -> dict[str, Metrics]:
@@ -55,7 +63,7 @@ def metrics(
         reads = _read_by(problem, noise)
         found[name] = Metrics(
             n=int(own.sum()),
-            below_limit=int((own & ~uncensored).sum()),
+            **limit_counts(observations, own),
             r2=r_squared(observed, mean),
             rmse=float(np.mean((observed - mean) ** 2)) ** 0.5 if len(mean) else None,
             noise=noise.family,
@@ -102,6 +110,6 @@ def _read_by(problem: Problem, noise: Noise) -> frozenset[str]:
 def _uncensored(problem: Problem) -> np.ndarray:
     """A mask of the observations that are values, and not merely below a detection limit."""
     observations = problem.observations
-    if observations.below is None:
+    if observations.censored is None:
         return np.ones(len(observations.observed), bool)
-    return ~observations.below
+    return ~observations.censored

@@ -38,11 +38,11 @@ def quantities(
     for q, (name, noise) in enumerate(problem.noise.items()):
         own = observations.quantity == q
         own = np.flatnonzero(own if observations.exact is None else own & ~observations.exact)
-        below = None if observations.below is None else observations.below[own]
+        side = None if observations.side is None else observations.side[own]
         family = FAMILIES[noise.family]
         readings = observations.observed[own], point.mean[own], point.sigma[own]
         if isinstance(family, LocationScale):
-            score = distance = _quantiles(family, *readings, below)
+            score = distance = _quantiles(family, *readings, side)
         else:
             assert isinstance(family, Counts)
             distance = _deviance_residuals(family, *readings)
@@ -113,12 +113,12 @@ def _quantiles(
     observed: np.ndarray,
     mean: np.ndarray,
     sigma: np.ndarray,
-    below: np.ndarray | None,
+    side: np.ndarray | None,
 ) -> np.ndarray:
     """Each reading as a standard normal score under its noise model; NaN where there is none.
 
-    `below` marks values that are only a detection limit. Those get a score only if the model lies
-    clearly above the limit.
+    `side` marks values that are only a limit. Those get a score only if the model lies clearly on
+    its other side.
     """
     from scipy.special import log_ndtr, ndtri_exp
 
@@ -126,9 +126,12 @@ def _quantiles(
         return family.normal_quantile(family.residual(values, mean) / sigma)
 
     score = normal(observed)
-    if below is None or not below.any():
+    if side is None or not side.any():
         return score
-    # Near a limit only the high readings are seen, so take the quantile among those above it.
-    above = -ndtri_exp(log_ndtr(-score) - log_ndtr(-normal(observed[below].min())))
-    above = np.fmin(score, np.fmax(above, -_CLEARLY_ABOVE))
-    return np.where(below, np.where(score < -_CLEARLY_ABOVE, score, np.nan), above)
+    # Near a limit only readings on one side of it are seen, so take the quantile among those.
+    found = score
+    for sign in (sign for sign in (1, -1) if (side == sign).any()):
+        own, limit = sign * found, sign * (sign * observed[side == sign]).min()
+        within = -ndtri_exp(log_ndtr(-own) - log_ndtr(-sign * normal(limit)))
+        found = sign * np.fmin(own, np.fmax(within, -_CLEARLY_ABOVE))
+    return np.where(side != 0, np.where(side * score < -_CLEARLY_ABOVE, score, np.nan), found)

@@ -52,6 +52,7 @@ def subsample(
         time=read_only(part.time[rows]),
         columns={name: read_only(x[rows]) for name, x in part.columns.items()},
         below={name: read_only(x[rows]) for name, x in part.below.items() if x[rows].any()},
+        above={name: read_only(x[rows]) for name, x in part.above.items() if x[rows].any()},
         lines=read_only(part.lines[rows]) if len(part.lines) else part.lines,
     )
 

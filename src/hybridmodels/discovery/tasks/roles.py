@@ -49,6 +49,11 @@ def assign_roles(
     named = _named_inputs(data, inputs)
     for name in statements.names & data.unreadable.keys():
         raise DataError(data.unreadable[name])
+    for name in data.above:
+        raise DataError(
+            f"{data.where(int(data.above[name].argmax()))}: {name!r} is above a limit, and the "
+            "search cannot weigh that. Leave out those rows, and then fit what it finds to all."
+        )
     warnings = [
         f"The column {name!r} was left out. {why}"
         for name, why in data.unreadable.items()

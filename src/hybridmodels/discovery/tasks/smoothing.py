@@ -93,7 +93,7 @@ def _smooth(courses: TimeCourses, least_freedom: float) -> tuple[np.ndarray, np.
     """
     sigma = size = courses.scale[courses.column]
     observations = as_normal(courses.problem.observations)
-    observations = observations._replace(observed=courses.values, below=None, size=size)
+    observations = observations._replace(observed=courses.values, censored=None, size=size)
     clocks, curves = _clocks(courses), np.zeros(0)
     for _ in range(2):
         columns = [

@@ -8,11 +8,11 @@ from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
 from hybridmodels.discovery.search.naming import unused
 from hybridmodels.equations import Distribution, Dose, ModelError
-from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.equations.syntax import NAME
 from hybridmodels.equations.writing import distribution_text, dose_text
 from hybridmodels.expressions import Expr, Name, names
 from hybridmodels.models.statements import SHARED, read_doses, read_noise
+from hybridmodels.simulation.dose_tables import has_regimens
 
 Noise = str | float | Mapping[str, str | float] | None
 

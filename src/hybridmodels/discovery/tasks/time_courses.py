@@ -43,10 +43,10 @@ class TimeCourses(NamedTuple):
     def values(self) -> np.ndarray:
         """The observations, with half its limit for a value below one."""
         observations = self.problem.observations
-        if observations.below is None:
+        if observations.censored is None:
             return observations.observed
         limits = observations.observed
-        return np.where(observations.below, limits - np.abs(limits) / 2, limits)
+        return np.where(observations.censored, limits - np.abs(limits) / 2, limits)
 
     @property
     def scale(self) -> np.ndarray:

@@ -53,7 +53,8 @@ class _Writer:
         self.ids = {name: name for name in model_names if name.isascii() and name.isidentifier()}
         self.taken = set(self.ids)
         for name in (name for name in model_names if name not in self.ids):
-            self.ids[name] = self.fresh(re.sub(r"[^A-Za-z0-9_]", "_", name.replace("'", "_dot")))
+            spelled = name.replace("'", "_dot").replace("+", "_plus")
+            self.ids[name] = self.fresh(re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", spelled))
 
     def fresh(self, identifier: str) -> str:
         """Reserve an id that nothing else has."""

@@ -115,7 +115,7 @@ class Density:
 def _loosest_tolerance(problem: Problem, point: Point) -> float:
     """The loosest `rtol` that moves all predictions together by under 0.03 sigma."""
     fine, observations = point.prediction, problem.observations
-    perfect = observations._replace(observed=point.mean, below=None)
+    perfect = observations._replace(observed=point.mean, censored=None)
     weight = perfect.derivatives(point.mean, point.sigma, expected=True).mean_weight
     for rtol in _TOLERANCES:
         if rtol <= fine.tolerances.rtol:

@@ -1,0 +1,64 @@
+"""Any name, between backticks."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hybridmodels as hm
+from hybridmodels.equations import parse
+
+NAMES = st.text("AFe26+-'#()[], /:>κ", min_size=1, max_size=6).map(lambda x: f"{x}z".strip())
+
+
+@given(st.lists(NAMES, min_size=6, max_size=6, unique=True))
+def test_every_statement_takes_them_and_writes_them_back(names):
+    a, b, x, k, r, u = (f"`{name}`" for name in names)
+    system = parse(
+        f"2 {a} -> {b} : {k}*{r}  # a `comment\nd{x}/dt = {u}\n{a}(0) = 1\nhold {u}\n"
+        f"fit {k} per {u}\nrandom {k}\nlearn {r}({a}, {x}) increasing in {a}, {x}\n"
+        f"add 1 to {x} every 2\nnoise {b} = normal(1)\nprior {k} = normal(0, 1)"
+    )
+    assert (*system.states, *system.constants, *system.learned, *system.inputs) == tuple(names)
+    assert parse(system.to_text()) == system
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("G6P -> 6PG : 0.2*G6P\n6PG -> Ru5P", "`6PG`"),
+        ("3PG <-> 2PG", "`3PG`"),
+        ("Fe2+ -> Fe3+", "backticks"),
+        ("`Fe2+ -> X", "each end"),
+        ("`A'` -> X", "cannot be a name"),
+    ],
+)
+def test_names_that_need_them_are_refused_without(text, advice):
+    with pytest.raises(hm.ModelError, match=advice):
+        parse(text)
+
+
+def test_a_coefficient_may_still_touch_its_species():
+    assert parse("N2O4 <-> 2NO2").states == ("N2O4", "NO2")
+    assert parse("N2O4 -> 2NO2\n2NO2 -> N2O4 : NO2^2").states == ("N2O4", "NO2")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "k"),
+    [
+        ("6PG.csv", "G6P -> `6PG` : 0.2*G6P\n`6PG` -> Ru5P\nG6P(0) = 2", 0.0497643),
+        ("ions.csv", "`Fe2+` -> `Fe3+`\n`Fe2+`(0) = 2", 0.199056),
+    ],
+)
+def test_fits(reference, file, text, k):
+    fit = hm.fit(hm.Model.parse(text), reference / "cases" / file)
+    assert fit.parameters["k_1"] == pytest.approx(k, rel=1e-5)
+
+
+def test_sbml_keeps_them(tmp_path):
+    model = hm.Model.parse("`Fe2+` -> `6PG` : 0.5*`Fe2+`\n`Fe2+`(0) = 2")
+    hm.write_sbml(model, tmp_path / "ions.xml")
+    found = hm.simulate(hm.read_sbml(tmp_path / "ions.xml"), times=[1])
+    assert found["Fe2_plus"] == pytest.approx(2 * np.exp(-0.5))
+    written = (tmp_path / "ions.xml").read_text()
+    assert 'name="Fe2+"' in written and 'name="6PG"' in written
