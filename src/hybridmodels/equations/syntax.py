@@ -325,10 +325,9 @@ class _StatementBuilder(Transformer):
         for word in given.keys() & {"until", "steady"} if "every" not in given else ():
             cure = f"Say how often, as in: add 10 to {state} at 0 every 12 {word}."
             raise _SyntaxError(f"'{word}' needs 'every'", cure.replace("until", "until 96"), place)
-        regimen = (given.get(word) for word in ("over", "every", "until"))
-        return Dose(
-            str(state), _tree(amount), given.get("at", ()), None, *regimen, "steady" in given
-        )
+        over, every, until = map(given.get, ("over", "every", "until"))
+        times = given.get("at", ())
+        return Dose(str(state), _tree(amount), times, None, over, every, until, "steady" in given)
 
     def hold(self, columns: tuple[str, ...]) -> Statement:
         return HoldStatement(columns)

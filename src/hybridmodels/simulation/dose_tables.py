@@ -51,7 +51,7 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     rows, cells = dose_rows(columns, dose.column)
     if (early := (data.time[rows] < 0) & (cells != 0)).any():
         raise DataError(
-            f"{data.where(rows[early.argmax()])}: this dose is before time 0, when the model "
+            f"{data.where(int(rows[early][0]))}: this dose is before time 0, when the model "
             "starts. Count time from the first dose."
         )
     if columns.find(dose.column) != data.dosing.get("AMT", False):

@@ -28,7 +28,7 @@ class _Iterate(NamedTuple):
     inverse: Array
     """Of I - F', with zeros for tallies."""
     outcome: Array
-    count: Array
+    steps: Array
 
 
 def periodic_state(
@@ -36,7 +36,7 @@ def periodic_state(
 ) -> tuple[Array, Array]:
     """The periodic state near the start `y0`, and the outcome. If it is not `wanted`, y0 itself.
 
-    States that only count up, as an area under a curve does, keep their start. So do conserved sums.
+    Conserved sums keep their start, as do states that only count up, such as an area.
     """
     start, unit = lax.stop_gradient(y0), jnp.eye(len(y0))
 
@@ -58,10 +58,10 @@ def periodic_state(
         has_stopped = (now.inverse.any(axis=0) & ~moves).any()
         status = jnp.where(has_stopped, Status.NO_STEADY_STATE, status)
         y = now.y + inverse @ (after - now.y)
-        return _Iterate(y, inverse, outcome.at[0].set(status), now.count + 1)
+        return _Iterate(y, inverse, outcome.at[0].set(status), now.steps + 1)
 
     def goes_on(now: _Iterate) -> Array:
-        return (now.outcome[0] == Status.RUNNING) & (now.count < _MOST_STEPS)
+        return (now.outcome[0] == Status.RUNNING) & (now.steps < _MOST_STEPS)
 
     outcome = jnp.array([jnp.where(wanted, Status.RUNNING, Status.SOLVED), 0, 0], float)
     first = _Iterate(start, 0 * unit, outcome, jnp.zeros((), int))
