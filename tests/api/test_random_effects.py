@@ -142,8 +142,11 @@ def test_nested_levels_in_python_save_load_plot_and_show(batches, tmp_path):
     fit, means = hm.fit(model, data), y.reshape(4, -1).mean(axis=1)
     assert fit.uncertainty.parameters["m"].ci95 == pytest.approx(t_interval(means), abs=0.02)
     assert set(fit.random_effects) == {"m", "m per batch"}
-    known = fit.predict({"time": [0], "batch": "d"})["y"]
+    known = fit.predict({"time": [0], "batch": "D"})["y"]
     assert known == pytest.approx(means[3], abs=0.1)
+    assert fit.random_effects["m per batch"].values["r7"] == pytest.approx(known)
+    unknown = fit.predict({"time": [0], "experiment": "r7"})["y"]
+    assert unknown == pytest.approx(means.mean(), abs=1e-3)
     hm.fit(fit).save(tmp_path / "again.hmfit")
     loaded = hm.load(tmp_path / "again.hmfit", model)
     assert loaded.predict({"time": [0], "batch": "d"})["y"] == pytest.approx(known, abs=1e-3)
@@ -172,14 +175,67 @@ def test_runs_that_differ_widen_intervals_unasked_and_a_line_is_proposed(batches
     assert "'random m per batch'" in "".join(fit.warnings)
 
 
+def test_a_random_line_that_misses_the_batches_still_gives_their_interval():
+    rng = np.random.default_rng(0)
+    y = np.repeat([-6, 0, 3, 7], 4)[:, None] + rng.normal(size=(16, 1)) + rng.normal(size=(16, 5))
+    data, exact = table(y, batch=np.repeat(list("abcd"), 4)), t_interval(y.reshape(4, -1).mean(1))
+    for lines in ("", "random m"):
+        fit = hm.fit(hm.Model.parse(LEVEL + lines), data)
+        assert fit.uncertainty.parameters["m"].ci95 == pytest.approx(exact, rel=0.01)
+        assert "'random m per batch'" in "".join(fit.warnings)
+        assert np.ptp(fit.bootstrap(60).uncertainty.parameters["m"].ci95) > 0.7 * np.ptp(exact)
+
+
+@pytest.mark.parametrize("own", ["fit b in [-inf, inf] per experiment", "fit b\nrandom b"])
+def test_runs_are_seen_to_differ_beside_constants_of_their_own(own):
+    y = levels(sd=2.5) + np.arange(1, RUNS + 1)[:, None] * np.arange(READINGS)
+    fit = hm.fit(hm.Model.parse(f"y = m + b*t\nfit m\n{own}"), table(y))
+    exact = t_interval(np.polyfit(np.arange(READINGS), y.T, 1)[1])
+    assert fit.to_dict()["runs_differ"] == "m"
+    assert fit.uncertainty.parameters["m"].ci95 == pytest.approx(exact, rel=0.01)
+
+
+def test_three_runs_are_enough_and_a_trend_in_an_input_points_to_the_mechanism():
+    y = levels(sd=0.0)[:3] + np.array([[-3], [0], [3]])
+    fit = hm.fit(hm.Model.parse(LEVEL), table(y))
+    assert fit.uncertainty.parameters["m"].se == pytest.approx(stats.sem(y.mean(axis=1)))
+    dose = np.arange(1.0, RUNS + 1)
+    y = (levels(sd=0.0) + dose[:, None]) * dose[:, None]
+    fit = hm.fit(hm.Model.parse("y = m*dose + 0*t\nfit m"), table(y, dose=dose))
+    assert "they go with dose" in "".join(fit.warnings)
+
+
+def test_one_more_run_helps_as_one_of_nine_does(one_way):
+    for fit in (one_way, hm.fit(hm.Model.parse(LEVEL), table(levels()))):
+        plan = hm.design(fit, experiments=1, samples=READINGS)
+        expected = stats.sem(levels().mean(axis=1)) * np.sqrt(RUNS / (RUNS + 1))
+        assert plan.experiments[0].expected_se["m"] == pytest.approx(expected, rel=0.01)
+
+
+def test_a_random_factor_beside_a_constant_is_held_at_1():
+    fit = hm.fit(hm.Model.parse("y = a*m + 0*t\nfit m, a = 1\nrandom a"), table(levels()))
+    assert fit.parameters["m"] == pytest.approx(stats.gmean(levels().mean(axis=1)), rel=5e-3)
+    assert fit.uncertainty.parameters["m"].identifiable
+
+
+def test_a_positive_constant_is_not_left_at_0_where_effects_cannot_move_it():
+    y = 0.1 * (levels(sd=0.0) - 10) + np.array([-0.4] * 6 + [1, 1.2])[:, None]
+    fit = hm.fit(hm.Model.parse("y = m + 0*t\nfit m\nrandom m"), table(y))
+    assert fit.random_effects["m"].values["r7"] == pytest.approx(1.2, abs=0.2)
+
+
 def test_runs_that_are_alike_keep_the_usual_interval_and_a_prior_is_said_to_be_ignored():
     y = levels(sd=0.0)
     fit = hm.fit(hm.Model.parse(LEVEL + "prior m = normal(0, 1)"), table(y))
     assert fit.uncertainty.parameters["m"].ci95 == pytest.approx(t_interval(y.ravel()))
+    with pytest.raises(ValueError, match="does not say how runs differ"):
+        fit.band("y", interval="run")
     assert fit.to_dict()["runs_differ"] is None and "ignores the prior of m" in fit.warnings[0]
 
 
-@pytest.mark.parametrize("labels", [("wt", "mut"), (1, 2.5), ("1A", "2A"), ("none", 5)])
+@pytest.mark.parametrize(
+    "labels", [("wt", "mut"), (1, 2.5), ("1A", "2A"), ("none", 5), ("Na", "K")]
+)
 def test_a_constant_per_label_is_the_mean_of_its_group(labels):
     y = levels(sd=0.0) + np.tile([0, 3], 4)[:, None]
     model = hm.Model.parse("y = m + 0*t\nfit m per variant\nhalf = m/2")
@@ -228,6 +284,7 @@ def test_the_posterior_of_a_balanced_study(one_way):
         ("random m correlated", {}, "nothing to be correlated with"),
         ("random m\nrandom m", {}, "already makes 'm' random"),
         ("random m per batch", {}, "no such column"),
+        ("random m\nrandom m per batch", {"batch": [*"abcdefgh"]}, "tell them apart"),
         ("random m per batch", {"batch": ["a", "b"] * 4}, "takes 3 or more.*fit m per batch"),
         ("random m per batch", {"batch": [*"abcdabc", ""]}, "'r7' has no label"),
         ("random m per batch", {"batch": [1, 2, 3, 4, 1, 2, 3, np.nan]}, "'r7' has no label"),
@@ -262,7 +319,8 @@ def test_the_command_line(tmp_path):
     out, run = str(tmp_path / "out"), CliRunner().invoke
     found = json.loads(run(app, ["fit", *files, "--json", "--no-plot", "--out", out]).stdout)
     assert {"sd", "se", "ci95", "shrinkage", "values"} <= found["random_effects"]["m"].keys()
-    assert len((tmp_path / "out" / "runs.csv").read_text().splitlines()) == 1 + RUNS
+    written = np.genfromtxt(tmp_path / "out" / "runs.csv", delimiter=",", names=True)
+    assert written["m"] == pytest.approx(levels().mean(axis=1), abs=0.2)
     printed = run(app, ["simulate", f"{out}/fit.hmfit", "--times", "1", "--interval", "run"]).stdout
     assert printed.startswith("time,y,y_lower,y_upper")
 

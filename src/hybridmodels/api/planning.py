@@ -19,6 +19,7 @@ from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.bands import rate_errors
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.information import noise_parameters
+from hybridmodels.uncertainty.interval_warnings import about_runs
 from hybridmodels.uncertainty.intervals import intervals
 
 from .arguments import check_count
@@ -115,9 +116,9 @@ def design(
             inputs=template.fixed | usable[choice.candidate],
             times=times[choice.times].tolist(),
             gain=choice.gain,
-            expected_se=_expected_errors(fit, names, target, choice.factor),
+            expected_se=_expected_errors(fit, names, target, choice.factor, added),
         )
-        for choice in choose(blocks, target, experiments, samples)
+        for added, choice in enumerate(choose(blocks, target, experiments, samples), 1)
     ]
     present = {name: fit.uncertainty.parameters[name].se for name in names if target.jointly}
     warnings = _about_fit(fit) + unsolved + _about_outcome(proposals[-1])
@@ -154,9 +155,9 @@ def _solve_all(
 
 
 def _expected_errors(
-    fit: Fit, names: list[str], target: Target, factor: np.ndarray
+    fit: Fit, names: list[str], target: Target, factor: np.ndarray, added: int
 ) -> dict[str, float | None]:
-    """The standard error of each constant in `names` after the planned experiments.
+    """The standard error of each constant in `names` after `added` planned experiments.
 
     `factor` is a factor of the covariance then, in the whitened coordinates of `target.rows`. An
     error is None if its constant stays undetermined. A design for learned rates gives none.
@@ -165,6 +166,10 @@ def _expected_errors(
         return {}
     before = np.linalg.norm(target.rows, axis=1)
     after = np.linalg.norm(target.rows @ factor, axis=1)
+    if fit.covariance.sandwich:  # what differences between runs add falls only with their number
+        present = np.array([fit.uncertainty.parameters[n].se or 0.0 for n in names])
+        count, between = len(fit.covariance.sandwich.axes), np.maximum(present**2 - before**2, 0)
+        after = np.sqrt(after**2 + between * count / (count + added))
     identifiable = np.array([fit.uncertainty.parameters[n].identifiable for n in names], bool)
     sizes = np.abs([fit.parameters[name] for name in names])
     determined = identifiable | (after < _SHRUNK * before) | (after < sizes)
@@ -174,6 +179,7 @@ def _expected_errors(
 def _about_fit(fit: Fit) -> list[str]:
     """Warnings if the fit behind a design has not converged, or leaves some noise unknown."""
     found = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
+    found += about_runs(fit.covariance)
     if unknown := [n for n, dof in fit.covariance.dof_by_quantity.items() if dof < LEAST_DOF]:
         found.append(f"The noise of {', '.join(unknown)} is unknown, and was taken to be large.")
     return found

@@ -309,6 +309,11 @@ class Fit:
         solver = as_solver(self, solver, calculus, dt, system_size)
         model, bands = self._knowing(typical, interval), None
         if level is not None or interval is not None:
+            if solver != self.solver:
+                raise ValueError(
+                    "Bands are those of the model as it was solved in the fit. Leave out either "
+                    "the level or the other solver settings."
+                )
             covariance = require_known_noise(self.covariance)
             kind = band_kind(covariance, 0.95 if level is None else level, interval or "curve")
             bands = partial(trajectory_band, covariance, kind=kind, model=model)
@@ -352,7 +357,7 @@ class Fit:
         by = by or ("experiments" if self.covariance.sandwich else "residuals")
         check_count("count", count, 2)
         check_count("seed", seed, 0)
-        check_resampling(self.problem, by)
+        check_resampling(self.covariance, by)
         with running(scheduler, checkpoint), progress_bar(progress) as tell:
             found = bootstrap(require_known_noise(self.covariance), count, by, seed, tell)
         return replace(self, resampled=found)

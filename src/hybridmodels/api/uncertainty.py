@@ -78,10 +78,15 @@ def band_kind(covariance: Covariance, level: float, interval: str) -> BandKind:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {level}.")
     if interval not in ("curve", "run"):
         raise ValueError(f"There is no interval for a {interval!r}. Choose curve or run.")
-    if interval == "run" and covariance.sandwich:
+    if interval == "run" and covariance.sandwich and not covariance.variances:
         raise ValueError(
             "The runs differ, but the model does not say how, so a new one cannot be bounded. "
             f"{proposal(covariance.problem, covariance.sandwich.suspect)}"
+        )
+    if interval == "run" and not covariance.variances:
+        raise ValueError(
+            "The model does not say how runs differ, so a new one cannot be bounded. Add a line "
+            "such as 'random k', or ask for the interval of the curve."
         )
     return BandKind(level, interval == "run")
 

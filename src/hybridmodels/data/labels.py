@@ -1,7 +1,7 @@
 """Columns that put experiments into groups, such as a batch or a variant."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from .dataset import DataError, Dataset, flag, listing, quoted
 from .table import as_text
 
-_MISSING = frozenset(["na", "n/a", "nan", "<na>", "?"])  # but "none" may well be a treatment
+# But "Na" is sodium, and "none" may well be a treatment.
+_MISSING = frozenset(["NA", "na", "N/A", "n/a", "NaN", "nan", "<NA>", "?"])
 _RUN = re.compile(
     r"(u?subj(ect)?|patient|participant|volunteer|individual|animal|mouse|rat|batch|lot|run|trial"
     r"|expt?|experiment|well|reactor|flask|vessel)(id|no|nr|num|number|name|code)?|id"
@@ -25,7 +26,7 @@ def labels_by_experiment(
     """`Dataset.labels` of one column. `codes` numbers the name in each row, and is -1 for none."""
     is_new = np.r_[True, (np.diff(codes) != 0) | (np.diff(experiment) != 0)]
     codes, experiment = codes[is_new], experiment[is_new]
-    is_label = np.array([name.casefold() not in _MISSING for name in names] + [False])[codes]
+    is_label = np.array([name not in _MISSING for name in names] + [False])[codes]
     pairs = np.unique(experiment[is_label] * len(names) + codes[is_label])
     owner, code = np.divmod(pairs, max(len(names), 1))
     ends = np.searchsorted(owner, np.arange(experiment.max() + 2)).tolist()
@@ -66,7 +67,8 @@ def read_labels(data: Dataset, name: str, required: bool = True) -> list[str]:
         if required and not own:
             raise DataError(
                 f"{data.where(first_row)}: experiment {quoted(experiment)} has no label in "
-                f"{quoted(column)}. Fill it in at least one of that experiment's rows."
+                f"{quoted(column)}. Fill it in at least one of that experiment's rows; NA counts "
+                "as empty."
             )
     return [own[0] if own else "" for own in found]
 
@@ -86,6 +88,23 @@ def check_not_split(data: Dataset, columns: Iterable[str]) -> None:
             f"be taken for one run. If they are separate runs, write {flags}. If they are "
             f"replicates of one, write {pooled}."
         )
+
+
+def find_places(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Where each label is among the `known`; -1 if it is new.
+
+    One that is not there as written may be the only one that differs in letter case, or in how a
+    number is spelled, as `1` does from `01`. But a table that has both spellings means two labels.
+    """
+    exact, alike, present = {label: i for i, label in enumerate(known)}, {}, set(labels)
+    for label, i in exact.items():
+        key = _plain(label)
+        alike[key] = -1 if key in alike or label in present else i
+    return np.array([exact[x] if x in exact else alike.get(_plain(x), -1) for x in labels], int)
+
+
+def _plain(label: str) -> str:
+    return label.lstrip("0") if label.isdecimal() else label.casefold()
 
 
 def _of_numbers(data: Dataset, cells: np.ndarray) -> tuple[tuple[str, ...], ...]:

@@ -12,17 +12,20 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.data.labels import read_labels
 from hybridmodels.equations import System, did_you_mean
+from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.expressions import Name
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.point import Failure
 from hybridmodels.inference.problem import Problem
-from hybridmodels.inference.unknowns import local_label
 from hybridmodels.models import Model
 from hybridmodels.models.effects import without_effects
+from hybridmodels.models.values import split
 from hybridmodels.simulation.overrides import override_inputs
 from hybridmodels.uncertainty.cautions import label_columns
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
 from hybridmodels.uncertainty.mixed_covariance import covariance_root
+from hybridmodels.uncertainty.new_runs import factor_for
 
 _MOST = 125  # settings to compare
 _LEVELS = (21, 7, 5)  # of each range, where one, two or three are varied
@@ -111,6 +114,8 @@ class DesignTemplate(NamedTuple):
     """The input that stands for each varied name. Constants of one experiment have none."""
     fixed: dict[str, float]
     """The inputs that have one value throughout the template."""
+    known: CovarianceFactor
+    """With the errors of the local values in a new run of the template's groups."""
 
     @staticmethod
     def of(
@@ -133,7 +138,10 @@ class DesignTemplate(NamedTuple):
             source="the design",
             labels={name: (tuple(read_labels(copied, name)),) for name in label_columns(problem)},
         )
-        return DesignTemplate(covariance, without_effects(model), template, times, columns, fixed)
+        model = without_effects(model, EXPERIMENT)
+        original = np.array([problem.data.names.index(like)])
+        known = factor_for(covariance, split(model.predictors), copied, original)
+        return DesignTemplate(covariance, model, template, times, columns, fixed, known)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
         """The sensitivities `(times, quantities, coordinates)` of a new experiment at `setting`.
@@ -150,7 +158,8 @@ class DesignTemplate(NamedTuple):
         local = problem.unknowns.split(x)[1][0]  # a view of the experiment's own constants
         local[:] = [setting.get(e.name, v) for e, v in zip(problem.unknowns.local_entries, local)]
         if ties := problem.unknowns.ties:
-            x[ties.typical_at] = x[ties.local_at]
+            is_set = [entry.name in setting for entry in ties.entries]
+            x[ties.typical_at[:, is_set]] = x[ties.local_at[:, is_set]]
         prediction = problem.predict(x)
         if isinstance(prediction, Failure):
             return prediction
@@ -178,7 +187,7 @@ class DesignTemplate(NamedTuple):
     def _local_rows(self, new: Problem, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The errors of the `new` experiment's local values: by the fit's coordinates, and its own.
 
-        Tied values follow their typical ones, and scatter as their random effects do.
+        Tied values follow their typical ones, and scatter as the runs of one group do.
         """
         covariance, ties, own = self.covariance, new.unknowns.ties, np.diag(prior_sd)
         following = np.zeros((len(own), len(covariance.factor.shared)))
@@ -186,13 +195,13 @@ class DesignTemplate(NamedTuple):
             return following, own
         for entry, j in zip(ties.entries, ties.columns):
             if not entry.per_experiment:
-                label = local_label(entry.name, entry.labels[0]) if entry.labels else entry.name
-                following[j] = covariance.factor.shared[covariance.problem.unknowns.index[label]]
-                own[j] = 0
+                following[j], own[j] = self.known.cross[0, j], 0
         if (population := new.population) and covariance.variances:
             slopes = ties.local_slopes(new.unknowns.start)[0, population.random]
-            sums = population.blocks.adds_to * slopes
-            root = covariance_root(sums.T @ covariance.variances.matrix @ sums)
+            is_new = np.array([[term.effect.per == EXPERIMENT] for term in population.terms])
+            sums = population.blocks.adds_to * slopes * is_new
+            unsure = self.known.local[0, population.columns]
+            root = covariance_root(sums.T @ covariance.variances.matrix @ sums + unsure @ unsure.T)
             own[np.ix_(population.columns, population.columns)] = root
         return following, own
 

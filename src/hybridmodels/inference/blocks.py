@@ -34,7 +34,7 @@ class Blocks(NamedTuple):
     @staticmethod
     def of(groups: Sequence[np.ndarray], levels: Sequence[str], constant: np.ndarray) -> "Blocks":
         """For each term: the group of each experiment, the name of its level, and its constant."""
-        block = _linked(groups)
+        block = linked(groups)
         count, codes = block.max() + 1, np.transpose(groups)
         # Number all effects in the order of their blocks, and then from 0 within each.
         keys = (block[:, None] * len(groups) + np.arange(len(groups))) * len(block) + codes
@@ -89,7 +89,7 @@ class Blocks(NamedTuple):
         return self.of_experiment[:, None, None], self.slot[:, :, None], self.slot[:, None, :]
 
 
-def _linked(groups: Sequence[np.ndarray]) -> np.ndarray:
+def linked(groups: Sequence[np.ndarray]) -> np.ndarray:
     """Number the sets of experiments that are joined by chains of common groups."""
     label, before = np.arange(len(groups[0])), None
     while before is None or (label != before).any():

@@ -89,6 +89,12 @@ class LinearMixedModel:
         """-C Z'X: how the effects follow the shared unknowns."""
         return -self.covariance @ self.cross
 
+    @property
+    def standardised_response(self) -> np.ndarray:
+        """The same for u, where the effects are L u."""
+        inner = self.unit + self.factor.mT @ self.own @ self.factor
+        return -np.linalg.solve(inner, self.factor.mT @ self.cross)
+
     @cached_property
     def shrinking(self) -> np.ndarray:
         """I - C H, with which V^-1 Z = Z (I - C H)."""

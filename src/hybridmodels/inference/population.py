@@ -23,7 +23,7 @@ from .likelihood import AnyArray
 from .ties import Ties, number_groups
 
 FIRST_VARIANCE = 0.1  # on a logarithmic scale; about 30%
-_FEWEST_GROUPS = 3
+FEWEST_GROUPS = 3
 _RIDGE = 1e-10
 
 
@@ -115,14 +115,29 @@ class Population(NamedTuple):
         """Refuse a variance that the experiments at `measured` could not show."""
         for i, term in enumerate(self.terms):
             count, per = len(np.unique(term.group[measured])), term.effect.per
-            needed = _FEWEST_GROUPS + np.count_nonzero(self.pairs[0] == i)
+            needed = FEWEST_GROUPS + np.count_nonzero(self.pairs[0] == i)
             if count < needed:
                 what = counted(count, "experiment" if per == EXPERIMENT else f"{per!r} label")
                 hint = " If the table holds several, name them in a column 'experiment'."
                 raise DataError(
-                    f"To show how {term.constant!r} differs at random takes {needed} or more, and "
-                    f"the data have {what} with measurements.{hint * (len(term.group) == 1)} With "
-                    f"so few, use 'fit {term.constant} per {per}' in place of 'random'."
+                    f"The data have {what} with measurements, and it takes {needed} or more to "
+                    f"show how {term.constant!r} differs at random.{hint * (len(term.group) == 1)} "
+                    f"With so few, use 'fit {term.constant} per {per}' in place of 'random'."
+                )
+            self._check_apart(i, measured)
+
+    def _check_apart(self, i: int, measured: np.ndarray) -> None:
+        """Refuse a term whose groups are those of another on its constant, or of its own values."""
+        term, j = self.terms[i], self.random[self.blocks.adds_to[i].argmax()]
+        rivals = {t.effect.per: t.group for t in self.terms[:i] if t.constant == term.constant}
+        if per := self.ties.entries[j].per:
+            rivals[per] = self.ties.typical_at[:, j]
+        for per, group in rivals.items():
+            own, other = term.group[measured], group[measured]
+            if len({*zip(own, other)}) == len({*own}) == len({*other}):
+                raise DataError(
+                    f"{term.constant!r} differs per {per} and at random per {term.effect.per}, but "
+                    "both sort the experiments alike, so no data can tell them apart. Keep one."
                 )
 
     # The covariance.

@@ -101,6 +101,13 @@ class Model:
     def with_predictors(self, predictors: Any) -> "Model":
         """The same model with other predictors, such as those of a fit."""
         system = self.equations
+        for name, constant in system.constants.items() if system else ():
+            given = predictors.get(name) if isinstance(predictors, dict) else None
+            if constant.random and isinstance(given, Parameter) and not given.random:
+                raise ValueError(
+                    f"The model has 'random {name}', but its new Parameter has no random=. Give it "
+                    "that, or change the text."
+                )
         if system and system.learned and isinstance(predictors, dict):
             # `Fit.predictors` has the whole of a rate that is near a formula, and no gates.
             predictors = {n: x for n, x in predictors.items() if n not in system.definitions}

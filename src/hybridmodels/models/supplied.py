@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.equations import Constant, Learned
-from hybridmodels.equations.declarations import Form
-from hybridmodels.equations.writing import constant_text
+from hybridmodels.equations.declarations import Form, Variation
+from hybridmodels.equations.writing import constant_text, random_text
 from hybridmodels.predictors import BoundedPredictor, Frozen, Parameter, freeze, unfrozen
 
 from .depletion import with_needed_gates
@@ -18,13 +18,14 @@ from .model import Model
 
 
 def fit_statement(name: str, parameter: Parameter) -> str:
-    """The `fit` line of the model language that declares this parameter."""
+    """The `fit` line of the model language that declares this parameter, and any `random` ones."""
     if np.ndim(parameter.value):
         raise ValueError(f"{name!r} holds several values. Use a Parameter for each.")
     start = None if math.isnan(parameter.value) else float(parameter.value)
-    return constant_text(
-        Constant(name, start, *parameter.bounds, parameter.per_experiment, parameter.per)
-    )
+    random = tuple(Variation(effect.per) for effect in parameter.random)
+    kind = parameter.per_experiment, parameter.per, random
+    constant = Constant(name, start, *parameter.bounds, *kind)
+    return "\n".join([constant_text(constant), *random_text([constant])])
 
 
 def as_learned(name: str, predictor: Any) -> Learned:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.data.labels import read_labels
+from hybridmodels.data.labels import find_places, read_labels
 from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.predictors import Parameter, unfrozen
 from hybridmodels.predictors.effects import EffectScale, RandomEffect
@@ -40,21 +40,31 @@ class Entry(NamedTuple):
         labels = self.experiments or self.labels
         if not labels:
             return np.full(len(data), self.value)
-        own = dict(zip(labels, self.value))
-        return np.array([own.get(x, np.nan) for x in read_labels(data, self.per or EXPERIMENT)])
+        places = find_places(read_labels(data, self.per or EXPERIMENT), labels)
+        return np.append(self.value, np.nan)[places]
 
     def effects_in(self, data: Dataset) -> np.ndarray:
         """The sum of its random effects in each experiment. Those of a new group are 0."""
-        each = (np.append(e.values, 0.0)[known_groups(e, data)] for e in self.random)
-        return sum(each, np.zeros(len(data)))
+        each = zip(self.random, self.known_groups(data))
+        return sum((np.append(e.values, 0.0)[groups] for e, groups in each), np.zeros(len(data)))
+
+    def known_groups(self, data: Dataset) -> list[np.ndarray]:
+        """For each effect and experiment, the place of its group among the labels; -1 if it is new.
+
+        An experiment of a new batch is new too, whatever its name.
+        """
+        found = [_known_groups(effect, data) for effect in self.random]
+        of_groups = [own for e, own in zip(self.random, found) if e.per != EXPERIMENT and e.labels]
+        is_new = np.any([own < 0 for own in of_groups], axis=0)
+        return [
+            np.where(is_new & (e.per == EXPERIMENT), -1, own) for e, own in zip(self.random, found)
+        ]
 
 
-def known_groups(effect: RandomEffect, data: Dataset) -> np.ndarray:
-    """For each experiment, the place of its group among the effect's labels; -1 if it is new."""
+def _known_groups(effect: RandomEffect, data: Dataset) -> np.ndarray:
     if not effect.labels or (effect.per == EXPERIMENT and not data.is_named):
         return np.full(len(data), -1)
-    places = {label: i for i, label in enumerate(effect.labels)}
-    return np.array([places.get(x, -1) for x in read_labels(data, effect.per, required=False)])
+    return find_places(read_labels(data, effect.per, required=False), effect.labels)
 
 
 class _Static(NamedTuple):

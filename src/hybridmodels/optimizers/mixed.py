@@ -11,7 +11,7 @@ import numpy as np
 from hybridmodels.inference.kinetic_rates import levels_of_positive_rates
 from hybridmodels.inference.linear_mixed import noise_columns
 from hybridmodels.inference.point import Point
-from hybridmodels.inference.population import FIRST_VARIANCE
+from hybridmodels.inference.population import FIRST_VARIANCE, Population
 from hybridmodels.inference.problem import Problem
 
 from .descent import learns
@@ -44,6 +44,7 @@ def search_mixed(
     new = population.first + np.flatnonzero([t.effect.variance is None for t in population.terms])
     for x in places:
         x[new] = FIRST_VARIANCE * problem.space.scale[new]
+    places = [*places, *_inside(problem, alike.point, places[0])] if steps else places
     if alike.status == INTERRUPTED:
         return search(problem, places[:1], steps=0)._replace(status=INTERRUPTED)
     moved = problem
@@ -74,6 +75,33 @@ def _distinct(
     return [np.where(np.isnan(noise), x, noise) for x in places]
 
 
+def _inside(problem: Problem, point: Point, x: np.ndarray) -> list[np.ndarray]:
+    """Another start, if a random constant is at an end of its scale, where effects cannot move it.
+
+    There it lies as far inside as a single run could hide, with wide effects.
+    """
+    population, x = problem.mixed, x.copy()
+    assert population is not None
+    ties, hidden, moved = population.ties, _hidden(population, point), False
+    for i, j in enumerate(population.random):
+        scale, places = ties.scales[j], np.unique(ties.typical_at[:, j])
+        lower, upper = (0.0 if scale.name == "log" else scale.lower), scale.upper
+        margin = min(hidden[j] / _HIDDEN, (upper - lower) / 10)
+        inside = np.clip(x[places], lower + margin, upper - margin)
+        inside = np.clip(inside, problem.space.lower[places], problem.space.upper[places])
+        if (np.abs(inside - x[places]) > margin / 2).any() and problem.space.free[places].all():
+            x[places], moved = inside, True
+            x[population.first + np.flatnonzero(population.blocks.adds_to[:, i])] = 1.0
+    return [ties.with_effects(x, np.zeros(ties.typical_at.shape))] if moved else []
+
+
+def _hidden(population: Population, point: Point) -> np.ndarray:
+    """For each tied constant, a difference between runs that their noise might hide."""
+    assert point.gauss_newton.local is not None
+    seen = point.gauss_newton.local.diagonal(0, 1, 2).mean(axis=0)[population.ties.columns]
+    return _HIDDEN / np.sqrt(np.where(seen > 0, seen, _HIDDEN**2))
+
+
 def _revived_noise(problem: Problem, point: Point) -> np.ndarray:
     """Starts for the constants in expressions for the noise, and NaN for all other unknowns.
 
@@ -91,12 +119,10 @@ def _revived_noise(problem: Problem, point: Point) -> np.ndarray:
 def _with_scales(problem: Problem, point: Point) -> Problem:
     """With the sizes of the noise sds, and those of effects that have their constant's units."""
     population, scale = problem.mixed, problem.space.scale.copy()
-    assert population is not None and point.gauss_newton.local is not None
+    assert population is not None
     ties, noise_sds = population.ties, problem.unknowns.noise_sds
     scale[noise_sds] = point.x[noise_sds]
-    seen = point.gauss_newton.local.diagonal(0, 1, 2).mean(axis=0)[ties.columns]
-    hidden = _HIDDEN / np.sqrt(np.where(seen > 0, seen, _HIDDEN**2))
-    sizes = np.maximum(np.abs(point.x[ties.typical_at]).mean(axis=0), hidden)
+    sizes = np.maximum(np.abs(point.x[ties.typical_at]).mean(axis=0), _hidden(population, point))
     sizes = np.where([each.name == "linear" for each in ties.scales], sizes, 1.0)
     of_terms, (rows, columns) = (
         population.blocks.adds_to @ sizes[population.random],
@@ -109,24 +135,30 @@ def _with_scales(problem: Problem, point: Point) -> Problem:
 def _without_absorbed(
     problem: Problem, point: Point, places: list[np.ndarray]
 ) -> tuple[Problem, list[np.ndarray]]:
-    """Hold a random factor of a learned rate at its start, as that rate's level does the same.
+    """Hold a random factor at its start, where a constant or a learned rate's level does the same.
 
     Then `a * r`, with `fit a = 1` and `random a`, makes r the rate of a typical run.
     """
     population, unknowns, jacobian = problem.mixed, problem.unknowns, point.prediction.mean[:, 1:]
     assert population is not None
-    for level in levels_of_positive_rates(problem):
+    size, levels = unknowns.model_size, list(levels_of_positive_rates(problem))
+    constants = np.flatnonzero((problem.space.free & ~unknowns.network)[:size]).tolist()
+    for rival in (*levels, *constants):
+        by_rival = jacobian[:, rival] * (1.0 if rival in levels else point.x[rival])
         for j, column in zip(population.random, population.columns):
             place, *others = np.unique(population.ties.typical_at[:, j])
-            by_factor = jacobian[:, unknowns.model_size + column] * point.x[place]
-            gap = np.linalg.norm(by_factor - jacobian[:, level])
+            by_factor = jacobian[:, size + column] * point.x[place]
+            gap = np.linalg.norm(by_factor - by_rival)
+            if rival not in levels and (unknowns.guessed[place] or unknowns.start[place] != 1):
+                continue  # nothing says that it is a mere factor
             if others or not gap < _PARALLEL * np.linalg.norm(by_factor):
                 continue
             start = 1.0 if unknowns.guessed[place] else unknowns.start[place]
             start = np.clip(start, problem.space.lower[place], problem.space.upper[place])
             problem = problem.holding(place)
             for x in places:
-                x[level] += np.log(x[place] / start)
-                x[population.ties.local_at[:, j]] *= start / x[place]
+                ratio = x[place] / start
+                x[rival] = x[rival] + np.log(ratio) if rival in levels else x[rival] * ratio
+                x[population.ties.local_at[:, j]] /= ratio
                 x[place] = start
     return problem, places

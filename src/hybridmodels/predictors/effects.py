@@ -54,6 +54,10 @@ class EffectScale(NamedTuple):
         share = self._share(typical, xp)
         return self.lower + (self.upper - self.lower) / (1 + (1 / share - 1) * xp.exp(-effect))
 
+    def is_at_an_end(self, value: np.ndarray) -> np.ndarray:
+        """Where h is infinite."""
+        return (value <= (0.0 if self.name == "log" else self.lower)) | (value >= self.upper)
+
     def forward(self, value: Any, xp: ModuleType = np) -> Any:
         """h."""
         if self.name == "linear":

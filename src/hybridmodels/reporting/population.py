@@ -166,7 +166,8 @@ def predictive_check(fit: FitView, seed: int = 0) -> Figure:
     figure, axes = panels(len(names), "Visual predictive check, prediction-corrected")
     for q, (ax, name) in enumerate(zip(axes, names)):
         own = observations.quantity == q
-        _draw_check(ax, time[own], values[:, own], typical[own])
+        is_limit = np.isin(values[0, own], observations.limits(q))
+        _draw_check(ax, time[own], values[:, own], typical[own], is_limit)
         ax.set(xlabel=abscissa_label(problem), ylabel=label(name, unit_of(problem, name)))
     entries = {
         "data: median": Line2D([], [], color="black"),
@@ -174,11 +175,15 @@ def predictive_check(fit: FitView, seed: int = 0) -> Figure:
         "95% of simulated medians": Patch(color=COLOURS[1], alpha=0.25, lw=0),
         "and of their 10% and 90%": Patch(color=COLOURS[0], alpha=0.25, lw=0),
     }
+    if observations.censored is not None:
+        entries["only a limit"] = Line2D([], [], color=GREY, marker="x", ms=4, ls="")
     legend(figure, entries)
     return figure
 
 
-def _draw_check(ax: Axes, time: np.ndarray, values: np.ndarray, typical: np.ndarray) -> None:
+def _draw_check(
+    ax: Axes, time: np.ndarray, values: np.ndarray, typical: np.ndarray, is_limit: np.ndarray
+) -> None:
     """`values` has the data in its first row, and a simulated study in each other."""
     count = np.clip(len(time) // _IN_A_BIN, 1, _MOST_BINS)
     edges = np.unique(time)
@@ -194,7 +199,9 @@ def _draw_check(ax: Axes, time: np.ndarray, values: np.ndarray, typical: np.ndar
             values[:, own] += middle - typical[own]
         middles.append(np.median(time[own]))
         found.append(np.percentile(values[:, own], _PERCENTILES, axis=1))
-    ax.plot(time, values[0], "o", color=GREY, ms=3 if len(time) < 1000 else 1, alpha=0.5)
+    size = 3 if len(time) < 1000 else 1
+    for own, marker in ((~is_limit, "o"), (is_limit, "x")):
+        ax.plot(time[own], values[0, own], marker, color=GREY, ms=size, alpha=0.5)
     for percentile, each in zip(_PERCENTILES, np.swapaxes(found, 0, 1)):
         lower, upper = np.percentile(each[:, 1:], [2.5, 97.5], axis=1)
         ax.fill_between(middles, lower, upper, color=COLOURS[percentile == 50], alpha=0.25, lw=0)

@@ -33,9 +33,7 @@ def random_effects_section(result: Mapping[str, Any]) -> Section:
     for name, own in effects.items():
         if not own["sd"]:
             most = f", or at most {number(own['ci95'][1], 3)}" if own["ci95"][1] else ""
-            notes.append(
-                f"The sd of {name} is 0{most}: noise explains all that the runs differ in it."
-            )
+            notes.append(f"The sd of {name} is 0{most}: noise explains how the runs differ in it.")
     shown = set()
     for first, row in result["random_correlations"].items():
         for second, value in row.items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
-from hybridmodels.inference.constants import declared_names
+from hybridmodels.inference.constants import constant_places, declared_names
 from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
@@ -49,9 +49,8 @@ def summary(
     ]
     if held_out := result.get("held_out"):
         title = f"Held out, not fitted: {listing(held_out['experiments'])}"
-        sections.append(
-            _scores(title, held_out["metrics"], noise=False)._replace(notes=[_total(held_out)])
-        )
+        notes = [_total(held_out), *_fitted_to(parts[1][0])]
+        sections.append(_scores(title, held_out["metrics"], noise=False)._replace(notes=notes))
         if own := held_out.get("with_effects"):
             title = "The same, with their random effects fitted"
             sections.append(
@@ -70,6 +69,13 @@ def lack_of_fit(misses: Sequence[Miss], subject: str, more_advice: str = "") -> 
         + more_advice
     )
     return Section("Lack of fit", notes=[*in_words(misses), advice] if misses else (), warning=True)
+
+
+def _fitted_to(held_out: Problem) -> list[str]:
+    """A note on any constants of new experiments or labels, which no fit could have foreseen."""
+    places = constant_places(held_out)
+    own = [label for label, i in places.items() if held_out.searched.free[i]]
+    return [f"But {named(own)} had to be fitted to them."] if own else []
 
 
 def _total(result: Mapping[str, Any]) -> str:

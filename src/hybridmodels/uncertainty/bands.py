@@ -19,6 +19,7 @@ from hybridmodels.predictors import BoundedPredictor, has_users_code
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.simulation.trajectories import solver_at
+from hybridmodels.solvers import SolveError
 
 from .covariance import Covariance
 from .limits import nonnegative_states, possible_range
@@ -96,8 +97,15 @@ def _scatter(
         qmc.Sobol(len(covariance.variances.matrix), scramble=False).random(_RUNS) + 0.5 / _RUNS
     )
     runs = drawn_runs(covariance, values, data, uniform)
-    tables = [solve(local, True)[:, wanted, 0].astype(np.float32) for local in runs]
-    return np.quantile(tables, [(1 - level) / 2, (1 + level) / 2], axis=0, method="hazen")
+    tables, tail = [], _RUNS * (1 - level) / 2
+    for count, local in enumerate(runs):
+        try:
+            tables.append(solve(local, True)[:, wanted, 0].astype(np.float32))
+        except SolveError as error:  # such a run could have lain in either tail
+            if count - len(tables) >= tail / 2:
+                raise SolveError(f"Too many of the possible new runs fail. {error}") from None
+    share = max(tail - (_RUNS - len(tables)), 0) / len(tables)
+    return np.quantile(tables, [share, 1 - share], axis=0, method="hazen")
 
 
 def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor:

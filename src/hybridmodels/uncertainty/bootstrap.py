@@ -46,11 +46,11 @@ class Bootstrap(NamedTuple):
         return {"by": self.by, "resamples": self.resamples, "failed": self.failed}
 
 
-def check_resampling(problem: Problem, by: str) -> None:
+def check_resampling(covariance: Covariance, by: str) -> None:
     """Refuse an unknown kind of bootstrap, or one by experiments where there are too few."""
     if by not in KINDS:
         raise ValueError(f"There is no bootstrap by {by!r}. Choose {' or '.join(KINDS)}.")
-    if by == "experiments" and _measured_experiments(problem) < _FEWEST_EXPERIMENTS:
+    if by == "experiments" and measured_runs(covariance) < _FEWEST_EXPERIMENTS:
         raise ValueError(
             f"Resampling experiments needs {_FEWEST_EXPERIMENTS} or more that share no random "
             "effect. Resample residuals."
@@ -96,7 +96,7 @@ def _estimates(
     # Refits of the noise are biased low.
     skipped = {label for label, i in places.items() if is_noise[i] or not problem.space.free[i]}
     if by == "experiments":
-        runs = _measured_experiments(problem)
+        runs = measured_runs(covariance)
         dof, bessel = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
         # What belongs to one experiment or label is missing from some resamples.
         own = {e.name for e in problem.unknowns.local_entries if e.per_experiment or e.per}
@@ -121,14 +121,17 @@ def _estimates(
     return estimates
 
 
-def _measured_experiments(problem: Problem) -> int:
-    return len(np.unique(_units(problem)))
+def measured_runs(covariance: Covariance) -> int:
+    """How many there are to draw from."""
+    return len(np.unique(_runs(covariance)[covariance.problem.observations.experiment]))
 
 
-def _units(problem: Problem) -> np.ndarray:
-    """For each observation, its experiment; or its block, as those share random effects."""
-    experiment = problem.observations.experiment
-    return problem.mixed.blocks.of_experiment[experiment] if problem.mixed else experiment
+def _runs(covariance: Covariance) -> np.ndarray:
+    """A number for each experiment. Those that share an effect or a deviation are drawn as one."""
+    problem = covariance.problem
+    if covariance.sandwich:
+        return covariance.sandwich.group
+    return problem.mixed.blocks.of_experiment if problem.mixed else np.arange(len(problem.data))
 
 
 def _by_label(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
@@ -152,7 +155,7 @@ def _refit(
     rng = np.random.default_rng([seed, number])
     start = best.x
     if by == "experiments":
-        resample = _with_experiments(problem, rng)
+        resample = _with_experiments(problem, _runs(covariance), rng)
     elif covariance.variances is None:
         resample = _with_residuals(problem, covariance, rng)
     else:
@@ -210,14 +213,12 @@ def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Gen
     return problem.with_observations(observed=observed, censored=below | above, is_above=above)
 
 
-def _with_experiments(problem: Problem, rng: np.random.Generator) -> Problem:
-    """Draw experiments with replacement, by weighting each with how often it was drawn."""
-    units = _units(problem)
-    measured, count = (
-        np.unique(units),
-        len(problem.mixed.repeats if problem.mixed else problem.data),
-    )
-    times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=count)
+def _with_experiments(problem: Problem, runs: np.ndarray, rng: np.random.Generator) -> Problem:
+    """Draw `runs` with replacement, by weighting each experiment with how often its was drawn."""
+    experiment = problem.observations.experiment
+    measured = np.unique(runs[experiment])
+    times_drawn = np.bincount(rng.choice(measured, len(measured)), minlength=len(runs))[runs]
     if problem.mixed:
-        return problem.with_counts(times_drawn)
-    return problem.reweighted(times_drawn[units])
+        first = np.unique(problem.mixed.blocks.of_experiment, return_index=True)[1]
+        return problem.with_counts(times_drawn[first])
+    return problem.reweighted(times_drawn[experiment])

@@ -37,8 +37,9 @@ def about_data(problem: Problem) -> list[str]:
     found += [note for note in problem.data.notes if not note.startswith(of_labels)]
     if unused := [name for name in columns.unused(inputs) if name not in grouping]:
         hint = did_you_mean(unused[0], columns.names - {*columns.measured, *inputs})
-        noun = "Unused columns" if len(unused) > 1 else "Unused column"
-        found.append(f"{noun} {listing(unused)}: the model does not read it. {hint}".strip())
+        noun, them = ("columns", "them") if len(unused) > 1 else ("column", "it")
+        told = f"Unused {noun} {listing(unused)}: the model does not read {them}. {hint}"
+        found.append(told.strip())
     for column in grouping:
         labels = list(dict.fromkeys(read_labels(problem.data, column)))
         folded = [label.casefold().replace(" ", "") for label in labels]

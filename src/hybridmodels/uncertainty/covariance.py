@@ -73,7 +73,10 @@ class Covariance(NamedTuple):
         """
         point = with_derivatives(problem, point)
         if problem.mixed:
-            return Covariance(problem, point, *with_random_effects(problem, point))
+            parts, corrected = with_random_effects(problem, point)
+            suspect = find_suspect(corrected)
+            sandwich = suspect and Sandwich.of(corrected, suspect, parts.variances.linear)
+            return Covariance(problem, point, *parts, sandwich)
         fitted = Information.at(problem, point, np.ones(len(point.mean)))
         short = short_columns.short(fitted)
         if short.any():

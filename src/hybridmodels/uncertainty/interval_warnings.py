@@ -6,17 +6,18 @@ import numpy as np
 
 from hybridmodels.equations.declarations import CORRECTION, EXPERIMENT
 from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.population import FEWEST_GROUPS
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.multistart import SAME
 
-from .bootstrap import Bootstrap
+from .bootstrap import Bootstrap, measured_runs
 from .cautions import named
 from .combinations import Combination
 from .covariance import Covariance
 from .freedom import LEAST_DOF
 from .intervals import Estimate
 from .profiles import Profile, threshold
-from .run_differences import FEWEST_GROUPS, Suspect
+from .run_differences import Suspect
 
 _MOST_OF_A_KIND = 4  # warnings; further constants are named together
 _CLEARLY_BETTER = 10 * SAME  # a fall of a profile that no rough refit would explain
@@ -75,10 +76,15 @@ def proposal(problem: Problem, suspect: Suspect) -> str:
         change = f"The line '{line}'"
     else:
         change = f"Using a * {name}, with " + "'fit a = 1' and " * bool(is_random) + f"'{line}',"
-    return (
+    if suspect.share is None:
+        return f"{change} is wanted too: runs with one {per} have like effects on {name}."
+    found = (
         f"{change} would explain the most: differences in {name} are {suspect.share:.0%} of the "
         "squared residuals."
     )
+    if suspect.follows:
+        found += f" But they go with {suspect.follows}, so first check the mechanism."
+    return found
 
 
 def about_identifiability(
@@ -174,8 +180,7 @@ def about_resamples(covariance: Covariance, resampled: Bootstrap | None) -> list
     """Warnings for a bootstrap with failed refits, few resamples or few experiments."""
     if resampled is None:
         return []
-    problem = covariance.problem
-    found, count = [], len(problem.mixed.repeats if problem.mixed else problem.data)
+    found, count = [], measured_runs(covariance)
     if resampled.failed:
         found.append(
             f"{resampled.failed} resamples could not be fitted and were left out, so the "
@@ -188,5 +193,6 @@ def about_resamples(covariance: Covariance, resampled: Bootstrap | None) -> list
     if resampled.by == "residuals" and covariance.sandwich:
         found.append("Resampled residuals hide how the runs differ. Resample experiments instead.")
     if resampled.by == "experiments" and count < _FEW_EXPERIMENTS:
-        found.append(f"Intervals from resampling only {count} experiments are rough.")
+        what = "experiments" if count == len(covariance.problem.data) else "groups of experiments"
+        found.append(f"Intervals from resampling only {count} {what} are rough.")
     return found

@@ -66,7 +66,8 @@ class _Parts(NamedTuple):
     variances: Variances
 
 
-def with_random_effects(problem: Problem, point: Point) -> _Parts:
+def with_random_effects(problem: Problem, point: Point) -> tuple[_Parts, Information]:
+    """And the information as it is after the correction."""
     population = problem.mixed
     assert population is not None
     root, count = population.root(point.x), len(population.terms)
@@ -91,7 +92,8 @@ def with_random_effects(problem: Problem, point: Point) -> _Parts:
     small_sample = Satterthwaite(np.tensordot(corrected.spread.T, corrected.losses, 1))
     _, _, _, matrix, factor = corrected.information
     freedom = _freedom(fitted.information, inflation)
-    return _Parts(matrix, factor, freedom, small_sample, fitted.information, variances)
+    parts = _Parts(matrix, factor, freedom, small_sample, fitted.information, variances)
+    return parts, corrected.information
 
 
 class _Linearised(NamedTuple):

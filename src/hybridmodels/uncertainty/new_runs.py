@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.data.labels import read_labels
+from hybridmodels.data.labels import find_places, read_labels
 from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.inference.unknowns import local_label
-from hybridmodels.models.values import Entry, Values, known_groups
+from hybridmodels.models.values import Entry, Values
 
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
@@ -60,7 +60,9 @@ def _typical_places(index: dict[str, int], entry: Entry, data: Dataset) -> np.nd
     per = EXPERIMENT if entry.per_experiment else entry.per
     if per is None:
         return np.full(len(data), index[entry.name])
-    return np.array([index[local_label(entry.name, label)] for label in read_labels(data, per)])
+    known = entry.experiments or entry.labels
+    places = find_places(read_labels(data, per), known)
+    return np.array([index[local_label(entry.name, known[i])] for i in places])
 
 
 def _known_effects(covariance: Covariance, values: Values, data: Dataset) -> np.ndarray:
@@ -68,11 +70,8 @@ def _known_effects(covariance: Covariance, values: Values, data: Dataset) -> np.
     population = covariance.problem.mixed
     assert population is not None
     places = population.by_group(np.moveaxis(np.indices(population.blocks.term.shape), 0, -1))
-    effects = [effect for j in population.columns for effect in values.local[j].random]
-    found = []
-    for effect, own in zip(effects, places):
-        groups = known_groups(effect, data)
-        found.append(np.where(groups[:, None] >= 0, own[groups], -1))
+    known = [groups for j in population.columns for groups in values.local[j].known_groups(data)]
+    found = [np.where(groups[:, None] >= 0, own[groups], -1) for groups, own in zip(known, places)]
     return np.transpose(found, (2, 1, 0))
 
 

@@ -50,8 +50,12 @@ def random_effects(
     for i, (term, fitted) in enumerate(zip(population.terms, population.fitted(x))):
         j = population.random[population.blocks.adds_to[i].argmax()]
         sd, effects = float(np.linalg.norm(root[i])), np.array(fitted.values)
-        se, ends = None, (None, None)
-        if covariance is not None and covariance.variances is not None:
+        values, se, ends = x[ties.local_at[:, j]], None, (None, None)
+        if term.name != term.constant:  # one of several, which shows what its groups alone do
+            values = ties.scales[j].shifted(x[ties.typical_at[:, j]], effects[term.group])
+        if ties.scales[j].is_at_an_end(x[ties.typical_at[:, j]]).all():
+            sd, ends = 0.0, (0.0, None)  # no effect can move it from there, so any sd would do
+        elif covariance is not None and covariance.variances is not None:
             measured = np.unique(term.group[covariance.problem.observations.experiment])
             se, ends = _interval(covariance.variances, i, len(measured), sd)
             effects = effects[measured]
@@ -61,7 +65,7 @@ def random_effects(
             se=se,
             ci95=ends,
             shrinkage=float(np.clip(1 - effects.std(ddof=1) / sd, 0, 1)) if has_spread else None,
-            values=dict(zip(names, x[ties.local_at[:, j]].tolist())),
+            values=dict(zip(names, values.tolist())),
             effects=dict(zip(fitted.labels, fitted.values)),
             per=term.effect.per,
             scale=ties.scales[j].name,

@@ -199,11 +199,14 @@ def _replicates(sample: Residuals) -> np.ndarray | None:
     """A group number for each reading, which replicates share; None if there are none.
 
     Replicates have the same time and prediction. They are sought within each experiment, and across
-    experiments only if there are none within.
+    experiments only if there are none within. Readings that agree exactly, as those scaled to a
+    common start do, show no noise and are not taken for replicates.
     """
     order = np.lexsort((sample.experiment, sample.time, sample.predicted))
-    _, predicted, time, experiment = sample.take(order)
+    score, predicted, time, experiment = sample.take(order)
     starts_group = (predicted[1:] != predicted[:-1]) | (time[1:] != time[:-1])
+    group = starts_group.cumsum()
+    starts_group |= np.bincount(group, ~starts_group & (score[1:] != score[:-1]))[group] == 0
     if starts_group.all():
         return None
     starts_group_within = starts_group | (experiment[1:] != experiment[:-1])

@@ -1,4 +1,4 @@
-"""Errors that allow for runs that differ, where the model has no random effects to say so.
+"""Errors that allow for runs that differ, where the model does not say so.
 
 In coordinates where the covariance is the unit matrix, let Z_e = U S V' be the whitened derivatives
 of run e, and r_e its whitened residuals. The cluster-robust covariance is sum c_e c_e', with
@@ -7,6 +7,9 @@ of run e, and r_e its whitened residuals. The cluster-robust covariance is sum c
 
 which is unbiased if the readings are independent after all (CR2; Bell and McCaffrey 2002). So are
 its degrees of freedom theirs. It is used only where it is the larger.
+
+Beside random effects, a run is a set of experiments that share some. The prior of each effect then
+adds a row to Z_e, which makes Z_e'Z_e the run's marginal information.
 """
 
 from typing import NamedTuple
@@ -14,9 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.inference.autocorrelation import whitened
+from hybridmodels.inference.blocks import linked
+from hybridmodels.inference.linear_mixed import LinearMixedModel
+from hybridmodels.inference.population import FEWEST_GROUPS
 
 from .information import Information
-from .run_differences import FEWEST_GROUPS, Suspect
+from .run_differences import Suspect
 
 _OWN = 0.95  # a direction that one run sets to this share shows nothing of how runs differ
 _MOST_RUNS, _NUMBERS = 200, 2_000_000  # for degrees of freedom row by row, and at one time
@@ -29,18 +35,35 @@ class Sandwich(NamedTuple):
     leverages: np.ndarray
     """V' and S^2 of each run, as `(runs, rank, shared)` and `(runs, rank)`."""
     suspect: Suspect
+    group: np.ndarray
+    """The run that each experiment counts under."""
 
     @staticmethod
-    def of(information: Information, suspect: Suspect) -> "Sandwich":
+    def of(
+        information: Information, suspect: Suspect, linear: LinearMixedModel | None = None
+    ) -> "Sandwich":
         """The suspect's groups take the place of the runs, if there are enough of them."""
         problem, point = information.problem, information.point
-        run = problem.observations.experiment
-        if suspect.group.max() + 1 >= FEWEST_GROUPS:
-            run = suspect.group[run]
+        experiment = problem.observations.experiment
+        alone = linear.blocks.of_experiment if linear else np.arange(len(problem.data))
+        group = linked([alone, suspect.group])
+        group = group if group.max() + 1 >= FEWEST_GROUPS else alone
+        run, rows = group[experiment], information.hat_rows()[:, : problem.unknowns.shared_size]
+        residuals, weights = whitened(problem, point)
+        if linear:
+            effects = linear.population.effects(point.x)[experiment]
+            residuals = residuals + weights * np.vecdot(linear.by_effects, effects)
+        residuals = residuals / np.sqrt(information.inflation)
+        if linear:
+            factor = information.factor
+            priors = linear.standardised_response @ (factor.shared * ~factor.flat[0, : len(rows.T)])
+            first = np.unique(alone, return_index=True)[1]
+            run = np.append(run, group[first].repeat(priors.shape[1]))
+            rows = np.vstack([rows, *priors])
+            residuals = np.pad(residuals, (0, len(run) - len(residuals)))
         order = np.argsort(run, kind="stable")
         starts = np.flatnonzero(np.diff(run[order], prepend=-1))
-        rows = information.hat_rows()[order, : problem.unknowns.shared_size]
-        residuals = (whitened(problem, point)[0] / np.sqrt(information.inflation))[order]
+        rows, residuals = rows[order], residuals[order]
         pulls = np.add.reduceat(rows * residuals[:, None], starts)
         leverages, axes = _by_run(rows, starts)
         is_seen = leverages < _OWN
@@ -51,7 +74,7 @@ class Sandwich(NamedTuple):
         seen = (axes * np.sqrt(leverages * is_seen)[..., None]).reshape(-1, rows.shape[1])
         values, directions = np.linalg.eigh(scores.T @ scores - seen.T @ seen)
         excess = directions * np.sqrt(np.maximum(values, 0))
-        return Sandwich(excess, axes, leverages * is_seen, suspect)
+        return Sandwich(excess, axes, leverages * is_seen, suspect, group)
 
     def correction(self, rows: np.ndarray, experiment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shared = rows[:, : len(self.excess)]

@@ -13,6 +13,7 @@ from hybridmodels.discovery.library.terms import Formula, Powers, Term, coordina
 from hybridmodels.equations import Constant, Reaction, System, parse
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
 from hybridmodels.runtime.deadline import check_time
+from hybridmodels.uncertainty.covariance import t_quantile
 from hybridmodels.uncertainty.intervals import Estimate
 from hybridmodels.uncertainty.lack_of_fit import Miss, QuantityResiduals, misses
 from hybridmodels.uncertainty.metrics import r_squared
@@ -30,7 +31,6 @@ _DRIFTING = 0.6  # residuals that are worth less than this get a warning
 _SAME_FIT, _PROBES, _SAME_VALUES = 0.05, 20, 2e-3
 # A constant is not identifiable if its error is so many times its size: if positive, and if signed.
 _UNKNOWN_POSITIVE, _UNKNOWN_SIGNED = 10, 1e3
-_Z = 1.96  # for 95%
 
 Accept = Callable[[System], bool]
 
@@ -81,18 +81,20 @@ class Findings:
         return "found" if self.candidates else "cut short" if self.cut_by else "nothing found"
 
 
-def _interval(constant: Constant, error: float) -> Estimate:
+def _interval(constant: Constant, error: float, dof: float) -> Estimate:
     """Wald's interval, on the logarithm for a positive constant."""
+    error *= math.sqrt(1 + 1 / dof)  # Bessel's correction
+    reach = float(t_quantile(dof)) * error
     value, is_positive = constant.start or 0.0, constant.lower >= 0
     if not error < (_UNKNOWN_POSITIVE if is_positive else _UNKNOWN_SIGNED) * abs(value):
         return Estimate(value, identifiable=False)
     if not is_positive:
-        ends = value - _Z * error, value + _Z * error
+        ends = value - reach, value + reach
     elif error < value:
-        factor = math.exp(_Z * error / value)
+        factor = math.exp(reach / value)
         ends = value / factor, value * factor
     else:
-        ends = 0.0, value + _Z * error
+        ends = 0.0, value + reach
     return Estimate(value, error, ends, True, "curvature")
 
 
@@ -171,6 +173,8 @@ class Description(NamedTuple):
     model: str | None
     reactions: tuple[Reaction, ...] = ()
     others: Mapping[Constant, float] = {}  # each with its standard error
+    dof: float = math.inf
+    """Of the errors. With random effects, one less than the fewest groups."""
 
 
 def gate(
@@ -241,7 +245,10 @@ def _ranked(
     constants = [*zip(description.naming.constants, errors), *description.others.items()]
     return RankedFormula(
         expressions=description.expressions,
-        constants={constant.name: _interval(constant, error) for constant, error in constants},
+        constants={
+            constant.name: _interval(constant, error, description.dof)
+            for constant, error in constants
+        },
         model=description.model,
         description_length=fit.length,
         complexity=fit.complexity,

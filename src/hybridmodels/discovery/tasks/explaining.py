@@ -235,15 +235,16 @@ def _describe(task: Rates, system: System | None, fit: FormulaFit) -> Descriptio
     naming = Naming(fit.formula, task.space, taken)
     formulas = dict(zip(task.outputs, naming.sums))
     others = other_constants(problem, fit)
+    dof = min(len(term.labels) for term in problem.mixed.terms) - 1 if problem.mixed else np.inf
     if system is None:
-        return Description(naming, formulas, None, others=others)
+        return Description(naming, formulas, None, others=others, dof=dof)
     values = problem.model_at(fit.point.x).predictors
     starts = [
         replace(c, start=float(np.median(values[n].value))) for n, c in system.constants.items()
     ]
     known = {name: formula for name, formula in formulas.items() if name in system.learned}
     text = with_rates(system, known, [*naming.constants, *starts]).to_text()
-    return Description(naming, formulas, text, others=others)
+    return Description(naming, formulas, text, others=others, dof=dof)
 
 
 def _against_network(
