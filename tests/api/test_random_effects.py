@@ -81,7 +81,8 @@ def test_a_table_without_names_is_never_taken_for_the_run_called_1():
     fit = hm.fit(
         hm.Model.parse(LEVEL + "random m"), [hm.Experiment(range(5), {"y": y}) for y in levels()]
     )
-    for new in ({"time": [1]}, hm.Experiment([1], {})):
+    assert fit.predict()["y"][::READINGS] == pytest.approx(levels().mean(axis=1), abs=0.2)
+    for new in ({"time": [1]}, hm.Experiment([1], {}), [hm.Experiment([1], {})] * 2):
         assert fit.predict(new)["y"] == pytest.approx(levels().mean(), abs=1e-3)
 
 
@@ -249,6 +250,14 @@ def test_a_constant_per_label_is_the_mean_of_its_group(labels):
     assert not fit.warnings
     with pytest.raises(ValueError, match="'other' was not among them"):
         fit.predict({"time": [0], "variant": "other"})
+
+
+def test_lots_that_are_one_number_stay_apart(tmp_path):
+    rows = zip(*table(levels(0), lot=["1.1", "1.10"] * 4).values())
+    lines = ["experiment,time,y,lot", *(",".join(map(str, row)) for row in rows)]
+    (tmp_path / "lots.csv").write_text("\n".join(lines))
+    fit = hm.fit(hm.Model.parse("y = m + 0*t\nfit m per lot"), tmp_path / "lots.csv")
+    assert list(fit.parameters) == ["m[1.1]", "m[1.10]"] and "different labels" in fit.warnings[0]
 
 
 def test_optax_moves_a_constant_per_label():

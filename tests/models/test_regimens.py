@@ -1,7 +1,5 @@
 """Repeated doses, infusions and steady states, against closed forms and SciPy."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -30,7 +28,6 @@ def superposed(times, starts, amount=1.0, duration=0.0, k=K):
     [
         ("add 1 to A at 0 every 0.7 until 24.5", 0.7 * np.arange(36), 0),
         ("add 1 to A at 1, 3 over 5 every 12", np.add.outer([1, 3], 12 * np.arange(6)).ravel(), 5),
-        ("add 1 to A at 20 every 12 over 5 until 40 steady", 32 - 12 * np.arange(60), 5),
     ],
 )
 def test_regimens_of_a_first_order_decay(line, starts, duration):
@@ -40,14 +37,14 @@ def test_regimens_of_a_first_order_decay(line, starts, duration):
 
 
 def test_gradients_by_every_number_of_a_steady_regimen():
-    text = "A' = -k*A\nadd F*dose to A at lag over D every P steady\n"
-    text += "fit k = 0.05, F = 0.8, lag = 0.3, D = 1.5, P = 11.2 in [5, 20]"
+    text = "A' = -k*A\nadd F*dose to A at lag over D every P until 40 steady\n"
+    text += "fit k = 0.05, F = 0.8, lag = 0.3, D = 1.5, P = 11.37 in [5, 20]"
     data = hm.read_data({"time": TIMES, "A": 1.0, "dose": 400})
     problem = Problem.build(hm.Model.parse(text), data)
     table, values = problem.predict(problem.unknowns.start).mean, problem.values
 
     def exact(k, F, lag, D, P):
-        return superposed(TIMES, lag + P * np.arange(-100, 8), F * 400, D, k)
+        return superposed(TIMES, lag + P * np.arange(-100, 4), F * 400, D, k)
 
     at = {entry.name: float(entry.value) for entry in values.shared}
     assert table[:, 0] == pytest.approx(exact(**at), rel=1e-6)
@@ -75,11 +72,10 @@ def test_a_saturating_steady_state_keeps_tallies_and_conserved_sums_and_may_not_
 
 def nonmem(*rows):
     """Rows of subject, time, AMT, RATE, ADDL, II, SS and CMT; then samples of each subject."""
-    names = "AMT", "RATE", "ADDL", "II", "SS", "CMT"
+    names = "ID", "TIME", "AMT", "RATE", "ADDL", "II", "SS", "CMT"
     subjects = sorted({row[0] for row in rows})
-    rows = [*rows, *((subject, t, *[np.nan] * 6) for subject in subjects for t in TIMES)]
-    data = hm.read_data(dict(zip(("experiment", "time", *names), np.transpose(rows))))
-    return replace(data, dosing={name: name for name in names})
+    rows = [*((subject, t, *[0] * 6) for subject in subjects for t in TIMES), *rows]
+    return dict(zip(names, np.transpose(sorted(rows, key=lambda row: row[:2]))))
 
 
 def test_nonmem_dose_columns():
@@ -101,8 +97,8 @@ def test_nonmem_dose_columns():
     ("rows", "message"),
     [
         ([(1, 0, 10, -2, 0, 0, 0, 1)], "over D"),
-        ([(1, 0, 10, 0, 2, 0, 0, 1)], "interval above 0"),
-        ([(1, 0, 10, 0, 0, 12, 2, 1)], "only 0 and 1"),
+        ([(1, 0, 10, 0, 2, 0, 0, 1)], "column II"),
+        ([(1, 0, 10, 0, 0, 12, 2, 1)], "Write 0 or 1"),
         ([(1, 0, 10, 0, 0, 0, 0, 1), (1, 9, 10, 0, 0, 12, 1, 1)], "first dose only"),
         ([(1, 0, 10, 0, 0, 0, 0, 1), (1, 9, 10, 0, 0, 0, 0, 2)], "compartment 2"),
         ([(1, -1, 10, 0, 0, 0, 0, 1)], "before time 0"),
@@ -139,6 +135,10 @@ def test_a_steady_infusion(reference):
     text = "A -> : CL*conc\nconc = A/V\nadd 400 to A at 0 over 1.5 every 24 steady\nfit CL, V"
     fit = hm.fit(hm.Model.parse(text), reference / "cases" / "steady_infusion.csv")
     assert fit.parameters == pytest.approx({"CL": 8.95109, "V": 196.873}, rel=1e-5)
+    assert next(each for each in fit.sections() if each.title == "Doses").rows[0][2:] == [
+        "1",
+        "400",
+    ]
 
 
 def test_before_time_0_the_states_are_at_their_start():

@@ -98,13 +98,19 @@ def find_places(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
     """
     exact, alike, present = {label: i for i, label in enumerate(known)}, {}, set(labels)
     for label, i in exact.items():
-        key = _plain(label)
+        key = plain_label(label)
         alike[key] = -1 if key in alike or label in present else i
-    return np.array([exact[x] if x in exact else alike.get(_plain(x), -1) for x in labels], int)
+    return np.array(
+        [exact[x] if x in exact else alike.get(plain_label(x), -1) for x in labels], int
+    )
 
 
-def _plain(label: str) -> str:
-    return label.lstrip("0") if label.isdecimal() else label.casefold()
+def plain_label(label: str) -> str | float:
+    """What is left without letter case, spaces and the spelling of a number."""
+    try:
+        return float(label)
+    except ValueError:
+        return label.casefold().replace(" ", "")
 
 
 def _of_numbers(data: Dataset, cells: np.ndarray) -> tuple[tuple[str, ...], ...]:

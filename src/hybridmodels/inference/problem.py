@@ -88,6 +88,8 @@ class Problem:
         """
         check_fittable(solver and solver.calculus)
         values = split(model.predictors)
+        if len(data) > 1 and not data.is_named:  # the fit will know them by their numbers
+            data = replace(data, is_named=True)
         columns = read_columns(model, values, data, solver)
         require_measurements(columns)
         measured = {name: cells(data, column) for name, column in columns.measured.items()}

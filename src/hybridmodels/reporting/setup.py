@@ -9,7 +9,7 @@ from hybridmodels.data.dataset import listing
 from hybridmodels.equations import Dose
 from hybridmodels.expressions import fold, names, to_text
 from hybridmodels.inference.problem import Problem
-from hybridmodels.simulation.inputs import dose_rows
+from hybridmodels.simulation.dose_tables import SAME_TIME, read_doses
 
 from .equations import unstated
 from .sections import Section, number
@@ -70,18 +70,32 @@ def doses(parts: Sequence[FittedPart], most: int) -> Section:
 
 def _dosings(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[_Dosing]:
     """For each experiment, how many doses this statement gave, and their total at the fit `x`."""
-    data = problem.data
-    if dose.column:
-        rows, amounts = dose_rows(problem.columns, dose.column)
-        by_experiment = np.split(amounts, np.searchsorted(rows, data.offsets[1:-1]))
-        for run, own in zip(data.names, by_experiment):
-            yield _Dosing(run, int(np.count_nonzero(own)), float(own.sum()))
-        return
-    system = problem.model.equations
-    needed = system.depends(dose.amount) if system else set(names(dose.amount))
+    data, system = problem.data, problem.model.equations
+    read = [*dose.timing, *([] if dose.column else [dose.amount])]
+    needed = {n for expr in read for n in (system.depends(expr) if system else names(expr))}
+    rows = read_doses(problem.columns, dose) if dose.column else None
+    firsts = rows and np.searchsorted(rows.experiment, np.arange(len(data) + 1))
     for i, run in enumerate(data.names):
-        amount = fold(dose.amount, _fixed_values(needed, problem, x, i))
-        yield _Dosing(run, len(dose.times), None if amount is None else amount * len(dose.times))
+        known = _fixed_values(needed, problem, x, i)
+        if rows and firsts is not None:
+            times, amounts = (each[firsts[i] : firsts[i + 1]] for each in (rows.time, rows.cell))
+        else:
+            times = np.array([fold(time, known) for time in dose.times], float)
+            amounts = np.array([fold(dose.amount, known)] * len(times), float)
+        counts = _repeats(dose, times, known, data.time[data.offsets[i + 1] - 1]) * (amounts != 0)
+        total = float(counts @ amounts)
+        yield _Dosing(run, int(counts.sum()), None if np.isnan(total) else total)
+
+
+def _repeats(dose: Dose, times: np.ndarray, known: dict[str, float], end: float) -> np.ndarray:
+    """How often the dose at each of these times is given from time 0 to the `end`."""
+    period = dose.period and fold(dose.period, known)
+    if not period:
+        return np.where(times < 0, 0, 1)
+    until = dose.until and fold(dose.until, known)
+    last = min(end * (1 - 2 * SAME_TIME), np.inf if until is None else until)
+    firsts = times % period if dose.steady else times
+    return np.nan_to_num(np.maximum((last * (1 + SAME_TIME) - firsts) // period + 1, 0))
 
 
 def _fixed_values(

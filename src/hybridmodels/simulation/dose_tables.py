@@ -137,15 +137,9 @@ def _check(
         "RATE is negative, but not -1 or -2": (rate < 0) & ~np.isin(rate, (-1, -2)),
         f"RATE asks the model how long the dose takes. Write 'add {dose.column} to {dose.state} "
         "over D', and fit or define D": (rate < 0) & (dose.duration is None),
-        f"ADDL must be a whole number from 0 to {MOST_REPEATS:,}": (
-            (more % 1 > 0) | (more < 0) | (more > MOST_REPEATS)
-        ),
-        "ADDL and SS need an interval above 0 in II": ((more > 0) | (steady > 0)) & (interval <= 0),
+        f"ADDL is over the limit of {MOST_REPEATS:,}": more > MOST_REPEATS,
         "the table repeats this dose, and so does 'every' in the model. Keep one of the two": (
             ((more > 0) | (steady > 0)) & (dose.period is not None)
-        ),
-        "only 0 and 1 are supported in SS. Write out the doses that come on top": (
-            ~np.isin(steady, (0, 1))
         ),
         "SS is supported on a subject's first dose only. Give each occasion an ID of its own": (
             (steady > 0) & ~is_first

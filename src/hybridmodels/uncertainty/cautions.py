@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hybridmodels.data.dataset import listing, quoted
-from hybridmodels.data.labels import find_labels, read_labels
+from hybridmodels.data.labels import find_labels, plain_label, read_labels
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
@@ -42,7 +42,7 @@ def about_data(problem: Problem) -> list[str]:
         found.append(told.strip())
     for column in grouping:
         labels = list(dict.fromkeys(read_labels(problem.data, column)))
-        folded = [label.casefold().replace(" ", "") for label in labels]
+        folded = [plain_label(label) for label in labels]
         spellings = Counter(folded)
         if alike := [x for x, key in zip(labels, folded) if spellings[key] > 1]:
             found.append(f"{listing(alike)} in {column!r} were read as different labels.")

@@ -84,7 +84,6 @@ def test_events_of_one_time_keep_their_order(read):
         ("EVID", 1, 3, "'3' in column 'EVID' resets"),
         ("EVID", 101, 0, "'101' in column 'EVID' is not supported"),
         ("EVID", 0, 0, "'AMT' is in a row whose EVID"),
-        ("RATE", -2, 0, "'RATE' asks the model"),
         ("SS", 2, 0, "'SS' is not supported"),
         ("SS", 1, 0, "column II"),
         ("ADDL", 3, 0, "column II"),

@@ -6,10 +6,10 @@ import numpy as np
 
 from hybridmodels.data.dataset import DataError
 from hybridmodels.data.labels import labels_by_experiment
-from hybridmodels.data.table import Column, Table, split_header, time_position
+from hybridmodels.data.table import Column, Table, as_text, split_header, time_position
 
 from .cells import NumberReader
-from .contents import add_replicates, number_labels, read_by_label, read_columns
+from .contents import Contents, add_replicates, number_labels, read_by_label, read_columns
 from .long import take_long, widen
 from .nonmem import read_events, take_items
 from .part import Part
@@ -17,6 +17,8 @@ from .request import EACH_FILE, ONE_RUN, Request
 from .runs import check_stacked, find_runs, find_splits, named_by
 from .times import Clock, read_clock, settle_times_of_day
 from .wells import add_wells, take_wells
+
+_MOST_COMPARED = 10_000
 
 
 def has_times(table: Table) -> bool:
@@ -67,6 +69,7 @@ def read_part(
 
     contents, texts, further = read_columns(table, reader, runs.columns)
     texts |= {column.name: column for column in table.columns if column.name == "origin"}
+    texts |= _spelled_apart(table, contents, runs.groups)
     labelled = {name: number_labels(column.cells) for name, column in texts.items()}
     labelled |= {name: runs.columns[name] for name in by}
     labels = {name: labels_by_experiment(*own, runs.groups) for name, own in labelled.items()}
@@ -106,6 +109,18 @@ def read_part(
             part.contents.rename(header, name)  # a quantity that is named in the rows
             part.renamed.append((name, header))
     return part
+
+
+def _spelled_apart(table: Table, contents: Contents, groups: np.ndarray) -> dict[str, Column]:
+    """The columns in which two experiments spell one number differently, as lots 1.1 and 1.10."""
+    first, found = np.flatnonzero(np.diff(groups, prepend=-1))[:_MOST_COMPARED].tolist(), {}
+    for column in table.columns:
+        if column.name in contents.columns and isinstance(column.cells, list):
+            values = contents.columns[column.name][first].tolist()
+            spelled = {as_text(column.cells[i]): x for i, x in zip(first, values) if x == x}
+            if len(set(spelled.values())) < len(spelled):
+                found[column.name] = column
+    return found
 
 
 def _take_clock(table: Table, reader: NumberReader, request: Request) -> Clock | None:

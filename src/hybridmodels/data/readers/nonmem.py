@@ -185,12 +185,6 @@ def _read_doses(events: _Events, is_dose: np.ndarray) -> None:
         "with SS and no AMT is an endless infusion, which is not supported. Start the model with "
         "'equilibrate'.",
     )
-    events.refuse(
-        "RATE",
-        is_dose & (rate < 0),
-        "asks the model for the rate or the duration, which is not supported. Write "
-        f"'add AMT to A over D' in the model, and set RATE aside with {flag('unused', 'RATE')}.",
-    )
     events.refuse("SS", is_dose & ~np.isin(steady, (0, 1)), "is not supported. Write 0 or 1.")
     events.refuse("ADDL", is_dose & ((more < 0) | (more % 1 != 0)), "is not a count of doses.")
     for name, values in (("ADDL", more), ("SS", steady)):
