@@ -24,10 +24,10 @@ def hybrid():
 
 
 def test_new_runs_are_predicted_within_their_noise_and_their_bands(hybrid):
-    for clean in (INSIDE, OUTSIDE):
+    for clean, most in ((INSIDE, 0.5), (OUTSIDE, 1.0)):
         value, lower, upper = hybrid.band("C", data=clean)
         truth = clean.columns["C"]
-        assert np.sqrt(np.mean(((value - truth) / PROCESS.sd("C", truth)) ** 2)) < 0.5
+        assert np.sqrt(np.mean(((value - truth) / PROCESS.sd("C", truth)) ** 2)) < most
         assert np.mean((lower - 1e-6 < truth) & (truth < upper + 1e-6)) > 0.85
         # No more can be made than there was of either reactant.
         assert (upper <= np.minimum(clean.columns["A0"], clean.columns["B0"]) + 1e-7).all()

@@ -57,7 +57,7 @@ def test_a_python_predictor_with_two_outputs():
 
 def test_it_says_so_when_no_formula_fits_as_the_network_does():
     rng, levels = np.random.default_rng(0), np.linspace(0.1, 2, 16)
-    rates = 1 + 0.3 * np.sin(9 * levels) * np.sin(2.3 * levels)
+    rates = 1 + 0.3 * np.sin(5 * levels)
     data = [
         hm.Experiment(TIMES, {"y": rng.normal(rate * TIMES, 0.01)}, {"s": s})
         for s, rate in zip(levels, rates)

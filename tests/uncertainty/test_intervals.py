@@ -23,7 +23,6 @@ DECAY = np.exp(-0.5 * T) + 0.01 * (-1) ** T
         ("nist_boxbod", "published", 1e-3),
         ("nist_misra1a", "published", 1e-3),
         ("oil_shale", "checked", 0.02),
-        ("laccase_abts", "checked", 0.02),
     ],
 )
 def test_reference_standard_errors(reference, name, source, tolerance):
@@ -31,6 +30,15 @@ def test_reference_standard_errors(reference, name, source, tolerance):
     known = json.loads((folder / "reference.json").read_text())[source]["standard_errors"]
     found = hm.fit(folder / "mechanism.model", folder / "data.csv").to_dict()["parameters"]
     assert {name: found[name]["se"] for name in known} == approx(known, rel=tolerance)
+
+
+def test_the_laccase_runs_differ_so_the_reference_errors_are_too_small(reference):
+    folder = reference / "data" / "laccase_abts"
+    known = json.loads((folder / "reference.json").read_text())["checked"]["standard_errors"]
+    fit = hm.fit(folder / "mechanism.model", folder / "data.csv")
+    places = np.array([fit.problem.unknowns.index[name] for name in known])
+    assert fit.covariance.factor.standard_errors(places) == approx([*known.values()], rel=0.02)
+    assert fit.uncertainty.parameters["k_i"].se > 3 * known["k_i"]
 
 
 def test_a_straight_line_gets_the_textbook_answers(line):
