@@ -82,7 +82,8 @@ def _dosings(dose: Dose, problem: Problem, x: np.ndarray) -> Iterator[_Dosing]:
         else:
             times = np.array([fold(time, known) for time in dose.times], float)
             amounts = np.array([fold(dose.amount, known)] * len(times), float)
-        counts = _repeats(dose, times, known, data.time[data.offsets[i + 1] - 1]) * (amounts != 0)
+        end = float(data.time[data.offsets[i + 1] - 1])
+        counts = _repeats(dose, times, known, end) * (amounts != 0)
         total = float(counts @ amounts)
         yield _Dosing(run, int(counts.sum()), None if np.isnan(total) else total)
 

@@ -68,6 +68,11 @@ def read_part(
         wells = take_wells(table, mapped, [*by, *(split_header(n)[0] for n, _ in request.renames)])
 
     contents, texts, further = read_columns(table, reader, runs.columns)
+    # Numbers that change within a run are no labels, and naming a million of them takes seconds.
+    within = runs.groups[1:] == runs.groups[:-1]
+    for name in texts.keys() & contents.columns.keys():
+        if (np.abs(np.diff(contents.columns[name]))[within] > 0).any():
+            del texts[name]
     texts |= {column.name: column for column in table.columns if column.name == "origin"}
     texts |= _spelled_apart(table, contents, runs.groups)
     labelled = {name: number_labels(column.cells) for name, column in texts.items()}

@@ -79,7 +79,7 @@ def read_data(
     ):
         have = listing([*data.columns, *data.unreadable])
         raise DataError(f"--limit names {quoted(name)}, which is no column. Choose from {have}.")
-    if is_list and not several and all(each.name is None for each in source):
+    if is_list and not several and not any(getattr(each, "name", None) for each in source):
         return replace(data, is_named=False)  # their numbers are not those of another list
     return data
 
