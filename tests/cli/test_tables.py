@@ -125,6 +125,29 @@ def test_stacked_runs_are_not_one_ramp(on):
     assert "1 4 1 to 4" in lines(on("show", "A = k*T*t\nfit k", table))  # no states: no history
 
 
+@pytest.mark.parametrize(
+    ("table", "count"),
+    [
+        (
+            "Tank,date,T,A\nx,2024-03-01,1,5\nx,2024-03-02,1,4\ny,2024-04-01,1,5\ny,2024-04-02,1,3\n",
+            2,
+        ),
+        ("Oven,time,T,A\na,1,3,5\nb,2,4,4\na,3,3,3\nb,4,4,2\n", 2),
+        ("Run,time,T,A\n1,1,3,5\n2,2,5,4\n3,3,4,3\n", 3),
+    ],
+)
+def test_runs_that_share_no_times(on, table, count):
+    model = "A' = -k*T*A\nA(0) = 1\nfit k"
+    shown = on("show", model, table, *advice(on("show", model, table))).stdout
+    assert f"{count} experiments" in shown
+    assert "1 experiment." in on("show", model, table, "--column", "experiment=none").stdout
+
+
+def test_a_dose_under_a_mistyped_name(on):
+    tables = "ID,time,C\na,1,5\nb,1,4\n", "ID,time,dose\na,0,9\nv,0,9\n"
+    assert "'v' has doses and no samples" in on("show", BOLUS, *tables).stderr
+
+
 def test_replicates_may_be_numbered(on):
     table = "rep,time,y\n1,0,1\n1,1,2\n2,0,1.1\n2,1,2.1\n"
     assert "y 4 1 1 to 2.1" in lines(on("show", "y = a + t\nfit a", table))

@@ -77,7 +77,7 @@ def test_dates_beside_elapsed_times_need_each_start(join):
         "log": "Batch,timestamp,T\nb1,2024-03-01 10:00,300\nb2,2024-03-08 09:30,310\n",
         "runs": "Batch,Started\nb1,2024-03-01 09:30\nb2,2024-03-08 09:30\n",
     }
-    with pytest.raises(DataError, match="--column origin=HEADER"):
+    with pytest.raises(DataError, match="--column origin="):
         join(texts)
     assert_allclose(join(texts, columns={"origin": "Started"}).time, [0.5, 1, 2, 0, 1, 3])
 

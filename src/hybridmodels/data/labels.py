@@ -83,10 +83,13 @@ def check_not_split(data: Dataset, columns: Iterable[str]) -> None:
     if found := [c for c in columns if not _REPLICATE.fullmatch(re.sub(r"[\W_]", "", c.lower()))]:
         flags = " ".join(flag("experiment", column) for column in (*data.named_by, *found))
         pooled = " ".join(flag("experiment", column) for column in data.named_by or ["none"])
+        long = f" If it names what was measured, write {flag('name', found[0])} and name the values"
         raise DataError(
-            f"{data.source} has a time course for each value of {listing(found)}, and they would "
-            f"be taken for one run. If they are separate runs, write {flags}. If they are "
-            f"replicates of one, write {pooled}."
+            f"{data.source} seems to have a run for each value of {listing(found)}, but these "
+            f"would be pooled. If they are separate runs, write {flags}. If they are "
+            f"one run or replicates, write {pooled}."
+            + f"{long} with {flag('value', 'HEADER')}."
+            * (found[0] in data.unreadable)
         )
 
 

@@ -147,7 +147,7 @@ def _check_runs_and_doses(columns: Columns) -> None:
     solving = filter(dependencies.is_input, dependencies.solving if model.states else ())
     dosed = found(dose.column for dose in model.doses)
     check_runs(data, found(read), found(solving), dosed)
-    check_doses(data, dosed, columns.unused(read))
+    check_doses(data, dosed, found(columns.measured), columns.unused(read))
 
 
 def require_measurements(columns: Columns) -> None:

@@ -21,7 +21,12 @@ def check_runs(
     and those of doses.
     """
     harmless = {*at_samples, *dosed} - set(solving)
-    check_not_split(data, [name for name in data.splits if name not in harmless])
+    suspects = [name for name in data.splits if name not in harmless]
+    # One that only numbers the samples matters if these may have had conditions of their own.
+    numbering = [name for name in suspects if is_run_name(name)]
+    if numbering and not any(_differs_by_sample(data, name) for name in solving):
+        suspects = [name for name in suspects if name not in numbering]
+    check_not_split(data, suspects)
     experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
     for name in dosed:
         rows = np.flatnonzero(np.nan_to_num(data.columns[name]))
@@ -56,7 +61,13 @@ def check_runs(
         )
 
 
-def check_doses(data: Dataset, dosed: Collection[str], unread: Collection[str]) -> None:
+def _differs_by_sample(data: Dataset, column: str) -> bool:
+    return bool(np.ptp(data.with_replicates(data.columns[column])) > 0)
+
+
+def check_doses(
+    data: Dataset, dosed: Collection[str], measured: Collection[str], unread: Collection[str]
+) -> None:
     """Refuse doses that would not be given as the table means. `unread` are unused columns."""
     first = data.offsets[:-1]
     for name in dosed:
@@ -76,6 +87,18 @@ def check_doses(data: Dataset, dosed: Collection[str], unread: Collection[str]) 
             raise DataError(
                 f"{data.source}: {quoted(name)} has one value throughout an experiment, which "
                 f"would be given at every sample. Say when it is given: 'add {name} to A at 0'."
+            )
+    if data.tables and dosed and measured:
+        has_doses, has_samples = (
+            np.logical_or.reduceat(~np.isnan([data.columns[c] for c in own]).all(axis=0), first)
+            for own in (dosed, measured)
+        )
+        lone, undosed = has_doses & ~has_samples, has_samples & ~has_doses
+        if lone.any() and undosed.any():
+            raise DataError(
+                f"{data.source}: {quoted(data.names[lone.argmax()])} has doses and no samples, and "
+                f"{quoted(data.names[undosed.argmax()])} has samples and no doses. If they are one "
+                "experiment, give them one name. Otherwise remove the rows of the first."
             )
     for name in unread if data.dosing.get("AMT") in dosed else ():
         if name.upper() in ("DUR", "TINF") and np.nan_to_num(data.columns.get(name, 1)).any():

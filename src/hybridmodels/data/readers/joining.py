@@ -42,7 +42,10 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
     compartments = _number_compartments(samples)
     contents = _stacked(samples)
     groups = np.concatenate([part.groups for part in samples])
+    named_by = [name for part in samples for name in part.named_by]
     for part in conditions:
+        known = {name.lower() for name in labels}
+        named_by += [name for name in part.named_by if name.lower() not in known]
         fixed += _add_conditions(part, names, groups, contents, labels)
 
     times = align(samples, own, request, _origins(labels, contents, names, request), len(names))
@@ -79,7 +82,7 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
         tables=tuple(tables) if len(everything) > 1 else (),
         labels=labels,
         is_named=own[0].is_named,
-        named_by=tuple(dict.fromkeys(name for part in everything for name in part.named_by)),
+        named_by=tuple(dict.fromkeys(named_by)),
         splits=tuple(dict.fromkeys(name for part in samples for name in part.splits)),
         conditions=tuple(dict.fromkeys(fixed)),
         dosing={item: name for part in samples for item, name in part.dosing.items()},
@@ -110,9 +113,12 @@ def _name_after_files(parts: list[Part], conditions: list[Part], request: Reques
         if not common:
             continue
         if _quantities(a) != _quantities(b) or _in_turn(a, b):
+            key = next(name for name in a.contents.columns if name in common)
+            by_key = f"If {quoted(key)} names the runs, write {flag('experiment', key)}. "
             raise DataError(
                 f"{a.table.source} and {b.table.source} both have {listing(sorted(common))}, and "
-                "name no experiment. If each file or sheet is a run, write "
+                f"name no experiment. {by_key * (common != _quantities(a))}"
+                "If each file or sheet is a run, write "
                 f"{flag('experiment', EACH_FILE)}. If they are one run, write "
                 f"{flag('experiment', ONE_RUN)}. To leave out a sheet, name the others in --sheet."
             )
@@ -280,15 +286,15 @@ def _add_conditions(
     used = set(sources.values())
     if spare := [name for i, name in enumerate(part.names) if i not in used]:
         table.notes.append(f"Skipped {listing(spare)}, which no other table has.")
-    placed = _placed(part.labels, sources, len(names))
-    _add_labels(
-        labels, {n: x for n, x in placed.items() if not (n in part.named_by and n in labels)}
-    )
+    known = {name.lower() for name in labels}
+    for name in part.named_by:
+        if name.lower() in known:
+            part.contents.drop(name)
+            del part.labels[name]
+    _add_labels(labels, _placed(part.labels, sources, len(names)))
     place = np.array([sources.get(i, -1) for i in range(len(names))])[groups]
     new = [name for name in part.contents.names if name not in contents.names]
     for name in part.contents.names:
-        if name in part.named_by and name not in new:
-            continue
         if name in part.contents.unreadable:
             contents.refuse(name, part.contents.unreadable[name])
             continue

@@ -90,8 +90,8 @@ def read_part(
             codes = number_labels(long[0].cells)[1] + 1
             courses = courses * (codes.max() + 1) + codes
             numbers = numbers | {"": reader.read(long[1]).values}
-        words = {name: column for name, column in texts.items() if name in contents.unreadable}
-        part.splits = [*filter(None, find_splits(courses, clock.values, numbers, words))]
+        words = {name: own for name, own in labelled.items() if name in contents.unreadable}
+        part.splits = [*filter(None, find_splits(courses, clock, numbers, words))]
         if not long and not runs.columns:
             check_stacked(table, clock.values)
 

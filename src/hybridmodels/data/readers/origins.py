@@ -39,16 +39,18 @@ def align(
     if not clocks:
         return Times([np.zeros(len(part.rows)) for part in parts], "", "no time column", (), None)
     dated = [(part, clock) for part, clock in clocks if clock.is_dated]
-    unit = _common_unit(clocks)
     source, clock = (dated or clocks)[0][0].table.source, (dated or clocks)[0][1]
     given = list(stated) or [request.origin or ""] * count
     is_stated = bool(stated) or request.origin not in (None, FIRST)
     if dated and len(dated) < len(clocks) and not request.has_origin:
+        is_list = len(dated[0][0].rows) == len(dated[0][0].names)  # a date for each experiment
+        header = clock.column.header if is_list else "HEADER"
         raise DataError(
             f"{source} has dates, and another table has times since a start. Say when that was, "
-            f"with --origin DATE, or for each experiment with {flag('origin', 'HEADER')}. If it is "
+            f"with --origin DATE, or for each experiment with {flag('origin', header)}. If it is "
             "each experiment's earliest date, write --origin first."
         )
+    unit = _common_unit(clocks)
     if len({each.is_zoned for _, each in dated}) > 1:
         raise DataError("Some tables have a time zone and others do not. Give one in all or none.")
     for _, each in dated if is_stated or len(dated) > 1 else ():

@@ -11,6 +11,7 @@ from hybridmodels.data.table import Column, Table
 
 from .contents import Labelled, number_labels
 from .request import ONE_RUN
+from .times import Clock
 
 _GLANCE = 1000  # rows that show whether a column of numbers has few values
 
@@ -82,7 +83,7 @@ def find_runs(table: Table, time: np.ndarray | None, shared: Sequence[Column]) -
         is_shared = any(column is other for other in shared)
         if is_shared or is_run_name(column.name):
             labels = number_labels(column.cells)
-            if is_shared or _holds_runs(labels, time):
+            if is_shared or _holds_runs(column.name, labels, time):
                 found.append((column, labels))
     if not found:
         return named_by(table, [])
@@ -104,7 +105,7 @@ def find_runs(table: Table, time: np.ndarray | None, shared: Sequence[Column]) -
     return named_by(table, [column], labels)
 
 
-def _holds_runs(labels: Labelled, time: np.ndarray | None) -> bool:
+def _holds_runs(header: str, labels: Labelled, time: np.ndarray | None) -> bool:
     """Whether it has several labels that each span a time, and is no numbering of samples."""
     names, codes = labels
     if len(names) < 2:
@@ -113,7 +114,8 @@ def _holds_runs(labels: Labelled, time: np.ndarray | None) -> bool:
     if time is None:
         return bool(labelled.all()) and 2 * len(names) <= len(codes)
     if labelled[0] and labelled.sum() == len(names):  # each is written once, perhaps over a block
-        return not labelled.all() and _overlap(fill_down(codes), time)
+        has_blocks = 2 * len(names) <= len(codes) and header.lower() != "id"
+        return has_blocks or (not labelled.all() and _overlap(fill_down(codes), time))
     first, last = _spans(codes[labelled], time[labelled])
     return bool((last > first)[codes[labelled]].mean() >= 0.5)
 
@@ -147,16 +149,50 @@ def _count(*keys: np.ndarray) -> int:
 
 
 def find_splits(
-    groups: np.ndarray, time: np.ndarray, numbers: dict[str, np.ndarray], texts: dict[str, Column]
+    groups: np.ndarray, clock: Clock, numbers: dict[str, np.ndarray], texts: dict[str, Labelled]
 ) -> list[str]:
-    """The columns that split a run into several time courses. Only a model can say what they are.
+    """The columns that may split a run into several. Only a model can say what they are.
 
     `groups` numbers the runs, and `texts` are the columns that hold no numbers.
     """
+    keys = {name: codes for name, (_, codes) in texts.items()}
+    found = [n for n, key in keys.items() if _are_separate(groups, key, clock, numbers)]
+    found += _restarting(groups, clock.values, numbers, {n: fill_down(x) for n, x in keys.items()})
+    if not groups.any():  # a header such as `Run` over single samples: each may be a run
+        own = (name for name in (*texts, *numbers) if is_run_name(name) and name.lower() != "id")
+        found += [n for n in own if len(np.unique((keys | numbers)[n])) > 2]
+    return list(dict.fromkeys(found))
+
+
+def _are_separate(
+    groups: np.ndarray, key: np.ndarray, clock: Clock, numbers: dict[str, np.ndarray]
+) -> bool:
+    """Whether labels look like runs that share no times.
+
+    Such runs follow one another on the calendar, or take turns under conditions of their own.
+    """
+    if key.min() < 0 or not 0 < 2 * key.max() < len(key):
+        return False
+    course = _combined(groups, key)
+    first, last = _spans(course, clock.values)
+    if len(first) == groups.max() + 1 or not (last > first).all():
+        return False
+    if np.count_nonzero(np.diff(course)) + 1 == len(first):
+        return clock.is_dated
+    spans = (_spans(course, values) for values in numbers.values() if not np.isnan(values).any())
+    return any((low == high).all() and len(set(low)) > groups.max() + 1 for low, high in spans)
+
+
+def _restarting(
+    groups: np.ndarray,
+    time: np.ndarray,
+    numbers: dict[str, np.ndarray],
+    keys: dict[str, np.ndarray],
+) -> list[str]:
+    """Those of the `keys` and `numbers` under whose values a run goes through its times again."""
     order = slice(None) if (np.diff(groups) >= 0).all() else np.argsort(groups, kind="stable")
     if not ((np.diff(time[order]) <= 0) & (np.diff(groups[order]) == 0)).any():
         return []
-    keys = {name: fill_down(number_labels(column.cells)[1]) for name, column in texts.items()}
     for name, values in numbers.items():
         glance = values[:_GLANCE]
         if 2 * len(np.unique(glance)) <= len(glance) and not np.isnan(values).any():

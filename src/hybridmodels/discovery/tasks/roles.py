@@ -60,7 +60,8 @@ def assign_roles(
         if name not in data.named_by
     ]
 
-    check_not_split(data, set(data.splits) - statements.names if order else ())
+    splits = [c for c in data.splits if order and c not in statements.names and not is_run_name(c)]
+    check_not_split(data, splits)
     others = [c for c in data.columns if c not in named and np.isfinite(values_of(data, c)).any()]
     others = [c for c in others if c not in data.named_by or not is_run_name(c)]
     varying = [name for name in others if name in data.below or not _is_condition(data, name)]
