@@ -178,3 +178,19 @@ def test_the_same_samples_are_not_counted_twice(join, tmp_path):
     with pytest.raises(DataError, match="Choose with --sheet"):
         read_data(tmp_path / "study.xlsx")
     assert read_data(tmp_path / "study.xlsx", sheet=[1, 2]).columns["A"].tolist() == [8, 1, 4, 0.5]
+
+
+def test_a_date_among_the_conditions(join):
+    texts = {"samples": SAMPLES, "runs": "Batch,Date,T\nb1,2024-03-01,1\nb2,2024-03-08,2\n"}
+    with pytest.raises(DataError, match="--column origin=Date"):
+        join(texts)
+    data = join(texts, columns={"origin": "Date"})
+    assert (data.time.tolist(), data.origins) == ([1, 2, 1, 3], ("2024-03-01", "2024-03-08"))
+
+
+def test_a_sheet_is_chosen_in_the_files_that_have_it(join):
+    plate = "OD:600\nTime,A1,A2\n0,1,2\n9,2,3\n\nOD:700\nTime,A1,A2\n0,5,6\n9,7,8\n"
+    texts = {"map": "well,S\nA1,1\nA2,2\n", "plate": plate}
+    assert join(texts, wells="P", sheet=":2").columns["P"].tolist() == [5, 7, 6, 8]
+    with pytest.raises(DataError, match="None of the files has the sheet 'Data'"):
+        join({"x": SAMPLES, "y": "Batch,T\nb1,1\n"}, sheet="Data")

@@ -11,7 +11,7 @@ from hybridmodels.data.table import SECONDS, as_text
 
 from .part import Part
 from .request import Request
-from .times import Clock, read_moment, read_offset
+from .times import Clock, is_date, read_moment, read_offset
 
 FIRST = "first"
 EARLIEST_ROW = "each experiment's earliest row"
@@ -67,6 +67,8 @@ def align(
     values = [in_unit(*each) for each in clocks]
     if not dated and not request.has_origin:
         return Times(values, unit, "as given", (), None)
+    if not dated and stated and all(map(is_date, stated)):  # which the times count from already
+        return Times(values, unit, "as given", tuple(stated), None)
     moved = [i for i, (_, each) in enumerate(clocks) if each.is_dated == bool(dated)]
     if is_stated:
         zero = np.array([_stated(text, clock, unit, request) for text in given])

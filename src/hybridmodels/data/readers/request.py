@@ -28,8 +28,9 @@ class Request:
     wells: str | None
     origin: str | None
     limits: dict[str, float]
+    sheets: list[str | int] = field(default_factory=list)
     has_sheets: bool = False
-    """Whether the sheets to read were named."""
+    """Whether some file has those."""
     found: set[tuple[str, str]] = field(default_factory=set)
     """The `renames` that have met their column."""
 

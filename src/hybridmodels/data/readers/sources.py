@@ -53,7 +53,7 @@ def read_data(
         limits: For each name, the number that a cell such as `<LOQ` stands for.
     """
     request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
-    request.has_sheets = sheet is not None
+    request.sheets = [sheet] if isinstance(sheet, str | int) else list(sheet or ())
     if isinstance(source, Dataset):
         if columns or wells or limits or origin is not None:
             raise DataError("A Dataset has been read already. Give these options with its source.")
@@ -61,7 +61,11 @@ def read_data(
     is_list = isinstance(source, Sequence) and not isinstance(source, str | bytes)
     several = is_list and len(source) > 0 and not any(isinstance(x, Experiment) for x in source)
     sources = list(source) if several else [source]
-    titled = [x for i in range(len(sources)) for x in _open(sources, i, sheet, request)]
+    titled = [x for i in range(len(sources)) for x in _open(sources, i, request)]
+    if request.sheets and not request.has_sheets and len(sources) > 1:
+        raise DataError(
+            f"None of the files has the sheet {listing(request.sheets)}. Check --sheet."
+        )
     counts = Counter(title for title, _ in titled)
     titles = [title if counts[title] == 1 else table.source for title, table in titled]
     tables = [(wells and from_grid(table, title)) or table for title, table in titled]
@@ -84,16 +88,18 @@ def read_data(
     return data
 
 
-def _open(
-    sources: list[Any], index: int, sheet: _Sheet | Sequence[_Sheet] | None, request: Request
-) -> list[tuple[str, Table]]:
+def _open(sources: list[Any], index: int, request: Request) -> list[tuple[str, Table]]:
     """The tables of one of the sources, each with the name of its sheet or file."""
     source, is_alone = sources[index], len(sources) == 1
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if any(isinstance(x, str | os.PathLike) and Path(x) == path for x in sources[:index]):
             raise DataError(f"{path} is given twice. Give each table once.")
-        tables = _read_file(path, sheet, request, is_alone)
+        if is_alone:
+            tables, has_sheets = _read_file(path, request.sheets, request, False), True
+        else:
+            tables, has_sheets = _read_among(path, request)
+        request.has_sheets |= has_sheets and bool(request.sheets)
         return [(table.sheet if len(tables) > 1 else path.stem, table) for table in tables]
     if isinstance(source, Mapping):
         table = from_mapping(list(source.items()), "the data")
@@ -109,18 +115,30 @@ def _open(
     return [(str(index + 1), table if is_alone else replace(table, source=f"table {index + 1}"))]
 
 
+def _read_among(path: Path, request: Request) -> tuple[list[Table], bool]:
+    """The tables in one of several files, and whether it has the sheets asked for.
+
+    Without them, a file that leaves nothing to choose is read whole, as a plate map is.
+    """
+    try:
+        return _read_file(path, request.sheets, request, True), True
+    except DataError:
+        with suppress(DataError):
+            tables = _read_file(path, [], request, True) if request.sheets else []
+            if len(tables) == 1:
+                return tables, False
+        raise
+
+
 def _read_file(
-    path: Path, sheet: _Sheet | Sequence[_Sheet] | None, request: Request, is_alone: bool
+    path: Path, sheets: list[_Sheet], request: Request, has_company: bool
 ) -> list[Table]:
-    sheets = [sheet] if sheet is None or isinstance(sheet, str | int) else list(sheet) or [None]
+    """Beside other tables, as with `has_company`, one without times gives conditions."""
     is_workbook = path.suffix.lower().startswith((".xls", ".ods"))
-    if not (is_alone or is_workbook):
-        sheets = [None]
-    # Beside other tables, one without times gives conditions.
-    has_company = not is_alone or (is_workbook and (sheets == [None] or len(sheets) > 1))
+    has_company |= is_workbook and len(sheets) != 1
     timeless, tables = request.timeless or has_company, []
     *others, last = request.headers("time") or [None]
-    for each in sheets:
+    for each in sheets or [None]:
         read = partial(read_tables, path, sheet=each, decimal=request.decimal)
         found = []
         for header in others:  # the files may differ in what they call their times
