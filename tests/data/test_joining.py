@@ -103,6 +103,7 @@ def test_each_file_may_have_its_own_headers(join):
     ("other", "message"),
     [
         ("Batch,time,feed\nx,0,1\n", "Use the same names"),
+        ("ID,time [min],AMT,ADDL,II\nb1,0,9,2,60\n", "Give it as the first table"),
         ("Batch,T\nx,1\ny,2\n", "Use the same names"),
         ("Pot,T\nb1,1\nb2,2\n", "--column experiment=Pot"),
         ("Batch,time [cycles],feed\nb1,0,1\n", "Give each a unit"),

@@ -100,6 +100,11 @@ def _common_unit(clocks: Sequence[tuple[Part, Clock]]) -> str:
                 f"or d, in its header or as in {flag('time [h]', header)}."
             )
         elif clock.has_own_unit and SECONDS[clock.unit.lower()] != SECONDS[unit.lower()]:
+            if part.dosing.keys() & {"II", "RATE"}:
+                raise DataError(
+                    f"{source} has II or RATE in {clock.unit}, but times would be converted to "
+                    f"{unit}. Give it as the first table."
+                )
             part.table.notes.append(f"Its times were converted from {clock.unit} to {unit}.")
     return unit
 

@@ -20,7 +20,7 @@ _WELL = re.compile(r"([A-Z]|A[A-F])\d\d?", re.IGNORECASE)
 
 
 def loosely(name: str) -> str:
-    """A name without what differs from one table to the next, so that `a01` is `A1` and `2.0` is `2`."""
+    """A name without what differs from one table to the next: `a01` is `A1`, `2.0` is `2`."""
     return re.sub(r"(?<![\d.])0+(?=\d)|\s|(?<=\d)\.0$", "", name.casefold())
 
 
