@@ -43,9 +43,9 @@ def oral_study(count, rng):
     return hm.read_data(runs)
 
 
-def studies(repeats=300):
+def studies():
     model = hm.Model.parse(ORAL)
-    for count in (12, 40):
+    for count, repeats in ((12, 1200), (40, 300)):
         rows = []
         for seed in range(repeats):
             fit = hm.fit(model, oral_study(count, np.random.default_rng([count, seed])), starts=1)
