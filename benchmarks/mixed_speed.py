@@ -72,20 +72,39 @@ def growth():
     )
 
 
+def in_closed_form():
+    """`pheno` as a sum over doses, whose times and amounts are columns."""
+    data, runs = table("pheno"), []
+    for name in data.names:
+        own = data.select(name)
+        is_dose, known = ~np.isnan(own.columns["AMT"]), ~np.isnan(own.columns["DV"])
+        doses = np.zeros((2, 15))
+        doses[:, : is_dose.sum()] = own.time[is_dose], own.columns["AMT"][is_dose]
+        inputs = {f"{x}{i}": doses[j, i] for j, x in enumerate("ta") for i in range(15)}
+        inputs |= {key: own.columns[key][0] for key in ("WGT", "APGR")}
+        runs.append(hm.Experiment(own.time[known], {"DV": own.columns["DV"][known]}, inputs))
+    terms = (f"if(t > t{i}, a{i}*exp(-CL*WGT/volume*(t - t{i})), 0)" for i in range(15))
+    lines = [f"A = {' + '.join(terms)}", *MODELS["pheno"].splitlines()[3:]]
+    return hm.Model.parse("\n".join(lines)), hm.read_data(runs)
+
+
 def against_numpyro(python):
-    model, data, rows = hm.Model.parse(MODELS["pheno"]), table("pheno"), []
-    for seed in range(4):
-        began = time.perf_counter()
-        posterior = hm.sample(model, data, chains=2, seed=seed)
-        seconds, marginals = time.perf_counter() - began, posterior.summary.values()
-        rate = min(each.ess_bulk for each in marginals) / seconds
-        rows.append([rate, max(each.rhat for each in marginals), posterior.divergent.mean()])
-    ours, (_, rhat, divergent) = np.median(rows[1:], axis=0)[0], np.max(rows, axis=0)
-    theirs = float(process(python, PEERS / "pheno_numpyro.py", folder("pheno") / "data.csv").output)
-    print(
-        f"sample: {ours:.0f} effective draws a second against {theirs:.0f} ({ours / theirs:.1f}x); "
-        f"R-hat up to {rhat:.3f}, {divergent:.1%} divergent"
-    )
+    forms = {"ode": (hm.Model.parse(MODELS["pheno"]), table("pheno")), "closed": in_closed_form()}
+    for form, (model, data) in forms.items():
+        rows = []
+        for seed in range(4):
+            began = time.perf_counter()
+            posterior = hm.sample(model, data, chains=2, seed=seed)
+            seconds, marginals = time.perf_counter() - began, posterior.summary.values()
+            rate = min(each.ess_bulk for each in marginals) / seconds
+            rows.append([rate, max(each.rhat for each in marginals), posterior.divergent.mean()])
+        ours, (_, rhat, divergent) = np.median(rows[1:], axis=0)[0], np.max(rows, axis=0)
+        peer = python, PEERS / "pheno_numpyro.py", folder("pheno") / "data.csv", form
+        theirs = float(process(*peer).output)
+        print(
+            f"sample, {form}: {ours:.0f} effective draws a second against {theirs:.0f} "
+            f"({ours / theirs:.1f}x); R-hat up to {rhat:.3f}, {divergent:.1%} divergent"
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ model, for whatever the shared unknowns are:
 
     A = I + L'HL = R R',     u = A^-1 L' b + R'^-1 z,     b = pull - cross (shared - their mode).
 
-Without data that is u = z. It is only a change of variables, so the posterior stays exact.
+H and b scale with the precision of the noise. Without data that is u = z. It is only a change of
+variables, so the posterior stays exact.
 """
 
 from collections.abc import Hashable
@@ -33,6 +34,8 @@ class EffectArrays(NamedTuple):
     pull: AnyArray
     cross: AnyArray
     """By the sampler's coordinates of the shared unknowns."""
+    by_noise: AnyArray
+    """Likewise, the derivatives of the logarithm of the block's precision."""
 
     @staticmethod
     def at(problem: Problem, point: Point, by_coordinates: np.ndarray) -> "EffectArrays":
@@ -41,14 +44,19 @@ class EffectArrays(NamedTuple):
         term = problem.marginal_term
         linear = term.linearised(point.x, point.prediction, problem.mixed.root(point.x))
         pull = term.pull(point.x, point.prediction)[..., 0]
-        return EffectArrays(linear.own, pull, linear.cross * by_coordinates)
+        blocks, by_noise = linear.blocks, np.zeros((len(pull), len(by_coordinates)))
+        block = blocks.of_experiment[problem.observations.experiment]
+        counts = np.maximum(np.bincount(block, minlength=len(pull)), 1)
+        for place, alpha in zip(linear.noise, linear.loadings.T):
+            by_noise[:, place] = -np.bincount(block, alpha, len(pull)) / counts
+        by_shared = linear.cross * by_coordinates, by_noise * by_coordinates
+        return EffectArrays(linear.own, pull, *by_shared)
 
     @staticmethod
     def blank(population: Population, shared: int) -> "EffectArrays":
         shape = population.blocks.term.shape
-        return EffectArrays(
-            np.zeros((*shape, shape[1])), np.zeros(shape), np.zeros((*shape, shared))
-        )
+        shapes = (*shape, shape[1]), shape, (*shape, shared), (shape[0], shared)
+        return EffectArrays(*map(np.zeros, shapes))
 
 
 def key(population: Population) -> Hashable:
@@ -65,8 +73,10 @@ def with_effects(
     """
     blocks, ties = population.blocks, population.ties
     factor = blocks.tiled(population.root(x, jnp))
-    matrix = jnp.eye(factor.shape[-1]) + _product(factor.mT, _product(arrays.own, factor))
-    pull = (factor * (arrays.pull - (arrays.cross * shift).sum(axis=-1))[..., None]).sum(axis=1)
+    weight = jnp.exp((arrays.by_noise * shift).sum(axis=-1))[:, None, None]
+    matrix = jnp.eye(factor.shape[-1]) + weight * _product(factor.mT, _product(arrays.own, factor))
+    pull = weight * (arrays.pull - (arrays.cross * shift).sum(axis=-1))[..., None]
+    pull = (factor * pull).sum(axis=1)
     solve = _unrolled if factor.shape[-1] <= _UNROLLED else _by_lapack
     u, diagonal = solve(matrix, pull, z.reshape(pull.shape))
     effects = blocks.spread(_product(factor, u[..., None]))[..., 0]
