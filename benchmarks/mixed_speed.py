@@ -3,6 +3,7 @@
     python benchmarks/mixed_speed.py [--rscript RSCRIPT] [--numpyro PYTHON]
 
 `micromamba create -p DIR -c conda-forge r-nlmixr2` installs the first peer, with DIR/bin/Rscript.
+The second needs numpyro, diffrax and arviz.
 """
 
 import argparse

@@ -10,12 +10,12 @@ import time
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 
 import arviz
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.experimental.ode import odeint
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 numpyro.enable_x64()
@@ -44,7 +44,15 @@ def ode(rate):
     """All subjects as one system, from row to row, at our tolerance."""
 
     def advance(y, row):
-        y = odeint(lambda y, t, k: -k * y, y, jnp.arange(2.0), rate * row[0], rtol=1e-3)[1]
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, k: -k * y),
+            diffrax.Tsit5(),
+            *(0.0, 1.0, 1.0, y, rate * row[0]),
+            stepsize_controller=diffrax.PIDController(rtol=1e-3, atol=1e-6),
+            max_steps=16,
+            throw=False,
+        )
+        y = solution.ys[0]
         return y + row[1], y
 
     return jax.lax.scan(advance, 0 * rate, (gaps, given))[1][place[levels], subject[levels]]
@@ -74,7 +82,7 @@ def chain(key):
 
 
 chains, rates = jax.pmap(chain), []
-for seed in range(4):
+for seed in range(4 if amounts is closed else 2):
     began = time.perf_counter()
     draws = jax.device_get(chains(jax.random.split(jax.random.key(seed), 2)))
     seconds = time.perf_counter() - began
