@@ -3,7 +3,7 @@
     python benchmarks/mixed_speed.py [--rscript RSCRIPT] [--numpyro PYTHON]
 
 `micromamba create -p DIR -c conda-forge r-nlmixr2` installs the first peer, with DIR/bin/Rscript.
-The second needs numpyro, diffrax and arviz.
+The second needs numpyro and arviz.
 """
 
 import argparse
@@ -90,6 +90,7 @@ def in_closed_form():
 
 
 def against_numpyro(python):
+    theirs = float(process(python, PEERS / "pheno_numpyro.py", folder("pheno") / "data.csv").output)
     forms = {"ode": (hm.Model.parse(MODELS["pheno"]), table("pheno")), "closed": in_closed_form()}
     for form, (model, data) in forms.items():
         rows = []
@@ -100,8 +101,6 @@ def against_numpyro(python):
             rate = min(each.ess_bulk for each in marginals) / seconds
             rows.append([rate, max(each.rhat for each in marginals), posterior.divergent.mean()])
         ours, (_, rhat, divergent) = np.median(rows[1:], axis=0)[0], np.max(rows, axis=0)
-        peer = python, PEERS / "pheno_numpyro.py", folder("pheno") / "data.csv", form
-        theirs = float(process(*peer).output)
         print(
             f"sample, {form}: {ours:.0f} effective draws a second against {theirs:.0f} "
             f"({ours / theirs:.1f}x); R-hat up to {rhat:.3f}, {divergent:.1%} divergent"

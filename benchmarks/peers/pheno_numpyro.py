@@ -1,4 +1,4 @@
-"""`pheno` in NumPyro, non-centred: python pheno_numpyro.py DATA.csv closed|ode
+"""`pheno` in NumPyro, non-centred and in closed form: python pheno_numpyro.py DATA.csv
 
 Prints the smallest bulk ESS a second of two chains, once compiled.
 """
@@ -10,7 +10,6 @@ import time
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 
 import arviz
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,49 +27,16 @@ elapsed, amount = rows["TIME"][levels[level]] - rows["TIME"][doses[dose]], rows[
 START = {"CL": 0.0047, "V": 0.98, "low_apgar": 0.16, "cv": 0.115, "sd": np.array([0.17, 0.17])}
 
 
-# For the ODE, the rows of each subject side by side: the time since the last, and the dose.
-place = np.arange(len(rows)) - np.searchsorted(subject, subject)
-gaps, given = np.zeros((2, place.max() + 1, subject.max() + 1))
-gaps[place, subject] = np.diff(rows["TIME"], prepend=0) * (place > 0)
-given[place, subject] = np.nan_to_num(rows["AMT"])
-
-
-def closed(rate):
-    left = amount * jnp.exp(-rate[subject[levels]][level] * elapsed)
-    return jax.ops.segment_sum(left, level, len(levels))
-
-
-def ode(rate):
-    """All subjects as one system, from row to row, at our tolerance."""
-
-    def advance(y, row):
-        solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, k: -k * y),
-            diffrax.Tsit5(),
-            *(0.0, 1.0, 1.0, y, rate * row[0]),
-            stepsize_controller=diffrax.PIDController(rtol=1e-3, atol=1e-6),
-            max_steps=16,
-            throw=False,
-        )
-        y = solution.ys[0]
-        return y + row[1], y
-
-    return jax.lax.scan(advance, 0 * rate, (gaps, given))[1][place[levels], subject[levels]]
-
-
-amounts = {"closed": closed, "ode": ode}[sys.argv[2]]
-APGAR = rows["APGR"][place == 0]
-
-
 def model():
     typical = [numpyro.sample(n, dist.LogNormal(np.log(START[n]), 3)) for n in ("CL", "V")]
     low_apgar = numpyro.sample("low_apgar", dist.TruncatedNormal(0, 6, low=-1))
     cv = numpyro.sample("cv", dist.LogNormal(np.log(0.1), 3))
     sd = numpyro.sample("sd", dist.HalfNormal(jnp.ones(2)))
     effects = sd * numpyro.sample("u", dist.Normal(jnp.zeros((subject.max() + 1, 2))))
-    clearance, volume = (jnp.array(typical) * jnp.exp(effects)).T
-    volume *= 1 + low_apgar * (APGAR < 5)
-    mean = amounts(clearance / volume) / volume[subject[levels]] / rows["WGT"][levels]
+    clearance, volume = (jnp.array(typical) * jnp.exp(effects))[subject[levels]].T
+    volume *= 1 + low_apgar * (rows["APGR"][levels] < 5)
+    left = amount * jnp.exp(-(clearance / volume)[level] * elapsed)
+    mean = jax.ops.segment_sum(left, level, len(levels)) / volume / rows["WGT"][levels]
     numpyro.sample("DV", dist.Normal(mean, cv * mean), obs=rows["DV"][levels])
 
 
@@ -82,7 +48,7 @@ def chain(key):
 
 
 chains, rates = jax.pmap(chain), []
-for seed in range(4 if amounts is closed else 2):
+for seed in range(4):
     began = time.perf_counter()
     draws = jax.device_get(chains(jax.random.split(jax.random.key(seed), 2)))
     seconds = time.perf_counter() - began
