@@ -55,6 +55,11 @@ def test_fits(reference, file, text, k):
     assert fit.parameters["k_1"] == pytest.approx(k, rel=1e-5)
 
 
+def test_an_oxidation_state_is_no_unit():
+    data = hm.read_data({"time": [0], "Fe(II)": 1, "Fe(III) (mM)": 2, "`6PG`": 3, "E(V)": 4})
+    assert list(data.columns) == ["Fe(II)", "Fe(III)", "6PG", "E"]
+
+
 def test_sbml_keeps_them(tmp_path):
     model = hm.Model.parse("`Fe2+` -> `6PG` : 0.5*`Fe2+`\n`Fe2+`(0) = 2")
     hm.write_sbml(model, tmp_path / "ions.xml")

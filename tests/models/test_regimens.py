@@ -126,6 +126,14 @@ def test_regimens_that_are_refused(line, message):
         hm.simulate(hm.Model.parse(DECAY + line), times=[10])
 
 
+def test_a_python_model_must_solve_from_its_steady_start():
+    def simulate(predictors, ts, covariates, y0, solver):
+        return solver.solve(lambda t, y, args: -y, ts, np.zeros(1))
+
+    with pytest.raises(ValueError, match="ignores y0"):
+        hm.simulate(hm.Model({}, simulate, "A", doses="add 1 to A every 2 steady"), times=[1])
+
+
 def test_proofs_do_not_take_a_regimen_for_one_dose():
     with pytest.raises(ValueError, match="single boluses"):
         hm.verify(hm.Model.parse(DECAY + "add 1 to A every 1"), ["A <= 1"])

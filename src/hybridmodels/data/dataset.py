@@ -55,6 +55,16 @@ class Dataset:
     """The columns that are no measurements, since their table has no times or no experiments."""
     tables: tuple[tuple[str, str, int], ...] = ()
     """Where several were joined: each one's source, its word for a row, and what `lines` adds."""
+    merged: tuple[str, ...] = ()
+    """The columns in which one cell of a workbook stands for several rows."""
+
+    def check_not_merged(self, name: str | None, what: str) -> None:
+        """Refuse a column of doses or measurements, if one cell would count as several."""
+        if name in self.merged:
+            raise DataError(
+                f"{self.source}: {quoted(name)} has a cell that is merged over several rows, so "
+                f"the time of that {what} is unclear. Unmerge it, and leave it in one row."
+            )
 
     def where(self, row: int) -> str:
         """The place of a row in the source, such as `runs.csv, line 12`."""

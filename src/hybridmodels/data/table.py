@@ -47,6 +47,7 @@ _OTHER_TIME_NAMES = re.compile(
     re.IGNORECASE,
 )
 _UNIT = re.compile(r"(.*\S)\s*\[([^\[\]]*)\]|(.*?\S)\s*\(((?:[^()]|\([^()]*\))*)\)")
+_ION = re.compile(r"[A-Z][a-z]?\((I{1,3}|IV|VI{1,3})\)|(As|V|Sb|Nb|Cr|Mo|Mn|Np)\(V\)")  # not volts
 # `t_d` and `t_min` are likelier to be names of their own.
 _TIME_AND_UNIT = re.compile(r"((?i:time)|t(?!_))(?: ?[/,] ?| in |[_ ])(\w+)")
 NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
@@ -65,6 +66,8 @@ class Column:
     """The column's letter in a workbook."""
     position: int = 0
     """Its place in a file, from 1, counting empty columns too."""
+    is_merged: bool = False
+    """Whether a cell of it covers several rows of a workbook."""
 
 
 @dataclass
@@ -145,7 +148,7 @@ def split_header(header: str) -> tuple[str, str]:
     name, unit = header, ""
     if header.endswith(("]", ")")) and len(header) < 200 and (match := _UNIT.fullmatch(header)):
         inside = (match[2] or match[4] or "").strip()
-        if inside != "0":  # `A(0)` is a starting value
+        if inside != "0" and not _ION.fullmatch(header):  # `A(0)` is a starting value
             name, unit = (match[1] or match[3]).rstrip("_/ "), inside
     elif (match := _TIME_AND_UNIT.fullmatch(header)) and match[2].lower() in SECONDS:
         name, unit = match[1], match[2]
@@ -153,7 +156,7 @@ def split_header(header: str) -> tuple[str, str]:
         name = "T"  # the temperature, and not the time
     if name.startswith("[") and name.find("]") == len(name) - 1:
         name = name[1:-1].strip()
-    return name or header, unit
+    return name.strip("`") or header, unit
 
 
 def time_candidates(names: list[str]) -> list[int]:

@@ -203,7 +203,7 @@ def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
     return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
-_NAMES_IN_DATA = ("compartments", "origins", "named_by", "splits", "conditions")
+_NAMES_IN_DATA = ("compartments", "origins", "named_by", "splits", "conditions", "merged")
 
 
 def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, Any]:

@@ -160,3 +160,5 @@ def require_measurements(columns: Columns) -> None:
             "or read it under that name with --column NAME=HEADER."
         )
     check_conditions(columns.model, data, columns.measured)
+    for column in columns.measured.values():
+        data.check_not_merged(column, "measurement")

@@ -97,6 +97,7 @@ def pieces(inputs: list[Input], experiment: int) -> tuple[np.ndarray, np.ndarray
 def dose_rows(columns: Columns, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The rows at which a column gives a dose, and its cells there."""
     data, cells = columns.data, columns.input(name)
+    data.check_not_merged(columns.find(name), "dose")
     rows = np.flatnonzero(~np.isnan(cells))
     first = data.offsets[:-1]
     lowest, highest = np.minimum.reduceat(cells, first), np.maximum.reduceat(cells, first)

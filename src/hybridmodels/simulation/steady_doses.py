@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.models.model import Model
+from hybridmodels.runtime.unstable import inputs_used_by
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.periodic import Period, periodic_state
 from hybridmodels.solvers.schedule import Schedule
@@ -67,6 +68,8 @@ def steady_start(
     period, length = period_under(predictors, context.reverse)
     plain = period_under(jax.tree.map(_stopped, predictors), reverse=False)[0]
     y0 = model.start(predictors, still.constant)
+    if not model.equations and not inputs_used_by(jax.make_jaxpr(plain)(y0).jaxpr, 0)[0]:
+        raise ValueError("Steady doses set the start, but simulate_fn ignores y0. Solve from y0.")
     y0, outcome = periodic_state(period, plain, y0, context.rtol, length > 0)
     context.report(SolveOutcome(*outcome))
     return y0

@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 import xlwt
 
+import hybridmodels as hm
 from hybridmodels.data import DataError, read_data
 
 FORMATS = pytest.mark.parametrize("suffix", ["xlsx", "xls", "ods"])
@@ -84,6 +85,9 @@ def test_merged_cells(tmp_path, suffix):
     assert data.time.tolist() == [0, 0, 1, 1, 2, 2]
     assert data.columns["A"].tolist() == [1, 1.1, 0.5, 0.6, 0.2, 0.3]
     assert (data.columns["T"][::2].tolist(), data.units) == ([300, 300, 330], {"T": "K"})
+    for text in ("A' = -A\nadd T to A", "T = k*t\nfit k"):
+        with pytest.raises(DataError, match="'T' has a cell that is merged"):
+            hm.fit(hm.Model.parse(text), data)
 
 
 def test_names_under_a_merged_heading(tmp_path):

@@ -87,6 +87,7 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
         conditions=tuple(dict.fromkeys(fixed)),
         dosing={item: name for part in samples for item, name in part.dosing.items()},
         compartments=compartments,
+        merged=tuple(c.name for part in samples for c in part.table.columns if c.is_merged),
     )
     if times.starts is not None:
         check_starts(data, times.starts)

@@ -59,6 +59,13 @@ def workbook_tables(
         header, source, rows, notes = found[title]
         table = chosen_table(source, iter(rows), header, wanted, "", title * (len(titles) > 1))
         table.sheet = title
+        tall = {
+            column_letter(left)
+            for (top, left), (bottom, _) in book["contents"][title][1]
+            if table.lines[0] <= top + 1 <= bottom and top < table.lines[-1]
+        }
+        for column in table.columns:
+            column.is_merged = column.letter in tall
         table.notes += notes
         tables.append(table)
     if others := [title for title in titles if title not in read]:
