@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import hybridmodels as hm
 from hybridmodels.equations import parse
+from hybridmodels.inference.problem import Problem
 
 NAMES = st.text("AFe26+-'#()[], /:>κ", min_size=1, max_size=6).map(lambda x: f"{x}z".strip())
 
@@ -39,6 +40,7 @@ def test_names_that_need_them_are_refused_without(text, advice):
 
 
 def test_a_coefficient_may_still_touch_its_species():
+    assert parse("Br2 -> 2Br\n2Br -> Br2").states == ("Br2", "Br")
     assert parse("N2O4 <-> 2NO2").states == ("N2O4", "NO2")
     assert parse("N2O4 -> 2NO2\n2NO2 -> N2O4 : NO2^2").states == ("N2O4", "NO2")
 
@@ -58,6 +60,26 @@ def test_fits(reference, file, text, k):
 def test_an_oxidation_state_is_no_unit():
     data = hm.read_data({"time": [0], "Fe(II)": 1, "Fe(III) (mM)": 2, "`6PG`": 3, "E(V)": 4})
     assert list(data.columns) == ["Fe(II)", "Fe(III)", "6PG", "E"]
+
+
+@pytest.mark.parametrize("headers", [["A(ads)"], ["A", "A(ads)"], ["[S]"]])
+def test_a_header_goes_to_the_name_that_is_spelled_so(headers):
+    model = hm.Model.parse("A = k\n`A(ads)` = 2*k\n`[S]` = 3*k\nfit k")
+    problem = Problem.build(model, hm.read_data({"time": [0]} | dict.fromkeys(headers, 1.0)))
+    assert list(problem.columns.measured) == headers
+
+
+def test_runs_side_by_side_are_no_replicates(tmp_path):
+    (tmp_path / "a.csv").write_text(",25 C,,35 C,\ntime,A,B,A,B\n0,1,0,1,0\n5,.6,.4,.3,.7\n")
+    assert "separate runs" in hm.read_data(tmp_path / "a.csv").unreadable["B"]
+
+
+def test_a_saved_text_with_a_coefficient_that_touches_its_species_opens(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("hybridmodels.equations.checks._check_digits", lambda *_: None)
+        model = hm.Model.parse("-> 6PG : 1e-1*k\n6PG -> : 0\nfit k = 1")
+        hm.fit(model, {"time": [1, 2], "PG": [0.6, 1.2]}, steps=0).save(tmp_path / "a.hmfit")
+    assert hm.load(tmp_path / "a.hmfit").predict()["PG"] == pytest.approx([0.6, 1.2])
 
 
 def test_sbml_keeps_them(tmp_path):

@@ -83,7 +83,7 @@ def test_nonmem_dose_columns():
     data = nonmem(
         (1, 0, 10, 0, 3, 0.7, 0, 1),
         (1, 5, 10, 2, 1, 12, 0, 2),
-        (2, 14, 10, -2, 1, 12, 1, 1),
+        (2, 2, 10, -2, 2, 12, 1, 1),
     )
     found = hm.simulate(model, data, times=TIMES)
     first, second = found["A"].reshape(2, -1)
@@ -91,6 +91,29 @@ def test_nonmem_dose_columns():
     assert second == pytest.approx(superposed(TIMES, 26 - 12 * np.arange(60), 10, 3), rel=1e-6)
     expected = superposed(TIMES, [5, 17], 5, 2.5)  # the rate holds, so half the dose is sooner in
     assert found["B"] == pytest.approx(np.append(expected, 0 * TIMES), rel=1e-6)
+    alone = hm.simulate(model, nonmem((1, 0, 10, 0, 0, 0, 0, 1)), times=[1])
+    assert [*alone["A"], *alone["B"]] == pytest.approx([10 * np.exp(-K), 0])
+
+
+def test_a_regimen_in_the_table_is_never_dropped():
+    rows = {"id": 1, "time": [0, 30, 40, 50], "amt": [9, 0, 0, 0], "addl": 3, "ii": 12}
+    data = rows | {
+        "dv": [0, *superposed([30, 40, 50], 12 * np.arange(4), 9) + np.sin([1, 4, 3]) / 100]
+    }
+    fit = hm.fit(hm.Model.parse("DV' = -k*DV\nfit k = 0.1\nadd AMT to DV"), data, starts=1)
+    doubled = fit.predict(times=[40], set={"AMT": 18})["DV"]
+    assert doubled == pytest.approx(2 * data["dv"][2], rel=0.01)
+    assert min(hm.design(fit, experiments=1, samples=1).experiments[0].times) > 36
+    with pytest.raises(hm.DataError, match="as one number"):
+        hm.simulate(hm.Model.parse(DECAY + "add AMT to A at 0.5"), data)
+    with pytest.raises(hm.DataError, match="goes by 'h'"):
+        units = {"time": "time [d]", "ii": "ii [h]"}
+        hm.simulate(fit, {units.get(key, key): x for key, x in data.items()})
+
+
+def test_an_interval_that_falls_as_its_constant_rises():
+    model = hm.Model.parse("A' = 0\nadd 1 to A every 24/n\nfit n = 4 in [1, 6]")
+    assert hm.simulate(model, times=[47])["A"] == 8
 
 
 @pytest.mark.parametrize(
@@ -101,6 +124,7 @@ def test_nonmem_dose_columns():
         ([(1, 0, 10, 0, 0, 12, 2, 1)], "Write 0 or 1"),
         ([(1, 0, 10, 0, 0, 0, 0, 1), (1, 9, 10, 0, 0, 12, 1, 1)], "first dose only"),
         ([(1, 0, 10, 0, 0, 0, 0, 1), (1, 9, 10, 0, 0, 0, 0, 2)], "compartment 2"),
+        ([(1, 30, 10, 0, 0, 12, 1, 1)], "one interval earlier"),
         ([(1, -1, 10, 0, 0, 0, 0, 1)], "before time 0"),
     ],
 )

@@ -66,6 +66,8 @@ class Column:
     """The column's letter in a workbook."""
     position: int = 0
     """Its place in a file, from 1, counting empty columns too."""
+    over: str = ""
+    """A heading over it, such as the condition of one of several runs side by side."""
     is_merged: bool = False
     """Whether a cell of it covers several rows of a workbook."""
 

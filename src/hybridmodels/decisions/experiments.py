@@ -136,6 +136,8 @@ class DesignTemplate(NamedTuple):
             columns={name: values[order] for name, values in table.items()},
             units={name: unit for name, unit in units.items() if unit},
             source="the design",
+            dosing={item: name for item, name in copied.dosing.items() if name in table},
+            compartments=copied.compartments,
             labels={name: (tuple(read_labels(copied, name)),) for name in label_columns(problem)},
         )
         model = without_effects(model, EXPERIMENT)
@@ -246,6 +248,10 @@ def _template_columns(
         levels = np.unique(values[~np.isnan(values)])
         if len(levels) == 1:
             fixed[name] = float(levels[0])
+    amount = old.dosing.get("AMT")
+    for name in (name for name in causes if amount and problem.columns.find(name) == amount):
+        table[str(amount)] = table.pop(name)
+        table |= {c: np.append(old.columns[c], empty) for c in old.dosing.values() if c != amount}
     # A Python model may ask for these, although they do not matter.
     for name in problem.columns.dependencies.offered:
         if name in old.columns and name not in (*table, *problem.columns.measured.values()):

@@ -92,7 +92,8 @@ def _check_digits(system: System, draft: Draft) -> None:
     used = {name for reaction in system.reactions for name in reaction.reactants}
     code = "\n".join(map(without_comment, system.text.splitlines()))
     for name in sorted(made & used - set(re.findall(r"(?<![\w.])\w+", code))):
-        if len(name) > 1 and (written := re.search(rf"(?<![\w.])(\d+){re.escape(name)}\b", code)):
+        written = re.search(rf"(?<![\w.])(\d+){re.escape(name)}\b", code)
+        if len(name) > 1 and written and name + written[1] not in made | used:  # as Br2 -> 2Br
             cure = (
                 f"Write `{written[0]}` between backticks for a name, or else {written[1]} {name}."
             )

@@ -1,6 +1,7 @@
 """What a saved fit holds. Everything is stored by name, since later releases must read it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from jax.tree_util import GetAttrKey, SequenceKey
 
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
-from hybridmodels.equations import Distribution, Dose, parse, parse_expression
+from hybridmodels.equations import Distribution, Dose, ModelError, parse, parse_expression
 from hybridmodels.expressions import Expr, to_text
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Problem
@@ -134,7 +135,11 @@ def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[s
     users_predictors = [code["predictors"]] if "predictors" in code else []
     predictors = trees.decode(saved["predictors"], reader, *users_predictors)
     if "text" in saved:
-        return replace(Model.parse(saved["text"], saved["source"]), predictors=predictors)
+        try:
+            model = Model.parse(saved["text"], saved["source"])
+        except ModelError:  # an earlier release took every 6PG for six of PG
+            model = Model.parse(_TOUCHING.sub(r"\1 ", saved["text"]), saved["source"])
+        return replace(model, predictors=predictors)
 
     def expressions(texts: Sequence[str]) -> tuple[Expr, ...]:
         return tuple(map(parse_expression, texts))
@@ -203,6 +208,7 @@ def _read_solver(saved: Mapping[str, Any], reader: ArchiveReader) -> Solver:
     return Solver(method, saved["rtol"], saved["atol"], saved["max_steps"], **calculus)
 
 
+_TOUCHING = re.compile(r"(?<![\w.`])(\d+)(?=[^\W\d])(?![eE][-+]?\d)")
 _NAMES_IN_DATA = ("compartments", "origins", "named_by", "splits", "conditions", "merged")
 
 

@@ -92,7 +92,7 @@ def _repeats(dose: Dose, times: np.ndarray, known: dict[str, float], end: float)
     """How often the dose at each of these times is given from time 0 to the `end`."""
     period = dose.period and fold(dose.period, known)
     if not period:
-        return np.where(times < 0, 0, 1)
+        return np.where((times < 0) | ((times > end) & bool(dose.column)), 0, 1)
     until = dose.until and fold(dose.until, known)
     last = min(end * (1 - 2 * SAME_TIME), np.inf if until is None else until)
     firsts = times % period if dose.steady else times

@@ -16,7 +16,7 @@ from hybridmodels.models.tracing import find_dependencies
 from hybridmodels.models.values import Values
 from hybridmodels.solvers.solver import Solver
 
-from .misreadings import check_conditions, check_doses, check_runs
+from .misreadings import check_amount_as_input, check_conditions, check_doses, check_runs
 
 _NO_SAMPLE = "MDV"
 
@@ -41,7 +41,7 @@ class Columns(NamedTuple):
 
     def find(self, name: str) -> str | None:
         """The column for a name of the model, if the table has one."""
-        return match(name, [*self.data.columns, *self.data.unreadable], self.names)
+        return _column_for(name, self.data, self.names)
 
     def input(self, name: str) -> np.ndarray:
         """The cells of an input column."""
@@ -73,6 +73,17 @@ class Columns(NamedTuple):
         return [c for c in (*self.data.columns, *self.data.unreadable) if c not in used]
 
 
+def _column_for(name: str, data: Dataset, known: frozenset[str]) -> str | None:
+    """As `match`. A header's brackets are no unit if the model has them: `A(ads)` or `[S]`."""
+    present = [*data.columns, *data.unreadable]
+    spelled = {own: c for c, unit in data.units.items() if (own := f"{c}({unit})") in known}
+    if name in spelled and name not in present:
+        return spelled[name]
+    if name[0] + name[-1] == "[]" and name[1:-1] not in known and name not in present:
+        name = name[1:-1]
+    return match(name, [c for c in present if c not in spelled.values()], known)
+
+
 def cells(data: Dataset, column: str) -> np.ndarray:
     if column in data.unreadable:
         raise DataError(data.unreadable[column])
@@ -98,11 +109,10 @@ def read_columns(
         # A predictor may share its name with a covariate that the user's functions read.
         covariates = dependencies.solving.intersection(dependencies.offered)
         constants = [e.name for e in (*values.shared, *values.local) if e.name not in covariates]
-    folded = {column.casefold() for column in present}
-    found = {}
+    folded, found, known = {column.casefold() for column in present}, {}, names | {*constants}
     for name in (*constants, *dependencies.quantities):
-        if name.casefold() in folded:
-            column = match(name, present, names | {*constants})
+        if name.casefold() in folded or name.endswith((")", "]")):
+            column = _column_for(name, data, known)
             if column:
                 found[name] = column
     for name in constants:
@@ -113,7 +123,7 @@ def read_columns(
                 "predictor; otherwise rename or remove the column."
             )
     columns = Columns(_without_placeholders(data, found), dependencies, found, names, model, {})
-    if data.splits or model.doses:
+    if data.splits or model.doses or data.dosing:
         _check_runs_and_doses(columns)
     check_conditions(model, data, {n: c for n, c in found.items() if c in data.conditions})
     return columns
@@ -146,7 +156,10 @@ def _check_runs_and_doses(columns: Columns) -> None:
     read = [*columns.names, *dependencies.offered, *(x for arg in stated for x in names(arg))]
     solving = filter(dependencies.is_input, dependencies.solving if model.states else ())
     dosed = found(dose.column for dose in model.doses)
-    check_runs(data, found(read), found(solving), dosed)
+    solving = found(solving)
+    if data.dosing.get("AMT") in {*solving} - {*dosed}:
+        check_amount_as_input(data)
+    check_runs(data, found(read), solving, dosed)
     check_doses(data, dosed, found(columns.measured), columns.unused(read))
 
 

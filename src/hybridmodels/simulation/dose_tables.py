@@ -4,6 +4,7 @@ In NONMEM's layout a dose row can say more than its amount: `CMT` where it goes,
 `ADDL` and `II` how often again, and `SS` that it has been given for ever.
 """
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,10 @@ from hybridmodels.expressions import Expr, fold, names
 from .columns import Columns
 from .inputs import dose_rows, experiment_of_rows, read_input
 
-SAME_TIME = 1e-9
+SAME_TIME = 1e-11
 """Relative. 3 * 0.7 is not quite 2.1, and would come before a sample at that time."""
+
+_MOST_DOSES = 5_000_000
 
 AS_THE_MODEL_SAYS = -1.0
 """In place of a rate: the dose takes as long as its statement's `over`."""
@@ -49,11 +52,6 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     assert dose.column is not None
     data = columns.data
     rows, cells = dose_rows(columns, dose.column)
-    if (early := (data.time[rows] < 0) & (cells != 0)).any():
-        raise DataError(
-            f"{data.where(int(rows[early][0]))}: this dose is before time 0, when the model "
-            "starts. Count time from the first dose."
-        )
     if columns.find(dose.column) != data.dosing.get("AMT", False):
         return DoseRows(experiment_of_rows(data)[rows], data.time[rows], cells)
     own = _goes_to(columns, dose, rows)
@@ -64,6 +62,8 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     # A steady state is one that the doses from one interval before time 0 have kept up.
     before = np.where(steady, np.floor(time / np.where(steady, interval, 1)) + 1, 0).astype(int)
     counts = before + 1 + more.astype(int)
+    if counts.sum() > _MOST_DOSES:
+        raise DataError(f"{data.source}: ADDL and SS ask for over {_MOST_DOSES:,} doses in all.")
     source = np.arange(len(rows)).repeat(counts)
     number = np.arange(len(source)) - (np.cumsum(counts) - counts + before)[source]
     rate = np.where(rate < 0, AS_THE_MODEL_SAYS, rate)
@@ -104,12 +104,13 @@ def _cells(columns: Columns, name: str, rows: np.ndarray) -> np.ndarray:
 def _goes_to(columns: Columns, dose: Dose, rows: np.ndarray) -> np.ndarray:
     """Which dose rows are this statement's, by `CMT`: the name or the number of a state."""
     data, model, numbers = columns.data, columns.model, _cells(columns, "CMT", rows).astype(int)
-    if len(np.unique(numbers)) < 2 and (not data.compartments or not numbers.any()):
+    stated = {other.state.casefold() for other in model.doses if other.column == dose.column}
+    is_plain = len(stated) == len(np.unique(numbers)) == 1 and not data.compartments
+    if is_plain or not numbers.any():
         return np.ones(len(rows), bool)  # the model's statements say where all go
     listed = [name.casefold() for name in data.compartments or model.states]
     targets = np.array([*listed, ""])[np.minimum(np.maximum(numbers, 1), len(listed) + 1) - 1]
-    stated = [other.state.casefold() for other in model.doses if other.column == dose.column]
-    if (is_lost := ~np.isin(targets, stated)).any():
+    if (is_lost := ~np.isin(targets, [*stated])).any():
         i = int(is_lost.argmax())
         cell = data.compartments[numbers[i] - 1] if data.compartments else numbers[i]
         order = ", ".join(f"{n} is {state}" for n, state in enumerate(model.states, 1))
@@ -131,7 +132,7 @@ def _check(
     steady: np.ndarray,
 ) -> None:
     data, all_doses = columns.data, dose_rows(columns, str(dose.column))[0]
-    experiment = experiment_of_rows(data)
+    experiment, system = experiment_of_rows(data), columns.model.equations
     is_first = np.isin(rows, all_doses[np.unique(experiment[all_doses], return_index=True)[1]])
     problems = {
         "RATE is negative, but not -1 or -2": (rate < 0) & ~np.isin(rate, (-1, -2)),
@@ -143,6 +144,12 @@ def _check(
         ),
         "SS is supported on a subject's first dose only. Give each occasion an ID of its own": (
             (steady > 0) & ~is_first
+        ),
+        "the model starts from another steady state. Keep one of SS and 'equilibrate'": (
+            (steady > 0) & bool(system and system.equilibration)
+        ),
+        "SS would also hold in the subject's rows of over one interval earlier. Remove those": (
+            (steady > 0) & (data.time[data.offsets[experiment[rows]]] < data.time[rows] - interval)
         ),
         f"this steady state is over {MOST_REPEATS:,} intervals after time 0. Count time from it": (
             (steady > 0) & (data.time[rows] > MOST_REPEATS * interval)
@@ -180,24 +187,27 @@ def _fitted(columns: Columns, expr: Expr) -> set[str]:
 
 
 def _least(columns: Columns, expr: Expr) -> np.ndarray:
-    """A time in each experiment, with every input and fitted constant at its least."""
+    """The least of a time in each experiment, over the ends of its inputs and fitted constants."""
     data, system, known = columns.data, columns.model.equations, {}
     for name in _fitted(columns, expr):
         constant = columns.model.constant(name)
-        known[name] = np.full(len(data), getattr(constant, "bounds", [constant])[0], float)
+        known[name] = [
+            np.full(len(data), x, float) for x in getattr(constant, "bounds", [constant])
+        ]
     for name in filter(
         columns.dependencies.is_input, columns.dependencies.measuring(expr) - {*known}
     ):
         each = read_input(columns, name)
-        known[name] = np.minimum.reduceat(each.cells[each.rows], each.offsets[:-1])
+        ends = np.minimum, np.maximum
+        known[name] = [end.reduceat(each.cells[each.rows], each.offsets[:-1]) for end in ends]
     read = system.depends(expr) if system else ()
     definitions = {n: e for n, e in system.definitions.items() if n in read} if system else {}
-    table = np.transpose([*known.values()]).reshape(len(data), -1)
-    distinct, which = np.unique(table, axis=0, return_inverse=True)
+    corners = [np.transpose(x).reshape(len(data), -1) for x in product(*known.values())]
+    distinct, which = np.unique(np.vstack(corners), axis=0, return_inverse=True)
     found = []
     for row in distinct:
         values: dict[str, Any] = dict(zip(known, row))
         for name, definition in definitions.items():
             values[name] = fold(definition, values)
         found.append(fold(expr, values))
-    return np.array(found, float)[which]
+    return np.fmin.reduce(np.array(found, float)[which].reshape(len(corners), -1))

@@ -7,6 +7,7 @@ import numpy as np
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import flag, quoted
 from hybridmodels.data.labels import check_not_split, is_run_name
+from hybridmodels.data.table import SECONDS
 from hybridmodels.equations import System
 from hybridmodels.expressions import Num, fold
 from hybridmodels.models.model import Model
@@ -100,12 +101,43 @@ def check_doses(
                 f"{quoted(data.names[undosed.argmax()])} has samples and no doses. If they are one "
                 "experiment, give them one name. Otherwise remove the rows of the first."
             )
+    if data.dosing.get("AMT") in dosed:
+        _check_dosing_units(data)
     for name in unread if data.dosing.get("AMT") in dosed else ():
         if name.upper() in ("DUR", "TINF") and np.nan_to_num(data.columns.get(name, 1)).any():
             raise DataError(
                 f"{data.source}: {quoted(name)} gives the duration of infusions, which the model "
                 f"does not read. End its 'add' line with 'over {name}'."
             )
+
+
+def _check_dosing_units(data: Dataset) -> None:
+    """Refuse an II or a RATE that is not in the unit of time. Beside dates, NONMEM's are hours."""
+    ours = data.units.get("time", "")
+    for name in (data.dosing[item] for item in ("II", "RATE") if item in data.dosing):
+        stated = data.units.get(name, "").rpartition("/")[2].strip()
+        unit = stated if stated in SECONDS else "h" * bool(data.origins)
+        if SECONDS.get(unit) == SECONDS.get(ours) or not (unit and ours in SECONDS):
+            continue
+        if (data.columns[name] > 0).any():
+            raise DataError(
+                f"{data.source}: time is counted in {ours!r}, but {quoted(name)} goes by {unit!r}. "
+                f"Give dates or times of day that unit, with {flag(f'time [{unit}]', 'TIME')}, or "
+                f"else convert {quoted(name)} and state its unit in its header."
+            )
+
+
+def check_amount_as_input(data: Dataset) -> None:
+    """Refuse a model that reads AMT as a plain input, if that would lose doses."""
+    name = data.dosing["AMT"]
+    counts = np.add.reduceat(np.nan_to_num(data.columns[name]) != 0, data.offsets[:-1], dtype=int)
+    others = [data.dosing[item] for item in ("RATE", "ADDL", "SS") if item in data.dosing]
+    if counts.max() > 1 or any(np.nan_to_num(data.columns[other]).any() for other in others):
+        raise DataError(
+            f"{data.source} has several doses or a regimen for one subject, but the model reads "
+            f"{quoted(name)} as one number. Write 'add {name} to A' without 'at'. For a lag, let "
+            "the dose pass through further states."
+        )
 
 
 def check_conditions(model: Model, data: Dataset, measured: Mapping[str, str]) -> None:

@@ -70,11 +70,13 @@ def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) ->
         return data
     dosed, columns = {dose.column for dose in model.doses}, dict(data.columns)
     for name, value in values.items():
-        old = columns.pop(match(name, list(columns), model.states) or name, None)
-        columns[name] = np.full(len(data.time), value)
+        column = match(name, list(columns), model.states) or name
+        old = columns.pop(column, None)
+        column = column if column in data.dosing.values() else name
+        columns[column] = np.full(len(data.time), value)
         if name in dosed:
             first = np.isin(np.arange(len(data.time)), data.offsets)
-            columns[name][~first if old is None else np.isnan(old)] = np.nan
+            columns[column][~first if old is None else np.isnan(old)] = np.nan
     data = replace(data, columns=columns)
     known = model.equations.inputs if model.equations else _python_inputs(model, data)
     for name in values.keys() - {*known, *dosed}:

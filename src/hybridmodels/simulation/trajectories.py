@@ -45,7 +45,8 @@ def needs_experiments(model: Model, columns: Columns, given: Collection[str]) ->
         needed &= reached(model.equations, model.equations.expressions())
     needed |= {dose.column for dose in model.doses if dose.column}
     by_label = any(e.per_experiment or e.labels for e in split(model.predictors).local)
-    return bool(needed - set(given)) or by_label
+    has_events = bool(columns.data.dosing) and any(dose.column for dose in model.doses)
+    return bool(needed - set(given)) or by_label or has_events
 
 
 def samples_at(data: Dataset, times: np.ndarray | None) -> Samples:

@@ -102,6 +102,7 @@ def read_columns(
     """
     contents, texts, further = Contents(), {}, {}
     places: dict[str, list[int]] = {}
+    _name_in_full(table)
     for i, column in enumerate(table.columns):
         places.setdefault(column.name, []).append(i)
     counts = [len(own) for own in places.values()]
@@ -117,7 +118,18 @@ def read_columns(
             texts[name] = columns[0]
         # In `A,sd,B,sd` the two `sd` are no replicates; in `A,B,A,B` all are.
         is_apart = own[-1] - own[0] >= len(own) and counts.count(len(own)) == 1
-        if is_apart or len({numbers.unit for numbers in read} - {""}) > 1:
+        if len(overs := [*dict.fromkeys(column.over for column in columns)]) > 1:
+            contents.refuse(
+                name,
+                f"{table.source} has {quoted(name)} under {listing(overs)}. If these are separate "
+                "runs, put them one below another, with a column 'experiment'. If they are "
+                "replicates, remove the row above the header.",
+            )
+        elif (
+            is_apart
+            or len({numbers.unit for numbers in read} - {""}) > 1
+            or any(column.unit and not first.unit for column in columns)
+        ):
             cure = " ".join(f"--column '{name}=#{table.columns[i].position or i + 1}'" for i in own)
             contents.refuse(
                 name,
@@ -135,6 +147,16 @@ def read_columns(
                 further[name] = read[1:]
                 table.notes.append(f"Column {quoted(name)}: {len(own)} columns are replicates.")
     return contents, texts, further
+
+
+def _name_in_full(table: Table) -> None:
+    """Keep `CO2(aq)` and `CO2(g)` apart: where one name has several, brackets are no unit."""
+    units: dict[str, set[str]] = {}
+    for column in table.columns:
+        units.setdefault(column.name, set()).add(column.unit)
+    for column in table.columns:
+        if len(units[column.name]) > 1 and column.header == f"{column.name}({column.unit})":
+            column.name, column.unit = column.header, ""
 
 
 def _add_labels(

@@ -149,12 +149,13 @@ def _number_experiments(parts: Sequence[Part]) -> list[str]:
         spelled = _spellings(list(index), part.names)
         places.append([index.setdefault(spelled.get(x, x), len(index)) for x in part.names])
     for part, own in zip(parts, places):
+        is_apart = part.is_named and not _quantities(part) & _quantities(parts[0])
         partners = [
             set(theirs)
-            for other, theirs in zip(parts, places)
+            for other, theirs in zip(parts if is_apart else (), places)
             if other is not part and not _quantities(part) & _quantities(other)
         ]
-        if part.is_named and partners and not _quantities(part) & _quantities(parts[0]):
+        if partners:
             known = set().union(*partners)
             strays = [name for name, place in zip(part.names, own) if place not in known]
             if len(strays) == len(own) and part.named_by != [WELL]:
@@ -170,8 +171,9 @@ def _check_not_twice(parts: Sequence[Part], names: Sequence[str], request: Reque
     """Refuse a copy of a table, and sheets that may hold the same samples, raw and worked up."""
     runs = [set(np.unique(part.groups).tolist()) for part in parts] if len(parts) > 1 else []
     for (a, ours), (b, theirs) in combinations(zip(parts, runs), 2):
-        common = sorted(_quantities(a) & _quantities(b))
-        for name in common if a.clock and b.clock and ours & theirs else ():
+        if not (a.clock and b.clock and ours & theirs):
+            continue
+        for name in sorted(_quantities(a) & _quantities(b)):
             one, other = _readings(a, name), _readings(b, name)
             both = sorted(one.keys() & other.keys())
             if len({one[key] for key in both}) < 2:  # a condition, or where one table takes over

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, islice
+from itertools import accumulate, chain, compress, islice
 
 import numpy as np
 
@@ -89,14 +89,25 @@ def build_table(
     table.lines = np.array(grid.lines)[keep]
     grid.check_widths(table, keep)
     mask = None if keep.all() else keep.tolist()
+    overs = _headings(above, header)
     for position, name in enumerate(names):
         cells = grid.column(position)
         cells = list(compress(cells, mask)) if mask else cells
         if name or any(map(as_text, cells)):
             letter = "" if separator else column_letter(position)
             text, unit = headers[position], units[position]
-            table.columns.append(Column(text, name, unit, cells, letter, position + 1))
+            table.columns.append(
+                Column(text, name, unit, cells, letter, position + 1, overs[position])
+            )
     return table
+
+
+def _headings(above: Sequence[Row], header: Header) -> list[str]:
+    """For each column, the last label so far in the row above, unless that numbers replicates."""
+    row = texts(above[-1][1] if above else [], len(header.cells))
+    if row[header.time] or all(_REPLICATE.fullmatch(text) for text in row if text):
+        return [""] * len(row)
+    return list(accumulate(row, lambda last, text: text or last))
 
 
 def _two_rows(header: Header, row: Sequence[Cell]) -> list[str] | None:

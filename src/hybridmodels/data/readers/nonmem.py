@@ -53,7 +53,7 @@ def _is_layout(items: Items) -> bool:
         return "AMT" in has
     # A chemist's `amt` is measured in most rows, and a dose is given in few.
     return "ID" in has and bool(
-        has & {"RATE", "SS", "CMT"} or _blanks(items["AMT"], "0", "0.0").mean() > 0.5
+        has & {"SS", "CMT"} or _blanks(items["AMT"], "0", "0.0").mean() > 0.5
     )
 
 

@@ -16,6 +16,7 @@ from .part import Part
 
 WELL = "well"
 """The label that gives each experiment's header."""
+_HEAT = re.compile(r"temp(erature)?\b|T ?[(\[°]", re.IGNORECASE)
 _WELL = re.compile(r"([A-Z]|A[A-F])\d\d?", re.IGNORECASE)
 
 
@@ -40,7 +41,7 @@ def take_wells(table: Table, mapped: Collection[str], kept: Collection[str]) -> 
         return not known.isdisjoint((loosely(column.name), loosely(column.header)))
 
     def is_well(column: Column) -> bool:
-        looks_so = not plate or bool(_WELL.fullmatch(column.name))
+        looks_so = bool(_WELL.fullmatch(column.name) if plate else not _HEAT.match(column.header))
         return column.name not in kept and (is_mapped(column) or looks_so)
 
     wells = list(filter(is_well, table.columns))

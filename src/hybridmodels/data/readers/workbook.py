@@ -80,14 +80,14 @@ def _load(path: Path, data: bytes, sheet: str | int | None) -> dict[str, Any]:
         if data.startswith(b"PK"):
             parts = zipfile.ZipFile(io.BytesIO(data)).filelist
             check_bytes(f"{path}, unpacked,", sum(part.file_size for part in parts))
-        sheet = sheet if sheet is None or isinstance(sheet, str) else int(sheet)
+        sheet = sheet if sheet is None else str(sheet) if isinstance(sheet, str) else int(sheet)
         request = _MEMORY, 2 * MAX_FILE_BYTES, data, sheet, MAX_CELLS, NO_VALUE
         done = subprocess.run(
             [sys.executable, "-P", "-S", Path(__file__).with_name("sheets.py")],
             input=marshal.dumps(request),
             capture_output=True,
             timeout=_SECONDS,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
             check=False,
         )
         book = marshal.loads(done.stdout) if done.stdout and not done.returncode else None
