@@ -128,7 +128,7 @@ def read_columns(
         elif (
             is_apart
             or len({numbers.unit for numbers in read} - {""}) > 1
-            or any(column.unit and not first.unit for column in columns)
+            or len({column.unit for column in columns}) > 1
         ):
             cure = " ".join(f"--column '{name}=#{table.columns[i].position or i + 1}'" for i in own)
             contents.refuse(

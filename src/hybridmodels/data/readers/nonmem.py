@@ -52,9 +52,8 @@ def _is_layout(items: Items) -> bool:
     if "AMT" not in has or has & {"EVID", "MDV", "ADDL", "II"}:
         return "AMT" in has
     # A chemist's `amt` is measured in most rows, and a dose is given in few.
-    return "ID" in has and bool(
-        has & {"SS", "CMT"} or _blanks(items["AMT"], "0", "0.0").mean() > 0.5
-    )
+    is_told = has & {"SS", "CMT"} or ("RATE" in has and items["RATE"].name.isupper())
+    return "ID" in has and bool(is_told or _blanks(items["AMT"], "0", "0.0").mean() > 0.5)
 
 
 def _blanks(column: Column, *others: str) -> np.ndarray:

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hybridmodels.data.dataset import DataError, Dataset, flag, listing, quoted
 from hybridmodels.data.experiment import Experiment, from_experiments, from_frame, from_mapping
 from hybridmodels.data.labels import is_run_name
@@ -53,6 +55,7 @@ def read_data(
         limits: For each name, the number that a cell such as `<LOQ` stands for.
     """
     request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
+    sheet = sheet.tolist() if isinstance(sheet, np.generic | np.ndarray) else sheet
     request.sheets = [sheet] if isinstance(sheet, str | int) else list(sheet or ())
     if isinstance(source, Dataset):
         if columns or wells or limits or origin is not None:
