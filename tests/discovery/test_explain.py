@@ -64,6 +64,7 @@ def test_it_says_so_when_no_formula_fits_as_the_network_does():
     ]
     found = hm.explain(hm.Model.parse("y = r * t\nlearn r(s)"), data, budget=LONG, steps=12)
     assert found.to_dict()["adequate"] is False
+    assert found.to_dict()["learned_sum_of_squares"] == pytest.approx(16 * 40 * 0.01**2, rel=0.2)
     assert "No formula fits about as well" in str(found)
 
 

@@ -69,7 +69,8 @@ def test_a_short_crystallisation_run():
 
 def test_crystallisation_on_measurements(reference):
     data = reference / "data" / "crystallisation" / "data.csv"
-    assert hm.fit(CRYSTALS.mechanistic(), data).sum_of_squares == pytest.approx(44.794482, rel=1e-6)
+    fit = hm.fit(CRYSTALS.mechanistic(), data, starts=1)
+    assert fit.sum_of_squares == pytest.approx(44.794482, rel=1e-6)
     assert (
         hm.fit(CRYSTALS.hybrid(), data, cv=True).to_dict()["cross_validation"]["sum_of_squares"]
         < 70

@@ -111,7 +111,7 @@ def test_a_dose_time_is_fitted():
         ("A' = -k * u\nfit k", {"u": [1, 2], "time": [1, 1]}, "both 1 and 2"),
         ("A' = -k * u\nfit k", {"u": ["<1", 2]}, "needs a number"),
         ("A' = -k * A\nadd d to A\nfit k", {"d": [5, 5]}, "If it is the total"),
-        ("A' = -k * A\nfit k", {"time": [-1, 1]}, "start at time 0"),
+        ("A' = -k * A\nadd d to A\nfit k", {"time": [-1, 1], "d": [5, 0]}, "before time 0"),
         ("B' = -k * B\nfit k", {}, "no measurements of this model"),
         ("A' = -k\nfit k\nnoise A = lognormal(1)", {"A": [0, 1]}, "must be above 0"),
         ("A' = k\nfit k\nnoise A = poisson", {}, "must be a count"),

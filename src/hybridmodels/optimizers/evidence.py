@@ -62,12 +62,12 @@ class _Linear(NamedTuple):
     """Of any effects of runs, and then of the unknowns. `blocks` count in this order."""
 
     @staticmethod
-    def at(problem: Problem, point: Point) -> "_Linear":
+    def at(problem: Problem, point: Point, scatter: bool = True) -> "_Linear":
         latent, space, x = problem.latent, problem.searched, point.x
         moving = space.free & (x > space.lower) & (x < space.upper)
         whole = point.gauss_newton.plus_diagonal(-latent.precision)
         gradient = point.gradient - latent.gradient(x)
-        if effects := run_effects(problem, point):
+        if scatter and (effects := run_effects(problem, point)):
             all_of_them = np.ones(len(effects.gradient), bool)
             latent = LatentNormal.of_weights(all_of_them, [effects.prior]).followed_by(latent)
             whole, gradient = effects.before(whole), np.append(effects.gradient, gradient)
@@ -136,13 +136,21 @@ def _directions_seen(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.qr(np.tril(factor)[np.argsort(pivots), : max(rank, 1)])[0]
 
 
-def reweighed(problem: Problem, point: Point, worth: float) -> LatentNormal:
+def reweighed(problem: Problem, point: Point, worth: float, scatter: bool) -> LatentNormal:
     """The prior that the evidence at `point` favours, with each observation counted `worth` times.
 
-    The objective takes the noise to be too small, so the precisions are raised to match.
+    The objective takes the noise to be too small, so the precisions are raised to match. With
+    `scatter`, a random factor on each run competes with the weights.
     """
-    linear = _Linear.at(problem.with_latent(in_proportion(problem, point.x)), point)
+    linear = _Linear.at(problem.with_latent(in_proportion(problem, point.x)), point, scatter)
     return _settled(linear, linear.prior, worth).last(len(point.x))
+
+
+def determined_weights(problem: Problem, point: Point) -> float:
+    """Their effective number: the sum of 1 - prior precision * posterior variance."""
+    linear = _Linear.at(problem, point, scatter=False)
+    precision = linear.precision(linear.prior)
+    return float(np.sum(1 - precision * linear.posterior(precision)[1].diagonal()))
 
 
 def _settled(linear: _Linear, latent: LatentNormal, worth: float) -> LatentNormal:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.inference.autocorrelation import worth_of_data
-from hybridmodels.inference.kinetic_rates import with_loose_trends
+from hybridmodels.inference.kinetic_rates import corrections, with_loose_trends
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.point import Failure, Point, solved
 from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.run_effects import run_effects
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.runtime.workers import run_all, share_out
@@ -34,7 +35,7 @@ from .descent import (
     threads_for,
     unwatched,
 )
-from .evidence import reweighed, without_idle_corrections
+from .evidence import determined_weights, reweighed, without_idle_corrections
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .starts import scatter
@@ -48,6 +49,7 @@ _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
 _PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
+_SPARE_RUNS = 2  # beyond the effective weights; scatter would hardly leave so many without error
 _DEPENDENT = 0.5  # the worth of an observation below which the prior is chosen again
 _PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
 
@@ -415,6 +417,8 @@ class _Multistart:
 
         If even then the residuals move together, start over, and count the data for less.
         What no rate can explain, such as an error in one run, would else call for a wild one.
+        But a strong bend can pass for scatter between runs. So a fit that allows none comes first,
+        and stands if it leaves only noise, with clearly fewer weights than one for each run.
         """
         before = self.problem
         descent = self._until_settled(first, worth=1.0)
@@ -422,7 +426,14 @@ class _Multistart:
         if self.used_steps >= self.steps:
             return descent
         if (worth := worth_of_data(self.problem, descent.point)) < _DEPENDENT:
-            self.problem = before
+            self.problem, most = before, len(before.data) - _SPARE_RUNS
+            if run_effects(before, descent.point) and not corrections(before):
+                bent = self._until_settled(first, 1.0, scatter=False)
+                assert bent.point is not None
+                is_noise = worth_of_data(self.problem, bent.point) >= _DEPENDENT
+                if is_noise and determined_weights(self.problem, bent.point) < most:
+                    return bent
+                self.problem = before
             descent = self._until_settled(first, worth)
         else:
             worth = 1.0
@@ -431,12 +442,14 @@ class _Multistart:
             latent = without_idle_corrections(self.problem, descent.point, worth)
         return descent if latent is self.problem.latent else self._under(latent, descent)
 
-    def _until_settled(self, descent: Descent[Point], worth: float) -> Descent[Point]:
+    def _until_settled(
+        self, descent: Descent[Point], worth: float, scatter: bool = True
+    ) -> Descent[Point]:
         """Set the prior and descend, in turn, until neither moves the other."""
         for _ in range(_PRIOR_ROUNDS):
             assert descent.point is not None
             with threads_for(self.problem):
-                latent = reweighed(self.problem, descent.point, worth)
+                latent = reweighed(self.problem, descent.point, worth, scatter)
             last = len(descent.path) - 1
             descent = self._under(latent, descent)
             if descent.path[last][0] - descent.value < _PRIOR_SETTLED:

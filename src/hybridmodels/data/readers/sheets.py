@@ -212,7 +212,7 @@ def _main() -> None:
     except MemoryError:
         return
     except BaseException as error:  # a panic in calamine is no Exception
-        if "limit exceeded" in str(error):
+        if "limit exceeded" in str(error):  # should that change, the file is refused all the same
             return
         answer = marshal.dumps({"error": str(error)[:200]})
     if len(answer) <= most_bytes:
