@@ -195,3 +195,11 @@ def test_a_sheet_is_chosen_in_the_files_that_have_it(join):
     assert join(texts, wells="P", sheet=":2").columns["P"].tolist() == [5, 7, 6, 8]
     with pytest.raises(DataError, match="None of the files has the sheet 'Data'"):
         join({"x": SAMPLES, "y": "Batch,T\nb1,1\n"}, sheet="Data")
+
+
+def test_a_plate_map_may_give_rows_and_columns():
+    readings = {"time": [0, 1], "A1": [1, 2], "A2": [3, 4], "B1": [5, 6]}
+    layout = {"Row": ["B", "A", "A"], "Column": [1, 2, 1], "S_0": [30, 20, 10]}
+    data = read_data([readings, layout], wells="P")
+    assert data.columns["P"][::2].tolist() == [1, 3, 5]
+    assert data.columns["S_0"][::2].tolist() == [10, 20, 30]

@@ -57,6 +57,13 @@ def test_fits(reference, file, text, k):
     assert fit.parameters["k_1"] == pytest.approx(k, rel=1e-5)
 
 
+def test_a_unit_may_follow_a_slash_but_a_ratio_stays():
+    headers = "[S]/mM", "P / mol L-1", "T/K", "X/g/L", "A/B"
+    data = hm.read_data({"time": [0]} | dict.fromkeys(headers, 1))
+    assert list(data.columns) == ["S", "P", "T", "X", "A/B"]
+    assert list(data.units.values()) == ["mM", "mol L-1", "K", "g/L"]
+
+
 def test_an_oxidation_state_is_no_unit():
     data = hm.read_data({"time": [0], "Fe(II)": 1, "Fe(III) (mM)": 2, "`6PG`": 3, "E(V)": 4})
     assert list(data.columns) == ["Fe(II)", "Fe(III)", "6PG", "E"]

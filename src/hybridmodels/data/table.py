@@ -50,6 +50,8 @@ _UNIT = re.compile(r"(.*\S)\s*\[([^\[\]]*)\]|(.*?\S)\s*\(((?:[^()]|\([^()]*\))*)
 _ION = re.compile(r"[A-Z][a-z]?\((I{1,3}|IV|VI{1,3})\)|(As|V|Sb|Nb|Cr|Mo|Mn|Np)\(V\)")  # not volts
 # `t_d` and `t_min` are likelier to be names of their own.
 _TIME_AND_UNIT = re.compile(r"((?i:time)|t(?!_))(?: ?[/,] ?| in |[_ ])(\w+)")
+# As in `c / mM`. Only these, since `A/B` is a ratio.
+_OVER_UNIT = re.compile(r"([^/]*[^/ ]) ?/ ?([mµμun]M|[mµμun]?(?:mol|g)[ /]\S+(?:-1)?|[°º]C|K)")
 NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 """From the full-width brackets and digits of East Asian keyboards to the usual ones."""
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -154,6 +156,8 @@ def split_header(header: str) -> tuple[str, str]:
             name, unit = (match[1] or match[3]).rstrip("_/ "), inside
     elif (match := _TIME_AND_UNIT.fullmatch(header)) and match[2].lower() in SECONDS:
         name, unit = match[1], match[2]
+    elif len(header) < 200 and (match := _OVER_UNIT.fullmatch(header)):
+        name, unit = match.groups()
     if name == "t" and re.fullmatch(r"(?i:[°º]|deg\.?) ?[CFcf]|[CK℃]", unit):
         name = "T"  # the temperature, and not the time
     if name.startswith("[") and name.find("]") == len(name) - 1:

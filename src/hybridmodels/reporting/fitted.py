@@ -10,6 +10,7 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.simulation.batches import Samples
+from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.simulation.trajectories import solve_at
 from hybridmodels.uncertainty.metrics import Metrics, residuals
 
@@ -113,6 +114,8 @@ def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) ->
     logarithmic. A time just after each row shows the jump of a dose.
     """
     data, observations, grids = fit.problem.data, fit.problem.observations, []
+    if has_regimens(data) or any(dose.is_regimen for dose in fit.model.doses):
+        count *= 10  # their doses have no rows
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]
         sampled = data.time[observations.row[observations.experiment == i]]

@@ -68,6 +68,7 @@ class Columns(NamedTuple):
     def unused(self, inputs: Iterable[str]) -> list[str]:
         """The columns that are neither measured nor among these inputs."""
         used = {*self.measured.values(), *map(self.find, inputs), *self.data.named_by, _NO_SAMPLE}
+        used |= {"LLOQ"} if self.data.below else set()
         if self.data.dosing.get("AMT") in used:
             used |= {*self.data.dosing.values()}
         return [c for c in (*self.data.columns, *self.data.unreadable) if c not in used]

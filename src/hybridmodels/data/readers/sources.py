@@ -22,7 +22,7 @@ from .joining import join
 from .meaning import has_times, read_part
 from .part import Part
 from .request import Request, check_all_found, rename
-from .wells import from_grid, is_plate
+from .wells import from_grid, from_rows_and_columns, is_plate
 
 _Sheet = str | int
 
@@ -71,7 +71,9 @@ def read_data(
         )
     counts = Counter(title for title, _ in titled)
     titles = [title if counts[title] == 1 else table.source for title, table in titled]
-    tables = [(wells and from_grid(table, title)) or table for title, table in titled]
+    tables = [
+        (wells and (from_grid(x, title) or from_rows_and_columns(x))) or x for title, x in titled
+    ]
     headers = [column.header for table in tables for column in table.columns]
     parts = _read_parts(tables, rename(tables, request), request)
     for part in parts:

@@ -101,6 +101,20 @@ def add_wells(part: Part, wells: list[Column], quantity: str, reader: NumberRead
         )
 
 
+def from_rows_and_columns(table: Table) -> Table | None:
+    """A map that gives each well's `Row` and `Column`, with their name in place of the two."""
+    named = {each.name.lower(): each for each in table.columns}
+    row, column = named.get("row"), named.get("column") or named.get("col")
+    if row is None or column is None or WELL in named:
+        return None
+    places = zip(map(as_text, row.cells), map(as_text, column.cells))
+    wells: list[Cell] = [letter + number.removesuffix(".0") for letter, number in places]
+    if not all(_WELL.fullmatch(as_text(well)) for well in wells):
+        return None
+    others = [each for each in table.columns if each is not row and each is not column]
+    return replace(table, columns=[Column(WELL, WELL, "", wells), *others])
+
+
 def from_grid(table: Table, title: str) -> Table | None:
     """A map drawn as the plate is, with lettered rows and numbered columns, as a row for each well.
 
