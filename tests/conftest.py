@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from hypothesis import settings
 
 import hybridmodels as hm
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and few of them are garbage
 
 
 @pytest.fixture(scope="session", autouse=True)

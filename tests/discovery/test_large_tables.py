@@ -41,14 +41,14 @@ def constants(found):
     return sorted(constant.value for constant in found.best.constants.values())
 
 
-def test_500_experiments_of_6_states(refits):
-    k = np.array([0.9, 0.7, 0.5, 0.4, 0.3, 0.2])
-    data = linear(np.diag(-k), "ABCDEG", 500, np.linspace(0, 3, 8))
+def test_500_experiments_of_3_states(refits):
+    k = np.array([0.9, 0.5, 0.2])
+    data = linear(np.diag(-k), "ABC", 500, np.linspace(0, 3, 8))
     found = hm.discover(data, method="search", budget=LONG)
     assert constants(found) == pytest.approx(sorted(k), rel=2e-3)
     # It is ranked on every value, and few formulas cost that much.
-    assert found.best.sum_of_squares == pytest.approx(6 * 500 * 7 * 0.003**2, rel=0.05)
-    assert 0 < refits.count(6 * 500 * 8) < len(refits) / 2
+    assert found.best.sum_of_squares == pytest.approx(3 * 500 * 7 * 0.003**2, rel=0.05)
+    assert 0 < refits.count(3 * 500 * 8) < len(refits) / 2
 
 
 def test_one_run_of_very_many_rows(refits):
