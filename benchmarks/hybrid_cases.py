@@ -263,7 +263,7 @@ DEVELOPED_WITH = {
     ),
 }
 
-UNTOUCHED = {
+KEPT_ASIDE = {
     "enzyme, ping-pong": Process(
         "A + B -> P : E*r\nlearn r(A, B)",
         ping_pong,
@@ -328,4 +328,4 @@ UNTOUCHED = {
     ),
 }
 
-PROCESSES = GIVEN | DEVELOPED_WITH | UNTOUCHED
+PROCESSES = GIVEN | DEVELOPED_WITH | KEPT_ASIDE
