@@ -413,7 +413,7 @@ class Problem:
         is_unpadded = len(tables) == 1 and len(tables[0]) == len(observations.observed)
         mean = tables[0] if is_unpadded else take(observations.mean_at)
         sigma = take(observations.sigma_at) if observations.sigma_at else None
-        needed = Tolerances(tolerances.rtol, tolerances.max_steps, result.variant)
+        needed = Tolerances(*tolerances[:2], result.variant, lenient=tolerances.lenient)
         states = None
         if self.states_at is not None:
             states = np.concatenate([table[:, 0] for table in tables])[self.states_at]

@@ -50,7 +50,7 @@ class Arrays(NamedTuple):
     """The least and the greatest value of each noise sd, and whether it is free."""
     latent: LatentNormal
     tolerances: AnyArray
-    """`rtol` and `max_steps`."""
+    """As in `Tolerances.numbers`."""
     expansion_point: AnyArray = None
     """For a `linearised.LinearisedObjective`."""
 
@@ -75,7 +75,7 @@ def arrays_of(problem: Problem) -> Arrays:
             grids.append(None if values is None else grid[..., : len(problem.noise)])
         buckets.append(PaddedBucket(bucket.experiments, bucket.batch, *grids))
     sd_limits = (*problem.sigmas.limits(problem.solver.rtol), problem.sigmas.free)
-    tolerances = np.array([problem.solver.rtol, problem.solver.max_steps], float)
+    tolerances = np.array(problem.tolerances.numbers, float)
     return Arrays(program.values.fixed, buckets, sd_limits, problem.latent, tolerances)
 
 

@@ -82,9 +82,11 @@ def descend_together(
         watch(point)
         if isinstance(point, Failure):
             return None
-        rtol, _, variant, _ = point.prediction.tolerances  # only a start is solved hastily
+        rtol, _, variant, _, lenient = point.prediction.tolerances  # only a start is hasty
         limit = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * point.prediction.steps
-        tolerances[i] = Tolerances(rtol, min(problem.solver.max_steps, limit), variant)
+        tolerances[i] = Tolerances(
+            rtol, min(problem.solver.max_steps, limit), variant, False, lenient
+        )
         return point
 
     refused = 0

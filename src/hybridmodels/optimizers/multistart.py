@@ -130,23 +130,14 @@ def search(
     own = 1 if isinstance(starts, int) else len(starts or ())
     if isinstance(starts, int):
         starts = [unknowns.start, *(scatter(problem, starts - 1, rng) if starts > 1 else ())]
-    run = _Multistart(problem, steps, tune, progress)
-    if windows and optimiser is None and steps >= _ROUGH_STEPS:
-        run.oscillations = Oscillations.of(problem)
+    tries_windows = windows and optimiser is None and steps >= _ROUGH_STEPS
+    oscillations = Oscillations.of(problem) if tries_windows else None
+    run = _Multistart(problem, steps, tune, progress, oscillations)
     try:
-        if starts is None:
-            run.until_agreed(rng)
-            final = run.refine_best()
-        elif optimiser is not None:
-            final = run.each_with(optimiser, starts)
-        elif len(starts) == 1 and not run.oscillates_clearly:
-            final = run.refine(starts[0])
-            run.descents.append(final)
-        else:
-            run.roughly(starts, own, len(starts))
-            if run.misses_oscillation():
-                run.again_in_windows(starts[:_WINDOW_STARTS], own)
-            final = run.refine_best()
+        final = run.from_starts(starts, own, optimiser, rng)
+        if run.was_too_lenient(final):
+            run = _Multistart(problem, steps, tune, progress, oscillations, lenient=False)
+            final = run.from_starts(starts, own, optimiser, rng)
     except KeyboardInterrupt:
         final = run.interrupted()
         if final is None:
@@ -193,6 +184,9 @@ class _Multistart:
     steps: int
     tune: bool
     progress: Progress
+    oscillations: Oscillations | None
+    lenient: bool = True
+    """As in `Tolerances`, for the rough descents."""
     descents: list[Descent[Point]] = field(default_factory=list)
     best: Point | None = None
     failure: Failure | None = None
@@ -200,15 +194,43 @@ class _Multistart:
     evaluations: int = 0
     used_steps: int = 0
     first_start: Start | None = None
-    oscillations: Oscillations | None = None
     gradual: Oscillations | None = None
-    """The same, while every start goes through growing windows."""
+    """The oscillations, while every start goes through growing windows."""
     put_off: list[np.ndarray] = field(default_factory=list)
     """Random starts that need the careful solver, which takes longer to compile than a search."""
 
     @property
     def oscillates_clearly(self) -> bool:
         return self.oscillations is not None and self.oscillations.are_clear
+
+    def from_starts(
+        self,
+        starts: Sequence[np.ndarray] | None,
+        own: int,
+        optimiser: Optimiser | None,
+        rng: np.random.Generator,
+    ) -> Descent[Point] | None:
+        """The final descent. The first `own` of the starts are the user's."""
+        if starts is None:
+            self.until_agreed(rng)
+        elif optimiser is not None:
+            return self.each_with(optimiser, starts)
+        elif len(starts) == 1 and not self.oscillates_clearly:
+            self.descents.append(self.refine(starts[0]))
+            return self.descents[0]
+        else:
+            self.roughly(starts, own, len(starts))
+            if self.misses_oscillation():
+                self.again_in_windows(starts[:_WINDOW_STARTS], own)
+        return self.refine_best()
+
+    def was_too_lenient(self, final: Descent[Point] | None) -> bool:
+        """Whether the optimum needs the careful solver, and the starts were compared without it."""
+        rough = next((descent.point for descent in self.ranked()), None)
+        if final is None or final.point is None or rough is None:
+            return False
+        needed, used = final.point.prediction.tolerances, rough.prediction.tolerances
+        return used.lenient and Variant.CAREFUL in needed.variant & ~used.variant
 
     def watch(self, point: Point | Failure) -> None:
         if self.stop.is_set():
@@ -370,7 +392,8 @@ class _Multistart:
         self, places: Sequence[np.ndarray], own: int, hasty: bool = False
     ) -> Iterator[Descent[Point]]:
         problem, steps = self.problem, min(self.steps, _ROUGH_STEPS)
-        users, random = self._coarse(), self._coarse(random=True)._replace(hasty=hasty)
+        users = self._coarse()._replace(lenient=self.lenient)
+        random = self._coarse(random=True)._replace(hasty=hasty, lenient=self.lenient)
         starts = [Start(x, users if i < own else random) for i, x in enumerate(places)]
         self.first_start = self.first_start or starts[0]
         width = 1 if self.gradual else lock_step_width(problem, starts)
@@ -501,7 +524,7 @@ class _Multistart:
         if learns(problem):  # no other solver is compiled for a mere candidate
             solved_with = (d.point.prediction.tolerances.variant for d in self.descents if d.point)
             problem = problem.with_variants(reduce(or_, solved_with, Variant.FAST))
-        tolerances = self._coarse(random=True)._replace(rtol=_CANDIDATE_RTOL)
+        tolerances = self._coarse(random=True)._replace(rtol=_CANDIDATE_RTOL, lenient=self.lenient)
 
         def value(x: np.ndarray) -> float:
             point = problem.evaluate(x, tolerances)

@@ -30,6 +30,7 @@ from .batches import Batch, BatchLayout
 from .outputs import run_experiment
 from .stages import run_in_stages, stages_pay
 
+TOLERANCES = 3  # the length of `Tolerances.numbers`
 _COMPILING = threading.Lock()
 
 Mode = Literal["forward", "reverse"]
@@ -43,9 +44,9 @@ class Flavour(NamedTuple):
     width: int  # the most starts in one call
 
 
-def row_of(rtol: float, max_steps: int, shared: np.ndarray, local: np.ndarray) -> np.ndarray:
+def row_of(tolerances: Sequence[float], shared: np.ndarray, local: np.ndarray) -> np.ndarray:
     """The first argument of a program. `local` has a row for each of its experiments."""
-    return np.concatenate([(rtol, max_steps), shared, local.ravel()])
+    return np.concatenate([tolerances, shared, local.ravel()])
 
 
 class Result(NamedTuple):
@@ -137,7 +138,7 @@ class Compiler:
         values = self.values
         arrays, structure = jax.tree.flatten((values.fixed, typical, batch))
         shared_size = sum(entry.value.size for entry in values.shared)
-        row = np.zeros(2 + shared_size + len(batch.ts) * self._local_size(batch))
+        row = np.zeros(TOLERANCES + shared_size + len(batch.ts) * self._local_size(batch))
         lanes = devices.lanes(flavour.width)
         args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
         settings = (
@@ -203,7 +204,7 @@ class Compiler:
     ) -> Array:
         """What is compiled: each experiment of `batches`, from the `numbers` of `row_of`."""
         shape = len(batches.ts), self._local_size(batches)
-        tolerances, shared, locals_ = jnp.split(numbers, [2, len(numbers) - prod(shape)])
+        tolerances, shared, locals_ = jnp.split(numbers, [TOLERANCES, len(numbers) - prod(shape)])
         locals_ = locals_.reshape(shape)
         reverse, restart_size = mode == "reverse", self.restart_size(batches)
 

@@ -36,8 +36,8 @@ def run_experiment(
 ) -> tuple[Array, Array]:
     """The outputs, a row for each sample, and the `SolveOutcome` as three numbers.
 
-    `tolerances` holds the relative tolerance and the step limit. With `batch.paths` the outputs
-    have a first axis over paths, and the outcome is the worst of them.
+    `tolerances` is as in `Tolerances.numbers`. With `batch.paths` the outputs have a first axis
+    over paths, and the outcome is the worst of them.
     """
     if batch.paths is not None:
 
@@ -82,8 +82,8 @@ def solve_experiment(
         schedule = with_doses(model, predictors, given, inputs)
     if batch.restarts:
         schedule = schedule._replace(doses=batch.restarts.among(schedule.doses))
-    rtol, max_steps = tolerances
-    context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state=steady_state)
+    rtol, max_steps, lenient = tolerances
+    context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state, lenient > 0)
     solver = replace(solver, context=context)
     y0 = steady_start(model, predictors, batch, inputs, solver)
     # Before time 0 the states are at their start.

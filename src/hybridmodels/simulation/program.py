@@ -21,7 +21,7 @@ from hybridmodels.solvers.status import SolveOutcome, Status, Variant, describe
 
 from .batches import BatchLayout, Bucket
 from .calculi import check_times
-from .compiler import Compiler, Flavour, Mode, Result, row_of
+from .compiler import TOLERANCES, Compiler, Flavour, Mode, Result, row_of
 
 _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
 _ON_WORKER: WorkerCache["Program"] = WorkerCache()
@@ -37,6 +37,13 @@ class Tolerances(NamedTuple):
     variant: Variant = Variant.FAST
     hasty: bool = False
     """Whether a solve that asks for the careful variant fails instead, to spare compiling that."""
+    lenient: bool = False
+    """Whether a state that stays all but empty may lack its digits. Poor starts have many such."""
+
+    @property
+    def numbers(self) -> tuple[float, float, float]:
+        """What a compiled program is told of them."""
+        return self.rtol, self.max_steps, self.lenient
 
 
 Call = tuple[np.ndarray, np.ndarray, Tolerances]
@@ -112,8 +119,9 @@ class Program:
         values = self.values
         batch = jax.tree.map(lambda x: x[0], self.buckets[0].batch)
         experiment = partial(self.compiler.experiment, variant=Variant.FAST, reverse=False)
+        local, tolerances = np.zeros(len(values.local)), np.zeros(TOLERANCES)
         lowered = jax.jit(experiment).lower(
-            values.shared_vector(), np.zeros(len(values.local)), values.fixed, batch, np.zeros(2)
+            values.shared_vector(), local, values.fixed, batch, tolerances
         )
         code = hashlib.sha256(lowered.as_text().encode()).hexdigest()
         method = self.solver.method if isinstance(self.solver.method, str) else None
@@ -218,7 +226,7 @@ class Program:
             executable = self._executables[part, flavour] = self._executable(part, flavour)
         compiled, arguments, experiments = executable
         rows = [
-            row_of(own.rtol, own.max_steps, shared, local[experiments] if local.size else local)
+            row_of(own.numbers, shared, local[experiments] if local.size else local)
             for shared, local, own in calls
         ]
         arrays = arguments.for_calls(len(rows))

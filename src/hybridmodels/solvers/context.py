@@ -34,6 +34,7 @@ class SolveContext:
     variant: Variant | None = None  # None decides inside the compiled program, which compiles two
     reverse: bool = False  # whether the solves will be differentiated in reverse mode
     steady_state: SteadyState | None = None
+    lenient: Array | bool = False  # as in `Tolerances`
     outcomes: tuple[SolveOutcome, ...] = field(default=(), init=False)
     _trace: object = field(default_factory=current_trace, init=False)
 

@@ -51,6 +51,7 @@ def integrate(
     max_steps: Array | int,
     reverse: bool,
     carefully: bool = False,
+    lenient: Array | bool = False,
     skip: Array | bool = False,
     detect_stiffness: bool = False,
 ) -> tuple[Array, SolveOutcome]:
@@ -61,7 +62,8 @@ def integrate(
 
     Steps end exactly on the stops, so nothing is interpolated. Step sizes carry no derivatives.
     A solve ends with `Status.DOUBTFUL` where it has to be done `carefully`, and under
-    `detect_stiffness` with `Status.STIFF` where it needs a stiff method.
+    `detect_stiffness` with `Status.STIFF` where it needs a stiff method. If it is `lenient`, a
+    state that stays far below its scale is no cause for doubt.
     """
     dynamics, count = dynamics_with(constants), jnp.zeros((), jnp.int32)
     end = lax.stop_gradient(stops[-1])
@@ -104,9 +106,8 @@ def integrate(
     if not carefully:
         ys, last = solve(None, wanted)
         small = accuracy.stayed_too_small(last.peak, least_scale) & (atol == 0)
-        status = jnp.where(
-            (last.status == Status.SOLVED) & small.any(), Status.DOUBTFUL, last.status
-        )
+        doubtful = (last.status == Status.SOLVED) & small.any() & ~jnp.asarray(lenient)
+        status = jnp.where(doubtful, Status.DOUBTFUL, last.status)
         return ys, SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps)
 
     def one_pass(before: _Pass) -> _Pass:

@@ -44,22 +44,26 @@ def solve_adaptively(
 
     shapes = (), (y0.size,), (len(schedule.varying),)
     traced = jax.make_jaxpr(rates)(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes))
-    dynamics_with = partial(_dynamics, traced, find_guards(traced), schedule, stops)
+    guards = find_guards(traced)
+    dynamics_with = partial(_dynamics, traced, guards, schedule, stops)
     learned = any(is_in_scope(equation, SMOOTH) for equation in traced.jaxpr.eqns)
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
+        carefully = Variant.CAREFUL in variant
+        large = learned or (carefully and guards is not None)
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
         return integrate(
             dynamics_with,
             traced.consts,
             stops.times,
             y0.ravel(),
-            _choose_method(method, Variant.STIFF in variant, learned),
+            _choose_method(method, Variant.STIFF in variant, large),
             rtol=context.rtol,
             atol=np.asarray(atol),
             max_steps=context.max_steps,
             reverse=context.reverse,
-            carefully=Variant.CAREFUL in variant,
+            carefully=carefully,
+            lenient=context.lenient,
             skip=skip,
             detect_stiffness=detect_stiffness,
         )
@@ -76,15 +80,18 @@ def solve_adaptively(
     return ys.reshape(len(ts), *y0.shape), outcome
 
 
-def _choose_method(setting: Any, stiff: bool, learned: bool) -> Method:
-    """The method that `Solver.method` stands for, in a system that has proved `stiff` or not."""
+def _choose_method(setting: Any, stiff: bool, large: bool) -> Method:
+    """The method that `Solver.method` stands for, in a system that has proved `stiff` or not.
+
+    A field is `large` if it takes long to compile.
+    """
     if not isinstance(setting, str):
         from hybridmodels.solvers.diffrax_methods import FromDiffrax  # slow to import
 
         return FromDiffrax(setting)
     if setting == "auto":
         setting = "stiff" if stiff else "explicit"
-    return {"explicit": LoopedTsit5 if learned else Tsit5, "stiff": Rodas5P}[setting]()
+    return {"explicit": LoopedTsit5 if large else Tsit5, "stiff": Rodas5P}[setting]()
 
 
 def _dynamics(

@@ -19,6 +19,7 @@ from hybridmodels.inference.posterior import LogPosterior, PriorArrays
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.sigmas import FLOOR
 from hybridmodels.inference.traced import Arrays, arrays_of
+from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers.status import Variant
 from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
 
@@ -83,7 +84,7 @@ class Density:
         """The numbers that the density reads around `mode`, with solver limits to suit sampling."""
         problem, point = self.problem, mode.at.point
         steps = min(problem.solver.max_steps, _STEPS + _STEP_FACTOR * point.prediction.steps)
-        tolerances = np.array([_loosest_tolerance(problem, point), steps])
+        tolerances = np.array(Tolerances(_loosest_tolerance(problem, point), steps).numbers)
         objective = arrays_around(problem, point)._replace(tolerances=tolerances)
         found = DensityArrays(mode.at.x, mode.factor, self.posterior.arrays, objective)
         if problem.mixed is None:
