@@ -22,6 +22,10 @@ class Prediction(NamedTuple):
     states: np.ndarray | None = None
     """At each row of the table, if the problem was built with `whole_paths`."""
 
+    def values_only(self) -> "Prediction":
+        sigma = None if self.sigma is None else self.sigma[:, :1]
+        return self._replace(mean=self.mean[:, :1], sigma=sigma)
+
 
 class Point(NamedTuple):
     """The objective at `x`."""

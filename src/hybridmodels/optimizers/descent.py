@@ -28,6 +28,7 @@ _SOLVER_STEPS, _SOLVER_STEP_FACTOR = 2000, 20
 _THREADED = 5000  # entries of the Jacobian, below which BLAS starts no threads
 
 _GROUP, _GROUP_NUMBERS = 50, 20_000_000  # the most starts in lock-step, and numbers in their tables
+_FEWEST = 8  # starts, with which lock-step pays
 _LIGHT = 20_000  # updates of a state or a sensitivity; so few take no longer than Python's share
 _STIFF_COST = 10  # of a stiff step, in explicit ones
 
@@ -82,11 +83,9 @@ def descend_together(
         watch(point)
         if isinstance(point, Failure):
             return None
-        rtol, _, variant, _, lenient = point.prediction.tolerances  # only a start is hasty
         limit = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * point.prediction.steps
-        tolerances[i] = Tolerances(
-            rtol, min(problem.solver.max_steps, limit), variant, False, lenient
-        )
+        limit = min(problem.solver.max_steps, limit)
+        tolerances[i] = point.prediction.tolerances._replace(max_steps=limit)  # no longer hasty
         return point
 
     refused = 0
@@ -132,7 +131,7 @@ def lock_step_width(problem: Problem, starts: Sequence[Start]) -> int:
     numbers = len(problem.observations.observed) * columns
     # On a CPU, lock-step saves Python's time alone, and leaves fewer jobs to share among the cores.
     if not devices.side_by_side():
-        many_small = len(starts) > _GROUP and numbers <= _LIGHT and not learns(problem)
+        many_small = len(starts) >= _FEWEST and numbers <= _LIGHT and not learns(problem)
         if not (many_small and _solves_quickly(problem, starts[0], columns)):
             return 1
     most = min(_GROUP, max(_GROUP_NUMBERS // (numbers + columns**2), 1))

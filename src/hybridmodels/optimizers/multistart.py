@@ -527,7 +527,9 @@ class _Multistart:
         tolerances = self._coarse(random=True)._replace(rtol=_CANDIDATE_RTOL, lenient=self.lenient)
 
         def value(x: np.ndarray) -> float:
-            point = problem.evaluate(x, tolerances)
+            point = problem.predict(x, tolerances)  # with derivatives, to need no other program
+            if not isinstance(point, Failure):
+                point = problem.score(x, point if problem.mixed else point.values_only())
             return np.inf if isinstance(point, Failure) else point.value
 
         candidates = scatter(self.problem, _CANDIDATES * count, rng)
