@@ -1,5 +1,6 @@
 """Tables as studies produce them, from the command line to the constants."""
 
+import csv
 import json
 import re
 import shlex
@@ -225,3 +226,38 @@ def test_a_sample_below_its_dose_follows_it(on):
 
 def test_options_need_a_table(on):
     assert "--wells says how to read a table" in on("show", BOLUS, "--wells", "C").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "law", "k"),
+    [
+        ("summary_below.xlsx", "1 - exp(-k*t)", 0.00204524),
+        ("utf16_export.txt", "exp(-k*t)", 0.015093),
+    ],
+)
+def test_exports_fit_as_they_stand(on, reference, name, law, k):
+    found = values(on("fit", f"A1 = a*({law})\nfit a, k", reference / "cases" / name, "--json"))
+    assert found["k"] == pytest.approx(k, rel=1e-4)
+
+
+def test_the_end_of_a_feed_is_not_passed_over(on):
+    samples = "experiment,time,V\nr,3,\nr,9,\n"
+    feed = "experiment,Start,End,F\nr,2,4,0.5\n"
+    assert "'End' seems to end a period of 'F'" in on("simulate", "V' = F", samples, feed).stderr
+    result = on("simulate", "V' = if(t >= Start, if(t < End, F, 0), 0)", samples, feed)
+    found = [float(row["V"]) for row in csv.DictReader(lines(result))]
+    assert found == pytest.approx([0.5, 1])
+
+
+def test_doses_by_vein_do_not_go_to_the_gut(on):
+    model = "gut -> blood : gut\nblood -> : 0.1*blood\nadd AMT to gut\nDV = blood"
+    table = "ID,TIME,AMT,CMT,DV\n1,0,100,2,.\n1,1,.,2,90\n"
+    refusal = on("simulate", model, table)
+    assert "compartment 2, which in the model is 'blood'" in refusal.stderr
+    assert on("simulate", model, table, *advice(refusal)).exit_code == 0
+
+
+def test_the_search_does_not_ignore_a_compartment():
+    table = {"ID": [1, 1], "TIME": [0, 1], "AMT": [5, 0], "CMT": [2, 2], "A": [0, 1], "B": [0, 2]}
+    with pytest.raises(hm.ModelError, match="single boluses"):
+        hm.discover(table, doses=["add AMT to A", "add AMT to B"])

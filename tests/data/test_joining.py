@@ -203,3 +203,13 @@ def test_a_plate_map_may_give_rows_and_columns():
     data = read_data([readings, layout], wells="P")
     assert data.columns["P"][::2].tolist() == [1, 3, 5]
     assert data.columns["S_0"][::2].tolist() == [10, 20, 30]
+
+
+def test_grids_under_one_another_give_a_condition_each(join):
+    plate = "time,A1,A2,B1\n0,0,0,0\n1,1,2,3\n"
+    grids = "S_0,1,2\nA,10,20\nB,5,\n\nE,1,2\nA,1,2\nB,3,\n"
+    data = join({"plate": plate, "map": grids}, wells="P")
+    assert data.columns["S_0"][::2].tolist() == [10, 20, 5]
+    assert data.columns["E"][::2].tolist() == [1, 2, 3]
+    with pytest.raises(DataError, match="corner of each grid"):
+        join({"plate": plate, "map": grids.replace("E,", ",")}, wells="P")

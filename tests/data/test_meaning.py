@@ -185,3 +185,17 @@ def test_a_table_dealt_into_two_reads_as_the_whole(rows, random):
     joined = samples(read_data([table(rows[:cut]), table(rows[cut:])]))
     assert joined == samples(read_data(table(rows)))
     assert sorted(joined) == sorted(rows)
+
+
+def test_quantities_side_by_side_have_their_own_times(read):
+    data = read("time,A,,time,B\n0,1,,0,2\n1,0.5,,2,3\n3,0.2,,,\n")
+    assert data.time.tolist() == [0, 0, 1, 2, 3]
+    assert_array_equal(data.columns["A"], [1, nan, 0.5, nan, 0.2])
+    assert_array_equal(data.columns["B"], [nan, 2, nan, 3, nan])
+    assert len(data.notes) == 1
+
+
+@pytest.mark.parametrize("second", ["1", ""])
+def test_a_column_of_days_counts_beside_times_of_day(read, second):
+    data = read(f"Day,time [h],A\n1,09:00,1\n{second},15:00,2\n3,10:30,3\n", origin="08:00")
+    assert data.time.tolist() == [1, 7, 50.5]

@@ -89,7 +89,7 @@ def guarantees(model: Model, solver: Solver, fitted: Columns) -> Section:
 
 
 def _has_regimen(model: Model, fitted: Columns | None) -> bool:
-    in_table = bool(model.doses) and fitted is not None and has_regimens(fitted.data)
+    in_table = fitted is not None and has_regimens(fitted.data, model.doses)
     return in_table or any(dose.is_regimen for dose in model.doses)
 
 

@@ -58,6 +58,15 @@ class Dataset:
     merged: tuple[str, ...] = ()
     """The columns in which one cell of a workbook stands for several rows."""
 
+    def experiment_of_rows(self) -> np.ndarray:
+        """For each row, its place among the `names`."""
+        return np.arange(len(self)).repeat(self.offsets[1:] - self.offsets[:-1])
+
+    def has_dose_schedules(self) -> bool:
+        """Whether NONMEM's RATE, ADDL or SS make any dose more than a single bolus."""
+        names = [self.dosing[item] for item in ("RATE", "ADDL", "SS") if item in self.dosing]
+        return any(np.nan_to_num(self.columns[name]).any() for name in names)
+
     def check_not_merged(self, name: str | None, what: str) -> None:
         """Refuse a column of doses or measurements, if one cell would count as several."""
         if name in self.merged:

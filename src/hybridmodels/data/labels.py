@@ -78,6 +78,11 @@ def is_run_name(header: str) -> bool:
     return bool(_RUN.fullmatch(re.sub(r"[\W_]", "", header.lower())))
 
 
+def is_label_name(header: str) -> bool:
+    """Whether it is that of a column which names runs or samples."""
+    return is_run_name(re.sub("^sample", "run", header.lower()))
+
+
 def check_not_split(data: Dataset, columns: Iterable[str]) -> None:
     """Refuse these of `Dataset.splits`, unless they only number replicates."""
     if found := [c for c in columns if not _REPLICATE.fullmatch(re.sub(r"[\W_]", "", c.lower()))]:
@@ -108,16 +113,15 @@ def find_places(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
     )
 
 
-def plain_label(label: str) -> str | float:
-    """What is left without letter case, spaces and the spelling of a number."""
-    try:
-        return float(label)
-    except ValueError:
-        return label.casefold().replace(" ", "")
+def plain_label(label: str) -> str:
+    """What is left without letter case, spaces and the spelling of a number: `a01` is `A1`."""
+    if re.fullmatch(r"-?\d*\.\d+", label):
+        label = as_text(float(label))
+    return re.sub(r"(?<![\d.])0+(?=\d)|\s|(?<=\d)\.0$", "", label.casefold())
 
 
 def _of_numbers(data: Dataset, cells: np.ndarray) -> tuple[tuple[str, ...], ...]:
     values, codes = np.unique(cells, return_inverse=True)
-    experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
+    experiment = data.experiment_of_rows()
     names = [as_text(value) for value in values.tolist()]
     return labels_by_experiment(names, np.where(np.isnan(cells), -1, codes), experiment)

@@ -23,7 +23,7 @@ from hybridmodels.predictors.basis import NOISE_BELOW_ZERO
 from hybridmodels.predictors.kinetic import temperature_unit
 from hybridmodels.simulation.batches import Samples, at_samples
 from hybridmodels.simulation.columns import Columns, cells
-from hybridmodels.simulation.inputs import experiment_of_rows, read_input
+from hybridmodels.simulation.inputs import read_input
 from hybridmodels.simulation.kelvin import scale_of_unit
 
 _WIDTH = 12  # hidden units
@@ -80,7 +80,7 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
     """
     data = columns.data
     measured = {name: cells(data, column) for name, column in columns.measured.items()}
-    rows = Samples(experiment_of_rows(data), data.time, np.arange(len(data.time)))
+    rows = Samples(data.experiment_of_rows(), data.time, np.arange(len(data.time)))
     doses = {dose.column for dose in system.doses}
     read = from_text.reached(
         system, [*system.rates.values(), *system.initial.values(), *map(Name, system.learned)]

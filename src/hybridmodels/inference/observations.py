@@ -9,7 +9,6 @@ import numpy as np
 from hybridmodels.expressions import Name
 from hybridmodels.simulation.batches import BatchLayout, Bucket, Samples, pack
 from hybridmodels.simulation.columns import Columns
-from hybridmodels.simulation.inputs import experiment_of_rows
 
 from .likelihood import FAMILIES, AnyArray, Derivatives, Family
 from .noise import Noise, root_mean_square
@@ -194,7 +193,7 @@ def gather(
         if own.expression is not None:
             sigma_output[q] = count + expressions.index(own.expression)
             wanted[:, sigma_output[q]] |= wanted[:, q]
-    samples = Samples(experiment_of_rows(data)[rows], data.time[rows], rows, wanted)
+    samples = Samples(data.experiment_of_rows()[rows], data.time[rows], rows, wanted)
     least_width = _PADDED_PATH if whole_paths and len(data) == 1 else 1
     layout, buckets = pack(columns, outputs, samples, of_noise, single_bucket, least_width)
 

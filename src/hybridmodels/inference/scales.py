@@ -16,7 +16,6 @@ from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, fold, reduce_tree
 from hybridmodels.predictors.ranges import spans_decades
 from hybridmodels.simulation.columns import Columns
-from hybridmodels.simulation.inputs import experiment_of_rows
 
 from .likelihood import FAMILIES
 from .noise import root_mean_square
@@ -55,7 +54,7 @@ def guess_sizes(
 
 def _typical_time(system: System, data: Dataset, measured: Mapping[str, np.ndarray]) -> float:
     """The median time of the rows, or else a radian of the quickest clear oscillation."""
-    times, experiment = data.time, experiment_of_rows(data)
+    times, experiment = data.time, data.experiment_of_rows()
     found = float(np.median(times[times > 0])) if (times > 0).any() else 1.0
     spans = times[data.offsets[1:] - 1] - times[data.offsets[:-1]]
     for cells in measured.values() if system.states else ():

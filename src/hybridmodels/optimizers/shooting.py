@@ -21,7 +21,6 @@ from hybridmodels.inference.unknowns import Unknowns
 from hybridmodels.models.values import Entry
 from hybridmodels.runtime.workers import run_all
 from hybridmodels.simulation.batches import Bucket
-from hybridmodels.simulation.inputs import experiment_of_rows
 from hybridmodels.simulation.program import Solved, Tolerances
 from hybridmodels.simulation.restarts import Restarts
 from hybridmodels.solvers import Solver
@@ -97,7 +96,7 @@ def cut(problem: Problem, intervals: Intervals, room: int = 0) -> ShootingProble
     `room` is a number of intervals that none of them exceeds in any experiment.
     """
     data, states = problem.data, len(problem.model.states)
-    experiment = experiment_of_rows(data)[intervals.rows]
+    experiment = data.experiment_of_rows()[intervals.rows]
     slot = _ranks(experiment)
     times = np.full((len(data), max(room, slot.max() + 1)), np.inf)
     times[experiment, slot] = data.time[intervals.rows]
@@ -201,7 +200,7 @@ def shoot(
     no stage if the experiments are too short to cut, or no interval can be solved.
     """
     intervals = _first_intervals(problem, start, count)
-    number = 1 + _ranks(experiment_of_rows(problem.data)[intervals.rows])
+    number = 1 + _ranks(problem.data.experiment_of_rows()[intervals.rows])
     room = int(number.max(initial=0))
     tolerances = problem.tolerances._replace(rtol=max(problem.solver.rtol, COARSE))
     problem = with_least_noise(problem)

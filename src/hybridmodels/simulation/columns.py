@@ -16,7 +16,14 @@ from hybridmodels.models.tracing import find_dependencies
 from hybridmodels.models.values import Values
 from hybridmodels.solvers.solver import Solver
 
-from .misreadings import check_amount_as_input, check_conditions, check_doses, check_runs
+from .misreadings import (
+    check_amount_as_input,
+    check_conditions,
+    check_doses,
+    check_periods,
+    check_runs,
+    is_end_name,
+)
 
 _NO_SAMPLE = "MDV"
 
@@ -124,7 +131,7 @@ def read_columns(
                 "predictor; otherwise rename or remove the column."
             )
     columns = Columns(_without_placeholders(data, found), dependencies, found, names, model, {})
-    if data.splits or model.doses or data.dosing:
+    if data.splits or model.doses or data.dosing or any(map(is_end_name, data.columns)):
         _check_runs_and_doses(columns)
     check_conditions(model, data, {n: c for n, c in found.items() if c in data.conditions})
     return columns
@@ -161,7 +168,9 @@ def _check_runs_and_doses(columns: Columns) -> None:
     if data.dosing.get("AMT") in {*solving} - {*dosed}:
         check_amount_as_input(data)
     check_runs(data, found(read), solving, dosed)
-    check_doses(data, dosed, found(columns.measured), columns.unused(read))
+    unread = columns.unused(read)
+    check_doses(data, dosed, found(columns.measured), unread)
+    check_periods(data, solving, unread)
 
 
 def require_measurements(columns: Columns) -> None:

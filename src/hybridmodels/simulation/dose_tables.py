@@ -4,18 +4,20 @@ In NONMEM's layout a dose row can say more than its amount: `CMT` where it goes,
 `ADDL` and `II` how often again, and `SS` that it has been given for ever.
 """
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.data import DataError, Dataset
+from hybridmodels.data.dataset import flag
 from hybridmodels.equations import Dose
 from hybridmodels.equations.declarations import MOST_REPEATS
 from hybridmodels.expressions import Expr, fold, names
 
 from .columns import Columns
-from .inputs import dose_rows, experiment_of_rows, read_input
+from .inputs import dose_rows, read_input
 
 SAME_TIME = 1e-11
 """Relative. 3 * 0.7 is not quite 2.1, and would come before a sample at that time."""
@@ -53,7 +55,7 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     data = columns.data
     rows, cells = dose_rows(columns, dose.column)
     if columns.find(dose.column) != data.dosing.get("AMT", False):
-        return DoseRows(experiment_of_rows(data)[rows], data.time[rows], cells)
+        return DoseRows(data.experiment_of_rows()[rows], data.time[rows], cells)
     own = _goes_to(columns, dose, rows)
     rows, cells = rows[own], cells[own]
     rate, more, interval, steady = (_cells(columns, n, rows) for n in ("RATE", "ADDL", "II", "SS"))
@@ -68,7 +70,7 @@ def read_doses(columns: Columns, dose: Dose) -> DoseRows:
     number = np.arange(len(source)) - (np.cumsum(counts) - counts + before)[source]
     rate = np.where(rate < 0, AS_THE_MODEL_SAYS, rate)
     return DoseRows(
-        experiment_of_rows(data)[rows][source],
+        data.experiment_of_rows()[rows][source],
         _on_rows(data.time, time[source] + number * interval[source]),
         cells[source],
         rate[source] if rate.any() or (dose.duration and "RATE" in data.dosing) else None,
@@ -84,15 +86,16 @@ def _on_rows(known: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.where(np.abs(next_one - times) <= slack, next_one, times)
 
 
-def has_regimens(data: Dataset) -> bool:
-    """Whether a table in NONMEM's layout has more than single boluses to one compartment."""
-    names = [data.dosing[key] for key in ("RATE", "ADDL", "SS") if key in data.dosing]
-    if any(np.nan_to_num(data.columns[name]).any() for name in names):
-        return True
+def has_regimens(data: Dataset, doses: Sequence[Dose]) -> bool:
+    """Whether a table in NONMEM's layout gives these statements more than single boluses."""
+    if not doses or data.has_dose_schedules():
+        return bool(doses)
     if not data.dosing.keys() >= {"AMT", "CMT"}:
         return False
     is_dose = ~np.isnan(data.columns[data.dosing["AMT"]])
-    return len(np.unique(data.columns[data.dosing["CMT"]][is_dose])) > 1
+    numbers = np.unique(np.nan_to_num(data.columns[data.dosing["CMT"]][is_dose]))
+    targets = {dose.state for dose in doses if dose.column}
+    return len(numbers) > 1 or bool(numbers.any() and len(targets) > 1)
 
 
 def _cells(columns: Columns, name: str, rows: np.ndarray) -> np.ndarray:
@@ -106,6 +109,8 @@ def _goes_to(columns: Columns, dose: Dose, rows: np.ndarray) -> np.ndarray:
     data, model, numbers = columns.data, columns.model, _cells(columns, "CMT", rows).astype(int)
     stated = {other.state.casefold() for other in model.doses if other.column == dose.column}
     is_plain = len(stated) == len(np.unique(numbers)) == 1 and not data.compartments
+    if is_plain:
+        _check_lone_compartment(columns, dose, int(rows[0]), numbers[0])
     if is_plain or not numbers.any():
         return np.ones(len(rows), bool)  # the model's statements say where all go
     listed = [name.casefold() for name in data.compartments or model.states]
@@ -122,6 +127,17 @@ def _goes_to(columns: Columns, dose: Dose, rows: np.ndarray) -> np.ndarray:
     return targets == dose.state.casefold()
 
 
+def _check_lone_compartment(columns: Columns, dose: Dose, row: int, number: int) -> None:
+    """Refuse doses that all bypass compartment 1, as by vein, if the model sends them elsewhere."""
+    data, states = columns.data, columns.model.states
+    if 1 < number <= len(states) and states[number - 1] != dose.state:
+        raise DataError(
+            f"{data.where(row)}: the doses go to compartment {number}, which in the model is "
+            f"{states[number - 1]!r}, but its 'add' line gives them to {dose.state!r}. Change that "
+            f"line, or if it is right, write {flag('unused', data.dosing['CMT'])}."
+        )
+
+
 def _check(
     columns: Columns,
     dose: Dose,
@@ -132,7 +148,7 @@ def _check(
     steady: np.ndarray,
 ) -> None:
     data, all_doses = columns.data, dose_rows(columns, str(dose.column))[0]
-    experiment, system = experiment_of_rows(data), columns.model.equations
+    experiment, system = data.experiment_of_rows(), columns.model.equations
     is_first = np.isin(rows, all_doses[np.unique(experiment[all_doses], return_index=True)[1]])
     problems = {
         "RATE is negative, but not -1 or -2": (rate < 0) & ~np.isin(rate, (-1, -2)),

@@ -9,10 +9,6 @@ from hybridmodels.data import DataError, Dataset
 from .columns import Columns
 
 
-def experiment_of_rows(data: Dataset) -> np.ndarray:
-    return np.arange(len(data)).repeat(data.offsets[1:] - data.offsets[:-1])
-
-
 class Input(NamedTuple):
     """The filled cells of one column, by experiment and time."""
 

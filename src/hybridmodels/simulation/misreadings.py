@@ -1,5 +1,6 @@
 """Refuse a table that a model would take for something else than it is."""
 
+import re
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -28,7 +29,7 @@ def check_runs(
     if numbering and not any(_differs_by_sample(data, name) for name in solving):
         suspects = [name for name in suspects if name not in numbering]
     check_not_split(data, suspects)
-    experiment = np.arange(len(data)).repeat(np.diff(data.offsets))
+    experiment = data.experiment_of_rows()
     for name in dosed:
         rows = np.flatnonzero(np.nan_to_num(data.columns[name]))
         twice = (np.diff(experiment[rows]) == 0) & (np.diff(data.time[rows]) == 0)
@@ -131,13 +132,33 @@ def check_amount_as_input(data: Dataset) -> None:
     """Refuse a model that reads AMT as a plain input, if that would lose doses."""
     name = data.dosing["AMT"]
     counts = np.add.reduceat(np.nan_to_num(data.columns[name]) != 0, data.offsets[:-1], dtype=int)
-    others = [data.dosing[item] for item in ("RATE", "ADDL", "SS") if item in data.dosing]
-    if counts.max() > 1 or any(np.nan_to_num(data.columns[other]).any() for other in others):
+    if counts.max() > 1 or data.has_dose_schedules():
         raise DataError(
             f"{data.source} has several doses or a regimen for one subject, but the model reads "
             f"{quoted(name)} as one number. Write 'add {name} to A' without 'at'. For a lag, let "
             "the dose pass through further states."
         )
+
+
+def check_periods(data: Dataset, solving: Collection[str], unread: Collection[str]) -> None:
+    """Refuse a log of periods, as of feeds, whose ends the model would not see."""
+    last = data.time[data.offsets[1:] - 1][data.experiment_of_rows()]
+    for end in (name for name in unread if is_end_name(name) and name in data.columns):
+        filled = ~np.isnan(data.columns[end])
+        own = [c for c in solving if np.array_equal(~np.isnan(data.columns[c]), filled)]
+        own = [c for c in own if (c in data.conditions) == (end in data.conditions)]
+        if own and (data.columns[end] < last).any():
+            raise DataError(
+                f"{data.source}: {quoted(end)} seems to end a period of {quoted(own[0])}, but the "
+                f"model does not read it, and would let {quoted(own[0])} go on. Write "
+                f"'if(t >= START, if(t < {end}, {own[0]}, 0), 0)' in its place; with several "
+                f"periods, read their starts with {flag('time', 'START')}, and 'hold {own[0]}, "
+                f"{end}'. If it means something else, write {flag('unused', end)}."
+            )
+
+
+def is_end_name(header: str) -> bool:
+    return bool(re.fullmatch(r"(\w+[ _])?(end|stop|until|off)([ _]?time)?", header, re.IGNORECASE))
 
 
 def check_conditions(model: Model, data: Dataset, measured: Mapping[str, str]) -> None:

@@ -17,7 +17,6 @@ from hybridmodels.solvers.status import SolveError
 
 from .batches import Samples, pack
 from .columns import Columns, read_columns
-from .inputs import experiment_of_rows
 from .paths import Paths, solve_paths
 from .program import Program
 
@@ -52,7 +51,7 @@ def needs_experiments(model: Model, columns: Columns, given: Collection[str]) ->
 def samples_at(data: Dataset, times: np.ndarray | None) -> Samples:
     """The same sorted `times` in every experiment, or else the rows of the table."""
     if times is None:
-        return Samples(experiment_of_rows(data), data.time, np.arange(len(data.time)))
+        return Samples(data.experiment_of_rows(), data.time, np.arange(len(data.time)))
     return Samples(np.repeat(np.arange(len(data)), len(times)), np.tile(times, len(data)))
 
 

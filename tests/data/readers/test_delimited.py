@@ -71,7 +71,7 @@ def test_units(read, head):
         ("time,A\n0,1\n,2\n", "line 3: the row has no time"),
         ("time,A\n0,1\n1,2\ntime,B\n0,1\n", "holds 2 tables: .* 2, 'time B' at line 4"),
         ("time,A\n0,1\n1,2\nRun 2\n0,1\n", "line 5: time starts again"),
-        ("time,A,time,B\n0,1,0,2\n", "more than one time column"),
+        ("time,A,B,time,B\n0,1,3,0,2\n", "more than one time column"),
         ("time,A\n0,1\n".encode("utf-16-le"), "NUL characters"),
         pytest.param("time,A\n0," + "1" * 100_000, "line 2 is longer than the limit", id="line"),
         pytest.param("time" + ",A" * 5000 + "\n0\n", "5,000 columns", id="columns"),

@@ -85,6 +85,14 @@ class Parsed(list[Cell]):
     """The cells of text, in order."""
 
 
+class Blocks(list[Cell]):
+    """The cells of a long column in which each of `words` comes so many times in a row."""
+
+    def __init__(self, words: list[Cell], counts: np.ndarray) -> None:
+        super().__init__(np.array(words, object).repeat(counts).tolist())
+        self.words, self.counts = words, counts
+
+
 class _Reading(NamedTuple):
     value: float = math.nan
     side: str = ""

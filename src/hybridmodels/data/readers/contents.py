@@ -8,7 +8,7 @@ import numpy as np
 from hybridmodels.data.dataset import listing, quoted
 from hybridmodels.data.table import Cell, Column, Table, as_text, check_size
 
-from .cells import NumberReader, Numbers
+from .cells import Blocks, NumberReader, Numbers
 
 Labelled = tuple[list[str], np.ndarray]
 """The distinct labels of a column, and each row's place among them."""
@@ -87,6 +87,9 @@ def number_labels(cells: list[Cell] | np.ndarray) -> Labelled:
         order = np.argsort(first)
         names, codes = number_labels([as_text(x).replace("NaT", "") for x in values[order]])
         return names, codes[np.argsort(order)][inverse].repeat(np.diff(starts, append=len(cells)))
+    if isinstance(cells, Blocks):
+        names, codes = number_labels(cells.words)
+        return names, codes.repeat(cells.counts)
     labels = {"": -1}
     found = {c: labels.setdefault(as_text(c), len(labels) - 1) for c in dict.fromkeys(cells)}
     return list(labels)[1:], np.fromiter(map(found.__getitem__, cells), np.int64, len(cells))

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-import numpy as np
-
 from hybridmodels.data.dataset import DataError
 from hybridmodels.data.table import MAX_LINE_BYTES, Table, as_text, check_size
 
@@ -90,13 +88,15 @@ def _check_lines(source: str, data: bytes) -> int:
     end = b"\n" if b"\n" in data else b"\r"
     count = data.count(end)
     check_size(source, count - HEAD_ROWS, 0)
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
-    lengths = np.diff(ends, prepend=-1, append=len(data))
-    if lengths.max() > MAX_LINE_BYTES + 1:
-        raise DataError(
-            f"{source}, line {lengths.argmax() + 1} is longer than the limit of "
-            f"{MAX_LINE_BYTES:,} bytes. Give each sample a line of its own."
-        )
+    start = 0
+    while len(data) - start > MAX_LINE_BYTES:  # on to the last line that begins within the limit
+        last = data.rfind(end, start, start + MAX_LINE_BYTES + 1)
+        if last < 0:
+            raise DataError(
+                f"{source}, line {data.count(end, 0, start) + 1} is longer than the limit of "
+                f"{MAX_LINE_BYTES:,} bytes. Give each sample a line of its own."
+            )
+        start = last + 1
     return count
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import chain, count, islice
 
 from hybridmodels.data.dataset import DataError, quoted
+from hybridmodels.data.labels import is_label_name
 from hybridmodels.data.table import Cell, Table, as_text
 
 from .cells import is_blank, is_number
 from .headers import (
     HEAD_ROWS,
-    RUN_HEADER,
     SURE,
     Header,
     Row,
@@ -197,7 +197,7 @@ class _Block:
     def _ends_before(self, row: Row, between: list[Row], last: Row, first: Sequence[Cell]) -> bool:
         """Whether the rows `between` the `last` sample and `row` start something else."""
         time, names = self.header.time, [cell.lower() for cell in self.header.cells]
-        labelled = any(map(RUN_HEADER.fullmatch, names)) or any(
+        labelled = any(map(is_label_name, names)) or any(
             not is_blank(cell) and not is_time(cell) and cell == again
             for cell, again in zip(first, last[1])
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from hybridmodels.data.dataset import DataError
+from hybridmodels.data.labels import is_label_name
 from hybridmodels.data.table import SECONDS, Cell, as_text, no_header, split_header, time_candidates
 
 from .cells import NO_VALUE, is_blank, is_number
@@ -18,11 +19,6 @@ HEAD_ROWS = 500
 """The header is looked for in this many rows that are not empty."""
 
 SURE = 7
-
-RUN_HEADER = re.compile(
-    r"(experiment|id|subject|batch|run|well|sample|reactor)([ _]?(id|no\.?))?", re.I
-)
-"""The header of a column that may tell runs apart."""
 
 _PLATE_COLUMNS = f" {' '.join(map(str, range(1, 49)))} "
 _STARTS_AS_NUMBER = re.compile(r"[-+\u2212<>'=\"]*[.,]?\d")
@@ -190,7 +186,7 @@ def _header_without_time(head: Sequence[Row]) -> Header | None:
     candidates = [
         (sum(map(bool, cells)), names_runs, sum(map(is_number, under)), index)
         for i, ((index, cells), (_, under)) in enumerate(pairwise(rows))
-        if (names_runs := i < 3 and any(map(RUN_HEADER.fullmatch, cells))) or holds_values(under)
+        if (names_runs := i < 3 and any(map(is_label_name, cells))) or holds_values(under)
         if not holds_values(cells)
     ]
     if not candidates:

@@ -1,6 +1,6 @@
 """Several tables as one Dataset: joined by experiment, each at its own times."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from hybridmodels.data.dataset import DataError, Dataset, flag, listing, quoted, read_only
+from hybridmodels.data.labels import plain_label
 from hybridmodels.data.table import check_size
 
 from .cells import Numbers
@@ -15,7 +16,7 @@ from .contents import Contents, combined
 from .origins import align, check_starts
 from .part import Labels, Part
 from .request import EACH_FILE, ONE_RUN, Request
-from .wells import WELL, loosely
+from .wells import WELL
 
 _MOMENT = 1e-9  # of the longest run: time enough for a dose, and for nothing else
 
@@ -28,7 +29,7 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
     own = [part for part in samples if part.is_named] or samples
     names = _number_experiments(own)
     _check_not_twice(own, names, request)
-    is_shared = [not any(part is other for other in own) for part in samples]
+    is_shared = [own[0].is_named and not part.is_named for part in samples]
     size = sum(len(p.rows) * (len(names) if x else 1) for p, x in zip(samples, is_shared))
     check_size(source, size, len({name for part in everything for name in part.contents.columns}))
     fixed = []
@@ -101,29 +102,26 @@ def _quantities(part: Part) -> set[str]:
 def _name_after_files(parts: list[Part], conditions: list[Part], request: Request) -> None:
     """Name the runs that have a table to themselves, and tell plates with the same wells apart."""
     plates = [part for part in parts if WELL in part.labels and request.wells]
-    is_repeated = any(set(a.names) & set(b.names) for a, b in combinations(plates, 2))
+    is_repeated = len({x for p in plates for x in p.names}) < sum(len(p.names) for p in plates)
     for part in plates if is_repeated else ():
         part.names = [f"{part.title}/{name}" for name in part.names]
     if request.says(ONE_RUN):
         return
-    known = {loosely(name) for p in (*parts, *conditions) if p.is_named for name in p.names}
-    unnamed = [part for part in parts if not part.is_named]
-    chosen = [p for p in unnamed if request.says(EACH_FILE) or loosely(p.title) in known]
-    for a, b in combinations([p for p in unnamed if not any(p is x for x in chosen)], 2):
-        common = _quantities(a) & _quantities(b)
-        if not common:
-            continue
-        if _quantities(a) != _quantities(b) or _in_turn(a, b):
-            key = next(name for name in a.contents.columns if name in common)
-            by_key = f"If {quoted(key)} names the runs, write {flag('experiment', key)}. "
-            raise DataError(
-                f"{a.table.source} and {b.table.source} both have {listing(sorted(common))}, and "
-                f"name no experiment. {by_key * (common != _quantities(a))}"
-                "If each file or sheet is a run, write "
-                f"{flag('experiment', EACH_FILE)}. If they are one run, write "
-                f"{flag('experiment', ONE_RUN)}. To leave out a sheet, name the others in --sheet."
-            )
-        chosen += [a, b]
+    known = {plain_label(name) for p in (*parts, *conditions) if p.is_named for name in p.names}
+    chosen: list[Part] = []
+    alike: dict[frozenset[str], list[Part]] = {}  # the others, by their quantities
+    for part in (part for part in parts if not part.is_named):
+        if request.says(EACH_FILE) or plain_label(part.title) in known:
+            chosen.append(part)
+        else:
+            alike.setdefault(frozenset(_quantities(part)), []).append(part)
+    for ours, theirs in combinations(alike, 2):
+        if ours & theirs:
+            raise _runs_unclear(alike[ours][0], alike[theirs][0])
+    for quantities, own in alike.items():
+        if quantities and len(own) > 1:
+            _check_not_in_turn(own)
+            chosen += own
     if len(chosen) > 1 and not request.says(EACH_FILE):
         titles = listing(list(dict.fromkeys(part.title for part in chosen)))
         chosen[0].table.notes.append(f"Each of the tables {titles} is an experiment.")
@@ -131,12 +129,28 @@ def _name_after_files(parts: list[Part], conditions: list[Part], request: Reques
         part.names, part.is_named = [part.title], True
 
 
-def _in_turn(a: Part, b: Part) -> bool:
-    """Whether one table may go on where the other ends."""
-    if not (a.clock and b.clock):
-        return False
-    one, other = a.clock.values, b.clock.values
-    return bool(max(one.min(), other.min()) >= min(one.max(), other.max()))
+def _check_not_in_turn(parts: list[Part]) -> None:
+    """Refuse tables of which one may go on where another ends."""
+    spans = [(p.clock.values.min(), p.clock.values.max(), p) for p in parts if p.clock]
+    if len(spans) < 2:
+        return
+    _, end, first = min(spans, key=lambda span: span[1])
+    start, _, last = max((x for x in spans if x[2] is not first), key=lambda span: span[0])
+    if start >= end or any(low == high for low, high, _ in spans):
+        raise _runs_unclear(first, last)
+
+
+def _runs_unclear(a: Part, b: Part) -> DataError:
+    common = _quantities(a) & _quantities(b)
+    key = next(name for name in a.contents.columns if name in common)
+    by_key = f"If {quoted(key)} names the runs, write {flag('experiment', key)}. "
+    return DataError(
+        f"{a.table.source} and {b.table.source} both have {listing(sorted(common))}, and "
+        f"name no experiment. {by_key * (common != _quantities(a))}"
+        "If each file or sheet is a run, write "
+        f"{flag('experiment', EACH_FILE)}. If they are one run, write "
+        f"{flag('experiment', ONE_RUN)}. To leave out a sheet, name the others in --sheet."
+    )
 
 
 def _number_experiments(parts: Sequence[Part]) -> list[str]:
@@ -144,9 +158,13 @@ def _number_experiments(parts: Sequence[Part]) -> list[str]:
     if len(parts) == 1:
         return parts[0].names
     index: dict[str, int] = {}
+    by_label: dict[str, set[str]] = defaultdict(set)
     places = []
     for part in parts:
-        spelled = _spellings(list(index), part.names)
+        keys = list(map(plain_label, part.names))
+        spelled = _spellings([name for key in keys for name in by_label[key]], part.names)
+        for key, name in zip(keys, part.names):
+            by_label[key].add(spelled.get(name, name))
         places.append([index.setdefault(spelled.get(x, x), len(index)) for x in part.names])
     for part, own in zip(parts, places):
         is_apart = part.is_named and not _quantities(part) & _quantities(parts[0])
@@ -169,10 +187,12 @@ def _number_experiments(parts: Sequence[Part]) -> list[str]:
 
 def _check_not_twice(parts: Sequence[Part], names: Sequence[str], request: Request) -> None:
     """Refuse a copy of a table, and sheets that may hold the same samples, raw and worked up."""
-    runs = [set(np.unique(part.groups).tolist()) for part in parts] if len(parts) > 1 else []
-    for (a, ours), (b, theirs) in combinations(zip(parts, runs), 2):
-        if not (a.clock and b.clock and ours & theirs):
-            continue
+    tables_of: dict[int, list[int]] = defaultdict(list)
+    for i, part in enumerate(parts if len(parts) > 1 else ()):
+        for run in np.unique(part.groups).tolist() if part.clock else ():
+            tables_of[run].append(i)
+    pairs = {pair for own in set(map(tuple, tables_of.values())) for pair in combinations(own, 2)}
+    for a, b in ((parts[i], parts[j]) for i, j in sorted(pairs)):
         for name in sorted(_quantities(a) & _quantities(b)):
             one, other = _readings(a, name), _readings(b, name)
             both = sorted(one.keys() & other.keys())
@@ -203,12 +223,12 @@ def _readings(part: Part, name: str) -> dict[tuple[int, float], float]:
 
 def _spellings(known: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     """Those of the `known` names that these stand for, where it is plain despite their spelling."""
-    counts = Counter(map(loosely, {*known, *names}))
-    free = {loosely(name): name for name in set(known) - set(names)}
+    counts = Counter(map(plain_label, {*known, *names}))
+    free = {plain_label(name): name for name in set(known) - set(names)}
     return {
         name: free[key]
         for name in set(names) - set(known)
-        if (key := loosely(name)) in free and counts[key] == 2
+        if (key := plain_label(name)) in free and counts[key] == 2
     }
 
 

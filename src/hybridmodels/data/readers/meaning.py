@@ -61,7 +61,7 @@ def read_part(
         if not is_stated:
             runs = find_runs(table, time, shared)
     if clock:
-        clock = settle_times_of_day(table, clock, runs.groups, request.has_origin)
+        clock = settle_times_of_day(table, clock, runs.groups, request.has_origin, reader)
     by = [name for name in runs.columns if name.lower() != "experiment"]
     wells = []
     if mapped is not None:

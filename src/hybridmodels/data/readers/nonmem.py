@@ -270,6 +270,11 @@ def _censored(
         f"is a second limit, which is not supported. {_SET_ASIDE.format('LIMIT')}",
     )
     given = np.array([events.reader.limits.get(name, np.nan) for name in names] + [np.nan])[codes]
+    if left_out := int((~is_observed & (events["MDV"] != 0) & ((blq != 0) | (cens != 0))).sum()):
+        events.table.notes.append(
+            f"MDV leaves out {counted(left_out, 'value')} beyond a limit, which can bias a fit. "
+            "To fit them as censored, set their MDV to 0."
+        )
     if (blq != 0).any():
         # Beside BLQ, DV is often 0 or half the limit, so a stated limit comes first.
         stated = np.where(np.isnan(given), events.cells("LLOQ").values, given)

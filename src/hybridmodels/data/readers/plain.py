@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridmodels.data.dataset import DataError
+from hybridmodels.data.labels import is_label_name
 from hybridmodels.data.table import Cell, Column, Table
 
-from .cells import Parsed
+from .cells import Blocks, Parsed
 from .exports import chosen_table
-from .headers import HEAD_ROWS, RUN_HEADER, Header, Row, Wanted
+from .headers import HEAD_ROWS, Header, Row, Wanted
 from .layout import SUMMARY
 from .long import NAME_COLUMNS
 
@@ -74,7 +75,7 @@ def plain_table(
 
 def _is_label(column: Column) -> bool:
     """Whether its cells are names, even if they look like numbers."""
-    if column.name.lower() in _LABELS or RUN_HEADER.fullmatch(column.name):
+    if column.name.lower() in _LABELS or is_label_name(column.name):
         return True
     digits = (cell for cell in map(str, column.cells) if cell.isdigit())
     return any(len(cell) > 15 or (cell[0] == "0" != cell) for cell in digits)
@@ -121,9 +122,10 @@ def _cells(raw: np.ndarray, are_labels: bool) -> list[Cell]:
     # Equal neighbours share one string, which saves decoding and, later, hashing it again.
     starts = np.flatnonzero(np.r_[True, rest[1:] != rest[:-1]][: len(rest)])
     words = np.array([word.decode().lstrip(" ") for word in rest[starts].tolist()], object)
-    words = np.repeat(words, np.diff(starts, append=len(rest))).tolist()
+    counts = np.diff(starts, append=len(rest))
     if not is_number.any():
-        return words
+        return Blocks(words.tolist(), counts)
+    words = np.repeat(words, counts).tolist()
     if any(map(_is_float, set(words))):  # such as `.5` or `inf`
         return [word.decode().lstrip(" ") for word in raw.tolist()]
     cells = Parsed(values.data)

@@ -233,6 +233,7 @@ def check_stacked(table: Table, time: np.ndarray) -> None:
                 "these are replicates."
             )
     again = (time[1:] == time.min()) & (time[1:] < time[:-1])
+    again &= np.diff(table.lines) > 0  # unless it is that of another table beside the first
     if time[0] == time.min() and again.any():
         table.notes.append(
             f"Time starts again at {table.line_word} {table.lines[again.argmax() + 1]}, and the "

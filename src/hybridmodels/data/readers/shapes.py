@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from string import ascii_uppercase
 
 import numpy as np
@@ -90,35 +90,49 @@ def plate_by_plate(header: Header, body: Iterator[Row]) -> tuple[Header, Iterato
 
 
 def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
-    """Stack runs that stand side by side with the same headers, each with its own times.
+    """Stack tables that stand side by side, each with its own times.
 
-    They become experiments, named by the `titles` in the row above, or else by number.
+    With the same headers they become experiments, named by the `titles` in the row above, or else
+    by number. With no quantity in common they are one run.
     """
     columns = table.columns
     headers = [column.header for column in columns]
-    size = headers.index(headers[0], 1) if headers[0] in headers[1:] else 0
-    if size < 2 or headers != headers[:size] * (len(headers) // size):
+    starts = [i for i, header in enumerate(headers) if header == headers[0]]
+    blocks = [columns[start:stop] for start, stop in pairwise([*starts, len(columns)])]
+    if len(blocks) < 2 or min(map(len, blocks)) < 2:
         return
     if not Wanted().times_in(headers[:1]) or "experiment" in map(str.lower, headers):
         return
-    runs = [columns[start : start + size] for start in range(0, len(columns), size)]
-    names = [texts(titles, run[0].position)[-1] for run in runs]
-    if not all(names) or len(set(names)) < len(runs):
-        names = [str(number + 1) for number in range(len(runs))]
+    are_runs = headers == headers[: starts[1]] * len(blocks)
+    if not are_runs and len({column.name for column in columns}) <= len(columns) - len(blocks):
+        return
     filled = [
-        [i for i, row in enumerate(zip(*(x.cells for x in run))) if any(map(as_text, row))]
-        for run in runs
+        [i for i, row in enumerate(zip(*(x.cells for x in block))) if any(map(as_text, row))]
+        for block in blocks
     ]
-    table.columns = [
-        replace(
-            first,
-            letter="",
-            cells=[run[i].cells[row] for run, rows in zip(runs, filled) for row in rows],
-        )
-        for i, first in enumerate(runs[0])
-    ]
-    labels: list[Cell] = [name for name, rows in zip(names, filled) for _ in rows]
-    table.columns.append(Column("experiment", "experiment", "", labels))
+
+    def stacked(pieces: Sequence[Column | None]) -> Column:
+        cells = [x.cells[row] if x else "" for x, rows in zip(pieces, filled) for row in rows]
+        return replace(next(filter(None, pieces)), letter="", cells=cells)
+
+    if are_runs:
+        names = [texts(titles, block[0].position)[-1] for block in blocks]
+        if not all(names) or len(set(names)) < len(blocks):
+            names = [str(number + 1) for number in range(len(blocks))]
+        labels: list[Cell] = [name for name, rows in zip(names, filled) for _ in rows]
+        table.columns = [
+            *map(stacked, zip(*blocks)),
+            Column("experiment", "experiment", "", labels),
+        ]
+        meaning = f"the experiments {listing(names)}"
+    else:
+        check_size(table.source, sum(map(len, filled)), len(columns))
+        table.columns = [stacked([block[0] for block in blocks])] + [
+            stacked([column if other is block else None for other in blocks])
+            for block in blocks
+            for column in block[1:]
+        ]
+        meaning = "one run, each at its own times"
     table.lines = np.concatenate([table.lines[rows] for rows in filled])
     table.breaks = []
-    table.notes.append(f"The tables side by side were read as the experiments {listing(names)}.")
+    table.notes.append(f"The tables side by side were read as {meaning}.")

@@ -64,6 +64,11 @@ def read_data(
     is_list = isinstance(source, Sequence) and not isinstance(source, str | bytes)
     several = is_list and len(source) > 0 and not any(isinstance(x, Experiment) for x in source)
     sources = list(source) if several else [source]
+    for path, count in Counter(
+        Path(x) for x in sources if isinstance(x, str | os.PathLike)
+    ).items():
+        if count > 1:
+            raise DataError(f"{path} is given twice. Give each table once.")
     titled = [x for i in range(len(sources)) for x in _open(sources, i, request)]
     if request.sheets and not request.has_sheets and len(sources) > 1:
         raise DataError(
@@ -76,8 +81,9 @@ def read_data(
     ]
     headers = [column.header for table in tables for column in table.columns]
     parts = _read_parts(tables, rename(tables, request), request)
+    title_of = dict(zip(map(id, tables), titles))
     for part in parts:
-        part.title = next(title for title, table in zip(titles, tables) if table is part.table)
+        part.title = title_of[id(part.table)]
         request.found.update(part.renamed)
     check_all_found(request, ", ".join(table.source for table in tables), headers)
     if not (timeless or any(part.clock for part in parts)):
@@ -98,8 +104,6 @@ def _open(sources: list[Any], index: int, request: Request) -> list[tuple[str, T
     source, is_alone = sources[index], len(sources) == 1
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        if any(isinstance(x, str | os.PathLike) and Path(x) == path for x in sources[:index]):
-            raise DataError(f"{path} is given twice. Give each table once.")
         if is_alone:
             tables, has_sheets = _read_file(path, request.sheets, request, False), True
         else:
@@ -157,7 +161,7 @@ def _read_parts(tables: list[Table], keys: list[list[Column]], request: Request)
     """Read each table. A sheet that has neither times nor experiments is skipped."""
     timed = [has_times(table) for table in tables]
     main = timed.index(True) if any(timed) else 0
-    shared = [_shared_keys(table, tables, keys) for table in tables]
+    shared = _shared_keys(tables, keys)
     parts: dict[int, Part] = {}
     skipped = []
     for i, table in enumerate(tables):
@@ -194,20 +198,21 @@ def _names(table: Table) -> list[str]:
     return [column.name for column in table.columns]
 
 
-def _shared_keys(table: Table, tables: list[Table], keys: list[list[Column]]) -> list[Column]:
-    """The columns such as `Batch` by which a table joins the others."""
-    own = [column for column in table.columns if is_run_name(column.name)]
-    theirs = [
-        column
-        for other, stated in zip(tables, keys)
-        if other is not table
-        for column in (*stated, *(c for c in other.columns if is_run_name(c.name)))
-    ]
-    alike = [c for c in own if any(c.name.lower() == other.name.lower() for other in theirs)]
-    if alike or len(own) != 1:
-        return alike
-    labels = set(number_labels(own[0].cells)[0]) if theirs else set()
-    return own if any(labels <= set(number_labels(c.cells)[0]) for c in theirs) else []
+def _shared_keys(tables: list[Table], keys: list[list[Column]]) -> list[list[Column]]:
+    """For each table, the columns such as `Batch` by which it joins the others."""
+    named = [[column for column in table.columns if is_run_name(column.name)] for table in tables]
+    offered = [[*stated, *own] for stated, own in zip(keys, named)]
+    counts = Counter(name for own in offered for name in {column.name.lower() for column in own})
+
+    def of(index: int, own: list[Column]) -> list[Column]:
+        alike = [column for column in own if counts[column.name.lower()] > 1]
+        if alike or len(own) != 1:
+            return alike
+        theirs = [column for i, other in enumerate(offered) if i != index for column in other]
+        labels = set(number_labels(own[0].cells)[0]) if theirs else set()
+        return own if any(labels <= set(number_labels(c.cells)[0]) for c in theirs) else []
+
+    return list(map(of, range(len(tables)), named))
 
 
 def _by_kind(parts: list[Part]) -> tuple[list[Part], list[Part]]:

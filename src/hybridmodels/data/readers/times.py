@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from hybridmodels.data.dataset import DataError, quoted
-from hybridmodels.data.table import SECONDS, Cell, Column, Table, as_text
+from hybridmodels.data.table import SECONDS, Cell, Column, Table, as_text, implied_unit
 
 from .cells import NumberReader, is_blank, is_number
 
@@ -220,8 +220,10 @@ def _read_elapsed(table: Table, column: Column, of_day: bool, has_origin: bool) 
     return replace(_elapsed(table, column, seconds), may_be_of_day=bool(may_be_of_day))
 
 
-def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_origin: bool) -> Clock:
-    """Refuse times of day; or with an origin, let them run on past midnight.
+def settle_times_of_day(
+    table: Table, clock: Clock, groups: np.ndarray, has_origin: bool, reader: NumberReader
+) -> Clock:
+    """Refuse times of day; or with an origin, let them run on past midnight, or by a column `Day`.
 
     `groups` numbers each row's experiment.
     """
@@ -229,14 +231,28 @@ def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_orig
         return clock
     scale = SECONDS[clock.unit.lower()]
     values, order = clock.values.copy(), np.argsort(groups, kind="stable")
+    days = _days(table, reader)
     for start, stop in pairwise([0, *np.cumsum(np.bincount(groups))]):
         rows = order[start:stop]
         seconds = values[rows] * scale
-        if _looks_like_time_of_day(seconds):
+        if has_origin and np.ptp(days[rows]) > 0:
+            values[rows] += (days[rows] - days[rows].min()) * 24 * _HOUR / scale
+        elif _looks_like_time_of_day(seconds):
             if not has_origin:
                 raise DataError(table.fault(int(rows[0]), clock.column, _TIME_OF_DAY))
             values[rows[1:]] += np.cumsum(np.diff(seconds) < -12 * _HOUR) * 24 * _HOUR / scale
     return replace(clock, values=values)
+
+
+def _days(table: Table, reader: NumberReader) -> np.ndarray:
+    """The numbers in a column such as `Day`, which may give each only once; or else all 0."""
+    for column in table.columns:
+        if SECONDS.get(implied_unit(column.name)) == 24 * _HOUR:
+            days = reader.read(column).values
+            days = days[np.maximum.accumulate(np.where(np.isnan(days), 0, np.arange(len(days))))]
+            if (days % 1 == 0).all():
+                return days
+    return np.zeros(len(table.lines))
 
 
 _TIME_OF_DAY = (

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridmodels.data.dataset import DataError, listing, quoted
+from hybridmodels.data.labels import plain_label
 from hybridmodels.data.table import Cell, Column, Table, as_text, check_size, split_header
 
 from .cells import NumberReader, Numbers, is_blank
@@ -20,11 +21,6 @@ _HEAT = re.compile(r"temp(erature)?\b|T ?[(\[°]", re.IGNORECASE)
 _WELL = re.compile(r"([A-Z]|A[A-F])\d\d?", re.IGNORECASE)
 
 
-def loosely(name: str) -> str:
-    """A name without what differs from one table to the next: `a01` is `A1`, `2.0` is `2`."""
-    return re.sub(r"(?<![\d.])0+(?=\d)|\s|(?<=\d)\.0$", "", name.casefold())
-
-
 def is_plate(table: Table) -> bool:
     """Whether most of its headers are such as `B7`."""
     return 2 * sum(bool(_WELL.fullmatch(c.name)) for c in table.columns) >= len(table.columns) > 2
@@ -35,10 +31,10 @@ def take_wells(table: Table, mapped: Collection[str], kept: Collection[str]) -> 
 
     `mapped` are the experiments that other tables name, and `kept` the columns that are no wells.
     """
-    known, plate = set(map(loosely, mapped)), is_plate(table)
+    known, plate = set(map(plain_label, mapped)), is_plate(table)
 
     def is_mapped(column: Column) -> bool:
-        return not known.isdisjoint((loosely(column.name), loosely(column.header)))
+        return not known.isdisjoint((plain_label(column.name), plain_label(column.header)))
 
     def is_well(column: Column) -> bool:
         looks_so = bool(_WELL.fullmatch(column.name) if plate else not _HEAT.match(column.header))
@@ -118,22 +114,47 @@ def from_rows_and_columns(table: Table) -> Table | None:
 def from_grid(table: Table, title: str) -> Table | None:
     """A map drawn as the plate is, with lettered rows and numbered columns, as a row for each well.
 
-    Its corner names what it holds, or else its `title` does. None for any other table.
+    Its corner names what it holds, or else its `title` does. Several may stand under one another,
+    each with its own corner. None for any other table.
     """
     corner, *columns = table.columns
-    letters = [as_text(cell) for cell in corner.cells]
-    if not columns or not all(re.fullmatch(r"\d\d?", column.header) for column in columns):
+    numbers = [column.header for column in columns]
+    if not columns or not all(re.fullmatch(r"\d\d?", number) for number in numbers):
         return None
-    if not all(re.fullmatch("[A-P]", letter) for letter in letters):
-        return None
-    filled = [
-        (row, column)
-        for row in range(len(letters))
-        for column in columns
-        if as_text(column.cells[row])
-    ]
-    wells: list[Cell] = [letters[row] + column.header for row, column in filled]
-    values: list[Cell] = [column.cells[row] for row, column in filled]
     name = corner.name if re.search(r"\w", corner.name) else title
-    both = [Column(WELL, WELL, "", wells), Column(corner.header, name, corner.unit, values)]
-    return replace(table, lines=table.lines[[row for row, _ in filled]], columns=both, breaks=[])
+    grids: list[tuple[Column, dict[str, Cell]]] = [(replace(corner, name=name), {})]
+    lines: dict[str, int] = {}
+    for row, letter in enumerate(map(as_text, corner.cells)):
+        cells = [column.cells[row] for column in columns]
+        is_letter, held = bool(re.fullmatch("[A-P]", letter)), grids[-1][1]
+        if list(map(as_text, cells)) == numbers and not (
+            is_letter and letter <= _next_letter(held)
+        ):
+            grids.append((Column(letter, *split_header(letter), []), {}))
+            continue
+        if not is_letter:
+            return None
+        own = {letter + number: cell for number, cell in zip(numbers, cells) if as_text(cell)}
+        if own.keys() & held.keys() or not grids[-1][0].name:
+            raise DataError(
+                f"{table.where(row)} belongs to a further grid. Write in the corner of each grid "
+                "the name of what it holds."
+            )
+        held |= own
+        lines = dict.fromkeys(own, table.lines[row]) | lines
+    wells = sorted(lines, key=lambda well: (well[0], int(well[1:])))
+    found = [
+        Column(each.header, each.name, each.unit, [held.get(well, "") for well in wells])
+        for each, held in grids
+    ]
+    return replace(
+        table,
+        lines=np.array([lines[well] for well in wells], int),
+        columns=[Column(WELL, WELL, "", [*wells]), *found],
+        breaks=[],
+    )
+
+
+def _next_letter(wells: Collection[str]) -> str:
+    """That of the row after these. A later one, such as `E` or `P`, is the name of a condition."""
+    return chr(max((ord(well[0]) + 1 for well in wells), default=ord("A")))

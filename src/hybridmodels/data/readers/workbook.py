@@ -91,6 +91,9 @@ def _load(path: Path, data: bytes, sheet: str | int | None) -> dict[str, Any]:
             check=False,
         )
         book = marshal.loads(done.stdout) if done.stdout and not done.returncode else None
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if done.returncode == 1 and said and "MemoryError" not in said:  # it raised
+            raise DataError(f"{path} could not be read, since the reader failed: {said}")
     except subprocess.TimeoutExpired:
         book = None
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:

@@ -66,7 +66,7 @@ def read_statements(data: Dataset, doses: str | Iterable[str], noise: Noise) -> 
             used = {name for name in used if len(name) > 1}
         _refuse_misspelt(used, columns)
     parsed = read_doses(texts, list(targets), sorted(unknown))
-    if any(dose.is_regimen for dose in parsed) or (parsed and has_regimens(data)):
+    if any(dose.is_regimen for dose in parsed) or has_regimens(data, parsed):
         raise ModelError(
             "The search takes doses only as single boluses. List their times, or give them a row "
             "each; for an infusion, name a column of rates as an input."
