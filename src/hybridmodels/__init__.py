@@ -8,12 +8,14 @@ from .runtime.settings import configure_jax
 
 if TYPE_CHECKING:
     from .api.circuits import circuit
+    from .api.comparing import compare
     from .api.discovery import discover, explain
     from .api.exporting import write_sbml
     from .api.fitting import fit
     from .api.importing import read_petab, read_sbml
     from .api.iteration import iterate
     from .api.loading import load
+    from .api.optimizing import optimize
     from .api.planning import design
     from .api.result import Fit
     from .api.sampling import sample
@@ -38,12 +40,14 @@ if TYPE_CHECKING:
 # Each module is imported when one of its names is first used.
 _EXPORTS = {
     "api.circuits": ("circuit",),
+    "api.comparing": ("compare",),
     "api.discovery": ("discover", "explain"),
     "api.exporting": ("write_sbml",),
     "api.fitting": ("fit",),
     "api.importing": ("read_petab", "read_sbml"),
     "api.iteration": ("iterate",),
     "api.loading": ("load",),
+    "api.optimizing": ("optimize",),
     "api.planning": ("design",),
     "api.result": ("Fit",),
     "api.sampling": ("sample",),

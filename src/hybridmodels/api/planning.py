@@ -16,11 +16,11 @@ from hybridmodels.predictors import BoundedPredictor, learned_predictors
 from hybridmodels.reporting.planning import plan_sections
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty.bands import rate_errors
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.information import noise_parameters
 from hybridmodels.uncertainty.interval_warnings import about_runs
 from hybridmodels.uncertainty.intervals import intervals
+from hybridmodels.uncertainty.rate_bands import rate_errors
 
 from .arguments import check_count
 from .opening import opened

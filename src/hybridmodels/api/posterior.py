@@ -11,23 +11,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridmodels.formats.archive import write_atomically
-from hybridmodels.inference.constants import constant_places, declared_names, derived_numbers
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import DerivedValues, declared_names
+from hybridmodels.inference.forecast import Forecast
 from hybridmodels.inference.priors import Prior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
+from hybridmodels.simulation.batches import Samples
 from hybridmodels.uncertainty import cautions
-from hybridmodels.uncertainty.bands import Band, rate_band_of_draws
+from hybridmodels.uncertainty.bands import Band
 from hybridmodels.uncertainty.cautions import named
+from hybridmodels.uncertainty.extrapolation import visited_inputs
 from hybridmodels.uncertainty.interval_warnings import proposal
 from hybridmodels.uncertainty.mcmc.diagnostics import Marginal, marginal
 from hybridmodels.uncertainty.mcmc.effects import deviations
-from hybridmodels.uncertainty.mcmc.predictive import simulated_data
+from hybridmodels.uncertainty.mcmc.predictive import drawn_curves, simulated_data
+from hybridmodels.uncertainty.rate_bands import rate_band_of_draws
 from hybridmodels.uncertainty.run_differences import Suspect
 
 from .folders import report_files, write_folder
+from .forecasting import NO_EFFECTS, Bands, Fitted, check_band, is_of_a_rate
+from .prediction import Simulation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,8 +43,13 @@ PLOTS = {"trace": "Chains", "pairs": "Pairs of constants", "predictive": "Poster
 FILES = ("draws.csv", "summary.csv", "report.html", *(f"{kind}.png" for kind in PLOTS))
 _AGREEING, _MIXED = 1.05, 1.01  # R-hat; above the first nothing holds, above the second it is rough
 _ENOUGH_DRAWS = 200  # effective ones, in the bulk and in the tails
+_PLOT_DRAWS = 400
 _RIVAL = 0.01  # the least share of the posterior for which another mode is reported
-_BAND_DRAWS = 1000
+_BAND_DRAWS, _MOST_NUMBERS = 1000, 50_000_000  # fewer draws are taken for more numbers in all
+
+
+def _with_median(level: float) -> list[float]:
+    return [0.5, (1 - level) / 2, (1 + level) / 2]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,8 +72,9 @@ class Posterior:
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
         """`(chains, draws)` by label, in groups such as "parameters", "derived" and "noise"."""
         constants, flat = constant_places(self.problem), self.x.reshape(-1, self.x.shape[-1])
-        derived, population = derived_numbers(self.problem, flat[0]), self.problem.mixed
-        table = np.array([[*derived_numbers(self.problem, x).values()] for x in flat if derived])
+        values, population = DerivedValues(self.problem, self.modes[0][1]), self.problem.mixed
+        derived = values.at_fit
+        table = np.array([[*values.numbers(x).values()] for x in flat if derived])
         return {
             "parameters": {name: self.x[..., i] for name, i in constants.items()},
             "derived": {n: column.reshape(self.x.shape[:2]) for n, column in zip(derived, table.T)},
@@ -196,10 +209,69 @@ class Posterior:
             ],
         }
 
-    def band(self, rate: str, inputs: Mapping[str, Any]) -> Band:
-        """The median and the 90% interval of a learned rate at these inputs."""
-        draws = self._thinned(_BAND_DRAWS)
-        return rate_band_of_draws(self.problem, self.modes[0][1], draws, rate, inputs)
+    def band(
+        self,
+        rate: str,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        data: Any = None,
+        times: Any = None,
+        set: Mapping[str, float] | None = None,
+        level: float = 0.9,
+        interval: str = "curve",
+        typical: bool = False,
+    ) -> Band:
+        """As `Fit.band`, with the median and the central `level` of the draws.
+
+        `rate` names a learned rate, or without `inputs` any quantity.
+        """
+        bands, mode = self._bands(level, interval), self.modes[0][1]
+        if is_of_a_rate(inputs, self.problem, rate, interval):
+            draws = self._thinned(_BAND_DRAWS)
+            return rate_band_of_draws(self.problem, mode, draws, rate, inputs, level)
+        return Fitted.of(self.problem, mode, typical, interval).band(bands, rate, data, times, set)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        level: float = 0.9,
+        interval: str = "curve",
+        typical: bool = False,
+        **options: Any,
+    ) -> Simulation:
+        """`hm.simulate` with the medians of all draws, and their bands."""
+        fitted = Fitted.of(self.problem, self.modes[0][1], typical, interval)
+        visited = visited_inputs(self.problem, fitted.model)
+        return fitted.predict(self._bands(level, interval), data, visited, **options)
+
+    def interval(
+        self,
+        expression: str,
+        *,
+        level: float = 0.9,
+        set: Mapping[str, float] | None = None,
+        data: Any = None,
+        experiment: str | None = None,
+    ) -> Band:
+        """As `Fit.interval`, with the median and the central `level` of the draws."""
+        check_band(level, "curve")
+        fitted = Fitted(self.problem, self.modes[0][1], "none")
+        function, _ = fitted.number(expression, data, experiment, set)
+        drawn = [function(x)[0] for x in self._thinned(_BAND_DRAWS)]
+        return Band(*np.quantile(drawn, _with_median(level), method="inverted_cdf"))
+
+    def _bands(self, level: float, interval: str) -> Bands:
+        kind = check_band(level, interval)
+        if kind == "run" and not self.problem.mixed:
+            raise ValueError(NO_EFFECTS)
+
+        def bands(forecast: Forecast, names: Sequence[str], samples: Samples) -> Band:
+            count = np.clip(_MOST_NUMBERS // (len(names) * len(samples.time)), 200, _BAND_DRAWS)
+            drawn = drawn_curves(forecast, self._thinned(count), names, samples, kind)
+            return Band(*np.quantile(drawn, _with_median(level), axis=0))
+
+        return bands
 
     def predictive(self, count: int = 400, seed: int = 0) -> np.ndarray:
         """Simulated data sets, a row for each, at the measurements in `problem.observations`."""
@@ -217,7 +289,11 @@ class Posterior:
         if kind not in PLOTS:
             raise ValueError(f"There is no plot {kind!r}. Choose from {', '.join(PLOTS)}.")
         if kind == "predictive":
-            return draws.predictive(self.problem, self.predictive())
+            forecast = Forecast(self.problem, self.modes[0][1], self.problem.columns)
+            own = self._thinned(_PLOT_DRAWS)
+            return draws.predictive(
+                self.problem, partial(drawn_curves, forecast, own, interval="measurement")
+            )
         names = [names] if isinstance(names, str) else names
         if missing := [name for name in names or () if name not in self.draws]:
             raise ValueError(f"{missing[0]!r} was not drawn. Choose from {named(self.draws)}.")
@@ -252,7 +328,7 @@ class Posterior:
         return {"summary.csv": as_csv(columns)} | report_files(title, sections, PLOTS, drawers)
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
-        declared = declared_names(self.problem)
+        declared = declared_names(self.problem, self._parts["derived"])
         return posterior_sections(self.problem.data.source, self.to_dict(), declared, most)
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ from hybridmodels.uncertainty.extrapolation import Visited, rows_extrapolated
 
 from .arguments import check_count
 
-Bands = Callable[[Columns, Sequence[str], Samples], Band]
+Bands = Callable[[Dataset, Sequence[str], Samples], Band]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,11 +71,6 @@ def solve_table(
     """
     solver, drawn = _stochastic(solver, paths, seed)
     model, inputs = override_model(model, set or {})
-    if bands and (drawn or len(inputs) < len(set or {})):
-        raise ValueError(
-            "Bands are those of the model as it was fitted, so only inputs can be set beside a "
-            "level, and the calculus cannot be 'sde'. Leave out one or the other."
-        )
     if times is not None:
         times = _checked_times(times)
     table = table_to_solve(model, data, fitted, times, inputs)
@@ -86,11 +81,12 @@ def solve_table(
     samples, found = trajectories(model, table, rising, solver, drawn)
     columns = {"time": samples.time} | found
     if bands:
-        _, *ends = bands(
-            read_columns(model, split(model.predictors), table, solver), [*found], samples
-        )
-        for name, lower, upper in zip(found, *np.transpose(ends, (0, 2, 1))):
-            columns = columns | {f"{name}_lower": lower, f"{name}_upper": upper} | columns
+        for name, value, lower, upper in zip(
+            found, *np.transpose(bands(table, [*found], samples), (0, 2, 1))
+        ):
+            columns[name] = value
+            if not np.isnan(lower).all() or np.isnan(value).all():
+                columns = columns | {f"{name}_lower": lower, f"{name}_upper": upper} | columns
     if visited:
         inputs = found | _other_inputs(model, table, solver, samples, visited.keys() - found.keys())
         marks = rows_extrapolated(visited, model, inputs, samples.experiment)

@@ -3,21 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.forecast import Forecast
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting.equations import as_written, equations
 from hybridmodels.reporting.fitted import FitView, measured
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
-from hybridmodels.uncertainty.bands import BandKind, rate_band, trajectory_band
+from hybridmodels.uncertainty.bands import BandKind, trajectory_band
+from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.extrapolation import Visited
 from hybridmodels.uncertainty.profiles import Profile
+from hybridmodels.uncertainty.rate_bands import rate_band
 
 from .folders import report_files
 from .provers import guarantees
@@ -49,6 +52,7 @@ def drawers(
     profiles: Mapping[str, Profile],
     covariance: Callable[[], Covariance | None],
     visited: Callable[[], Visited],
+    method: Callable[[], Bootstrap | Literal["profile", "curvature"]],
 ) -> Drawers:
     """A function that draws each kind of plot that this fit has.
 
@@ -62,8 +66,9 @@ def drawers(
         # The covariance says nothing of the constants that held-out experiments have to themselves.
         if known is None or _has_own(part, fit):
             return None
-        kind = BandKind(of_new_run=part is not fit)
-        band = trajectory_band(known, part.problem.columns, names, samples, kind)
+        kind = BandKind(0.95, "curve" if part is fit else "run", method())
+        forecast = Forecast(known.problem, known.point.x, part.problem.columns)
+        band = trajectory_band(known, forecast, names, samples, kind)
         return _finite_or_nan(band.lower), _finite_or_nan(band.upper)
 
     def rate_edges(name: str, inputs: Mapping[str, np.ndarray]) -> _Edges | None:
@@ -71,7 +76,8 @@ def drawers(
         known = covariance()
         if known is None:
             return None
-        _, lower, upper = rate_band(known, name, inputs)
+        resampled = None if isinstance(own := method(), str) else own
+        _, lower, upper = rate_band(known, name, inputs, resampled=resampled)
         return lower.reshape(len(lower), -1), upper.reshape(len(upper), -1)
 
     found: dict[str, Callable[..., Figure]] = {

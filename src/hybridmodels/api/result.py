@@ -1,23 +1,22 @@
 """What `hm.fit` returns."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from hybridmodels.data import Dataset
-from hybridmodels.equations.declarations import EXPERIMENT
-from hybridmodels.inference.constants import constant_places, derived_numbers
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import DerivedValues
 from hybridmodels.inference.point import Point, solved
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import unvaried_inputs
 from hybridmodels.models import Model
-from hybridmodels.models.effects import without_effects
 from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.models.rates import learned_rates
 from hybridmodels.optimizers.descent import learns
@@ -32,11 +31,12 @@ from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty import cautions
 from hybridmodels.uncertainty.assessment import Uncertainty, assess, without_errors
-from hybridmodels.uncertainty.bands import Band, rate_band, trajectory_band
+from hybridmodels.uncertainty.bands import Band, trajectory_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap, bootstrap, check_resampling
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.cross_validation import CrossValidation, unasked_estimate
 from hybridmodels.uncertainty.departures import departures
+from hybridmodels.uncertainty.error_level import error_levels
 from hybridmodels.uncertainty.extrapolation import Visited, visited_inputs
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
@@ -48,14 +48,16 @@ from hybridmodels.uncertainty.random_effects import (
     correlation_tables,
     random_effects,
 )
+from hybridmodels.uncertainty.rate_bands import rate_band
 from hybridmodels.uncertainty.residuals import misses_of_fit
 
 from .arguments import as_solver, check_count
 from .folds import refitted, stepped
+from .forecasting import Bands, Fitted, check_band, is_of_a_rate
 from .optimum import has_large_networks
 from .prediction import Simulation, solve_table
 from .searching import FitOptions
-from .uncertainty import band_kind, profiles_of, quantity_band, require_known_noise
+from .uncertainty import band_kind, interval_of, profiles_of, require_known_noise
 
 # Files, plots and proofs are imported where they are used, since most fits need none of them.
 if TYPE_CHECKING:
@@ -175,13 +177,31 @@ class Fit:
 
     @cached_property
     def derived(self) -> dict[str, float]:
-        """The definitions that follow from the constants alone."""
-        return derived_numbers(self.problem, self.x)
+        """The definitions that follow from the constants alone, and those that sum up a run."""
+        return {label: each.value for label, each in self._derived.at_fit.items()}
+
+    @cached_property
+    def _derived(self) -> DerivedValues:
+        return DerivedValues(self.problem, self.x)
 
     @cached_property
     def metrics(self) -> dict[str, Metrics]:
         """For each measured quantity: `n`, `r2`, `rmse`, and its noise."""
-        return metrics(self.problem, self.point, self._noise_sds)
+        return metrics(self.problem, self.point, self._noise_sds, self._error_levels[0])
+
+    @cached_property
+    def _error_levels(self) -> tuple[dict[str, float | None], float | None]:
+        is_fitted = (
+            self.problem.searched.free[: self.problem.unknowns.shared_size].any()
+            or self.search.starts
+        )
+        covariance = self._covariance_if_any if is_fitted else None
+        return ({}, None) if covariance is None else error_levels(self.problem, covariance.point)
+
+    @property
+    def chi2_error(self) -> float | None:
+        """FOCUS's error level of all quantities together, in percent. `metrics` has each one's."""
+        return self._error_levels[1]
 
     @property
     def sum_of_squares(self) -> float:
@@ -223,9 +243,8 @@ class Fit:
     def uncertainty(self) -> Uncertainty:
         """Standard errors, 95% intervals, identifiability, correlations, AIC and BIC."""
         try:
-            return assess(
-                self.covariance, self.status, self.search.optima, self.profiles, self.resampled
-            )
+            found = self.status, self.search.optima, self.profiles, self.resampled
+            return assess(self.covariance, *found, self._derived)
         except SolveError as error:
             why = f"There are no standard errors. {error}"
             return without_errors(self.parameters, self.derived, why)
@@ -307,25 +326,33 @@ class Fit:
     ) -> Simulation:
         """`hm.simulate` with the fitted values."""
         solver = as_solver(self, solver, calculus, dt, system_size)
-        model, bands = self._knowing(typical, interval), None
-        if level is not None or interval is not None:
-            if solver != self.solver:
-                raise ValueError(
-                    "Bands are those of the model as it was solved in the fit. Leave out either "
-                    "the level or the other solver settings."
-                )
-            covariance = require_known_noise(self.covariance)
-            kind = band_kind(covariance, 0.95 if level is None else level, interval or "curve")
-            bands = partial(trajectory_band, covariance, kind=kind, model=model)
-        return solve_table(
-            model, solver, data, self.problem.columns, self.visited, bands, **options
-        )
+        fitted = Fitted.of(self.problem, self.x, typical, interval)
+        if level is None and interval is None:
+            return solve_table(
+                fitted.model, solver, data, self.problem.columns, self.visited, **options
+            )
+        if solver != self.solver:
+            raise ValueError(
+                "Bands are those of the model as it was solved in the fit. Leave out either the "
+                "level or the other solver settings."
+            )
+        bands = self._bands(0.95 if level is None else level, interval or "curve")
+        return fitted.predict(bands, data, self.visited, **options)
 
-    def _knowing(self, typical: bool, interval: str | None) -> Model:
-        """The model with those random effects that a prediction may use."""
-        if typical or interval == "run":
-            return without_effects(self.model, None if typical else EXPERIMENT)
-        return self.model
+    def _bands(self, level: float, interval: str) -> Bands:
+        covariance = require_known_noise(self.covariance)
+        kind = band_kind(covariance, level, interval, self._best_method)
+        return partial(trajectory_band, covariance, kind=kind)
+
+    @property
+    def _best_method(self) -> Bootstrap | Literal["profile", "curvature"]:
+        """Profiles that were asked for, else resamples, else profiles where some proved needed."""
+        can_profile = not (self.problem.mixed or self.problem.has_latent)
+        if self.resampled is not None and not (self.profiles and can_profile):
+            return self.resampled
+        estimates = self.uncertainty.parameters.values() if can_profile else ()
+        is_profiled = self.profiles or any(each.method == "profile" for each in estimates)
+        return "profile" if is_profiled else "curvature"
 
     def profile(
         self,
@@ -335,9 +362,11 @@ class Fit:
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> "Fit":
-        """This fit with profile-likelihood intervals, for all constants or those named."""
+        """This fit with profile-likelihood intervals, for all constants and derived values, or some."""
         with running(scheduler, checkpoint):
-            found = profiles_of(require_known_noise(self.covariance), names, progress)
+            found = profiles_of(
+                require_known_noise(self.covariance), self._derived, names, progress
+            )
         return replace(self, profiles={**self.profiles, **found})
 
     def bootstrap(
@@ -359,7 +388,9 @@ class Fit:
         check_count("seed", seed, 0)
         check_resampling(self.covariance, by)
         with running(scheduler, checkpoint), progress_bar(progress) as tell:
-            found = bootstrap(require_known_noise(self.covariance), count, by, seed, tell)
+            found = bootstrap(
+                require_known_noise(self.covariance), self._derived, count, by, seed, tell
+            )
         return replace(self, resampled=found)
 
     def cross_validate(
@@ -380,6 +411,7 @@ class Fit:
         *,
         data: Any = None,
         times: Any = None,
+        set: Mapping[str, float] | None = None,
         level: float = 0.95,
         interval: str = "curve",
         typical: bool = False,
@@ -387,15 +419,45 @@ class Fit:
         """The `value`, `lower` and `upper` ends of a pointwise band.
 
         That of a learned rate at `inputs`, or else that of a quantity at the rows of `predict`.
-        With `interval="run"` it holds a new run, whose random effects are yet unknown.
+        With `interval="run"` it holds a new run, whose random effects are yet unknown, and with
+        `"measurement"` a new measurement.
         """
-        covariance = require_known_noise(self.covariance)
-        kind = band_kind(covariance, level, interval)
-        if inputs is not None and (not isinstance(inputs, Mapping)):
-            raise ValueError("inputs is a dict of a learned rate's inputs. Pass a table as data=.")
-        if inputs is not None:
-            return rate_band(covariance, name, inputs, level)
-        return quantity_band(covariance, self._knowing(typical, interval), name, data, times, kind)
+        bands = self._bands(level, interval)
+        if is_of_a_rate(inputs, self.problem, name, interval):
+            return rate_band(self.covariance, name, inputs, level, self.resampled)
+        return Fitted.of(self.problem, self.x, typical, interval).band(
+            bands, name, data, times, set
+        )
+
+    def interval(
+        self,
+        expression: str,
+        *,
+        level: float = 0.95,
+        set: Mapping[str, float] | None = None,
+        data: Any = None,
+        experiment: str | None = None,
+    ) -> Band:
+        """The `value`, `lower` and `upper` end of any number, such as `"time_when(A < 90)"`.
+
+        It is taken in the runs of `data`, by default the fitted ones, changed by `set`. If those
+        disagree, name the `experiment`. Each end is a one-sided bound at `(1 + level) / 2`.
+        """
+        check_band(level, "curve")
+        covariance, method = require_known_noise(self.covariance), self._best_method
+        number = Fitted(self.problem, self.x, "none").number(expression, data, experiment, set)
+        return interval_of(covariance, *number, level, None if isinstance(method, str) else method)
+
+    def function(self, until: float | None = None) -> Callable[..., dict[str, Any]]:
+        """The fitted model as a pure JAX function `(ts, inputs) -> dict of arrays`.
+
+        It works under `jit`, `grad` and `vmap`. An input is a number, or a pair `(times, values)`
+        for one that changes and for a column of doses. `inputs` may also set fitted constants.
+        Doses that repeat for ever are given up to `until`, by default four times the longest run.
+        """
+        from .functions import as_function
+
+        return as_function(self.problem, self.x, until)
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels fit --json` prints."""
@@ -409,6 +471,7 @@ class Fit:
             "n_observations": self.n_observations,
             "warnings": list(self.warnings),
             "metrics": self.metrics,
+            "chi2_error": self.chi2_error,
             **self.search.counts,
         }
         if self.random_effects:
@@ -496,7 +559,9 @@ class Fit:
             has_errors = self.uncertainty.aic is not None and self.covariance.dof >= LEAST_DOF
             return self.covariance if has_errors else None
 
-        return drawers(self._view(), self.profiles, covariance, lambda: self.visited)
+        return drawers(
+            self._view(), self.profiles, covariance, lambda: self.visited, lambda: self._best_method
+        )
 
     def __str__(self) -> str:
         return as_text(self.sections())

@@ -9,6 +9,7 @@ from hybridmodels.solvers import Solver
 from .arguments import as_solver
 from .importing import PetabProblem
 from .opening import as_model, opened
+from .posterior import Posterior
 from .prediction import Simulation, solve_table
 from .result import Fit
 
@@ -29,7 +30,7 @@ def simulate(
     level: float | None = None,
     interval: str | None = None,
 ) -> Simulation:
-    """Solve a fit, or a model at its starting values.
+    """Solve a fit, a posterior, or a model at its starting values.
 
     `data` gives the experiments with their inputs and doses, and the times unless `times` does. A
     fit falls back on its own data. `set` overrides constants, inputs and starts such as `"A(0)"`.
@@ -51,6 +52,10 @@ def simulate(
     if isinstance(subject, Fit):
         options |= {"typical": typical, "level": level, "interval": interval}
         return subject.predict(data, solver=solver, **options)
+    if isinstance(subject, Posterior):
+        given = {"level": level, "interval": interval}
+        options |= {name: x for name, x in given.items() if x is not None}
+        return subject.predict(data, typical=typical, **options)
     if level is not None or interval is not None:
         raise ValueError("Only a fit has bands. Fit the model first, or leave out the level.")
     model = as_model(subject)

@@ -1,27 +1,26 @@
-"""The work behind `Fit.profile` and `Fit.band`: check what is asked for, and compute it."""
+"""The work behind `Fit.profile`, `Fit.band` and `Fit.interval`: check what is asked for, and compute it."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 
-from hybridmodels.data import read_data
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
-from hybridmodels.inference.problem import Problem
-from hybridmodels.models import Model
+from hybridmodels.inference.derived import DerivedValues, declared_names
 from hybridmodels.reporting.progress import progress_bar
-from hybridmodels.simulation.columns import read_columns
-from hybridmodels.simulation.trajectories import samples_at
 from hybridmodels.solvers import SolveError
-from hybridmodels.uncertainty.bands import Band, BandKind, trajectory_band
+from hybridmodels.uncertainty.bands import Band, BandKind
+from hybridmodels.uncertainty.bootstrap import Bootstrap, percentiles, widening
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.interval_warnings import proposal
 from hybridmodels.uncertainty.intervals import intervals
 from hybridmodels.uncertainty.profiles import Profile, profiles
+from hybridmodels.uncertainty.value_profiles import Function, of_derived, value_profiles
 
-from .prediction import table_to_solve
+from .forecasting import NO_EFFECTS, check_band
 
 _MOST_PROFILES = 100  # beyond this many constants, those of single experiments must be named
 _MOST_LISTED = 12
@@ -38,78 +37,99 @@ def require_known_noise(covariance: Covariance) -> Covariance:
 
 
 def profiles_of(
-    covariance: Covariance, names: str | Iterable[str] | None, progress: bool | None
+    covariance: Covariance,
+    derived: DerivedValues,
+    names: str | Iterable[str] | None,
+    progress: bool | None,
 ) -> dict[str, Profile]:
-    """The profile likelihoods of the constants in `names`; by default of all with a useful one."""
-    problem, estimates = covariance.problem, intervals(covariance)
+    """The profile likelihoods of the constants and derived values in `names`; or of all useful."""
+    problem, estimates = covariance.problem, intervals(covariance, derived.at_fit)
     places = {
         label: i
         for label, i in constant_places(problem).items()
-        if problem.searched.free[i]
-        and i not in problem.unknowns.noise_sds
-        and estimates.dof[label] >= LEAST_DOF
+        if problem.searched.free[i] and i not in problem.unknowns.noise_sds
     }
+    values = [
+        n for n, each in derived.at_fit.items() if np.isfinite([each.value, *each.gradient]).all()
+    ]
+    labels = [label for label in (*places, *values) if estimates.dof[label] >= LEAST_DOF]
     if names is not None:
-        places = _named_places(problem, places, [names] if isinstance(names, str) else list(names))
+        declared = declared_names(problem, derived.at_fit)
+        labels = _named(declared, labels, [names] if isinstance(names, str) else list(names))
     else:
-        if len(places) > _MOST_PROFILES:
-            places = {n: i for n, i in places.items() if i < problem.unknowns.shared_size}
+        if len(labels) > _MOST_PROFILES:
+            shared = {n for n, i in places.items() if i < problem.unknowns.shared_size}
+            shared |= {n for n, each in derived.at_fit.items() if each.experiment is None}
+            labels = [label for label in labels if label in shared]
         # The profile of a constant that a network can stand in for shows only the penalty.
-        places = {n: i for n, i in places.items() if n not in estimates.confounded}
+        labels = [label for label in labels if label not in estimates.confounded]
     with progress_bar(progress) as tell:
-        return profiles(covariance, places, tell)
+        found = profiles(covariance, {n: places[n] for n in labels if n in places}, tell)
+    return found | of_derived(covariance, derived, [n for n in labels if n not in places])
 
 
-def _named_places(problem: Problem, places: Mapping[str, int], names: list[str]) -> dict[str, int]:
-    """Those of `places` that are named, by label (`k[run1]`) or as in the model (`k`)."""
-    declared = problem.unknowns.declared
-    known = {*places, *(declared[label] for label in places)}
+def _named(declared: Mapping[str, str], labels: list[str], names: list[str]) -> list[str]:
+    """Those of the `labels` that are named, as such (`k[run1]`) or as in the model (`k`)."""
+    known = {*labels, *(declared[label] for label in labels)}
     if wrong := [name for name in names if name not in known]:
         raise ValueError(
             f"{wrong[0]!r} has no profile. {did_you_mean(wrong[0], known)}"
-            f"Choose from {', '.join(list(places)[:_MOST_LISTED])}."
+            f"Choose from {', '.join(labels[:_MOST_LISTED])}."
         )
-    return {n: i for n, i in places.items() if n in names or declared[n] in names}
+    return [label for label in labels if label in names or declared[label] in names]
 
 
-def band_kind(covariance: Covariance, level: float, interval: str) -> BandKind:
+def band_kind(
+    covariance: Covariance,
+    level: float,
+    interval: str,
+    method: Bootstrap | Literal["profile", "curvature"],
+) -> BandKind:
     """The user's choice of band, checked."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {level}.")
-    if interval not in ("curve", "run"):
-        raise ValueError(f"There is no interval for a {interval!r}. Choose curve or run.")
-    if interval == "run" and covariance.sandwich and not covariance.variances:
+    kind = BandKind(level, check_band(level, interval), method)
+    if interval != "curve" and covariance.sandwich and not covariance.variances:
         raise ValueError(
             "The runs differ, but the model does not say how, so a new one cannot be bounded. "
             f"{proposal(covariance.problem, covariance.sandwich.suspect)}"
         )
     if interval == "run" and not covariance.variances:
-        raise ValueError(
-            "The model does not say how runs differ, so a new one cannot be bounded. Add a line "
-            "such as 'random k', or ask for the interval of the curve."
-        )
-    return BandKind(level, interval == "run")
+        raise ValueError(NO_EFFECTS)
+    return kind
 
 
-def quantity_band(
-    covariance: Covariance, model: Model, name: str, data: Any, times: Any, kind: BandKind
+def interval_of(
+    covariance: Covariance,
+    function: Callable[[np.ndarray], np.ndarray],
+    experiment: int,
+    level: float,
+    resampled: Bootstrap | None,
 ) -> Band:
-    """The band of a quantity of the fitted `model`, at the rows that `Fit.predict` gives."""
-    problem = covariance.problem
-    table = problem.data if data is None else read_data(data, timeless=problem.model.timeless)
-    if problem.population:  # as in `predict`, times alone ask for a typical run
-        table = table_to_solve(model, data, problem.columns, times, {})
-    problem.check_code_unchanged()
-    columns = read_columns(problem.model, problem.values, table, problem.solver)
-    if name not in columns.dependencies.quantities:
-        raise ValueError(
-            f"The model gives no {name!r}. {did_you_mean(name, columns.dependencies.quantities)}"
-            "For a learned rate, pass its inputs."
+    """That of a function of the unknowns, from resamples if there are any, and else by its profile.
+
+    A learned rate gets a linear interval, as its bands do. An open end is infinite.
+    """
+    at_fit, own = function(covariance.point.x), np.array([experiment])
+    if not np.isfinite(at_fit).all():
+        return Band(at_fit[0], *np.full(2, np.nan))
+    rows = covariance.factor.rows(at_fit[None, 1:], own)
+    errors = covariance.errors(rows, own)
+    reach = np.where(covariance.factor.is_open(rows, own), np.inf, errors.reach(level))[0]
+    ends = at_fit[0] + np.array([-reach, reach])
+
+    def at(x: np.ndarray) -> np.ndarray | None:
+        with suppress(SolveError):
+            return function(x)
+
+    if resampled is not None:
+        drawn = np.array(
+            [np.nan if own is None else own[0] for own in map(at, resampled.refits(covariance))]
         )
-    if times is None:
-        found = trajectory_band(covariance, columns, [name], samples_at(table, None), kind, model)
-        return Band(*(x[:, 0] for x in found))
-    distinct, as_asked = np.unique(times, return_inverse=True)
-    samples = samples_at(table, distinct.astype(float))
-    found = trajectory_band(covariance, columns, [name], samples, kind, model)
-    return Band(*(x.reshape(len(table), -1)[:, as_asked].ravel() for x in found))
+        if np.isfinite(drawn).all():
+            found = percentiles(
+                drawn, level, widening(covariance, resampled.by, errors.dof[0], level)
+            )
+            return Band(at_fit[0], *found)
+    if errors.known[0] and not covariance.problem.has_latent:
+        [(profile, _)] = value_profiles(covariance, [Function(at, experiment)], level)
+        ends = [limit if x is None else x for x, limit in zip(profile.ci95, (-np.inf, np.inf))]
+    return Band(at_fit[0], *np.array(ends))

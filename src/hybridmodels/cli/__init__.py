@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from . import convert, design, discovery, fit, sample, show, simulate, train, verify
+from . import (
+    compare,
+    convert,
+    design,
+    discovery,
+    fit,
+    optimize,
+    sample,
+    show,
+    simulate,
+    train,
+    verify,
+)
 from .errors import guarded
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,7 +31,9 @@ for _command in (
     discovery.explain,
     discovery.discover,
     sample.sample,
+    compare.compare,
     design.design,
+    optimize.optimize,
     verify.verify,
     show.show,
     convert.convert,

@@ -14,14 +14,8 @@ def fit(
     model: options.ModelFile,
     data: options.OptionalData = None,
     out: options.Out = None,
-    starts: Annotated[
-        int | None,
-        Option(metavar="N", min=1, help="How many starts; by default, until several agree."),
-    ] = None,
-    steps: Annotated[
-        int | None,
-        Option(metavar="N", min=0, help="The limit for each start; 0 scores the starting values."),
-    ] = None,
+    starts: options.Starts = None,
+    steps: options.Steps = None,
     shooting: Annotated[
         int | None,
         Option(metavar="N", min=1, help="First fit each experiment in N intervals."),

@@ -21,6 +21,17 @@ OptionalData = Annotated[list[Path] | None, _DATA]
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the results into this folder.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
+Starts = Annotated[
+    int | None, Option(metavar="N", min=1, help="How many starts; by default, until several agree.")
+]
+Steps = Annotated[
+    int | None,
+    Option(metavar="N", min=0, help="The limit for each start; 0 scores the starting values."),
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Set a constant, an input or a start, A(0)."),
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
 ]

@@ -16,15 +16,13 @@ def simulate(
     times: Annotated[
         str | None, Option(metavar="1,2,3", help="The times; by default those of the table.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Set a constant, an input or a start, A(0)."),
-    ] = None,
+    settings: options.Set = None,
     level: Annotated[
         float | None, Option(metavar="0.95", help="Add NAME_lower and NAME_upper, for a fit.")
     ] = None,
     interval: Annotated[
-        Literal["curve", "run"] | None, Option(help="Bound the curve, or a new run.")
+        Literal["curve", "run", "measurement"] | None,
+        Option(help="Bound the curve, a new run, or a new measurement."),
     ] = None,
     typical: Annotated[
         bool, Option("--typical", help="Leave out the random effects of fitted runs.")

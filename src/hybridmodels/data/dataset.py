@@ -131,6 +131,50 @@ class Dataset:
             origins=tuple(self.origins[index[name]] for name in chosen) if self.origins else (),
         )
 
+    def followed_by(self, other: "Dataset") -> "Dataset":
+        """With the experiments of another table after its own. A column that one lacks is empty."""
+
+        def stacked(
+            ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], empty: float | bool
+        ) -> dict[str, np.ndarray]:
+            both = (ours, len(self.time)), (theirs, len(other.time))
+            return {
+                name: read_only(
+                    np.concatenate([own.get(name, np.full(size, empty)) for own, size in both])
+                )
+                for name in ours | theirs
+            }
+
+        ours, theirs = (x.tables or ((x.source, x.line_word, 0),) for x in (self, other))
+        skip, has_lines = int(self.lines.max(initial=0)) + 1, len(self.lines) and len(other.lines)
+        lists = ("named_by", "splits", "conditions", "merged", "notes")
+        return replace(
+            self,
+            names=self.names + other.names,
+            offsets=read_only(np.append(self.offsets, self.offsets[-1] + other.offsets[1:])),
+            time=read_only(np.append(self.time, other.time)),
+            columns=stacked(self.columns, other.columns, np.nan),
+            below=stacked(self.below, other.below, False),
+            above=stacked(self.above, other.above, False),
+            units=other.units | self.units,
+            unreadable=other.unreadable | self.unreadable,
+            source=", ".join(dict.fromkeys((self.source, other.source))),
+            lines=read_only(np.append(self.lines, other.lines + skip))
+            if has_lines
+            else self.lines[:0],
+            tables=ours + tuple((source, word, first + skip) for source, word, first in theirs),
+            labels={
+                name: self.labels.get(name, ((),) * len(self))
+                + other.labels.get(name, ((),) * len(other))
+                for name in self.labels | other.labels
+            },
+            dosing=other.dosing | self.dosing,
+            origins=self.origins + other.origins if self.origins and other.origins else (),
+            **{
+                key: tuple(dict.fromkeys(getattr(self, key) + getattr(other, key))) for key in lists
+            },
+        )
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,14 +12,13 @@ from hybridmodels.data import Dataset
 from hybridmodels.data.labels import read_labels
 from hybridmodels.equations import System, did_you_mean
 from hybridmodels.equations.declarations import EXPERIMENT
-from hybridmodels.expressions import Name
+from hybridmodels.inference.forecast import Forecast
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.point import Failure
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.effects import without_effects
-from hybridmodels.models.values import split
-from hybridmodels.simulation.overrides import override_inputs
+from hybridmodels.simulation.overrides import as_inputs, override_inputs
 from hybridmodels.uncertainty.cautions import label_columns
 from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.covariance_factor import CovarianceFactor
@@ -110,8 +108,8 @@ class DesignTemplate(NamedTuple):
     template: Dataset
     """Its rows, then one for each of `times` in which every quantity is measured."""
     times: np.ndarray
-    columns: dict[str, str]
-    """The input that stands for each varied name. Constants of one experiment have none."""
+    columns: list[str]
+    """The varied names that are inputs. The others are constants of one experiment."""
     fixed: dict[str, float]
     """The inputs that have one value throughout the template."""
     known: CovarianceFactor
@@ -141,8 +139,8 @@ class DesignTemplate(NamedTuple):
             labels={name: (tuple(read_labels(copied, name)),) for name in label_columns(problem)},
         )
         model = without_effects(model, EXPERIMENT)
-        original = np.array([problem.data.names.index(like)])
-        known = factor_for(covariance, split(model.predictors), copied, original)
+        original = problem.columns._replace(data=copied, inputs={})
+        known = factor_for(covariance, Forecast(problem, covariance.point.x, original, "of groups"))
         return DesignTemplate(covariance, model, template, times, columns, fixed, known)
 
     def rows(self, setting: Mapping[str, float]) -> np.ndarray | Failure:
@@ -153,7 +151,7 @@ class DesignTemplate(NamedTuple):
         wide prior. A measurement that is not finite gets zeros.
         """
         covariance, fitted = self.covariance, self.covariance.problem
-        inputs = {self.columns[name]: v for name, v in setting.items() if name in self.columns}
+        inputs = {name: v for name, v in setting.items() if name in self.columns}
         data = override_inputs(self.model, self.template, inputs)
         problem = Problem.build(self.model, data, fitted.solver)
         x, problem = problem.unknowns.start.copy(), problem.with_effects_held()
@@ -261,10 +259,8 @@ def _template_columns(
     return table, fixed
 
 
-def _settable(
-    problem: Problem, model: Model, varied: Sequence[str]
-) -> tuple[Model, dict[str, str]]:
-    """The model rewritten so that all that is `varied` can be set, and the input that sets each.
+def _settable(problem: Problem, model: Model, varied: Sequence[str]) -> tuple[Model, list[str]]:
+    """The model rewritten so that all that is `varied` can be set, and which of that is an input.
 
     Fixed numbers and starts such as `A(0)` become new inputs. Constants that are fitted per
     experiment need none. Any other name is refused.
@@ -281,19 +277,8 @@ def _settable(
                 f"{name!r} cannot be varied: it is not something that an experiment sets. "
                 f"{cure or did_you_mean(name, known)}Choose from {', '.join([*known, 'time'])}."
             )
-    columns = {name: name for name in varied if name in inputs}
-    new_inputs = [name for name in varied if name in numbers or name in starts]
-    if system is None or not new_inputs:
-        return model, columns
-    definitions, initial = dict(system.definitions), dict(system.initial)
-    for name in new_inputs:
-        columns[name] = starts.get(name, name).replace("'", "_dot") + "__set"
-        if name in starts:
-            initial[starts[name]] = Name(columns[name])
-        else:
-            definitions[name] = Name(columns[name])
-    text = replace(system, definitions=definitions, initial=initial).to_text()
-    return Model.parse(text, system.source).with_predictors(model.predictors), columns
+    columns = [name for name in varied if name not in local]
+    return as_inputs(model, columns), columns
 
 
 def _settable_starts(system: System, varied: Sequence[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from .checks import check, require
 from .circuits import statements
 from .declarations import EXPERIMENT, Constant, Dose, Form, Learned
 from .draft import Draft
+from .endpoints import has_endpoint, with_starts
 from .errors import Line, ModelError, did_you_mean
 from .reactions import sum_reactions
 from .syntax import parse_expression, without_comment
@@ -28,6 +29,7 @@ def parse(text: str, source: str = "the model") -> System:
     needs |= {name: function.inputs for name, function in draft.learned.items()}
     ordered = _in_dependency_order(needs, draft.line_of)
     definitions = {name: draft.definitions[name] for name in ordered if name in draft.definitions}
+    endpoints = _take_endpoints(definitions, draft)
     fixed, derived = _unchanging(definitions, draft.constants)
     rates = sum_reactions(draft.reactions) | draft.equations
     known = {"t", *draft.roles, *draft.order}
@@ -52,6 +54,7 @@ def parse(text: str, source: str = "the model") -> System:
         source=source,
         lines=draft.first,
         equilibration=draft.equilibration,
+        endpoints=endpoints,
     )
     # Inputs follow the system's own order, which its standard text reproduces.
     used = dict.fromkeys(name for expr in system.expressions() for name in names(expr))
@@ -127,6 +130,15 @@ def _collect(text: str, source: str) -> Draft:
             f"{source} has no reactions, equations or definitions. Write one, such as A -> B."
         )
     return draft
+
+
+def _take_endpoints(definitions: dict[str, Expr], draft: Draft) -> dict[str, Expr]:
+    """Remove those that sum up a run, or read one that does. They are in dependency order."""
+    found: dict[str, Expr] = {}
+    for name, expr in list(definitions.items()):
+        if has_endpoint(expr) or not found.keys().isdisjoint(names(expr)):
+            found[name] = with_starts(definitions.pop(name), {*draft.order, *draft.definitions})
+    return found
 
 
 def _unchanging(

@@ -4,12 +4,23 @@ import math
 import re
 from collections.abc import Collection
 
-from hybridmodels.expressions import Call, Expr, Name, Num, names, reduce_tree, to_text
+from hybridmodels.expressions import (
+    Call,
+    Expr,
+    Name,
+    Num,
+    is_call,
+    names,
+    nodes,
+    reduce_tree,
+    to_text,
+)
 from hybridmodels.expressions.arithmetic import apply, fold
 
 from .declarations import CORRECTION, EXPERIMENT
 from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft
+from .endpoints import ENDPOINTS, loose_names, timing_fault
 from .errors import Line, did_you_mean
 from .syntax import without_comment
 from .system import System
@@ -25,6 +36,7 @@ def require(line: Line, name: str, known: Collection[str], what: str, cure: str)
 
 def check(system: System, draft: Draft) -> None:
     """Refuse a model whose statements do not fit together. `draft` has their lines."""
+    _check_endpoints(system, draft)
     _check_targets(system, draft)
     _check_random(system, draft)
     _check_digits(system, draft)
@@ -33,6 +45,27 @@ def check(system: System, draft: Draft) -> None:
         _check_numbers(line, expr, system.fixed)
     _check_dependencies(system, draft)
     _check_used(system, draft)
+
+
+def _check_endpoints(system: System, draft: Draft) -> None:
+    """Refuse a number that sums up a run where the run needs it, and one that changes in time."""
+    own = {id(draft.definitions[name]) for name in system.endpoints}
+    for line, expr in (use for use in draft.uses if id(use[1]) not in own):
+        used = [name for name in names(expr) if name in system.endpoints]
+        if used := used + [node.op for node in nodes(expr) if is_call(node, *ENDPOINTS)]:
+            cure = "It is known only once the run is over. Use it in a definition of its own."
+            raise line.error(f"'{used[0]}' sums up a run, and cannot be used here", cure, used[0])
+
+    def moves(name: str) -> bool:
+        return not system.depends(Name(name)).isdisjoint(("t", *system.states))
+
+    for name, expr in system.endpoints.items():
+        line = draft.line_of(name)
+        if fault := timing_fault(expr, moves, system.fixed):
+            raise line.error(*fault, name)
+        for moving in filter(moves, loose_names(expr)):
+            cause = f"'{name}' sums up a run, but '{moving}' changes in time"
+            raise line.error(cause, f"Say when, as in value_at({moving}, 10).", moving)
 
 
 def _check_targets(system: System, draft: Draft) -> None:
@@ -134,6 +167,8 @@ def _check_numbers(line: Line, expr: Expr, fixed: dict[str, float]) -> None:
         """A node's value if it is a number, else None. It refuses a temperature that is too low."""
         if isinstance(node, Num | Name):
             return fold(node, fixed)
+        if node.op in ENDPOINTS:
+            return None
         if node.op == "arrhenius":
             for arg, value in zip(node.args[2:], args[2:]):
                 if value is not None and value < MIN_KELVIN:

@@ -4,6 +4,7 @@ import re
 
 from hybridmodels.expressions import FUNCTIONS
 
+from .endpoints import ENDPOINTS
 from .errors import did_you_mean
 
 _USAGE = {
@@ -89,7 +90,7 @@ def syntax_cure(code: str, stop: int) -> str:
 
 def function_cure(name: str) -> str:
     """What to do about a call of `name`, which is no function."""
-    return _OTHER_NAMES.get(name.lower()) or did_you_mean(name, FUNCTIONS) + (
+    return _OTHER_NAMES.get(name.lower()) or did_you_mean(name, [*FUNCTIONS, *ENDPOINTS]) + (
         f"For a product write {name} * (...). A state or a learned function is used by its "
         f"bare name, {name}. The functions are {', '.join(FUNCTIONS)}."
     )

@@ -20,6 +20,7 @@ from hybridmodels.expressions import (
 from hybridmodels.expressions.printing import NAME
 
 from .declarations import EXPERIMENT, Distribution, Dose
+from .endpoints import ENDPOINTS
 from .errors import Line
 from .hints import function_cure, syntax_cure
 from .syntax_tree import (
@@ -182,6 +183,17 @@ def _usage(function: str) -> str:
     return f"Write {function}({', '.join(OPERATORS[function].arguments)})."
 
 
+def _endpoint(op: str, args: tuple[Expr, ...], at: int | None) -> Expr:
+    count, usage = len(ENDPOINTS[op]), f"Write {op}({', '.join(ENDPOINTS[op])})."
+    if len(args) != count and (len(args), count) != (1, 3):
+        cause = f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}"
+        raise _SyntaxError(cause, usage, at)
+    if any(is_call(arg, *COMPARISONS) != (op == "time_when") for arg in args):
+        cause = "takes a comparison" if op == "time_when" else "takes no comparison"
+        raise _SyntaxError(f"{op} {cause}", usage, at)
+    return Call(op, args)
+
+
 def _plain(item: Any) -> Any:
     return str(item) if isinstance(item, Token) else item
 
@@ -214,6 +226,8 @@ class _StatementBuilder(Transformer):
         if op not in FUNCTIONS:
             if args == (Num(0),):
                 return Name(f"{op}(0)")
+            if op in ENDPOINTS:
+                return _endpoint(op, args, at)
             raise _SyntaxError(f"unknown function '{op}'", function_cure(op), at)
         operator = OPERATORS[op]
         count = operator.arity

@@ -50,6 +50,8 @@ class System:
     source: str = field(default="the model", compare=False)
     lines: dict[str, Line] = field(default_factory=dict, compare=False)  # of each name's first use
     equilibration: Equilibration | None = None
+    endpoints: dict[str, Expr] = field(default_factory=dict)
+    """The definitions that sum up a run, in dependency order. Nothing else reads them."""
 
     def __hash__(self) -> int:
         return hash((frozenset(self.rates.items()), frozenset(self.definitions.items())))
@@ -78,7 +80,7 @@ class System:
         return frozenset(reached)
 
     def expressions(self) -> Iterator[Expr]:
-        """Every expression that the model states, and the inputs of its learned functions."""
+        """Every expression that the model states, and the names in its endpoints and `learn` lines."""
         reacting = set(self.species)
         yield from (reaction.rate for reaction in self.reactions)
         yield from (rate for state, rate in self.rates.items() if state not in reacting)
@@ -90,6 +92,7 @@ class System:
             yield from (dose.amount, *dose.timing)
         if self.equilibration:
             yield from self.equilibration.expressions
+        yield from (Name(x) for x in names(*self.endpoints.values()) if x not in self.endpoints)
         yield from (Name(name) for function in self.learned.values() for name in function.inputs)
 
     @property
@@ -113,7 +116,8 @@ class System:
         """The whole model in a standard layout, which parses back to an equal system."""
         lines = list(self._dynamics_lines(digits))
         lines += [
-            f"{name_text(name)} = {to_text(e, digits)}" for name, e in self.definitions.items()
+            f"{name_text(name)} = {to_text(e, digits)}"
+            for name, e in (self.definitions | self.endpoints).items()
         ]
         lines += [
             f"{name_text(name)}(0) = {to_text(e, digits)}" for name, e in self.initial.items()

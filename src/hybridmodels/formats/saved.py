@@ -110,6 +110,7 @@ def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
         "noise": distributions(model.noise),
         "priors": distributions(model.priors),
         "hold": model.hold,
+        "derived": {name: to_text(expr) for name, expr in model.derived.items()},
         "doses": [
             {
                 "state": dose.state,
@@ -154,6 +155,7 @@ def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[s
         noise=distributions(saved["noise"]),
         priors=distributions(saved["priors"]),
         hold=saved["hold"],
+        derived={name: str(text) for name, text in saved.get("derived", {}).items()},
         doses=[
             Dose(
                 d["state"],

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.intervals import Estimate
@@ -27,6 +26,8 @@ def write_intervals(
             "values": writer.put("bootstrap", list(resampled.values.values())),
             "estimates": {name: e.to_dict() for name, e in resampled.estimates.items()},
         }
+        if resampled.unknowns is not None:
+            found["bootstrap"]["unknowns"] = writer.put("bootstrap unknowns", resampled.unknowns)
     return found
 
 
@@ -49,8 +50,7 @@ def read_intervals(
                 ends(p),
                 bool(p["failed"]),
             )
-            for name in constant_places(problem)
-            if (p := stored.get(name))
+            for name, p in stored.items()
         }
         if (saved := reader.document.get("bootstrap")) is None:
             return profiles, None
@@ -59,4 +59,9 @@ def read_intervals(
             for name, e in saved["estimates"].items()
         }
         values = dict(zip(saved["names"], reader.get(saved["values"]), strict=True))
-        return profiles, Bootstrap(str(saved["by"]), values, estimates, int(saved["failed"]))
+        unknowns = None
+        if "unknowns" in saved:
+            unknowns = reader.get(saved["unknowns"]).reshape(-1, len(problem.unknowns))
+        return profiles, Bootstrap(
+            str(saved["by"]), values, estimates, int(saved["failed"]), unknowns
+        )

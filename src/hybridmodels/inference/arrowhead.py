@@ -52,6 +52,17 @@ class Arrowhead(NamedTuple):
         blocks = self.local + local[..., None] * np.eye(local.shape[1])
         return Arrowhead(self.shared + np.diag(shared), self.cross, blocks)
 
+    def plus_square(self, row: np.ndarray, experiment: int) -> "Arrowhead":
+        """Plus r r', for a row over the shared unknowns and then the local ones of an experiment."""
+        shared, own = np.split(row, [len(self.shared)])
+        found = self._replace(shared=self.shared + np.outer(shared, shared))
+        if self.local is None or self.cross is None or not own.any():
+            return found
+        cross, local = self.cross.copy(), self.local.copy()
+        cross[experiment] += np.outer(own, shared)
+        local[experiment] += np.outer(own, own)
+        return found._replace(cross=cross, local=local)
+
     def times(self, x: np.ndarray) -> np.ndarray:
         if self.local is None or self.cross is None:
             return self.shared @ x

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any
 
 from .dependencies import Dependencies
@@ -22,5 +23,11 @@ class Compiled:
     dependencies: dict[Hashable, Dependencies] = field(default_factory=dict)
     tokens: dict[Hashable, str] = field(default_factory=dict)
     """By which the workers of a cluster know the model again."""
+    lock: Lock = field(default_factory=Lock)
+    """Held while a program is compiled, so that no other thread compiles the same."""
     needs_fresh_traces: bool = False
     """Whether the user's code has parts of which JAX would reuse an earlier trace."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Compiled code stays in its process."""
+        return Compiled, ()

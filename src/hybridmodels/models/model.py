@@ -22,7 +22,7 @@ from . import from_text, gates, vector_field
 from .compiled import Compiled
 from .dependencies import Dependencies
 from .depletion import with_needed_gates
-from .statements import read_doses, read_noise, read_priors
+from .statements import read_derived, read_doses, read_noise, read_priors
 
 _ON_WORKER: WorkerCache[dict[str, Any]] = WorkerCache()
 
@@ -38,7 +38,8 @@ class Model:
     `noise` is a noise model of the model language such as `"lognormal(sigma)"`, a known deviation,
     `"shared"` for one estimated deviation, or a dict of these by quantity. `doses` are `add`
     statements, `hold` names the inputs that keep their last value, and `priors` gives a prior such
-    as `"lognormal(0, 1)"` by constant.
+    as `"lognormal(0, 1)"` by constant. `derived` names numbers to report, such as
+    `{"DT50": "time_when(A < 50)"}`.
     """
 
     predictors: Any
@@ -51,6 +52,7 @@ class Model:
     doses: Any = ()
     hold: tuple[str, ...] = ()
     priors: Any = None
+    derived: Any = None
     equations: System | None = None
     compiled: Compiled = field(default_factory=Compiled)
     prior_mean: np.ndarray | None = None
@@ -70,6 +72,7 @@ class Model:
             "y0": self.y0 if callable(self.y0) else _start(self.y0, states),
             "noise": read_noise(self.noise),
             "priors": read_priors(self.priors),
+            "derived": read_derived(self.derived),
             "doses": read_doses(self.doses, states, list(_by_name(self.predictors))),
             "hold": (self.hold,) if isinstance(self.hold, str) else tuple(self.hold),
         }
@@ -94,6 +97,7 @@ class Model:
             doses=system.doses,
             hold=system.held,
             priors=system.priors,
+            derived=system.endpoints,
             equations=system,
             compiled=compiled,
         )

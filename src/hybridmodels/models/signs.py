@@ -19,9 +19,10 @@ def is_nonnegative(system: System, expr: Expr, amounts: Collection[str] = ()) ->
             return known.get(node.name, False)
         if node.op == "log":
             return isinstance(node.args[0], Num) and node.args[0].value >= 1
-        if node.op in ("^", "arrhenius"):
+        if node.op in ("^", "arrhenius", "value_at", "peak", "area"):
             return args[0]
-        return node.op in ("exp", "sqrt", "abs", "pi") or (node.op in ("+", "*", "/") and all(args))
+        always = node.op in ("exp", "sqrt", "abs", "pi", "time_when")
+        return always or (node.op in ("+", "*", "/") and all(args))
 
     for name, definition in system.definitions.items():
         known[name] = system.fixed.get(name, -1) >= 0 or reduce_tree(definition, visit)

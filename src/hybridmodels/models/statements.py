@@ -12,8 +12,9 @@ from hybridmodels.equations import (
     ModelError,
     parse,
     parse_distribution,
+    parse_expression,
 )
-from hybridmodels.expressions import Num
+from hybridmodels.expressions import Expr, Num
 from hybridmodels.expressions.printing import name_text
 
 SHARED = Distribution("normal", ())
@@ -63,6 +64,16 @@ def read_priors(priors: Mapping[str, Any] | None) -> dict[str, Distribution]:
                 "as in 'lognormal(0, 1)'."
             )
     return found
+
+
+def read_derived(derived: Mapping[str, Any] | None) -> dict[str, Expr]:
+    """The derived values of a Python model by name, parsed if they are text."""
+    if not isinstance(derived or {}, Mapping):
+        raise ValueError('derived is a dict of expressions, as in {"DT50": "time_when(A < 50)"}.')
+    return {
+        name: text if isinstance(text, Expr) else parse_expression(str(text), f"derived {name!r}")
+        for name, text in (derived or {}).items()
+    }
 
 
 def read_doses(doses: Any, states: Sequence[str], constants: Sequence[str]) -> tuple[Dose, ...]:

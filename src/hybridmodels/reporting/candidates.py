@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hybridmodels.decisions.separation import Separation
 from hybridmodels.discovery.search.candidates import (
     Findings,
     RankedFormula,
-    Separation,
     with_numbers,
 )
 from hybridmodels.equations.writing import reaction_text
 from hybridmodels.expressions import to_text
 from hybridmodels.uncertainty.intervals import Estimate
 
+from .comparison import separation_text
 from .sections import Section, number
 from .summary import lack_of_fit
 
@@ -52,16 +53,7 @@ def _explained(candidate: RankedFormula) -> list[str]:
 
 def _separation(found: Separation) -> str:
     first, second = (i + 1 for i in found.between)
-    if found.distance < 2:
-        return f"No single experiment near these conditions would tell {first} from {second}."
-    settings = ", ".join(f"{name} = {number(value, 3)}" for name, value in found.settings.items())
-    if found.doses:
-        settings += f" and doses ({'; '.join(found.doses)})"
-    when = "" if found.time is None else f", above all near t = {number(found.time, 3)}"
-    return (
-        f"To tell {first} from {second}, measure {found.measure} with {settings}{when}. They "
-        f"differ there by {found.distance:.3g} standard deviations."
-    )
+    return separation_text(first, second, found._asdict(), found.doses)
 
 
 def sections(findings: Findings, sides: Mapping[str, str]) -> list[Section]:

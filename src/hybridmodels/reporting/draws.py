@@ -1,6 +1,6 @@
 """Plots of a posterior and of profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from hybridmodels.inference.problem import Problem
+from hybridmodels.simulation.batches import Samples
 from hybridmodels.uncertainty.profiles import Profile
 
 from .canvas import (
@@ -23,9 +24,10 @@ from .canvas import (
     plain,
     spans_decades,
 )
-from .fitted import abscissa, abscissa_label, places, unit_of
+from .fitted import abscissa, abscissa_label, dense_samples, places, unit_of
 
 _MOST_TRACES, _MOST_PAIRS = 10, 6
+_CURVE_POINTS = 100
 
 
 def _draws_to_show(
@@ -100,21 +102,35 @@ def _divergences(divergent: np.ndarray) -> dict[str, Line2D]:
     return {"divergence": Line2D([], [], color="k", marker="x", ls="")} if divergent.any() else {}
 
 
-def predictive(problem: Problem, simulated: np.ndarray) -> Figure:
-    """The measurements over the quantiles of simulated ones, for each experiment and quantity."""
+def predictive(problem: Problem, simulate: Callable[[list[str], Samples], np.ndarray]) -> Figure:
+    """The measurements over the quantiles of simulated ones, for each experiment and quantity.
+
+    `simulate` gives `(draws, samples, quantities)`.
+    """
     observations, data, names = problem.observations, problem.data, list(problem.noise)
     layout = np.unique(np.column_stack([observations.experiment, observations.quantity]), axis=0)
     note = first_of(MOST_PANELS, len(layout), "panels")
     figure, axes = panels(len(layout[:MOST_PANELS]), note)
-    ends = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+    along, across = abscissa(problem), abscissa_label(problem)
     side = np.zeros(len(observations.row)) if observations.side is None else observations.side
-    time, across = places(problem, abscissa(problem)), abscissa_label(problem)
+    time, shown = places(problem, along), np.unique(layout[:MOST_PANELS, 0])
+    if along == "t":
+        samples = dense_samples(problem, shown.tolist(), _CURVE_POINTS)
+        grid = samples.time
+    else:
+        rows = np.unique(observations.row[np.isin(observations.experiment, shown)])
+        samples = Samples(data.experiment_of_rows()[rows], data.time[rows], rows)
+        grid = problem.columns.input(along)[rows]
+    ends = np.quantile(simulate(names, samples), [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
     for ax, (experiment, q) in zip(axes, layout):
-        own = np.flatnonzero((observations.experiment == experiment) & (observations.quantity == q))
-        own = own[np.argsort(time[own], kind="stable")]
+        own = np.flatnonzero(samples.experiment == experiment)
+        own = own[np.argsort(grid[own], kind="stable")]
         for low, high in ((0, 4), (1, 3)):
-            ax.fill_between(time[own], ends[low, own], ends[high, own], color=COLOURS[0], alpha=0.2)
-        ax.plot(time[own], ends[2, own], color=COLOURS[0], lw=1.2)
+            ax.fill_between(
+                grid[own], *ends[[low, high]][:, own, q], color=COLOURS[0], alpha=0.2, lw=0
+            )
+        ax.plot(grid[own], ends[2, own, q], color=COLOURS[0], lw=1.2)
+        own = np.flatnonzero((observations.experiment == experiment) & (observations.quantity == q))
         for marker, sign in (("ko", 0), ("kv", 1), ("k^", -1)):
             keep = own[side[own] == sign]
             ax.plot(time[keep], observations.observed[keep], marker, ms=3.5)

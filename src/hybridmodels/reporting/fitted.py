@@ -10,7 +10,6 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.models.values import split
 from hybridmodels.simulation.batches import Samples
-from hybridmodels.simulation.dose_tables import has_regimens
 from hybridmodels.simulation.trajectories import solve_at
 from hybridmodels.uncertainty.metrics import Metrics, residuals
 
@@ -107,19 +106,19 @@ def abscissa_label(problem: Problem) -> str:
     return label("time" if name == "t" else name, unit_of(problem, name))
 
 
-def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) -> Samples:
+def dense_samples(problem: Problem, experiments: Sequence[int], count: int = 240) -> Samples:
     """Times at which to draw smooth curves for these experiments, up to their last measurement.
 
     They join grids of about `count` times: even in time, even between the table's rows, and
     logarithmic. A time just after each row shows the jump of a dose.
     """
-    data, observations, grids = fit.problem.data, fit.problem.observations, []
-    if has_regimens(data) or any(dose.is_regimen for dose in fit.model.doses):
+    data, observations, grids = problem.data, problem.observations, []
+    if data.has_dose_schedules() or any(dose.is_regimen for dose in problem.model.doses):
         count *= 10  # their doses have no rows
     for i in experiments:
         rows = data.time[data.offsets[i] : data.offsets[i + 1]]
         sampled = data.time[observations.row[observations.experiment == i]]
-        first = min(0.0, sampled.min()) if fit.model.states else sampled.min()
+        first = min(0.0, sampled.min()) if problem.model.states else sampled.min()
         knots = np.unique([first, *rows[(rows >= first) & (rows <= sampled.max())]])
         grid = [
             np.linspace(first, knots[-1], count),
@@ -130,7 +129,7 @@ def dense_samples(fit: FitView, experiments: Sequence[int], count: int = 240) ->
         later = knots[knots > 0]
         if later.size and first >= 0:
             grid.append(np.geomspace(later[0], later[-1], count // 2))
-        grids.append(np.unique(fit.problem.solver.snap(np.concatenate(grid))))
+        grids.append(np.unique(problem.solver.snap(np.concatenate(grid))))
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 
 

@@ -232,7 +232,7 @@ def curves(
         quantities = [name for name in names if name in part.problem.noise]
         if not chosen:
             continue
-        samples = dense_samples(part, chosen)
+        samples = dense_samples(part.problem, chosen)
         means = None
         if not varying_inputs(fit.problem):
             with suppress(DataError):  # an input that differs between replicates has no course

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hybridmodels.data.dataset import counted, listing
-from hybridmodels.inference.constants import constant_places, declared_names
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import declared_names
 from hybridmodels.inference.problem import Problem
 from hybridmodels.uncertainty.cautions import named
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
@@ -35,7 +36,7 @@ def summary(
     `parts` is the fit and its held-out part. Lists of over `most` experiments are condensed.
     """
     problem, _ = parts[0]
-    declared = declared_names(problem)
+    declared = declared_names(problem, result["derived"])
     sections = [
         lack_of_fit(misses, "The model", _LEARNED_ADVICE * ("learned" in result)),
         _outcome(problem, result),
@@ -125,7 +126,7 @@ def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
     ends = [number(end, 4) or "open" for end in entry["ci95"]] if entry["method"] else []
     return [
         name,
-        number(entry["value"]) or "undefined",
+        number(entry["value"]) or ("never" if entry.get("never") else "undefined"),
         number(entry.get("se"), 3),
         " to ".join(ends),
         {True: "yes", False: "NO", None: ""}[entry.get("identifiable")],
@@ -183,11 +184,14 @@ def _scores(title: str, metrics: Mapping[str, Metrics], noise: bool = True) -> S
             _r_squared(m["r2"]),
             number(m["rmse"], 4) or "-",
             _noise(m) if noise else "",
+            f"{level:.3g}%" if noise and (level := m.get("chi2_error")) is not None else "",
         ]
         for name, m in metrics.items()
     ]
     return Section(
-        title, ("quantity", "n", "below limit", "above limit", "R^2", "RMSE", "noise"), rows
+        title,
+        ("quantity", "n", "below limit", "above limit", "R^2", "RMSE", "noise", "chi2 error"),
+        rows,
     )
 
 

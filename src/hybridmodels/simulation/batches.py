@@ -198,7 +198,7 @@ def pack(
             per_sample=as_columns(per_sample, index),
             knots=knots,
             pieces=tables,
-            doses=tuple(_doses(*each, chosen, len(data)) for each in doses),
+            doses=tuple(dose_arrays(*each, chosen, len(data)) for each in doses),
         )
         return Bucket(chosen, index, real, batch)
 
@@ -229,7 +229,7 @@ def _varying(inputs: list[Input], chosen: np.ndarray) -> tuple[np.ndarray, np.nd
     return knots, tables
 
 
-def _doses(rows: Any, repeats: Any, chosen: np.ndarray, count: int) -> DoseArrays:
+def dose_arrays(rows: Any, repeats: Any, chosen: np.ndarray, count: int) -> DoseArrays:
     """For the `chosen` of `count` experiments, from `read_doses` and `most_repeats` or None."""
     if rows is not None:
         index, real = _padded_rows(np.searchsorted(rows.experiment, np.arange(count + 1)), chosen)

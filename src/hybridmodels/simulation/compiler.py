@@ -4,8 +4,7 @@ A compiled program takes one array that changes, `row_of`, and gives one, `Resul
 model, each further one would cost as much as a solve.
 """
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from math import prod
@@ -31,7 +30,6 @@ from .outputs import run_experiment
 from .stages import run_in_stages, stages_pay
 
 TOLERANCES = 3  # the length of `Tolerances.numbers`
-_COMPILING = threading.Lock()
 
 Mode = Literal["forward", "reverse"]
 
@@ -141,57 +139,68 @@ class Compiler:
         row = np.zeros(TOLERANCES + shared_size + len(batch.ts) * self._local_size(batch))
         lanes = devices.lanes(flavour.width)
         args = [row if lanes == 1 else np.tile(row, (lanes, 1)), *arrays]
-        settings = (
-            values.skeleton,
-            self.layout,
-            self.solver,
-            structure,
-            flavour.mode,
-            flavour.variant,
-            devices.side_by_side(),
-        )
-        key = (self.model.identity, *settings, tuple((arg.shape, arg.dtype) for arg in args))
-        with _COMPILING:
-            compiled = self.model.compiled.programs.get(key)
-            if compiled is None:
-                self.check_unchanged()
-                with self._tracing():
-                    compiled = self._compile(args, structure, flavour, repr(settings))
-                self.model.compiled.programs[key] = compiled
-        return compiled, arrays
 
-    @uncollected()
-    def _compile(
-        self, args: list[np.ndarray], structure: Any, flavour: Flavour, settings: str
-    ) -> Callable[..., Array]:
-        """Compile for arguments like `args`. `settings` and a model's text fix its trace."""
+        def program(reverse: bool) -> Callable[..., Array]:
+            mode = flavour.mode and ("reverse" if reverse else "forward")
 
-        def program(mode: Mode | None) -> Callable[..., Array]:
             def run(numbers: Array, *arrays: Array) -> Array:
                 fixed, typical, batches = structure.unflatten(arrays)
                 return self._trace(numbers, fixed, typical, batches, mode, flavour.variant)
 
-            return devices.with_lanes(run, devices.lanes(flavour.width))
+            return devices.with_lanes(run, lanes)
 
-        cache.folder()
+        description = structure, flavour.mode, flavour.variant, devices.side_by_side()
+        # Only these programs lose no speed by it.
+        fast_compile = flavour.mode == "forward" and Variant.STIFF not in flavour.variant
         reverse = flavour.mode == "reverse"
-        run = program(flavour.mode)
-        source = self.model.source
+        return self.program(description, program, args, reverse, fast_compile), arrays
+
+    def program(
+        self,
+        description: Hashable,
+        function: Callable[[bool], Callable[..., Array]],
+        args: Sequence[np.ndarray],
+        reverse: bool,
+        fast_compile: bool,
+    ) -> Callable[..., Array]:
+        """`function(reverse)`, compiled for arguments like `args` unless the model has it already.
+
+        `description` has all that fixes its trace beside this compiler's own fields.
+        """
+        settings = self.values.skeleton, self.layout, self.solver, description, reverse
+        key = self.model.identity, *settings, tuple((arg.shape, arg.dtype) for arg in args)
+        with self.model.compiled.lock:
+            compiled = self.model.compiled.programs.get(key)
+            if compiled is None:
+                self.check_unchanged()
+                with self._tracing(), uncollected():
+                    lowered = self._lowered(function, args, reverse, repr(settings))
+                    compiled = lowered.compile(unstable.compiler_options(fast_compile=fast_compile))
+                self.model.compiled.programs[key] = compiled
+        return compiled
+
+    def _lowered(
+        self,
+        function: Callable[[bool], Callable[..., Array]],
+        args: Sequence[np.ndarray],
+        reverse: bool,
+        settings: str,
+    ) -> jax.stages.Lowered:
+        """`settings` and a model's text fix the trace, which is then kept between processes."""
+        cache.folder()
+        run, source = function(reverse), self.model.source
         # Objects that print as an address could change between processes without our seeing it.
         is_described = " at 0x" not in settings and isinstance(self.solver.method, str)
         if source and is_described and not reverse:
             run = cache.traced_once(run, args, repr((source, self.model.doses, settings)))
         try:
-            lowered = jax.jit(run).lower(*args)
+            return jax.jit(run).lower(*args)
         except (TypeError, ValueError) as error:
             # The user's own loop may allow only one mode, as a plain call of diffeqsolve does.
             forbids = unstable.forbids_reverse_mode if reverse else unstable.forbids_forward_mode
-            if flavour.mode is None or not forbids(error):
+            if not forbids(error):
                 raise
-            lowered = jax.jit(program("forward" if reverse else "reverse")).lower(*args)
-        # Only these programs lose no speed by it.
-        fast_compile = flavour.mode == "forward" and Variant.STIFF not in flavour.variant
-        return lowered.compile(unstable.compiler_options(fast_compile=fast_compile))
+            return jax.jit(function(not reverse)).lower(*args)
 
     def _trace(
         self,

@@ -185,7 +185,7 @@ def most_repeats(columns: Columns, dose: Dose, ends: np.ndarray) -> np.ndarray:
             f"The interval of the doses to {dose.state} can be {period.min():g}. It must be above "
             "0: check its column, or if it is fitted, give it a range such as [6, 48]."
         )
-    if dose.until is not None and not dose.steady and not _fitted(columns, dose.until):
+    if dose.until is not None and has_last_dose(columns, dose):
         ends = np.minimum(ends, _least(columns, dose.until))
     count = np.floor(np.maximum(ends, 0) / period + 1e-6) + 1 + 2 * dose.steady
     if count.max() > MOST_REPEATS:
@@ -194,6 +194,13 @@ def most_repeats(columns: Columns, dose: Dose, ends: np.ndarray) -> np.ndarray:
             f"of {MOST_REPEATS:,}. Check the units of time, or write them as a constant inflow."
         )
     return count.astype(int)
+
+
+def has_last_dose(columns: Columns, dose: Dose) -> bool:
+    """Whether it is known beforehand when the doses of this statement end."""
+    if dose.period is None:
+        return True
+    return dose.until is not None and not dose.steady and not _fitted(columns, dose.until)
 
 
 def _fitted(columns: Columns, expr: Expr) -> set[str]:

@@ -1,8 +1,9 @@
 """Set constants, starting amounts and inputs by name, for a simulation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -10,10 +11,10 @@ import numpy as np
 
 from hybridmodels.data import Dataset
 from hybridmodels.equations import did_you_mean
-from hybridmodels.expressions import Num
+from hybridmodels.expressions import Name, Num
 from hybridmodels.models.dependencies import inputs_of, match
 from hybridmodels.models.model import Model
-from hybridmodels.models.values import split
+from hybridmodels.models.values import Values, split
 from hybridmodels.predictors import Parameter, unfrozen
 
 from .columns import read_columns
@@ -62,6 +63,44 @@ def _with_starts(model: Model, starts: dict[str, float]) -> Any:
         return [starts.get(state, value) for state, value in zip(model.states, old)]
 
     return y0
+
+
+def places_of_constants(values: Values, names: Collection[str]) -> dict[str, int]:
+    """Where those of the `names` that are single fitted numbers lie, among shared and local values."""
+    sizes = [entry.value.size for entry in values.shared] + [1] * len(values.local)
+    entries = zip((*values.shared, *values.local), accumulate(sizes, initial=0), sizes)
+    return {
+        entry.name: place for entry, place, size in entries if entry.name in names and size == 1
+    }
+
+
+def as_inputs(model: Model, names: Collection[str]) -> Model:
+    """The model with those of the `names` that are fixed numbers, or starts as `A(0)`, as inputs."""
+    system = model.equations
+    starts = {state: f"{state}(0)" for state in model.states if f"{state}(0)" in names}
+    if system is None:
+
+        def y0(predictors: Any, covariates: Any) -> list[Any]:
+            old: Any = model.y0(predictors, covariates) if callable(model.y0) else model.y0
+            return [covariates[starts[s]] if s in starts else x for s, x in zip(model.states, old)]
+
+        return replace(model, y0=y0) if starts else model
+    numbers = [name for name in names if name in system.definitions]
+    if not (numbers or starts):
+        return model
+
+    def stays(name: str) -> bool:
+        return system.depends(Name(name)).isdisjoint(numbers)
+
+    changed = replace(
+        system,
+        definitions={name: x for name, x in system.definitions.items() if name not in numbers},
+        initial=system.initial | {state: Name(name) for state, name in starts.items()},
+        inputs=(*system.inputs, *numbers, *starts.values()),
+        fixed={name: x for name, x in system.fixed.items() if stays(name)},
+        derived=tuple(filter(stays, system.derived)),
+    )
+    return replace(Model.from_equations(changed), predictors=model.predictors)
 
 
 def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) -> Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.data.labels import read_labels
 from hybridmodels.equations.declarations import EXPERIMENT
-from hybridmodels.expressions import Name
+from hybridmodels.expressions import Expr, Name
 from hybridmodels.models.dependencies import inputs_of
 from hybridmodels.models.from_text import reached
 from hybridmodels.models.model import Model
@@ -67,26 +67,27 @@ def solve_at(
 
     The derivatives are by the shared values, and then by the experiment's own local ones.
     """
-    solve = solver_at(columns, values, quantities, samples, solver)
-    return solve(values.local_matrix(columns.data), derivatives)
+    local = values.local_matrix(columns.data)
+    check_values(columns.model, values, local, columns.data)
+    solve = solver_at(columns, values, list(map(Name, quantities)), samples, solver)
+    return solve(values.shared_vector(), local, derivatives)
 
 
 def solver_at(
-    columns: Columns, values: Values, quantities: Sequence[str], samples: Samples, solver: Solver
-) -> Callable[[np.ndarray, bool], np.ndarray]:
-    """`solve_at` as a function of the local values, and of whether derivatives are wanted."""
+    columns: Columns, values: Values, outputs: Sequence[Expr], samples: Samples, solver: Solver
+) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
+    """`solve_at` as a function of shared and local values, and of whether derivatives are wanted."""
     data = columns.data
-    _check_values(columns.model, values, values.local_matrix(data), data)
-    layout, buckets = pack(columns, [Name(name) for name in quantities], samples)
+    layout, buckets = pack(columns, outputs, samples)
     program = Program(columns.model, values, layout, buckets, solver)
 
-    def solve(local: np.ndarray, derivatives: bool) -> np.ndarray:
-        solved = program(values.shared_vector(), local, program.tolerances, derivatives)
+    def solve(shared: np.ndarray, local: np.ndarray, derivatives: bool) -> np.ndarray:
+        solved = program(shared, local, program.tolerances, derivatives)
         if solved.failure is not None:
             raise SolveError(solved.why(data.names))
         table = np.empty((len(samples.time), *solved.outputs[0].shape[2:]))
-        for bucket, outputs in zip(buckets, solved.outputs):
-            table[bucket.samples[bucket.real]] = outputs[bucket.real]
+        for bucket, own in zip(buckets, solved.outputs):
+            table[bucket.samples[bucket.real]] = own[bucket.real]
         return table
 
     return solve
@@ -104,7 +105,7 @@ def trajectories(
     columns, samples = read_columns(model, values, data, solver), samples_at(data, times)
     quantities = shown(columns)
     if paths is not None:
-        _check_values(model, values, values.local_matrix(data), data)
+        check_values(model, values, values.local_matrix(data), data)
         table = solve_paths(columns, values, quantities, samples, solver, paths)
         return samples, dict(zip(quantities, table))
     table = solve_at(columns, values, quantities, samples, solver)[..., 0]
@@ -118,7 +119,7 @@ def trajectories(
     return samples, dict(zip(quantities, table.T))
 
 
-def _check_values(model: Model, values: Values, local: np.ndarray, data: Dataset) -> None:
+def check_values(model: Model, values: Values, local: np.ndarray, data: Dataset) -> None:
     """Raise if a learned function or a constant has no value to simulate with."""
     for name in model.equations.learned if model.equations else ():
         if name not in model.predictors:

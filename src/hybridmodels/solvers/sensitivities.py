@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 _DIRECTIONS = "directions of the sensitivities"
 _LOOSER = 100  # times the tolerance of the states: errors in a gradient only slow a descent down
@@ -80,3 +82,32 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     except NameError:  # the axis is not there
         worst = jnp.zeros(())
     return worst, jnp.zeros(())
+
+
+def by_jacobian(f: Callable[..., Array], *args: Any) -> Array:
+    """`f(*args)`, which `jax.grad` can cross although it has loops, by way of its whole Jacobian.
+
+    That is taken only by the arguments that are being differentiated.
+    """
+    leaves, structure = jax.tree.flatten(args)
+
+    @jax.custom_jvp
+    def wrapped(*leaves: Array) -> Array:
+        return f(*structure.unflatten(leaves))
+
+    def derivative(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+        flat, unflatten = ravel_pytree([primals[i] for i in moving])
+
+        def of_moving(x: Array) -> tuple[Array, None]:
+            changed = dict(zip(moving, unflatten(x)))
+            return f(*structure.unflatten(changed.get(*each) for each in enumerate(primals))), None
+
+        value, slopes, _ = jacobian(of_moving, flat)
+        # One value that does not exist, as 0/0 at the start, must not spoil a gradient of others.
+        is_lone = ~jnp.isfinite(value) & jnp.isfinite(value).any()
+        slopes = jnp.where(is_lone[..., None], 0.0, slopes)
+        return value, slopes @ ravel_pytree([tangents[i] for i in moving])[0]
+
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return wrapped(*(jnp.asarray(leaf, float) for leaf in leaves))

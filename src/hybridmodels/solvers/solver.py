@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from hybridmodels.runtime.settings import require_float64
 from hybridmodels.runtime.unstable import is_traced
@@ -18,7 +17,7 @@ from hybridmodels.runtime.unstable import is_traced
 from .context import SolveContext
 from .fixed_step.grid import snap
 from .schedule import Schedule, VectorField
-from .sensitivities import jacobian
+from .sensitivities import by_jacobian
 from .status import SolveError, SolveOutcome, Status, Variant, describe
 
 CALCULI = ("ode", "sde", "discrete")
@@ -169,20 +168,14 @@ def _any_traced(*values: Any) -> bool:
 
 
 def _in_either_mode(solve: Callable[[], tuple[Array, SolveOutcome]]) -> tuple[Array, SolveOutcome]:
-    """Let `jax.grad` and `jax.jacfwd` both cross the loop, by way of its whole Jacobian."""
+    """Let `jax.grad` and `jax.jacfwd` both cross the loop."""
     pure, captured = jax.closure_convert(solve)
-    flat, unflatten = ravel_pytree(captured)
+    shape = jax.eval_shape(pure, *captured)[0].shape
 
-    def value(x: Array) -> tuple[Array, Array]:
-        ys, outcome = pure(*unflatten(x))
-        return ys, jnp.array(outcome, float)
+    def flat(*captured: Array) -> Array:
+        ys, outcome = pure(*captured)
+        return jnp.append(jax.lax.stop_gradient(jnp.array(outcome, float)), ys)
 
-    def derivative(primals: tuple[Array], tangents: tuple[Array]) -> Any:
-        ys, outcome = wrapped(*primals)
-        _, sensitivities, _ = jacobian(value, *primals)
-        return (ys, outcome), (sensitivities @ tangents[0], jnp.zeros_like(outcome))
-
-    wrapped = jax.custom_jvp(value)
-    wrapped.defjvp(derivative)
-    ys, outcome = wrapped(flat)
-    return ys, SolveOutcome(*jax.lax.stop_gradient(outcome))
+    outcome, ys = jnp.split(by_jacobian(flat, *captured), [len(SolveOutcome._fields)])
+    failed = jnp.where(outcome[0] == Status.SOLVED, 1.0, jnp.nan)  # so are its derivatives
+    return ys.reshape(shape) * failed, SolveOutcome(*jax.lax.stop_gradient(outcome))

@@ -1,11 +1,12 @@
 """All that is said about uncertainty with every fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import DerivedValues
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 
 from . import interval_warnings
@@ -16,12 +17,15 @@ from .information import noise_parameters
 from .intervals import Estimate, WaldIntervals, intervals
 from .noise_sds import noise_bias, noise_sds
 from .profiles import Profile, profiles, work
+from .value_profiles import of_derived
 
 _MOST_CORRELATED = 50  # beyond this many constants, those of single experiments are left out
 _WIDE = 0.45  # an interval that reaches this share of the value to each side is checked
 _WORK = 500_000  # what one evaluation for each such check may cost, as `profiles.work` counts it
 _EVALUATIONS = 100  # times that in all; a profile that needs more than its share is dropped
 _DIFFERENT = 1.4  # a profile replaces a Wald interval if a side differs by more than this factor
+_NARROW, _NOT_ALIKE = 0.03, 1.02  # as `_WIDE` and `_DIFFERENT`, for derived values
+_MOST_VALUES, _WORK_FOR_VALUES = 24, 2_000_000  # and as `_WORK`
 
 
 class Uncertainty(NamedTuple):
@@ -73,17 +77,22 @@ def assess(
     optima: Sequence[tuple[float, np.ndarray]],
     profiled: Mapping[str, Profile],
     resampled: Bootstrap | None,
+    values: DerivedValues,
 ) -> Uncertainty:
     """The intervals, correlations, information criteria and warnings of a fit.
 
     An interval comes from a profile if there is one, else from resamples, and else is Wald's.
     `status` is how the search ended, and `optima` has each start's loss and unknowns, best first.
     """
-    wald, places = intervals(covariance), constant_places(covariance.problem)
+    wald, places = intervals(covariance, values.at_fit), constant_places(covariance.problem)
+    checked = {}
     if status == CONVERGED:
         unprofiled = {n: each for n, each in wald.parameters.items() if n not in profiled}
         profiled = {**_automatic_profiles(covariance, unprofiled, wald.dof), **profiled}
-    parameters, derived = _best_estimates(covariance, wald, profiled, resampled)
+        known = {*profiled, *(resampled.estimates if resampled else ())}
+        checked = _of_doubtful_values(covariance, values, wald, known)
+        profiled |= {n: x for n, x in checked.items() if _disagree(wald.derived[n], x, _NOT_ALIKE)}
+    parameters, derived = _best_estimates(covariance, wald, profiled, resampled, values)
     unidentifiable = {
         name: i
         for name, i in places.items()
@@ -99,6 +108,9 @@ def assess(
         ),
         *interval_warnings.about_rivals(covariance, parameters, optima),
         *interval_warnings.about_unknown_noise(covariance, wald.dof),
+        *interval_warnings.about_derived(
+            values, derived, [n for n, x in checked.items() if not x.failed]
+        ),
     ]
     with_errors = {name: i for name, i in places.items() if parameters[name].se}
     aic, bic = _information_criteria(covariance)
@@ -121,21 +133,26 @@ def _best_estimates(
     wald: WaldIntervals,
     profiled: Mapping[str, Profile],
     resampled: Bootstrap | None,
+    values: DerivedValues,
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
     """The estimates of constants and of derived values: by profile, else bootstrap, else Wald's."""
     parameters, derived = dict(wald.parameters), dict(wald.derived)
     if resampled is not None:
         for part in (parameters, derived):
             part |= {n: resampled.estimates.get(n, e) for n, e in part.items() if e.identifiable}
-    for name, profile in profiled.items():
-        parameters[name] = parameters[name]._replace(ci95=profile.ci95, method="profile")
-        if None in profile.ci95 and not profile.failed:
-            parameters[name] = parameters[name]._replace(se=None, identifiable=False)
+    parameters |= {n: _profiled(e, profiled[n]) for n, e in parameters.items() if n in profiled}
     declared = covariance.problem.unknowns.declared
-    unbounded = {declared[name] for name in profiled if parameters[name].identifiable is False}
+    unbounded = {declared[n] for n, e in parameters.items() if n in profiled and not e.identifiable}
     if unbounded and resampled is None:
-        derived = intervals(covariance, unbounded).derived
+        derived = intervals(covariance, values.at_fit, unbounded).derived
+    derived |= {n: _profiled(wald.derived[n], profiled[n]) for n in derived if n in profiled}
     return parameters, derived
+
+
+def _profiled(estimate: Estimate, profile: Profile) -> Estimate:
+    estimate = estimate._replace(ci95=profile.ci95, method="profile")
+    is_open = None in profile.ci95 and not profile.failed
+    return estimate._replace(se=None, identifiable=False) if is_open else estimate
 
 
 def _information_criteria(covariance: Covariance) -> tuple[float, float]:
@@ -179,16 +196,31 @@ def _automatic_profiles(
     return kept
 
 
-def _disagree(wald: Estimate, profile: Profile) -> bool:
+def _of_doubtful_values(
+    covariance: Covariance, values: DerivedValues, wald: WaldIntervals, known: Collection[str]
+) -> dict[str, Profile]:
+    """The profiles of derived values, but for the `known`. These are checked far more readily.
+
+    People decide by them, and a value such as a shelf life is often extrapolated.
+    """
+    problem, reach = covariance.problem, {}
+    for label, each in wald.derived.items():
+        if each.se and each.value and label not in known:
+            reach[label] = float(t_quantile(wald.dof[label])) * each.se / abs(each.value)
+    cost = work(problem, covariance.point.prediction)
+    room = 0 if problem.has_latent else min(_MOST_VALUES, _WORK_FOR_VALUES // cost)
+    doubtful = [n for n in sorted(reach, key=reach.__getitem__, reverse=True) if reach[n] > _NARROW]
+    return of_derived(covariance, values, doubtful[:room], _EVALUATIONS * 10 * cost)
+
+
+def _disagree(wald: Estimate, profile: Profile, factor: float = _DIFFERENT) -> bool:
     """Whether a profile interval is open, or differs clearly from Wald's on either side."""
     if None in profile.ci95:
         return not profile.failed
     wald_reach = np.abs(np.array(wald.ci95) - wald.value)
     profile_reach = np.abs(np.array(profile.ci95) - wald.value)
     return bool(
-        (
-            (wald_reach > _DIFFERENT * profile_reach) | (profile_reach > _DIFFERENT * wald_reach)
-        ).any()
+        ((wald_reach > factor * profile_reach) | (profile_reach > factor * wald_reach)).any()
     )
 
 

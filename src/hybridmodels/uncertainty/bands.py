@@ -1,31 +1,26 @@
-"""Pointwise 95% bands on trajectories and learned rates, from the covariance of the unknowns."""
+"""Pointwise bands on trajectories, by the best method that a fit has."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hybridmodels.data import Dataset
-from hybridmodels.equations import System, did_you_mean
-from hybridmodels.inference.likelihood import AnyArray
-from hybridmodels.inference.problem import Problem
-from hybridmodels.models import Model
-from hybridmodels.models.rates import learned_rates
-from hybridmodels.models.values import Skeleton, Values, split
-from hybridmodels.predictors import BoundedPredictor, has_users_code
+from hybridmodels.expressions import Expr, Name
+from hybridmodels.inference.forecast import Forecast, Solve
 from hybridmodels.simulation.batches import Samples
-from hybridmodels.simulation.columns import Columns
-from hybridmodels.simulation.trajectories import solver_at
 from hybridmodels.solvers import SolveError
 
+from .band_methods import by_profiles, by_resamples
+from .bootstrap import Bootstrap
 from .covariance import Covariance
 from .limits import nonnegative_states, possible_range
-from .new_runs import drawn_runs, factor_for
+from .new_measurements import noise_outputs, sigma_at, with_noise
+from .new_runs import drawn_runs, factor_for, knows_effects
 
 _RUNS = 512  # simulated for the band of a new one
+
+Interval = Literal["curve", "run", "measurement"]
+"""Each takes in more: how runs differ, by the effects that the fit does not know; then the noise."""
 
 
 class Band(NamedTuple):
@@ -36,211 +31,90 @@ class Band(NamedTuple):
 
 class BandKind(NamedTuple):
     level: float = 0.95
-    of_new_run: bool = False
-    """Whether it takes in how runs differ, by the random effects that the fit does not know."""
+    interval: Interval = "curve"
+    method: Bootstrap | Literal["profile", "curvature"] = "curvature"
 
 
 def trajectory_band(
     covariance: Covariance,
-    columns: Columns,
+    forecast: Forecast,
     quantities: Sequence[str],
     samples: Samples,
-    kind: BandKind = BandKind(),  # noqa: B008
-    model: Model | None = None,
+    kind: BandKind,
 ) -> Band:
-    """The predicted `quantities` at `samples`, with pointwise bands by the delta method.
+    """The predicted `quantities` at `samples`, with pointwise bands.
 
     The arrays are `(samples, quantities)`, and reach to what is possible where the data leave a
-    quantity open. `columns` has the inputs of the experiments to predict, which need not be the
-    fitted ones. `model` is the fitted one, but may know fewer random effects.
+    quantity open. A quantity that was not measured has NaN for the band of a measurement.
     """
-    problem, data = covariance.problem, columns.data
-    values = split((model or problem.model_at(covariance.point.x)).predictors)
-    amounts = nonnegative_states(columns)
-    solved_for = list(dict.fromkeys([*quantities, *amounts]))
-    solve = solver_at(columns, values, solved_for, samples, problem.solver)
-    table, wanted = solve(values.local_matrix(data), True), list(map(solved_for.index, quantities))
-    by_name, value = dict(zip(solved_for, table.swapaxes(0, 1))), table[:, wanted, 0]
-    fitted_index = {name: i for i, name in enumerate(problem.data.names)}
-    fitted = np.array([fitted_index.get(name, 0) for name in data.names])
-    factor, half_width = factor_for(covariance, values, data, fitted), np.empty(value.shape)
-    for q, column in enumerate(wanted):
-        rows = factor.rows(table[:, column, 1:], samples.experiment)
-        width = covariance.errors(rows, fitted[samples.experiment]).reach(kind.level)
-        half_width[:, q] = np.where(factor.is_open(rows, samples.experiment), np.inf, width)
-    below = above = half_width
-    if kind.of_new_run and covariance.variances is not None:
-        lower, upper = _scatter(covariance, values, data, solve, wanted, kind.level)
+    problem, amounts = covariance.problem, nonnegative_states(forecast.columns)
+    outputs: list[Expr] = list(map(Name, dict.fromkeys([*quantities, *amounts])))
+    if kind.interval == "measurement":
+        outputs += noise_outputs(problem, quantities)
+    solve_all = forecast.solver(outputs, samples)
+    table, wanted = solve_all(*forecast.arguments(forecast.x)), slice(len(quantities))
+
+    def solve(shared: np.ndarray, local: np.ndarray) -> np.ndarray:
+        return solve_all(shared, local)[:, wanted]
+
+    value = table[:, wanted, 0]
+    lower, upper = _of_curves(covariance, forecast, solve, table[:, wanted], samples, kind)
+    if kind.interval != "curve" and covariance.variances is not None:
+        least, most = _scatter(covariance, forecast, solve, kind.level)
         # Both are quantiles of independent errors, which add as their squares do.
-        below, above = np.hypot(value - lower, half_width), np.hypot(upper - value, half_width)
+        lower = value - np.hypot(value - least, value - lower)
+        upper = value + np.hypot(most - value, upper - value)
+    by_name = dict(zip(dict.fromkeys([*quantities, *amounts]), table.swapaxes(0, 1)))
     limits = [possible_range(problem, name, by_name, amounts) for name in quantities]
     least, most = np.transpose(limits, (1, 2, 0))
     # A value that is past a limit itself, if only by the solver's error, stays in its band.
-    lower = np.maximum(value - below, np.minimum(least, value))
-    return Band(value, lower, np.minimum(value + above, np.maximum(most, value)))
+    lower = np.maximum(lower, np.minimum(least, value))
+    upper = np.minimum(upper, np.maximum(most, value))
+    for q, name in enumerate(quantities if kind.interval == "measurement" else ()):
+        sigma = sigma_at(problem, name, forecast.x, dict(zip(outputs, table[..., 0].T)))
+        curve = value[:, q], lower[:, q], upper[:, q]
+        lower[:, q], upper[:, q] = with_noise(covariance, name, *curve, sigma, kind.level)
+    return Band(value, lower, upper)
 
 
-def _scatter(
+def _of_curves(
     covariance: Covariance,
-    values: Values,
-    data: Dataset,
-    solve: Callable[[np.ndarray, bool], np.ndarray],
-    wanted: list[int],
-    level: float,
+    forecast: Forecast,
+    solve: Solve,
+    table: np.ndarray,
+    samples: Samples,
+    kind: BandKind,
 ) -> np.ndarray:
-    """The ends of the central `level` of new runs. Effects are too large to linearise in."""
-    from scipy.stats import qmc
+    """Both ends, `(2, samples, quantities)`: by the delta method, unless `kind` has a better one."""
+    factor, value = factor_for(covariance, forecast), table[..., 0]
+    experiment = samples.experiment.repeat(table.shape[1])
+    rows = factor.rows(table[..., 1:].reshape(len(experiment), -1), experiment)
+    errors = covariance.errors(rows, forecast.fitted[experiment])
+    is_open = factor.is_open(rows, experiment)
+    reach = np.where(is_open, np.inf, errors.reach(kind.level)).reshape(value.shape)
+    linear = np.array([value - reach, value + reach])
+    better = np.full(linear.shape, np.nan)
+    if isinstance(kind.method, Bootstrap):
+        dof = errors.dof.reshape(value.shape)
+        better = by_resamples(covariance, forecast, solve, kind.method, dof, kind.level)
+        better[:, knows_effects(covariance, forecast)[samples.experiment]] = np.nan
+        if covariance.problem.has_latent:  # resamples leave out what only the prior limits
+            better = np.array([np.minimum(better[0], linear[0]), np.maximum(better[1], linear[1])])
+    elif kind.method == "profile":
+        rows = np.where(np.isfinite(reach).reshape(-1, 1), rows, 0.0)
+        better = by_profiles(covariance, forecast, solve, value, rows, experiment, kind.level)
+    ends = np.where(np.isnan(better) | np.isinf(linear), linear, better)
+    return np.array([np.minimum(ends[0], value), np.maximum(ends[1], value)])
 
-    assert covariance.variances is not None
-    # Sobol's points, moved to the middles of their cells, are far more even than random ones.
-    uniform = (
-        qmc.Sobol(len(covariance.variances.matrix), scramble=False).random(_RUNS) + 0.5 / _RUNS
-    )
-    runs = drawn_runs(covariance, values, data, uniform)
-    tables, tail = [], _RUNS * (1 - level) / 2
-    for count, local in enumerate(runs):
+
+def _scatter(covariance: Covariance, forecast: Forecast, solve: Solve, level: float) -> np.ndarray:
+    """The ends of the central `level` of new runs. Effects are too large to linearise in."""
+    shared, tables, tail = forecast.arguments(forecast.x)[0], [], _RUNS * (1 - level) / 2
+    for count, local in enumerate(drawn_runs(covariance, forecast, _RUNS)):
         try:
-            tables.append(solve(local, True)[:, wanted, 0].astype(np.float32))
+            tables.append(solve(shared, local)[..., 0].astype(np.float32))
         except SolveError as error:  # such a run could have lain in either tail
             if count - len(tables) >= tail / 2:
                 raise SolveError(f"Too many of the possible new runs fail. {error}") from None
     share = max(tail - (_RUNS - len(tables)), 0) / len(tables)
     return np.quantile(tables, [share, 1 - share], axis=0, method="hazen")
-
-
-def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor:
-    """The learned function of this name among the predictors, or an error that lists them."""
-    found = learned_rates(system, predictors)
-    if name not in found:
-        raise ValueError(
-            f"{name!r} is not a learned rate of these inputs alone. {did_you_mean(name, found)}"
-            f"The model learns {', '.join(found) or 'none'}."
-        )
-    return found[name]
-
-
-def _linearised(
-    problem: Problem, x: np.ndarray, name: str, inputs: Mapping[str, Any], with_formula: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """A learned rate before its output is bounded, `(points, outputs)`, and its Jacobian.
-
-    The rate `name` is evaluated at `inputs` under the unknowns `x`. The Jacobian has a last axis
-    for the shared unknowns, and `with_formula` takes in a formula that the rate is `near`.
-    """
-    values, (shared, local) = problem.values, problem.unknowns.split(x)
-    arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
-    problem.check_code_unchanged()
-    # A compiled function would be reused for a later fit, after users' code has changed.
-    runs_users_code = has_users_code(problem.model.predictors)
-    unbounded = _unbounded if runs_users_code else _unbounded_compiled
-    system = problem.model.equations
-    _find_rate(system, problem.model.predictors, name).require(arrays)
-    jacobian, value = unbounded(
-        system, values.skeleton, name, shared, local[0], values.fixed, arrays, with_formula
-    )
-    return np.asarray(value), np.asarray(jacobian)
-
-
-def rate_errors(
-    covariance: Covariance, name: str, inputs: Mapping[str, Any], with_formula: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """A learned rate at `inputs` before its output is bounded, and a factor of its covariance.
-
-    The shapes are `(points, outputs)` and `(points, outputs, shared unknowns)`; the norm along the
-    last axis is a standard error.
-    """
-    value, jacobian = _linearised(
-        covariance.problem, covariance.point.x, name, inputs, with_formula
-    )
-    return value, jacobian @ covariance.factor.shared[: jacobian.shape[-1]]
-
-
-def _unbounded(
-    system: System | None,
-    skeleton: Skeleton,
-    name: str,
-    shared: AnyArray,
-    local: AnyArray,
-    fixed: list[np.ndarray],
-    inputs: Mapping[str, AnyArray],
-    with_formula: bool,
-) -> tuple[jax.Array, jax.Array]:
-    """The Jacobian by `shared`, and the value, of a learned rate without its output scaler.
-
-    `skeleton` rebuilds the predictors from their `shared`, `local` and `fixed` numbers.
-    """
-
-    def at(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The unbounded rate under the shared unknowns `x`; twice, for `has_aux`."""
-        rate = _find_rate(system, skeleton.build(x, local, fixed), name)
-        found = rate.unbounded(inputs)
-        if with_formula and rate.near is not None:  # a correction is a logarithm
-            size = jnp.abs(jnp.asarray(rate.near(inputs)))[..., None]
-            logarithm = jnp.log(jnp.where(size > 0, size, 1.0))
-            found += logarithm - jax.lax.stop_gradient(logarithm)
-        found = found.reshape(-1, found.shape[-1])
-        return found, found
-
-    return jax.jacfwd(at, has_aux=True)(shared)
-
-
-_unbounded_compiled = eqx.filter_jit(_unbounded)
-
-
-def rate_band(
-    covariance: Covariance, name: str, inputs: Mapping[str, Any], level: float = 0.95
-) -> Band:
-    """The learned rate `name` at `inputs`, with a pointwise band that keeps to its bounds.
-
-    Each array has a value for each point, or a row if there are several outputs.
-    """
-    ends = _unbounded_band(covariance, *rate_errors(covariance, name, inputs), level)
-    return _band(covariance.problem.model_at(covariance.point.x), name, inputs, ends)
-
-
-def correction_band(covariance: Covariance, name: str, inputs: Mapping[str, Any]) -> Band:
-    """That of the factor by which a predictor corrects its formula."""
-    errors = rate_errors(covariance, name, inputs, with_formula=False)
-    return Band(*np.exp(_unbounded_band(covariance, *errors))[..., 0])
-
-
-def _unbounded_band(
-    covariance: Covariance, value: np.ndarray, rows: np.ndarray, level: float = 0.95
-) -> np.ndarray:
-    """The value and both ends, from what `rate_errors` gives."""
-    # Zeros for the constants of single experiments, which the rate does not read.
-    rows = np.pad(rows.reshape(value.size, -1), ((0, 0), (0, covariance.factor.local.shape[1])))
-    half = covariance.errors(rows, np.zeros(len(rows), int)).reach(level).reshape(value.shape)
-    return np.stack([value, value - half, value + half])
-
-
-def rate_band_of_draws(
-    problem: Problem, mode: np.ndarray, draws: np.ndarray, name: str, inputs: Mapping[str, Any]
-) -> Band:
-    """The posterior median and central 90% of the learned rate `name` at `inputs`.
-
-    The rate is linearised in the unknowns around `mode`, as it was when `draws` were sampled.
-    """
-    value, jacobian = _linearised(problem, mode, name, inputs)
-    changes = jacobian @ (draws - mode)[:, : jacobian.shape[-1]].T
-    ends = value + np.quantile(changes, [0.5, 0.05, 0.95], axis=-1)
-    return _band(problem.model_at(mode), name, inputs, ends)
-
-
-def _band(model: Model, name: str, inputs: Mapping[str, Any], unbounded: np.ndarray) -> Band:
-    """From a value and two ends, `(3, points, outputs)`, before the learned rate is bounded."""
-    rate = _find_rate(model.equations, model.predictors, name)
-    bounded = _bounded if has_users_code(rate) else _bounded_compiled
-    arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
-    found = np.array(bounded(rate, arrays, unbounded))
-    found[1:] = np.sort(found[1:], axis=0)  # a formula may be negative
-    return Band(*(found[..., 0] if found.shape[-1] == 1 else found))
-
-
-def _bounded(rate: BoundedPredictor, inputs: Mapping[str, AnyArray], ends: AnyArray) -> jax.Array:
-    shape = jnp.broadcast_shapes(*(jnp.shape(inputs[key]) for key in rate.input_keys))
-    factor = jnp.broadcast_to(rate.factor(inputs), shape).reshape(-1, 1)
-    return jnp.where(factor == 0, 0.0, factor * jax.vmap(jax.vmap(rate.out_scaler))(ends))
-
-
-_bounded_compiled = eqx.filter_jit(_bounded)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.constants import constant_places, derived_numbers, derived_values
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import DerivedValues
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.point import Failure, Point
 from hybridmodels.inference.problem import Problem
@@ -36,11 +37,22 @@ class Bootstrap(NamedTuple):
     """Each constant and derived value, in every resample that could be fitted."""
     estimates: dict[str, Estimate]
     failed: int
+    unknowns: np.ndarray | None = None
+    """A row for each of those resamples. A fit that an earlier release saved has none."""
 
     @property
     def resamples(self) -> int:
         """How many were drawn."""
         return len(next(iter(self.values.values()), ())) + self.failed
+
+    def refits(self, covariance: Covariance) -> np.ndarray:
+        """The `unknowns`; or without them the fit's own, with the constants of each resample."""
+        if self.unknowns is not None:
+            return self.unknowns
+        found = np.tile(covariance.point.x, (self.resamples - self.failed, 1))
+        for label, i in constant_places(covariance.problem).items():
+            found[:, i] = self.values.get(label, found[:, i])
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         return {"by": self.by, "resamples": self.resamples, "failed": self.failed}
@@ -59,16 +71,17 @@ def check_resampling(covariance: Covariance, by: str) -> None:
 
 def bootstrap(
     covariance: Covariance,
+    derived: DerivedValues,
     count: int,
     by: str,
     seed: int,
     progress: Progress = lambda what, done, total: None,
 ) -> Bootstrap:
     """Intervals from `count` refits to resamples of the "residuals" or "experiments"."""
-    problem, best = covariance.problem, covariance.point
+    problem = covariance.problem
     places, results = constant_places(problem), []
     with threads_for(problem):
-        job = partial(_refit, covariance, *covariance.for_refits(), places, by, seed)
+        job = partial(_refit, covariance, *covariance.for_refits(), by, seed)
         for result in share_out(job, range(count)):
             results.append(result)
             progress("resamples", len(results), count)
@@ -78,43 +91,64 @@ def bootstrap(
             f"Only {len(kept)} of {count} resamples could be fitted, which is too few for an "
             "interval. See that the fit has converged, or use profiles."
         )
-    fitted = _by_label(problem, places, best.x)
-    values = {name: np.array([result[name] for result in kept]) for name in fitted}
-    return Bootstrap(by, values, _estimates(covariance, by, fitted, values), count - len(kept))
+    unknowns, numbers = np.array(kept), list(map(derived.numbers, kept))
+    values = {name: unknowns[:, i] for name, i in places.items()}
+    values |= {label: np.array([own[label] for own in numbers]) for label in derived.at_fit}
+    estimates = _estimates(covariance, by, derived, values)
+    return Bootstrap(by, values, estimates, count - len(kept), unknowns)
+
+
+def widening(covariance: Covariance, by: str, dof: np.ndarray | float, level: float) -> np.ndarray:
+    """How many times too near the median plain percentiles lie: about Student's t over the normal.
+
+    `dof` are those of the estimate, and count for resamples of residuals.
+    """
+    if by == "experiments":
+        dof = np.full(np.shape(dof), measured_runs(covariance) - 1)
+    return _bessel(covariance, by) * t_quantile(dof, level) / t_quantile(np.inf, level)
+
+
+def _bessel(covariance: Covariance, by: str) -> float:
+    runs = measured_runs(covariance)
+    return (runs / (runs - 1)) ** 0.5 if by == "experiments" else 1.0
 
 
 def _estimates(
-    covariance: Covariance, by: str, fitted: dict[str, float], values: dict[str, np.ndarray]
+    covariance: Covariance, by: str, derived: DerivedValues, values: dict[str, np.ndarray]
 ) -> dict[str, Estimate]:
     """Standard errors and percentile intervals from `values`, the refitted values of each label.
 
-    `fitted` has the values of the fit itself, and `by` is what was resampled. The intervals are
-    widened for few degrees of freedom. Noise parameters get none.
+    `by` is what was resampled. The intervals are widened for few degrees of freedom. Noise
+    parameters get none.
     """
     problem, places = covariance.problem, constant_places(covariance.problem)
     is_noise = noise_parameters(problem, covariance.point)
     # Refits of the noise are biased low.
     skipped = {label for label, i in places.items() if is_noise[i] or not problem.space.free[i]}
+    fitted = {label: float(covariance.point.x[i]) for label, i in places.items()}
+    fitted |= {label: each.value for label, each in derived.at_fit.items()}
     if by == "experiments":
-        runs = measured_runs(covariance)
-        dof, bessel = dict.fromkeys(fitted, runs - 1), (runs / (runs - 1)) ** 0.5
+        dof = dict.fromkeys(fitted, np.inf)
         # What belongs to one experiment or label is missing from some resamples.
         own = {e.name for e in problem.unknowns.local_entries if e.per_experiment or e.per}
         skipped |= {label for label in places if problem.unknowns.declared[label] in own}
-        derived = derived_values(problem, covariance.point.x)
-        skipped |= {label for label, each in derived.items() if each.experiment is not None}
+        skipped |= {
+            n
+            for n, each in derived.at_fit.items()
+            if each.experiment is not None and each.reads & own
+        }
     else:
-        dof, bessel = intervals(covariance).dof, 1.0
+        dof = intervals(covariance, derived.at_fit).dof
     estimates = {}
     for label, drawn in values.items():
         if label in skipped or not (dof[label] >= LEAST_DOF and np.isfinite(drawn).all()):
             continue
-        ends = _widened(drawn, float(bessel * t_quantile(dof[label]) / t_quantile(np.inf)))
+        ends = percentiles(drawn, 0.95, widening(covariance, by, dof[label], 0.95))
         if label in places:
             i = places[label]
             ends = np.clip(ends, problem.space.lower[i], problem.space.upper[i])
         lower, upper = ends.tolist()
-        se = bessel * float(drawn.std(ddof=1))
+        se = _bessel(covariance, by) * float(drawn.std(ddof=1))
         estimates[label] = Estimate(
             fitted[label], se, (lower, upper), identifiable=True, method="bootstrap"
         )
@@ -134,24 +168,15 @@ def _runs(covariance: Covariance) -> np.ndarray:
     return problem.mixed.blocks.of_experiment if problem.mixed else np.arange(len(problem.data))
 
 
-def _by_label(problem: Problem, places: dict[str, int], x: np.ndarray) -> dict[str, float]:
-    """The constants at `places`, and the derived values."""
-    return {name: float(x[i]) for name, i in places.items()} | derived_numbers(problem, x)
-
-
 def _refit(
     covariance: Covariance,
     problem: Problem,
     best: Point,
-    places: dict[str, int],
     by: str,
     seed: int,
     number: int,
-) -> dict[str, float] | None:
-    """Draw resample `number`, and fit it from `best`. None if that does not converge.
-
-    The result has the refitted constants, whose indices are `places`, and the derived values.
-    """
+) -> np.ndarray | None:
+    """Draw resample `number`, and fit it from `best`. None if that does not converge."""
     rng = np.random.default_rng([seed, number])
     start = best.x
     if by == "experiments":
@@ -166,19 +191,20 @@ def _refit(
     found = descend(resample, start, best.prediction.tolerances, tolerance=_REFIT_TOLERANCE)
     if found.point is None or found.status != CONVERGED:
         return None
-    return _by_label(problem, places, found.point.x)
+    return found.point.x
 
 
-def _widened(drawn: np.ndarray, factor: float) -> np.ndarray:
-    """The 2.5% and 97.5% points, moved `factor` times as far from the median.
-
-    Plain percentiles cover too seldom, by about the ratio of Student's t to the normal quantile.
-    """
-    low, middle, high = np.quantile(drawn, [0.025, 0.5, 0.975], method="weibull")
+@np.errstate(all="ignore")
+def percentiles(drawn: np.ndarray, level: float, factor: np.ndarray) -> np.ndarray:
+    """The ends of the central `level` along the first axis, `factor` times as far from the median."""
+    tail = (1 - level) / 2
+    low, middle, high = np.quantile(drawn, [tail, 0.5, 1 - tail], axis=0, method="weibull")
     ends = np.array([low, high])
-    if low > _CLEAR_OF_ZERO * middle > 0:
-        return middle * (ends / middle) ** factor
-    return np.maximum(middle + factor * (ends - middle), 0 if drawn.min() >= 0 else -np.inf)
+    plain = np.maximum(
+        middle + factor * (ends - middle), np.where(drawn.min(axis=0) >= 0, 0, -np.inf)
+    )
+    by_factors = (low > _CLEAR_OF_ZERO * middle) & (middle > 0)
+    return np.where(by_factors, middle * (ends / middle) ** factor, plain)
 
 
 def _with_residuals(problem: Problem, covariance: Covariance, rng: np.random.Generator) -> Problem:

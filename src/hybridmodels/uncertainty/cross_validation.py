@@ -30,6 +30,7 @@ from .covariance import Covariance, t_quantile
 from .freedom import LEAST_DOF
 from .information import Information
 from .metrics import limit_counts, r_squared
+from .new_measurements import upper_point
 
 REFITS, LINEARISED = "refits", "linearised"
 
@@ -312,7 +313,7 @@ def _inside(
     for name, own in observations.families:
         family, observed = FAMILIES[name], observations.observed[own]
         if isinstance(family, LocationScale):
-            noise = _upper_point(family, normal) * sigma[own] * np.sqrt(1 - followed[own])
+            noise = upper_point(family, normal) * sigma[own] * np.sqrt(1 - followed[own])
             spread = normal * error[own] / (mean[own] if family.log_scale else 1.0)
             reach = np.hypot(noise, np.nan_to_num(spread)) * t_quantile(dof[own]) / normal
             residual = family.residual(observed, mean[own])
@@ -329,9 +330,3 @@ def _inside(
     if observations.exact is not None:
         is_judged &= ~observations.exact
     return np.where(is_judged, inside, np.nan)
-
-
-def _upper_point(family: LocationScale, normal: float) -> float:
-    """In units of sigma, the point of the noise that is as far in the tail as this normal one."""
-    z = np.linspace(1, 10, 901)
-    return float(np.interp(normal, family.normal_quantile(z), z))

@@ -10,9 +10,9 @@ from hybridmodels.inference.kinetic_rates import corrections
 from hybridmodels.inference.problem import Problem
 from hybridmodels.predictors import learned_predictors
 
-from .bands import correction_band
 from .covariance import Covariance
 from .extrapolation import Visited
+from .rate_bands import correction_band
 
 _POINTS = 400  # of those visited, at which a correction is looked at
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from hybridmodels.equations.declarations import CORRECTION, EXPERIMENT
 from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import DerivedValues
 from hybridmodels.inference.population import FEWEST_GROUPS
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.multistart import SAME
@@ -25,6 +26,7 @@ _CLEARLY_BETTER = 10 * SAME  # a fall of a profile that no rough refit would exp
 # been from their optima, in the units of a step.
 _RIVAL_ERRORS, _RIVAL_STEPS = 3, 0.05
 _FEW_RESAMPLES, _FEW_EXPERIMENTS = 100, 8
+_UNSURE = 0.25  # of a derived value: a larger error is seldom symmetric
 
 
 def about_unknown_noise(covariance: Covariance, dof: Mapping[str, float]) -> list[str]:
@@ -195,4 +197,27 @@ def about_resamples(covariance: Covariance, resampled: Bootstrap | None) -> list
     if resampled.by == "experiments" and count < _FEW_EXPERIMENTS:
         what = "experiments" if count == len(covariance.problem.data) else "groups of experiments"
         found.append(f"Intervals from resampling only {count} {what} are rough.")
+    return found
+
+
+def about_derived(
+    values: DerivedValues, estimates: Mapping[str, Estimate], checked: Collection[str]
+) -> list[str]:
+    """Warnings for derived values that do not exist, and for wide ones that were not profiled."""
+    found, known = list(values.faults), values.at_fit
+    if never := [label for label, each in known.items() if each.value == np.inf]:
+        found.append(
+            f"There is no time for {named(never)}: the condition is never met, in the run or as "
+            "far beyond it as the model can be followed."
+        )
+    rough = [
+        label
+        for label, each in estimates.items()
+        if each.method == "curvature" and each.se and each.se > _UNSURE * abs(each.value) > 0
+    ]
+    if rough := [label for label in rough if label not in checked]:
+        found.append(
+            f"The interval of {named(rough)} is wide, and is only a linear estimate. Ask for its "
+            "profile (--profile)."
+        )
     return found

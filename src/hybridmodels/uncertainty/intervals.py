@@ -10,17 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridmodels.equations import System
-from hybridmodels.expressions import Name
-from hybridmodels.inference.constants import (
-    Derived,
-    constant_places,
-    derived_numbers,
-    derived_values,
-)
-from hybridmodels.inference.problem import Problem
+from hybridmodels.inference.constants import constant_places
+from hybridmodels.inference.derived import Derived
 from hybridmodels.inference.transforms import ParameterSpace
-from hybridmodels.models.signs import is_nonnegative
 
 from .covariance import Covariance
 from .covariance_factor import CovarianceFactor
@@ -37,7 +29,6 @@ _MOST_RELATIVE_ERROR, _MOST_IF_UNBOUNDED = 10.0, 0.2
 _SET_BY_PRIOR = 6  # an error that grows so much as the prior on the weights widens was set by it
 _WIDENING, _WIDE_PRECISION = 1e-6, 1e-7  # that wider prior: a factor on the precision, and its most
 _ROUNDING, _CLEAR_OF_ROUNDING = 1e-11, 1e4  # of the information, in which a precision would be lost
-_DIFFERENCE_STEP = 1e-6  # relative
 _MOST_EXPONENT = 200  # keeps the ends of an interval finite
 
 
@@ -53,7 +44,8 @@ class Estimate(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         value = self.value if math.isfinite(self.value) else None
-        return self._asdict() | {"value": value, "ci95": list(self.ci95)}
+        never = {"never": True} if self.value == math.inf else {}
+        return self._asdict() | {"value": value, "ci95": list(self.ci95)} | never
 
 
 class WaldIntervals(NamedTuple):
@@ -78,24 +70,27 @@ class _Error(NamedTuple):
     """Confounded, or along a direction in which the likelihood is flat."""
 
 
-def intervals(covariance: Covariance, unbounded: Collection[str] = ()) -> WaldIntervals:
-    """The Wald 95% intervals of all constants and derived values.
+def intervals(
+    covariance: Covariance,
+    values: Mapping[str, Derived] = {},
+    unbounded: Collection[str] = (),
+) -> WaldIntervals:
+    """The Wald 95% intervals of all constants, and of these derived `values`.
 
     `unbounded` names the constants whose profile likelihood has an open end.
     """
     problem = covariance.problem
     places = constant_places(problem)
-    if not places:
+    if not (places or values):
         return WaldIntervals({}, {}, [], {})
-    values = derived_values(problem, covariance.point.x)
     errors = _errors(covariance, places, values)
     parameters, on_log_scale = _of_constants(covariance, places, errors)
-    declared, system = problem.unknowns.declared, problem.model.equations
+    declared = problem.unknowns.declared
     doubtful = {declared[label] for label, each in parameters.items() if not each.identifiable}
-    derived = {}
-    for label, each in values.items():
-        assert system is not None
-        derived[label] = _of_derived(system, each, errors[label], doubtful, unbounded, on_log_scale)
+    derived = {
+        label: _of_derived(each, errors[label], doubtful, unbounded, on_log_scale)
+        for label, each in values.items()
+    }
     confounded = [label for label in places if errors[label].confounded]
     return WaldIntervals(parameters, derived, confounded, {n: e.dof for n, e in errors.items()})
 
@@ -109,7 +104,9 @@ def _errors(
     prior on a network's weights widens is confounded with that network.
     """
     problem, index = covariance.problem, np.array(list(places.values()), int)
-    jacobian, experiment = _derived_jacobian(problem, covariance.point.x, values)
+    width = problem.unknowns.shared_size + len(problem.unknowns.local_entries)
+    jacobian = np.reshape([each.gradient for each in values.values()], (len(values), width))
+    experiment = np.array([each.experiment or 0 for each in values.values()], int)
 
     def rows_under(factor: CovarianceFactor) -> tuple[np.ndarray, np.ndarray]:
         """The gradient times `factor` for each constant and value, and the experiment of each."""
@@ -192,7 +189,6 @@ def _is_vast(space: ParameterSpace, i: int, value: float, se: float, sharpness: 
 
 
 def _of_derived(
-    system: System,
     derived: Derived,
     error: _Error,
     doubtful: Set[str],
@@ -204,8 +200,7 @@ def _of_derived(
     The last three name the constants that are not known to be identifiable, that have an open
     profile, and that have their interval on the log scale.
     """
-    expr, value = Name(derived.name), derived.value
-    constants_read = system.depends(expr) & system.constants.keys()
+    value, constants_read, positive = derived.value, derived.reads, derived.is_positive
     if not constants_read.isdisjoint(unbounded):
         too_wide = error.se > _MOST_IF_UNBOUNDED * abs(value)
     else:
@@ -216,7 +211,6 @@ def _of_derived(
         return Estimate(value, identifiable=False)
     if not (error.noise_known and math.isfinite(value + error.se)):
         return Estimate(value)
-    positive = is_nonnegative(system, expr)
     log = positive and value > 0 and (error.half_width < value or constants_read <= on_log_scale)
     ends = np.maximum(_ends(value, error.half_width, log), 0 if positive else -np.inf)
     return _wald(value, error.se, ends)
@@ -232,31 +226,3 @@ def _ends(value: float, half_width: float, log: bool) -> np.ndarray:
     if log:
         return value * np.exp(np.clip(both / value, -_MOST_EXPONENT, _MOST_EXPONENT))
     return value + both
-
-
-def _derived_jacobian(
-    problem: Problem, x: np.ndarray, values: Mapping[str, Derived]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The derivatives of derived values at `x`, by central differences; and the experiment of each.
-
-    There is a row for each value, and a column for each shared unknown and then each local one.
-    """
-    unknowns, system = problem.unknowns, problem.model.equations
-    size, count = unknowns.shared_size, len(unknowns.local_entries)
-    jacobian = np.zeros((len(values), size + count))
-    experiment = np.array([each.experiment or 0 for each in values.values()], int)
-    if not values:
-        return jacobian, experiment
-    assert system is not None
-    size_at_zero = np.where(problem.space.scale > 0, problem.space.scale, 1)
-    steps = _DIFFERENCE_STEP * np.where(x != 0, np.abs(x), size_at_zero)
-    # All values of a constant are moved at once, as each derived value reads only one of them.
-    for name in system.constants.keys() & unknowns.places.keys():
-        step, read = np.zeros(len(x)), unknowns.in_experiments(name)[experiment]
-        step[read] = steps[read]
-        up = list(derived_numbers(problem, x + step).values())
-        down = list(derived_numbers(problem, x - step).values())
-        column = np.where(read < size, read, size + (read - size) % max(count, 1))
-        with np.errstate(invalid="ignore"):
-            jacobian[np.arange(len(values)), column] = np.subtract(up, down) / (2 * steps[read])
-    return jacobian, experiment

@@ -24,6 +24,8 @@ class Metrics(TypedDict):
     spread: float | str | None
     """Its sigma: a number, an expression where it varies, or None if it is unknown or absent."""
     spread_estimated: bool
+    chi2_error: float | None
+    """FOCUS's error level, in percent."""
 
 
 @np.errstate(all="ignore")  # a value below its limit may have a mean of 0
@@ -50,7 +52,10 @@ def limit_counts(observations: Observations, own: np.ndarray) -> dict[str, Any]:
 
 
 def metrics(
-    problem: Problem, point: Point, reported: Mapping[str, float | None]
+    problem: Problem,
+    point: Point,
+    reported: Mapping[str, float | None],
+    levels: Mapping[str, float | None],
 ) -> dict[str, Metrics]:
     """The counts, R^2, RMSE and noise of each measured quantity at the fit `point`.
 
@@ -69,6 +74,7 @@ def metrics(
             noise=noise.family,
             spread=_reported_sigma(problem, point, noise, point.sigma[own], reported),
             spread_estimated=bool(noise.noise_sd or reads & problem.unknowns.places.keys()),
+            chi2_error=levels.get(name),
         )
     return found
 

@@ -5,7 +5,7 @@ is followed by continuation in sqrt(D), which is a straight line where the model
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from hybridmodels.optimizers.quadratic_model import regularised
 from hybridmodels.runtime.workers import share_out
 
 from .covariance import Covariance, t_quantile
+from .covariance_factor import CovarianceFactor
 from .freedom import LEAST_DOF
 from .information import factor_of, widened_prior
 
@@ -32,7 +33,7 @@ _LEVEL = 0.05  # slope * distance; a profile that climbs less is level
 _LEAST_HEIGHT = 1e-3  # below which the slope of sqrt(D) is 0 / 0
 _NEWTON_STEPS, _NEAR_GOAL = 20, 5e-3  # in finding an end, and the relative error that is left
 _REFIT_STEPS, _REFIT_TOLERANCE = 100, 1e-5
-_FAILED_SOLVE_STEPS = 2000  # a solve that fails has usually run to its limit of so many or more
+FAILED_SOLVE_STEPS = 2000  # a solve that fails has usually run to its limit of so many or more
 _SOLVES_FOR_MODES = 20  # what the search for random effects costs beside their derivatives
 _OVERHEAD = 5000  # the `work` of an evaluation that solves nothing
 
@@ -69,35 +70,41 @@ class _Side(NamedTuple):
     failed: bool
 
 
-def threshold(dof: float, inflation: float, held: bool = False) -> float:
-    """How far twice the negative log-likelihood has risen at the ends of a 95% profile interval.
+def threshold(dof: float, inflation: float, held: bool = False, level: float = 0.95) -> float:
+    """How far twice the negative log-likelihood has risen at the ends of a profile interval.
 
     By the F test that is n log(1 + t^2 / dof), for Student's t. `inflation` is the constant's
     variance over the one that the loss shows, which is n / dof for one noise sd. With the noise
     sds `held`, the loss is a sum of squares, with no logarithm.
     """
-    t_squared, dof = float(t_quantile(dof)) ** 2, max(dof, LEAST_DOF)
+    t_squared, dof = float(t_quantile(dof, level)) ** 2, max(dof, LEAST_DOF)
     if held or dof == np.inf:
         return inflation * t_squared
     return inflation * (dof * math.log1p(t_squared / dof))
 
 
-def _thresholds(covariance: Covariance, index: np.ndarray) -> list[float]:
-    """For each unknown at `index`, the rise of its profile at which its 95% interval ends.
+def thresholds(
+    covariance: Covariance,
+    rows_under: Callable[[CovarianceFactor], tuple[np.ndarray, np.ndarray]],
+    level: float = 0.95,
+) -> list[float]:
+    """For some quantities, the rise of the profile at which the interval of each ends.
 
-    Each has its own degrees of freedom, and its own ratio of true to apparent variance.
+    `rows_under` gives their error rows and experiments. Each has its own degrees of freedom, and
+    its own ratio of true to apparent variance.
     """
-    problem, errors = covariance.problem, covariance.errors(*covariance.factor.of_unknowns(index))
-    inflation = np.full(len(index), covariance.inflation.max())
+    problem, errors = covariance.problem, covariance.errors(*rows_under(covariance.factor))
+    inflation = np.full(len(errors.se), covariance.inflation.max())
     is_corrected = covariance.is_weighted or problem.mixed or covariance.sandwich
     if is_corrected or np.ptp(covariance.inflation) > 0:
         of_loss = factor_of(problem, covariance.fitted.matrix, widened_prior(problem))
-        inflation = (errors.se / of_loss.standard_errors(index)) ** 2
+        apparent = np.linalg.norm(rows_under(of_loss)[0], axis=1)
+        inflation = (errors.se / np.where(apparent > 0, apparent, 1.0)) ** 2
     pairs = zip(errors.dof.tolist(), inflation.tolist())
     if covariance.sandwich is None:
-        return [threshold(dof, own, covariance.is_weighted) for dof, own in pairs]
+        return [threshold(dof, own, covariance.is_weighted, level) for dof, own in pairs]
     # The runs set the degrees of freedom of t, but the loss is still that of all n readings.
-    rises = np.array([threshold(dof, own, held=True) for dof, own in pairs])
+    rises = np.array([threshold(dof, own, True, level) for dof, own in pairs])
     count = problem.observations.readings.sum()
     is_profiled = covariance.dof < np.inf and not covariance.is_weighted
     return (count * np.log1p(rises / count) if is_profiled else rises).tolist()
@@ -122,7 +129,8 @@ def profiles(
     left open, and the profile is marked as failed.
     """
     problem, best = covariance.for_refits()
-    limits = _thresholds(covariance, np.array(list(places.values()), int))
+    index = np.array(list(places.values()), int)
+    limits = thresholds(covariance, lambda factor: factor.of_unknowns(index))
     job = partial(_follow_side, covariance._replace(problem=problem), best, budget / 2)
     tasks = [(i, sign, limit**0.5) for i, limit in zip(places.values(), limits) for sign in (-1, 1)]
     sides: list[_Side] = []
@@ -311,7 +319,7 @@ class _Continuation:
         if isinstance(evaluated, Point):
             prediction = evaluated.prediction
         else:
-            prediction = self.best.prediction._replace(steps=_FAILED_SOLVE_STEPS)
+            prediction = self.best.prediction._replace(steps=FAILED_SOLVE_STEPS)
         self.budget -= work(self.problem, prediction)
         if self.budget < 0:
             raise _OutOfBudget

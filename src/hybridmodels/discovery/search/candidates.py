@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.data.dataset import counted
+from hybridmodels.decisions.separation import Separation
 from hybridmodels.discovery.library.formula_space import FormulaSpace
 from hybridmodels.discovery.library.terms import Formula, Powers, Term, coordinates_of, tunable
 from hybridmodels.equations import Constant, Reaction, System, parse
@@ -50,17 +51,6 @@ class RankedFormula:
     r2: Mapping[str, float | None] = field(default_factory=dict)
     """For each measured quantity."""
     lack_of_fit_evidence: tuple[Miss, ...] = ()
-
-
-class Separation(NamedTuple):
-    """The experiment in which two candidates, counted from 0, disagree the most."""
-
-    between: tuple[int, int]
-    settings: dict[str, float]
-    measure: str
-    time: float | None
-    distance: float  # in standard deviations, after their constants have adjusted
-    doses: tuple[str, ...] = ()  # as `add` statements
 
 
 @dataclass(frozen=True)

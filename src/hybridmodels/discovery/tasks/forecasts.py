@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybridmodels.decisions.separation import Expectation
 from hybridmodels.discovery.search.ranking import FLOOR, FormulaFit
-from hybridmodels.discovery.search.separation import Forecast
 from hybridmodels.equations import Dose
 from hybridmodels.expressions import Expr, Name, Num, fold, names, substitute
 from hybridmodels.expressions.builders import call
@@ -82,7 +82,7 @@ class NewRuns:
         self._outputs = [problem.program.layout.outputs.index(Name(n)) for n in roles.measured]
         self._without_inputs = None if roles.inputs else self._with_inputs(np.zeros(0))
 
-    def __call__(self, settings: np.ndarray) -> Forecast | None:
+    def __call__(self, settings: np.ndarray) -> Expectation | None:
         """For these starts and then inputs. The starts are as unsure as the data."""
         starts, inputs = np.split(settings, [len(self._smoothed.sizes)])
         problem = self._without_inputs or self._with_inputs(inputs)
@@ -95,7 +95,7 @@ class NewRuns:
         by_constants = sensitivities[:, : len(self._covariance)]
         by_start = sensitivities[:, -len(starts) :][:, : len(self._outputs)] * self._smoothed.noise
         covariance = by_constants @ self._covariance @ by_constants.T + by_start @ by_start.T
-        return Forecast(table[..., 0], covariance)
+        return Expectation(table[..., 0], covariance)
 
     def _with_inputs(self, values: np.ndarray) -> ShootingProblem:
         program, names = self._problem.program, self._smoothed.courses.roles.inputs
