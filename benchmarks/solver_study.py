@@ -55,6 +55,9 @@ def trusted(case):
             found = (solve := solver(case, rtol, width))()
         except Unsolved:
             continue
+        # Under an even Hill exponent, a species that one step takes below 0 runs away.
+        if (found < -1e-2 * units)[:, [name.startswith("X") for name in case.units]].any():
+            continue
         scale = np.maximum(np.abs(found).max(axis=0), 1e-3 * units)
         if (np.abs(found - last) < 0.1 * VALUE * scale).all():
             return found, scale, solve
@@ -157,6 +160,5 @@ if __name__ == "__main__":
     print(dict(Counter(result.verdict for result in results)))
     for name in ("value", "forward", "reverse"):
         errors = [x for result in results if (x := getattr(result, name)) is not None]
-        print(
-            f"{name}: {len(errors)} errors, median {np.median(errors):.0e}, worst {max(errors):.0e}"
-        )
+        if errors:
+            print(f"{name}: {len(errors)}, median {np.median(errors):.0e}, worst {max(errors):.0e}")

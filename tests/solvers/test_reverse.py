@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Problem
@@ -111,3 +112,27 @@ def test_the_jacobian_by_many_weights_is_exact(solve):
     assert problem.program._modes == ["reverse"]
     table, exact = problem.predict(problem.unknowns.start).mean, np.exp(-0.4 * TIMES)
     np.testing.assert_allclose(table, np.column_stack([exact, *[-TIMES * exact] * 600]), 1e-6)
+
+
+def test_segments_meet_where_rounding_decides_the_steps():
+    """A root runs empty, and a pulse refills it. The slopes are differences of SciPy's solution."""
+    model = hm.Model.parse(
+        "X' = -k*X^0.5 + if(cos(w*t) < -0.99, 1, 0)\nY' = k*X^0.5 - 8.56*Y/(0.00319 + Y)\n"
+        "X(0) = 1\nfit k = 1, w = 4\nnoise X = normal(1)"
+    )
+
+    def exact(k, w):
+        width = 2 * np.arccos(0.99) / w
+        fed = solve_ivp(
+            lambda t, x: 1 - k * np.sqrt(abs(x)), (0, width), [0.0], rtol=1e-11, atol=1e-16
+        )
+        return (fed.y[0, -1] ** 0.5 - k * (4.0705 - 5 * np.pi / w - width / 2) / 2) ** 2
+
+    problem = Problem.build(model, hm.read_data({"time": [0.64, 1.58, 4.0705], "X": [1, 1, 1]}))
+    traced, arrays = TracedObjective(problem, Variant.ROBUST, reverse=True), arrays_of(problem)
+    gradient = jax.jit(
+        jax.grad(lambda x: traced.outputs(x, arrays, arrays.buckets[0])[0][0, -1, 0])
+    )
+    for x in np.outer(np.linspace(1, 1.004, 5), [0.94, 3.93]):
+        slopes = [(exact(*x + step) - exact(*x - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
+        np.testing.assert_allclose(gradient(x), slopes, rtol=1e-3)

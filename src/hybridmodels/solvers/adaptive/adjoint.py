@@ -6,6 +6,8 @@ which carries the sensitivity to one generic change of all constants and starts.
 a tape, and the backward pass takes each of them again, from the last to the first.
 
 The tape holds one segment of the solve. Earlier segments are recorded again from checkpoints.
+Those are made by the very loop that goes on from them: another copy of it may round otherwise, and
+its segments would then not meet.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,6 +32,7 @@ _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never rep
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
 # a solve of n segments is repeated about sqrt(n) / 3 times.
 _CHECKPOINTS = np.arange(1, 58) ** 2 // 4
+_LAST = 2**40  # stands for the number of the last segment, while that is unknown
 _DISTURBANCE = 1e-15  # of a state: a few units in its last place
 # Of a scale. Added up over all steps, it stays far below the error that a state at 0 is allowed.
 _DISTURBANCE_AT_ZERO = 1e-50
@@ -133,47 +136,60 @@ def _solve(
 def _forward(
     perturbed: Any, differentiated: Any, choose: Any, first: _Probed, stops: int
 ) -> tuple[tuple[Array, LoopState], Any]:
-    """Solve, and keep the tape of the last segment, the checkpoints and the count of segments."""
+    """Solve, and keep the tape of the last segment and the count of segments."""
 
     def segment(carry: Any) -> Any:
-        now, ys, tape, checkpoints, number = carry
-        slot = _slot(number)
-        is_kept = jnp.asarray(_CHECKPOINTS)[slot] == number
-        checkpoints = _put(checkpoints, jnp.where(is_kept, slot, len(_CHECKPOINTS)), now)
-        return *_record(choose, now, ys, tape), checkpoints, number + 1
+        now, ys, tape, number = carry
+        return *_record(choose, now, ys, tape), number + 1
 
     ys, none = jnp.zeros((stops, len(first.state.position.y))), jnp.zeros((), int)
     tape = _Tape(_zeros(choose.out_struct[1], _SEGMENT), none)
-    checkpoints = _zeros(first, len(_CHECKPOINTS) + 1)  # the last takes what is not kept
-    last, ys, tape, checkpoints, segments = lax.while_loop(
-        lambda carry: _is_running(carry[0]), segment, (first, ys, tape, checkpoints, none)
+    last, ys, tape, segments = lax.while_loop(
+        lambda carry: _is_running(carry[0]), segment, (first, ys, tape, none)
     )
-    return (ys, last.state), (tape, checkpoints, segments)
+    return (ys, last.state), (tape, segments)
 
 
 def _backward(
-    kept: Any, cotangents: Any, perturbed: Any, differentiated: Any, choose: Any, *_: Any
+    kept: Any,
+    cotangents: Any,
+    perturbed: Any,
+    differentiated: Any,
+    choose: Any,
+    first: _Probed,
+    stops: int,
 ) -> Any:
     """Carry the adjoints back through every accepted step, from the last segment to the first."""
-    last_tape, checkpoints, segments = kept
+    last_tape, segments = kept
     retake, position = differentiated
     varied, fixed = eqx.partition(retake, perturbed[0])
     of_ys = cotangents[0]
 
-    def recorded_again(number: Array, tape: _Tape) -> _Tape:
-        """The tape of this segment, from the last checkpoint before it. Below 0 there is none."""
+    def recorded_again(
+        number: Array, tape: _Tape, checkpoints: _Probed
+    ) -> tuple[_Tape, _Probed, Array]:
+        """The tape of this segment, or of the last one if there are fewer; and its number.
 
-        def advance(_: Array, carry: tuple[_Probed, _Tape]) -> tuple[_Probed, _Tape]:
-            now, _ys, tape = _record(choose, carry[0], None, carry[1])
-            return now, tape
+        That is from the last checkpoint before it, or for `_LAST` from the start, which sets the
+        checkpoints. Below 0 there is none.
+        """
 
-        slot = _slot(number)
-        end = jnp.where(number < 0, 0, number + 1)
-        start = jnp.asarray(_CHECKPOINTS)[slot]
-        return lax.fori_loop(start, end, advance, (_get(checkpoints, slot), tape))[1]
+        def advance(carry: tuple[_Probed, _Tape, _Probed, Array]) -> Any:
+            now, tape, checkpoints, i = carry
+            is_kept = jnp.asarray(_CHECKPOINTS)[_slot(i)] == i
+            checkpoints = _put(checkpoints, jnp.where(is_kept, _slot(i), len(_CHECKPOINTS)), now)
+            now, _, tape = _record(choose, now, None, tape)
+            return now, tape, checkpoints, i + 1
 
-    def segment(done: Array, carry: Any) -> Any:
-        adjoints, tape = carry
+        slot = jnp.where(number == _LAST, 0, _slot(number))
+        start = _get(checkpoints, slot), tape, checkpoints, jnp.asarray(_CHECKPOINTS)[slot]
+        _, tape, checkpoints, end = lax.while_loop(
+            lambda carry: _is_running(carry[0]) & (carry[3] <= number), advance, start
+        )
+        return tape, checkpoints, jnp.minimum(number, end - 1)
+
+    def segment(carry: Any) -> Any:
+        adjoints, tape, checkpoints, number = carry
 
         def step_back(i: Array, adjoints: tuple[Any, Position]) -> tuple[Any, Position]:
             total, of_position = adjoints
@@ -186,11 +202,16 @@ def _backward(
             return jax.tree.map(jnp.add, total, share), of_position
 
         adjoints = lax.fori_loop(0, tape.length, step_back, adjoints)
-        return adjoints, recorded_again(segments - done - 2, tape)
+        return adjoints, *recorded_again(number - 1, tape, checkpoints)
 
     adjoints = _zeros((varied, position))
     if of_ys is not None:
-        adjoints, _tape = lax.fori_loop(0, segments, segment, (adjoints, last_tape))
+        # The last checkpoint takes what is not kept.
+        checkpoints = _put(_zeros(first, len(_CHECKPOINTS) + 1), jnp.zeros((), int), first)
+        is_whole = segments <= 1
+        tape = last_tape._replace(length=last_tape.length * is_whole)
+        start = adjoints, tape, checkpoints, jnp.where(is_whole, 0, _LAST + 1)
+        adjoints, *_ = lax.while_loop(lambda carry: carry[3] >= 0, segment, start)
     return adjoints[0], eqx.filter(adjoints[1], perturbed[1])
 
 
