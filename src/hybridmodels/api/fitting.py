@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
+from hybridmodels.inference.joint import joined
 from hybridmodels.inference.point import solved
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import are_off, guessed_inputs
@@ -58,7 +59,8 @@ def fit(
     """Estimate a model's constants and predictors from data, by maximum likelihood.
 
     - `model`, `data`: a `Model` or a model file; anything that `read_data` takes. A fit
-      or a PEtab problem brings its own data.
+      or a PEtab problem brings its own data. A list of pairs `(model, data)` is fitted together,
+      and shares the predictors that have the same name.
     - `starts`: how many, or a dict of constants for each. By default, starts are added until
       several agree on the best optimum; a Python model with a network gets one.
     - `steps`: the limit for each start. 0 evaluates the starting values.
@@ -80,6 +82,9 @@ def fit(
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
     check_fittable(calculus)
+    if isinstance(model, list):
+        solver = as_solver(None, solver, calculus, dt)
+        model, data = joined(_pairs(model, data), solver, seed)
     subject = opened(model)
     solver = as_solver(subject, solver, calculus, dt)
     petab = subject if isinstance(subject, PetabProblem) else None
@@ -129,6 +134,16 @@ def fit(
     if bootstrap and result.status != INTERRUPTED:
         result = result.bootstrap(bootstrap, seed=seed, **where)
     return result if left_out is None else _with_held_out(result, left_out)
+
+
+def _pairs(given: list[Any], data: Any) -> list[tuple[Model, Dataset]]:
+    are_pairs = all(isinstance(x, tuple | list) and len(x) == 2 for x in given)
+    if data is not None or not given or not are_pairs:
+        raise ValueError(
+            "To fit models together, give each its data: fit([(model_a, data_a), (model_b, "
+            "data_b)]). To choose among rivals, use compare."
+        )
+    return [_model_and_table(opened(model), table) for model, table in given]
 
 
 def _model_and_table(subject: Any, data: Any) -> tuple[Model, Dataset]:

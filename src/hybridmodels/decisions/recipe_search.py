@@ -122,7 +122,7 @@ class Search:
         except SolveError as error:
             self.failure = self.failure or error
             return None
-        return None if np.isnan(rows[:, 0]).any() else rows
+        return None if np.isnan(rows[~np.isinf(rows[:, 0])]).any() else rows
 
     def _set_sizes(self, tried: np.ndarray) -> None:
         """The typical size of the objective and of each limit, from the rows of all candidates."""

@@ -73,7 +73,7 @@ class Model:
             "noise": read_noise(self.noise),
             "priors": read_priors(self.priors),
             "derived": read_derived(self.derived),
-            "doses": read_doses(self.doses, states, list(_by_name(self.predictors))),
+            "doses": read_doses(self.doses, states, list(by_name(self.predictors))),
             "hold": (self.hold,) if isinstance(self.hold, str) else tuple(self.hold),
         }
         for name, value in checked.items():
@@ -210,7 +210,7 @@ class Model:
                 self.equations, expressions, predictors, t, y, inputs, reverse
             )
         observed = self.observe(predictors, t, y, dict(inputs)) if self.observe else {}
-        constants = _by_name(predictors)
+        constants = by_name(predictors)
 
         def lookup(name: str) -> Any:
             """The value of a name: an observed quantity, a state, a constant, time or an input."""
@@ -233,11 +233,11 @@ class Model:
     @property
     def constant_names(self) -> tuple[str, ...]:
         """What noise models and doses can refer to: the top level of the predictors."""
-        return tuple(_by_name(self.predictors))
+        return tuple(by_name(self.predictors))
 
     def constant(self, name: str) -> Any:
         """The predictor of one of the `constant_names`."""
-        return unfrozen(_by_name(self.predictors)[name])
+        return unfrozen(by_name(self.predictors)[name])
 
     def odes(self) -> str:
         """The differential equations of a text model."""
@@ -272,7 +272,7 @@ def _model_on_worker(kind: type[Model], token: str, arguments: dict[str, Any]) -
     return model
 
 
-def _by_name(predictors: Any) -> Mapping[str, Any]:
+def by_name(predictors: Any) -> Mapping[str, Any]:
     """The top level of the predictors: the items of a dict, or the fields of a module."""
     named = predictors if isinstance(predictors, Mapping) else getattr(predictors, "__dict__", {})
     return {key: value for key, value in named.items() if isinstance(key, str)}

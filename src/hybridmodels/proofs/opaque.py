@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hybridmodels.equations import Constant, Learned, parse
+from hybridmodels.equations.endpoints import has_endpoint
 
 from .claims import UNKNOWN, Claim, Verdict, read_claim
 from .dynamics import Given
@@ -47,6 +48,7 @@ class OpaqueProver:
         functions = [system.learned[name] for name in claim.names if name in system.learned]
         known = {*system.constants, *system.learned, *(key for f in functions for key in f.inputs)}
         in_time = claim.trend and claim.along not in known
+        in_time = in_time or any(map(has_endpoint, claim.expressions))
         if in_time or not known.issuperset([*claim.names, *claim.domain]):
             return Verdict(claim.text, UNKNOWN, _OPAQUE, calculus=self.dynamics.calculus)
         about_functions = claim.comparisons or claim.trend

@@ -5,15 +5,17 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hybridmodels.equations import ModelError, System
-from hybridmodels.expressions import Expr, Name, Num, to_text
+from hybridmodels.equations.endpoints import has_endpoint
+from hybridmodels.expressions import Expr, Name, Num, substitute, to_text
 from hybridmodels.expressions.builders import call, mul, neg, sub
 
 from .arithmetic.custom import rational
 from .arithmetic.floats import float_values
 from .arithmetic.regions import INF, Fact, Range, Region
 from .arithmetic.rewriting import write_out
-from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, read_claim
+from .claims import PROVED, REFUTED, UNKNOWN, Claim, Comparison, Verdict, exact_range, read_claim
 from .dynamics import Dynamics, Given
+from .endpoints import AREA, judge_endpoint
 from .functions import BoxProver, is_about_a_function, learned_by_name, learned_range
 from .methods.invariants import LieDerivative
 from .methods.knowledge import ALWAYS, Knowledge, Proof
@@ -42,6 +44,7 @@ class Prover:
                 f"{MAX_STATES}. Verify a part of the model."
             )
         self.dynamics, self.paths, self.thorough = Dynamics(system, given), paths, thorough
+        self._given = given
         self.dynamics.space()  # refuses assumptions that contradict each other
         self._knowledge: dict[tuple[str, ...], Knowledge] = {}
 
@@ -64,7 +67,15 @@ class Prover:
 
     def read(self, text: str) -> Claim:
         """Read a claim about this model, and refuse one that could be taken in two ways."""
-        claim, system = read_claim(text, self.dynamics.names), self.dynamics.system
+        system = self.dynamics.system
+        claim = read_claim(text, [*self.dynamics.names, *system.endpoints])
+        if self._sums_up(claim):
+            if claim.domain or not claim.comparisons:
+                raise ModelError(
+                    f"The claim {text!r} is about a number that sums up a run. Compare that with a "
+                    "limit, and give no range, as in 'peak(B, 0, 10) <= 1'."
+                )
+            return claim
         if claim.trend and claim.along == "t":
             functions = learned_by_name(system)
             own = [functions[name] for name in claim.names if name in functions]
@@ -92,6 +103,8 @@ class Prover:
     def judge(self, claim: Claim) -> Verdict:
         """Judge a claim by the method for its kind: function, comparison, trend or bound."""
         dynamics = self.dynamics
+        if self._sums_up(claim):
+            return replace(self._of_endpoints(claim), claim=claim.text, calculus=dynamics.calculus)
         trees = [write_out(expr, dynamics.meanings) for expr in claim.expressions]
         if is_about_a_function(claim, dynamics):
             return self.on_a_box(claim)
@@ -102,6 +115,42 @@ class Prover:
         else:
             found = self._bounded(claim, trees[0])
         return replace(found, calculus=dynamics.calculus)
+
+    def _sums_up(self, claim: Claim) -> bool:
+        named = self.dynamics.system.endpoints
+        return any(map(has_endpoint, claim.expressions)) or not named.keys().isdisjoint(claim.names)
+
+    def _of_endpoints(self, claim: Claim) -> Verdict:
+        system, meanings = self.dynamics.system, dict[str, Expr]()
+        for name, expr in system.endpoints.items():
+            meanings[name] = substitute(expr, meanings)
+
+        def moves(expr: Expr) -> bool:
+            return not system.depends(expr).isdisjoint(("t", *system.states, *system.inputs))
+
+        def during(comparison: Comparison, first: float, last: float, rate: Expr | None) -> Verdict:
+            prover = self
+            if rate is not None:
+                if self.dynamics.calculus != "ode":
+                    return Verdict("", UNKNOWN, "An area needs the calculus 'ode'.")
+                wider = replace(
+                    system, states=(*system.states, AREA), rates=system.rates | {AREA: rate}
+                )
+                prover = Prover(wider, self._given, self.paths, self.thorough)
+            return prover._for_all_time("", [comparison], exact_range(first, last))
+
+        found = []
+        for left, relation, right in claim.comparisons:
+            own = Comparison(substitute(left, meanings), relation, substitute(right, meanings))
+            if has_endpoint(own.left) or has_endpoint(own.right):
+                found.append(judge_endpoint(own, during, moves, system.fixed))
+            else:
+                found.append(during(own, 0.0, INF, None))
+        for verdict in (REFUTED, UNKNOWN):
+            for each in (each for each in found if each.verdict == verdict):
+                return each
+        assumed = tuple(dict.fromkeys(x for each in found for x in each.assumptions))
+        return Verdict("", PROVED, " ".join(dict.fromkeys(x.reason for x in found)), None, assumed)
 
     def on_a_box(self, claim: Claim) -> Verdict:
         """Judge a claim about a function, over the ranges of its inputs."""

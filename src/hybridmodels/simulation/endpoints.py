@@ -2,7 +2,8 @@
 
 The model gives the parts that have no such function. Those are sampled on a `Mesh`, which is
 refined until each answer is as accurate as the solver. Only where an answer rests on a jump or a
-kink that no dose or input makes, as one of an `if`, do the derivatives come from differences.
+kink that no dose or input makes, as one of an `if`, do the derivatives come from differences; and
+where they are not numbers, as that of a square root at 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -125,14 +126,27 @@ class Endpoints:
 
         wanted = [*self._numbers, *self._paths] if only is None else [self._numbers[only]]
         work = at(wanted, None)
-        rough = [i for i, x in enumerate(wanted) if work.rests_on_abrupt(getattr(x, "expr", x))]
-        for j, step in enumerate(_STEP * np.eye(len(end) - 1) if rough else ()):
-            with suppress(SolveError), np.errstate(invalid="ignore"):
-                ups, downs = (at([wanted[i] for i in rough], x).results for x in (step, -step))
-                for own, up, down in zip((work.results[i] for i in rough), ups, downs):
-                    slope = (up[..., 0] - down[..., 0]) / (2 * _STEP)
-                    own[..., 1 + j] = np.where(np.isfinite(slope), slope, own[..., 1 + j])
+        for result, each in zip(work.results, wanted):
+            is_abrupt = work.rests_on_abrupt(getattr(each, "expr", each))
+            is_finite = np.isfinite(result)
+            if not (is_abrupt or (is_finite[..., :1] & ~is_finite).any()):
+                continue
+            for j, step in enumerate(_STEP * np.eye(len(end) - 1), 1):
+                if is_abrupt or not is_finite[..., j].all():
+                    sides = np.full((2, *result.shape[:-1]), np.nan)
+                    for i, sign in enumerate((1, -1)):
+                        with suppress(SolveError), np.errstate(invalid="ignore"):
+                            moved = at([each], sign * step).results[0][..., 0]
+                            sides[i] = (moved - result[..., 0]) / (sign * _STEP)
+                    result[..., j] = _mean_of_finite(sides, otherwise=result[..., j])
         return work.results
+
+
+def _mean_of_finite(values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """Along the first axis."""
+    counts = np.isfinite(values).sum(axis=0)
+    sums = np.where(np.isfinite(values), values, 0.0).sum(axis=0)
+    return np.where(counts > 0, sums / np.maximum(counts, 1), otherwise)
 
 
 class _Evaluation:

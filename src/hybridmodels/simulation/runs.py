@@ -179,7 +179,8 @@ class Run:
         knots = jnp.concatenate([course.times for course in courses])
         if len(courses) > 1:
             knots = knots[jnp.argsort(lax.stop_gradient(knots))]
-        anchors = jnp.append(-jnp.inf, lax.stop_gradient(knots))
+        # No rate is to see what held before the start: its derivatives may not be numbers.
+        anchors = jnp.maximum(jnp.append(0.0, lax.stop_gradient(knots)), 0.0)
         each = [_straight_pieces(x, name in self.held, anchors) for name, x in zip(names, courses)]
         knots = jnp.where(knots < 0, 0.0, knots)
         return Schedule(conditions.constant, names, knots, jnp.stack(each, axis=-1))

@@ -1,7 +1,8 @@
 """Pointwise bands on learned rates, which keep to the rates' own ranges."""
 
-from collections.abc import Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,6 +13,7 @@ from hybridmodels.equations import System, did_you_mean
 from hybridmodels.inference.likelihood import AnyArray
 from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
+from hybridmodels.models.model import by_name
 from hybridmodels.models.rates import learned_rates
 from hybridmodels.models.values import Skeleton
 from hybridmodels.predictors import BoundedPredictor, has_users_code
@@ -21,9 +23,42 @@ from .bootstrap import Bootstrap, percentiles, widening
 from .covariance import Covariance
 
 
-def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor:
+class _OwnModule(NamedTuple):
+    """A module of the user's, seen as a learned rate whose bounds are unknown."""
+
+    name: str
+    module: Callable[..., Any]
+    near: None = None
+
+    def require(self, inputs: Mapping[str, Any]) -> None:
+        try:
+            jax.eval_shape(self.unbounded, inputs)
+        except (TypeError, KeyError, ValueError, AttributeError, IndexError) as error:
+            arguments = ", ".join(inspect.signature(self.module).parameters)
+            raise ValueError(
+                f"{self.name}({arguments}) cannot be called with these inputs. "
+                "Name them as its arguments, or as the keys of the one dict that it takes, and "
+                f"give each a value for each point. It said: {error}"
+            ) from error
+
+    def unbounded(self, inputs: Mapping[str, Any]) -> jax.Array:
+        by_keyword = inputs.keys() <= inspect.signature(self.module).parameters.keys()
+
+        def at(point: dict[str, Any]) -> jax.Array:
+            return jnp.ravel(self.module(**point) if by_keyword else self.module(point))
+
+        count = max(len(jnp.atleast_1d(x)) for x in inputs.values())
+        return jax.vmap(at)(
+            {key: x if jnp.ndim(x) else jnp.full(count, x) for key, x in inputs.items()}
+        )
+
+
+def _find_rate(system: System | None, predictors: Any, name: str) -> BoundedPredictor | _OwnModule:
     """The learned function of this name among the predictors, or an error that lists them."""
-    found = learned_rates(system, predictors)
+    found: dict[str, BoundedPredictor | _OwnModule] = {**learned_rates(system, predictors)}
+    for key, own in by_name(predictors).items():
+        if isinstance(own, eqx.Module) and callable(own) and has_users_code(own):
+            found.setdefault(key, _OwnModule(key, own))
     if name not in found:
         raise ValueError(
             f"{name!r} is not a learned rate of these inputs alone. {did_you_mean(name, found)}"
@@ -159,9 +194,11 @@ def rate_band_of_draws(
 def _band(model: Model, name: str, inputs: Mapping[str, Any], unbounded: np.ndarray) -> Band:
     """From a value and two ends, `(3, points, outputs)`, before the learned rate is bounded."""
     rate = _find_rate(model.equations, model.predictors, name)
-    bounded = _bounded if has_users_code(rate) else _bounded_compiled
-    arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
-    found = np.array(bounded(rate, arrays, unbounded))
+    found = np.array(unbounded)
+    if isinstance(rate, BoundedPredictor):
+        bounded = _bounded if has_users_code(rate) else _bounded_compiled
+        arrays = {key: np.asarray(value, float) for key, value in inputs.items()}
+        found = np.array(bounded(rate, arrays, unbounded))
     found[1:] = np.sort(found[1:], axis=0)  # a formula may be negative
     return Band(*(found[..., 0] if found.shape[-1] == 1 else found))
 
