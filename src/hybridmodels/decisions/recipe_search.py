@@ -4,6 +4,7 @@ SciPy does the descents: L-BFGS-B in a box, and SLSQP under constraints.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _FEASIBLE = 1e-6  # of the size of a limit
 _FIRST_MOVE = 0.2  # of each range
 _WALL = 1e4  # times its size: what stands for a row that is infinite, or cannot be solved
 _RESTARTS = 4
+_FAR, _PATIENCE = 1e-3, 40  # a descent gives up on a miss above this, if so many tries leave it
 
 Evaluate = Callable[[np.ndarray, bool], np.ndarray]
 """From a recipe to its rows. With False, their gradients may be left out."""
@@ -156,6 +158,10 @@ class Search:
         return (descent.best or failed)._replace(is_settled=is_settled)
 
 
+class _StuckError(Exception):
+    """SLSQP wanders for as long as it may, where the limits cannot be met."""
+
+
 class _Descent:
     """In a vector v, whose entry `group[i]` stands for the entry i of a recipe."""
 
@@ -188,8 +194,13 @@ class _Descent:
         factor = _FIRST_MOVE * len(start) * search.sizes[0] / search.slope
         least = tolerance * factor * max(abs(self.at(start)[0, 0]), 1e-3)
 
+        misses = []
+
         def objective(v: np.ndarray) -> tuple[float, np.ndarray]:
             row = factor * self.at(v)[0]
+            misses.append(self.best.miss if self.best else 0.0)
+            if len(misses) > _PATIENCE and misses[-1] > max(_FAR, 0.99 * misses[-_PATIENCE]):
+                raise _StuckError
             return row[0], row[1:]
 
         if not len(search.is_equality):
@@ -213,16 +224,18 @@ class _Descent:
             if own.any()
         ]
         options = {"ftol": min(least, _FEASIBLE / 2), "maxiter": steps}
-        found = minimize(
-            objective,
-            start,
-            jac=True,
-            method="SLSQP",
-            bounds=Bounds(0, 1),
-            constraints=constraints,
-            options=options,
-        )
-        return bool(found.success)
+        with suppress(_StuckError):
+            found = minimize(
+                objective,
+                start,
+                jac=True,
+                method="SLSQP",
+                bounds=Bounds(0, 1),
+                constraints=constraints,
+                options=options,
+            )
+            return bool(found.success)
+        return False
 
     def nearest(self, start: np.ndarray, steps: int) -> None:
         """Minimise the most by which a limit is broken, as a further variable that bounds all."""

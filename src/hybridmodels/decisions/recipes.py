@@ -26,6 +26,7 @@ from hybridmodels.solvers import Solver
 UNTIL = "until"
 _DECADES = 30  # one number whose range spans this factor moves by factors
 _SEGMENTS = 16  # at least, in each of which a limit along the run is a constraint
+_INSIDE = 1e-12  # of a range: at 0 itself, a rate's root of an input counts as having no slope
 _MANY = 40  # directions for each output, from which reverse mode is faster
 
 
@@ -145,7 +146,7 @@ class RecipeProblem:
 
     def rows(self, u: np.ndarray, change: np.ndarray | None = None) -> np.ndarray:
         """Each row with its gradient by u, under constants that differ by this `change`."""
-        amounts = self.amounts(u)
+        amounts = self.amounts(np.maximum(u, _INSIDE))
         logarithms = np.log(
             np.where(self._by_factors, self.high, 1.0) / np.where(self._by_factors, self.low, 1.0)
         )

@@ -87,6 +87,7 @@ def pieces(inputs: list[Input], experiment: int) -> tuple[np.ndarray, np.ndarray
         table[:, 0, i], table[:, 1, i] = anchors, each.at(experiment, anchors)
         if not each.held:
             table[:-1, 2, i] = np.diff(table[:, 1, i]) / np.diff(anchors)
+    table[0] = table[1]  # no rate is to see a held input's 0: its derivatives may not be numbers
     return knots, table
 
 
