@@ -35,7 +35,10 @@ def protein(x, u, exp):
     growth = 21.87 * x[3] / ((x[3] + 0.4) * (x[3] + 62.5))
     secretion, expression = 4.75 * growth / (0.12 + growth), x[3] * exp(-5 * x[3]) / (0.1 + x[3])
     made = [secretion * (x[1] - x[0]), expression * x[2], growth * x[2], -7.3 * growth * x[2]]
-    return [*(r + u * (fed - x[i]) / x[4] for i, (r, fed) in enumerate(zip(made, (0, 0, 0, 20)))), u]
+    return [
+        *(r + u * (fed - x[i]) / x[4] for i, (r, fed) in enumerate(zip(made, (0, 0, 0, 20)))),
+        u,
+    ]
 
 
 BATCH = Case(

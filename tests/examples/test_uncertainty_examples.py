@@ -40,3 +40,23 @@ def test_the_planned_runs_identify_the_energy(monkeypatch, capsys):
     before, _, after = re.findall(r"(?m)^  Ea  +(\S+).* (\S+)$", capsys.readouterr().out)
     assert (before[1], after[1]) == ("NO", "yes")
     assert float(after[0]) == approx(5.5e4, rel=0.05)
+
+
+def test_the_shelf_life_is_bounded_from_below(monkeypatch, capsys):
+    run(monkeypatch, "shelf_life", "--steps", 100, "--no-plot")
+    days, least = map(float, re.search(r"keeps (\d+) .* (\d+)\.", capsys.readouterr().out).groups())
+    assert 0 < least < 1282 < 1.5 * days
+
+
+def test_the_proposed_run_shows_the_mechanism(monkeypatch, capsys):
+    run(monkeypatch, "inhibition", "--steps", 100, "--no-plot")
+    printed = capsys.readouterr().out
+    assert printed.index("do not choose") < printed.index("support competitive best")
+
+
+def test_the_feed_keeps_its_limit_in_the_true_reactor(monkeypatch, capsys):
+    run(monkeypatch, "best_feed", "--no-plot")
+    product, sugar = re.search(
+        r"gives (\S+) g, and S reaches (\S+)", capsys.readouterr().out
+    ).groups()
+    assert float(sugar) <= 15 and float(product) > 15

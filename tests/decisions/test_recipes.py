@@ -1,0 +1,110 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+from scipy.optimize import brentq
+from typer.testing import CliRunner
+
+import hybridmodels as hm
+from hybridmodels.cli import app
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+CHAIN = hm.Model.parse("A -> B : 2 * A\nB -> C : B\nA(0) = 1")
+
+
+@pytest.mark.parametrize(
+    ("name", "stages", "optimum"),
+    [("BATCH", 10, 0.6100704), ("PROTEIN", 15, 32.2866462), ("PATH", 20, 0.1703579)],
+)
+def test_textbook_optima(monkeypatch, name, stages, optimum):
+    """The optima are those of CasADi with IPOPT, and SciPy runs our recipe."""
+    monkeypatch.setattr(sys, "path", [str(BENCHMARKS), *sys.path])
+    known = runpy.run_path(str(BENCHMARKS / "recipes.py"))
+    case = known[name]
+    states = known["resimulated"](case, known["ours"](case, stages)())
+    assert abs(case.goal(states[-1])) == approx(optimum, rel=1e-5)
+
+
+def test_the_best_time_to_stop_and_a_limit_along_the_way():
+    free = hm.optimize(CHAIN, maximize="B", vary={"until": (0.1, 5)})
+    assert (free.until, free.objective["value"]) == approx((np.log(2), 0.5), rel=1e-4)
+    ranges = {"until": (0.1, 5), "A(0)": (0.5, 9)}
+    limited = hm.optimize(CHAIN, maximize="B + C", vary=ranges, subject_to="B <= 1")
+    assert limited.is_optimal and limited.inputs == approx({"until": 5, "A(0)": 2}, rel=1e-5)
+
+
+def test_limits_that_cannot_be_met_give_the_nearest_miss():
+    ranges, claim = {"until": (0.1, 5)}, "value_at(B, until) >= 0.9"
+    recipe = hm.optimize(CHAIN, minimize="C", vary=ranges, subject_to=claim)
+    assert recipe.status == "infeasible"
+    assert recipe.constraints[0]["margin"] == approx(-0.4, rel=1e-4)
+
+
+def test_a_root_of_an_input_does_not_hold_it_at_zero():
+    model = hm.Model.parse("A' = sqrt(u) - A\ncost' = u")
+    recipe = hm.optimize(model, maximize="A - cost", until=3, vary={"u": (0, 1)}, stages={"u": 3})
+    assert recipe.inputs["u"] == approx((np.diff(np.exp(np.arange(-3, 1))) / 2) ** 2, rel=0.01)
+
+
+@pytest.fixture(scope="module")
+def ovens():
+    times, rng, runs = np.array([0, 0.5, 1, 2, 4.0]), np.random.default_rng(0), []
+    for kelvin in (305, 320, 335):
+        exact = 1 - np.exp(-0.5 * np.exp(-5e3 * (1 / kelvin - 1 / 320)) * times)
+        steps = np.append(kelvin, np.full(4, np.nan))
+        steps[-1] = kelvin + 1  # a held input that varies is 0 before the start
+        runs.append(hm.Experiment(times, {"B": rng.normal(exact, 0.02)}, {"T": steps}))
+    text = "A -> B : arrhenius(k, Ea, T, 320) * A\nA(0) = 1\nfit k = 1, Ea = 4e4\nhold T"
+    return hm.fit(hm.Model.parse(text), runs)
+
+
+def test_a_confidence_puts_the_bound_of_the_interval_on_the_limit(ovens):
+    question = {"maximize": "T", "until": 1, "vary": {"T": (290, 350)}, "subject_to": "B <= 0.3"}
+    bold, sure = hm.optimize(ovens, **question), hm.optimize(ovens, **question, confidence=0.95)
+    assert bold.constraints[0]["probability"] == approx(0.5, abs=0.02)
+    assert sure.constraints[0]["probability"] == approx(0.95, abs=0.01)
+    upper = ovens.interval("value_at(B, 1)", set=sure.inputs, level=0.9).upper
+    assert upper == approx(0.3, abs=1e-3)
+
+
+def test_a_confidence_for_a_straight_line_is_students(line):
+    fit, x, best, variance = line
+
+    def bound(t):
+        spread = np.sqrt(variance * np.array([1, t]) @ np.linalg.inv(x.T @ x) @ [1, t])
+        return best @ [1, t] + stats.t.ppf(0.9, 8) * spread - 8
+
+    question = {"maximize": "y", "vary": {"until": (1, 30)}, "subject_to": "y <= 8"}
+    assert hm.optimize(fit, **question, confidence=0.9).until == approx(brentq(bound, 1, 30), 3e-3)
+
+
+def test_the_command_writes_a_recipe_that_simulate_reads(ovens, tmp_path):
+    ovens.save(saved := tmp_path / "fit.hmfit")
+    options = "--minimize area(T) --vary T=300:340 --stages T=3 --until 2 --json --out"
+    claim = ["--subject-to", "value_at(B, until) >= 0.7"]
+    done = CliRunner().invoke(
+        app, ["optimize", str(saved), *claim, *options.split(), str(tmp_path)]
+    )
+    assert done.exit_code == 0 and json.loads(done.stdout)["status"] == "optimal"
+    assert hm.simulate(saved, tmp_path / "recipe.csv")["B"][-1] == approx(0.7, abs=1e-5)
+    assert (tmp_path / "recipe.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vary": {}}, "nothing to vary"),
+        ({"maximize": "Q"}, "does not have"),
+        ({"confidence": 0.95}, "Only a fit"),
+        ({"stages": {"A(0)": 3}}, "cannot have stages"),
+        ({"subject_to": "A == 1"}, "Say when"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        hm.optimize(CHAIN, **{"maximize": "B", "until": 1, "vary": {"A(0)": (1, 2)}} | options)
