@@ -113,12 +113,12 @@ def loop(count=50):
 # Four mechanisms of inhibition, each in turn the true one.
 
 LAWS = {
-    "competitive": ("K * (1 + I / Ki) + S", lambda S, I: 2 * (1 + I / 1.5) + S),
-    "uncompetitive": ("K + S * (1 + I / Ki)", lambda S, I: 2 + S * (1 + I / 1.5)),
-    "noncompetitive": ("(K + S) * (1 + I / Ki)", lambda S, I: (2 + S) * (1 + I / 1.5)),
+    "competitive": ("K * (1 + I / Ki) + S", lambda S, i: 2 * (1 + i / 1.5) + S),
+    "uncompetitive": ("K + S * (1 + I / Ki)", lambda S, i: 2 + S * (1 + i / 1.5)),
+    "noncompetitive": ("(K + S) * (1 + I / Ki)", lambda S, i: (2 + S) * (1 + i / 1.5)),
     "mixed": (
         "K * (1 + I / Ki) + S * (1 + I / Kj)\nfit Kj",
-        lambda S, I: 2 * (1 + I / 1.5) + S * (1 + I / 6),
+        lambda S, i: 2 * (1 + i / 1.5) + S * (1 + i / 6),
     ),
 }
 
@@ -129,19 +129,19 @@ def rivals(count=400):
     times, found = np.linspace(1, 15, 8), {name: [] for name in LAWS}
     for seed in range(count):
         rng, truth, runs = np.random.default_rng(seed), list(LAWS)[seed % 4], []
-        for S0, I in ((2, 0), (10, 0), (2, 3), (10, 3)):
+        for S0, i in ((2, 0), (10, 0), (2, 3), (10, 3)):
             left = solve_ivp(
-                lambda t, S, I=I, law=LAWS[truth][1]: -S / law(S, I),
+                lambda t, S, i=i, law=LAWS[truth][1]: -S / law(S, i),
                 (0, 15),
                 [S0],
                 t_eval=times,
                 rtol=1e-9,
             ).y[0]
-            runs.append(hm.Experiment(times, {"P": rng.normal(S0 - left, 0.1)}, {"S0": S0, "I": I}))
+            runs.append(hm.Experiment(times, {"P": rng.normal(S0 - left, 0.1)}, {"S0": S0, "I": i}))
         ranked = hm.compare(models, runs, cv=False).models
         place = [each["name"] for each in ranked].index(truth)
         found[truth].append((place == 0, ranked[place]["tied"]))
-    for name, own in (found | {"all": sum(found.values(), [])}).items():
+    for name, own in (found | {"all": np.vstack([*found.values()])}).items():
         first, tied = np.mean(own, axis=0)
         print(f"{name}: first in {first:.1%}, first or tied in {tied:.1%}")
 

@@ -100,10 +100,10 @@ def resimulated(case, controls):
     return np.array(states)
 
 
-def ours(case, stages):
+def ours(case, stages, **options):
     model, ends = hm.Model.parse(case.text), np.arange(1, stages + 1) / stages
     limits = [f"value_at(x2, {t}) <= {case.ceiling(t)}" for t in ends] if case.ceiling else []
-    options = case.question | {"stages": {"u": stages}, "subject_to": limits}
+    options |= case.question | {"stages": {"u": stages}, "subject_to": limits}
     return lambda: hm.optimize(model, **options).inputs["u"]
 
 
@@ -150,6 +150,8 @@ def main():
     for name, case, stages in PROBLEMS:
         seconds, value = timed(case, ours(case, stages), 3)
         print(f"{name}, {stages} stages: {value:.7f} in {seconds:.3f} s", flush=True)
+        alone, found = timed(case, ours(case, stages, starts=1), 3)
+        print(f"  with one start, as CasADi has: {found:.7f} in {alone:.3f} s")
         for label, *options in (
             ("CVODES, exact", True),
             ("CVODES, limited memory", True, "limited-memory"),

@@ -54,7 +54,7 @@ def test_a_rate_is_learned_from_two_reactors():
     batch = hm.Model.parse("A' = -r\nA(0) = 1\nlearn r(A)")
     fed = hm.Model.parse("A' = 2 - r\nA(0) = 2\nlearn r(A)")
     noise = np.random.default_rng(0).normal(0, 0.003, (2, 5))
-    runs = [np.exp(-TIMES / 2), 4 - 2 * np.exp(-TIMES / 2)] + noise
+    runs = np.array([np.exp(-TIMES / 2), 4 - 2 * np.exp(-TIMES / 2)]) + noise
     both = hm.fit([(m, hm.Experiment(TIMES, {"A": x})) for m, x in zip((batch, fed), runs)])
     assert both.predictors["r"]({"A": np.array([0.5, 3])}) == approx([0.25, 1.5], rel=0.03)
 

@@ -261,3 +261,18 @@ def test_the_search_does_not_ignore_a_compartment():
     table = {"ID": [1, 1], "TIME": [0, 1], "AMT": [5, 0], "CMT": [2, 2], "A": [0, 1], "B": [0, 2]}
     with pytest.raises(hm.ModelError, match="single boluses"):
         hm.discover(table, doses=["add AMT to A", "add AMT to B"])
+
+
+@pytest.mark.parametrize(
+    ("samples", "log"),
+    [
+        ("time [min],V\n0,0\n600,", "Start [h],End [h],F\n1,2,0.5\n4,6,0.25"),
+        ("time [h],V\n0,0\n10,", "Start [h],End [min],F\n1,120,30\n4,360,15"),
+    ],
+)
+def test_the_ends_of_feeds_are_converted_as_their_starts_are(run, tmp_path, samples, log):
+    texts = {"v.model": "V' = if(t < End, F, 0)\nhold F, End", "s.csv": samples, "f.csv": log}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    result = run("simulate", *(tmp_path / x for x in texts), "--column", "time=Start", "--json")
+    assert json.loads(result.stdout)["V"][-1] == pytest.approx(60)

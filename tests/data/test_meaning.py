@@ -199,3 +199,27 @@ def test_quantities_side_by_side_have_their_own_times(read):
 def test_a_column_of_days_counts_beside_times_of_day(read, second):
     data = read(f"Day,time [h],A\n1,09:00,1\n{second},15:00,2\n3,10:30,3\n", origin="08:00")
     assert data.time.tolist() == [1, 7, 50.5]
+
+
+def test_days_count_from_each_experiments_first_in_any_table(tmp_path):
+    (tmp_path / "s.csv").write_text("Run,Day #,time [h],X\na,Day 1,09:00,1\na,Day 3,10:00,2")
+    (tmp_path / "f.csv").write_text("Run,Day,time [h],F\na,2,12:00,5")
+    data = read_data([tmp_path / "s.csv", tmp_path / "f.csv"], origin="first")
+    assert data.time.tolist() == [0, 27, 49]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Day,Time,X\n0,00:00:00,1\n0,12:00:00,2\n1,06:00:00,3", "beside clock times"),
+        ("time,OD,time,Glc\nh,-,min,g/L\n0,1,0,9\n1,2,30,8", "units differ"),
+        ("time,OD,time.1,Glc\n0,1,0,9\n1,2,0.5,8\n2,3,1.5,7", "the times of 'Glc'"),
+        ("Time (h),OD,Glc time (h),Glc\n0,1,0,9\n1,2,0.5,8", "the times of 'Glc'"),
+        ("Time OD,OD\n0,1\n1,2", "time="),
+        ("experiment,time,X\na,0,1\nb,0,2\n,1,0\na,2,3\nb,2,4", "names no experiment"),
+        ("DATE\t18/01/18\nTIME\t19:45:31\nXYDATA\n0\t1.8\n1\t1.7\n2\t1.6", "time="),
+    ],
+)
+def test_times_that_would_be_misread_are_refused(read, text, message):
+    with pytest.raises(DataError, match=message):
+        read(text)

@@ -193,6 +193,12 @@ def implied_unit(name: str) -> str:
     return unit if unit in SECONDS else ""
 
 
+def is_end_name(header: str) -> bool:
+    """Whether it names the end of a period, as in a log of feeds."""
+    ends = r"to|finish|(\w+[ _])?(end|stop|until|off)([ _]?time)?"
+    return bool(re.fullmatch(ends, header, re.IGNORECASE))
+
+
 def column_letter(position: int) -> str:
     """A spreadsheet's name for a column: A for 0, and AA for 26."""
     return (column_letter(position // 26 - 1) if position >= 26 else "") + chr(65 + position % 26)

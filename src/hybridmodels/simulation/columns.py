@@ -22,7 +22,7 @@ from .misreadings import (
     check_doses,
     check_periods,
     check_runs,
-    is_end_name,
+    ends_a_period,
 )
 
 _NO_SAMPLE = "MDV"
@@ -131,7 +131,7 @@ def read_columns(
                 "predictor; otherwise rename or remove the column."
             )
     columns = Columns(_without_placeholders(data, found), dependencies, found, names, model, {})
-    if data.splits or model.doses or data.dosing or any(map(is_end_name, data.columns)):
+    if data.splits or model.doses or data.dosing or any(map(ends_a_period, present)):
         _check_runs_and_doses(columns)
     check_conditions(model, data, {n: c for n, c in found.items() if c in data.conditions})
     return columns

@@ -22,6 +22,7 @@ from hybridmodels.solvers.status import SolveError
 from .curves import Curve
 from .mesh import Mesh
 from .runs import Directions, Run
+from .sampled import Sampled
 
 END = Name(" the end")
 """The time at which a run ends. No model can have this name."""
@@ -59,6 +60,11 @@ class Endpoints:
         is_plain = all(x.op == "value_at" and isinstance(x.args[1], Num) for x in self._steps)
         self.times = np.unique([0.0, *stated]) if is_plain and not paths else None
         """If these samples are all that it takes."""
+        self._sampled = None
+        if self.times is not None:
+            self._sampled = Sampled.of(
+                self._numbers, self.steps, [*self._outputs.values()], self.times
+            )
 
     def _taken_apart(self, node: Expr, args: list[tuple[Expr, bool]]) -> tuple[Expr, bool]:
         """A node over the names of outputs and steps; or, with True, one that the model can give."""
@@ -112,6 +118,11 @@ class Endpoints:
         All come with their derivatives. The run has the setting `numbers`, and cannot go beyond
         `reach`. A condition that is never met has an infinite time.
         """
+
+        if self._sampled and self.times is not None:
+            found = self._sampled(run(numbers, directions, self.times))
+            if np.isfinite(found).all():
+                return [*found] if only is None else [found[only]]
 
         def at(wanted: Sequence[Expr | Along], step: np.ndarray | None) -> "_Evaluation":
             own, own_end = numbers, end.copy()

@@ -1,6 +1,5 @@
 """Refuse a table that a model would take for something else than it is."""
 
-import re
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import flag, quoted
 from hybridmodels.data.labels import check_not_split, is_run_name
-from hybridmodels.data.table import SECONDS
+from hybridmodels.data.table import SECONDS, is_end_name
 from hybridmodels.equations import System
 from hybridmodels.expressions import Num, fold
 from hybridmodels.models.model import Model
@@ -143,22 +142,34 @@ def check_amount_as_input(data: Dataset) -> None:
 def check_periods(data: Dataset, solving: Collection[str], unread: Collection[str]) -> None:
     """Refuse a log of periods, as of feeds, whose ends the model would not see."""
     last = data.time[data.offsets[1:] - 1][data.experiment_of_rows()]
-    for end in (name for name in unread if is_end_name(name) and name in data.columns):
-        filled = ~np.isnan(data.columns[end])
-        own = [c for c in solving if np.array_equal(~np.isnan(data.columns[c]), filled)]
-        own = [c for c in own if (c in data.conditions) == (end in data.conditions)]
-        if own and (data.columns[end] < last).any():
-            raise DataError(
-                f"{data.source}: {quoted(end)} seems to end a period of {quoted(own[0])}, but the "
-                f"model does not read it, and would let {quoted(own[0])} go on. Write "
-                f"'if(t >= START, if(t < {end}, {own[0]}, 0), 0)' in its place; with several "
-                f"periods, read their starts with {flag('time', 'START')}, and 'hold {own[0]}, "
-                f"{end}'. If it means something else, write {flag('unused', end)}."
+    for end in filter(ends_a_period, unread):
+        if end in data.columns:
+            filled = ~np.isnan(data.columns[end])
+            own = [c for c in solving if np.array_equal(~np.isnan(data.columns[c]), filled)]
+            own = [c for c in own if (c in data.conditions) == (end in data.conditions)]
+            own = own if (data.columns[end] < last).any() else []
+        else:  # dates, as a rule
+            own = [c for c in solving if np.isnan(data.columns[c]).any()]
+        if not own:
+            continue
+        cure = f"Give a row for each change of {own[0]}, with 0 at each end, and 'hold {own[0]}'."
+        if end in data.columns and is_end_name(end):
+            cure = f"Write 'if(t < {end}, {own[0]}, 0)' in its place, and 'hold {own[0]}, {end}'."
+        if end in data.conditions:
+            until = end if is_end_name(end) else f"START + {end}"
+            cure = (
+                f"Write 'if(t >= START, if(t < {until}, {own[0]}, 0), 0)' in its place, with the "
+                "column of starts for START."
             )
+        raise DataError(
+            f"{data.source}: {quoted(end)} seems to end a period of {quoted(own[0])}, but the "
+            f"model does not read it, and would let {quoted(own[0])} go on. {cure} If it means "
+            f"something else, write {flag('unused', end)}."
+        )
 
 
-def is_end_name(header: str) -> bool:
-    return bool(re.fullmatch(r"(\w+[ _])?(end|stop|until|off)([ _]?time)?", header, re.IGNORECASE))
+def ends_a_period(header: str) -> bool:
+    return is_end_name(header) or header.lower() == "duration"
 
 
 def check_conditions(model: Model, data: Dataset, measured: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from hybridmodels.data.table import check_size
 
 from .cells import Numbers
 from .contents import Contents, combined
-from .origins import align, check_starts
+from .origins import align, check_starts, move_ends
 from .part import Labels, Part
 from .request import EACH_FILE, ONE_RUN, Request
 from .wells import WELL
@@ -50,6 +50,7 @@ def join(samples: list[Part], conditions: list[Part], request: Request) -> Datas
         fixed += _add_conditions(part, names, groups, contents, labels)
 
     times = align(samples, own, request, _origins(labels, contents, names, request), len(names))
+    move_ends(samples, times, contents)
     time = np.concatenate(times.values) + 0.0  # adding zero turns -0.0 into 0.0
     if any(part.after_dose is not None for part in samples):
         late = [np.zeros(len(p.rows)) if p.after_dose is None else p.after_dose for p in samples]

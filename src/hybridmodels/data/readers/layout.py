@@ -79,7 +79,8 @@ def build_table(
             flag = shlex.quote(f"time={headers[found[0]]}")
             raise DataError(
                 f"{source} has several columns that may be the time: "
-                f"{listing([headers[i] for i in found])}. Choose one, as in --column {flag}."
+                f"{listing([headers[i] for i in found])}. Choose one, as in --column {flag}. If "
+                "each has readings of its own, give them one header, or a sheet each."
             )
 
     grid = _Grid(table, len(names), chain(first, body))

@@ -15,6 +15,7 @@ from .nonmem import read_events, take_items
 from .part import Part
 from .request import EACH_FILE, ONE_RUN, Request
 from .runs import check_stacked, find_runs, find_splits, named_by
+from .shapes import check_one_clock
 from .times import Clock, read_clock, settle_times_of_day
 from .wells import add_wells, take_wells
 
@@ -61,7 +62,7 @@ def read_part(
         if not is_stated:
             runs = find_runs(table, time, shared)
     if clock:
-        clock = settle_times_of_day(table, clock, runs.groups, request.has_origin, reader)
+        clock = settle_times_of_day(table, clock, runs.groups, request.has_origin)
     by = [name for name in runs.columns if name.lower() != "experiment"]
     wells = []
     if mapped is not None:
@@ -84,6 +85,8 @@ def read_part(
     )
     if items:
         read_events(part, items, reader)
+    if clock and not (items or long or wells or clock.is_dated):
+        check_one_clock(table, clock.column, clock.values, contents.columns, runs.groups)
     if clock and not is_stated and not wells:
         courses, numbers = runs.groups, contents.columns
         if long:  # each quantity has a time course of its own

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridmodels.data.dataset import DataError, Dataset, flag, quoted
-from hybridmodels.data.table import SECONDS, as_text
+from hybridmodels.data.table import SECONDS, as_text, is_end_name
 
+from .contents import Contents
 from .part import Part
 from .request import Request
 from .times import Clock, is_date, read_moment, read_offset
@@ -65,6 +66,9 @@ def align(
         return values * SECONDS[clock.unit.lower()] / SECONDS[unit.lower()]
 
     values = [in_unit(*each) for each in clocks]
+    if counted := [i for i, (_, each) in enumerate(clocks) if each.days is not None]:
+        leading = [i for i in counted if any(clocks[i][0] is part for part in own)] or counted
+        _add_days(clocks, values, leading, count, SECONDS["d"] / SECONDS[unit.lower()])
     if not dated and not request.has_origin:
         return Times(values, unit, "as given", (), None)
     if not dated and stated and all(map(is_date, stated)):  # which the times count from already
@@ -81,6 +85,42 @@ def align(
     origin = f"the column {quoted(request.headers('origin')[0])}" if stated else request.origin
     starts = None if request.has_origin else (zero - zero.min()) / scale
     return Times(values, unit, origin if origin and is_stated else EARLIEST_ROW, (*given,), starts)
+
+
+def _add_days(
+    clocks: Sequence[tuple[Part, Clock]],
+    values: list[np.ndarray],
+    leading: Sequence[int],
+    count: int,
+    day: float,
+) -> None:
+    """Count times of day from each experiment's first day in any of the `leading` tables."""
+    days = {i: x.days[part.rows] for i, (part, x) in enumerate(clocks) if x.days is not None}
+    first = np.full(count, max(own.max() for own in days.values()))
+    for i in leading:
+        np.minimum.at(first, clocks[i][0].groups, days[i])
+    for i, own in days.items():
+        values[i] = values[i] + (own - first[clocks[i][0].groups]) * day
+
+
+def move_ends(parts: Sequence[Part], times: Times, contents: Contents) -> None:
+    """Put a column such as `End` on the scale of the times, as the starts beside it were."""
+    stops = np.cumsum([len(part.rows) for part in parts]).tolist()
+    for part, starts, stop in zip(parts, times.values, stops):
+        clock, own = part.clock, part.contents
+        for name in filter(is_end_name, own.columns.keys() & contents.columns.keys()):
+            if clock is None or clock.is_dated:
+                continue
+            units = own.units.get(name, clock.unit), clock.unit, times.unit
+            of_end, of_start, common = (SECONDS.get(unit.lower(), np.nan) for unit in units)
+            factors = np.nan_to_num([of_end / common, of_start / common], nan=1.0)
+            shift = starts - factors[1] * clock.values[part.rows]
+            ends = factors[0] * own.columns[name] + shift
+            if not np.allclose(ends, own.columns[name], rtol=1e-12, atol=0, equal_nan=True):
+                contents.columns[name] = contents.columns[name].copy()
+                contents.columns[name][stop - len(ends) : stop] = ends
+                contents.units[name] = times.unit
+                part.table.notes.append(f"{quoted(name)} was put on the scale of the times.")
 
 
 def _common_unit(clocks: Sequence[tuple[Part, Clock]]) -> str:

@@ -55,7 +55,8 @@ def _filled_down(table: Table, column: Column, groups: np.ndarray) -> np.ndarray
     if not empty.any():
         return groups
     # Merged cells name each block once. Where names are written row by row, a gap is a slip.
-    if empty[0] or ((groups[1:] == groups[:-1]) & ~empty[1:]).any():
+    take_turns = empty.mean() < 0.5 and np.bincount(groups[~empty]).max(initial=0) > 1
+    if empty[0] or take_turns or ((groups[1:] == groups[:-1]) & ~empty[1:]).any():
         raise DataError(
             f"{table.where(int(empty.argmax()), column)}: the row names no experiment in "
             f"{quoted(column.name)}. Name it in every row, or only in the first row of each "

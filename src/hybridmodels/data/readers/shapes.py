@@ -1,20 +1,31 @@
 """Readings that instruments lay out otherwise than with one row for each sample."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from string import ascii_uppercase
 
 import numpy as np
 
-from hybridmodels.data.dataset import listing
-from hybridmodels.data.table import Cell, Column, Table, as_text, check_size
+from hybridmodels.data.dataset import DataError, flag, listing, quoted
+from hybridmodels.data.table import (
+    SECONDS,
+    Cell,
+    Column,
+    Table,
+    as_text,
+    check_size,
+    implied_unit,
+    time_candidates,
+)
 
 from .headers import SURE, Header, Row, Wanted, holds_values, starts_as_time, texts
 from .layout import SUMMARY, build_table, note_skipped
 
 _PLATE_ROWS = {6: 4, 8: 6, 12: 8, 24: 16}
 """By the number of a plate's columns."""
+_SAME_TIMES = 0.01  # of the run: what rounding may put between two columns of the same times
 
 
 def turned(
@@ -112,6 +123,11 @@ def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
     ]
 
     def stacked(pieces: Sequence[Column | None]) -> Column:
+        if len(units := {x.unit for x in pieces if x}) > 1:
+            raise DataError(
+                f"{table.source} has tables side by side whose units differ: {listing(sorted(units))}. "
+                "Put each on a sheet or in a file of its own."
+            )
         cells = [x.cells[row] if x else "" for x, rows in zip(pieces, filled) for row in rows]
         return replace(next(filter(None, pieces)), letter="", cells=cells)
 
@@ -136,3 +152,33 @@ def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
     table.lines = np.concatenate([table.lines[rows] for rows in filled])
     table.breaks = []
     table.notes.append(f"The tables side by side were read as {meaning}.")
+
+
+def check_one_clock(
+    table: Table,
+    clock: Column,
+    time: np.ndarray,
+    numbers: Mapping[str, np.ndarray],
+    groups: np.ndarray,
+) -> None:
+    """Refuse a second column of times among the readings, unless it only has another unit."""
+    columns = [x for x in table.columns if x.name in numbers and x.position > clock.position > 0]
+    for column, following in pairwise(columns[1:]):
+        name = re.sub(rf"\.\d+$|[ _]?{re.escape(following.name)}[ _]?", "", column.name)
+        is_day = SECONDS.get(implied_unit(name)) == SECONDS["d"]
+        if is_day or not time_candidates([name]):
+            continue
+        own = numbers[column.name]
+        rows = np.flatnonzero((groups == groups[0]) & ~np.isnan(own))
+        if len(rows) < 2 or (np.diff(own[rows]) <= 0).any():
+            continue
+        ours, theirs = (x[rows] - x[rows[0]] for x in (time, own))
+        units = [SECONDS.get((x.unit or implied_unit(x.name)).lower()) for x in (clock, column)]
+        factor = units[1] / units[0] if units[0] and units[1] else ours[-1] / theirs[-1]
+        if np.abs(ours - factor * theirs).max() > _SAME_TIMES * np.ptp(ours):
+            raise DataError(
+                f"{table.source}: {quoted(column.header)} seems to hold the times of "
+                f"{quoted(following.name)}, and they are not those in {quoted(clock.header)}. Give "
+                "both one header and unit, or put each table on a sheet of its own. If it is no "
+                f"time, write {flag('other', column.header)}."
+            )

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from hybridmodels.data.dataset import DataError, quoted
-from hybridmodels.data.table import SECONDS, Cell, Column, Table, as_text, implied_unit
+from hybridmodels.data.dataset import DataError, flag, quoted
+from hybridmodels.data.table import SECONDS, Cell, Column, Table, as_text
 
 from .cells import NumberReader, is_blank, is_number
 
@@ -41,6 +41,11 @@ _CALENDAR_NUMBERS = {
 }
 _EPOCH = datetime(1970, 1, 1)
 _HOUR = 3600.0
+_DAY_HEADER = re.compile(
+    r"((study|culture|sample)[ _])?(days?|jour|d[ií]a|tage?)([ _]?(#|no\.?|nr\.?|number))?",
+    re.IGNORECASE,
+)
+_DAY_NUMBER = re.compile(r"(?:day|d|tag|jour|d[ií]a)? ?(-?\d{1,6})", re.IGNORECASE)
 ORDERS = ("day-first", "month-first")
 
 
@@ -59,6 +64,8 @@ class Clock:
     doubt: str = ""
     """The error to raise if the dates matter, and not only the intervals between them."""
     may_be_of_day: bool = False
+    days: np.ndarray | None = None
+    """The number of each row's day, if the values are times of day beside one."""
 
 
 def is_time(cell: Cell) -> bool:
@@ -102,7 +109,8 @@ def read_clock(
     if _is_clock(first.removeprefix("-")) or (first == "0" and _is_clock(as_text(cells[-1]))):
         if day := table.take(table.find("date")):
             return _read_dates(table, _with_dates(table, day, column), dates)
-        return _read_elapsed(table, column, _is_clock(origin or ""), has_origin)
+        of_day = _is_clock(origin or "") or _day_column(table) is not None
+        return _read_elapsed(table, column, of_day, has_origin)
     numbers = reader.read(column)
     for row, problem in numbers.faults.items():
         if problem.startswith("is not a number"):
@@ -220,9 +228,7 @@ def _read_elapsed(table: Table, column: Column, of_day: bool, has_origin: bool) 
     return replace(_elapsed(table, column, seconds), may_be_of_day=bool(may_be_of_day))
 
 
-def settle_times_of_day(
-    table: Table, clock: Clock, groups: np.ndarray, has_origin: bool, reader: NumberReader
-) -> Clock:
+def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_origin: bool) -> Clock:
     """Refuse times of day; or with an origin, let them run on past midnight, or by a column `Day`.
 
     `groups` numbers each row's experiment.
@@ -231,28 +237,45 @@ def settle_times_of_day(
         return clock
     scale = SECONDS[clock.unit.lower()]
     values, order = clock.values.copy(), np.argsort(groups, kind="stable")
-    days = _days(table, reader)
+    column = _day_column(table)
+    days = None if column is None else _days(table, column)
     for start, stop in pairwise([0, *np.cumsum(np.bincount(groups))]):
         rows = order[start:stop]
         seconds = values[rows] * scale
-        if has_origin and np.ptp(days[rows]) > 0:
-            values[rows] += (days[rows] - days[rows].min()) * 24 * _HOUR / scale
+        if column and days is not None and np.ptp(days[rows]) > 0:
+            if not has_origin:
+                raise DataError(
+                    f"{table.source} has {quoted(column.name)} beside clock times. If those are "
+                    "times of day, give the start on the first day, as in --origin 09:30 or "
+                    f"--origin first. If each day is a run, write {flag('experiment', column.name)}."
+                )
+            table.columns = [each for each in table.columns if each is not column]
         elif _looks_like_time_of_day(seconds):
             if not has_origin:
                 raise DataError(table.fault(int(rows[0]), clock.column, _TIME_OF_DAY))
             values[rows[1:]] += np.cumsum(np.diff(seconds) < -12 * _HOUR) * 24 * _HOUR / scale
-    return replace(clock, values=values)
+    return replace(clock, values=values, days=days if has_origin else None)
 
 
-def _days(table: Table, reader: NumberReader) -> np.ndarray:
-    """The numbers in a column such as `Day`, which may give each only once; or else all 0."""
-    for column in table.columns:
-        if SECONDS.get(implied_unit(column.name)) == 24 * _HOUR:
-            days = reader.read(column).values
-            days = days[np.maximum.accumulate(np.where(np.isnan(days), 0, np.arange(len(days))))]
-            if (days % 1 == 0).all():
-                return days
-    return np.zeros(len(table.lines))
+def _day_column(table: Table) -> Column | None:
+    return next((x for x in table.columns if _DAY_HEADER.fullmatch(x.name)), None)
+
+
+def _days(table: Table, column: Column) -> np.ndarray:
+    """From cells such as `2` or `Day 2`, of which each may be given only once."""
+    days = []
+    for row, text in enumerate(map(as_text, column.cells)):
+        if match := _DAY_NUMBER.fullmatch(text):
+            days.append(int(match[1]))
+        elif days and not text:
+            days.append(days[-1])
+        else:
+            problem = (
+                "is not the number of a day, which the clock times beside it need. Number the "
+                f"days; or if the times count from the start, write {flag('unused', column.name)}."
+            )
+            raise DataError(table.fault(row, column, problem))
+    return np.array(days)
 
 
 _TIME_OF_DAY = (
