@@ -249,7 +249,8 @@ def _ranked(fits: Mapping[str, Fit], failed: dict[str, str]) -> Comparison:
     warnings = _about_ranking(ranked, entries)
     if count:
         warnings.append(
-            f"Every likelihood leaves out {counted(count, 'value')} that only some of the models take as exact."
+            f"Every likelihood leaves out {counted(count, 'value')} that only some of the "
+            "models take as exact."
         )
     return Comparison(ranked, entries, failed, warnings)
 
@@ -258,14 +259,16 @@ def _about_ranking(fits: Mapping[str, Fit], entries: Sequence[Mapping[str, Any]]
     found, best = [], entries[0]["name"]
     if entries[0]["lack_of_fit"]:
         found.append(
-            f"Even the best model, {best}, misses the data. Its weight says only that the others are worse."
+            f"Even the best model, {best}, misses the data. Its weight says only that the "
+            "others are worse."
         )
     if open_ended := [name for name, each in fits.items() if not each.converged]:
         found.append(f"The fit of {listing(open_ended)} has not converged, so it may rank too low.")
     if fits[best].uncertainty.runs_differ:
         found.append(
-            f"Under {best} the runs differ in a way that it does not allow for, which makes gaps in AIC "
-            f"too large. Go by the left-out runs, or add 'random {fits[best].uncertainty.runs_differ}' to each model."
+            f"Under {best} the runs differ in a way that it does not allow for, which makes "
+            "gaps in AIC too large. Go by the left-out runs, or add "
+            f"'random {fits[best].uncertainty.runs_differ}' to each model."
         )
     if (by_bic := min(entries, key=lambda each: each["bic"])["name"]) != best:
         found.append(f"BIC, which charges more for each constant, puts {by_bic} first.")

@@ -43,12 +43,12 @@ def check_band(level: float, interval: str) -> Interval:
 def is_of_a_rate(
     inputs: Any, problem: Problem, name: str, interval: str
 ) -> TypeGuard[Mapping[str, Any]]:
-    """Whether a band is that of a learned rate; or an error, if it can be neither that nor a curve's."""
+    """Whether a band is a learned rate's. What is neither that nor a curve's is refused."""
     if inputs is not None and not isinstance(inputs, Mapping):
         raise ValueError("inputs is a dict of a learned rate's inputs. Pass a table as data=.")
     if interval == "measurement" and (inputs is not None or name not in problem.noise):
         raise ValueError(
-            f"{name!r} was not measured, so its noise is unknown. Ask for the interval of the curve."
+            f"{name!r} was not measured, so its noise is unknown. Ask for the curve's interval."
         )
     return inputs is not None
 

@@ -70,7 +70,7 @@ def optimize(
     """Find the settings under which a fit, or a model at its starting values, does best.
 
     - `maximize`, `minimize`: an expression, taken at the end of the run, which is at `until`.
-    - `vary`: a range for each input, column of doses, constant, start such as `"A(0)"`, or `"until"`.
+    - `vary`: a range for each input, dose column, constant, start such as `"A(0)"`, or `"until"`.
     - `stages`: for some of those, in how many equal steps they may change.
     - `subject_to`: claims such as `"S <= 2"`, which hold all along the run, or `"area(F) <= 5"`.
     - `confidence`: the probability with which each claim is to hold. With a learned rate it is 0.95
@@ -199,7 +199,10 @@ def _columns(
 
     Its table has the run `like` twice: at the lower ends of the ranges, and at the upper ones.
     """
-    ends = [{x.name: x[i] for x in varied if x.name != UNTIL} | settings for i in (1, 2)]
+    ends = [
+        {x.name: getattr(x, end) for x in varied if x.name != UNTIL} | settings
+        for end in ("low", "high")
+    ]
     places = places_of_constants(values, ends[0])
     model, inputs = override_model(model, {n: x for n, x in settings.items() if n not in places})
     model = as_inputs(model, [name for name in ends[0] if name not in (*places, *settings)])
@@ -242,8 +245,8 @@ def _read(columns: Columns, expr: Expr, end: Expr, source: str) -> Expr:
     for name in names(found):
         if name not in (*known, "t", END.name):
             raise ValueError(
-                f"{source} uses {name!r}, which the model does not have. {did_you_mean(name, known)}"
-                f"It has {listing(sorted({*known}), 30)}."
+                f"{source} uses {name!r}, which the model does not have. "
+                f"{did_you_mean(name, known)}It has {listing(sorted({*known}), 30)}."
             )
     return found
 

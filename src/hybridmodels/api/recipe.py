@@ -25,6 +25,7 @@ from hybridmodels.uncertainty.interval_warnings import about_runs
 
 from .folders import report_files, write_folder
 from .prediction import Simulation
+from .opening import as_model
 from .result import Fit
 from .simulation import simulate
 
@@ -61,7 +62,7 @@ class Recipe:
     """What was varied: a number, or one for each stage."""
     until: float
     constraints: list[dict[str, Any]]
-    """Each `claim`, whether it `holds`, its `margin` at the fitted values, and its `probability`."""
+    """Each `claim`, whether it `holds`, its `margin` as fitted, and its `probability`."""
     warnings: list[str]
     next_experiment: dict[str, Any] | None
     """The `inputs` and `objective` of a recipe that might do better, if the fit were surer."""
@@ -88,7 +89,7 @@ class Recipe:
         options: dict[str, Any] = {"set": self.set}
         if isinstance(subject, Fit) and self.objective["ci95"] != [None, None]:
             options |= {"level": 0.95, "interval": "run" if subject.random_effects else "curve"}
-        timeless = getattr(subject, "model", subject).timeless
+        timeless = as_model(subject).timeless
         return simulate(subject, read_data(self.table, timeless=timeless), **options)
 
     def sections(self) -> list[Section]:
@@ -117,7 +118,7 @@ class Recipe:
         return as_text(self.sections())
 
     def __repr__(self) -> str:
-        return f"<Recipe: {self.status}, {self.objective['expression']} = {self.objective['value']:.6g}>"
+        return "<Recipe: {}, {expression} = {value:.6g}>".format(self.status, **self.objective)
 
 
 def recipe_of(
@@ -130,7 +131,7 @@ def recipe_of(
 ) -> Recipe:
     """`bold` is the best recipe without margins, and `sizes` are those of the rows."""
     amounts, values = recipes.amounts(best.u), recipes.rows(best.u)[:, 0]
-    system = getattr(question.subject, "model", question.subject).equations
+    system = as_model(question.subject).equations
     unwritable = [
         x.name
         for x in recipes.varied

@@ -362,7 +362,7 @@ class Fit:
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> "Fit":
-        """This fit with profile-likelihood intervals, for all constants and derived values, or some."""
+        """This fit with profile-likelihood intervals, for some or all of its values."""
         with running(scheduler, checkpoint):
             found = profiles_of(
                 require_known_noise(self.covariance), self._derived, names, progress

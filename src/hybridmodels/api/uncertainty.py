@@ -1,4 +1,4 @@
-"""The work behind `Fit.profile`, `Fit.band` and `Fit.interval`: check what is asked for, and compute it."""
+"""The work behind `Fit.profile`, `Fit.band` and `Fit.interval`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress

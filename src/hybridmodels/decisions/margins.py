@@ -79,7 +79,7 @@ class Margins:
         units = errors[matters] / se[matters, None]
         _, lengths, directions = np.linalg.svd(units, full_matrices=False)
         sizes = np.where(self.recipes.constants != 0, np.abs(self.recipes.constants), 1.0)
-        sizes = np.where(np.resize(self._is_weight, len(sizes)), 1.0, sizes)
+        sizes = np.where(self._is_weight, 1.0, sizes)
         for direction in directions[lengths > _NEGLIGIBLE * lengths[0]][:_MOST_DIRECTIONS]:
             change = self._factor @ direction
             step = _STEP / np.abs(change / sizes).max()

@@ -60,7 +60,7 @@ def unshared_terms(fits: Mapping[str, tuple[Problem, Point]]) -> tuple[dict[str,
     found = dict.fromkeys(fits, 0.0)
     for name, (problem, point) in fits.items() if differ.any() else ():
         if problem.mixed and (differ & ~exact[name]).any():
-            row = problem.observations.row[orders[name][differ.argmax()]]
+            row = int(problem.observations.row[orders[name][differ.argmax()]])
             raise ValueError(
                 f"{problem.data.where(row)} is exact under one model and noisy under {name}, so "
                 "their likelihoods do not compare. Remove such rows, or give all models one noise."

@@ -109,7 +109,7 @@ class Search:
         return best
 
     def _candidates(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """The middle and both corners, then a Latin hypercube of levels, half of them with a trend."""
+        """The middle and both corners, then a Latin hypercube of levels, half with a trend."""
         size = len(self.stages)
         levels = rng.permuted(np.tile(np.arange(count) + 0.5, (2, size, 1)), axis=-1) / count
         found = [np.full(sum(self.stages), level) for level in (0.5, 0.0, 1.0)]
@@ -142,7 +142,7 @@ class Search:
         return Best(u, values, miss if miss > _FEASIBLE else 0.0)
 
     def _descend(self, start: np.ndarray, stages: list[int], tolerance: float, steps: int) -> Best:
-        """With neighbouring stages joined, so that there are only these. The best point on the way."""
+        """The best point on the way, with neighbouring stages joined so that there are so many."""
         first = np.cumsum([0, *stages[:-1]])
         group = np.concatenate(
             [f + np.arange(n) * k // n for f, k, n in zip(first, stages, self.stages)]
@@ -252,7 +252,7 @@ class _Descent:
             np.append(start, worst),
             jac=True,
             method="SLSQP",
-            bounds=Bounds(-1e-3 * last, np.where(last, np.inf, 1.0)),
+            bounds=[*[(0, 1)] * len(start), (-1e-3, None)],
             constraints={
                 "type": "ineq",
                 "fun": lambda w: w[-1] - excess(w)[:, 0],

@@ -38,7 +38,7 @@ class Varied(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """`excess <= 0`, or if it `is_equality`, `excess = 0`. It is a part of the claim of this number."""
+    """A part of the `claim` of this number: `excess <= 0`, or if it `is_equality`, `= 0`."""
 
     claim: int
     excess: Expr
@@ -137,9 +137,8 @@ class RecipeProblem:
         constant = {
             n: named[n][0] if n in named else x for n, x in constant.items() if n not in steps
         }
-        return Setting(
-            *np.split(constants, [self._shared_size]), Conditions(constant, varying, tuple(doses))
-        )
+        shared, local = np.split(constants, [self._shared_size])
+        return Setting(shared, local, Conditions(constant, varying, tuple(doses)))
 
     def end_of(self, amounts: np.ndarray) -> float:
         return float(self._end @ amounts) if self._is_free else self.until

@@ -80,7 +80,7 @@ class System:
         return frozenset(reached)
 
     def expressions(self) -> Iterator[Expr]:
-        """Every expression that the model states, and the names in its endpoints and `learn` lines."""
+        """Every stated expression, and the names in endpoints and `learn` lines."""
         reacting = set(self.species)
         yield from (reaction.rate for reaction in self.reactions)
         yield from (rate for state, rate in self.rates.items() if state not in reacting)

@@ -53,7 +53,7 @@ class Arrowhead(NamedTuple):
         return Arrowhead(self.shared + np.diag(shared), self.cross, blocks)
 
     def plus_square(self, row: np.ndarray, experiment: int) -> "Arrowhead":
-        """Plus r r', for a row over the shared unknowns and then the local ones of an experiment."""
+        """Plus r r', for a row over the shared unknowns and then one experiment's local ones."""
         shared, own = np.split(row, [len(self.shared)])
         found = self._replace(shared=self.shared + np.outer(shared, shared))
         if self.local is None or self.cross is None or not own.any():

@@ -80,7 +80,7 @@ class DerivedValues:
     def _table(
         self, of_runs: bool, x: np.ndarray, experiments: list[int], only: int | None = None
     ) -> np.ndarray | None:
-        """`(experiments, names, 1 + gradient)`. Of those that take a solve, `only` one may be wanted."""
+        """`(experiments, names, 1 + gradient)`. Of those that take a solve, maybe `only` one."""
         if not of_runs:
             return self._formula_table(x, experiments)
         try:

@@ -66,7 +66,7 @@ class Forecast:
 
     @cached_property
     def places(self) -> np.ndarray:
-        """`(experiments, local)`: where each local value is among the unknowns, or its typical one."""
+        """`(experiments, local)`: the place of each value, or its typical one, among unknowns."""
         data, unknowns = self.columns.data, self.problem.unknowns
         found = np.zeros((len(data), len(self.values.local)), int)
         is_set = ~self.moves[unknowns.model_size :]
@@ -109,7 +109,7 @@ class Forecast:
         return lambda shared, local: np.where(counts, solve(shared, local, True), 0.0)
 
     def by_unknowns(self, table: np.ndarray, experiment: int) -> np.ndarray:
-        """From values with their sensitivities to those with gradients, at fixed random effects of 0.
+        """From values with sensitivities to those with gradients, at fixed random effects of 0.
 
         A gradient is by the shared unknowns, and then by the local ones of the `fitted` experiment.
         """
@@ -149,7 +149,7 @@ class ForecastEndpoints:
     def __call__(
         self, x: np.ndarray, experiments: Sequence[int], only: int | None = None
     ) -> np.ndarray:
-        """`(experiments, expressions, 1 + gradient)`, as in `Forecast.by_unknowns`; or `only` one."""
+        """`(experiments, expressions, 1 + gradient)`, as `by_unknowns` gives; or `only` one."""
         shared, local = self.forecast.arguments(x)
         known, found = {}, []
         for e in experiments:

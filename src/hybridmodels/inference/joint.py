@@ -106,7 +106,7 @@ def _kind(predictor: Any) -> Any:
 
 
 def _inputs(problem: Problem) -> dict[str, float | None]:
-    """Those that it reads, each with a value that it can be solved with; a column of doses has None."""
+    """Those that it reads, each with a value to solve it with; a column of doses has None."""
     columns = problem.columns
     dependencies = columns.dependencies
     stated = [arg for noise in problem.model.noise.values() for arg in noise.args]

@@ -1,6 +1,6 @@
 """Several models as one, so that they can be fitted together with predictors in common.
 
-The input `PART` says which of them an experiment follows. The others are solved over no time at all.
+The input `PART` says which of them an experiment follows. The others are solved over no time.
 """
 
 from collections.abc import Mapping, Sequence

@@ -58,7 +58,7 @@ def comparison_sections(source: str, result: Mapping[str, Any]) -> list[Section]
     ]
     if not any(each["cross_validation"] for each in models):
         notes.append("There is no cross-validation, which leaves out whole experiments.")
-    ties = [separation_text(*each["between"], each) for each in result["separations"]]
+    ties = [separation_text(x["between"][0], x["between"][1], x) for x in result["separations"]]
     failed = [f"{name}: {why}" for name, why in result["failed"].items()]
     return [
         Section(f"Rival models of {source}, best first", header, rows, notes),

@@ -14,7 +14,7 @@ _STYLES = "-", "--", "-.", ":"
 
 
 def overlay(fits: Mapping[str, FitView]) -> Figure:
-    """A panel for each experiment and quantity. The first fits are drawn, as many as have a colour."""
+    """A panel for each experiment and quantity. As many fits are drawn as have a colour."""
     shown, best = dict(list(fits.items())[: len(COLOURS)]), next(iter(fits.values()))
     along = abscissa(best.problem)
     values = measured(best, along)

@@ -59,9 +59,9 @@ def recipe_sections(result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Se
             for n, x in further["inputs"].items()
         }
         note = (
-            f"With no margins for its errors the fit promises {_with_interval(further['objective'])}"
-            f", from {settings_text(short)}. A run like that, added to the fit, would show how much "
-            "of it can be had."
+            f"With no margins for its errors the fit promises "
+            f"{_with_interval(further['objective'])}, from {settings_text(short)}. A run like "
+            "that, added to the fit, would show how much of it can be had."
         )
         sections.append(Section("What would allow more", notes=[note]))
     return [*sections, Section("Warnings", notes=result["warnings"], warning=True)]

@@ -144,6 +144,7 @@ class Curve(NamedTuple):
         i = int((looks >= 0).argmax()) if looks.max() >= 0 else len(looks) - 1
         low, high = shares[max(i - 1, 0)], shares[i]
         share = np.asarray(low + (high - low) * looks[i - 1] / ((looks[i - 1] - looks[i]) or 1.0))
+        found, slope = np.zeros(0), np.ones(())
         for _ in range(_NEWTON_STEPS):
             share = np.minimum(np.maximum(share, low), high)
             found, slope = self._with_slope(index, share)
@@ -153,6 +154,6 @@ class Curve(NamedTuple):
             if abs(step) < 1e-12 or low == high:
                 break
             share = share - step
-        found = -found / slope  # pyright: ignore[reportPossiblyUnboundVariable]
+        found = -found / slope
         found[0] = self.edges[piece, 0] + np.clip(share, low, high) * self.widths[piece]
         return found

@@ -67,7 +67,7 @@ class Endpoints:
             )
 
     def _taken_apart(self, node: Expr, args: list[tuple[Expr, bool]]) -> tuple[Expr, bool]:
-        """A node over the names of outputs and steps; or, with True, one that the model can give."""
+        """A node over the names of outputs and steps; or, with True, one that the model gives."""
         if not isinstance(node, Call):
             return node, node != END
         if node.op == "time_when":

@@ -66,7 +66,7 @@ def _with_starts(model: Model, starts: dict[str, float]) -> Any:
 
 
 def places_of_constants(values: Values, names: Collection[str]) -> dict[str, int]:
-    """Where those of the `names` that are single fitted numbers lie, among shared and local values."""
+    """Where the `names` that are single fitted numbers lie, among shared and local values."""
     sizes = [entry.value.size for entry in values.shared] + [1] * len(values.local)
     entries = zip((*values.shared, *values.local), accumulate(sizes, initial=0), sizes)
     return {
@@ -75,7 +75,7 @@ def places_of_constants(values: Values, names: Collection[str]) -> dict[str, int
 
 
 def as_inputs(model: Model, names: Collection[str]) -> Model:
-    """The model with those of the `names` that are fixed numbers, or starts as `A(0)`, as inputs."""
+    """The model with the `names` that are fixed numbers, or starts as `A(0)`, as inputs."""
     system = model.equations
     starts = {state: f"{state}(0)" for state in model.states if f"{state}(0)" in names}
     if system is None:

@@ -76,7 +76,7 @@ def solve_at(
 def solver_at(
     columns: Columns, values: Values, outputs: Sequence[Expr], samples: Samples, solver: Solver
 ) -> Callable[[np.ndarray, np.ndarray, bool], np.ndarray]:
-    """`solve_at` as a function of shared and local values, and of whether derivatives are wanted."""
+    """`solve_at` as a function of shared and local values, and of whether to differentiate."""
     data = columns.data
     layout, buckets = pack(columns, outputs, samples)
     program = Program(columns.model, values, layout, buckets, solver)

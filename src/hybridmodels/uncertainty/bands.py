@@ -20,7 +20,7 @@ from .new_runs import drawn_runs, factor_for, knows_effects
 _RUNS = 512  # simulated for the band of a new one
 
 Interval = Literal["curve", "run", "measurement"]
-"""Each takes in more: how runs differ, by the effects that the fit does not know; then the noise."""
+"""Each takes in more: how runs differ, by effects that the fit does not know; then the noise."""
 
 
 class Band(NamedTuple):
@@ -85,7 +85,7 @@ def _of_curves(
     samples: Samples,
     kind: BandKind,
 ) -> np.ndarray:
-    """Both ends, `(2, samples, quantities)`: by the delta method, unless `kind` has a better one."""
+    """Both ends, `(2, samples, quantities)`: by the delta method, or a better one of `kind`."""
     factor, value = factor_for(covariance, forecast), table[..., 0]
     experiment = samples.experiment.repeat(table.shape[1])
     rows = factor.rows(table[..., 1:].reshape(len(experiment), -1), experiment)

@@ -196,7 +196,7 @@ def _refit(
 
 @np.errstate(all="ignore")
 def percentiles(drawn: np.ndarray, level: float, factor: np.ndarray) -> np.ndarray:
-    """The ends of the central `level` along the first axis, `factor` times as far from the median."""
+    """The central `level` along the first axis, `factor` times as far from the median."""
     tail = (1 - level) / 2
     low, middle, high = np.quantile(drawn, [tail, 0.5, 1 - tail], axis=0, method="weibull")
     ends = np.array([low, high])

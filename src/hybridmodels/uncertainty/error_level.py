@@ -1,4 +1,4 @@
-"""FOCUS's error level: the least error of measurement, in percent, at which a fit passes a chi^2 test.
+"""FOCUS's error level: the least error, in percent, at which a fit passes a chi^2 test.
 
     level = 100 sqrt(sum (O - P)^2 / chi^2(0.95, n - p)) / mean(O)
 
@@ -50,7 +50,7 @@ def _means(problem: Problem, point: Point, chosen: np.ndarray) -> np.ndarray:
 
 
 def _constants(problem: Problem, slopes: np.ndarray) -> list[set[int]]:
-    """For each quantity, the free unknowns that it depends on. One that moves none counts for all."""
+    """For each quantity, the free unknowns that move it. One that moves none counts for all."""
     unknowns, observations = problem.unknowns, problem.observations
     own = [observations.quantity == q for q in range(len(problem.noise))]
     effects = np.array(

@@ -119,7 +119,7 @@ def _header_naming(head: Sequence[Row], find: Callable[[list[str]], list[int]]) 
             continue
         time = found[0]
         under = [row[time] for _, row in head[index + 1 : index + 5] if len(row) > time]
-        if sum(map(bool, cells)) == 2 and any(":" in x and is_time(x) for x in cells):
+        if sum(map(bool, cells)) == 2 and any(is_time(x) and not is_number(x) for x in cells):
             continue  # a setting, such as `TIME 19:45:31`
         several_columns = sum(map(bool, cells)) > 1
         times_under = any(map(starts_as_time, under))

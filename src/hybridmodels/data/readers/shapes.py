@@ -125,8 +125,8 @@ def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
     def stacked(pieces: Sequence[Column | None]) -> Column:
         if len(units := {x.unit for x in pieces if x}) > 1:
             raise DataError(
-                f"{table.source} has tables side by side whose units differ: {listing(sorted(units))}. "
-                "Put each on a sheet or in a file of its own."
+                f"{table.source} has tables side by side whose units differ: "
+                f"{listing(sorted(units))}. Put each on a sheet or in a file of its own."
             )
         cells = [x.cells[row] if x else "" for x, rows in zip(pieces, filled) for row in rows]
         return replace(next(filter(None, pieces)), letter="", cells=cells)

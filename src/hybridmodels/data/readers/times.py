@@ -247,7 +247,7 @@ def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_orig
                 raise DataError(
                     f"{table.source} has {quoted(column.name)} beside clock times. If those are "
                     "times of day, give the start on the first day, as in --origin 09:30 or "
-                    f"--origin first. If each day is a run, write {flag('experiment', column.name)}."
+                    f"--origin first. If days are runs, write {flag('experiment', column.name)}."
                 )
             table.columns = [each for each in table.columns if each is not column]
         elif _looks_like_time_of_day(seconds):

@@ -141,7 +141,7 @@ def from_grid(table: Table, title: str) -> Table | None:
                 "the name of what it holds."
             )
         held |= own
-        lines = dict.fromkeys(own, table.lines[row]) | lines
+        lines = dict.fromkeys(own, int(table.lines[row])) | lines
     wells = sorted(lines, key=lambda well: (well[0], int(well[1:])))
     found = [
         Column(each.header, each.name, each.unit, [held.get(well, "") for well in wells])
