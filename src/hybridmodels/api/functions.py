@@ -126,7 +126,7 @@ class _Function:
         setting = Setting(shared, local, Conditions(constant, varying, tuple(doses)))
         solver, held = problem.solver, frozenset(model.hold)
         run = Run(self.columns, problem.values, solver, self.outputs, setting, held)
-        tolerances = jnp.array(problem.tolerances.numbers, float)
+        tolerances: Any = np.array(problem.tolerances.numbers, float)
 
         order = jnp.argsort(ts)
 

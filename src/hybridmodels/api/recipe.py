@@ -24,8 +24,8 @@ from hybridmodels.simulation.inputs import read_input
 from hybridmodels.uncertainty.interval_warnings import about_runs
 
 from .folders import report_files, write_folder
-from .prediction import Simulation
 from .opening import as_model
+from .prediction import Simulation
 from .result import Fit
 from .simulation import simulate
 
