@@ -276,3 +276,12 @@ def test_the_ends_of_feeds_are_converted_as_their_starts_are(run, tmp_path, samp
         (tmp_path / name).write_text(text)
     result = run("simulate", *(tmp_path / x for x in texts), "--column", "time=Start", "--json")
     assert json.loads(result.stdout)["V"][-1] == pytest.approx(60)
+
+
+def test_rows_of_blanks_and_references_can_be_skipped(run, tmp_path):
+    (tmp_path / "m.model").write_text("A = k * t\nfit k")
+    (tmp_path / "d.csv").write_text("Well,time,A\n,0,9\nA1,1,2\nBlank,1,7\nA1,2,4\n,2,9\nA1,3,6")
+    words = ["fit", tmp_path / "m.model", tmp_path / "d.csv", "--column", "experiment=Well"]
+    assert "--skip Well=" in run(*words).stderr
+    result = json.loads(run(*words, "--skip", "Well=", "--skip", "Well=blank", "--json").stdout)
+    assert result["parameters"]["k"]["value"] == pytest.approx(2)

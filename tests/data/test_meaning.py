@@ -217,9 +217,19 @@ def test_days_count_from_each_experiments_first_in_any_table(tmp_path):
         ("Time (h),OD,Glc time (h),Glc\n0,1,0,9\n1,2,0.5,8", "the times of 'Glc'"),
         ("Time OD,OD\n0,1\n1,2", "time="),
         ("experiment,time,X\na,0,1\nb,0,2\n,1,0\na,2,3\nb,2,4", "names no experiment"),
-        ("DATE\t18/01/18\nTIME\t19:45:31\nXYDATA\n0\t1.8\n1\t1.7\n2\t1.6", "time="),
+        (
+            "DATE\t18/01/18\nTIME\t19:45:31\nX\tSEC\nY\tOD\nN\t3\nXY\n0\t1.8\n1\t1.7\n2\t1.6",
+            "time=",
+        ),
     ],
 )
 def test_times_that_would_be_misread_are_refused(read, text, message):
     with pytest.raises(DataError, match=message):
         read(text)
+
+
+def test_under_a_header_that_is_too_short_columns_go_by_position(read):
+    text = "time/s E/V\n0 0.1 5\n1 0.2 6\n2 0.3 7"
+    with pytest.raises(DataError, match="time=#1"):
+        read(text)
+    assert_array_equal(read(text, columns={"time": "#1", "I": "#3"}).columns["I"], [5, 6, 7])

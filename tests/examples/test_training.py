@@ -69,7 +69,8 @@ def test_a_short_crystallisation_run():
 
 def test_crystallisation_on_measurements(reference):
     data = reference / "data" / "crystallisation" / "data.csv"
-    fit = hm.fit(CRYSTALS.mechanistic(), data, starts=1)
+    fit = hm.fit(CRYSTALS.mechanistic(), data)
+    assert len(fit.model.compiled.programs) <= 3  # no careful solver for a rough start
     assert fit.sum_of_squares == pytest.approx(44.794482, rel=1e-6)
     assert (
         hm.fit(CRYSTALS.hybrid(), data, cv=True).to_dict()["cross_validation"]["sum_of_squares"]

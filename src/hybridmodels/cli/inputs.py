@@ -27,6 +27,11 @@ def read_tables(paths: Sequence[Path], reading: Reading, timeless: bool = False)
     for text in reading.column or ():
         name, _, header = text.partition("=")
         columns.setdefault(name, []).append(header)
+    skip: dict[str, list[str]] = {}
+    for header, equals, text in (each.partition("=") for each in reading.skip or ()):
+        if not equals:
+            raise ValueError(f"--skip {header}: write HEADER=TEXT, as in Type=blank.")
+        skip.setdefault(header.strip(), []).append(text)
     cure = "Write NAME=VALUE, as in A=0.05; one for each --limit."
     return read_data(
         paths,
@@ -38,6 +43,7 @@ def read_tables(paths: Sequence[Path], reading: Reading, timeless: bool = False)
         wells=reading.wells,
         origin=reading.origin,
         limits=read_settings(reading.limit, "--limit", cure=cure),
+        skip=skip,
     )
 
 

@@ -73,6 +73,9 @@ class Reading(NamedTuple):
     limit: Annotated[
         list[str] | None, _table("--limit", "NAME=VALUE", "The limit that <LOQ stands for.")
     ] = None
+    skip: Annotated[
+        list[str] | None, _table("--skip", "HEADER=TEXT", "Leave out the rows that have this.")
+    ] = None
     sheet: Annotated[
         list[str] | None, _table("--sheet", "NAME", "A sheet, by name or number; by default all.")
     ] = None

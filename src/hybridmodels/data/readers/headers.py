@@ -119,8 +119,8 @@ def _header_naming(head: Sequence[Row], find: Callable[[list[str]], list[int]]) 
             continue
         time = found[0]
         under = [row[time] for _, row in head[index + 1 : index + 5] if len(row) > time]
-        if sum(map(bool, cells)) == 2 and any(is_time(x) and not is_number(x) for x in cells):
-            continue  # a setting, such as `TIME 19:45:31`
+        if _is_setting(cells, time, head[index + 1 : index + 4]):
+            continue
         several_columns = sum(map(bool, cells)) > 1
         times_under = any(map(starts_as_time, under))
         if not times_under and _runs_across(cells[time + 1 :], head[index + 1 :]):
@@ -133,6 +133,17 @@ def _header_naming(head: Sequence[Row], find: Callable[[list[str]], list[int]]) 
         if rank == SURE:
             break
     return best
+
+
+def _is_setting(cells: list[str], time: int, below: Sequence[Row]) -> bool:
+    """Whether a row is a name with its value, as `TIME 19:45:31` or `XUNITS SEC` among others."""
+    if sum(map(bool, cells)) != 2:
+        return False
+    if any(is_time(cell) and not is_number(cell) for cell in cells):
+        return True
+    names = [texts(row, 1)[0] for _, row in below]
+    are_names = len(set(names)) == 3 and not any(map(starts_as_time, names))
+    return time == 1 and are_names and not is_label_name(cells[0]) and not holds_values(below[0][1])
 
 
 def _runs_across(cells: list[str], below: Sequence[Row]) -> bool:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain, compress, islice
 
 import numpy as np
@@ -59,6 +60,11 @@ def build_table(
     headers = header.cells
     repeats = [[cell.lower() for cell in headers]]
     first = list(islice(body, 2))
+    width = min((len(row) for _, row in first if as_text(row[-1])), default=0)
+    if wanted.position is not None and separator in ("\t", " ") and width > len(headers):
+        table.notes.append("The header has too few cells, so columns go by their positions.")
+        headers = [""] * width
+        header = replace(header, cells=headers)
     if first and not header.timeless and (joined := _two_rows(header, first[0][1])):
         repeats.append([cell.lower() for cell in texts(first[0][1], len(headers))])
         table.notes.append(f"The header goes on in {table.line_word} {first.pop(0)[0]}.")
@@ -187,6 +193,8 @@ class _Grid:
             cure = "Give every column a name"
             if table.separator == ",":
                 cure += ", and quote cells that hold a comma, such as decimal commas"
+            elif table.separator in ("\t", " "):
+                cure += ", or go by positions, as in --column time=#1 --column A=#2"
             raise DataError(
                 f"{table.source}, line {self.lines[long[0]]} has more cells than the header's "
                 f"{self.width}: {listing(self.row(long[0]))}. {cure}."

@@ -4,9 +4,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
-from hybridmodels.data.dataset import DataError, flag, listing, quoted
+import numpy as np
+
+from hybridmodels.data.dataset import DataError, counted, flag, listing, quoted
 from hybridmodels.data.table import Column, Table, as_text, split_header
 
 from .times import ORDERS
@@ -78,6 +81,40 @@ class Request:
 
 def _bare(name: str) -> str:
     return as_text(name).strip("`")
+
+
+def skip_rows(tables: Sequence[Table], skip: Mapping[str, Any]) -> None:
+    """Leave out the rows that have one of these texts under these headers."""
+    at_position: dict[str, str] = {}
+    for header, given in skip.items():
+        for text in map(as_text, given if isinstance(given, list | tuple) else [given]):
+            counts = [
+                _skip(x, c, text) for x in tables for c in _matches(x, header, at_position)[:1]
+            ]
+            if not any(counts):
+                raise DataError(
+                    f"--skip: no row has {quoted(text)} in a column {quoted(header)}. Write "
+                    "HEADER=TEXT as the table has them, or leave it out."
+                )
+
+
+def _skip(table: Table, column: Column, text: str) -> int:
+    keep = np.array([as_text(cell).casefold() != text.casefold() for cell in column.cells])
+    if not keep.any():
+        raise DataError(f"--skip leaves no row of {table.source}. Leave that table out instead.")
+    if count := int((~keep).sum()):
+        table.notes.append(f"Skipped {counted(count, 'row')} with {quoted(text)}, as asked.")
+        table.lines, table.breaks = table.lines[keep], [int(keep[:i].sum()) for i in table.breaks]
+        table.columns = [
+            replace(
+                x,
+                cells=x.cells[keep]
+                if isinstance(x.cells, np.ndarray)
+                else [*compress(x.cells, keep)],
+            )
+            for x in table.columns
+        ]
+    return count
 
 
 def rename(tables: Sequence[Table], request: Request) -> list[list[Column]]:

@@ -1,5 +1,6 @@
 """The columns that tell runs apart."""
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,8 @@ def _filled_down(table: Table, column: Column, groups: np.ndarray) -> np.ndarray
         raise DataError(
             f"{table.where(int(empty.argmax()), column)}: the row names no experiment in "
             f"{quoted(column.name)}. Name it in every row, or only in the first row of each "
-            f"experiment. If all rows are one run, write {flag('experiment', ONE_RUN)}."
+            f"experiment. To leave such rows out, write --skip {shlex.quote(column.name + '=')}. "
+            f"If all rows are one run, write {flag('experiment', ONE_RUN)}."
         )
     table.notes.append(
         f"{counted(int(empty.sum()), 'row')} without an experiment took the name above."

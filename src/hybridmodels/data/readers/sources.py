@@ -21,7 +21,7 @@ from .files import read_tables
 from .joining import join
 from .meaning import has_times, read_part
 from .part import Part
-from .request import Request, check_all_found, rename
+from .request import Request, check_all_found, rename, skip_rows
 from .wells import from_grid, from_rows_and_columns, is_plate
 
 _Sheet = str | int
@@ -38,6 +38,7 @@ def read_data(
     wells: str | None = None,
     origin: Any = None,
     limits: Mapping[str, float] | None = None,
+    skip: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Read a table of measurements, or join several by experiment.
 
@@ -53,12 +54,14 @@ def read_data(
         wells: What was measured, in a table that has a column for each experiment.
         origin: Time 0 of all experiments, or `"first"` for each one's earliest row.
         limits: For each name, the number that a cell such as `<LOQ` stands for.
+        skip: For each header or position, the text or texts of rows to leave out, as in
+            `{"Type": ["blank", "standard"]}`.
     """
     request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
     sheet = sheet.tolist() if isinstance(sheet, np.generic | np.ndarray) else sheet
     request.sheets = [sheet] if isinstance(sheet, str | int) else list(sheet or ())
     if isinstance(source, Dataset):
-        if columns or wells or limits or origin is not None:
+        if columns or wells or limits or skip or origin is not None:
             raise DataError("A Dataset has been read already. Give these options with its source.")
         return source
     is_list = isinstance(source, Sequence) and not isinstance(source, str | bytes)
@@ -74,6 +77,7 @@ def read_data(
         raise DataError(
             f"None of the files has the sheet {listing(request.sheets)}. Check --sheet."
         )
+    skip_rows([table for _, table in titled], skip or {})
     counts = Counter(title for title, _ in titled)
     titles = [title if counts[title] == 1 else table.source for title, table in titled]
     tables = [
