@@ -38,14 +38,20 @@ def test_a_module_of_the_users_has_a_band(line):
     assert np.array(ours) == approx(np.array(line[0].band("y", times=[2, 20])), rel=1e-6)
 
 
-def test_models_that_are_fitted_together_share_constants_and_keep_their_doses():
-    dosed = hm.Model.parse("A' = -k * A\nB' = y * k * A\nadd 2 to A at 1\nfit k, y")
+def test_models_that_are_fitted_together_share_constants_and_keep_their_doses(tmp_path):
+    dosed = hm.Model.parse(
+        "A' = -k * A\nB' = y * k * A\nadd 2 to A at 1\nfit k, y\nsum = area(A, 0, inf)"
+    )
     after = 2 * np.exp((1 - TIMES) / 2) * (TIMES > 1)
     first = hm.Experiment(TIMES, {"A": 2 - np.exp(-TIMES / 2)}, {"F": 1})
     second = hm.Experiment(TIMES, {"A": after, "B": 0.3 * (2 - after) * (TIMES > 1)})
     both = hm.fit([(DECAY, first), (dosed, second)])
     assert both.parameters == approx({"k": 0.5, "y": 0.3}, rel=1e-6)
     assert both.metrics.keys() == {"A[1]", "A[2]", "B"}
+    assert both.derived == approx({"sum": 4}, rel=1e-5)
+    both.save(tmp_path / "both.hmfit")
+    functions = {name: getattr(both.model, name) for name in ("simulate_fn", "observe", "y0")}
+    assert hm.load(tmp_path / "both.hmfit", **functions).derived == approx(both.derived)
     again = hm.simulate(dosed.with_predictors(both.predictors), times=TIMES)
     assert again["A"] == approx(after, rel=1e-6)
 

@@ -233,3 +233,8 @@ def test_under_a_header_that_is_too_short_columns_go_by_position(read):
     with pytest.raises(DataError, match="time=#1"):
         read(text)
     assert_array_equal(read(text, columns={"time": "#1", "I": "#3"}).columns["I"], [5, 6, 7])
+
+
+def test_a_column_that_is_only_named_like_an_end_is_left_alone(read):
+    data = read("time,CO2_off (%),To\n10,0.5,300\n11,0.8,300", origin="first")
+    assert_array_equal([*data.columns.values()], [[0.5, 0.8], [300, 300]])

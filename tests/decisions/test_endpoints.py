@@ -161,7 +161,10 @@ def test_focus_error_levels_of_metabolites(reference):
     ("claim", "verdict"),
     [  # The peak is 0.4648, the half-life 1.386, and the area 1.264.
         ("0.45 <= peak(B, 0, 10) <= 0.47", "proved"),
-        ("peak(B) <= 0.46", "refuted"),
+        ("peak(B, 0, 9) <= 0.46", "refuted"),
+        ("peak(B) >= 0.4", "unknown"),
+        ("peak(B, 5, 2) <= -1", "unknown"),
+        ("time_when(A <= 1) < 0", "refuted"),
         ("peak(B, 0, 10) > 0.47", "refuted"),
         ("1.2 < half < 1.5", "proved"),
         ("half > 1.5", "refuted"),
@@ -170,5 +173,22 @@ def test_focus_error_levels_of_metabolites(reference):
     ],
 )
 def test_claims(claim, verdict):
-    text = "A -> B : 0.5 * A\nB -> C : 0.3 * B\nA(0) = 1\nhalf = time_when(A < 0.5)"
+    text = "A -> B : 0.5 * A\nB -> C : 0.3 * B\nA(0) = 1\nhalf = time_when(A < A(0) / 2)"
     assert hm.verify(hm.Model.parse(text), claim)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "number", "expected"),
+    [
+        ("B = 2 * (exp(-1e3 * t) - exp(-2e3 * t))", "peak(B, 0, 1000)", 0.5),
+        ("B' = if(t > 373, if(t < 373.5, 5, 0), 0) - 5 * B", "peak(B, 0, 1000)", 1 - np.exp(-2.5)),
+        ("B' = -0.01 * B\nadd 50 to B every 12", "time_when(B > 400)", 228),
+        ("B' = -B\nadd 2 to B at 0", "time_when(B < 1)", np.log(2)),
+        ("B' = -B\nB(0) = 1", "time_when(B <= 0)", np.inf),
+        ("B' = -sqrt(B)\nB(0) = 1", "time_when(B <= 0)", 2),
+        ("B' = -B\nB(0) = 1\nC' = -C\nadd 1 to C every 2 steady", "value_at(B, 0) + 1", 1),
+    ],
+)
+def test_what_is_easily_missed(fit, text, number, expected):
+    found = fit(f"{text}\ny = k * t\nfit k\nx = {number}", time=TIMES, y=TIMES).derived["x"]
+    assert found == approx(expected, rel=1e-3)

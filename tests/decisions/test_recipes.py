@@ -108,3 +108,49 @@ def test_the_command_writes_a_recipe_that_simulate_reads(ovens, tmp_path):
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         hm.optimize(CHAIN, **{"maximize": "B", "until": 1, "vary": {"A(0)": (1, 2)}} | options)
+
+
+@pytest.fixture(scope="module")
+def subjects():
+    times, rng = np.array([1, 2, 4, 6, 9.0]), np.random.default_rng(0)
+    rates = rng.lognormal(np.log(0.2), 0.35, 12)
+    runs = [hm.Experiment(times, {"A": rng.normal(100 * np.exp(-k * times), 0.5)}) for k in rates]
+    return hm.fit(hm.Model.parse("A' = -k * A\nA(0) = 100\nfit k = 0.1\nrandom k"), runs), rates
+
+
+def test_a_confidence_holds_for_new_runs_with_random_effects(subjects):
+    fit, rates = subjects
+    question = {"minimize": "until", "vary": {"until": (1, 100)}, "confidence": 0.95}
+    recipe = hm.optimize(fit, **question, subject_to="value_at(A, until) <= 5")
+    logs = np.log(rates)  # the textbook bound for one more draw
+    slowest = np.exp(logs.mean() - stats.t.ppf(0.95, 11) * logs.std(ddof=1) * np.sqrt(13 / 12))
+    assert recipe.until == approx(np.log(20) / slowest, rel=0.06)
+
+
+def test_a_named_run_has_its_own_half_life(subjects):
+    fit, rates = subjects
+    value, lower, upper = fit.interval("time_when(A < 50)", experiment="3", level=0.999)
+    assert 0.95 * value < lower < np.log(2) / rates[2] < upper < 1.05 * value
+
+
+def test_a_learned_rate_is_kept_near_its_data():
+    truth, times = hm.Model.parse("S -> P : 2 * S / (3 + S)\nS(0) = S0"), np.arange(1.0, 7)
+    rng, runs = np.random.default_rng(0), []
+    for start in (5, 12):
+        exact = hm.simulate(truth, times=times, set={"S0": start})["S"]
+        runs.append(hm.Experiment(times, {"S": rng.normal(exact, 0.05)}, {"S0": start}))
+    fit = hm.fit(hm.Model.parse("S -> P : r * S\nS(0) = S0\nlearn r(S)"), runs)
+    recipe = hm.optimize(fit, maximize="P", until=5, vary={"S0": (1, 100)})
+    assert 12 < recipe.inputs["S0"] < 15.1 < recipe.next_experiment["inputs"]["S0"]
+    tried = hm.simulate(truth, times=[5], set=recipe.inputs)["P"][0]
+    assert recipe.objective["value"] == approx(tried, rel=0.05)
+
+
+def test_doses_have_a_total_and_a_window_may_pass_the_end():
+    model, ranges = hm.Model.parse("C' = -C\nadd dose to C"), {"dose": (0, 9)}
+    question = {"maximize": "C", "until": 2, "vary": ranges, "stages": {"dose": 2}}
+    found = hm.optimize(model, **question, subject_to="area(dose) <= 12").inputs
+    assert found["dose"] == approx([3, 9], rel=1e-5)
+    late = "C <= 1 for t in [0, 50]"
+    found = hm.optimize(CHAIN, maximize="B", until=1, vary={"A(0)": (0, 9)}, subject_to=late)
+    assert found.inputs["A(0)"] == approx(1, rel=1e-5)

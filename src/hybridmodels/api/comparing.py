@@ -273,18 +273,24 @@ def _about_ranking(fits: Mapping[str, Fit], entries: Sequence[Mapping[str, Any]]
     if (by_bic := min(entries, key=lambda each: each["bic"])["name"]) != best:
         found.append(f"BIC, which charges more for each constant, puts {by_bic} first.")
     scales = {
-        tuple(sorted((n, FAMILIES[x.family].log_scale) for n, x in each.problem.noise.items()))
-        for each in fits.values()
+        name: {n: FAMILIES[x.family].log_scale for n, x in each.problem.noise.items()}
+        for name, each in fits.items()
     }
     errors = {
-        name: x.sum_of_squares
+        name: x.sum_of_squares or 0.0
         for name, each in fits.items()
         if (x := each.cross_validation) and not x.failed
     }
-    if len(errors) > 1 and len(scales) > 1:
-        found.append("Some left-out sums of squares are of logarithms. Compare their RMSE instead.")
-    elif len(errors) > 1 and (by_runs := min(errors, key=lambda name: errors[name] or 0.0)) != best:
-        found.append(f"{by_runs} predicts the left-out runs best.")
+    if unlike := [name for name in errors if scales[name] != scales[best]]:
+        found.append(
+            f"Left-out squares are of logarithms under lognormal noise, so those of "
+            f"{listing(unlike)} do not compare with those of {best}."
+        )
+    by_runs = min(
+        (name for name in errors if name not in unlike), key=errors.__getitem__, default=best
+    )
+    if by_runs != best:
+        found.append(f"{by_runs} predicts the left-out runs better than {best}.")
     for name, each in fits.items():
         found += [f"{name}: {warning}" for warning in (each.refits.warnings if each.refits else ())]
     return found

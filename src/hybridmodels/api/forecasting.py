@@ -48,7 +48,8 @@ def is_of_a_rate(
         raise ValueError("inputs is a dict of a learned rate's inputs. Pass a table as data=.")
     if interval == "measurement" and (inputs is not None or name not in problem.noise):
         raise ValueError(
-            f"{name!r} was not measured, so its noise is unknown. Ask for the curve's interval."
+            f"{name!r} was not measured, so its noise is unknown. Ask for the curve's interval, "
+            f"or for one of {listing(list(problem.noise))}."
         )
     return inputs is not None
 
@@ -131,22 +132,17 @@ class Fitted(NamedTuple):
 
     def number(
         self, text: str, data: Any, experiment: str | None, settings: Settings | None
-    ) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
-        """An expression as a function of the unknowns, and the fitted experiment that it reads.
-
-        The function gives the value and its gradient, as in `Forecast.by_unknowns`.
-        """
+    ) -> tuple[ForecastEndpoints, int]:
+        """An expression, and the place of the experiment in which it is meant."""
         forecast = self.under(data, None, settings)
         table = forecast.columns.data
         expr = written_out(forecast.columns, parse_expression(text, f"The expression {text!r}"))
         endpoints = ForecastEndpoints(forecast, [expr])
-        if experiment is None:
-            if not agree(self.problem, self.x, endpoints(self.x, range(len(table)))[:, 0]):
-                raise ValueError(
-                    f"{text} differs between the experiments {listing(table.names)}. Choose one "
-                    "with experiment=, or give the conditions with set=."
-                )
-            index = 0
-        else:
-            index = table.names.index(table.select(str(experiment)).names[0])
-        return lambda x: endpoints(x, [index])[0, 0], int(forecast.fitted[index])
+        if experiment is not None:
+            return endpoints, table.names.index(table.select(str(experiment)).names[0])
+        if not agree(self.problem, self.x, endpoints(self.x, range(len(table)))[:, 0]):
+            raise ValueError(
+                f"{text} differs between the experiments {listing(table.names)}. Choose one "
+                "with experiment=, or give the conditions with set=."
+            )
+        return endpoints, 0

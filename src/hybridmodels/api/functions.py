@@ -62,7 +62,8 @@ def _as_input(name: str, given: Any) -> Array | Course:
             f"The input {name!r} must be one number, or a pair (times, values) of one length. "
             "For several runs, use jax.vmap."
         )
-    return Course(*parts)
+    order = jnp.argsort(jax.lax.stop_gradient(parts[0]))
+    return Course(*(part[order] for part in parts))
 
 
 class _Function:

@@ -1,20 +1,19 @@
 """`hm.optimize`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hybridmodels.data import Dataset, read_data
-from hybridmodels.data.dataset import listing
 from hybridmodels.decisions.experiments import read_range
 from hybridmodels.decisions.margins import Margins
 from hybridmodels.decisions.recipe_search import STARTS, STEPS, Best, Search
 from hybridmodels.decisions.recipes import UNTIL, Limit, RecipeProblem, Varied
 from hybridmodels.equations import did_you_mean, parse_expression
 from hybridmodels.equations.endpoints import loose_names
-from hybridmodels.expressions import Expr, Name, Num, names, substitute
+from hybridmodels.expressions import Call, Expr, Name, Num, names, reduce_tree, substitute
 from hybridmodels.expressions.builders import call
 from hybridmodels.inference.derived import changes_in_time, written_out
 from hybridmodels.inference.forecast import Forecast
@@ -36,17 +35,16 @@ from hybridmodels.uncertainty.freedom import LEAST_DOF
 
 from .arguments import as_solver, check_count
 from .opening import as_model, opened
-from .recipe import Question, Recipe, recipe_of
+from .recipe import Question, Recipe, held_back, limits_near_data, recipe_of
 from .result import Fit
 from .verification import as_texts
 
 _MOST_ENTRIES = 1000
 _USUAL_CONFIDENCE = 0.95  # with a learned rate
 _TOLERANCE, _TOLERANCE_WITH_MARGINS = 1e-9, 1e-6
-_ROUNDS, _CLOSE = (
-    5,
-    0.02,
-)  # of setting the margins; and the standard errors by which they may be off
+_ROUNDS = 10  # of setting the margins
+_CLOSE = 0.02  # standard errors, by which they may be off
+_UNSURE = 0.2  # of the objective: a margin above this is doubled, as such a band is itself unsure
 
 
 def optimize(
@@ -96,31 +94,38 @@ def optimize(
     forecast = None if fit is None else Forecast(fit.problem, fit.x, columns, "of groups", held)
 
     end = END if UNTIL in (vary or {}) else Num(until)
-    stepwise = [each.name for each in varied if each.stages > 1]
+    stepwise = {each.name: each.stages for each in varied if each.stages > 1}
     text, claims = str(maximize or minimize), as_texts(subject_to)
     source = f"The objective {text!r}"
-    objective = _read(columns, parse_expression(text, source), end, source)
-    limits = [
-        x for i, claim in enumerate(claims) for x in _limits(columns, i, claim, end, stepwise)
-    ]
+    objective = _read(columns, parse_expression(text, source), end, stepwise, source)
     constants = _constants(columns, values, held, forecast)
     goal = call("neg", objective) if maximize else objective
-    recipes = RecipeProblem(columns, values, solver, constants, varied, until, goal, limits)
-
     learns = bool(fit and fit.problem.has_latent)
-    margins = _margins(recipes, fit, forecast, is_needed=learns or confidence is not None)
     confidence = _USUAL_CONFIDENCE if learns and confidence is None else confidence
-    steps, rng = STEPS if steps is None else steps, np.random.default_rng(seed)
     tolerance = _TOLERANCE if confidence is None else _TOLERANCE_WITH_MARGINS
-    search = Search(recipes, lambda u, _: recipes.rows(u), tolerance, steps)
-    best = bold = search.run(starts, rng)
-    if margins and confidence is not None and (limits or learns):
-        search = Search(recipes, margins.rows, tolerance, steps)
-        best = _with_margins(search, margins, confidence, learns, bold, starts, rng)
-    question = Question(
-        text, bool(maximize), claims, confidence, settings, table, like, fit or model
-    )
-    return recipe_of(question, recipes, best, bold, margins, search.sizes)
+    steps, rng = STEPS if steps is None else steps, np.random.default_rng(seed)
+
+    def best_under(claims: Sequence[str]) -> Recipe:
+        limits = [
+            x for i, own in enumerate(claims) for x in _limits(columns, i, own, end, stepwise)
+        ]
+        recipes = RecipeProblem(columns, values, solver, constants, varied, until, goal, limits)
+        margins = _margins(recipes, fit, forecast, is_needed=confidence is not None)
+        search = Search(recipes, lambda u, _: recipes.rows(u), tolerance, steps)
+        best = bold = search.run(starts, rng)
+        if margins and confidence is not None and (limits or learns):
+            search = Search(recipes, margins.rows, tolerance, steps)
+            best = _with_margins(search, margins, confidence, learns, bold, starts, rng)
+        question = Question(
+            text, bool(maximize), claims, confidence, settings, table, like, fit or model
+        )
+        return recipe_of(question, recipes, best, bold, margins, search.sizes)
+
+    found = best_under(claims)
+    if fit and learns and (fences := limits_near_data(fit, found)):
+        nearer = best_under([*claims, *fences])
+        return held_back(nearer, found, fences) if nearer.is_optimal else found
+    return found
 
 
 def _check_options(
@@ -237,22 +242,28 @@ def _constants(
     return found
 
 
-def _read(columns: Columns, expr: Expr, end: Expr, source: str) -> Expr:
+def _read(columns: Columns, expr: Expr, end: Expr, stages: Mapping[str, int], source: str) -> Expr:
     """Checked, with named endpoints written out, and with the `end` in place of `until`."""
-    found = written_out(columns, substitute(expr, {UNTIL: end}), source)
-    model = columns.model
-    known = [*columns.names, *model.constant_names, *columns.dependencies.offered, *model.derived]
-    for name in names(found):
-        if name not in (*known, "t", END.name):
-            raise ValueError(
-                f"{source} uses {name!r}, which the model does not have. "
-                f"{did_you_mean(name, known)}It has {listing(sorted({*known}), 30)}."
-            )
-    return found
+    dosed = {dose.column for dose in columns.model.doses}
+
+    def with_totals(node: Expr, args: list[Expr]) -> Expr:
+        if not isinstance(node, Call):
+            return node
+        for name in dosed.intersection(names(node.args[0])) if node.op == "area" else ():
+            if node.args != (Name(str(name)),) or name not in stages:
+                raise ValueError(
+                    f"{source} takes an area of the doses {name!r}. Give them stages and write "
+                    f"area({name}) for their total, or count them in a state of the model."
+                )
+            return call("/", call("*", node, Num(stages[name])), end)
+        return Call(node.op, tuple(args))
+
+    expr = reduce_tree(substitute(expr, {UNTIL: end}), with_totals)
+    return written_out(columns, expr, source, also=[END.name])
 
 
 def _limits(
-    columns: Columns, number: int, text: str, end: Expr, stepwise: list[str]
+    columns: Columns, number: int, text: str, end: Expr, stepwise: Mapping[str, int]
 ) -> list[Limit]:
     claim, source = read_claim(text, None), f"The claim {text!r}"
     if not claim.comparisons or claim.domain.keys() - {"t"}:
@@ -267,7 +278,7 @@ def _limits(
     found = []
     for left, relation, right in claim.comparisons:
         sides = (right, left) if relation[0] == ">" else (left, right)
-        excess = _read(columns, call("-", *sides), end, source)
+        excess = _read(columns, call("-", *sides), end, stepwise, source)
         is_along = any(map(moves, loose_names(excess)))
         if is_along and relation == "==":
             raise ValueError(
@@ -275,7 +286,8 @@ def _limits(
             )
         if is_along and (window := claim.domain.get("t")):
             first, last = (Num(max(float(x), 0.0)) for x in window[:2])
-            excess, is_along = call("peak", excess, first, call("min", last, end)), False
+            last = call("max", first, end) if last.value == np.inf else last
+            excess, is_along = call("peak", excess, first, last), False
         found.append(Limit(number, excess, is_along, relation == "=="))
     return found
 
@@ -320,6 +332,10 @@ def _with_margins(
     usual = float(t_quantile(margins.covariance.dof, 2 * confidence - 1))
     margins.multiples[:] = usual * np.append(guards_objective, ~search.is_equality)
     best = search.run(max(starts // 2, 1), rng, [bold.u])
+    plain = search.problem.rows(best.u)[0, 0]
+    if best.rows[0] - plain > _UNSURE * abs(plain):
+        margins.multiples[0] *= 2
+        best = search.run(starts, rng, [best.u])
     for _ in range(_ROUNDS):
         before = margins.multiples.copy()
         for claim, chance in margins.chances(best.u, confidence).items():

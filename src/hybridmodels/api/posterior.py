@@ -256,9 +256,9 @@ class Posterior:
     ) -> Band:
         """As `Fit.interval`, with the median and the central `level` of the draws."""
         check_band(level, "curve")
-        fitted = Fitted(self.problem, self.modes[0][1], "none")
-        function, _ = fitted.number(expression, data, experiment, set)
-        drawn = [function(x)[0] for x in self._thinned(_BAND_DRAWS)]
+        fitted = Fitted(self.problem, self.modes[0][1], "none" if experiment is None else "all")
+        endpoints, index = fitted.number(expression, data, experiment, set)
+        drawn = [endpoints(x, [index])[0, 0, 0] for x in self._thinned(_BAND_DRAWS)]
         return Band(*np.quantile(drawn, _with_median(level), method="inverted_cdf"))
 
     def _bands(self, level: float, interval: str) -> Bands:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,9 +12,10 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.decisions.margins import Margins
-from hybridmodels.decisions.recipe_search import INFEASIBLE, OPTIMAL, Best
+from hybridmodels.decisions.recipe_search import OPTIMAL, Best
 from hybridmodels.decisions.recipe_tables import as_table
 from hybridmodels.decisions.recipes import UNTIL, RecipeProblem
+from hybridmodels.expressions.printing import name_text
 from hybridmodels.formats.archive import write_atomically
 from hybridmodels.models import Model
 from hybridmodels.reporting.recipe import recipe_sections, settings_text
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 PLOTS = {"recipe": "The recipe, and the run that it gives"}
 FILES = ("recipe.csv", "predictions.csv", "report.html", "recipe.png")
 _WORTH_TRYING = 0.01  # of the objective: a gain that is worth an experiment
+_NEAR = 0.25  # of the range that the fitted runs gave an input: how far a recipe may pass it
 _HOLDS = 2e-6  # of the size of a limit
 
 
@@ -140,7 +142,7 @@ def recipe_of(
     table, unwritten = as_table(recipes, amounts, unwritable)
     constraints = _constraints(question, recipes, best, values, margins, sizes)
     objective = _objective(question, best.u, values[0], margins)
-    gain = values[0] - bold.rows[0] if not best.miss else np.inf
+    gain = np.inf if best.miss else float(values[0]) - float(bold.rows[0])
     further = None
     if margins and bold is not best and not bold.miss and gain > _WORTH_TRYING * abs(values[0]):
         further = {
@@ -167,6 +169,26 @@ def recipe_of(
     if isinstance(fit := question.subject, Fit):
         warnings += _about_fit(fit, recipe, margins is not None)
     return recipe
+
+
+def limits_near_data(fit: Fit, recipe: Recipe) -> list[str]:
+    """Claims that keep the inputs of learned rates near the fitted runs, if a recipe does not."""
+    columns, found = recipe.set | recipe.table | recipe.prediction.columns, []
+    for name in (name for name in fit.visited if name in columns and name != "t"):
+        seen, own = fit.visited[name], np.atleast_1d(columns[name])
+        slack = _NEAR * np.ptp(seen) + 1e-3 * np.abs(seen).max()
+        if name in recipe.inputs or np.ptp(own) > 0:
+            low, high = seen.min() - slack, seen.max() + slack
+            found += [f"{name_text(name)} >= {low:.4g}"] * bool(own.min() < low)
+            found += [f"{name_text(name)} <= {high:.4g}"] * bool(own.max() > high)
+    return found
+
+
+def held_back(recipe: Recipe, bolder: Recipe, limits: Sequence[str]) -> Recipe:
+    """With a word on the `limits` that were added, and the run that would lift them."""
+    note = f"{listing(limits)} was added, to keep a learned rate near the runs that it has seen."
+    further = {"inputs": bolder.inputs, "objective": bolder.objective}
+    return replace(recipe, warnings=[note, *recipe.warnings], next_experiment=further)
 
 
 def _inputs(recipes: RecipeProblem, u: np.ndarray) -> dict[str, Any]:
@@ -220,7 +242,7 @@ def _about_outcome(
     question: Question, best: Best, constraints: list[dict[str, Any]], objective: Mapping[str, Any]
 ) -> list[str]:
     found = []
-    if best.status == INFEASIBLE:
+    if best.miss:
         misses = [
             f"{each['claim']!r} is missed by {number(-each['margin'], 4)}"
             if each["margin"] < 0
@@ -291,7 +313,7 @@ def _about_fit(fit: Fit, recipe: Recipe, has_errors: bool) -> list[str]:
         if marks is not None and marks.any():
             found.append(
                 f"From t = {recipe.prediction['time'][marks.argmax()]:.4g} the run gives a learned "
-                "rate inputs that no fitted run did. The margins allow for that, but confirm the "
-                "recipe with a run."
+                "rate inputs that no fitted run did. Its bands may be too narrow there, so confirm "
+                "the recipe with a run."
             )
     return found

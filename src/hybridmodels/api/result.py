@@ -445,7 +445,8 @@ class Fit:
         """
         check_band(level, "curve")
         covariance, method = require_known_noise(self.covariance), self._best_method
-        number = Fitted(self.problem, self.x, "none").number(expression, data, experiment, set)
+        effects = "all" if experiment is not None and self.problem.mixed else "none"
+        number = Fitted(self.problem, self.x, effects).number(expression, data, experiment, set)
         return interval_of(covariance, *number, level, None if isinstance(method, str) else method)
 
     def function(self, until: float | None = None) -> Callable[..., dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The work behind `Fit.profile`, `Fit.band` and `Fit.interval`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from hybridmodels.equations import did_you_mean
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.derived import DerivedValues, declared_names
+from hybridmodels.inference.forecast import ForecastEndpoints
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.bands import Band, BandKind
@@ -17,6 +18,7 @@ from hybridmodels.uncertainty.covariance import Covariance
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.interval_warnings import proposal
 from hybridmodels.uncertainty.intervals import intervals
+from hybridmodels.uncertainty.new_runs import factor_for
 from hybridmodels.uncertainty.profiles import Profile, profiles
 from hybridmodels.uncertainty.value_profiles import Function, of_derived, value_profiles
 
@@ -99,15 +101,23 @@ def band_kind(
 
 def interval_of(
     covariance: Covariance,
-    function: Callable[[np.ndarray], np.ndarray],
-    experiment: int,
+    endpoints: ForecastEndpoints,
+    index: int,
     level: float,
     resampled: Bootstrap | None,
 ) -> Band:
-    """That of a function of the unknowns, from resamples if there are any, and else by its profile.
+    """That of a number in the experiment `index`: from any resamples, and else by its profile.
 
     A learned rate gets a linear interval, as its bands do. An open end is infinite.
     """
+    forecast = endpoints.forecast
+    experiment = int(forecast.fitted[index])
+    if forecast.effects == "all":
+        return _of_one_run(covariance, endpoints, index, level)
+
+    def function(x: np.ndarray) -> np.ndarray:
+        return endpoints(x, [index])[0, 0]
+
     at_fit, own = function(covariance.point.x), np.array([experiment])
     if not np.isfinite(at_fit).all():
         return Band(at_fit[0], *np.full(2, np.nan))
@@ -133,3 +143,16 @@ def interval_of(
         [(profile, _)] = value_profiles(covariance, [Function(at, experiment)], level)
         ends = [limit if x is None else x for x, limit in zip(profile.ci95, (-np.inf, np.inf))]
     return Band(at_fit[0], *np.array(ends))
+
+
+def _of_one_run(
+    covariance: Covariance, endpoints: ForecastEndpoints, index: int, level: float
+) -> Band:
+    """Under its own random effects, to first order."""
+    forecast, own = endpoints.forecast, np.array([index])
+    [[found]] = endpoints.with_sensitivities(forecast.x, [index])
+    if not np.isfinite(found).all():
+        return Band(found[0], *np.full(2, np.nan))
+    rows = factor_for(covariance, forecast).rows(found[None, 1:] * forecast.moves, own)
+    [reach] = covariance.errors(rows, forecast.fitted[own]).reach(level)
+    return Band(*(found[0] + np.array([0, -reach, reach])))

@@ -194,7 +194,7 @@ def implied_unit(name: str) -> str:
 
 
 def is_end_name(header: str) -> bool:
-    """Whether it names the end of a period, as in a log of feeds."""
+    """Whether it may name the end of a period, as in a log of feeds."""
     ends = r"to|finish|(\w+[ _])?(end|stop|until|off)([ _]?time)?"
     return bool(re.fullmatch(ends, header, re.IGNORECASE))
 

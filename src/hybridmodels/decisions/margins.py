@@ -3,6 +3,7 @@
 A row g of a recipe has the standard error se, from the fit's covariance and from how runs differ.
 The search sees g + m * se in its place. That also steers it to where se is small. For a limit, the
 multiple m is then set so that the whole claim holds with the probability that was asked for.
+Random effects are too large for a first-order error, so there that is counted in simulated runs.
 """
 
 from contextlib import suppress
@@ -25,7 +26,7 @@ from .recipes import RecipeProblem
 _RUNS, _DRAWS = 512, 20_000
 _MOST_DIRECTIONS, _NEGLIGIBLE = 6, 0.02  # in which the errors of rows are followed; of the first
 _STEP = 1e-4  # of the constants, along one of those
-_CERTAIN = 8  # standard errors
+_CERTAIN, _FAR = 8, 100.0  # standard errors
 _MOST_SKEW = 5.0
 _WORK, _EVALUATIONS = 4_000_000, 500  # for a profile's one evaluation, as `work` counts; and in all
 
@@ -46,15 +47,37 @@ class Margins:
         size = len(recipes.constants)
         factor = factor_for(covariance, forecast)
         self._of_fit = factor.rows(np.diag(forecast.moves * 1.0), np.zeros(size, int))
-        of_runs = np.zeros((size, 0))
+        of_runs, self._runs = np.zeros((size, 0)), None
         if covariance.variances is not None:
             local = np.array([own[0] for own in drawn_runs(covariance, forecast, _RUNS)])
+            self._runs = self._with_errors_of_fit(local)
             root = covariance_root(np.atleast_2d(np.cov(local.T)))
             of_runs = np.pad(root, ((size - len(root), 0), (0, 0)))
         self._factor = np.hstack([self._of_fit, of_runs])
         """L, with the model's shared and local values + L z for a standard normal z."""
         self.claim_of_rows = np.array([x.claim for x in recipes.limits], int)[recipes.limit_of_rows]
         self.multiples = np.zeros(1 + len(self.claim_of_rows))
+
+    def _with_errors_of_fit(self, local: np.ndarray) -> np.ndarray:
+        """From the local values of new runs to how all their values differ from the typical."""
+        typical, rng = self.recipes.constants, np.random.default_rng(0)
+        runs = np.hstack([np.tile(typical[: -local.shape[1]], (len(local), 1)), local])
+        runs = np.where(self.forecast.moves, runs, typical)
+        half = rng.normal(size=(len(local) // 2, self._of_fit.shape[1])) @ self._of_fit.T
+        errors = np.vstack([half, -half])
+        keeps_sign = (np.linalg.norm(self._of_fit, axis=1) < np.abs(typical)) & ~self._is_weight
+        factors = np.exp(errors / np.where(keeps_sign, typical, np.inf))
+        return np.where(keeps_sign, runs * factors, runs + errors) - typical
+
+    def _in_new_runs(self, u: np.ndarray) -> np.ndarray | None:
+        """`(runs, rows)`, if there are random effects. A run that fails breaks every limit."""
+        if self._runs is None:
+            return None
+        found = np.full((len(self._runs), len(self.multiples)), np.inf)
+        for own, change in zip(found, self._runs):
+            with suppress(SolveError):
+                own[:] = self.recipes.rows(u, change)[:, 0]
+        return np.where(np.isnan(found), np.inf, found)
 
     def _errors(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and the error row of each row."""
@@ -98,19 +121,14 @@ class Margins:
     ) -> tuple[np.ndarray, float]:
         """How far the interval of a row reaches down and up; and its degrees of freedom.
 
-        That is by its profile where the fit allows, with what runs differ by added in squares.
+        That is by its profile where the fit allows.
         """
-        covariance, size = self.covariance, self._of_fit.shape[1]
+        covariance = self.covariance
         problem, fitted = covariance.problem, self.forecast.fitted[:1]
-        own = covariance.errors(errors[None, :size], fitted)
+        own = covariance.errors(errors[None], fitted)
         reach = own.reach(level).repeat(2)
         cost = work(problem, covariance.point.prediction)
-        if (
-            own.known[0]
-            and own.se[0] > 0
-            and cost < _WORK
-            and not (problem.has_latent or problem.mixed)
-        ):
+        if own.known[0] and own.se[0] > 0 and cost < _WORK and not problem.has_latent:
             # Set off from 0, where the steps of a profile are short.
             offset = self._errors(u)[0][row] - _CERTAIN * min(own.se[0], 1e300)
             function = Function(partial(self._row_at, u, row, offset), int(fitted[0]))
@@ -118,8 +136,7 @@ class Margins:
             ends = np.array([np.inf if end is None else end for end in profile.ci95])
             by_profile = np.abs(ends - _CERTAIN * own.se[0])
             reach = np.where(np.isinf(by_profile) & profile.failed, reach, by_profile)
-        dof = float(own.dof[0])
-        return np.hypot(reach, t_quantile(dof, level) * np.linalg.norm(errors[size:])), dof
+        return reach, float(own.dof[0])
 
     def _row_at(self, u: np.ndarray, row: int, offset: float, x: np.ndarray) -> np.ndarray | None:
         shared, local = self.forecast.arguments(x)
@@ -131,6 +148,8 @@ class Margins:
 
     def interval(self, u: np.ndarray, level: float) -> np.ndarray:
         """That of the objective. An open end is infinite."""
+        if (runs := self._in_new_runs(u)) is not None:
+            return np.quantile(runs[:, 0], [(1 - level) / 2, (1 + level) / 2], method="nearest")
         values, errors = self._errors(u)
         return values[0] + self._reach(u, 0, errors[0], level)[0] * [-1, 1]
 
@@ -144,11 +163,20 @@ class Margins:
             values / se,
             np.where(values > 1e-9 * np.abs(values).max(), np.inf, -np.inf),
         )
+        runs = self._in_new_runs(u) if len(self.claim_of_rows) else None
         for claim in np.unique(self.claim_of_rows).tolist():
             own = 1 + np.flatnonzero(self.claim_of_rows == claim)
             worst = int(own[scores[own].argmax()])
             if not np.isfinite(scores[worst]):
                 found[claim] = Chance(float(scores[worst] < 0), 0.0, 0.0)
+                continue
+            if runs is not None:
+                own = own[np.isfinite(scores[own])]
+                highest = (runs[:, own] / se[own]).max(axis=1)
+                shortfall = min(float(np.quantile(highest, confidence, method="higher")), _FAR)
+                found[claim] = Chance(
+                    float((highest <= 0).mean()), shortfall, shortfall - scores[worst]
+                )
                 continue
             (_, up), dof = self._reach(u, worst, errors[worst], level)
             skew = min(

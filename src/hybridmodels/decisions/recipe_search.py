@@ -47,7 +47,9 @@ class Best(NamedTuple):
 
     @property
     def status(self) -> str:
-        return INFEASIBLE if self.miss else OPTIMAL if self.is_settled else UNFINISHED
+        if self.miss or self.rows[0] == np.inf:
+            return INFEASIBLE
+        return OPTIMAL if self.is_settled else UNFINISHED
 
 
 class Search:

@@ -1,17 +1,20 @@
 """The values that follow from a fit: formulas of its constants, and numbers that sum up a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.data.dataset import listing
 from hybridmodels.data.labels import read_labels
+from hybridmodels.equations import did_you_mean
 from hybridmodels.equations.declarations import EXPERIMENT
 from hybridmodels.equations.endpoints import loose_names, timing_fault, with_starts
 from hybridmodels.expressions import Expr, Name, is_call, names, substitute
 from hybridmodels.expressions.tangents import constant, with_tangents
 from hybridmodels.models import Model
+from hybridmodels.models.joint import PART
 from hybridmodels.models.signs import is_nonnegative
 from hybridmodels.simulation.columns import Columns
 from hybridmodels.solvers import SolveError
@@ -152,8 +155,13 @@ class DerivedValues:
             dependencies = problem.columns.dependencies
             reads = dependencies.solving.union(*map(dependencies.measuring, map(Name, names(expr))))
             about = reads & frozenset(unknowns.places), cannot_be_negative(problem.model, expr)
-            for e in [None] if agree(problem, x, rows) else range(len(data)):
-                label = name if e is None else local_label(name, data.names[e])
+            own = np.arange(len(data))
+            if problem.model.equations is None and PART in names(expr):  # as in `joint_model`
+                own = own[~np.isnan(rows[:, 0])] if not np.isnan(rows[:, 0]).all() else own
+            labels = {local_label(name, data.names[e]): e for e in own.tolist()}
+            if agree(problem, x, rows[own]):
+                labels = {name: int(own[0]) or None}
+            for label, e in labels.items():
                 found[label] = Derived(name, e, float(rows[e or 0, 0]), rows[e or 0, 1:], *about)
         return found
 
@@ -176,15 +184,21 @@ def cannot_be_negative(model: Model, expr: Expr) -> bool:
     return is_nonnegative(system, expr, system.species) if system else is_call(expr, "time_when")
 
 
-def written_out(columns: Columns, expr: Expr, source: str = "") -> Expr:
+def written_out(columns: Columns, expr: Expr, source: str = "", also: Sequence[str] = ()) -> Expr:
     """With the model's named endpoints in place, and checked. `source` names it in errors.
 
-    Without a `source` it must not change in time.
+    Without a `source` it must not change in time. It may `also` use these names.
     """
     model, meanings = columns.model, dict[str, Expr]()
     for name, own in model.derived.items():
         meanings[name] = substitute(own, meanings)
     found = with_starts(substitute(expr, meanings), columns.dependencies.quantities)
+    known = [*columns.names, *model.constant_names, *columns.dependencies.offered, *model.derived]
+    for name in (name for name in names(found) if name not in (*known, "t", *also)):
+        raise ValueError(
+            f"{source or 'A derived value'} uses {name!r}, which the model does not have. "
+            f"{did_you_mean(name, known)}It has {listing(sorted({*known}), 30)}."
+        )
 
     def moves(name: str) -> bool:
         return changes_in_time(columns, name)

@@ -1,6 +1,7 @@
 """A fitted model under other conditions, as a function of the unknowns of its fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -18,9 +19,12 @@ from hybridmodels.simulation.endpoints import Endpoints
 from hybridmodels.simulation.overrides import places_of_constants
 from hybridmodels.simulation.runs import Run, Setting, conditions_and_reach
 from hybridmodels.simulation.trajectories import check_values, solver_at
+from hybridmodels.solvers import SolveError
 
 from .problem import Problem
 from .unknowns import local_label
+
+_LONGER = (8, 64)
 
 Effects = Literal["all", "of groups", "none"]
 """Which of the random effects that the fit knows are used."""
@@ -127,29 +131,41 @@ class ForecastEndpoints:
     """Expressions with endpoints, in each experiment of a `Forecast`."""
 
     def __init__(self, forecast: Forecast, expressions: Sequence[Expr]) -> None:
-        columns, problem = forecast.columns, forecast.problem
-        self.forecast, self._plan = forecast, Endpoints(expressions, Num(0))
-        self._ends = columns.data.time[columns.data.offsets[1:] - 1].clip(0)
-        self._conditions, self._reach = conditions_and_reach(
-            columns, self._plan.outputs, np.maximum(self._ends, self._plan.latest)
-        )
-        shared, local = forecast.arguments(forecast.x)
-        self._run = Run(
-            columns,
-            problem.values,
-            problem.solver,
-            self._plan.outputs,
-            Setting(shared, local[0], self._conditions[0]),
-            frozenset(columns.model.hold),
-        )
+        data, plan = forecast.columns.data, Endpoints(expressions, Num(0))
+        self.forecast, self._plan = forecast, plan
+        self._ends = data.time[data.offsets[1:] - 1].clip(0)
+        self._lay_out(1)
+        if plan.times is not None or np.isinf(self._reach).all():
+            return
+        # Doses that never end are given for longer, if that answers more.
+        answered = {1: self._answers()}
+        for factor in _LONGER:
+            if answered[max(answered)].all():
+                break
+            with suppress(ValueError, SolveError):  # as there may be too many
+                self._lay_out(factor)
+                answered[factor] = self._answers()
+        self._lay_out(max(answered, key=lambda factor: answered[factor].sum()))
+
+    def _answers(self) -> np.ndarray:
+        return np.isfinite(self(self.forecast.x, range(len(self._ends)))[..., 0])
+
+    def _lay_out(self, factor: int) -> None:
+        """With room for the doses of a run that is so many times as long."""
+        columns, problem, outputs = self.forecast.columns, self.forecast.problem, self._plan.outputs
+        ends = factor * np.maximum(self._ends, self._plan.latest)
+        self._conditions, self._reach = conditions_and_reach(columns, outputs, ends)
+        shared, local = self.forecast.arguments(self.forecast.x)
+        like, held = Setting(shared, local[0], self._conditions[0]), frozenset(columns.model.hold)
+        self._run = Run(columns, problem.values, problem.solver, outputs, like, held)
         sizes = np.abs(np.append(shared, np.abs(local).max(axis=0)))
         self._units = np.where(sizes > 0, sizes, problem.unknowns.typical)
         self._directions = self._run.directions(np.diag(self._units))
 
-    def __call__(
+    def with_sensitivities(
         self, x: np.ndarray, experiments: Sequence[int], only: int | None = None
     ) -> np.ndarray:
-        """`(experiments, expressions, 1 + gradient)`, as `by_unknowns` gives; or `only` one."""
+        """`(experiments, expressions, 1 + shared and local values)`; or `only` one expression."""
         shared, local = self.forecast.arguments(x)
         known, found = {}, []
         for e in experiments:
@@ -158,5 +174,12 @@ class ForecastEndpoints:
             if (key := (numbers.tobytes(), end[0])) not in known:
                 table = self._plan(self._run, numbers, self._directions, end, self._reach[e], only)
                 known[key] = np.array(table) / np.append(1.0, self._units)
-            found.append(self.forecast.by_unknowns(known[key], e))
+            found.append(known[key])
         return np.array(found)
+
+    def __call__(
+        self, x: np.ndarray, experiments: Sequence[int], only: int | None = None
+    ) -> np.ndarray:
+        """The same with gradients, as `Forecast.by_unknowns` gives them."""
+        tables = self.with_sensitivities(x, experiments, only)
+        return np.array(list(map(self.forecast.by_unknowns, tables, experiments)))

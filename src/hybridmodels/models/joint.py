@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.equations import Dose
-from hybridmodels.expressions import Name, Num
+from hybridmodels.expressions import Call, Expr, Name, Num
 from hybridmodels.expressions.builders import call
 from hybridmodels.solvers.schedule import Schedule
 from hybridmodels.solvers.solver import Solver
@@ -46,13 +45,13 @@ class _Functions:
             yield part, inputs[PART] == number, own, places
 
     def y0(self, predictors: Any, inputs: Mapping[str, Any]) -> Array:
-        y = jnp.zeros(len(self.states))
+        y, zero = jnp.full(len(self.states), jnp.nan), jnp.zeros(len(self.states))
         for part, is_own, own, places in self._each(predictors, inputs):
-            y = jnp.where(is_own, y.at[places].set(part.model.start(own, inputs)), y)
+            y = jnp.where(is_own, zero.at[places].set(part.model.start(own, inputs)), y)
         return y
 
     def simulate(self, predictors: Any, ts: Array, inputs: Any, y0: Array, solver: Solver) -> Array:
-        ys, context = jnp.zeros((len(ts), len(self.states))), solver.context
+        ys, context = jnp.tile(0 * y0, (len(ts), 1)), solver.context
         assert context is not None
         for part, is_own, own, places in self._each(predictors, inputs):
             start = jnp.where(is_own, y0[places], part.model.start(own, solver.inputs(0.0)))
@@ -73,7 +72,7 @@ class _Functions:
             states = jnp.where(is_own, y[places], part.model.start(own, inputs))
             wanted = [Name(name) for name in part.gives.values()]
             for name, value in zip(part.gives, part.model.evaluate(wanted, own, t, states, inputs)):
-                found[name] = jnp.where(is_own, value, found.get(name, 0.0))
+                found[name] = jnp.where(is_own, value, found.get(name, 0 * y.sum()))
         return found
 
 
@@ -91,9 +90,20 @@ def _of_states(schedule: Schedule, places: np.ndarray, count: int) -> Schedule:
     return schedule._replace(infused=infused, doses=doses._replace(increment=increment))
 
 
-def _only_in(number: int, dose: Dose) -> Dose:
+def _only_in(number: int, expr: Expr, otherwise: Expr) -> Expr:
     is_own = call("<", call("abs", call("-", Name(PART), Num(number))), Num(0.5))
-    return replace(dose, amount=call("if", is_own, dose.amount, Num(0)))
+    return Call("if", (is_own, expr, otherwise))
+
+
+def _derived(parts: Sequence[Part]) -> dict[str, Expr]:
+    """Each is NaN in the experiments of a model that does not have it."""
+    found: dict[str, Expr] = {}
+    for number, (model, gives, _) in enumerate(parts, 1):
+        formulas = [n for n in (model.equations.derived if model.equations else ()) if n in gives]
+        own = {name: Call("value_at", (Name(name), Num(0))) for name in formulas} | model.derived
+        for name, expr in own.items():
+            found[name] = _only_in(number, expr, found.get(name, Call("/", (Num(0), Num(0)))))
+    return found
 
 
 def joint_model(parts: Sequence[Part]) -> Model:
@@ -112,8 +122,12 @@ def joint_model(parts: Sequence[Part]) -> Model:
         functions.y0,
         observe=functions.observe,
         noise=first([part.noise for part in parts]),
-        doses=[_only_in(i, dose) for i, model in enumerate(models, 1) for dose in model.doses],
+        doses=[
+            replace(dose, amount=_only_in(i, dose.amount, Num(0)))
+            for i, model in enumerate(models, 1)
+            for dose in model.doses
+        ],
         hold=tuple(dict.fromkeys(name for model in models for name in model.hold)),
         priors=first([model.priors for model in models]),
-        derived=first([model.derived for model in models]),
+        derived=_derived(parts),
     )

@@ -24,7 +24,7 @@ PUT_OFF = "put off: its start needs the careful solver"  # the status after `Tol
 _NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.05, 0.75
 _MOST_REFUSED = 4  # steps in weights that are shortened rather than given to another solver
 # A trial that needs over so many solver steps, plus so many times the last, is not worth finishing.
-_SOLVER_STEPS, _SOLVER_STEP_FACTOR = 2000, 20
+SOLVER_STEPS, SOLVER_STEP_FACTOR = 2000, 20
 _THREADED = 5000  # entries of the Jacobian, below which BLAS starts no threads
 
 _GROUP, _GROUP_NUMBERS = 50, 20_000_000  # the most starts in lock-step, and numbers in their tables
@@ -83,7 +83,7 @@ def descend_together(
         watch(point)
         if isinstance(point, Failure):
             return None
-        limit = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * point.prediction.steps
+        limit = SOLVER_STEPS + SOLVER_STEP_FACTOR * point.prediction.steps
         limit = min(problem.solver.max_steps, limit)
         tolerances[i] = point.prediction.tolerances._replace(max_steps=limit)  # no longer hasty
         return point

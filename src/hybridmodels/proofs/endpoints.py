@@ -17,6 +17,7 @@ During = Callable[[Comparison, float, float, Expr | None], Verdict]
 """Judges a comparison from one time to another. The state `AREA` has the last as its rate."""
 
 AREA = "the area"
+_MOMENT = 1e-9  # of a time
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _FORM = (
@@ -47,8 +48,13 @@ def judge_endpoint(
     if number.op == "time_when":
         assert isinstance(curve, Call)
         return _of_time(Comparison(curve.args[0], curve.op, curve.args[1]), relation, last, during)
+    if first > last:
+        return Verdict("", UNKNOWN, f"{to_text(number)} ends before it begins.")
     if number.op == "peak":
-        return _of_peak(Comparison(curve, relation, bound), first, last, during)
+        found = _of_peak(Comparison(curve, relation, bound), first, last, during)
+        # Without times it is that of a run, of which only a ceiling for all time is sure.
+        if len(number.args) > 1 or found.verdict == (PROVED if relation[0] == "<" else REFUTED):
+            return found
     if last == inf:
         return Verdict("", UNKNOWN, f"A proof needs the time at which {to_text(number)} ends.")
     if number.op == "value_at":
@@ -72,6 +78,13 @@ def _throughout(
     return found
 
 
+def _refuted_within(comparison: Comparison, first: float, last: float, during: During) -> Verdict:
+    found = _throughout(comparison, first, last, during)
+    if found.verdict == REFUTED:
+        return found
+    return Verdict("", UNKNOWN, "It was broken only at the very edge of its range of time.")
+
+
 def _disproved(opposite: Verdict) -> Verdict:
     return replace(opposite, verdict=REFUTED, reason=f"The opposite is proved. {opposite.reason}")
 
@@ -80,19 +93,28 @@ def _of_peak(comparison: Comparison, first: float, last: float, during: During) 
     if comparison.relation == "==":
         return Verdict("", UNKNOWN, "Only a limit on a peak can be proved. Use <= or >=.")
     if comparison.relation[0] == "<":
-        return _throughout(comparison, first, last, during)
+        found = _throughout(comparison, first, last, during)
+        if found.verdict == REFUTED:  # what came before a dose at the first time does not count
+            return _refuted_within(
+                comparison, min(first + _MOMENT * (first or 1), last), last, during
+            )
+        return found
     return _at_some_time(comparison, first, last, during)
 
 
 def _of_time(condition: Comparison, relation: str, time: float, during: During) -> Verdict:
     if relation == "==":
         return Verdict("", UNKNOWN, "Only a limit on a time can be proved. Use <= or >=.")
+    if time == 0 and relation in (">=", "<"):
+        return Verdict("", PROVED if relation == ">=" else REFUTED, "No time is before 0.")
     if relation[0] == ">":
         found = _throughout(_opposite(condition), 0.0, time, during)
+        if found.verdict == REFUTED and relation == ">=":
+            return _refuted_within(_opposite(condition), 0.0, time * (1 - _MOMENT), during)
         # A condition such as A < 1 may begin to hold just after the time itself.
         is_open = found.proved and relation == ">" and len(condition.relation) == 1
         return during(_opposite(_closed(condition)), 0.0, time, None) if is_open else found
-    return _at_some_time(condition, 0.0, time * (1 - 1e-12 * (relation == "<")), during)
+    return _at_some_time(condition, 0.0, time * (1 - _MOMENT * (relation == "<")), during)
 
 
 def _closed(condition: Comparison) -> Comparison:

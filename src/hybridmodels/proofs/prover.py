@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from hybridmodels.equations import ModelError, System
 from hybridmodels.equations.endpoints import has_endpoint
-from hybridmodels.expressions import Expr, Name, Num, substitute, to_text
+from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree, substitute, to_text
 from hybridmodels.expressions.builders import call, mul, neg, sub
 
 from .arithmetic.custom import rational
@@ -122,8 +122,13 @@ class Prover:
 
     def _of_endpoints(self, claim: Claim) -> Verdict:
         system, meanings = self.dynamics.system, dict[str, Expr]()
+        starts = {call("value_at", Name(x), Num(0)): Name(f"{x}(0)") for x in system.states}
+
+        def with_starts(node: Expr, args: list[Expr]) -> Expr:
+            return starts.get(node, Call(node.op, tuple(args)) if isinstance(node, Call) else node)
+
         for name, expr in system.endpoints.items():
-            meanings[name] = substitute(expr, meanings)
+            meanings[name] = substitute(reduce_tree(expr, with_starts), meanings)
 
         def moves(expr: Expr) -> bool:
             return not system.depends(expr).isdisjoint(("t", *system.states, *system.inputs))
@@ -146,9 +151,8 @@ class Prover:
                 found.append(judge_endpoint(own, during, moves, system.fixed))
             else:
                 found.append(during(own, 0.0, INF, None))
-        for verdict in (REFUTED, UNKNOWN):
-            for each in (each for each in found if each.verdict == verdict):
-                return each
+        if unproved := [each for each in found if not each.proved]:
+            return next((each for each in unproved if each.verdict == REFUTED), unproved[0])
         assumed = tuple(dict.fromkeys(x for each in found for x in each.assumptions))
         return Verdict("", PROVED, " ".join(dict.fromkeys(x.reason for x in found)), None, assumed)
 

@@ -31,6 +31,9 @@ _TOLERANCE = 10  # times that of the solver
 _EXTENSIONS = (4, 4, 4, 16, 16, 16)  # the factors by which a search goes beyond the run's end
 _RETREATS = 5  # from an extension that cannot be solved, each to half its length
 _SAFETY = 10  # times its error: how far the function may lie from a polynomial
+_NOTHING = 1e-30  # of a curve's size: below it, a sign is the solver's noise
+_UNRESOLVED = 0.05  # of the range of a piece: a polynomial with this error says nothing
+_BEFORE, _CLEAR = 0.7, 1e-4  # of a time, and of a margin: what a true arrival had still to go then
 _STEP = 1e-4  # of differences, along directions as long as their constants are large
 
 
@@ -181,7 +184,7 @@ class _Evaluation:
         if self.times is not None:
             self.table = sample(self.times)
             return
-        events = run.events(numbers, directions)
+        events = np.vstack([run.events(numbers, directions), run.landmarks(self.width)])
         segments = max((path.segments for path in plan._paths), default=1)
         capacity = min(max(len(events), segments), 240) + 16
         if plan._paths:
@@ -213,12 +216,17 @@ class _Evaluation:
         return self.mesh.curve(self._evaluated(expr, self.mesh.table))
 
     def _resolved(self, expr: Expr, are_coarse: Callable[[Curve], np.ndarray]) -> Curve:
-        """The curve, once no piece is too coarse."""
+        """The curve, once no piece is too coarse, and none may hide a quick rise after an event."""
         curve = self._curve(expr)
         with np.errstate(invalid="ignore"):
-            while self.mesh.refine(are_coarse(curve)):
+            while self.mesh.refine(are_coarse(curve) | self._may_hide(curve)):
                 curve = self._curve(expr)
         return curve
+
+    def _may_hide(self, curve: Curve) -> np.ndarray:
+        errors, spans = curve.errors, np.ptp(curve.samples[..., 0], axis=1)
+        is_unresolved = errors > np.maximum(_UNRESOLVED * spans, self.tolerance * curve.sizes.max())
+        return is_unresolved & self.mesh.is_event[:-1]
 
     def _covers(self, *times: np.ndarray) -> bool:
         """Extend the mesh to these times, if they are in order and within reach."""
@@ -318,8 +326,14 @@ class _Evaluation:
         def first_met(curve: Curve) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
             """The piece, or their number if there is none; with all tops, shares and noise."""
             noise = self.tolerance * np.maximum(self._curve(above).sizes, curve.sizes)
+            noise = np.maximum(noise, _NOTHING * curve.sizes.max())
             tops, shares = curve.tops()
-            is_met = tops > noise if is_strict else tops >= 0  # an asymptote is never passed
+            is_met = tops > noise  # an asymptote is never passed, nor reached but by rounding
+            if not is_strict:
+                starts, sizes = curve.edges[:-1, 0], curve.sizes
+                earlier = sizes[np.maximum(np.searchsorted(starts, _BEFORE * starts) - 1, 0)]
+                arrives = (np.maximum(earlier, sizes) > _CLEAR * sizes.max()) | (starts == 0)
+                is_met |= arrives & (curve.samples[..., 0] >= 0).any(axis=1)
             return int(np.append(is_met, True).argmax()), tops, shares, noise
 
         def are_coarse(curve: Curve) -> np.ndarray:
@@ -327,6 +341,9 @@ class _Evaluation:
             errors = curve.errors
             return (np.arange(len(tops)) <= piece) & (errors > noise) & (_SAFETY * errors > -tops)
 
+        at_start = self._evaluated(margin, self.mesh.start)[0]
+        if (at_start > 0 if is_strict else at_start >= 0) and not self.mesh.starts_with_event:
+            return constant(0.0, self.width)
         for factor in (*_EXTENSIONS, 1):
             curve = self._resolved(margin, are_coarse)
             piece, tops, shares, _ = first_met(curve)

@@ -17,8 +17,8 @@ _ABRUPT = 2e-5  # of the time since an event: a piece this narrow has closed in 
 class Mesh:
     """`table` is `(pieces, points, outputs, 1 + directions)`, and `start` has the outputs at 0.
 
-    Each event is an edge, and is sampled just before and just after. Other edges move with the
-    events around them.
+    The start and each event are edges, and are sampled just before and just after. Other edges move
+    with the events around them.
     """
 
     def __init__(
@@ -35,8 +35,8 @@ class Mesh:
         self._events = events[np.argsort(events[:, 0], kind="stable")]
         self._most, self._span = _MOST_PIECES + len(events), float(end[0])
         origin = np.zeros((1, len(end)))
-        self.edges, self.is_event = origin, np.array([bool((events[:, 0] == 0).any())])
-        self.table = np.zeros(0)
+        self.edges, self.is_event = origin, np.array([True])
+        self.table, self.starts_with_event = np.zeros(0), bool((events[:, 0] == 0).any())
         self.extend(end)
 
     @property

@@ -147,9 +147,14 @@ def check_periods(data: Dataset, solving: Collection[str], unread: Collection[st
             filled = ~np.isnan(data.columns[end])
             own = [c for c in solving if np.array_equal(~np.isnan(data.columns[c]), filled)]
             own = [c for c in own if (c in data.conditions) == (end in data.conditions)]
-            own = own if (data.columns[end] < last).any() else []
+            is_after = end in data.conditions or not is_end_name(end)
+            is_after = is_after or not (data.columns[end] < data.time).any()
+            is_time = data.units.get(end, "s").lower() in SECONDS
+            own = own if is_time and is_after and (data.columns[end] < last).any() else []
         else:  # dates, as a rule
-            own = [c for c in solving if np.isnan(data.columns[c]).any()]
+            own = [
+                c for c in solving if np.isnan(data.columns[c]).any() and "off" not in end.lower()
+            ]
         if not own:
             continue
         cure = f"Give a row for each change of {own[0]}, with 0 at each end, and 'hold {own[0]}'."

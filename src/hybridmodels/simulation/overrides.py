@@ -22,6 +22,8 @@ from .columns import read_columns
 
 def override_model(model: Model, values: Mapping[str, float]) -> tuple[Model, dict[str, float]]:
     """The changed model, and the values that are left over and must be inputs."""
+    for name in (name for name, value in values.items() if isinstance(value, tuple | list)):
+        raise ValueError(f"set takes one number for {name!r}. Give a course in time as a table.")
     left = {name: float(value) for name, value in values.items()}
     for name, value in left.items():
         if not math.isfinite(value):

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.data import DataError
-from hybridmodels.expressions import Expr
+from hybridmodels.expressions import Call, Expr, Name, is_call, nodes
 from hybridmodels.models.dependencies import inputs_of
 from hybridmodels.models.values import Values
 from hybridmodels.runtime import unstable
@@ -34,6 +34,7 @@ from .inputs import read_input
 from .kelvin import check_temperatures
 from .regimens import given_doses
 
+_MOST_LANDMARKS = 48
 _BEYOND = 4  # times its length: how far a run can go on if its doses never end
 
 
@@ -220,13 +221,33 @@ class Run:
             reverse=reverse,
         )
 
+    @cached_property
+    def _switch_times(self) -> list[Expr]:
+        """What the equations compare `t` with, where that has one value in a run."""
+        system = self.columns.model.equations
+        if system is None:
+            return []
+        known = {*system.constants, *system.definitions, *self.like.conditions.constant}
+        tests = (
+            x for e in system.expressions() for x in nodes(e) if is_call(x, "<", "<=", ">", ">=")
+        )
+        sides = (
+            side for x in tests if isinstance(x, Call) and Name("t") in x.args for side in x.args
+        )
+        return [x for x in dict.fromkeys(sides) if system.depends(x) <= known]
+
     def _event_times(self, setting: Setting, fixed: Sequence[Any]) -> Array:
         model, inputs = self.columns.model, self._inputs(setting.conditions)
         found = [jnp.zeros(0) if inputs.knots is None else inputs.knots]
+        unread = dict.fromkeys(self.compiler.layout.unread, np.float64("nan"))
+        inputs = inputs._replace(constant=unread | inputs.constant)
+        predictors = self.values.skeleton.build(setting.shared, setting.local, fixed)
+        if self._switch_times:
+            found += map(
+                jnp.ravel,
+                model.evaluate(self._switch_times, predictors, 0.0, None, inputs.constant),
+            )
         if model.doses:
-            unread = dict.fromkeys(self.compiler.layout.unread, np.float64("nan"))
-            inputs = inputs._replace(constant=unread | inputs.constant)
-            predictors = self.values.skeleton.build(setting.shared, setting.local, fixed)
             batch = self._batch(setting.conditions, jnp.zeros(1))
             for given in given_doses(model, predictors, batch, inputs):
                 found.append(given.times)
@@ -259,7 +280,9 @@ class Run:
 
     @property
     def has_events(self) -> bool:
-        return bool(self.like.conditions.varying or self.like.conditions.doses)
+        return bool(
+            self.like.conditions.varying or self.like.conditions.doses or self._switch_times
+        )
 
     def events(self, numbers: np.ndarray, directions: Directions) -> np.ndarray:
         """The times at which something may jump or bend, each with its derivatives."""
@@ -268,6 +291,14 @@ class Run:
         row = np.append(np.zeros(TOLERANCES), numbers)
         found = self._call(None, row, directions._replace(reverse=False))[3:]
         return found.reshape(-1, 1 + len(directions.matrix))
+
+    def landmarks(self, width: int) -> np.ndarray:
+        """Times of the table, as fixed events: a formula in `t` may do anything between others."""
+        dependencies = self.columns.dependencies
+        read = dependencies.solving.union(*map(dependencies.measuring, self.outputs))
+        times = np.unique(self.columns.data.time) if "t" in read else np.zeros(0)
+        times = times[times > 0][:: 1 + len(times) // _MOST_LANDMARKS]
+        return np.pad(times[:, None], ((0, 0), (0, width - 1)))
 
     def __call__(self, numbers: np.ndarray, directions: Directions, ts: np.ndarray) -> np.ndarray:
         """`(times, outputs, 1 + directions)`. A failure raises `SolveError`."""

@@ -44,7 +44,8 @@ def periodic_state(
         after, derivative, (peak, outcome) = jacobian(
             without_derivatives, now.y, jnp.ones_like(y0) * jnp.abs(now.y).max()
         )
-        size = jnp.maximum(jnp.abs(after), _FLOOR * peak)
+        # A state that dies out has no size of its own, but for that of its start.
+        size = jnp.maximum(jnp.abs(after), _FLOOR * jnp.maximum(peak, _FLOOR * jnp.abs(start)))
         scale = jnp.where(peak > 0, peak, 1.0)
         matrix = (unit - derivative) * scale / scale[:, None]
         moves = (jnp.abs(matrix) > _UNTOUCHED).any(axis=0)

@@ -17,14 +17,10 @@ from .value_profiles import Function, value_profiles
 _MOST_NUMBERS = 50_000_000  # in the curves of all resamples; beyond that, fewer are taken
 _FEWEST_RESAMPLES, _MOST_FAILED = 40, 0.01
 _MOST_PROFILES = 16
-_ALIKE, _NEAR = (
-    0.985,
-    0.9,
-)  # cosines between errors: that need no profile of their own; that one serves
-_WORK, _EVALUATIONS = (
-    4_000_000,
-    1000,
-)  # for one evaluation, as `work` counts it; and for one profile
+_ALIKE = 0.985  # the cosine between two errors, above which one profile serves both
+_NEAR = 0.9  # and above which it has to, if there would be too many
+_WORK = 4_000_000  # for one evaluation, as `work` counts it
+_EVALUATIONS = 1000  # for one profile
 
 
 def _values(forecast: Forecast, solve: Solve, x: np.ndarray) -> np.ndarray | None:

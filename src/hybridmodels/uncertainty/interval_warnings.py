@@ -207,8 +207,14 @@ def about_derived(
     found, known = list(values.faults), values.at_fit
     if never := [label for label, each in known.items() if each.value == np.inf]:
         found.append(
-            f"There is no time for {named(never)}: the condition is never met, in the run or as "
-            "far beyond it as the model can be followed."
+            f"There is no time for {named(never)}: the condition is never met, in the run or far "
+            "beyond it. With doses that never end, the search stops at 256 times the run's length."
+        )
+    undefined = [label for label, each in known.items() if np.isnan(each.value)]
+    if undefined and not values.faults:
+        found.append(
+            f"{named(undefined)} has no value. Look for a division by zero, a time that is "
+            "never reached, or an area or peak up to inf that does not settle."
         )
     rough = [
         label

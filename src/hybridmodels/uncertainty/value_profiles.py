@@ -15,7 +15,7 @@ import numpy as np
 from hybridmodels.inference.arrowhead import Arrowhead
 from hybridmodels.inference.derived import DerivedValues
 from hybridmodels.inference.point import Failure, Point
-from hybridmodels.optimizers.descent import threads_for
+from hybridmodels.optimizers.descent import SOLVER_STEP_FACTOR, SOLVER_STEPS, threads_for
 from hybridmodels.optimizers.levenberg_marquardt import minimise
 from hybridmodels.runtime.workers import run_all
 
@@ -30,7 +30,6 @@ _FAR = math.asinh(1e5 / _SIZE)  # a profile that is still low there is open
 _STALLED = 0.1  # of a step: where g follows by less, it can go no further
 _NEAR_GOAL = 0.01  # relative, from where the end is interpolated
 _MOST_POINTS, _REFIT_STEPS, _REFIT_TOLERANCE = 40, 60, 1e-5
-_SOLVER_STEPS, _SOLVER_STEP_FACTOR = 2000, 20
 
 
 class Function(NamedTuple):
@@ -105,7 +104,7 @@ class _Side:
         self.sign, self.budget, self.size = sign, budget, _SIZE * (abs(g) or se) or 1.0
         self.origin = math.asinh(g / self.size)
         self.error = se / math.hypot(g, self.size)  # of the distance from there
-        steps = _SOLVER_STEPS + _SOLVER_STEP_FACTOR * fit.point.prediction.steps
+        steps = SOLVER_STEPS + SOLVER_STEP_FACTOR * fit.point.prediction.steps
         limit = min(steps, fit.problem.solver.max_steps)
         self.tolerances = fit.point.prediction.tolerances._replace(max_steps=limit)
         self.points, self.x, self.failed, self.is_endless = [(g, 0.0)], fit.point.x, False, False

@@ -59,7 +59,7 @@ def text_table(source: str, data: bytes, wanted: Wanted, decimal: str | None) ->
         least = SURE if wanted.position is None else SURE - 1
         if header and separator == " " and (header.rank < least or (best and best.header.is_table)):
             continue
-        if header and separator == " " and len(head[min(header.index + 1, len(head) - 1)][1]) == 1:
+        if header and separator == " " and all(len(x) == 1 for _, x in head[header.index + 1 :]):
             continue
         if header and (best is None or _merit(header) > _merit(best.header)):
             best = _Split(head, header, rows, separator)

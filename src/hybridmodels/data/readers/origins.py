@@ -1,5 +1,6 @@
 """Time 0 of each experiment, and one scale of time for all tables."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -109,18 +110,28 @@ def move_ends(parts: Sequence[Part], times: Times, contents: Contents) -> None:
     for part, starts, stop in zip(parts, times.values, stops):
         clock, own = part.clock, part.contents
         for name in filter(is_end_name, own.columns.keys() & contents.columns.keys()):
-            if clock is None or clock.is_dated:
+            if clock is None or clock.is_dated or not _is_end(name, own.units.get(name), clock):
                 continue
             units = own.units.get(name, clock.unit), clock.unit, times.unit
             of_end, of_start, common = (SECONDS.get(unit.lower(), np.nan) for unit in units)
             factors = np.nan_to_num([of_end / common, of_start / common], nan=1.0)
             shift = starts - factors[1] * clock.values[part.rows]
             ends = factors[0] * own.columns[name] + shift
+            if (ends < starts).any():
+                continue
             if not np.allclose(ends, own.columns[name], rtol=1e-12, atol=0, equal_nan=True):
                 contents.columns[name] = contents.columns[name].copy()
                 contents.columns[name][stop - len(ends) : stop] = ends
                 contents.units[name] = times.unit
                 part.table.notes.append(f"{quoted(name)} was put on the scale of the times.")
+
+
+def _is_end(name: str, unit: str | None, clock: Clock) -> bool:
+    """A name such as `To` or `CO2_off` needs a unit of time, or times that are named as starts."""
+    if unit:
+        return unit.lower() in SECONDS
+    are_starts = re.search(r"(?i)(\b|_)(start|begin|from|on)(\b|_)", clock.column.header)
+    return bool(are_starts or re.fullmatch(r"(?i)(end|stop|until)([ _]?time)?", name))
 
 
 def _common_unit(clocks: Sequence[tuple[Part, Clock]]) -> str:

@@ -148,7 +148,7 @@ def side_by_side(table: Table, titles: Sequence[Cell]) -> None:
             for block in blocks
             for column in block[1:]
         ]
-        meaning = "one run, each at its own times"
+        meaning = "one table, each at its own times"
     table.lines = np.concatenate([table.lines[rows] for rows in filled])
     table.breaks = []
     table.notes.append(f"The tables side by side were read as {meaning}.")

@@ -109,8 +109,7 @@ def read_clock(
     if _is_clock(first.removeprefix("-")) or (first == "0" and _is_clock(as_text(cells[-1]))):
         if day := table.take(table.find("date")):
             return _read_dates(table, _with_dates(table, day, column), dates)
-        of_day = _is_clock(origin or "") or _day_column(table) is not None
-        return _read_elapsed(table, column, of_day, has_origin)
+        return _read_elapsed(table, column, _is_clock(origin or ""), has_origin)
     numbers = reader.read(column)
     for row, problem in numbers.faults.items():
         if problem.startswith("is not a number"):
@@ -238,7 +237,7 @@ def settle_times_of_day(table: Table, clock: Clock, groups: np.ndarray, has_orig
     scale = SECONDS[clock.unit.lower()]
     values, order = clock.values.copy(), np.argsort(groups, kind="stable")
     column = _day_column(table)
-    days = None if column is None else _days(table, column)
+    days = None if column is None else _days(table, column, groups)
     for start, stop in pairwise([0, *np.cumsum(np.bincount(groups))]):
         rows = order[start:stop]
         seconds = values[rows] * scale
@@ -261,14 +260,19 @@ def _day_column(table: Table) -> Column | None:
     return next((x for x in table.columns if _DAY_HEADER.fullmatch(x.name)), None)
 
 
-def _days(table: Table, column: Column) -> np.ndarray:
-    """From cells such as `2` or `Day 2`, of which each may be given only once."""
-    days = []
-    for row, text in enumerate(map(as_text, column.cells)):
+def _days(table: Table, column: Column, groups: np.ndarray) -> np.ndarray | None:
+    """From cells such as `2` or `Day 2`, of which each may be given only once.
+
+    None for other labels, if each experiment has but one.
+    """
+    days, texts = [], list(map(as_text, column.cells))
+    for row, text in enumerate(texts):
         if match := _DAY_NUMBER.fullmatch(text):
             days.append(int(match[1]))
         elif days and not text:
             days.append(days[-1])
+        elif len({x for x in zip(groups.tolist(), texts) if x[1]}) <= groups.max() + 1:
+            return None
         else:
             problem = (
                 "is not the number of a day, which the clock times beside it need. Number the "
