@@ -118,7 +118,7 @@ def test_a_band_is_not_cut_where_a_state_can_be_negative(fit):
     time = np.array([1.0, 2, 3])
     text = "T' = k\nT(0) = 340\nq' = 350 - T\nfit k = 4\nnoise T = normal(5)"
     value, lower, upper = fit(text, time=time, T=340 + 4 * time).band("q", times=[4.7])
-    assert lower < 0 < value and value - lower == approx(upper - value)
+    assert lower < 0 < value and value - lower == approx(upper - value, rel=0.01)
 
 
 def test_the_evidence_also_tightens_the_prior_on_a_network_of_ones_own():

@@ -58,6 +58,7 @@ def descents(monkeypatch):
         return descend(*args, **options)
 
     monkeypatch.setattr(multistart, "descend", counted)
+    monkeypatch.setattr(multistart, "lock_step_width", lambda *_: 1)  # as for a larger model
     return seen
 
 

@@ -33,8 +33,9 @@ def test_a_straight_line_gives_the_t_interval(line):
     fit, x, best, variance = line
     se = np.sqrt(variance * np.linalg.inv(x.T @ x).diagonal())
     profiles = fit.profile().profiles
-    assert list(profiles) == ["a", "b"]
-    for profile, value, error in zip(profiles.values(), best, se):
+    assert list(profiles) == ["a", "b", "end"]
+    of_end = np.sqrt(variance * x[-1] @ np.linalg.inv(x.T @ x) @ x[-1])
+    for profile, value, error in zip(profiles.values(), [*best, x[-1] @ best], [*se, of_end]):
         assert profile.ci95 == approx(stats.t.interval(0.95, 8, value, error), rel=1e-4)
 
 
@@ -57,8 +58,9 @@ def test_a_flat_valley_is_followed_to_the_end(fit):
     time = np.arange(1.0, 9)
     text = "A = exp(-k * t)\nfit k1 = 1, k2 = 1\nk = k1 * k2"
     found = fit(text, time=time, A=np.exp(-0.5 * time) + 0.01 * (-1) ** time).profile()
-    assert [profile.ci95[1] for profile in found.profiles.values()] == [None, None]
-    assert not any(profile.ci95[0] for profile in found.profiles.values())
+    factors = found.profiles["k1"], found.profiles["k2"]
+    assert [profile.ci95[1] for profile in factors] == [None, None]
+    assert not any(profile.ci95[0] for profile in factors)
     assert found.uncertainty.derived["k"].identifiable
 
 
