@@ -125,7 +125,7 @@ class Prover:
         starts = {call("value_at", Name(x), Num(0)): Name(f"{x}(0)") for x in system.states}
 
         def with_starts(node: Expr, args: list[Expr]) -> Expr:
-            return starts.get(node, Call(node.op, tuple(args)) if isinstance(node, Call) else node)
+            return starts.get(node, Call(node.op, tuple(args))) if isinstance(node, Call) else node
 
         for name, expr in system.endpoints.items():
             meanings[name] = substitute(reduce_tree(expr, with_starts), meanings)
