@@ -154,3 +154,20 @@ def test_doses_have_a_total_and_a_window_may_pass_the_end():
     late = "C <= 1 for t in [0, 50]"
     found = hm.optimize(CHAIN, maximize="B", until=1, vary={"A(0)": (0, 9)}, subject_to=late)
     assert found.inputs["A(0)"] == approx(1, rel=1e-5)
+
+
+def test_a_late_held_input_and_a_dose_among_zeros_are_varied_as_meant():
+    model = hm.Model.parse("A' = F - A\nadd D to A\nhold F")
+    like = {"time": [1, 2, 3], "F": [1, 1, 1], "D": [5, 0, 0]}
+    recipe = hm.optimize(model, like, maximize="A", vary={"F": (0, 2), "D": (0, 9)})
+    expected = 2 * (1 - np.exp(-3)) + 9 * np.exp(-2)
+    assert recipe.objective["value"] == approx(expected)
+    assert hm.simulate(model, recipe.table)["A"][-1] == approx(expected)
+
+
+def test_probabilities_do_not_depend_on_units(ovens):
+    question = {"maximize": "1e15 * B", "until": 1, "vary": {"T": (290, 350)}}
+    unsure = hm.optimize(ovens, **question, subject_to="B <= 0.3")
+    certain = hm.optimize(ovens, **question, subject_to="area(T^2) <= 1e5")
+    assert unsure.constraints[0]["probability"] == approx(0.5, abs=0.02)
+    assert certain.constraints[0]["probability"] == 1

@@ -338,7 +338,7 @@ def _with_margins(
         best = search.run(starts, rng, [best.u])
     for _ in range(_ROUNDS):
         before = margins.multiples.copy()
-        for claim, chance in margins.chances(best.u, confidence).items():
+        for claim, chance in margins.chances(best.u, confidence, search.sizes).items():
             own = np.append(False, (margins.claim_of_rows == claim) & ~search.is_equality)
             is_active = own.any() and (best.rows[own] / search.sizes[own]).max() > -1e-4
             if best.miss or not (is_active or chance.shortfall > 0):

@@ -12,7 +12,7 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.decisions.margins import Margins
-from hybridmodels.decisions.recipe_search import OPTIMAL, Best
+from hybridmodels.decisions.recipe_search import HOLDS, OPTIMAL, Best
 from hybridmodels.decisions.recipe_tables import as_table
 from hybridmodels.decisions.recipes import UNTIL, RecipeProblem
 from hybridmodels.expressions.printing import name_text
@@ -37,7 +37,6 @@ PLOTS = {"recipe": "The recipe, and the run that it gives"}
 FILES = ("recipe.csv", "predictions.csv", "report.html", "recipe.png")
 _WORTH_TRYING = 0.01  # of the objective: a gain that is worth an experiment
 _NEAR = 0.25  # of the range that the fitted runs gave an input: how far a recipe may pass it
-_HOLDS = 2e-6  # of the size of a limit
 
 
 class Question(NamedTuple):
@@ -218,13 +217,13 @@ def _constraints(
     margins: Margins | None,
     sizes: np.ndarray,
 ) -> list[dict[str, Any]]:
-    chances = margins.chances(best.u, question.confidence or 0.95) if margins else {}
+    chances = margins.chances(best.u, question.confidence or 0.95, sizes) if margins else {}
     limits, found = [recipes.limits[i] for i in recipes.limit_of_rows], []
     is_equality = np.array([limit.is_equality for limit in limits], bool)
     plain, guarded = (np.where(is_equality, np.abs(x[1:]), x[1:]) for x in (values, best.rows))
     for i, claim in enumerate(question.claims):
         own = np.array([limit.claim == i for limit in limits])
-        holds = bool((guarded / sizes[1:])[own].max() <= _HOLDS)
+        holds = bool((guarded / sizes[1:])[own].max() <= HOLDS)
         margin = float(-plain[own].max())
         probability = chances[i].probability if i in chances else float(holds)
         found.append(
@@ -256,7 +255,8 @@ def _about_outcome(
         )
     if not np.isfinite(objective["value"]):
         found.append("The objective is infinite: a condition in it is never met.")
-    risky = [x["claim"] for x in constraints if x["holds"] and (x["probability"] or 1) < 0.9]
+    judged = [x for x in constraints if x["holds"] and x["probability"] is not None]
+    risky = [x["claim"] for x in judged if x["probability"] < 0.9]
     if risky and question.confidence is None:
         found.append(
             f"{listing(risky)} may well fail in a real run, since the fit is not exact. Ask for a "

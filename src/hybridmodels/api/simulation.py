@@ -43,6 +43,7 @@ def simulate(
     `level` or `interval`, a fit adds `NAME_lower` and `NAME_upper`, as `Fit.band` gives them.
     """
     subject = opened(model)
+    is_solver_given = any((solver, calculus, dt, system_size))
     solver = as_solver(subject, solver, calculus, dt, system_size)
     if data is None and isinstance(subject, PetabProblem):
         data = subject.data
@@ -53,6 +54,8 @@ def simulate(
         options |= {"typical": typical, "level": level, "interval": interval}
         return subject.predict(data, solver=solver, **options)
     if isinstance(subject, Posterior):
+        if is_solver_given:
+            raise ValueError("A posterior is solved as it was sampled. For another way, use a fit.")
         given = {"level": level, "interval": interval}
         options |= {name: x for name, x in given.items() if x is not None}
         return subject.predict(data, typical=typical, **options)

@@ -115,6 +115,7 @@ def find_places(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
 
 def plain_label(label: str) -> str:
     """What is left without letter case, spaces and the spelling of a number: `a01` is `A1`."""
+    label = re.sub(r"^'(?=\s*[-+=@])", "", label)  # as our own CSV files guard it
     if re.fullmatch(r"-?\d*\.\d+", label):
         label = as_text(float(label))
     return re.sub(r"(?<![\d.])0+(?=\d)|\s|(?<=\d)\.0$", "", label.casefold())

@@ -21,12 +21,14 @@ from hybridmodels.uncertainty.new_runs import drawn_runs, factor_for
 from hybridmodels.uncertainty.profiles import work
 from hybridmodels.uncertainty.value_profiles import Function, value_profiles
 
+from .recipe_search import HOLDS
 from .recipes import RecipeProblem
 
 _RUNS, _DRAWS = 512, 20_000
 _MOST_DIRECTIONS, _NEGLIGIBLE = 6, 0.02  # in which the errors of rows are followed; of the first
 _STEP = 1e-4  # of the constants, along one of those
 _CERTAIN, _FAR = 8, 100.0  # standard errors
+_ROUNDING = 1e-9  # of a row's size: a smaller error is none
 _MOST_SKEW = 5.0
 _WORK, _EVALUATIONS = 4_000_000, 500  # for a profile's one evaluation, as `work` counts; and in all
 
@@ -154,14 +156,13 @@ class Margins:
         return values[0] + self._reach(u, 0, errors[0], level)[0] * [-1, 1]
 
     @np.errstate(all="ignore")
-    def chances(self, u: np.ndarray, confidence: float) -> dict[int, Chance]:
-        """For each claim: that all its rows hold at once, under Student's t."""
+    def chances(self, u: np.ndarray, confidence: float, sizes: np.ndarray) -> dict[int, Chance]:
+        """For each claim: that all its rows hold at once. `sizes` are those typical of each row."""
         values, errors = self._errors(u)
         se, found, level = np.linalg.norm(errors, axis=1), {}, 2 * max(confidence, 0.75) - 1
+        is_certain = se <= _ROUNDING * sizes
         scores = np.where(
-            se > 1e-9 * np.abs(errors).max(),
-            values / se,
-            np.where(values > 1e-9 * np.abs(values).max(), np.inf, -np.inf),
+            is_certain, np.where(values > HOLDS * sizes, np.inf, -np.inf), values / se
         )
         runs = self._in_new_runs(u) if len(self.claim_of_rows) else None
         for claim in np.unique(self.claim_of_rows).tolist():

@@ -24,6 +24,7 @@ _FEW_STAGES = 24  # starts have no more
 _FINER = 4  # times the stages, from one descent to the next
 _ROUGH, _ROUGH_STEPS = 1e-5, 100  # the relative gain under which a start ends, and its most steps
 _FEASIBLE = 1e-6  # of the size of a limit
+HOLDS = 2 * _FEASIBLE  # what a result may miss it by
 _FIRST_MOVE = 0.2  # of each range
 _WALL = 1e4  # times its size: what stands for a row that is infinite, or cannot be solved
 _RESTARTS = 4

@@ -41,7 +41,8 @@ def as_table(
         for other in others:
             cells = data.columns[other][rows]
             cells = np.full(len(rows), steps[0]) if len(steps) and other == column else cells
-            is_level = name not in dosed and np.ptp(cells) == 0 and name not in model.hold
+            is_level = name not in dosed and np.ptp(cells) == 0
+            is_level = is_level and (name in named or name not in model.hold)
             courses[other if len(others) > 1 else name] = (
                 (np.zeros(1), cells[:1]) if is_level else (data.time[rows], cells)
             )

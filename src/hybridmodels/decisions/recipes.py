@@ -133,10 +133,10 @@ class RecipeProblem:
             elif dose.column in named and arrays.rows is not None:
                 cells = np.where(np.isfinite(arrays.rows.time), named[dose.column][0], 1.0)
                 doses[i] = arrays._replace(rows=arrays.rows._replace(cell=cells))
-        varying = varying | {name: x for name, x in steps.items() if name in constant}
-        constant = {
-            n: named[n][0] if n in named else x for n, x in constant.items() if n not in steps
-        }
+        read = {*constant, *varying}
+        levels = {name: x[0] for name, x in named.items() if name in read and name not in steps}
+        varying = {n: x for n, x in (varying | steps).items() if n in read and n not in levels}
+        constant = {n: x for n, x in (constant | levels).items() if n not in steps}
         shared, local = np.split(constants, [self._shared_size])
         return Setting(shared, local, Conditions(constant, varying, tuple(doses)))
 

@@ -1,6 +1,7 @@
 """Plots of a posterior and of profiles."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from hybridmodels.data import DataError
 from hybridmodels.inference.problem import Problem
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.uncertainty.profiles import Profile
@@ -114,14 +116,15 @@ def predictive(problem: Problem, simulate: Callable[[list[str], Samples], np.nda
     along, across = abscissa(problem), abscissa_label(problem)
     side = np.zeros(len(observations.row)) if observations.side is None else observations.side
     time, shown = places(problem, along), np.unique(layout[:MOST_PANELS, 0])
+    rows = np.unique(observations.row[np.isin(observations.experiment, shown)])
+    samples, drawn = Samples(data.experiment_of_rows()[rows], data.time[rows], rows), None
     if along == "t":
-        samples = dense_samples(problem, shown.tolist(), _CURVE_POINTS)
-        grid = samples.time
-    else:
-        rows = np.unique(observations.row[np.isin(observations.experiment, shown)])
-        samples = Samples(data.experiment_of_rows()[rows], data.time[rows], rows)
-        grid = problem.columns.input(along)[rows]
-    ends = np.quantile(simulate(names, samples), [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+        with suppress(DataError):  # replicates may differ in an input, which then has no curve
+            dense = dense_samples(problem, shown.tolist(), _CURVE_POINTS)
+            samples, drawn = dense, simulate(names, dense)
+    grid = samples.time if along == "t" else problem.columns.input(along)[rows]
+    drawn = simulate(names, samples) if drawn is None else drawn
+    ends = np.quantile(drawn, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
     for ax, (experiment, q) in zip(axes, layout):
         own = np.flatnonzero(samples.experiment == experiment)
         own = own[np.argsort(grid[own], kind="stable")]

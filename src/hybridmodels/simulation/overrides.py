@@ -117,7 +117,7 @@ def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) ->
         columns[column] = np.full(len(data.time), value)
         if name in dosed:
             first = np.isin(np.arange(len(data.time)), data.offsets)
-            columns[column][~first if old is None else np.isnan(old)] = np.nan
+            columns[column][~first if old is None else _without_dose(data, old)] = np.nan
     data = replace(data, columns=columns)
     known = model.equations.inputs if model.equations else _python_inputs(model, data)
     for name in values.keys() - {*known, *dosed}:
@@ -128,6 +128,12 @@ def override_inputs(model: Model, data: Dataset, values: Mapping[str, float]) ->
             f"{cure or did_you_mean(name, others)}Those are {', '.join(others) or 'none'}."
         )
     return data
+
+
+def _without_dose(data: Dataset, cells: np.ndarray) -> np.ndarray:
+    """A 0 is no dose, unless its experiment has no other, as under a placebo."""
+    has_doses = np.logical_or.reduceat(np.nan_to_num(cells) != 0, data.offsets[:-1])
+    return np.isnan(cells) | ((cells == 0) & has_doses[data.experiment_of_rows()])
 
 
 def _python_inputs(model: Model, data: Dataset) -> list[str]:
