@@ -9,7 +9,6 @@ from hybridmodels.solvers import Solver
 from .arguments import as_solver
 from .importing import PetabProblem
 from .opening import as_model, opened
-from .posterior import Posterior
 from .prediction import Simulation, solve_table
 from .result import Fit
 
@@ -53,7 +52,7 @@ def simulate(
     if isinstance(subject, Fit):
         options |= {"typical": typical, "level": level, "interval": interval}
         return subject.predict(data, solver=solver, **options)
-    if isinstance(subject, Posterior):
+    if hasattr(subject, "predict"):  # a posterior, whose class is slow to import
         if is_solver_given:
             raise ValueError("A posterior is solved as it was sampled. For another way, use a fit.")
         given = {"level": level, "interval": interval}

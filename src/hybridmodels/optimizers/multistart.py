@@ -18,6 +18,7 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.run_effects import run_effects
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.predictors import learned_predictors
+from hybridmodels.runtime import devices
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError
@@ -533,7 +534,14 @@ class _Multistart:
             return np.inf if isinstance(point, Failure) else point.value
 
         candidates = scatter(self.problem, _CANDIDATES * count, rng)
-        return list(candidates[np.argsort(list(run_all(value, candidates)), kind="stable")[:count]])
+        width = lock_step_width(problem, [Start(x, tolerances) for x in candidates])
+        if width == 1 or devices.side_by_side():  # where another width is another program
+            values = list(run_all(value, candidates))
+        else:
+            groups = (candidates[i : i + width] for i in range(0, len(candidates), width))
+            points = (problem.evaluate_together(x, [tolerances] * len(x), width) for x in groups)
+            values = [getattr(point, "value", np.inf) for point in chain.from_iterable(points)]
+        return list(candidates[np.argsort(values, kind="stable")[:count]])
 
     def _catch_up(self) -> None:
         """Set `best` or `failure` from the starts that ran on a cluster or in an earlier run."""
