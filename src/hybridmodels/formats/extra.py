@@ -1,5 +1,6 @@
 """The packages of the extra `petab`, and the way in which their formats refuse."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ def optional(module: str) -> Any:
 
 def unsupported(place: str, what: str, cure: str) -> ModelError:
     return ModelError(f"{place}: {what} is not supported. {cure}")
+
+
+def is_remote(name: str) -> bool:
+    """Whether a file name is an address, or a path on another machine."""
+    return bool(re.match(r"\s*(\w[\w+.-]+:|[/\\]{2})", name))
 
 
 def read_text(path: Path, most: int = MAX_BYTES) -> str:

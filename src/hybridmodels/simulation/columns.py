@@ -109,7 +109,8 @@ def read_columns(
     dependencies = find_dependencies(model, values, present, solver)
     system = model.equations
     if system:
-        constants = [*system.constants, *system.fixed]
+        # A number that has a noise model is measured, like any other definition.
+        constants = [*system.constants, *(n for n in system.fixed if n not in system.noise)]
         names = frozenset([*dependencies.quantities, *constants, *system.inputs])
     else:
         inputs = filter(dependencies.is_input, dependencies.solving)

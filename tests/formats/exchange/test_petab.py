@@ -79,6 +79,20 @@ def test_conditions_overrides_and_noise_models(petab, tmp_path):
     assert hm.fit(text, table, steps=0).log_likelihood == pytest.approx(expected, abs=1e-5)
 
 
+def test_observables_that_are_numbers_and_ids_that_differ_only_in_case(petab):
+    path = petab(
+        {"parameters": {"k1": 0.8, "k2": 0.6, "u": 3, "U": 1, "a_noise": 2}},
+        conditions="conditionId|U\nc0|4\nc1|5",
+        observables=f"{OBSERVABLES}\nzero|0|1\nK1|u|1\na|A * U|noiseParameter1_a\nb|A_NOISE|1",
+        parameters=f"{PARAMETERS}\nk1|lin|0|9|0.8|1\nA_NOISE|lin|0|9|7|1",
+        measurements=f"""{MEASUREMENTS}|noiseParameters
+            zero|c0|1|1|-\nK1|c0|1|1|-\na|c0|1|1|1\na|c1|1|1|2\nb|c0|1|1|-""",
+    )
+    means = [0, 3, 4 * a_at(1), 5 * a_at(1), 7]
+    expected = stats.norm.logpdf(1, means, [1, 1, 1, 2, 1]).sum()
+    assert hm.fit(path, steps=0).log_likelihood == pytest.approx(expected, abs=1e-5)
+
+
 def test_pre_equilibration_resets_and_steady_states(petab, tmp_path):
     path = petab(
         {"parameters": {"k1": 1, "k2": 1, "unread": 0}},

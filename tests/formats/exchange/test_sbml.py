@@ -172,7 +172,7 @@ def test_refusals_name_their_cause(sbml, options, words):
         read_sbml_system(sbml(*DECAY, **options))
 
 
-COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp:required="true"'
+QUAL = 'xmlns:qual="http://www.sbml.org/sbml/level3/version1/qual/version1" qual:required="true"'
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp
         ("<sbml ", '<!DOCTYPE sbml [<!ENTITY a SYSTEM "other.txt">]><sbml ', "DOCTYPE"),
         ("<ci> k </ci>", "<apply><minus/>" * 5000 + "<cn>1</cn>" + "</apply>" * 5000, "deeper"),
         ("<ci> k </ci>", "<cn>1</cn>" * 30_000, "terms"),
-        ("<sbml ", f"<sbml {COMP} ", "package 'comp'"),
+        ("<sbml ", f"<sbml {QUAL} ", "package 'qual'"),
         ("</sbml>", "", "not XML"),
         ('id="k"', 'id="k&#10;fit x"', "not valid"),
     ],

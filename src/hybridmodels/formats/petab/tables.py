@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hybridmodels.data import DataError
-from hybridmodels.formats.extra import optional, read_text, unsupported
+from hybridmodels.formats.extra import is_remote, optional, read_text, unsupported
 
 _MAX_YAML = 100_000
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -88,7 +88,7 @@ def read_tables(path: Path) -> Tables:
         """The paths for one file name or a list of them, beside the YAML file. URLs are refused."""
         listed = given if isinstance(given, list) else [given]
         for name in listed:
-            if not isinstance(name, str) or re.match(r"\s*(\w[\w+.-]+:|[/\\]{2})", name):
+            if not isinstance(name, str) or is_remote(name):
                 cure = "Nothing is downloaded: save the file beside this one, and give its name."
                 raise unsupported(str(path), f"the remote path {name!r}", cure)
         return [path.parent / name for name in listed]

@@ -10,14 +10,23 @@ from hybridmodels.equations import ModelError
 from hybridmodels.expressions import OPERATORS, Expr, Name, Num, names, substitute
 from hybridmodels.formats.extra import optional, read_text, unsupported
 
+from .composition import flatten
 from .operations import MAX_NODES, TIME, check_size, operation, own_name
 
 _MAX_DEPTH = 200
-_HARMLESS = ("layout", "render", "groups", "l3v2extendedmath")
+_PACKAGES = ("comp", "layout", "render", "groups", "l3v2extendedmath")
 
 
 def read_document(path: Path) -> Any:
-    """The libSBML document in a file, if it is valid core SBML of Level 2 or 3."""
+    """The libSBML document in a file as core SBML, with any submodels joined."""
+    document = _read_file(path)
+    if document.getPlugin("comp"):
+        flatten(document, path, _read_file)
+    return document
+
+
+def _read_file(path: Path) -> Any:
+    """The libSBML document in a file, if it is valid SBML of Level 2 or 3."""
     libsbml, text = optional("libsbml"), read_text(path)
     _screen(text, path)
     document = libsbml.readSBMLFromString(text.lstrip())
@@ -31,8 +40,8 @@ def read_document(path: Path) -> Any:
         raise unsupported(str(path), "SBML Level 1", "Convert the file to Level 2 or 3.")
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
         package = plugin.getPackageName()
-        if package not in _HARMLESS:
-            raise unsupported(str(path), f"the package {package!r}", "Flatten it to core SBML.")
+        if package not in _PACKAGES:
+            raise unsupported(str(path), f"the package {package!r}", "Give the model in core SBML.")
     return document
 
 
