@@ -2,7 +2,16 @@
 
 from .assembly import MAX_CHARACTERS, parse, read_system, with_rates
 from .checks import MIN_KELVIN
-from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
+from .declarations import (
+    Algebraic,
+    Constant,
+    Distribution,
+    Dose,
+    Equilibration,
+    Event,
+    Learned,
+    Reaction,
+)
 from .distributions import NOISE, PRIORS, parse_distribution
 from .errors import ModelError, did_you_mean
 from .reactions import sum_reactions
@@ -14,10 +23,12 @@ __all__ = [
     "MIN_KELVIN",
     "NOISE",
     "PRIORS",
+    "Algebraic",
     "Constant",
     "Distribution",
     "Dose",
     "Equilibration",
+    "Event",
     "Learned",
     "ModelError",
     "Reaction",

@@ -55,6 +55,8 @@ def parse(text: str, source: str = "the model") -> System:
         lines=draft.first,
         equilibration=draft.equilibration,
         endpoints=endpoints,
+        events=tuple(event for _, event in draft.events),
+        algebraic=tuple(equation for _, equation in draft.algebraic),
     )
     # Inputs follow the system's own order, which its standard text reproduces.
     used = dict.fromkeys(name for expr in system.expressions() for name in names(expr))

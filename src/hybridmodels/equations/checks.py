@@ -22,6 +22,7 @@ from .distributions import NOISE, PRIORS, check_distribution
 from .draft import Draft
 from .endpoints import ENDPOINTS, loose_names, timing_fault
 from .errors import Line, did_you_mean
+from .state_checks import check_event, check_index, forbid_algebraic
 from .syntax import without_comment
 from .system import System
 
@@ -38,6 +39,7 @@ def check(system: System, draft: Draft) -> None:
     """Refuse a model whose statements do not fit together. `draft` has their lines."""
     _check_endpoints(system, draft)
     _check_targets(system, draft)
+    _check_events_and_algebraic(system, draft)
     _check_random(system, draft)
     _check_digits(system, draft)
     _check_names(system, draft)
@@ -100,6 +102,24 @@ def _check_targets(system: System, draft: Draft) -> None:
             check_distribution(line, system.noise[name], NOISE, system.fixed)
         elif kind == "prior":
             check_distribution(line, system.priors[name], PRIORS, system.fixed)
+
+
+def _check_events_and_algebraic(system: System, draft: Draft) -> None:
+    """Refuse what an event cannot set, and all but its equation that would fix a state."""
+    algebraic = system.algebraic_states
+    for line, event in draft.events:
+        check_event(line, event, system.states, algebraic)
+    check_index(draft.algebraic, system.depends)
+    for line, dose in draft.doses:
+        forbid_algebraic(line, dose.state, algebraic, "it takes no dose")
+    for (kind, name), line in draft.stated.items():
+        if kind in ("diffusion", "reset"):
+            forbid_algebraic(line, name, algebraic, f"it takes no {kind}")
+        if kind == "start" and name not in algebraic:
+            for guess in (x for x in names(draft.starts[name]) if x[:-3] in algebraic):
+                if guess.endswith("(0)"):
+                    cure = "State this start by numbers, constants or columns."
+                    raise line.error(f"{guess} is only a first guess", cure, guess)
 
 
 def _check_random(system: System, draft: Draft) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from hybridmodels.expressions import Expr
+from hybridmodels.expressions import Call, Expr
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,35 @@ class Dose:
             *self.times,
             *(x for x in (self.duration, self.period, self.until) if x is not None),
         )
+
+
+@dataclass(frozen=True)
+class Event:
+    """Each time the comparison `condition` turns true, the states take their `assignments`."""
+
+    condition: Expr
+    assignments: tuple[tuple[str, Expr], ...]
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.assignments)
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition, *(value for _, value in self.assignments))
+
+
+@dataclass(frozen=True)
+class Algebraic:
+    """`solve STATE: LEFT = RIGHT`. The equations of a model fix their states together."""
+
+    state: str
+    left: Expr
+    right: Expr
+
+    @property
+    def residual(self) -> Expr:
+        return Call("-", (self.left, self.right))
 
 
 @dataclass(frozen=True)

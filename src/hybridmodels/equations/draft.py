@@ -5,7 +5,16 @@ from fractions import Fraction
 
 from hybridmodels.expressions import Call, Expr, Name, Num, names
 
-from .declarations import CORRECTION, Distribution, Dose, Equilibration, Reaction, Variation
+from .declarations import (
+    CORRECTION,
+    Algebraic,
+    Distribution,
+    Dose,
+    Equilibration,
+    Event,
+    Reaction,
+    Variation,
+)
 from .errors import Line
 from .reactions import mass_action
 from .syntax_tree import (
@@ -33,7 +42,13 @@ MAX_STATES = 2_000
 _RESERVED = {"t": "time", "pi": "the number 3.14159...", "inf": "infinity"}
 _SPECIES, _EQUATION = "a species in a reaction", "a state with an equation"
 _DEFINED, _FITTED, _LEARNED = "defined", "fitted", "learned"
+_ALGEBRAIC = "a state with a solve line"
 _CURES = {
+    frozenset((_SPECIES, _ALGEBRAIC)): (
+        "Its equation alone fixes {0}. Keep it in the rate only, and let the reaction change a "
+        "total that the equation reads."
+    ),
+    frozenset((_ALGEBRAIC, _DEFINED)): "For a first guess write {0}(0) = ...",
     frozenset((_SPECIES, _EQUATION)): (
         "A state has reactions or an equation, not both. Write the extra term as a reaction with "
         "an empty side: -> {0} : RATE."
@@ -69,6 +84,8 @@ class Draft:
         self.noises: dict[str, Distribution] = {}
         self.priors: dict[str, Distribution] = {}
         self.doses: list[tuple[Line, Dose]] = []
+        self.events: list[tuple[Line, Event]] = []
+        self.algebraic: list[tuple[Line, Algebraic]] = []
         self.held: list[str] = []
         self.diffusions: dict[str, Expr] = {}
         self.equilibration: Equilibration | None = None
@@ -104,6 +121,14 @@ class Draft:
             case Dose():
                 self._use(line, (statement.amount, *statement.timing))
                 self.doses.append((line, statement))
+            case Event():
+                self._use(line, statement.expressions)
+                self.events.append((line, statement))
+            case Algebraic(state, left, right):
+                self._declare(line, state, _ALGEBRAIC)
+                self._state(line, state)
+                self._use(line, (left, right))
+                self.algebraic.append((line, statement))
             case HoldStatement(columns):
                 for name in columns:
                     self._once(line, "hold", name)

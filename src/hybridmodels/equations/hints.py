@@ -14,6 +14,8 @@ _USAGE = {
     "noise": "noise A, B = normal(sigma)",
     "prior": "prior k1, k2 = lognormal(0, 1)",
     "add": "add 10 to A at 0, 8 over 1.5 every 24 until 96 steady",
+    "when": "when S < 0.5 and t > 2 then S = S + 10, V = V + 1",
+    "solve": "solve H: H + Na = A + Kw / H",
     "hold": "hold feed",
     "diffusion": "diffusion x = sigma * x",
 }
@@ -57,6 +59,10 @@ def syntax_cure(code: str, stop: int) -> str:
     before, rest = code[:stop].rstrip(), code[stop:]
     if code.count("`") % 2:
         return "A name between backticks needs one at each end."
+    keyword = re.match(r"\s*(when|solve)\s+[\w`(]", code)
+    is_whole = re.search(r"\bthen\s|solve\s+\S+\s*:", code)
+    if keyword and (not is_whole or re.match(r"$|[:=<>,]|(then|and|or)\b", rest)):
+        return f"The full form is: {_USAGE[keyword[1]]}"
     for pattern, cure in _IN_LINE:
         if re.search(pattern, code):
             return cure

@@ -19,7 +19,8 @@ from hybridmodels.expressions import (
 )
 from hybridmodels.expressions.printing import NAME
 
-from .declarations import EXPERIMENT, Distribution, Dose
+from .conditions import joined
+from .declarations import EXPERIMENT, Algebraic, Distribution, Dose, Event
 from .endpoints import ENDPOINTS
 from .errors import Line
 from .hints import function_cure, syntax_cure
@@ -65,6 +66,8 @@ _GRAMMAR = rf"""
           | _NOISE words "=" distribution            -> noise
           | _PRIOR words "=" distribution            -> prior
           | _ADD sum _TO NAME timing*                -> add
+          | _EVENT condition _THEN settings          -> event
+          | _SOLVE NAME ":" sum "=" sum              -> algebraic
           | _HOLD words                              -> hold
           | _DIFFUSION NAME "=" sum                  -> diffusion
           | _EQUILIBRATE [_WHEN expression] [_WITH settings] [_THEN settings] -> equilibrate
@@ -87,6 +90,10 @@ distribution: NAME ["(" [sums] ")"]
 words: NAME ("," NAME)*
 sums: sum ("," sum)*
 settings: NAME "=" sum ("," NAME "=" sum)*
+?condition: conjunction | condition OR conjunction   -> logic
+?conjunction: test | conjunction AND test            -> logic
+?test: sum COMPARE sum                               -> binary
+     | "(" condition ")"
 
 ?expression: sum | sum COMPARE sum                   -> binary
 ?sum: product | sum SIGN product                     -> binary
@@ -106,6 +113,10 @@ _HOLD.2: /hold(?=\s+[\w`])/
 _DIFFUSION.2: /diffusion(?=\s+[\w`])/
 _ADD.2: /add\b(?=[^=:]*\bto\s|\s+[\w(`])/
 _EQUILIBRATE.2: /equilibrate(?=$|\s+\w)/
+_SOLVE.2: /solve(?=\s+[\w`])/
+_EVENT.2: /when\b(?!\s*['=])(?=.*then\s+[\w`])/
+AND: /and\b/
+OR: /or\b/
 _WHEN: /when\b/
 _WITH: /with\b/
 _THEN: /then\b/
@@ -342,6 +353,15 @@ class _StatementBuilder(Transformer):
         over, every, until = map(given.get, ("over", "every", "until"))
         times = given.get("at", ())
         return Dose(str(state), _tree(amount), times, None, over, every, until, "steady" in given)
+
+    def logic(self, first: Expr, word: Token, second: Expr) -> Expr:
+        return joined(str(word), first, second)
+
+    def event(self, condition: Expr, assignments: Assignments) -> Statement:
+        return Event(condition, assignments)
+
+    def algebraic(self, state: Token, left: Expr, right: Expr) -> Statement:
+        return Algebraic(str(state), _tree(left), _tree(right))
 
     def hold(self, columns: tuple[str, ...]) -> Statement:
         return HoldStatement(columns)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hybridmodels.expressions import Expr
 
-from .declarations import Distribution, Dose
+from .declarations import Algebraic, Distribution, Dose, Event
 
 Side = tuple[tuple[str | None, str], ...]
 """One side of a reaction: each coefficient as it was written, if it was, with its species."""
@@ -121,6 +121,8 @@ Statement = (
     | NoiseStatement
     | PriorStatement
     | Dose
+    | Event
+    | Algebraic
     | HoldStatement
     | DiffusionStatement
     | EquilibrateStatement

@@ -7,13 +7,24 @@ from dataclasses import dataclass, field
 from hybridmodels.expressions import Expr, Name, names, to_text
 from hybridmodels.expressions.printing import name_text
 
-from .declarations import Constant, Distribution, Dose, Equilibration, Learned, Reaction
+from .declarations import (
+    Algebraic,
+    Constant,
+    Distribution,
+    Dose,
+    Equilibration,
+    Event,
+    Learned,
+    Reaction,
+)
 from .errors import Line
 from .writing import (
+    algebraic_text,
     constant_text,
     distribution_text,
     dose_text,
     equilibration_text,
+    event_text,
     learned_text,
     random_text,
     reaction_sums,
@@ -28,6 +39,7 @@ class System:
     A second-order `x` has `order` 2 and is followed by the first-order state `x'`. `definitions`
     and `learned` are in dependency order. `initial` and dose times never depend on states.
     `rates` are the plain sums: stopping a learned reaction is left to whoever solves them.
+    An algebraic state is among the `states`, with the rate 0, and its start is only a guess.
     """
 
     text: str = field(compare=False)
@@ -52,6 +64,8 @@ class System:
     equilibration: Equilibration | None = None
     endpoints: dict[str, Expr] = field(default_factory=dict)
     """The definitions that sum up a run, in dependency order. Nothing else reads them."""
+    events: tuple[Event, ...] = ()
+    algebraic: tuple[Algebraic, ...] = ()
 
     def __hash__(self) -> int:
         return hash((frozenset(self.rates.items()), frozenset(self.definitions.items())))
@@ -63,6 +77,16 @@ class System:
     def species(self) -> tuple[str, ...]:
         """The states that take part in reactions."""
         return tuple(dict.fromkeys(s for reaction in self.reactions for s in reaction.species))
+
+    @property
+    def algebraic_states(self) -> tuple[str, ...]:
+        return tuple(equation.state for equation in self.algebraic)
+
+    @property
+    def beside_rates(self) -> tuple[Expr, ...]:
+        """The expressions of events and algebraic equations, which move states as rates do."""
+        sides = (side for equation in self.algebraic for side in (equation.left, equation.right))
+        return (*sides, *(expr for event in self.events for expr in event.expressions))
 
     def depends(self, expr: Expr) -> frozenset[str]:
         """Every name that `expr` reaches through definitions and learned functions."""
@@ -90,6 +114,7 @@ class System:
             yield from distribution.args
         for dose in self.doses:
             yield from (dose.amount, *dose.timing)
+        yield from self.beside_rates
         if self.equilibration:
             yield from self.equilibration.expressions
         yield from (Name(x) for x in names(*self.endpoints.values()) if x not in self.endpoints)
@@ -105,12 +130,15 @@ class System:
         return str(self.lines.get(name, self.source))
 
     def odes(self, digits: int | None = None) -> str:
-        """The differential equations, one line a state."""
+        """The equations, one line a state, and then the events."""
         sums = reaction_sums(self.reactions, digits)
-        return "\n".join(
-            f"d{name_text(state)}/dt = {sums.get(state) or to_text(self.rates[state], digits)}"
-            for state in self.states
-        )
+        lines = {
+            state: f"d{name_text(state)}/dt = {sums.get(state) or to_text(rate, digits)}"
+            for state, rate in self.rates.items()
+        }
+        lines |= {equation.state: algebraic_text(equation, digits) for equation in self.algebraic}
+        events = (event_text(event, digits) for event in self.events)
+        return "\n".join([*(lines[state] for state in self.states), *events])
 
     def to_text(self, digits: int | None = None) -> str:
         """The whole model in a standard layout, which parses back to an equal system."""
@@ -129,6 +157,7 @@ class System:
             for name, e in self.diffusion.items()
         ]
         lines += [dose_text(dose, digits) for dose in self.doses]
+        lines += [event_text(event, digits) for event in self.events]
         lines += [f"hold {name_text(name)}" for name in self.held]
         lines += map(learned_text, self.learned.values())
         lines += [constant_text(c, digits) for c in self.constants.values()]
@@ -149,6 +178,7 @@ class System:
         """
         waiting = deque(self.reactions)
         species = set(self.species)
+        algebraic = {equation.state: equation for equation in self.algebraic}
         written: set[str] = set()
         for state in self.states:
             if state in species:
@@ -156,6 +186,8 @@ class System:
                     reaction = waiting.popleft()
                     written.update(reaction.species)
                     yield reaction_text(reaction, digits)
+            elif state in algebraic:
+                yield algebraic_text(algebraic[state], digits)
             elif self.order[state] == 1:  # this writes x'' for the state x'
                 yield f"{name_text(state)}' = {to_text(self.rates[state], digits)}"
         yield from (reaction_text(reaction, digits) for reaction in waiting)

@@ -7,12 +7,15 @@ from fractions import Fraction
 from hybridmodels.expressions import Expr, is_call
 from hybridmodels.expressions.printing import name_text, number_text, to_text
 
+from .conditions import condition_text
 from .declarations import (
     EXPERIMENT,
+    Algebraic,
     Constant,
     Distribution,
     Dose,
     Equilibration,
+    Event,
     Learned,
     Reaction,
     Variation,
@@ -85,10 +88,21 @@ def equilibration_text(e: Equilibration, digits: int | None = None) -> str:
     text = "equilibrate" + (f" when {to_text(e.condition, digits)}" if e.condition else "")
     for word, group in (("with", e.changes), ("then", e.resets)):
         if group:
-            text += f" {word} " + ", ".join(
-                f"{name_text(n)} = {to_text(x, digits)}" for n, x in group.items()
-            )
+            text += f" {word} {_assignments(group.items(), digits)}"
     return text
+
+
+def _assignments(pairs: Iterable[tuple[str, Expr]], digits: int | None) -> str:
+    return ", ".join(f"{name_text(name)} = {to_text(value, digits)}" for name, value in pairs)
+
+
+def event_text(event: Event, digits: int | None = None) -> str:
+    condition = condition_text(event.condition, digits)
+    return f"when {condition} then {_assignments(event.assignments, digits)}"
+
+
+def algebraic_text(e: Algebraic, digits: int | None = None) -> str:
+    return f"solve {name_text(e.state)}: {to_text(e.left, digits)} = {to_text(e.right, digits)}"
 
 
 def dose_text(dose: Dose, digits: int | None = None) -> str:
