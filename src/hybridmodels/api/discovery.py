@@ -170,7 +170,7 @@ def _as_equations(found: Discovery, system: System | None) -> Discovery:
         rates: dict[str, Expr] = {
             state + "'" * state.endswith("'"): substitute(rate, known)
             for state, rate in own.rates.items()
-            if own.order[state] == 1
+            if own.order[state] == 1 and state not in own.algebraic_states
         }
         return replace(candidate, expressions=rates)
 

@@ -284,7 +284,7 @@ def _settable(problem: Problem, model: Model, varied: Sequence[str]) -> tuple[Mo
 def _settable_starts(system: System, varied: Sequence[str]) -> dict[str, str]:
     """The states whose start is not fitted, by what users call that start: `A(0)`."""
     found = {}
-    for state in system.states:
+    for state in (x for x in system.states if x not in system.algebraic_states):
         start = system.initial.get(state)
         fitted = [] if start is None else sorted(system.depends(start) & system.constants.keys())
         if not fitted:

@@ -83,6 +83,11 @@ class System:
         return tuple(equation.state for equation in self.algebraic)
 
     @property
+    def not_by_rates(self) -> frozenset[str]:
+        """The states that an event or an algebraic equation sets, whatever their rates say."""
+        return frozenset(self.algebraic_states).union(*(event.targets for event in self.events))
+
+    @property
     def beside_rates(self) -> tuple[Expr, ...]:
         """The expressions of events and algebraic equations, which move states as rates do."""
         sides = (side for equation in self.algebraic for side in (equation.left, equation.right))

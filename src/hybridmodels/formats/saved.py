@@ -14,6 +14,7 @@ from jax.tree_util import GetAttrKey, SequenceKey
 from hybridmodels.data import Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution, Dose, ModelError, parse, parse_expression
+from hybridmodels.equations.writing import algebraic_text, event_text
 from hybridmodels.expressions import Expr, to_text
 from hybridmodels.inference.latent import LatentNormal
 from hybridmodels.inference.problem import Problem
@@ -110,6 +111,8 @@ def _write_model(model: Model, writer: ArchiveWriter) -> dict[str, Any]:
         "noise": distributions(model.noise),
         "priors": distributions(model.priors),
         "hold": model.hold,
+        "events": [*map(event_text, model.events)],
+        "algebraic": [*map(algebraic_text, model.algebraic)],
         "derived": {name: to_text(expr) for name, expr in model.derived.items()},
         "doses": [
             {
@@ -155,6 +158,8 @@ def _read_model(saved: Mapping[str, Any], reader: ArchiveReader, code: Mapping[s
         noise=distributions(saved["noise"]),
         priors=distributions(saved["priors"]),
         hold=saved["hold"],
+        events=saved.get("events", ()),
+        algebraic=saved.get("algebraic", ()),
         derived={name: str(text) for name, text in saved.get("derived", {}).items()},
         doses=[
             Dose(

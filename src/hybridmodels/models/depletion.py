@@ -119,14 +119,16 @@ class Depletion:
         return empty
 
     def _falls(self, state: str) -> bool:
-        """Whether a state can start below 0, or go on falling at 0."""
+        """Whether a state can start or be set below 0, or go on falling at 0."""
         system = self.system
         if state in self.signed or state in system.species or state in self._divisors:
             return state in self.signed
         stopping = {name: f.inputs for name, f in system.learned.items() if f.lower == 0}
         start = self._at(system.initial.get(state, Num(0)), self.point)
         rate = self._at(system.rates[state], self._emptied(state, stopping))
-        return bool((start < 0).any() or (rate < 0).any())
+        events = (dict(event.assignments) for event in system.events if state in event.targets)
+        values = [self._at(assignments[state], self.point) for assignments in events]
+        return any((each < 0).any() for each in (start, rate, *values))
 
     @np.errstate(all="ignore")
     def _drains(self, name: str, key: str, state: str) -> bool:

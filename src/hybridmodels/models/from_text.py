@@ -15,6 +15,7 @@ from hybridmodels.predictors.effects import RandomEffect
 from hybridmodels.solvers.steady_state import steady_state
 
 from .diffusion import stochastic_terms
+from .events import Scope, with_statements
 from .vector_field import evaluate, vector_field
 
 
@@ -75,9 +76,31 @@ def equilibration_reads(system: System) -> list[str]:
     """The inputs and constants that can give two experiments different steady states."""
     assert system.equilibration is not None
     before = replace(system, definitions=system.definitions | system.equilibration.changes)
-    read = reached(before, [*system.rates.values(), *system.initial.values()])
+    read = reached(before, [*system.rates.values(), *system.initial.values(), *system.beside_rates])
     own = (*system.constants, *system.inputs)
     return [name for name in own if name in read and name not in before.definitions]
+
+
+def _scope(system: System, predictors: Any, solver: Any) -> Scope:
+    """The meaning of the names in its events and algebraic equations."""
+    context = solver.context
+    fixed = {*system.constants, *(context.schedule.constant if context else ())}
+    reverse = context is not None and context.reverse
+    return Scope(
+        system.states,
+        lambda wanted, *at: evaluate(system, wanted, predictors, *at, reverse),
+        (fixed - {*system.states, *system.learned}).__contains__,
+        system.definitions,
+        tuple(system.initial),
+    )
+
+
+def _before_the_start(system: System, predictors: Any, y0: Array, solver: Any) -> Any:
+    """The solver with the events that do not read t, and with t and all inputs as at time 0."""
+    scope, inputs = _scope(system, predictors, solver), solver.inputs(0.0)
+    held = scope._replace(evaluate=lambda wanted, t, y, _: scope.evaluate(wanted, 0.0, y, inputs))
+    timeless = [event for event in system.events if "t" not in reached(system, event.expressions)]
+    return with_statements(solver, timeless, system.algebraic, held, y0)
 
 
 def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solver: Any) -> Array:
@@ -95,6 +118,8 @@ def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solve
     )
     read = [Num(0.0), *map(Name, equilibration_reads(system))]  # never empty, so it can be NaN
     key = jnp.array(evaluate(system, read, predictors, 0.0, None, inputs), float)
+    if system.beside_rates:
+        solver = _before_the_start(before, predictors, start, solver)
     y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted, key)
     after = [equilibration.resets.get(state, Name(state)) for state in system.states]
     return jnp.where(wanted, jnp.stack(evaluate(system, after, predictors, 0.0, y, inputs)), y0)
@@ -109,6 +134,9 @@ def simulate_fn(system: System) -> Callable[..., Array]:
             return np.zeros((len(ts), 0))
         if system.equilibration:
             y0 = _equilibrated(system, predictors, y0, ts[-1], solver)
+        if system.beside_rates:
+            scope = _scope(system, predictors, solver)
+            solver = with_statements(solver, system.events, system.algebraic, scope, y0)
         if solver.calculus == "sde":
             drift, noise = stochastic_terms(system, predictors, solver.system_size)
             return solver.solve(drift, ts, y0, noise)

@@ -22,7 +22,15 @@ from . import from_text, gates, vector_field
 from .compiled import Compiled
 from .dependencies import Dependencies
 from .depletion import with_needed_gates
-from .statements import read_derived, read_doses, read_noise, read_priors
+from .events import Scope, with_statements
+from .statements import (
+    read_algebraic,
+    read_derived,
+    read_doses,
+    read_events,
+    read_noise,
+    read_priors,
+)
 
 _ON_WORKER: WorkerCache[dict[str, Any]] = WorkerCache()
 
@@ -40,6 +48,9 @@ class Model:
     statements, `hold` names the inputs that keep their last value, and `priors` gives a prior such
     as `"lognormal(0, 1)"` by constant. `derived` names numbers to report, such as
     `{"DT50": "time_when(A < 50)"}`.
+
+    `events` are `when` statements, and `algebraic` are `solve` statements. A state that one of the
+    latter fixes is among the `states`: `y0` has its first guess, and its rate is not used.
     """
 
     predictors: Any
@@ -50,6 +61,8 @@ class Model:
     observe: Callable[..., Mapping[str, Any]] | None = None
     noise: Any = None
     doses: Any = ()
+    events: Any = ()
+    algebraic: Any = ()
     hold: tuple[str, ...] = ()
     priors: Any = None
     derived: Any = None
@@ -76,6 +89,9 @@ class Model:
             "doses": read_doses(self.doses, states, list(by_name(self.predictors))),
             "hold": (self.hold,) if isinstance(self.hold, str) else tuple(self.hold),
         }
+        if self.equations is None:  # a text has been checked as a whole
+            checked["algebraic"] = read_algebraic(self.algebraic, states, checked["doses"])
+            checked["events"] = read_events(self.events, states, checked["algebraic"])
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -95,6 +111,8 @@ class Model:
             y0,
             noise=system.noise,
             doses=system.doses,
+            events=system.events,
+            algebraic=system.algebraic,
             hold=system.held,
             priors=system.priors,
             derived=system.endpoints,
@@ -130,7 +148,8 @@ class Model:
         The functions of a text model never change. Users' own are known by their `Code`.
         """
         functions = (self.simulate_fn, self.y0, self.observe) if self.equations else ()
-        return *functions, self.states, self.doses, tuple(self.noise.items())
+        statements = self.doses, self.events, self.algebraic, tuple(self.noise.items())
+        return *functions, self.states, *statements
 
     @property
     def source(self) -> str | None:
@@ -180,6 +199,9 @@ class Model:
             self.start(predictors, solver.inputs(0.0)) if y0 is None else y0,
             len(self.states),
         )
+        if self.equations is None and (self.events or self.algebraic):
+            scope = self._scope(predictors, y0, solver)
+            solver = with_statements(solver, self.events, self.algebraic, scope, y0)
         ys = self.simulate_fn(predictors, ts, dict(covariates), y0, solver)
         shape = getattr(ys, "shape", None)
         if shape != (len(ts), count) and (shape, count) != (ts.shape, 1):
@@ -190,6 +212,19 @@ class Model:
                 f"{', '.join(self.states)}."
             )
         return jnp.asarray(ys, float).reshape(len(ts), count)
+
+    def _scope(self, predictors: Any, y0: Array, solver: Solver) -> Scope:
+        """The meaning of the names in the events and algebraic equations of a Python model."""
+        context = solver.context
+        fixed = {*by_name(predictors), *(context.schedule.constant if context else ())}
+        observed = self.observe(predictors, 0.0, y0, solver.inputs(0.0)) if self.observe else {}
+        reverse = context is not None and context.reverse
+        return Scope(
+            self.states,
+            lambda wanted, *at: self.evaluate(wanted, predictors, *at, reverse),
+            (fixed - {*self.states, *observed}).__contains__,
+            {},
+        )
 
     def evaluate(
         self,

@@ -1,21 +1,30 @@
-"""Read the noise models, priors and doses that a Python model gives as text."""
+"""Read what a Python model gives as text: noise models, priors, doses, events and equations."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from hybridmodels.equations import (
     NOISE,
     PRIORS,
+    Algebraic,
     Distribution,
     Dose,
+    Event,
     ModelError,
     parse,
     parse_distribution,
     parse_expression,
 )
+from hybridmodels.equations.assembly import split_lines
+from hybridmodels.equations.errors import Line, did_you_mean
+from hybridmodels.equations.state_checks import check_event, forbid_algebraic
+from hybridmodels.equations.syntax import read
+from hybridmodels.equations.writing import algebraic_text, dose_text, event_text
 from hybridmodels.expressions import Expr, Num
 from hybridmodels.expressions.printing import name_text
+
+_Statement = TypeVar("_Statement", Event, Algebraic)
 
 SHARED = Distribution("normal", ())
 """Normal noise whose deviation is estimated, and is not one of the model's own constants."""
@@ -88,3 +97,58 @@ def read_doses(doses: Any, states: Sequence[str], constants: Sequence[str]) -> t
     lines = [f"{name_text(name)}' = 0" for name in states]
     lines += [f"{name} = 1" for name in constants if name.isidentifier() and name not in states]
     return parse("\n".join(doses + lines), "the doses").doses
+
+
+def _read_all(
+    given: Any, kind: type[_Statement], write: Callable[[_Statement], str], name: str, example: str
+) -> list[tuple[Line, _Statement]]:
+    """The statements in the argument `name`: a text of one or more lines, or a list of them."""
+    entries = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    cure = f'Write each as in the model language: {name}="{example}".'
+    if not all(isinstance(entry, str | kind) for entry in entries):
+        raise ValueError(f"{name} takes statements as text. {cure}")
+    text = "\n".join(x if isinstance(x, str) else write(x) for x in entries)
+    found = []
+    for line in split_lines(text, f"the argument {name}"):
+        statement = read(line)
+        if isinstance(statement, kind):
+            found.append((line, statement))
+        elif statement is not None:
+            raise line.error(f"this is no '{example.split()[0]}' statement", cure)
+    return found
+
+
+def read_algebraic(
+    given: Any, states: Sequence[str], doses: Sequence[Dose]
+) -> tuple[Algebraic, ...]:
+    """The `solve` statements of a Python model, each for another of its `states`."""
+    if not given:
+        return ()
+    found: dict[str, Algebraic] = {}
+    for line, equation in _read_all(
+        given, Algebraic, algebraic_text, "algebraic", "solve H: H + Na = Kw / H"
+    ):
+        name = equation.state
+        if name not in states:
+            cure = "Add it to states. The vector field then reads it from y, and gives 0 for it."
+            raise line.error(f"'{name}' is not a state", did_you_mean(name, states) + cure, name)
+        if name in found:
+            raise line.error(f"'{name}' has two equations", "Solve one for another state.", name)
+        found[name] = equation
+    for dose in doses:
+        forbid_algebraic(
+            Line("the doses", None, dose_text(dose)), dose.state, found, "it takes no dose"
+        )
+    return tuple(found.values())
+
+
+def read_events(
+    given: Any, states: Sequence[str], algebraic: Sequence[Algebraic]
+) -> tuple[Event, ...]:
+    """The `when` statements of a Python model."""
+    if not given:
+        return ()
+    found = _read_all(given, Event, event_text, "events", "when S < 0.5 then S = S + 10")
+    for line, event in found:
+        check_event(line, event, states, [equation.state for equation in algebraic])
+    return tuple(event for _, event in found)

@@ -19,6 +19,7 @@ from hybridmodels.runtime import fingerprint
 from hybridmodels.runtime.settings import require_float64
 from hybridmodels.runtime.unstable import ClosedJaxpr, inputs_used_by
 from hybridmodels.solvers.context import SolveContext
+from hybridmodels.solvers.events import clock_input
 from hybridmodels.solvers.schedule import Schedule
 from hybridmodels.solvers.solver import Solver
 
@@ -113,11 +114,10 @@ def _of_text(model: Model) -> Dependencies:
     system = model.equations
     assert system is not None
     before_start = system.equilibration.expressions if system.equilibration else ()
+    moving = [*system.rates.values(), *system.initial.values(), *system.beside_rates]
     return Dependencies(
         (*system.states, *system.definitions, *system.learned),
-        frozenset(
-            reached(system, [*system.rates.values(), *system.initial.values(), *before_start])
-        ),
+        frozenset(reached(system, [*moving, *before_start])),
         cache(system.depends),
         frozenset(system.inputs).__contains__,
     )
@@ -139,7 +139,13 @@ class _StubSolver(Solver):
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         # Values of their own, so that a trace tells reading `y` from reading `y0`.
         t, y = -ts[0], -y0
-        terms = [term(t, y, self.inputs(0.0)) for term in (f, diffusion) if term]
+        inputs, functions = self.inputs(0.0), [f, diffusion]
+        functions += [self.algebraic.residuals] if self.algebraic else []
+        if self.events:
+            times = self.events.clocks.times
+            inputs |= {clock_input(i): time for i, time in enumerate(times)}
+            functions += [*self.events.conditions, *self.events.values]
+        terms = [function(t, y, inputs) for function in functions if function]
         y = y0 + sum(jnp.asarray(term, float).sum() for term in terms)
         return jnp.broadcast_to(y, (len(ts), *y0.shape))
 
@@ -235,8 +241,12 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
     traced = _trace_now(
         model, run, numbers, np.zeros(count + 2), np.float64(0), np.zeros(count), *scalars
     )
-    if model.doses and not solver_calls:
-        raise ValueError("The model has doses, but only solver.solve can give them. Solve with it.")
+    for what in ("doses", "events", "algebraic"):
+        if getattr(model, what) and not solver_calls:
+            what = what.replace("algebraic", "algebraic states")
+            raise ValueError(
+                f"The model has {what}, but only solver.solve can give them. Solve with it."
+            )
     return _TracedModel(
         traced,
         offered,

@@ -199,6 +199,11 @@ def shoot(
     The last is a start for an ordinary fit. `others` compete with it in the first stage. There is
     no stage if the experiments are too short to cut, or no interval can be solved.
     """
+    if problem.model.events or problem.model.algebraic:
+        raise ValueError(
+            "Shooting gives every state a free start in each interval, which events and algebraic "
+            "states do not allow. Leave it out."
+        )
     intervals = _first_intervals(problem, start, count)
     number = 1 + _ranks(problem.data.experiment_of_rows()[intervals.rows])
     room = int(number.max(initial=0))

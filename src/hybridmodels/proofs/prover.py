@@ -26,6 +26,10 @@ from .structure import law_verdict, stability_verdicts
 from .wording import range_text
 
 MAX_STATES = 200
+_NOT_FOLLOWED = (
+    "The model has events or algebraic states, and proofs do not follow its solutions through "
+    "those. Claims on its constants, and on formulas over stated ranges, can be judged."
+)
 
 
 class Prover:
@@ -45,6 +49,7 @@ class Prover:
             )
         self.dynamics, self.paths, self.thorough = Dynamics(system, given), paths, thorough
         self._given = given
+        self._is_blind = bool(system.beside_rates)  # to the solutions, of which it knows only rates
         self.dynamics.space()  # refuses assumptions that contradict each other
         self._knowledge: dict[tuple[str, ...], Knowledge] = {}
 
@@ -63,7 +68,7 @@ class Prover:
         return self._knowledge[positive]
 
     def _reachable(self) -> Region:
-        return self.knowledge().everything()
+        return self.dynamics.space() if self._is_blind else self.knowledge().everything()
 
     def read(self, text: str) -> Claim:
         """Read a claim about this model, and refuse one that could be taken in two ways."""
@@ -103,6 +108,8 @@ class Prover:
     def judge(self, claim: Claim) -> Verdict:
         """Judge a claim by the method for its kind: function, comparison, trend or bound."""
         dynamics = self.dynamics
+        if self._is_blind and self._needs_solutions(claim):
+            return Verdict(claim.text, UNKNOWN, _NOT_FOLLOWED, calculus=dynamics.calculus)
         if self._sums_up(claim):
             return replace(self._of_endpoints(claim), claim=claim.text, calculus=dynamics.calculus)
         trees = [write_out(expr, dynamics.meanings) for expr in claim.expressions]
@@ -115,6 +122,15 @@ class Prover:
         else:
             found = self._bounded(claim, trees[0])
         return replace(found, calculus=dynamics.calculus)
+
+    def _needs_solutions(self, claim: Claim) -> bool:
+        """The start of an algebraic state counts, since the model has only a guess at it."""
+        dynamics = self.dynamics
+        if self._sums_up(claim) or not is_about_a_function(claim, dynamics):
+            return True
+        roots = {f"{state}(0)" for state in dynamics.system.algebraic_states}
+        box = BoxProver(claim, dynamics, self._reachable)
+        return box.follows_solutions or not roots.isdisjoint(claim.names)
 
     def _sums_up(self, claim: Claim) -> bool:
         named = self.dynamics.system.endpoints
@@ -265,9 +281,25 @@ class Prover:
 
     def structure(self) -> list[Verdict]:
         """The verdicts that need no claim: conservation, signs, bounds, ranges and stability."""
-        dynamics, known = self.dynamics, self.knowledge()
+        dynamics = self.dynamics
+        ranges = (learned_range(n, dynamics, self._reachable) for n in dynamics.system.learned)
+        found: dict[str, Iterable[Verdict]]
+        if self._is_blind:
+            signs = (Verdict(f"{x} >= 0", UNKNOWN, _NOT_FOLLOWED) for x in dynamics.system.states)
+            found = {"non-negativity": signs, "range": ranges}
+        else:
+            found = self._of_solutions(ranges)
+        return [
+            replace(verdict, calculus=dynamics.calculus, kind=kind)
+            for kind, verdicts in found.items()
+            for verdict in verdicts
+        ]
+
+    def _of_solutions(self, ranges: Iterable[Verdict]) -> dict[str, Iterable[Verdict]]:
+        """The verdicts of `structure` by kind, with the `ranges` in their place."""
+        known = self.knowledge()
         states = [Name(state) for state in known.states]
-        found: dict[str, Iterable[Verdict]] = {
+        return {
             "conservation": (law_verdict(law, known) for law in known.laws),
             "non-negativity": (
                 self._for_all_time(f"{x.name} >= 0", [Comparison(x, ">=", Num(0))], ALWAYS)
@@ -276,14 +308,9 @@ class Prover:
             "boundedness": (
                 self._bounded(Claim(f"{x.name} is bounded", subject=x), x) for x in states
             ),
-            "range": (learned_range(n, dynamics, self._reachable) for n in dynamics.system.learned),
+            "range": ranges,
             "stability": stability_verdicts(known) if self.thorough else (),
         }
-        return [
-            replace(verdict, calculus=dynamics.calculus, kind=kind)
-            for kind, verdicts in found.items()
-            for verdict in verdicts
-        ]
 
 
 def _during(fact: Fact, window: Range) -> Fact:

@@ -25,5 +25,6 @@ def as_written(system: System | None) -> Section:
 
 def unstated(system: System | None) -> list[str]:
     """A note on the states that have no stated start."""
-    zero = [state for state in system.states if state not in system.initial] if system else []
+    stated = {*system.initial, *system.algebraic_states} if system else ()
+    zero = [state for state in system.states if state not in stated] if system else []
     return [f"With no start stated, these start at 0: {listing(zero, 20)}."] if zero else []

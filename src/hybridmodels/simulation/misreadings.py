@@ -220,7 +220,7 @@ def _ignores(system: System, name: str, values: np.ndarray) -> bool:
     """Whether `name` is a state that stays at a start which cannot take these values."""
     if name not in system.states or any(dose.state == name for dose in system.doses):
         return False
-    if fold(system.rates[name]) != 0 or name in system.diffusion:
+    if fold(system.rates[name]) != 0 or name in {*system.diffusion, *system.not_by_rates}:
         return False
     start = system.initial.get(name, Num(0.0))
     reached = system.depends(start)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hybridmodels.equations.writing import event_text
+from hybridmodels.expressions import names
 from hybridmodels.models.model import Model
 from hybridmodels.runtime.unstable import inputs_used_by
 from hybridmodels.solvers.context import SolveContext
@@ -39,7 +41,8 @@ def steady_start(
         return None
     if solver.calculus != "ode":
         raise ValueError(f"Steady doses need the calculus 'ode', not {solver.calculus!r}.")
-    still = Schedule(inputs.inputs(0.0))
+    still, past = Schedule(inputs.inputs(0.0)), _without_events(model)
+    is_guess = np.isin(model.states, [equation.state for equation in model.algebraic])
 
     def period_under(predictors: Any, reverse: bool) -> tuple[Period, Array]:
         given = given_doses(model, predictors, batch, inputs, endless=True)
@@ -58,10 +61,11 @@ def steady_start(
             inner = SolveContext(
                 schedule, context.rtol, context.max_steps, context.variant, reverse
             )
-            ys = model.simulate(
+            ys = past.simulate(
                 predictors, times, inputs.constant, replace(solver, context=inner), y
             )
-            return ys[-1], lax.stop_gradient((jnp.abs(ys).max(axis=0), inner.overall_outcome()))
+            after = jnp.where(is_guess, y, ys[-1]) if model.algebraic else ys[-1]
+            return after, lax.stop_gradient((jnp.abs(ys).max(axis=0), inner.overall_outcome()))
 
         return period, length
 
@@ -73,6 +77,20 @@ def steady_start(
     y0, outcome = periodic_state(period, plain, y0, context.rtol, length > 0)
     context.report(SolveOutcome(*outcome))
     return y0
+
+
+def _without_events(model: Model) -> Model:
+    """The model before time 0, where events that read t do not fire. Others are refused."""
+    system = model.equations
+    for event in model.events:
+        if "t" not in (system.depends(event.condition) if system else names(event.condition)):
+            raise ValueError(
+                f"Steady doses cannot be combined with the event '{event_text(event)}', with which "
+                "the states need not repeat. Leave out 'steady', and simulate the earlier doses."
+            )
+    if not model.events:
+        return model
+    return Model.from_equations(replace(system, events=())) if system else replace(model, events=())
 
 
 def _stopped(x: Any) -> Any:

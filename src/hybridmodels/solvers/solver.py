@@ -15,6 +15,7 @@ from hybridmodels.runtime.settings import require_float64
 from hybridmodels.runtime.unstable import is_traced
 
 from .context import SolveContext
+from .events import AlgebraicStates, Events
 from .fixed_step.grid import snap
 from .schedule import Schedule, VectorField
 from .sensitivities import by_jacobian
@@ -46,6 +47,9 @@ class Solver:
     system_size: float | None = field(default=None, kw_only=True)
     seed: Any = field(default=0, kw_only=True)
     context: SolveContext | None = field(default=None, compare=False, repr=False, kw_only=True)
+    # A model sets these two, and they hold in every solve by this solver and by its copies.
+    events: Events | None = field(default=None, compare=False, repr=False, kw_only=True)
+    algebraic: AlgebraicStates | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS and not hasattr(self.method, "step"):
@@ -132,7 +136,17 @@ class Solver:
         if self.calculus == "ode":
             from .adaptive.solve import solve_adaptively
 
-            return solve_adaptively(f, ts, y0, context, variant, method=self.method, atol=self.atol)
+            return solve_adaptively(
+                f,
+                ts,
+                y0,
+                context,
+                variant,
+                method=self.method,
+                atol=self.atol,
+                events=self.events,
+                algebraic=self.algebraic,
+            )
         from .fixed_step.euler import solve_in_fixed_steps
 
         assert self.dt is not None

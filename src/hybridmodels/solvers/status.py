@@ -16,6 +16,7 @@ class Status:
     STIFF, DOUBTFUL = 1, 2  # not failures: they ask for another `Variant`
     TOO_MANY_STEPS, BLEW_UP, NOT_FINITE, POLE, ABRUPT, ROUNDING, UNDERFLOW = range(3, 10)
     NO_STEADY_STATE, BAD_TIMES, RAISED, DIVERGED, OFF_GRID, TOO_MANY_FIXED_STEPS = range(10, 16)
+    ZENO, CASCADE, TOO_MANY_EVENTS, BAD_EVENT, NO_ROOT = range(16, 21)
 
 
 class Variant(IntFlag):
@@ -89,6 +90,26 @@ _CAUSES = {
         "dt. Choose a dt that divides every time"
     ),
     Status.TOO_MANY_FIXED_STEPS: "it would take too many steps to get there. Raise dt",
+    Status.ZENO: (
+        "an event fires ever more often, and time cannot pass that point (Zeno). Let it set a "
+        "value that is clear of its condition, or add a condition that ends the firing"
+    ),
+    Status.CASCADE: (
+        "events set each other off without end, in a cascade at that one time. Look for two that "
+        "each make the condition of the other true"
+    ),
+    Status.TOO_MANY_EVENTS: (
+        "events fired so often that it ran out of steps. If they are meant to, and do not pile up "
+        "at that time (Zeno), raise max_steps in hm.Solver"
+    ),
+    Status.BAD_EVENT: (
+        "an event sets a state to a value that is infinite or not a number. Look for a division "
+        "by zero in it, or the logarithm of a value that is not positive"
+    ),
+    Status.NO_ROOT: (
+        "the equation of an algebraic state has no root there, or the root that it followed ends. "
+        "Check the signs in the solve line; at t = 0, a first guess such as H(0) = 1e-7 may help"
+    ),
     Status.NO_STEADY_STATE: (
         "the model reaches no steady state to start from. Look for a state that oscillates or "
         "keeps growing under the conditions of 'equilibrate', or under the steady doses"

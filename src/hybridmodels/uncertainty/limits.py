@@ -23,6 +23,8 @@ def nonnegative_states(columns: Columns) -> list[str]:
     system = columns.model.equations
     if system is None or len(system.states) > _MOST_STATES:
         return []
+    if system.algebraic:  # a root may have either sign, and so may what it drives
+        return list(system.species)
     cells = {name: columns.input(name) for name in system.inputs if columns.find(name)}
     seen = {name: x[np.isfinite(x)] for name, x in cells.items() if np.isfinite(x).any()}
     found = Depletion(system, {}, seen, spread=_ANY_SIZE).nonnegative

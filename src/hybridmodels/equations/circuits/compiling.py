@@ -25,6 +25,9 @@ def from_system(
     which are fed back. The `inputs` columns become input wires. The outputs are the states, unless
     they are named.
     """
+    if system.beside_rates:
+        what = "events ('when')" if system.events else "algebraic states ('solve')"
+        raise ModelError(f"{system.source} has {what}, which no circuit can hold. Keep it as text.")
     constant = {*system.fixed, *system.derived}
     moving = {name: expr for name, expr in system.definitions.items() if name not in constant}
     rest = replace(

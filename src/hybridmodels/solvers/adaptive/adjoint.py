@@ -25,8 +25,9 @@ from hybridmodels.solvers.sensitivities import push_forward
 from hybridmodels.solvers.status import Status
 
 from . import crossings
-from .dynamics import Dynamics, Position, arrive
-from .stepping import LoopSettings, LoopState, StepRecord, attempt, event_tolerance_at
+from .dynamics import Dynamics, Position, value_of
+from .settling import StepRecord, on_the_root, settle
+from .stepping import LoopSettings, LoopState, attempt, event_tolerance_at
 
 _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
@@ -107,11 +108,12 @@ def run_for_reverse(
         y = dynamics.projected(t, y, stop, record.regime)
         rate = dynamics.rate_from(t, stop, record.regime)
         y1 = method.step(rate, length, y, start.method_state, True).y1
-        y1 = _value_of(step.y1, y1)
+        y1 = value_of(step.y1, y1)
         if record.crossed is not None:
-            short = crossings.is_short(record.h, event_tolerance_at(t, settings))
+            short = crossings.is_short(record.h, event_tolerance_at(t, settings, dynamics))
             y1 += dynamics.cross((t, y), (t1, y1), stop, record.regime, record.crossed, short)[0]
-        return arrive(dynamics, position, t1, y1, stop, record.arrives), y1
+        y1 = on_the_root(dynamics, t1, y1, stop)
+        return settle(dynamics, position, t1, y1, stop, record)[0], y1
 
     first = _with_probe(lax.stop_gradient(start), dynamics, seed=len(constants))
     chooser: Any = eqx.filter_closure_convert(choose, first)
@@ -197,7 +199,7 @@ def _backward(
             _, pull_back = jax.vjp(
                 lambda own, start: eqx.combine(own, fixed)(start, step), varied, step.start
             )
-            of_y1 = jnp.where(step.record.arrives, of_ys[step.stop], 0.0)
+            of_y1 = jnp.where(step.record.reaches_stop, of_ys[step.stop], 0.0)
             share, of_position = pull_back((of_position, of_y1))
             return jax.tree.map(jnp.add, total, share), of_position
 
@@ -295,12 +297,3 @@ def _with_moving(now: LoopState, moving: tuple[Position, Any]) -> LoopState:
     """`now`, with other values for the parts that `_moving` gives."""
     state = eqx.combine(moving[1], now.method_state)
     return now._replace(position=moving[0], method_state=state)
-
-
-@jax.custom_jvp
-def _value_of(known: Array, again: Array) -> Array:
-    """`known`, with the derivatives of `again`, which is then worked out only for those."""
-    return known
-
-
-_value_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

@@ -11,6 +11,8 @@ from jax import Array, lax
 from hybridmodels.solvers.methods import Rate
 from hybridmodels.solvers.schedule import give_dose
 
+from .algebraic import Algebraic
+from .firing import Events
 from .guards import GuardKind, Roots
 from .sliding import Switches
 
@@ -42,6 +44,8 @@ class Dynamics(NamedTuple):
     slides: np.ndarray = np.zeros(0, bool)
     forced: Callable[..., Array] | None = None
     """These four are as in `Guards`."""
+    events: Events | None = None
+    algebraic: Algebraic | None = None
 
     @property
     def has_switches(self) -> bool:
@@ -212,3 +216,12 @@ def arrive(
         return Position(t1, y1, None)
     dosed, undosed = give_dose(y1, now.undosed, t1 > now.t, lambda y: jump(t1, y, stop))
     return Position(t1, jnp.where(arrived, dosed, y1), undosed)
+
+
+@jax.custom_jvp
+def value_of(known: Array, again: Array) -> Array:
+    """`known`, with the derivatives of `again`, which is then worked out only for those."""
+    return known
+
+
+value_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

@@ -22,6 +22,8 @@ from hybridmodels.runtime.unstable import Primitive as P
 
 _MOST_STAIRS = 10_000  # a larger count that is rounded is as good as smooth
 _HIGH_POWER = 6  # from here on, a power of a smooth hump is a pulse that can lie between stages
+ON_THE_SWITCH = 2.0
+"""In place of a side: `<=` and `>=` hold there, and `<` and `>` do not."""
 
 
 class GuardKind(IntEnum):
@@ -306,7 +308,11 @@ class _Interpreter:
             position = self._add(kind, jnp.broadcast_to(value, result.shape), companion, slides)
             if two_sided and self.sides is not None:
                 side = self.sides[position].reshape(result.shape)
-                on_that_side = side if name == P.SIGN else side == _COMPARISONS[name]
+                on_that_side = (
+                    jnp.fmod(side, ON_THE_SWITCH) if name == P.SIGN else side == _COMPARISONS[name]
+                )
+                if name in (P.LE, P.GE):
+                    on_that_side |= side == ON_THE_SWITCH
                 result = jnp.where(side == 0, result, on_that_side)
         return result
 

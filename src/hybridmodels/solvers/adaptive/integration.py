@@ -26,6 +26,7 @@ _PASSES = 3  # the scales that a far too coarse solve has found may themselves b
 _PASSES_WITH_ROOTS = 6
 _EXPLODED = 1e10  # times the largest start, or the first value of a quotient
 _FASTEST = 1e-12  # of the whole span: the least time scale that a start is credited with
+_STEPS_A_FIRING = 100  # with fewer, it is the events that have used up the steps
 _AGREEING = 100  # times the loose tolerance: by how much two passes that agree may differ
 
 
@@ -67,6 +68,9 @@ def integrate(
     """
     dynamics, count = dynamics_with(constants), jnp.zeros((), jnp.int32)
     end = lax.stop_gradient(stops[-1])
+    rooted = None
+    if dynamics.algebraic:
+        y0, rooted = dynamics.algebraic.at_start(y0, ~jnp.asarray(skip))
     size, rate = lax.stop_gradient((jnp.abs(y0), jnp.abs(dynamics.field(jnp.zeros(()), y0, count))))
     timescale = jnp.min(jnp.where((size > 0) & (rate > 0), size / rate, end), initial=jnp.inf)
     timescale = jnp.clip(timescale, _FASTEST * end, end)
@@ -81,6 +85,8 @@ def integrate(
     least_scale = accuracy.initial_scale(size, rate * timescale)
     wanted = ordered & ~jnp.asarray(skip)
     idle = jnp.where(ordered, Status.SOLVED, Status.BAD_TIMES).astype(jnp.int32)
+    if rooted is not None:
+        wanted, idle = wanted & rooted, jnp.where(rooted, idle, Status.NO_ROOT)
 
     def solve(assumed: Assumptions | None, needed: Array) -> tuple[Array, LoopState]:
         settings = LoopSettings(
@@ -101,7 +107,7 @@ def integrate(
         ys = jnp.where(reached, ys, ys[jnp.maximum(last.stop - 1, 0)])
         # What `above_underflow` held up is 0 to the user.
         ys -= lax.stop_gradient(jnp.where(ys == accuracy.TINY, ys, 0.0))
-        return ys, last._replace(status=_cause(dynamics, y0, least_scale, last))
+        return ys, last._replace(status=_cause(dynamics, y0, least_scale, timescale, last))
 
     if not carefully:
         ys, last = solve(None, wanted)
@@ -141,7 +147,9 @@ def _run(
     return lax.while_loop(lambda carry: carry[1].status == Status.RUNNING, advance, (empty, start))
 
 
-def _cause(dynamics: Dynamics, y0: Array, least_scale: Array, last: LoopState) -> Array:
+def _cause(
+    dynamics: Dynamics, y0: Array, least_scale: Array, span: Array, last: LoopState
+) -> Array:
     """The status of a solve, with the reason why it got stuck where the end shows one."""
     t, y, _ = lax.stop_gradient(last.position)
     y0 = lax.stop_gradient(y0)
@@ -150,6 +158,17 @@ def _cause(dynamics: Dynamics, y0: Array, least_scale: Array, last: LoopState) -
     usual = jnp.where(y0 != 0, least_scale, least_scale / accuracy.TRACE_LEVEL).max()
     exploded = (last.short_steps > 0) & (jnp.abs(y).max() > _EXPLODED * usual)
     cause = jnp.where((stuck | (status == Status.DOUBTFUL)) & exploded, Status.BLEW_UP, status)
+    if last.watch:
+        by_events = (status == Status.TOO_MANY_STEPS) & (
+            _STEPS_A_FIRING * last.watch.count > last.steps
+        )
+        cause = jnp.where(by_events, Status.TOO_MANY_EVENTS, cause)
+    if dynamics.algebraic and last.history:
+        rate = lax.stop_gradient(dynamics.field(t, y, last.stop))
+        ends = dynamics.algebraic.ends_at(
+            t, y, last.stop, span, rate, last.peak, stuck | (status == Status.TOO_MANY_STEPS)
+        )
+        cause, stuck = jnp.where(ends, Status.NO_ROOT, cause), stuck & ~ends
     if not (dynamics.guards and last.history and GuardKind.POLE in dynamics.kinds):
         return cause
     (first_denominator, first_quotient), (denominator, quotient) = lax.stop_gradient(

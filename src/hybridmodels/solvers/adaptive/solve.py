@@ -12,11 +12,14 @@ from jax import Array
 from hybridmodels.predictors.bounded import SMOOTH
 from hybridmodels.runtime.unstable import ClosedJaxpr, is_in_scope, with_invariants_hoisted
 from hybridmodels.solvers.context import SolveContext
+from hybridmodels.solvers.events import AlgebraicStates, Events
 from hybridmodels.solvers.methods import LoopedTsit5, Method, Rodas5P, Tsit5
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
 from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
+from .clocks import with_clocks
 from .dynamics import Dynamics
+from .extending import with_algebraic, with_events
 from .guards import GuardKind, Guards, find_guards
 from .integration import integrate
 
@@ -30,6 +33,8 @@ def solve_adaptively(
     *,
     method: Any,
     atol: float | tuple[float, ...],
+    events: Events | None = None,
+    algebraic: AlgebraicStates | None = None,
 ) -> tuple[Array, SolveOutcome]:
     """The states at `ts`, all NaN after a failure.
 
@@ -37,7 +42,9 @@ def solve_adaptively(
     inside the compiled program. Any other method takes the robust one at once.
     """
     schedule = context.schedule
-    stops = merge(ts, schedule)
+    stops, timetable = merge(ts, schedule), None
+    if events:
+        stops, timetable = with_clocks(stops, events.clocks)
 
     def rates(t: Array, y: Array, varying: Array) -> Array:
         return flat_rates(f, t, y.reshape(y0.shape), schedule.named(varying))
@@ -45,16 +52,19 @@ def solve_adaptively(
     shapes = (), (y0.size,), (len(schedule.varying),)
     traced = jax.make_jaxpr(rates)(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes))
     guards = find_guards(traced)
-    dynamics_with = partial(_dynamics, traced, guards, schedule, stops)
+    problem = partial(_dynamics, traced, guards, schedule, stops), traced.consts
+    if algebraic:
+        problem = with_algebraic(*problem, algebraic, schedule, stops, y0)
+    if events and timetable:
+        problem = with_events(*problem, events, timetable, schedule, stops, y0)
     learned = any(is_in_scope(equation, SMOOTH) for equation in traced.jaxpr.eqns)
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
         carefully = Variant.CAREFUL in variant
-        large = learned or (carefully and guards is not None)
+        large = learned or bool(algebraic) or (carefully and guards is not None)
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
         return integrate(
-            dynamics_with,
-            traced.consts,
+            *problem,
             stops.times,
             y0.ravel(),
             _choose_method(method, Variant.STIFF in variant, large),

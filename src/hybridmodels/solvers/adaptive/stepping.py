@@ -12,15 +12,17 @@ from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.sensitivities import sensitivity_error
 from hybridmodels.solvers.status import Status
 
-from . import accuracy, careful, controller, crossings
+from . import accuracy, careful, controller, crossings, firing, settling
 from .careful import Assumptions, ErrorBounds, ErrorHistory
-from .dynamics import Dynamics, Position, Regime, arrive
+from .dynamics import Dynamics, Position, Regime, value_of
 from .guards import GuardKind
+from .settling import StepRecord
 
 _FIRST_STEP = 0.02  # of the time scale
 _STRETCH = 1.01  # a step grows this much to reach a stop, rather than leave a sliver
 _RESOLVED = 1e-13  # of the time: a few hundred units in its last place
 _EVENT_SHARE = 1e-3  # of the tolerance: the error from crossing a switch in one short step
+_EVENT_TIME = 1e-4  # of the time scale: with events, what counts as the time gone at the start
 _SHORTEST = 1e-60  # of the time scale. A step from t = 0 has no rounding to stop it shrinking
 _STIFF_STEPS = 15  # limited by stability, with over `_FAR` such steps to go, prove a system stiff
 _FAR = 1000
@@ -43,16 +45,6 @@ class LoopSettings(NamedTuple):
     assumed: Assumptions | None  # in a careful solve
 
 
-class StepRecord(NamedTuple):
-    """All that is needed to take an attempted step again."""
-
-    taken: Array  # whether it was accepted
-    h: Array
-    arrives: Array  # whether it ends on a stop
-    regime: Regime | None
-    crossed: Array | None  # the switches that it crosses
-
-
 class LoopState(NamedTuple):
     """What one attempt hands to the next. What a solve has no need of is None."""
 
@@ -69,6 +61,7 @@ class LoopState(NamedTuple):
     short_steps: Array
     stalled_steps: Array | None
     status: Array
+    watch: firing.Watch | None
 
 
 class _Trial(NamedTuple):
@@ -100,7 +93,7 @@ def begin(
     zero = jnp.zeros(())
     count = jnp.zeros((), jnp.int32)
     dt = _FIRST_STEP * settings.timescale
-    may_jump = dynamics.breaks is not None or dynamics.has_switches
+    may_jump = dynamics.breaks is not None or dynamics.has_switches or bool(dynamics.algebraic)
 
     def init() -> Any:
         return method.init(dynamics.rate_from(zero, count, None), dt, y0)
@@ -123,11 +116,14 @@ def begin(
         short_steps=count,
         stalled_steps=count if settings.assumed else None,
         status=jnp.asarray(status, jnp.int32),
+        watch=dynamics.events and dynamics.events.at_start(lax.stop_gradient(y0)),
     )
 
 
-def event_tolerance_at(t: Array, settings: LoopSettings) -> Array:
+def event_tolerance_at(t: Array, settings: LoopSettings, dynamics: Dynamics) -> Array:
     """A step about this short may cross a switch: the shift in time is far within the tolerance."""
+    if dynamics.events:  # as closely as time can resolve, or ever quicker ones would be missed
+        return _RESOLVED * (t + _EVENT_TIME * settings.timescale)
     return _RESOLVED * t + _EVENT_SHARE * settings.rtol * settings.timescale
 
 
@@ -142,15 +138,17 @@ def attempt(
     # Choose the step.
     target, position = _at(settings.stops, now.stop), now.position
     t, end = lax.stop_gradient((position.t, settings.stops[-1]))
-    event_tolerance = event_tolerance_at(t, settings)
+    event_tolerance = event_tolerance_at(t, settings, dynamics)
     planned = now.dt if now.event_dt is None else jnp.minimum(now.dt, now.event_dt)
     arrives = position.t + _STRETCH * planned >= target
+    if now.watch:
+        planned, arrives = jnp.where(now.watch.pending, 0.0, planned), arrives & ~now.watch.pending
     length = jnp.where(arrives, target - position.t, planned)
     t1 = jnp.where(arrives, target, position.t + planned)
 
     # Take it.
     regime = None
-    stale = False if now.jumped is None else now.jumped
+    stale = bool(dynamics.algebraic) or (False if now.jumped is None else now.jumped)
     if settings.assumed and dynamics.has_regimes:
         regime = _regime(dynamics, settings, now, planned, length, event_tolerance)
         stale = True
@@ -167,12 +165,23 @@ def attempt(
     of_states = _error_ratio(settings, now, bounds, trial)
     if step.succeeded is not None:
         of_states = jnp.where(step.succeeded, of_states, jnp.inf)
-    allowed = bounds.allowed
+    allowed, is_short = bounds.allowed, crossings.is_short(h, event_tolerance)
+    rooted = None
+    if dynamics.events or dynamics.algebraic:
+        ends = Position(t, trial.y0, None), Position(t1, trial.y1, None)
+        if dynamics.events and step.damping is not None:
+            trial = trial._replace(y1=settling.at_rest(dynamics, *ends, now.stop, allowed))
+        if dynamics.algebraic:
+            exact, rooted = dynamics.algebraic.after_step(
+                (t, y0), (t1, trial.y1), now.stop, allowed, of_states <= 1, is_short
+            )
+            trial = trial._replace(y1=exact)
+            of_states = jnp.where(~rooted & ((of_states <= 1) | is_short), jnp.inf, of_states)
+        y1 = value_of(trial.y1, y1)
     if settings.assumed:  # the sensitivity of an empty state may be mere rounding error
         allowed += (now.steps - now.stop > _PATIENCE) * settings.assumed.rounding
     of_sensitivities = sensitivity_error(y0, y1, error, allowed, jnp.asarray(settings.rtol))
     # The sensitivities jump in the step that crosses a switch, so there they do not count.
-    is_short = crossings.is_short(h, event_tolerance)
     counted = jnp.where(is_short, 0.0, lax.stop_gradient(of_sensitivities))
     ratio = jnp.maximum(of_states, counted)
     taken = ratio <= 1
@@ -192,6 +201,8 @@ def attempt(
         accurate = (jnp.abs(trial.error) <= bounds.mixed).all()
         may_cross = accurate | (h <= 2 * _RESOLVED * t) | check.unresolved
         taken, dt, event_dt = _overruled(check, now, h, taken, dt, finite, may_cross, crawling)
+        if rooted is not None:
+            taken &= rooted
         if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
             doubtful |= taken & check.crosses & check.at_root
         if dynamics.has_switches:
@@ -204,12 +215,28 @@ def attempt(
             doubtful |= slides & (settings.assumed is None)
     y1 += accuracy.above_underflow(trial.y0, trial.y1)
 
-    # Move on if it is accepted, and give the dose that is due.
-    arrived = taken & arrives
-    there = arrive(dynamics, position, t1, y1, now.stop, arrived)
+    y1 = settling.on_the_root(dynamics, t1, y1, now.stop)
+
+    # Judge it by the conditions of events.
+    holds = fires = None
+    if dynamics.events and now.watch:
+        sliding = settling.sliding_guards(dynamics, regime)
+        holds, fires = dynamics.events.look(
+            now.watch, *lax.stop_gradient((t1, y1)), now.stop, h, sliding
+        )
+        if crossed is not None and event_dt is not None:  # one that no guard has seen is bisected
+            unseen = taken & fires.fired.any() & ~is_short & ~crossed.any()
+            taken, event_dt = taken & ~unseen, jnp.where(unseen, h / 2, event_dt)
+        fires = fires._replace(fired=fires.fired & taken)
+        jumped |= fires.fired.any()
+
+    # Move on if it is accepted, and give the dose or fire the events that are due.
+    record = StepRecord(taken, h, arrives, regime, crossed, fires)
+    arrived = taken & record.reaches_stop
+    there, record, rootless = settling.settle(dynamics, position, t1, y1, now.stop, record)
     peak = jnp.maximum(now.peak, jnp.abs(trial.y1))
     dosed = lax.stop_gradient(there.y)
-    if dynamics.jump:
+    if dynamics.jump or dynamics.events or dynamics.algebraic:
         peak = jnp.maximum(peak, jnp.abs(dosed))
     if dynamics.breaks is not None:
         jumped |= arrived & _at(dynamics.breaks, now.stop)
@@ -220,7 +247,8 @@ def attempt(
     )
 
     # Count the signs of trouble, and see whether the solve ends here.
-    short = (h < _OF_TIME_TO_GO * (end - t)) & (h < _OF_TIME_GONE * t) & ~arrives
+    is_free = ~arrives & ~now.watch.pending if now.watch else ~arrives  # to choose its length
+    short = (h < _OF_TIME_TO_GO * (end - t)) & (h < _OF_TIME_GONE * t) & is_free
     after = now._replace(
         position=there,
         stop=now.stop + arrived,
@@ -254,7 +282,7 @@ def attempt(
         if GuardKind.ROOT in dynamics.kinds:  # to straighten one is an error that no step shows
             bias = careful.onset_tolerance(settings.assumed, now.peak, settings.rtol)
             history = history._replace(worst=jnp.maximum(history.worst, bias * (now.peak > 0)))
-        stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & ~arrives, now.stalled_steps + 1, 0)
+        stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & is_free, now.stalled_steps + 1, 0)
         after = after._replace(history=history, stalled_steps=stalled)
     if now.stiff_steps is not None:
         assert trial.probe
@@ -264,8 +292,21 @@ def attempt(
     stuck = ~taken & (dt < _SHORTEST * settings.timescale)
     if not settings.assumed and GuardKind.ROOT in dynamics.kinds:  # it may be a root just below 0
         stuck, doubtful = jnp.array(False), doubtful | stuck
-    status = _status(settings, now, arrived & (target >= end), stuck, finite, doubtful)
-    return after._replace(status=status), StepRecord(taken, h, arrives, regime, crossed), y1
+    done = arrived & (target >= end)
+    failures = [] if rootless is None else [(rootless, Status.NO_ROOT)]
+    if dynamics.events and now.watch and fires and holds is not None:
+        done &= ~_at(dynamics.events.timetable.is_early, now.stop)
+        failures += firing.failures(now.watch, fires, t + h, dosed, event_tolerance)
+        settles = arrived & _at(dynamics.events.timetable.settles, now.stop)
+        watch = dynamics.events.after(
+            now.watch, holds, fires, t + h, dosed, settles, settings.least_scale
+        )
+        after = after._replace(watch=jax.tree.map(partial(jnp.where, taken), watch, now.watch))
+        if event_dt is not None:
+            limit = firing.next_step(now.watch, fires, t + h, event_tolerance)
+            after = after._replace(event_dt=jnp.minimum(event_dt, limit))
+    status = _status(settings, now, done, stuck, finite, doubtful, failures)
+    return after._replace(status=status), record, y1
 
 
 def _at(array: Array, index: Array) -> Array:
@@ -283,13 +324,17 @@ def _error_bounds(
     damping: Array | float,
 ) -> ErrorBounds:
     """By the rule of `accuracy`, or of `careful`. `y0`, `y1` and `error` are magnitudes."""
-    if settings.assumed:
+    peak, least_scale, assumed = now.peak, settings.least_scale, settings.assumed
+    if now.watch:  # the size that a state had before an event set it no longer counts
+        peak, least_scale = (jnp.minimum(x, now.watch.ceiling) for x in (peak, least_scale))
+        assumed = assumed and assumed._replace(least_scale=least_scale)
+    if assumed:
         assert now.history and now.stalled_steps is not None
         steps = jnp.minimum(settings.timescale, lax.stop_gradient(target)) / (h + accuracy.TINY)
         return careful.error_bounds(
-            settings.assumed,
+            assumed,
             now.history,
-            now.peak,
+            peak,
             y0,
             y1,
             error,
@@ -300,7 +345,7 @@ def _error_bounds(
             rtol=settings.rtol,
             atol=settings.atol,
         )
-    scale = jnp.maximum(now.peak, settings.least_scale)
+    scale = jnp.maximum(peak, least_scale)
     floor = accuracy.floor_at(scale)
     mixed, relative = accuracy.terms(jnp.maximum(y0, y1), scale, floor, settings.rtol)
     return ErrorBounds(settings.atol + jnp.minimum(mixed, relative), settings.atol + mixed, floor)
@@ -374,10 +419,7 @@ def _check_guards(
     guards, y0, y1 = dynamics.guards, trial.y0, trial.y1
     assert guards
     t = lax.stop_gradient(now.position.t)
-    ignored = np.zeros(len(dynamics.kinds), bool)
-    if regime is not None:
-        may_slide = np.flatnonzero(dynamics.slides)
-        ignored = jnp.array(ignored).at[may_slide].set(regime.flips.any(axis=0))
+    sliding = settling.sliding_guards(dynamics, regime)
     removable = None
     if settings.assumed:  # a careful solve, which may pass a removable singularity 0/0
         change = jnp.abs(y1 - y0)
@@ -401,7 +443,7 @@ def _check_guards(
         tolerance=bounds.allowed,
         rtol=settings.rtol,
         event_tolerance=event_tolerance,
-        ignored=ignored,
+        ignored=np.zeros(len(dynamics.kinds), bool) if sliding is None else sliding,
         removable=removable,
     )
 
@@ -442,6 +484,7 @@ def _status(
     stuck: Array,
     finite: Array,
     doubtful: Array,
+    failures: list[tuple[Array, int]],
 ) -> Array:
     """The `Status` after an attempt. Of several reasons to end, the one listed last counts."""
     # The step that ends on each stop is free.
@@ -455,6 +498,6 @@ def _status(
         endings.append((now.stiff_steps >= _STIFF_STEPS, Status.STIFF))
     endings.append((done & ~doubtful, Status.SOLVED))
     status: Any = Status.RUNNING
-    for ends, reason in endings:
+    for ends, reason in endings + failures:
         status = jnp.where(ends, reason, status)
     return status.astype(jnp.int32)

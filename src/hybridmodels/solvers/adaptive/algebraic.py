@@ -1,0 +1,135 @@
+"""Carry algebraic states z, with g(t, y, z) = 0, along with the other states y.
+
+Within a step they follow the derivative of their equations,
+
+    dz/dt = -(dg/dz)^-1 (dg/dt + dg/dy dy/dt),
+
+so their error is controlled, guards see them, and they keep to their branch. After each step, and
+after each jump, Newton's method puts them back on g = 0. Their sensitivities come from the same
+formula, by the implicit function theorem.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hybridmodels.solvers.roots import ROUNDING, Root, find_root, safe_inverse, times
+
+from .crossings import nudged
+
+_ASTRAY = 100  # times its tolerance: a root so far from where the step ended is another one
+_NOISE = 1e-6  # of a root: what rounding may move it by, beyond what can be seen of that
+_NEGLIGIBLE = 1e-30  # of its value before a jump
+_AHEAD = 1e-6  # of the time: how far beyond a failure the root is looked for
+
+
+class Algebraic(NamedTuple):
+    positions: np.ndarray
+    guessed: np.ndarray
+    equations: Callable[..., Array]
+    """`(constants, t, y, varying inputs)` -> as in `AlgebraicStates`."""
+    constants: Sequence[Array]
+    inputs: Callable[[Array, Array], Array]
+    """`(t, stop)` -> the varying inputs."""
+    switches: Callable[[Array, Array, Array], Array] | None
+    """`(t, y, stop)` -> the guards at whose zeros the equations jump."""
+
+    def _with(self, y: Array, z: Array) -> Array:
+        return y.at[self.positions].set(z, unique_indices=True)
+
+    def _change(self, at: tuple[Any, ...], change: tuple[Any, ...]) -> Array:
+        """`change[2]`, with the part for z that keeps g = 0 as its other arguments change so."""
+        constants, t, y, inputs = at
+        z = y[self.positions]
+        jacobian = jax.jacfwd(lambda z: self.equations(constants, t, self._with(y, z), inputs)[0])
+        others = (*change[:2], self._with(change[2], jnp.zeros(len(z))), change[3])
+        of_g = jax.jvp(self.equations, at, others)[1][0]
+        return self._with(change[2], -times(safe_inverse(jacobian(z), z), of_g))
+
+    def rate(self, field: Callable[..., Array], t: Array, y: Array, stop: Array, *more: Any) -> Any:
+        """`field`, with dz/dt."""
+        one = jnp.ones_like(t)
+        inputs, slopes = jax.jvp(lambda t: self.inputs(t, stop), (t,), (one,))
+        fixed = self._replace(equations=lambda _, *rest: self.equations(self.constants, *rest))
+        return fixed._change(((), t, y, inputs), ((), one, field(t, y, stop, *more), slopes))
+
+    def at_root(self, t: Array, y: Array, stop: Array, z: Array) -> Array:
+        """`y` with the root `z` in it, and with that root's derivatives."""
+
+        @jax.custom_jvp
+        def same(constants: Any, t: Array, y: Array, inputs: Array) -> Array:
+            return y
+
+        @same.defjvp
+        def _(at: tuple[Any, ...], change: tuple[Any, ...]) -> tuple[Array, Array]:
+            y = same(*at)  # by itself, so that derivatives of any order are right
+            return y, self._change((*at[:2], y, at[3]), tuple(change))
+
+        y = self._with(y, lax.stop_gradient(z))
+        return same(list(self.constants), t, y, self.inputs(t, stop))
+
+    def _root(self, t: Array, y: Array, stop: Array, guessed: Any = True, **how: Any) -> Root:
+        constants, t, y, inputs = lax.stop_gradient((self.constants, t, y, self.inputs(t, stop)))
+        z = y[self.positions]
+
+        def equations(z: Array) -> Array:
+            return self.equations(constants, t, self._with(y, z), inputs)
+
+        how = lax.stop_gradient({"negligible": _NEGLIGIBLE * jnp.abs(z), "widely": True} | how)
+        return find_root(equations, z, jnp.broadcast_to(guessed, z.shape), **how)
+
+    def at_start(self, y0: Array, wanted: Array) -> tuple[Array, Array]:
+        """The states at time 0, from their guesses; and whether there is a root."""
+        t, stop = jnp.zeros(()), jnp.zeros((), jnp.int32)
+        root = self._root(t, y0, stop, self.guessed | (y0[self.positions] != 0), wanted=wanted)
+        return self.at_root(t, y0, stop, root.z), root.found
+
+    def after_jump(self, t: Array, y: Array, stop: Array, wanted: Array) -> tuple[Array, Array]:
+        """The root after a dose, an event or the jump of an input; and whether there is one."""
+        root = self._root(t, y, stop, wanted=wanted)
+        return root.z, root.found
+
+    def after_step(
+        self,
+        start: tuple[Array, Array],
+        end: tuple[Array, Array],
+        stop: Array,
+        allowed: Array,
+        accurate: Array,
+        short: Array,
+    ) -> tuple[Array, Array]:
+        """The states at the `end` of a step, put back on g = 0; and whether that is close by.
+
+        It may be far only if the equations jump in the step, or if a root sets off vertically from
+        0 in a `short` one, as that of z^2 = x does. Nothing has derivatives.
+        """
+        (t0, y0), (t, y) = lax.stop_gradient((start, end))
+        z, allowed = y[self.positions], allowed[self.positions]
+        may_leap = short & (y0[self.positions] == 0).any()
+        if self.switches:
+            before, after = (jnp.sign(self.switches(*x, stop)) for x in ((t0, y0), (t, y)))
+            may_leap |= (accurate | short) & (jnp.abs(after - before) > 0).any()
+        wanted = jnp.isfinite(y).all()
+        root = self._root(t, y, stop, wanted=wanted, widely=may_leap, negligible=_NOISE * allowed)
+        # The last digits of the time and of the other states move the root too.
+        _, (of_digits, _) = jax.jvp(
+            lambda t, y: self.equations(self.constants, t, y, self.inputs(t, stop)),
+            (t, y),
+            (t, nudged(0 * y, jnp.abs(y))),
+        )
+        noise = times(jnp.abs(root.inverse), ROUNDING * (root.sizes + jnp.abs(of_digits)))
+        is_near = jnp.abs(root.z - z) <= _ASTRAY * (allowed + noise) + _NOISE * jnp.abs(z)
+        return lax.stop_gradient((self._with(y, root.z), root.found & (may_leap | is_near.all())))
+
+    def ends_at(
+        self, t: Array, y: Array, stop: Array, span: Array, rate: Array, peak: Array, wanted: Array
+    ) -> Array:
+        """Whether the root is what stopped a solve: the other states could go on, but not it."""
+        ahead = _AHEAD * jnp.where(t > _AHEAD * span, t, _AHEAD * span)
+        change = ahead * self._with(rate, jnp.zeros(len(self.positions)))
+        wanted &= jnp.abs(change).max() <= 0.01 * peak.max()
+        return wanted & ~self._root(t + ahead, y + change, stop, wanted=wanted, widely=False).found
