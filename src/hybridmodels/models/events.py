@@ -70,7 +70,7 @@ def _function(expressions: Sequence[Expr], scope: Scope) -> VectorField:
     return values
 
 
-def _events(events: Sequence[Event], scope: Scope, y0: Array, inputs: Mapping[str, Any]) -> Events:
+def _events(events: Sequence[Event], scope: Scope, y0: Array, inputs: dict[str, Array]) -> Events:
     conditions, clocks = _with_clocks([event.condition for event in events], scope)
     times = _function([x for x, _ in clocks], scope)(jnp.zeros(()), y0, inputs) if clocks else ()
     read = [[clock_input(i) in own for i in range(len(clocks))] for own in map(names, conditions)]

@@ -88,7 +88,7 @@ def _scope(system: System, predictors: Any, solver: Any) -> Scope:
     reverse = context is not None and context.reverse
     return Scope(
         system.states,
-        lambda wanted, *at: evaluate(system, wanted, predictors, *at, reverse),
+        lambda wanted, t, y, inputs: evaluate(system, wanted, predictors, t, y, inputs, reverse),
         (fixed - {*system.states, *system.learned}).__contains__,
         system.definitions,
         tuple(system.initial),

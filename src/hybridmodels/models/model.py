@@ -221,7 +221,7 @@ class Model:
         reverse = context is not None and context.reverse
         return Scope(
             self.states,
-            lambda wanted, *at: self.evaluate(wanted, predictors, *at, reverse),
+            lambda wanted, t, y, inputs: self.evaluate(wanted, predictors, t, y, inputs, reverse),
             (fixed - {*self.states, *observed}).__contains__,
             {},
         )

@@ -38,7 +38,7 @@ class Watch(NamedTuple):
     pending: Array  # whether the next step only looks at the conditions
     rounds: Array  # of the cascade so far
     last: Array  # when the motion of the states last fired each event
-    count: Array  # of all firings
+    total: Array  # of the steps in which some have fired
     ceiling: Array  # on the scale of each state: its largest size since an event set it
 
 
@@ -103,7 +103,7 @@ class Events(NamedTuple):
             fires | settles,
             jnp.where(fires, watch.rounds + 1, 0),
             jnp.where(firing.fired & firing.moved, t, watch.last),
-            watch.count + fires,
+            watch.total + fires,
             jnp.maximum(ceiling, size),
         )
 
@@ -171,7 +171,7 @@ class Events(NamedTuple):
         def of_late(i: Array) -> Array:
             others = self._set(fired & (index != i), t, y, stop)
             along = jnp.ones(()), rate(t, others)
-            return jax.jvp(lambda *x: self._set(index == i, *x, stop), (t, others), along)[1]
+            return jax.jvp(lambda t, y: self._set(index == i, t, y, stop), (t, others), along)[1]
 
         rows = lax.map(of_late, jnp.append(index, -1))
         return _finite(rows[:-1] - rows[-1])

@@ -160,7 +160,7 @@ def _cause(
     cause = jnp.where((stuck | (status == Status.DOUBTFUL)) & exploded, Status.BLEW_UP, status)
     if last.watch:
         by_events = (status == Status.TOO_MANY_STEPS) & (
-            _STEPS_A_FIRING * last.watch.count > last.steps
+            _STEPS_A_FIRING * last.watch.total > last.steps
         )
         cause = jnp.where(by_events, Status.TOO_MANY_EVENTS, cause)
     if dynamics.algebraic and last.history:
