@@ -63,7 +63,7 @@ def test_a_circuit_as_the_step():
     [
         (lambda x, w=W: w * math.exp(x), 1, 3, "Use jax.numpy"),
         (lambda x, w=W: w if x > 0 else x, 1, 3, "jnp.where"),
-        (lambda x: jnp.floor(x), 1, 3, "'floor'"),
+        (lambda x: jnp.ceil(x), 1, 3, "'ceil'"),
         (lambda x, y: x, [1, 2], 3, "one number for each of x, y"),
         (lambda x: x, [1, 2], 3, "takes only 1"),
         (lambda x, r=RATE: x, 1, 3, "never calls 'r'"),

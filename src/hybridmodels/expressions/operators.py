@@ -213,6 +213,15 @@ OPERATORS: dict[str, Operator] = {
         ("x",), floats=math.tanh, numpy="tanh", lax="tanh", sympy="tanh", mathml="tanh",
         derivative=lambda y, x, dx: mul(sub(ONE, call("^", y, 2)), dx),
     ),
+    "atan": Operator(
+        ("x",), floats=math.atan, numpy="arctan", lax="atan", sympy="atan", mathml="arctan",
+        derivative=lambda y, x, dx: mul(div(ONE, add(ONE, call("^", x, 2))), dx),
+    ),
+    "floor": Operator(
+        ("x",), floats=lambda x: math.floor(x) if math.isfinite(x) else x, numpy="floor",
+        lax="floor", sympy="floor", mathml="floor",
+        derivative=lambda y, x, dx: ZERO,  # between its jumps, which proofs allow for
+    ),
     "abs": Operator(
         ("x",), floats=abs, numpy="abs", lax="abs", sympy="Abs", mathml="abs",
         derivative=lambda y, x, dx: mul(call("if", call(">", x, ZERO), 1, -1), dx),

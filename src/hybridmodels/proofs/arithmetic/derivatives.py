@@ -1,5 +1,7 @@
 """Symbolic derivatives of trees that are written out."""
 
+import numpy as np
+
 from hybridmodels.expressions import COMPARISONS, OPERATORS, Call, Expr, Name, reduce_tree
 from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul
 
@@ -10,6 +12,10 @@ from .rewriting import gap
 # The derivative of a step: 0 wherever the gap in its condition stays clear of zero.
 _STEP = CustomOperator.make(
     "step", lambda gap: 0.0, lambda gap: interval.ZERO.only((gap.lo > 0) | (gap.hi < 0))
+)
+# That of `floor`: 0 wherever its argument stays clear of the whole numbers.
+_STAIR = CustomOperator.make(
+    "stair", lambda x: 0.0, lambda x: interval.ZERO.only(np.floor(x.hi) < x.lo)
 )
 
 
@@ -24,6 +30,8 @@ def derivative(expr: Expr, name: str) -> Expr:
             return ZERO
         if node.op in COMPARISONS:
             return call(_STEP, gap(node))
+        if node.op == "floor":
+            return call(_STAIR, *node.args)
         if isinstance(node.op, CustomOperator):
             partial = node.op.partial
             return add(

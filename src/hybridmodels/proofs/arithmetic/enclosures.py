@@ -33,6 +33,8 @@ INTERVAL_RULES: dict[str, Callable[..., Any]] = {
     "cos": interval.cos,
     "tan": interval.tan,
     "tanh": interval.tanh,
+    "atan": interval.atan,
+    "floor": interval.floor,
 }
 """For each primitive of `OPERATORS`, apart from `if` and the comparisons."""
 
@@ -79,6 +81,8 @@ def enclose_all(
             return select(truth.lo == 1, then, either)  # an undefined condition picks one too
         if node.op == "^" and nearby:
             args = [_nearby_base(node, args[0], args[1], nearby), args[1]]
+        if node.op == "floor" and nearby and nearby(node.args[0]) != 0:  # it may jump out there
+            args = [args[0] + Interval(-TINY, TINY)]
         return INTERVAL_RULES[node.op](*args)
 
     def adjusted(node: Expr, args: list[Interval]) -> Interval:

@@ -198,6 +198,14 @@ def tanh(x: Interval) -> Interval:
     return _increasing(np.tanh, x, at=0.0, value=0.0).clip(-1.0, 1.0, x.nonzero)
 
 
+def atan(x: Interval) -> Interval:
+    return _increasing(np.arctan, x, at=0.0, value=0.0).clip(-np.inf, np.inf, x.nonzero)
+
+
+def floor(x: Interval) -> Interval:
+    return Interval(np.floor(x.lo), np.floor(x.hi))
+
+
 def logistic(x: Interval) -> Interval:
     return ONE / (ONE + exp(-x))
 
