@@ -16,6 +16,7 @@ LAWS = {
     "normal": lambda m, s: stats.norm(m, s),
     "lognormal": lambda m, s: stats.lognorm(s, scale=m),
     "laplace": lambda m, s: stats.laplace(m, s),
+    "loglaplace": lambda m, s: stats.loglaplace(1 / s, scale=m),
     "poisson": lambda m, s: stats.poisson(m),
     "negbinomial": lambda m, s: stats.nbinom(1 / s, 1 / (1 + s * m)),
 }
@@ -49,7 +50,7 @@ def test_values_match_scipy_and_derivatives_match_differences(family, y, mean, s
             np.array([float(y)]), np.array([m]), np.array([s]), below
         )[0]
 
-    rounding = 1.1e-3 if family == "laplace" else 1e-9
+    rounding = 1.1e-3 if family.endswith("laplace") else 1e-9
     assert -value(mean, sigma) == approx(
         log_likelihood(family, y, mean, sigma, below)[0], abs=rounding
     )

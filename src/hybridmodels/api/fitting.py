@@ -79,6 +79,8 @@ def fit(
     - `checkpoint`: a folder that keeps finished work, from which the same call resumes.
     - `progress`: show a progress bar; by default, if standard error is a terminal.
 
+    The objective priors that a PEtab problem states are applied, which gives the posterior's mode.
+
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
     check_fittable(calculus)
@@ -89,6 +91,10 @@ def fit(
     solver = as_solver(subject, solver, calculus, dt)
     petab = subject if isinstance(subject, PetabProblem) else None
     model, table = _model_and_table(subject, data)
+    priors = subject.problem.objective_priors if isinstance(subject, Fit) else None
+    if petab:
+        priors = petab.objective_priors
+        model = petab.at_nominal_values() if steps == 0 else model
     check_count("bootstrap", bootstrap, 2)
     options = FitOptions(
         starts, steps, shooting, seed, penalty, optimizer, batch_size, loss, petab is not None
@@ -104,6 +110,7 @@ def fit(
             seed=seed,
             single_bucket=batch_size is not None,
             start_priors=petab.start_priors if petab else None,
+            objective_priors=priors,
             visited=visited,
         )
         options.check_suits(problem)
@@ -148,9 +155,7 @@ def _pairs(given: list[Any], data: Any) -> list[tuple[Model, Dataset]]:
 
 def _model_and_table(subject: Any, data: Any) -> tuple[Model, Dataset]:
     """What to fit to what. Without `data`, a fit or a PEtab problem gives its own."""
-    if isinstance(subject, PetabProblem):
-        data = subject.table_to_fit(data)
-    elif data is None and isinstance(subject, Fit):
+    if data is None and isinstance(subject, Fit | PetabProblem):
         data = subject.data
     elif data is None:
         raise ValueError("There are no data to fit. Pass a table, or a PEtab problem as the model.")

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from hybridmodels.data import Dataset, read_data
-from hybridmodels.data.dataset import listing
+from hybridmodels.data import Dataset
 from hybridmodels.equations import Distribution
+from hybridmodels.inference.objective_priors import ObjectivePrior
 from hybridmodels.models import Model
 from hybridmodels.predictors import Parameter
 
@@ -21,17 +20,15 @@ class PetabProblem:
     data: Dataset
     start_priors: Mapping[str, Distribution]
     """From which random starts are drawn."""
-    stated_priors: tuple[str, ...]
-    """The parameters that the problem gives an objective prior."""
+    objective_priors: Mapping[str, ObjectivePrior]
+    """Which a fit applies."""
+    outside: Mapping[str, float]
+    """The nominal values that are outside their bounds. `model` has the nearest bound instead."""
 
-    def table_to_fit(self, other: Any = None) -> Dataset:
-        """Its data or `other`, with a note on the priors that a fit leaves out."""
-        data = self.data if other is None else read_data(other)
-        note = (
-            f"The objective priors of {listing(self.stated_priors)} are not part of this fit, "
-            "which is maximum likelihood. They are used by sample."
-        )
-        return replace(data, notes=(*data.notes, note)) if self.stated_priors else data
+    def at_nominal_values(self) -> Model:
+        """The model with those values as they are, and without their bounds."""
+        unbounded = {name: Parameter(value) for name, value in self.outside.items()}
+        return self.model.with_predictors(self.model.predictors | unbounded)
 
 
 def read_petab(path: str | os.PathLike[str]) -> PetabProblem:
@@ -47,7 +44,8 @@ def read_petab(path: str | os.PathLike[str]) -> PetabProblem:
         Model.from_equations(system).with_predictors(constants),
         data,
         {name: each.starts for name, each in estimated.items() if each.starts},
-        tuple(name for name, each in estimated.items() if each.stated),
+        {name: each.objective for name, each in estimated.items() if each.objective},
+        {name: each.outside for name, each in estimated.items() if each.outside is not None},
     )
 
 

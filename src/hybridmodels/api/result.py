@@ -13,6 +13,7 @@ import numpy as np
 from hybridmodels.data import Dataset
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.derived import DerivedValues
+from hybridmodels.inference.objective_priors import log_prior
 from hybridmodels.inference.point import Point, solved
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import unvaried_inputs
@@ -211,6 +212,12 @@ class Fit:
     @property
     def log_likelihood(self) -> float:
         return self.point.log_likelihood
+
+    @property
+    def log_prior(self) -> float | None:
+        """Of a PEtab problem's objective priors, if any. The fit maximised this plus the above."""
+        priors, index = self.problem.objective_priors, self.problem.unknowns.index
+        return log_prior(priors, {name: self.x[index[name]] for name in priors}) if priors else None
 
     @property
     def n_observations(self) -> int:
@@ -475,6 +482,8 @@ class Fit:
             "chi2_error": self.chi2_error,
             **self.search.counts,
         }
+        if (prior := self.log_prior) is not None:
+            found |= {"log_prior": prior, "log_posterior": self.log_likelihood + prior}
         if self.random_effects:
             found["random_effects"] = {n: e.to_dict() for n, e in self.random_effects.items()}
             found |= self._correlation_tables

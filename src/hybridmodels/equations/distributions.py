@@ -12,6 +12,7 @@ NOISE = {
     "normal": ("sd",),
     "lognormal": ("sd",),
     "laplace": ("scale",),
+    "loglaplace": ("scale",),
     "poisson": (),
     "negbinomial": ("a",),
 }
@@ -22,11 +23,13 @@ PRIORS = {
     "loguniform": ("least", "most"),
     "laplace": ("mean", "scale"),
     "loglaplace": ("log_mean", "scale"),
+    "cauchy": ("location", "scale"),
+    "rayleigh": ("scale",),
     "exponential": ("rate",),
     "gamma": ("shape", "rate"),
     "beta": ("a", "b"),
 }
-_SIGNED = ("mean", "log_mean", "lower", "upper")
+_SIGNED = ("mean", "log_mean", "location", "lower", "upper")
 
 
 def check_distribution(

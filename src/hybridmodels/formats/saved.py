@@ -17,6 +17,7 @@ from hybridmodels.equations import Distribution, Dose, ModelError, parse, parse_
 from hybridmodels.equations.writing import algebraic_text, event_text
 from hybridmodels.expressions import Expr, to_text
 from hybridmodels.inference.latent import LatentNormal
+from hybridmodels.inference.objective_priors import ObjectivePrior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.unknowns import Unknowns
 from hybridmodels.models import Model
@@ -321,6 +322,7 @@ def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, A
         loss = writer.put(f"{folder}{part}/loss", [value for value, _ in pairs])
         return {"loss": loss, "values": put_by_name(f"{part}/values", table, names)}
 
+    priors = problem.objective_priors
     predicted = np.full((len(problem.noise), len(problem.data.time)), np.nan)
     predicted[problem.observations.quantity, problem.observations.row] = fit.predicted
     return {
@@ -339,6 +341,7 @@ def _write_result(fit: Saved, writer: ArchiveWriter, folder: str) -> dict[str, A
         "history": put_losses("history", fit.path, constants),
         "optima": put_losses("optima", fit.optima, layout),
         "counts": fit.counts,
+        "objective_priors": priors and {name: each._asdict() for name, each in priors.items()},
     } | _write_exact(problem, writer, folder)
 
 
@@ -366,6 +369,19 @@ def _read_exact(saved: Mapping[str, Any], reader: ArchiveReader, problem: Proble
     return problem.with_observations(exact=exact)
 
 
+def _read_priors(saved: Any, model: Model) -> dict[str, ObjectivePrior] | None:
+    """The objective priors of a PEtab problem, by constant."""
+    if saved is None:
+        return None
+    found = {}
+    for name, each in saved.items():
+        args, factor = tuple(map(float, each["args"])), float(each["log_factor"])
+        found[name] = ObjectivePrior(each["family"], args, bool(each["of_logarithm"]), factor)
+        if name not in model.priors or not np.isfinite(found[name].law().median()):
+            raise ValueError(f"its prior of {name!r} is impossible")
+    return found
+
+
 def _prior_of_version_1(
     problem: Problem, saved: Mapping[str, Any], mean: np.ndarray
 ) -> LatentNormal:
@@ -389,7 +405,8 @@ def _read_result(reader: ArchiveReader, key: str, model: Model, solver: Solver) 
     with reader.checking():
         saved = reader.document[key]
         data = _read_data(saved["data"], reader)
-    problem = Problem.build(model, data, solver)  # may run the user's own code
+        priors = _read_priors(saved.get("objective_priors"), model)
+    problem = Problem.build(model, data, solver, objective_priors=priors)  # may run users' code
     layout, size = _layout(problem.unknowns), len(problem.unknowns)
 
     def get_by_name(

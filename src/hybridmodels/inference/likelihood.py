@@ -18,7 +18,7 @@ AnyArray = Any
 """An array of NumPy or of JAX."""
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
-_CORNER = 1e-3  # Laplace's kink is rounded over this share of its scale, so that it has a gradient
+CORNER = 1e-3  # Laplace's kink is rounded over this share of its scale, so that it has a gradient
 _LEAST_COUNT = 1e-10  # the smallest mean of a count, whose logarithm is taken
 _LEAST_DISPERSION = 1e-9  # below this a negative binomial is Poisson's, to rounding
 _LEAST_SHARE = 1e-100  # of a limit; a log-normal mean of 0 lies below it for certain
@@ -75,7 +75,8 @@ class Family(ABC):
 
     def impossible(self, observed: np.ndarray, side: AnyArray) -> tuple[np.ndarray, str]:
         """The values that this noise could never give, and what to tell the user of them."""
-        return np.zeros(len(observed), bool), ""
+        cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
+        return (observed <= 0) & self.log_scale, cure
 
 
 class LocationScale(Family):
@@ -193,10 +194,6 @@ class _LogNormal(_Normal):
     def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mean * np.exp(rng.normal(0, sigma))
 
-    def impossible(self, observed: np.ndarray, side: AnyArray) -> tuple[np.ndarray, str]:
-        cure = "must be above 0. Write '<limit' for a value below detection, or use normal noise"
-        return observed <= 0, cure
-
 
 class _Laplace(LocationScale):
     """f(z) = exp(-|z|) / 2."""
@@ -204,10 +201,10 @@ class _Laplace(LocationScale):
     sigma_information = 1.0
 
     def _minus_log_density(self, z: AnyArray, xp: ModuleType) -> AnyArray:
-        return xp.hypot(z, _CORNER) + math.log(2)
+        return xp.hypot(z, CORNER) + math.log(2)
 
     def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
-        weight = 1 / np.hypot(z, _CORNER)  # that of iteratively reweighted least squares
+        weight = 1 / np.hypot(z, CORNER)  # that of iteratively reweighted least squares
         return z * weight, 1.0 if expected else weight
 
     def _minus_log_cdf(self, z: AnyArray, xp: ModuleType) -> AnyArray:
@@ -225,6 +222,15 @@ class _Laplace(LocationScale):
         return rng.laplace(mean, sigma)
 
 
+class _LogLaplace(_Laplace):
+    """`mean` is the median."""
+
+    log_scale = positive_mean = True
+
+    def draw(self, mean: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return mean * np.exp(rng.laplace(0, sigma))
+
+
 class _RoundedLaplace(_Laplace):
     """The hyperbolic law exp(-sqrt(z^2 + c^2)) / (2 c K_1(c)), for c = 0.3.
 
@@ -240,6 +246,10 @@ class _RoundedLaplace(_Laplace):
     def _density_derivatives(self, z: np.ndarray, expected: bool) -> tuple[AnyArray, AnyArray]:
         weight = 1 / np.hypot(z, self._ROUNDING)
         return z * weight, self._INFORMATION if expected else weight
+
+
+class _RoundedLogLaplace(_RoundedLaplace, _LogLaplace):
+    pass
 
 
 class Counts(Family):
@@ -348,11 +358,13 @@ FAMILIES: dict[str, Family] = {
     "normal": _Normal(),
     "lognormal": _LogNormal(),
     "laplace": _Laplace(),
+    "loglaplace": _LogLaplace(),
     "poisson": _Poisson(),
     "negbinomial": _NegativeBinomial(),
     "rounded laplace": _RoundedLaplace(),
+    "rounded loglaplace": _RoundedLogLaplace(),
 }
-SMOOTH_STAND_INS = {"laplace": "rounded laplace"}
+SMOOTH_STAND_INS = {"laplace": "rounded laplace", "loglaplace": "rounded loglaplace"}
 
 
 def _special(xp: ModuleType) -> Any:

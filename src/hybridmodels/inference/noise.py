@@ -1,6 +1,6 @@
 """Give each measured quantity its noise model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +34,15 @@ def root_mean_square(values: np.ndarray) -> float:
 
 
 def assign_noise(
-    columns: Columns, values: Values, measured: Mapping[str, np.ndarray]
+    columns: Columns,
+    values: Values,
+    measured: Mapping[str, np.ndarray],
+    with_priors: Collection[str] = (),
 ) -> dict[str, Noise]:
-    """The noise of each measured quantity: as stated, or else normal with a noise sd of its own."""
+    """The noise of each measured quantity: as stated, or else normal with a noise sd of its own.
+
+    The constants `with_priors` are read by those too, and so are no noise sds.
+    """
     model, dependencies = columns.model, columns.dependencies
     if unknown := [name for name in model.noise if name not in (*dependencies.quantities, "all")]:
         raise ValueError(
@@ -46,6 +52,7 @@ def assign_noise(
         )
     stated = {name: model.noise.get(name, model.noise.get("all")) for name in measured}
     noise_sds = _noise_sds(columns, values, stated)
+    noise_sds = {quantity: sd for quantity, sd in noise_sds.items() if sd not in with_priors}
     taken = {entry.name for entry in (*values.shared, *values.local)}
 
     def fresh(name: str) -> str:

@@ -24,6 +24,8 @@ _LOG_DENSITIES = {
     "loguniform": lambda x, least, most, xp: -xp.log(x),
     "laplace": lambda x, mean, scale, xp: -xp.abs(x - mean) / scale,
     "loglaplace": lambda x, mean, scale, xp: -xp.abs(xp.log(x) - mean) / scale - xp.log(x),
+    "cauchy": lambda x, location, scale, xp: -xp.log1p(((x - location) / scale) ** 2),
+    "rayleigh": lambda x, scale, _, xp: xp.log(x) - 0.5 * (x / scale) ** 2,
     "exponential": lambda x, rate, _, xp: -rate * x,
     "gamma": lambda x, shape, rate, xp: (shape - 1) * xp.log(x) - rate * x,
     "beta": lambda x, a, b, xp: (a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x),
@@ -35,7 +37,7 @@ def support(family: str, args: tuple[float, float]) -> tuple[float, float]:
     """The range outside which a prior is 0."""
     if family in ("uniform", "loguniform"):
         return args
-    if family in ("normal", "laplace"):
+    if family in ("normal", "laplace", "cauchy"):
         return -math.inf, math.inf
     return 0.0, 1.0 if family == "beta" else math.inf
 

@@ -1,7 +1,9 @@
 """A model bound to data: the objective that every optimiser and the sampler minimise.
 
-    -log p(data | unknowns)  -  log p(latent | precisions)  [-  log p(constants), when sampling]
-          `data_term`                   `latent`                    `priors`, in `posterior`
+    -log p(data | unknowns)  -  log p(latent | precisions)  [-  log p(constants)]
+          `data_term`                   `latent`
+
+The last term is `objective_priors` in the fit of a PEtab problem, and `priors` when sampling.
 
 `evaluate` gives it with a Gauss-Newton matrix, in NumPy. `traced.TracedObjective` is the same sum
 as a JAX function.
@@ -34,6 +36,7 @@ from .latent import LatentNormal
 from .learned import with_learned
 from .marginal_term import MarginalTerm
 from .noise import Noise, assign_noise, check_possible, noise_groups
+from .objective_priors import ObjectivePrior, PriorTerm, informative
 from .observations import Index, Observations, gather, places_of_states
 from .point import NO_GRADIENT, NO_MATRIX, Failure, Point, Prediction
 from .population import Population
@@ -69,6 +72,9 @@ class Problem:
     population: Population | None = None
     effects_held: bool = False
     """Whether random effects keep their `Ties.known_effects`, and are not integrated out."""
+    objective_priors: Mapping[str, ObjectivePrior] | None = None
+    """By constant. None unless it is a PEtab problem, whose fit applies those that it states."""
+    prior_term: PriorTerm | None = None
 
     @staticmethod
     def build(
@@ -80,6 +86,7 @@ class Problem:
         single_bucket: bool = False,
         whole_paths: bool = False,
         start_priors: Mapping[str, Distribution] | None = None,
+        objective_priors: Mapping[str, ObjectivePrior] | None = None,
         visited: Mapping[str, np.ndarray] | None = None,
     ) -> "Problem":
         """`seed` and `visited` are for the rates that a text model learns, as in `with_learned`.
@@ -100,7 +107,7 @@ class Problem:
             if system.learned.keys() - model.predictors.keys():
                 model = with_learned(model, columns, guesses, seed, visited or {})
                 values, columns = split(model.predictors), columns._replace(model=model)
-        noise = assign_noise(columns, values, measured)
+        noise = assign_noise(columns, values, measured, informative(objective_priors))
         for name, own in noise.items():
             check_possible(columns, name, own.family, measured[name])
         noise_sds = list(dict.fromkeys(n.noise_sd for n in noise.values() if n.noise_sd))
@@ -125,6 +132,8 @@ class Problem:
             start_priors=start_priors or {},
             states_at=places_of_states(model.states, layout, buckets) if whole_paths else None,
             population=population,
+            objective_priors=objective_priors,
+            prior_term=PriorTerm.of(objective_priors, unknowns.index) if objective_priors else None,
         )
 
     # What it is made of.
@@ -331,7 +340,7 @@ class Problem:
             data = data._replace(
                 gradient=gradient, gauss_newton=ties.folded_matrix(x, data.gauss_newton)
             )
-        return self._point(data, prediction)
+        return self._point(data, prediction, expected)
 
     def tied(self, x: np.ndarray) -> np.ndarray:
         """With each tied value following its typical one, unless it is a mode still to be found."""
@@ -419,14 +428,21 @@ class Problem:
             states = np.concatenate([table[:, 0] for table in tables])[self.states_at]
         return Prediction(mean, sigma, needed, result.steps, states)
 
-    def _point(self, data: DataValue, prediction: Prediction) -> Point | Failure:
-        """Add the latent term to that of the data."""
+    def _point(
+        self, data: DataValue, prediction: Prediction, expected: bool = False
+    ) -> Point | Failure:
+        """Add the terms of latent variables and of priors to that of the data."""
         x, value, sigma, gradient, matrix, squared_means = data
         if self.has_latent:
             value = value + self.latent.value(x)
             if gradient is not None and matrix is not None:
                 gradient = gradient + self.latent.gradient(x)
                 matrix = matrix.plus_diagonal(self.latent.precision)
+        if self.prior_term is not None:
+            value = value + self.prior_term.value(x)
+            if gradient is not None and matrix is not None:
+                slopes, diagonal = self.prior_term.derivatives(x, expected)
+                gradient, matrix = gradient + slopes, matrix.plus_diagonal(diagonal)
         if not math.isfinite(value if matrix is None else value + matrix.diagonal().sum()):
             return Failure(lambda: self._why_not_finite(prediction, sigma))
         return Point(

@@ -19,6 +19,7 @@ from hybridmodels.solvers.status import Status, Variant
 
 from .latent import LatentNormal
 from .likelihood import FAMILIES, AnyArray
+from .objective_priors import PriorTerm
 from .observations import data_terms
 from .problem import Problem
 from .sigmas import floored, has_closed_form, likeliest_sd
@@ -53,6 +54,7 @@ class Arrays(NamedTuple):
     """As in `Tolerances.numbers`."""
     expansion_point: AnyArray = None
     """For a `linearised.LinearisedObjective`."""
+    priors: PriorTerm | None = None
 
 
 def arrays_of(problem: Problem) -> Arrays:
@@ -76,7 +78,8 @@ def arrays_of(problem: Problem) -> Arrays:
         buckets.append(PaddedBucket(bucket.experiments, bucket.batch, *grids))
     sd_limits = (*problem.sigmas.limits(problem.solver.rtol), problem.sigmas.free)
     tolerances = np.array(problem.tolerances.numbers, float)
-    return Arrays(program.values.fixed, buckets, sd_limits, problem.latent, tolerances)
+    fixed, latent = program.values.fixed, problem.latent
+    return Arrays(fixed, buckets, sd_limits, latent, tolerances, priors=problem.prior_term)
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,8 @@ class TracedObjective:
             value = self._summed_loss(self.loss, tables, arrays) / share
         if self.problem.has_latent:
             value += arrays.latent.value(x)
+        if arrays.priors is not None and self.loss is None:
+            value += arrays.priors.value(x, jnp)
         status = jnp.array(statuses).max()
         broken = (status == Status.SOLVED) & ~jnp.isfinite(value)
         status = jnp.where(broken, Status.NOT_FINITE, status)

@@ -87,6 +87,12 @@ def _total(result: Mapping[str, Any]) -> str:
 def _outcome(problem: Problem, result: Mapping[str, Any]) -> Section:
     """The opening section: how the fit ended, its sum of squares and likelihood, and its starts."""
     notes = [f"{_total(result)} Log-likelihood {number(result['log_likelihood'])}."]
+    if "log_prior" in result:
+        prior, posterior = (number(result[f"log_{key}"]) for key in ("prior", "posterior"))
+        notes.append(
+            f"With the objective priors: log prior {prior}, log posterior {posterior}. "
+            "The values and their intervals rest on both the data and the priors."
+        )
     if starts := result["starts"]:
         failed, solves = result["failed_starts"], result["failed_solves"]
         notes.append(

@@ -131,7 +131,8 @@ def read_columns(
                 "model. To use the column as an input, remove the constant's own line or "
                 "predictor; otherwise rename or remove the column."
             )
-    columns = Columns(_without_placeholders(data, found), dependencies, found, names, model, {})
+    samples = data if _NO_SAMPLE in names else _without_placeholders(data, found)
+    columns = Columns(samples, dependencies, found, names, model, {})
     if data.splits or model.doses or data.dosing or any(map(ends_a_period, present)):
         _check_runs_and_doses(columns)
     check_conditions(model, data, {n: c for n, c in found.items() if c in data.conditions})

@@ -1,5 +1,6 @@
 """Refit resampled data. Only arrays change, so nothing is compiled."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -188,6 +189,8 @@ def _refit(
         if isinstance(new, Failure):
             return None
         resample, start = _with_residuals(problem, covariance._replace(point=new), rng), new.x
+    if problem.prior_term is not None:  # or what rests on a prior would never move
+        resample = replace(resample, prior_term=problem.prior_term.resampled(rng))
     found = descend(resample, start, best.prediction.tolerances, tolerance=_REFIT_TOLERANCE)
     if found.point is None or found.status != CONVERGED:
         return None

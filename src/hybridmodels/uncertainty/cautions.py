@@ -59,7 +59,7 @@ def label_columns(problem: Problem) -> list[str]:
 
 
 def about_priors(problem: Problem) -> list[str]:
-    if not problem.model.priors:
+    if not problem.model.priors or problem.objective_priors is not None:
         return []
     return [
         f"A fit is by maximum likelihood, and ignores the prior of {named(problem.model.priors)}. "

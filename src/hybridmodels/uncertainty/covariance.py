@@ -52,7 +52,7 @@ class Covariance(NamedTuple):
     point: Point
     """With derivatives."""
     information: Arrowhead
-    """Of the data alone, corrected for the degrees of freedom that the fit used."""
+    """Of the data and any objective priors, corrected for the degrees of freedom used."""
     factor: CovarianceFactor
     freedom: DegreesOfFreedom
     small_sample: Correction | None
@@ -152,7 +152,7 @@ def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> 
     matrix is only rescaled.
     """
     problem, point, ratio = fitted.problem, fitted.point, inflation / fitted.inflation
-    if np.ptp(ratio) != 0:
+    if np.ptp(ratio) != 0 or problem.prior_term is not None:
         return Information.at(problem, point, inflation, prior)
     matrix = fitted.matrix.scaled(np.full(len(point.x), ratio[0] ** -0.5))
     return Information(problem, point, inflation, matrix, factor_of(problem, matrix, prior))

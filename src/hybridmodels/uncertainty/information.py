@@ -26,7 +26,7 @@ class Information(NamedTuple):
     point: Point
     inflation: np.ndarray
     matrix: Arrowhead
-    """Of the data alone."""
+    """Of the data and any objective priors, without the prior on weights."""
     factor: CovarianceFactor
     """Of the covariance, under the prior on the weights of networks."""
 
@@ -79,7 +79,7 @@ class Information(NamedTuple):
     def effective_parameters(self) -> float:
         """The trace of the hat matrix: free unknowns, less flat directions and noise parameters.
 
-        A weight counts for 1 - prior precision * posterior variance.
+        A weight, or a constant with a prior, counts for 1 - prior precision * posterior variance.
         """
         problem, factor = self.problem, self.factor
         size = len(factor.shared)
@@ -87,6 +87,9 @@ class Information(NamedTuple):
         count = problem.space.free.sum() - flat_shared.sum() - flat_local.sum()
         variance = (factor.shared**2 * ~flat_shared).sum(axis=1)
         count -= prior_precision(problem)[:size] @ variance
+        if problem.prior_term is not None:
+            precision = problem.prior_term.derivatives(self.point.x, expected=True)[1]
+            count -= (precision * ~noise_parameters(problem, self.point))[:size] @ variance
         count -= noise_parameters(problem, self.point).sum()
         return max(round(float(count), 6), 0.0)
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridmodels.inference.objective_priors import informative
+
 from .covariance import Covariance
 from .freedom import LEAST_DOF
 from .information import noise_parameters
@@ -35,7 +37,9 @@ def _scale_parameters(covariance: Covariance) -> dict[int, int]:
             own = np.flatnonzero((sigma[:, 1 + i] != 0) & (noise_sd == len(index)))
             if len(own) and np.allclose(point.x[i] * sigma[own, 1 + i], sigma[own, 0], rtol, 0):
                 found[i] = own[0]
-    return {i: observation for i, observation in found.items() if problem.space.free[i]}
+    # A prior changes the law on which the interval rests.
+    with_priors = [problem.unknowns.index[name] for name in informative(problem.objective_priors)]
+    return {i: own for i, own in found.items() if problem.space.free[i] and i not in with_priors}
 
 
 def noise_bias(covariance: Covariance) -> float:

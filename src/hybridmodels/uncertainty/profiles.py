@@ -96,7 +96,7 @@ def thresholds(
     problem, errors = covariance.problem, covariance.errors(*rows_under(covariance.factor))
     inflation = np.full(len(errors.se), covariance.inflation.max())
     is_corrected = covariance.is_weighted or problem.mixed or covariance.sandwich
-    if is_corrected or np.ptp(covariance.inflation) > 0:
+    if is_corrected or problem.prior_term is not None or np.ptp(covariance.inflation) > 0:
         of_loss = factor_of(problem, covariance.fitted.matrix, widened_prior(problem))
         apparent = np.linalg.norm(rows_under(of_loss)[0], axis=1)
         inflation = (errors.se / np.where(apparent > 0, apparent, 1.0)) ** 2

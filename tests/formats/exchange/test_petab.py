@@ -134,6 +134,59 @@ def test_a_species_that_nothing_changes_keeps_its_start_from_the_first_condition
     np.testing.assert_allclose(hm.fit(path, steps=0).point.mean, [2.2, 6])
 
 
+def test_values_that_are_infinite_or_undefined_in_other_conditions_do_no_harm(petab):
+    path = petab(
+        {"parameters": {"k1": 0.8, "k2": 0.6, "T": 1, "u": 1, "v": 1}, "starts": {"u": "1 / v"}},
+        conditions="conditionId|T|u|v\nc0|inf|2|0\nc1|0.5|-|4",
+        observables=f"{OBSERVABLES}\na|u * sign(T - time) * b|1\nb|A|1",
+        measurements=f"{MEASUREMENTS}\na|c0|1|1\na|c1|1|1",
+    )
+    np.testing.assert_allclose(hm.fit(path, steps=0).point.mean, [2 * a_at(1), -a_at(1) / 4], 1e-6)
+
+
+def test_log_laplace_noise_and_nominal_values_outside_the_bounds(petab, tmp_path):
+    path = petab(
+        parameters=f"{PARAMETERS}\nk1|log10|0.01|0.5|0.8|1\nk2|lin|0.6|0.6|0.6|1\nK2|lin|1|2|1|0",
+        observables=f"{OBSERVABLES}|noiseDistribution|observableTransformation\n"
+        "a|A|0.1|laplace|log10",
+    )
+    fit = hm.fit(path, steps=0)
+    expected = stats.loglaplace.logpdf(0.7, 1 / (0.1 * math.log(10)), scale=a_at(1))
+    assert fit.log_likelihood == pytest.approx(expected, abs=1e-5)
+    assert "'K2'" in fit.warnings[0] and "'k1' is outside the bounds" in fit.warnings[1]
+    fit.save(tmp_path / "fit.hmfit")
+    assert hm.load(tmp_path / "fit.hmfit").parameters == {"k1": 0.8}
+    assert hm.read_petab(path).model.predictors["k1"].bounds == (0.01, 0.5)
+
+
+def test_a_steady_state_after_pre_equilibration_in_another_volume(petab):
+    path = petab(
+        conditions="conditionId|k2|c|A\nrest|0.2|1|-\nc0|0.6|3|2",
+        measurements=f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|1|1|rest\na|c0|inf|1|rest",
+    )
+    expected = [a_at(t, 2, 0.8) for t in (1, math.inf)]
+    np.testing.assert_allclose(hm.fit(path, steps=0).point.mean, expected, rtol=1e-6)
+
+
+def test_an_estimated_parameter_that_changes_in_time_is_its_start(petab):
+    path = petab(
+        {"species": {}, "reactions": (), "rates": {"k1": "-k2 * k1"}},
+        observables=f"{OBSERVABLES}\na|k1|1",
+    )
+    assert hm.fit(path, starts=1).parameters["k1"] == pytest.approx(0.7 * math.exp(0.6), rel=1e-5)
+
+
+def test_names_that_the_import_makes_avoid_those_of_the_tables(petab):
+    path = petab(
+        {"reactions": [({"A": 1}, {}, "k * A", {"k": 0.5})]},
+        parameters=f"{PARAMETERS}\nR1_k|lin|0|9|3|1",
+        conditions="conditionId|A|MDV\nc0|2|1\nc1|4|0",
+        observables=f"{OBSERVABLES}\nall|A * R1_k + MDV|1\nA_0|A|1",
+        measurements=f"{MEASUREMENTS}\nall|c0|2|1\nA_0|c1|2|1",
+    )
+    np.testing.assert_allclose(hm.fit(path, steps=0).point.mean, [6 / np.e + 1, 4 / np.e], 1e-6)
+
+
 PRIORS = f"""{PARAMETERS}|objectivePriorType|objectivePriorParameters
     k1|log10|0.01|100|0.8|1|parameterScaleNormal|-0.5;0.2
     k2|log10|0.1|10|0.6|1|-|-
@@ -157,7 +210,6 @@ def test_sampling_follows_the_priors_on_their_own_scales(petab):
         (np.log(draws["q"]), stats.laplace(1, 0.25)),
     ):
         assert stats.kstest(np.ravel(values), expected.cdf).statistic < 0.07
-    assert "objective priors of 'k1', 'p', 'q'" in hm.fit(path, steps=0).warnings[0]
 
 
 def test_starts_follow_the_initialization_priors(petab):
@@ -227,35 +279,32 @@ def test_what_is_no_formula_is_refused(text):
         read_formula(text, "here")
 
 
-def test_reading_never_goes_through_sympy(petab, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_reading_never_goes_through_sympy(petab, monkeypatch, version):
     import petab.v1.lint as lint
+    import petab.v2.core as core
     import sympy
 
     def forbidden(*_, **__):
         pytest.fail("A formula reached SymPy.")
 
-    for module, name in ((sympy, "sympify"), (sympy, "parse_expr"), (lint, "sympify_petab")):
-        monkeypatch.setattr(module, name, forbidden)
-    assert "a = A + 1" in str(hm.read_petab(petab(observables=f"{OBSERVABLES}\na|A + 1|1")).model)
-
-
-SETTLING = f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|{{}}|1|c0"
+    for name in ("sympify", "parse_expr"):
+        monkeypatch.setattr(sympy, name, forbidden)
+    for module in (lint, core):
+        monkeypatch.setattr(module, "sympify_petab", forbidden)
+    path = petab(version=version, observables=f"{OBSERVABLES}\na|A + 1|1")
+    assert "a = A + 1" in str(hm.read_petab(path).model)
 
 
 @pytest.mark.parametrize(
     ("tables", "words"),
     [
         ({"observables": f"{OBSERVABLES}\na|Z|1"}, "observables.tsv, line 2: 'Z' is neither"),
-        ({"observables": f"{OBSERVABLES}\na|floor(A)|1"}, "'floor' is not supported"),
+        ({"observables": f"{OBSERVABLES}\na|erf(A)|1"}, "'erf' is not supported"),
         ({"observables": f"{OBSERVABLES}\na|A|1\nB|A|1"}, "The model or a parameter has that id"),
-        ({"observables": f"{OBSERVABLES}\na|b|1\nb|A|1"}, "uses the observable 'b'"),
+        ({"observables": f"{OBSERVABLES}\na|b|1\nb|a|1"}, "defines 'a' by itself"),
         ({"observables": f"{OBSERVABLES}\na|A|noiseParameter1_a"}, "give a value for each"),
         ({"observables": f"{OBSERVABLES}|noiseDistribution\na|A|1|cauchy"}, "'cauchy'"),
-        (
-            {"observables": f"{OBSERVABLES}|noiseDistribution|observableTransformation\n"
-                            "a|A|1|laplace|log"},
-            "laplace noise under the transformation log",
-        ),
         ({"conditions": "conditionId|k9\nc0|1"}, "column 'k9' is no parameter"),
         ({"conditions": "conditionId|k1\nc0|1"}, "no assignment rule or condition sets"),
         ({"conditions": "conditionId|k2\nc0|2 * k1"}, "Give an id"),
@@ -264,19 +313,7 @@ SETTLING = f"{MEASUREMENTS}|preequilibrationConditionId\na|c0|{{}}|1|c0"
         ({"measurements": f"{MEASUREMENTS}\nz|c0|1|1"}, "observableId is 'z'"),
         ({"measurements": f"{MEASUREMENTS}\na|c0|-1|1"}, "starts at time 0"),
         ({"measurements": f"{MEASUREMENTS}\na|c0|1|-"}, "no valid PEtab measurement table"),
-        ({"measurements": SETTLING.format("inf")}, "time inf after pre-equilibration"),
-        (
-            {"measurements": SETTLING.format(1), "model": {"events": [("time > 1", {"A": "1"})]}},
-            "an event in a problem with steady states",
-        ),
-        (
-            {"measurements": SETTLING.format(1).replace("a|c0", "a|c1"),
-             "conditions": "conditionId|k2\nc0|1\nc1|2", "model": {"starts": {"c": "2 * k2"}}},
-            "'c', that changes size after pre-equilibration",
-        ),
-        ({"parameters": f"{PARAMETERS}\nK2|lin|1|2|1|0"}, "no such global parameter.*k2"),
         ({"parameters": f"{PARAMETERS}\nk1|log2|1|2|1|1"}, "no valid PEtab parameter table"),
-        ({"parameters": f"{PARAMETERS}\nk1|lin|1|2|5|1"}, "outside the bounds"),
     ],
 )  # fmt: skip
 def test_refusals_name_their_cause(petab, tables, words):
@@ -289,9 +326,9 @@ def test_refusals_name_their_cause(petab, tables, words):
     [
         ("model.xml", "'https://example.invalid/model.xml'", "remote path"),
         ("parameters.tsv", "s3://bucket.invalid/p.tsv", "remote path"),
-        ("version: 1", "version: 2.0.0", "PEtab format '2.0.0'"),
+        ("version: 1", "version: 3.0.0", "PEtab format '3.0.0'"),
         ("[model.xml]", "[model.xml, model.xml]", "2 models"),
-        ("problems:", "extensions: {}\nproblems:", "'extensions'"),
+        ("problems:", "extensions: {sciml: {}}\nproblems:", "the extension 'sciml'"),
         ("problems:", "a: &a [1]\nb: [*a, *a]\nproblems:", "alias"),
         ("parameters.tsv", "!!python/name:os.getcwd", "not YAML that can be read"),
         ("sbml_files", "models", "'sbml_files' is a required property"),

@@ -1,3 +1,4 @@
+import math
 import sys
 
 import libsbml
@@ -72,7 +73,7 @@ def in_turn(model):
         ("5", "7", None, 7, 7),
         ("A + 1", "A + 2", None, 3, 4),
         ("A + 1", "A + 2", in_turn, 4, 4),
-        ("5", "2 * A", in_turn, 5, 10),
+        ("5", "2 * A", in_turn, 10, 10),
     ],
 )
 def test_events_whose_times_may_meet_overwrite_each_other(sbml, first, second, edit, met, apart):
@@ -82,12 +83,6 @@ def test_events_whose_times_may_meet_overwrite_each_other(sbml, first, second, e
     model = hm.Model.parse("\n".join(SbmlImporter(read_contents(path), given={"T"}).lines()))
     for time, expected in ((1, met), (2, apart)):
         assert hm.simulate(model, times=[3], set={"T": time})["A"] == pytest.approx(expected)
-
-
-def test_events_that_would_have_to_see_each_other_are_refused(sbml):
-    events = [("time > 1", {"A": "k"}), ("time > 1", {"k": "A"})]
-    with pytest.raises(hm.ModelError, match="useValuesFromTriggerTime"):
-        hm.read_sbml(sbml(*DECAY, events=events, edit=in_turn))
 
 
 def test_an_instant_before_time_0_never_comes(sbml):
@@ -113,6 +108,9 @@ FORMULAS = [
     "sinh(x) + cosh(y) * tanh(x) - sec(x) + csc(y) + cot(x) + coth(y) + sech(x) + csch(y)",
     "min(x, y, 1) - max(x, -y) + abs(x - y) + 1.25e-7 * x",
     "piecewise(1, x < y && y < 2, 2, xor(x > 1, y > 1), 3, !(x != y), 4)",
+    "floor(3 * x) - ceiling(-y * x) + factorial(floor(4 * x)) + root(3, x)",
+    "arcsin(x / 4) + arccos(y / 3) + arctan(x - y) + arccot(x) + arcsec(x + 1) + arccsc(y + 1)",
+    "arcsinh(y - x) + arccosh(x + 1) + arctanh(y / 3) + arcsech(x / 4) + arccoth(x + 1)",
     "piecewise(x, lt(0.6, x, y) || x == 2, -y) + (x >= y)",
 ]
 
@@ -132,6 +130,23 @@ def test_formulas_have_the_values_that_libsbml_gives(formula, x, y):
     assert fold(tree, {"x": x, "y": y}) == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        ("root(3, -4 * x)", -2),
+        ("root(x + 3, -32)", -2),
+        ("quotient(-7, x) + rem(-7, x) + rem(7.5, -x)", -3 - 1 + 1.5),
+        ("factorial(x - 2) + factorial(7 * x)", 1 + math.factorial(14)),
+        ("factorial(50 * x)", math.factorial(100)),
+        ("arcsinh(-1e9 * x) + arccsch(-x)", math.asinh(-2e9) + math.asinh(-0.5)),
+        ("arcsin(x)", math.nan),
+    ],
+)
+def test_formulas_at_the_edges(formula, value):
+    tree = Formulas(None, "m").tree(libsbml.parseL3Formula(formula), "m")
+    assert fold(tree, {"x": 2}) == pytest.approx(value, rel=1e-12, nan_ok=True)
+
+
 def setting(create, formula):
     return lambda model: create(model).setMath(libsbml.parseL3Formula(formula))
 
@@ -144,24 +159,16 @@ DOUBLING = {f"f{i}": f"lambda(x, f{i - 1}(x) + f{i - 1}(x))" for i in range(1, 4
     ("options", "words"),
     [
         ({"rules": {"k": "delay(A, 1)"}}, "function 'delay' is not supported"),
-        ({"rules": {"k": "rateOf(A)"}}, "function 'rateOf' is not supported"),
-        ({"rules": {"k": "floor(A)"}}, r"line \d+: the function 'floor' is not supported"),
+        ({"rules": {"k": "A"}, "starts": {"A": "rateOf(k)"}}, "the rateOf 'k'"),
         ({"rules": {"k": "q"}}, "'q' is no compartment"),
         ({"rules": {"k": "2 * k"}}, "by itself"),
         ({"rates": {"A": "1"}}, "both a rule and a reaction"),
         ({"functions": {"f": "lambda(x, f(x))"}, "rules": {"k": "f(1)"}}, "calls itself"),
         ({"functions": {"f0": "lambda(x, x)"} | DOUBLING, "rules": {"k": "f39(1)"}}, "terms"),
-        ({"events": [("A < 0.5", {"A": "1"})]}, "trigger 'A < 0.5' of the event 'E1'"),
-        ({"events": [("time > A", {"A": "1"})]}, "time depends on the changing 'A'"),
-        ({"events": [("time > 1", {"c": "2"})]}, "sets the compartment"),
-        ({"events": [*TIMED, ("time >= k", {"A": "2"})]}, "a second event"),
         ({"events": TIMED, "edit": setting(lambda m: m.getEvent(0).createDelay(), "1")}, "delay"),
-        (
-            {"events": TIMED, "edit": setting(lambda m: m.getEvent(0).createPriority(), "1")},
-            "priority",
-        ),
-        ({"edit": setting(lambda m: m.createAlgebraicRule(), "k - 1")}, "an algebraic rule"),
-        ({"edit": setting(lambda m: m.createConstraint(), "A > 0")}, "a constraint"),
+        ({"algebraic": {"A": "k - 1"}}, "do not determine one variable each"),
+        ({"algebraic": {"k": "k^3 + k - 1"}, "starts": {"A": "k"}}, "a start that depends on 'k'"),
+        ({"events": [("A > 0", {"A": "-1"}), ("A < 0", {"A": "1"})]}, "never stop firing"),
         ({"edit": lambda m: m.getReaction(0).setFast(True), "level": (3, 1)}, "fast reaction"),
         ({"edit": lambda m: m.getReaction(0).unsetKineticLaw()}, "no kinetic law"),
         ({"edit": lambda m: m.getParameter(0).unsetValue()}, "'k' has no value"),
@@ -228,7 +235,23 @@ def test_an_exported_model_is_valid_and_simulates_the_same(tmp_path, runner):
     agree(model, path, runner, selections, set={"T": 310})
     again = read_sbml_system(path)
     assert again.definitions["total"] == parse_expression("A + log(1 + C)")
-    assert again.rates["x"] == Name("x_dot") and len(again.doses) == 2
+    assert again.rates["x"] == Name("x_dot") and len(again.events) == 2
+
+
+def test_roots_of_what_falls_below_0_are_exported_as_0(tmp_path, runner):
+    model = hm.Model.parse(
+        "C' = -(C - 1)^1.5 + 0.5\nA' = -sqrt(A)\nA(0) = 1\nx' = (t - 1)^n + (t - 1)^m\n"
+        "n = 2.5\nm = 3"
+    )
+    hm.write_sbml(model, path := tmp_path / "out.xml")
+    agree(model, path, runner, {n: n for n in "CAx"})
+
+
+@pytest.mark.parametrize("third", ["", "when x > 4 then y = 1"])
+def test_events_of_one_moment_are_exported_to_act_together(tmp_path, runner, third):
+    text = "x' = 0\ny' = 0\nx(0) = 1\nwhen t >= 1 then x = 5, y = x\nwhen t >= 1 then x = x + 1\n"
+    hm.write_sbml(hm.Model.parse(text.replace("y = x", "y = x + 6") + third), tmp_path / "out.xml")
+    assert runner(tmp_path / "out.xml", [0, 2], ["x", "y"])[1].tolist() == [2, 7]
 
 
 def test_a_fit_is_exported_with_its_values(tmp_path, runner):

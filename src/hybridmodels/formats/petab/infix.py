@@ -1,4 +1,4 @@
-"""Read the formulas of an observables table. They are parsed, and never evaluated as code."""
+"""Read the formulas of PEtab's tables. They are parsed, and never evaluated as code."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hybridmodels.equations import ModelError
 from hybridmodels.equations.syntax import MAX_LINE, NUMBER
 from hybridmodels.expressions import Expr, Name, Num
-from hybridmodels.formats.sbml.operations import TIME, check_size, operation, own_name
+from hybridmodels.formats.sbml.operations import INFINITY, TIME, check_size, operation, own_name
 
 _TOKEN = re.compile(
     rf"(?P<number>{NUMBER})|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|&&|\|\||[<>=!]=|\*\*|[-+*/^<>!(), ]"
@@ -19,7 +19,7 @@ _OPERATORS = {
     **{ast.UAdd: "plus", ast.USub: "minus", ast.Invert: "not"},
     **{ast.Lt: "lt", ast.LtE: "leq", ast.Gt: "gt", ast.GtE: "geq", ast.Eq: "eq", ast.NotEq: "neq"},
 }
-_WORDS = {"time": TIME, "true": Num(1), "false": Num(0)}
+_WORDS = {"time": TIME, "true": Num(1), "false": Num(0), "inf": INFINITY}
 
 
 def read_formula(text: str, place: str) -> Expr:

@@ -3,9 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,145 +12,215 @@ from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
-from hybridmodels.expressions.builders import call
+from hybridmodels.expressions.builders import ZERO, add, call, mul, sub
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.contents import SbmlContents
-from hybridmodels.formats.sbml.operations import own_name
+from hybridmodels.formats.sbml.network import Event, SbmlContents
+from hybridmodels.formats.sbml.operations import (
+    TIME,
+    UNDEFINED,
+    check_size,
+    choose,
+    holds,
+    is_number,
+    own_name,
+)
 
 from .infix import read_formula
-from .tables import TableRow, Tables, as_number, is_identifier
+from .protocols import Measurement
+from .tables import TableRow, Tables, as_number
 
 MAX_QUANTITIES, MAX_CELLS = 500, 25_000_000
 _KINDS = ("observable", "noise")
+_SETTLED = Num(1e-4)  # of its size: what a steady value may change in the second half of a run
 
 Check = Callable[[Expr, str], Expr]
 """Given an expression and its place, refuses the names in it that nothing defines."""
 
 
-class Measurement(NamedTuple):
-    row: TableRow
-    experiment: int
-    time: float
-
-
 @dataclass
 class Observable:
-    """An observable with one choice of overrides. Only numbers in its noise may differ by row."""
+    """An observable with one choice of overrides. Only numbers may differ by row."""
 
     name: str
     formula: Expr
     noise: Distribution
     measurements: list[Measurement]
     columns: dict[str, list[float]] = field(default_factory=dict)
-    """The measurements, and the numbers of its noise, with an entry for each measurement."""
+    """The measurements, and the numbers that differ, with an entry for each measurement."""
+
+
+def read_formulas(tables: Tables) -> dict[str, tuple[Expr, ...]]:
+    """For each measured observable, its formula and that of its noise.
+
+    Other observables in them are written out.
+    """
+    keys = {own_name(key): key for key in tables.observables}
+
+    def read(path: tuple[str, ...], column: str) -> Expr:
+        """A formula of the last observable on a `path`, in which each reads the next."""
+        row = tables.observables[path[-1]]
+        if column not in row.cells:
+            raise row.error(column, "Give a formula.")
+        found = read_formula(row.cells[column], row.place)
+        for name in keys.keys() & names(found):
+            if column == "noiseFormula" and keys[name] == path[-1]:
+                continue
+            if keys[name] in path[column == "noiseFormula" :]:
+                raise row.error(column, f"That defines {keys[name]!r} by itself. Break the circle.")
+            if name not in written:
+                written[name] = read(
+                    (*path[column == "noiseFormula" :], keys[name]), "observableFormula"
+                )
+            found = check_size(substitute(found, {name: written[name]}), row.place)
+        return found
+
+    written: dict[str, Expr] = {}
+    measured = {row.identifier("observableId"): row for row in tables.measurements}
+    for key in measured.keys() - tables.observables.keys():
+        raise measured[key].error("observableId", "The observables table has no such id. Add it.")
+    return {
+        key: tuple(read((key,), f"{kind}Formula") for kind in _KINDS)
+        for key in tables.observables
+        if key in measured
+    }
 
 
 def read_observables(
-    tables: Tables, measurements: Sequence[Measurement], network: SbmlContents, check: Check
+    tables: Tables,
+    formulas: Mapping[str, tuple[Expr, ...]],
+    measurements: Sequence[Measurement],
+    network: SbmlContents,
+    check: Check,
 ) -> list[Observable]:
     """One `Observable` for each group of measurements with the same id and overrides.
 
-    Overrides are the values for its placeholders; numbers in the noise may differ within a group.
-    The names are reserved in `network`, and `check` refuses undefined names in a formula.
+    Overrides are the values for its placeholders. The names are taken in `network`, and `check`
+    refuses undefined names in a formula.
     """
-    groups: dict[str, dict[tuple, list[Measurement]]] = {name: {} for name in tables.observables}
-    for measurement in measurements:
-        row = measurement.row
-        name = row.identifier("observableId")
-        if name not in groups:
-            raise row.error("observableId", "The observables table has no such id. Add it there.")
-        noise = tuple(None if isinstance(x, Num) else x for x in _overrides(row, "noise"))
-        groups[name].setdefault((_overrides(row, "observable"), noise), []).append(measurement)
-    count = sum(map(len, groups.values()))
-    if count > MAX_QUANTITIES:
+    for varying in (("noise",), _KINDS):  # a curve needs one value of each number in its formula
+        groups = _groups(measurements, varying)
+        if (count := sum(map(len, groups.values()))) <= MAX_QUANTITIES:
+            break
+    else:
         what = f"a problem with {count:,} combinations of an observable and its overrides"
         raise unsupported(measurements[0].row.source, what, f"The limit is {MAX_QUANTITIES}.")
-    for name, row in tables.observables.items():
-        if own_name(name) in network.taken:
+    for key, row in tables.observables.items():
+        if own_name(key) in network.taken:
             raise row.error("observableId", "The model or a parameter has that id. Rename it.")
-        network.taken.add(own_name(name))
-    return [
-        _observable(tables.observables[name], group, network, check, i if len(variants) > 1 else 0)
-        for name, variants in groups.items()
-        for i, group in enumerate(variants.values(), 1)
-    ]
+        network.take(own_name(key))
+    found = []
+    for key, pair in formulas.items():
+        for i, group in enumerate(groups[key].values(), 1):
+            name = network.fresh(f"{key}_{i}") if len(groups[key]) > 1 else own_name(key)
+            found.append(_observable(tables, name, pair, group, network, check))
+    return found
+
+
+def _groups(
+    measurements: Sequence[Measurement], varying: Sequence[str]
+) -> dict[str, dict[tuple, list[Measurement]]]:
+    """By id, then by overrides. Numbers among those of the `varying` kinds may differ."""
+    groups: dict[str, dict[tuple, list[Measurement]]] = {}
+    for each in measurements:
+        overrides = tuple(
+            tuple(
+                None if kind in varying and is_number(x) else x for x in _overrides(each.row, kind)
+            )
+            for kind in _KINDS
+        )
+        groups.setdefault(each.row.cells["observableId"], {}).setdefault(overrides, []).append(each)
+    return groups
 
 
 def _overrides(row: TableRow, kind: str) -> tuple[Expr, ...]:
     """The values that a measurement gives the placeholders of its observable, or of its noise."""
-    column = f"{kind}Parameters"
-    if column not in row.cells:
-        return ()
-    found: list[Expr] = []
-    for part in map(str.strip, row.cells[column].split(";")):
-        value = as_number(part)
-        if value is None and not is_identifier(part):
-            raise row.error(column, "Give numbers or parameter ids, with ; between them.")
-        found.append(Name(own_name(part)) if value is None else Num(value))
-    return tuple(found)
+    text = row.cells.get(f"{kind}Parameters")
+    return tuple(
+        read_formula(part, row.place) if (number := as_number(part)) is None else Num(number)
+        for part in (text.split(";") if text else ())
+    )
+
+
+def _placeholders(row: TableRow, kind: str, formulas: Sequence[Expr], version: int) -> list[str]:
+    """Format 2 lists them. In format 1 they are known by names such as `noiseParameter1_ID`."""
+    if version == 2:
+        listed = map(str.strip, row.cells.get(f"{kind}Placeholders", "").split(";"))
+        return [own_name(key) for key in listed if key]
+    identifier = row.cells["observableId"]
+    pattern = re.compile(rf"{kind}Parameter[0-9]+_{identifier}")
+    used = {name for name in names(*formulas) if pattern.fullmatch(name)}
+    keys = [f"{kind}Parameter{i + 1}_{identifier}" for i in range(len(used))]
+    if used != set(keys):
+        raise row.error(f"{kind}Formula", "Number its placeholders from 1, without gaps.")
+    return keys
 
 
 def _observable(
-    observable: TableRow,
+    tables: Tables,
+    name: str,
+    formulas: Sequence[Expr],
     measurements: list[Measurement],
     network: SbmlContents,
     check: Check,
-    variant: int,
 ) -> Observable:
-    """The `Observable` for a row of the observables table and one group of its measurements.
+    """The `Observable` for one group of measurements.
 
-    Placeholders such as `noiseParameter1_ID` get the measurements' values, and become a column of
-    the data where those differ. `variant` numbers the group in the name, or is 0 if it is the only
-    one.
+    Placeholders get their values, and become a column of the data where those differ.
     """
-    identifier, first = observable.identifier("observableId"), measurements[0].row
-    name = network.fresh(f"{identifier}_{variant}") if variant else own_name(identifier)
-    formulas = []
-    for column in ("observableFormula", "noiseFormula"):
-        if column not in observable.cells:
-            raise observable.error(column, "Give a formula.")
-        formulas.append(read_formula(observable.cells[column], observable.place))
+    first = measurements[0].row
+    observable = tables.observables[identifier := first.cells["observableId"]]
     columns = {name: [measurement.row.number("measurement") for measurement in measurements]}
     for measurement, value in zip(measurements, columns[name]):
         if math.isinf(value):
             raise measurement.row.error("measurement", "Give a finite number.")
     filled: dict[str, Expr] = {}
     for kind in _KINDS:
-        pattern = re.compile(rf"{kind}Parameter[0-9]+_{identifier}")
-        used = {n for formula in formulas for n in names(formula) if pattern.fullmatch(n)}
-        keys = [f"{kind}Parameter{i + 1}_{identifier}" for i in range(len(used))]
-        if used != set(keys):
-            raise observable.error(
-                f"{kind}Formula", "Number its placeholders from 1, without gaps."
-            )
+        keys = _placeholders(observable, kind, formulas, tables.version)
         given = [_overrides(measurement.row, kind) for measurement in measurements]
         if len(given[0]) != len(keys):
             cure = f"{identifier!r} has {len(keys)} such placeholders; give a value for each."
             raise first.error(f"{kind}Parameters", cure)
         for i, (key, values) in enumerate(zip(keys, zip(*given)), 1):
             filled[key] = check(values[0], first.place)
-            if len(set(values)) > 1:
-                column_name = network.fresh(f"{name}_noise{i if len(keys) > 1 else ''}")
+            if len(set(values)) > 1 and key in names(*formulas):
+                column_name = network.fresh(f"{name}_{kind}{i if len(keys) > 1 else ''}")
                 filled[key] = Name(column_name)
                 columns[column_name] = [number.value for number in values]
     formula = check(substitute(formulas[0], filled), observable.place)
     sigma = check(
         substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
     )
-    return Observable(name, formula, _noise(observable, sigma), measurements, columns)
+    if late := next((each.time for each in measurements if each.is_late), None):
+        formula = _if_settled(name, formula, max(map(abs, columns[name])), late, network)
+    return Observable(
+        name, formula, _noise(observable, sigma, tables.version), measurements, columns
+    )
 
 
-def _noise(observable: TableRow, sigma: Expr) -> Distribution:
+def _if_settled(name: str, formula: Expr, size: float, late: float, network: SbmlContents) -> Expr:
+    """The formula, made undefined at the time `late`, which stands for inf, if it still moves.
+
+    `size` is that of its measurements.
+    """
+    halfway = network.fresh(f"{name}_halfway")
+    network.values[halfway] = ZERO
+    trigger = holds(">=", TIME, Num(late / 2))
+    network.events.append(Event(network.source, trigger, {halfway: formula}, is_period=True))
+    allowed = mul(_SETTLED, add(call("abs", formula), Num(size or 1e-6)))
+    moves = holds(">", call("abs", sub(formula, Name(halfway))), allowed)
+    return choose(choose(holds(">=", TIME, Num(late)), moves, ZERO), UNDEFINED, formula)
+
+
+def _noise(observable: TableRow, sigma: Expr, version: int) -> Distribution:
     """The noise model of an observable, whose `sigma` is on the scale of its transformation."""
+    if version == 2:
+        choices = "normal", "laplace", "log-normal", "log-laplace"
+        family = observable.choice("noiseDistribution", *choices)
+        return Distribution(family.replace("-", ""), (sigma,))
     family = observable.choice("noiseDistribution", "normal", "laplace")
     scale = observable.choice("observableTransformation", "lin", "log", "log10")
-    if scale == "lin":
-        return Distribution(family, (sigma,))
-    if family == "laplace":
-        what = f"laplace noise under the transformation {scale}"
-        raise unsupported(observable.place, what, "Use normal noise, or the transformation lin.")
     sigma = call("*", call("log", Num(10)), sigma) if scale == "log10" else sigma
-    return Distribution("lognormal", (sigma,))
+    return Distribution(family if scale == "lin" else f"log{family}", (sigma,))
 
 
 def as_dataset(
@@ -166,7 +235,7 @@ def as_dataset(
         replicates = Counter()
         row_keys = []
         keys.append(row_keys)
-        for row, experiment, time in quantity.measurements:
+        for row, experiment, time, _ in quantity.measurements:
             replicates[experiment, time] += 1
             key = experiment, time, replicates[experiment, time]
             row_keys.append(key)

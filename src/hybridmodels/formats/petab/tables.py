@@ -13,12 +13,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hybridmodels.data import DataError
-from hybridmodels.formats.extra import is_remote, optional, read_text, unsupported
+from hybridmodels.formats.extra import optional, read_text
 
-_MAX_YAML = 100_000
+from .configuration import read_configuration
+
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_KEYS = ("format_version", "parameter_file", "problems")
-_FILES = ("sbml", "measurement", "condition", "observable", "visualization")
+_LABELS = ("conditionId", "conditionName")
+_WITH_IDS = ("observableFormula", "noiseFormula", "observableParameters", "noiseParameters")
+_REQUIRED_IN_FORMAT_2 = {
+    "measurement": ("observableId", "time", "measurement"),
+    "condition": ("conditionId", "targetId", "targetValue"),
+    "observable": ("observableId", "observableFormula", "noiseFormula"),
+}
 
 
 class TableRow(NamedTuple):
@@ -59,11 +65,28 @@ class TableRow(NamedTuple):
 
 
 class Tables(NamedTuple):
+    version: int
     model: Path
     parameters: dict[str, TableRow]
-    conditions: dict[str, TableRow]
+    conditions: dict[str, dict[str, TableRow]]
+    """For each condition and each id that it sets, the row that does."""
+    targets: dict[str, TableRow]
+    """What any condition sets, with such a row."""
+    experiments: list[TableRow]
     observables: dict[str, TableRow]
     measurements: list[TableRow]
+    mapping: dict[str, TableRow]
+
+    def words(self) -> set[str]:
+        """Every id that the tables define or use for a value."""
+        found = {*self.parameters, *self.targets, *self.observables, *self.mapping}
+        rows = (*self.observables.values(), *self.measurements)
+        texts = {row.cells.get(column, "") for row in rows for column in _WITH_IDS}
+        for changes in self.conditions.values():
+            texts |= {
+                r.cells[key if self.version == 1 else "targetValue"] for key, r in changes.items()
+            }
+        return found.union(_IDENTIFIER.findall(" ".join(texts)))
 
 
 def as_number(text: str) -> float | None:
@@ -81,70 +104,51 @@ def is_identifier(text: str) -> bool:
 
 def read_tables(path: Path) -> Tables:
     """Read a PEtab problem's YAML file, and the tables that it lists. The SBML is only located."""
-    config = _read_yaml(path)
-    [problem] = config["problems"]
-
-    def files(given: Any) -> list[Path]:
-        """The paths for one file name or a list of them, beside the YAML file. URLs are refused."""
-        listed = given if isinstance(given, list) else [given]
-        for name in listed:
-            if not isinstance(name, str) or is_remote(name):
-                cure = "Nothing is downloaded: save the file beside this one, and give its name."
-                raise unsupported(str(path), f"the remote path {name!r}", cure)
-        return [path.parent / name for name in listed]
-
-    def rows(kind: str) -> list[TableRow]:
-        return [row for file in paths[kind] for row in _read_rows(file, kind)]
-
-    kinds = "sbml", "measurement", "condition", "observable"
-    paths = {kind: files(problem[f"{kind}_files"]) for kind in kinds}
-    models = paths["sbml"]
-    if len(models) != 1:
-        raise unsupported(str(path), f"a problem with {len(models)} models", "Give one SBML file.")
-    paths["parameter"] = files(config["parameter_file"])
-    parameters, measurements = rows("parameter"), rows("measurement")
-    conditions, observables = rows("condition"), rows("observable")
-    if not measurements:
+    version, model, paths = read_configuration(path)
+    rows = {
+        kind: [row for file in files for row in _read_rows(file, kind, version)]
+        for kind, files in paths.items()
+    }
+    if not rows["measurement"]:
         raise DataError(f"{path} has no measurements. List a filled table in measurement_files.")
+    conditions = _wide(rows["condition"]) if version == 1 else _long(rows["condition"])
     return Tables(
-        models[0],
-        _by_id(parameters, "parameterId"),
-        _by_id(conditions, "conditionId"),
-        _by_id(observables, "observableId"),
-        measurements,
+        version,
+        model,
+        _by_id(rows["parameter"], "parameterId"),
+        conditions,
+        {key: row for changes in conditions.values() for key, row in changes.items()},
+        rows["experiment"],
+        _by_id(rows["observable"], "observableId"),
+        rows["measurement"],
+        _by_id(rows["mapping"], "petabEntityId"),
     )
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
-    """The contents of a problem's YAML file, if it is one problem in format 1."""
-    yaml, text = optional("yaml"), read_text(path, _MAX_YAML)
-    try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
-            raise unsupported(str(path), "a YAML alias", "Write its value out.")
-        config = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise DataError(f"{path} is not YAML that can be read: {error}") from None
-    if not isinstance(config, dict) or "format_version" not in config:
-        raise DataError(f"{path} is no PEtab problem: it has no format_version. Add that line.")
-    version = str(config["format_version"])
-    if version not in ("1", "1.0", "1.0.0"):
-        raise unsupported(str(path), f"PEtab format {version!r}", "Give the problem in format 1.")
-    library = optional("petab.v1.yaml")
-    try:
-        library.validate_yaml_syntax(config | {"format_version": 1})
-    except optional("jsonschema").ValidationError as error:
-        raise DataError(f"{path} is no valid PEtab problem: {error.message}.") from None
-    if len(config["problems"]) != 1:
-        what = f"a file with {len(config['problems'])} problems"
-        raise unsupported(str(path), what, "Give one, with one model.")
-    unknown = [key for key in config if key not in _KEYS]
-    unknown += [key for key in config["problems"][0] if key not in [f"{k}_files" for k in _FILES]]
-    if unknown:
-        raise unsupported(str(path), f"the entry {unknown[0]!r}", "Remove it.")
-    return config
+def _wide(rows: list[TableRow]) -> dict[str, dict[str, TableRow]]:
+    """The conditions of format 1, which has a row for each, and a column for each target."""
+    for row in rows:
+        for key in (key for key in row.cells if not is_identifier(key)):
+            raise DataError(f"{row.source}: the column {key!r} is no id of the model. Remove it.")
+    return {
+        name: {key: row for key in row.cells if key not in _LABELS}
+        for name, row in _by_id(rows, "conditionId").items()
+    }
 
 
-def _read_rows(path: Path, kind: str) -> list[TableRow]:
+def _long(rows: list[TableRow]) -> dict[str, dict[str, TableRow]]:
+    """The conditions of format 2, which has a row for each change."""
+    found: dict[str, dict[str, TableRow]] = {}
+    for row in rows:
+        changes = found.setdefault(row.identifier("conditionId"), {})
+        if "targetValue" in row.cells:
+            other = changes.setdefault(row.identifier("targetId"), row)
+            if other.cells != row.cells:
+                raise row.error("targetId", f"{other.place} sets it too. Keep one of the two.")
+    return found
+
+
+def _read_rows(path: Path, kind: str, version: int) -> list[TableRow]:
     """The filled rows of a TSV file, once the library accepts it as a table of this kind."""
     text = read_text(path)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter="\t")
@@ -160,17 +164,30 @@ def _read_rows(path: Path, kind: str) -> list[TableRow]:
                 rows.append(TableRow(str(path), reader.line_num, filled))
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Save it as TSV.") from None
-    library = optional("petab.v1")
     try:
-        frame = optional("pandas").read_csv(io.StringIO(text), sep="\t", index_col=False)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pandas
-            frame = getattr(library, f"get_{kind}_df")(frame)
-        if kind != "observable":
-            getattr(library, f"check_{kind}_df")(frame)
+            if rows:
+                frame = optional("pandas").read_csv(io.StringIO(text), sep="\t", index_col=False)
+                _check_format_1(frame, kind) if version == 1 else _check_format_2(frame, kind)
     except (AssertionError, KeyError, TypeError, ValueError) as error:
-        cause = error.args[0] if error.args else repr(error)
+        cause = error.args[0] if error.args else " ".join(str(error).split())
         raise DataError(f"{path} is no valid PEtab {kind} table: {cause}") from None
     return rows
+
+
+def _check_format_1(frame: Any, kind: str) -> None:
+    library = optional("petab.v1")
+    frame = getattr(library, f"get_{kind}_df")(frame)
+    if kind not in ("observable", "mapping"):
+        getattr(library, f"check_{kind}_df")(frame)
+
+
+def _check_format_2(frame: Any, kind: str) -> None:
+    """The library's classes for the tables that hold formulas would pass those to SymPy."""
+    if kind not in _REQUIRED_IN_FORMAT_2:
+        getattr(optional("petab.v2"), f"{kind.capitalize()}Table").from_df(frame)
+    elif missing := [name for name in _REQUIRED_IN_FORMAT_2[kind] if name not in frame.columns]:
+        raise ValueError(f"it has no column {missing[0]}.")
 
 
 def _by_id(rows: list[TableRow], column: str) -> dict[str, TableRow]:

@@ -1,25 +1,26 @@
 """A whole PEtab problem as model text and a table, which then fit like any other."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
-from hybridmodels.equations import Equilibration, ModelError, System, did_you_mean, parse
-from hybridmodels.equations.writing import constant_text, distribution_text, equilibration_text
-from hybridmodels.expressions import Expr, Name, Num, names, to_text
-from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.contents import SbmlContents, read_contents
-from hybridmodels.formats.sbml.importing import SbmlImporter
+from hybridmodels.equations import ModelError, System, did_you_mean, parse
+from hybridmodels.equations.writing import constant_text, distribution_text
+from hybridmodels.expressions import Expr, Name, Num, names, substitute, to_text
+from hybridmodels.formats.sbml.contents import read_contents
+from hybridmodels.formats.sbml.importing import SbmlImporter, names_in
+from hybridmodels.formats.sbml.network import SbmlContents
 from hybridmodels.formats.sbml.operations import TIME, own_name
 
-from .observables import Observable, as_dataset, read_observables
-from .parameters import Estimated, read_parameter
-from .protocols import Conditions, ExperimentProtocol, read_measurements, targets
-from .tables import TableRow, Tables, read_tables
+from .conditions import Conditions
+from .observables import as_dataset, read_formulas, read_observables
+from .parameters import Estimated, read_parameters
+from .protocols import read_measurements
+from .tables import Tables, read_tables
 
 
 class TranslatedProblem(NamedTuple):
@@ -31,130 +32,127 @@ class TranslatedProblem(NamedTuple):
 def lower_problem(path: Path) -> TranslatedProblem:
     """Translate the PEtab problem in a YAML file into a model, a dataset and what is estimated."""
     tables = read_tables(path)
-    network = read_contents(tables.model)
-    estimated = _add_parameters(tables, network)
+    network = read_contents(tables.model, tables.words())
+    _apply_mapping(tables, network)
+    formulas, check = read_formulas(tables), partial(_defined, network)
+    read = {*names(*(x for pair in formulas.values() for x in pair))}
+    strays = _strays(tables, network)
+    estimated, aliases = _add_parameters(tables, network)
+    _add_targets(tables, network)
 
-    def check(expr: Expr, place: str) -> Expr:
-        """Return `expr`, or refuse it at `place` if it uses a name that nothing defines."""
-        for name in names(expr):
-            if name not in network.taken and name != TIME.name:
-                raise ModelError(
-                    f"{place}: {name!r} is neither in the model nor in the parameter table. "
-                    f"{did_you_mean(name, network.taken)}Add it to one of them."
-                )
-        return expr
-
-    protocols, measurements = read_measurements(tables)
-    observables = read_observables(tables, measurements, network, check)
-    conditions = Conditions(tables, list(protocols.values()), network, check)
+    triggers = (event.trigger for event in network.events)
+    is_timed = TIME.name in network.reads(*map(Name, read), *triggers)
+    protocols, measurements = read_measurements(tables, is_timed)
+    conditions = Conditions(tables, protocols, network, estimated, check)
+    for key, pair in formulas.items():
+        formulas[key] = tuple(conditions.in_own_time(substitute(x, aliases)) for x in pair)
+    observables = read_observables(tables, formulas, measurements, network, check)
     plan = conditions.equilibration()
-    sbml = SbmlImporter(network, {*estimated, *conditions.columns})
-    lines = [f"{q.name} = {to_text(q.formula)}" for q in observables]
-    lines += [f"noise {q.name} = {distribution_text(q.noise)}" for q in observables]
-    used = {name for q in observables for x in (q.formula, *q.noise.args) for name in names(x)}
-    lines = [*sbml.lines(used), "", *lines]
-    if plan:
-        words = set(re.findall(r"\w+", " ".join(lines)))  # a condition may set what nothing reads
-        changes = {
-            name: sbml.symbols.at_start(x) for name, x in plan.changes.items() if name in words
-        }
-        resets = dict(sbml.symbols.stored(name, value) for name, value in plan.resets.items())
-        lines.append(equilibration_text(replace(plan, changes=changes, resets=resets)))
+    used = [x for q in observables for x in (q.formula, *q.noise.args)]
+    used += plan.expressions if plan else ()
+    sbml = SbmlImporter(network, {*estimated, *conditions.columns}, names(*used))
+    own = [f"{q.name} = {to_text(q.formula)}" for q in observables]
+    own += [f"noise {q.name} = {distribution_text(q.noise)}" for q in observables]
+    lines = sbml.lines(own, plan)
 
-    # Read once with the estimated parameters as inputs, to see which of them matter.
-    source = f"{path} (as model text)"
-    draft = parse("\n".join(lines), source)
-    _refuse_unsupported(path, draft, tables, network, plan)
-    _refuse_timed_steady_states(path, draft, observables, list(protocols.values()))
-    idle = [name for name in estimated if name not in draft.inputs]
+    words = names_in(lines)
+    idle = [name for name in estimated if name not in words]
+    if with_priors := [name for name in idle if estimated[name].objective]:
+        lines.append(f"{network.fresh('only_in_priors')} = {' + '.join(with_priors)}")
+    idle = [name for name in idle if name not in with_priors]
     estimated = {name: each for name, each in estimated.items() if name not in idle}
-    system = parse("\n".join([*lines, "", *_declarations(estimated), ""]), source)
+    text = "\n".join([*lines, "", *_declarations(estimated), ""])
+    system = parse(text, f"{path} (as model text)")
 
     inputs = {name: cells for name, cells in conditions.columns.items() if name in system.inputs}
-    notes = (
-        (f"Not estimated, as nothing that is simulated uses them: {listing(idle)}.",)
-        if idle
-        else ()
-    )
-    data = replace(as_dataset(observables, list(protocols), inputs), notes=notes)
-    return TranslatedProblem(system, data, estimated)
+    remarks = {
+        "Not estimated, as nothing that is simulated uses them: {}.": idle,
+        "Neither the model nor another table has these parameters: {}.": strays,
+        "Time counts from the start of the experiment, which is not 0 for {}.": [
+            protocol.label for protocol in protocols if protocol.start
+        ],
+        "The nominal value of {} is outside the bounds. It is scored as it is with --steps 0, and "
+        "otherwise moved to the nearest bound.": [
+            name for name, each in estimated.items() if each.outside is not None
+        ],
+    }
+    data = as_dataset(observables, [protocol.label for protocol in protocols], inputs)
+    notes = tuple(note.format(listing(which)) for note, which in remarks.items() if which)
+    return TranslatedProblem(system, replace(data, notes=notes), estimated)
 
 
-def _refuse_unsupported(
-    path: Path, draft: System, tables: Tables, network: SbmlContents, plan: Equilibration | None
-) -> None:
-    """Refuse formulas that use observables, and compartments that pre-equilibration resizes."""
-    if stray := [n for n in draft.inputs if n in map(own_name, tables.observables)]:
-        what = f"a formula that uses the observable {stray[0]!r}"
-        raise unsupported(str(path), what, "Write its formula out.")
-    for name in network.compartments:
-        if plan and draft.depends(Name(name)) & {*plan.changes, *plan.resets}:
-            what = f"a compartment, {name!r}, that changes size after pre-equilibration"
-            raise unsupported(str(path), what, "Give it one size in both conditions.")
-
-
-def _refuse_timed_steady_states(
-    path: Path,
-    draft: System,
-    observables: Iterable[Observable],
-    protocols: Sequence[ExperimentProtocol],
-) -> None:
-    """Refuse an observable that depends on time and is measured at time inf."""
-    for observable in observables:
-        at_steady_state = any(protocols[m.experiment].steady for m in observable.measurements)
-        formulas = observable.formula, *observable.noise.args
-        if at_steady_state and any(TIME.name in draft.depends(x) for x in formulas):
-            what = f"measuring {observable.name!r}, which depends on time, at time inf"
-            raise unsupported(str(path), what, "Give a time by which it has settled.")
-
-
-def _add_parameters(tables: Tables, network: SbmlContents) -> dict[str, Estimated]:
-    """Enter the parameter table into the SBML `network`, and return the estimated parameters.
-
-    Fixed ones replace the model's values. Names that only the tables define are added, and ids that
-    nothing uses or that cannot be parameters are refused.
-    """
-    estimated, conditioned, states = {}, targets(tables), set(network.states)
-    formulas = _words(tables.observables.values(), "observableFormula", "noiseFormula")
-    mentioned = formulas | _words(tables.conditions.values(), *conditioned)
-    mentioned |= _words(tables.measurements, "observableParameters", "noiseParameters")
-    for key, row in tables.parameters.items():
-        name, found = own_name(key), read_parameter(row)
-        if name not in network.taken and key not in mentioned and key not in conditioned:
-            raise row.error(
-                "parameterId",
-                "The model has no such global parameter, and no other table uses it. "
-                f"{did_you_mean(name, network.values)}Correct the id, or remove the row.",
+def _defined(network: SbmlContents, expr: Expr, place: str) -> Expr:
+    """Return `expr`, or refuse it at `place` if it uses a name that nothing defines."""
+    for name in names(expr):
+        if name not in network.taken and name != TIME.name:
+            raise ModelError(
+                f"{place}: {name!r} is neither in the model nor in the parameter table. "
+                f"{did_you_mean(name, network.taken)}Add it to one of them."
             )
-        others = network.species, network.compartments, network.rules, network.reactions
-        if key in conditioned or any(name in group for group in others):
+    return expr
+
+
+def _apply_mapping(tables: Tables, network: SbmlContents) -> None:
+    """Give local parameters the ids that the mapping table has for them."""
+    for key, row in tables.mapping.items():
+        if (target := row.cells.get("modelEntityId", key)) == key:  # it only adds a name
+            continue
+        if target not in network.local:
+            cure = "Name a local parameter once, as REACTION.PARAMETER. Other ids need no alias."
+            raise row.error("modelEntityId", cure)
+        if own_name(key) in network.taken:
+            raise row.error("petabEntityId", "The model has that id already. Choose another.")
+        network.rename(network.local.pop(target), own_name(key))
+
+
+def _strays(tables: Tables, network: SbmlContents) -> list[str]:
+    """The parameters that appear in their own table alone, perhaps by a slip in the id."""
+    mentioned = tables._replace(parameters={}).words()
+    return [x for x in tables.parameters if own_name(x) not in network.taken and x not in mentioned]
+
+
+def _add_parameters(
+    tables: Tables, network: SbmlContents
+) -> tuple[dict[str, Estimated], dict[str, Expr]]:
+    """Enter the parameter table into the SBML `network`. Fixed values replace the model's.
+
+    Returns the estimated parameters. One that changes in time is the start of a state with another
+    name, and those names are returned too.
+    """
+    estimated, aliases, states = {}, {}, set(network.states)
+    for key, found in read_parameters(tables).items():
+        name, row = own_name(key), tables.parameters[key]
+        is_other = name in network.species or name in network.compartments
+        if key in tables.targets or is_other or network.formula_of(name):
             cure = "Only a parameter that no assignment rule or condition sets belongs here."
             raise row.error("parameterId", cure)
-        if isinstance(found, Estimated) and name in states:
-            what = f"estimating {key!r}, which a rate rule or an event changes,"
-            raise unsupported(
-                row.place, what, "Start it from another parameter, and estimate that."
-            )
-        network.taken.add(name)
-        if isinstance(found, Estimated):
-            estimated[name] = found
-        else:
-            network.values[name] = Num(found)
-    for key, row in conditioned.items():
+        network.take(name)
+        if not isinstance(found, Estimated):
+            network.values[name] = network.values.get(name) if found is None else Num(found)
+            continue
+        estimated[name] = found
+        if name in states:
+            network.rename(name, state := network.fresh(f"{name}_state"))
+            network.values[state], aliases[name] = Name(name), Name(state)
+    return estimated, aliases
+
+
+def _add_targets(tables: Tables, network: SbmlContents) -> None:
+    """Check what the conditions set, and add the names that only other tables use."""
+    mentioned = tables._replace(conditions={}, targets={}).words()
+    for key, row in tables.targets.items():
         name = own_name(key)
+        if name in network.rules or name in network.algebraic:
+            raise DataError(f"{row.place}: both a rule and a condition set {key!r}. Remove one.")
         if name not in network.values:
-            if name in network.taken or key not in formulas:
+            if name in network.taken or key not in mentioned:
+                kind = "column" if tables.version == 1 else "target"
                 raise DataError(
-                    f"{row.source}: the column {key!r} is no parameter, species or compartment. "
+                    f"{row.source}: the {kind} {key!r} is no parameter, species or compartment. "
                     f"{did_you_mean(name, network.values)}Correct or remove it."
                 )
-            network.values[network.fresh(key)] = None
-    return estimated
-
-
-def _words(rows: Iterable[TableRow], *columns: str) -> set[str]:
-    """The words in these columns of the rows."""
-    return set(re.findall(r"\w+", " ".join(row.cells.get(c, "") for row in rows for c in columns)))
+            network.take(name)
+            network.values[name] = None
 
 
 def _declarations(estimated: dict[str, Estimated]) -> Iterator[str]:

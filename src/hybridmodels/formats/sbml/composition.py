@@ -28,10 +28,13 @@ def flatten(document: Any, path: Path, read: Callable[[Path], Any]) -> None:
         options = libsbml.ConversionProperties()
         options.addOption("flatten comp", True)
         options.addOption("performValidation", False)  # which also refuses mere slips in units
-        if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
-            errors = map(document.getError, range(document.getNumErrors()))
-            causes = " ".join(" ".join(e.getMessage() for e in errors if e.isError()).split())
-            raise ModelError(f"{path}: its submodels cannot be joined. {causes[:600]}")
+        has_failed = document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS
+    errors = map(document.getError, range(document.getNumErrors()))
+    causes = [
+        " ".join(e.getMessage().strip().splitlines()[-1].split()) for e in errors if e.isError()
+    ]
+    if has_failed or causes:  # it goes on after some errors, such as a link to nothing
+        raise ModelError(f"{path}: its submodels cannot be joined. {' '.join(causes[:3])}")
 
 
 class _Parts:

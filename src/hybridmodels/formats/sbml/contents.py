@@ -1,119 +1,86 @@
-"""What an SBML model says, in expression trees but still in SBML's own terms."""
+"""Read the elements of an SBML model into `SbmlContents`."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hybridmodels.equations import ModelError, Reaction
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
-from hybridmodels.expressions.builders import ONE, cancel, mul
-from hybridmodels.formats.extra import optional, unsupported
+from hybridmodels.expressions.builders import ONE, ZERO, add, cancel, mul, sub
+from hybridmodels.formats.extra import unsupported
 
+from .algebraic import assign_variables, solve_linear
 from .document import Formulas, read_document
-from .operations import TIME, own_name
+from .network import Event, SbmlContents, Species
+from .operations import TIME, choose, own_name
+from .rate_of import replace_rate_of
 
 
-class Species(NamedTuple):
-    compartment: str
-    is_amount: bool
-    """Whether its name stands for an amount in formulas, and not for a concentration."""
-    reacts: bool
-    factor: Expr
-    """The conversion factor from the extent of a reaction to its amount."""
-
-
-class Event(NamedTuple):
-    place: str
-    time: Expr
-    inclusive: bool
-    """Whether a sample at that very time comes after it."""
-    at_start: bool
-    """Whether it fires if its trigger already holds at time 0."""
-    assignments: dict[str, Expr]
-    lasting: bool
-    """Whether its trigger still holds after that time."""
-    in_turn: bool
-    """Whether it sees what the events before it have set at the same time."""
-
-
-@dataclass
-class SbmlContents:
-    source: str
-    values: dict[str, Expr | None] = field(default_factory=dict)
-    """At time 0, for each compartment, species and parameter."""
-    compartments: list[str] = field(default_factory=list)
-    species: dict[str, Species] = field(default_factory=dict)
-    rules: dict[str, Expr] = field(default_factory=dict)
-    rates: dict[str, Expr] = field(default_factory=dict)
-    reactions: dict[str, Reaction] = field(default_factory=dict)
-    """With rates in amounts for each unit of time."""
-    events: list[Event] = field(default_factory=list)
-    taken: set[str] = field(default_factory=set)
-    kept: set[str] = field(default_factory=set)
-    """What must be a state although nothing changes it."""
-
-    def fresh(self, name: str) -> str:
-        """Reserve a name that nothing else has."""
-        name = own_name(name)
-        while name in self.taken:
-            name += "_"
-        self.taken.add(name)
-        return name
-
-    @property
-    def states(self) -> list[str]:
-        """What changes by itself, and so has a start in place of a value."""
-        changed = {s for r in self.reactions.values() for s in r.species}
-        changed.update(self.rates, self.kept, *(event.assignments for event in self.events))
-        return [name for name in self.values if name in changed]
-
-
-def read_contents(path: Path) -> SbmlContents:
+def read_contents(path: Path, reserved: Iterable[str] = ()) -> SbmlContents:
+    """The model in an SBML file. No name that is made up for it is among the `reserved`."""
     document = read_document(path)  # which owns the model, and must outlive it
-    return _ContentsReader(document.getModel(), str(path)).read()
+    network = SbmlContents(str(path), reserved={own_name(name).lower() for name in reserved})
+    return _ContentsReader(document.getModel(), network).read()
 
 
 def _number(is_set: bool, value: float) -> Expr | None:
     return Num(value) if is_set and not math.isnan(value) else None
 
 
+def _has_math(element: Any) -> bool:
+    """Since Level 3 Version 2 a formula may be left out, and its element then has no effect."""
+    return element is not None and element.isSetMath()
+
+
 class _ContentsReader:
     """Walks the elements of a libSBML model, and refuses what the language cannot say."""
 
-    def __init__(self, model: Any, source: str) -> None:
-        self.model, self.network = model, SbmlContents(source)
-        self.formulas = Formulas(model, source)
+    def __init__(self, model: Any, network: SbmlContents) -> None:
+        self.model, self.network = model, network
+        self.formulas = Formulas(model, network.source)
         self.place = self.formulas.place
+        self.varying: list[str] = []
+        """The names that are not declared constant."""
+        self.references = {
+            own_name(each.getId()): each
+            for reaction in model.getListOfReactions()
+            for each in (*reaction.getListOfReactants(), *reaction.getListOfProducts())
+            if each.isSetId()
+        }
+        """A stoichiometry with an id becomes a parameter, once something names it."""
+        network.reserved.update(name.lower() for name in self.references)
 
     def read(self) -> SbmlContents:
         """Read the whole model: first every id with its value, then the formulas that use them."""
         model, network = self.model, self.network
-        for constraint in model.getListOfConstraints():
-            cure = "Remove it, and check the claim with verify."
-            raise unsupported(self.place(constraint), "a constraint", cure)
         for each in model.getListOfCompartments():
-            name = self.declare(each)
-            size = _number(each.isSetSize(), each.getSize())
-            if size is None and each.getSpatialDimensionsAsDouble() == 0:
-                size = ONE
-            network.compartments.append(name)
-            network.values[name] = size
+            size = _number(each.isSetSize(), each.getSize()) or ONE  # as other simulators take it
+            network.compartments.append(self.variable(each, size))
         for each in model.getListOfParameters():
-            network.values[self.declare(each)] = _number(each.isSetValue(), each.getValue())
+            self.variable(each, _number(each.isSetValue(), each.getValue()))
         for each in model.getListOfSpecies():
             self.species(each)
         reactions = {self.declare(each): each for each in model.getListOfReactions()}
         self.known = {*network.taken, TIME.name}
-        for each in model.getListOfInitialAssignments():
+        for each in filter(_has_math, model.getListOfInitialAssignments()):
             network.values[self.target(each, each.getSymbol())] = self.formula(each)
-        for each in model.getListOfRules():
-            self.rule(each)
+        algebraic = []
+        for each in filter(_has_math, model.getListOfRules()):
+            algebraic.append(self.formula(each)) if each.isAlgebraic() else self.rule(each)
+        for i, each in enumerate(filter(_has_math, model.getListOfConstraints()), 1):
+            network.rules[network.fresh(f"constraint_{i}")] = choose(self.formula(each), ONE, ZERO)
+        network.events = [*filter(None, map(self.event, model.getListOfEvents()))]
+        laws = {name: self.law(name, each) for name, each in reactions.items()}
         for name, each in reactions.items():
-            network.reactions[name] = self.reaction(name, each)
-        network.events = [self.event(each) for each in model.getListOfEvents()]
+            self.reaction(name, each, laws[name] or ZERO)
+        if network.reacting and not any(laws.values()):
+            raise ModelError(f"{network.source}: its reactions have no kinetic law. Give them one.")
+        if algebraic:
+            assign_variables(network, algebraic, self.varying)
+        replace_rate_of(network)
+        solve_linear(network)
         return network
 
     def declare(self, element: Any) -> str:
@@ -124,152 +91,139 @@ class _ContentsReader:
                 f"{self.place(element)}: the id {element.getId()!r} is repeated or not valid. "
                 "Give it one of its own, of letters, digits and _."
             )
-        self.network.taken.add(name)
+        self.network.take(name)
+        return name
+
+    def variable(self, element: Any, value: Expr | None) -> str:
+        """Declare an element that has a value, and return its name."""
+        name = self.declare(element)
+        self.network.values[name] = value
+        if not element.getConstant():
+            self.varying.append(name)
         return name
 
     def target(self, element: Any, identifier: str) -> str:
-        """The name of the compartment, species or parameter that `element` refers to."""
+        """The name of the compartment, species, parameter or stoichiometry with this id."""
         name = own_name(identifier)
         if name in self.network.values:
             return name
-        if self.model.getSpeciesReference(identifier) is not None:
-            what = f"the computed stoichiometry {identifier!r}"
-            raise unsupported(self.place(element), what, "Give it as a number.")
+        if (each := self.references.get(name)) is not None:
+            return self.variable(each, _number(True, each.getStoichiometry()))
         raise ModelError(
             f"{self.place(element)}: {identifier!r} is no compartment, species or parameter of "
             "the model. Correct the id."
         )
 
-    def checked(self, element: Any, expr: Expr, local: Collection[str] = ()) -> Expr:
-        """Return `expr`, once each of its names is found in the model or among the `local` ones."""
+    def formula(self, element: Any, local: Collection[str] = ()) -> Expr:
+        """That of an element, once each of its names is found in the model or among the `local`."""
+        expr = self.formulas.tree(element.getMath(), self.place(element))
         for name in names(expr):
             if name not in self.known and name not in local:
-                self.target(element, name)
+                reference = self.references.get(name)
+                self.target(element, name if reference is None else reference.getId())
         return expr
-
-    def formula(self, element: Any) -> Expr:
-        return self.checked(element, self.formulas.read(element))
 
     def species(self, each: Any) -> None:
         """Record a libSBML species, with its start converted to what its id means in formulas.
 
         That is an amount if it has only substance units, and otherwise a concentration.
         """
-        network, name = self.network, self.declare(each)
         compartment = self.target(each, each.getCompartment())
-        compartment_element, size = (
-            self.model.getCompartment(each.getCompartment()),
-            Name(compartment),
-        )
-        if compartment_element is None:
+        holder, size = self.model.getCompartment(each.getCompartment()), Name(compartment)
+        if holder is None:
             raise ModelError(f"{self.place(each)}: {compartment!r} is no compartment. Name one.")
-        is_amount = (
-            each.getHasOnlySubstanceUnits()
-            or compartment_element.getSpatialDimensionsAsDouble() == 0
-        )
+        is_amount = each.getHasOnlySubstanceUnits() or holder.getSpatialDimensionsAsDouble() == 0
         if value := _number(each.isSetInitialAmount(), each.getInitialAmount()):
             value = value if is_amount else cancel(value, size)
         elif value := _number(each.isSetInitialConcentration(), each.getInitialConcentration()):
             value = mul(value, size) if is_amount else value
         factor = each.getConversionFactor() or self.model.getConversionFactor()
         reacts = not (each.getBoundaryCondition() or each.getConstant())
-        network.values[name] = value
-        network.species[name] = Species(
+        self.network.species[self.variable(each, value)] = Species(
             compartment, is_amount, reacts, Name(self.target(each, factor)) if factor else ONE
         )
 
     def rule(self, each: Any) -> None:
-        """Record a libSBML rate or assignment rule. Algebraic and repeated ones are refused."""
-        if each.isAlgebraic():
-            cure = "Solve it for one variable, as an assignment rule."
-            raise unsupported(self.place(each), "an algebraic rule", cure)
+        """Record a libSBML rate or assignment rule."""
         network, name = self.network, self.target(each, each.getVariable())
         if name in network.rules or name in network.rates:
             raise ModelError(f"{self.place(each)}: {name!r} has a second rule. Remove one.")
         (network.rates if each.isRate() else network.rules)[name] = self.formula(each)
 
-    def reaction(self, name: str, each: Any) -> Reaction:
-        """A reaction, whose local parameters become global ones named `REACTION_PARAMETER`."""
-        place, law, network = self.place(each), each.getKineticLaw(), self.network
-        if each.isSetFast() and each.getFast():
-            raise unsupported(place, f"the fast reaction {name!r}", "Give it a large rate instead.")
-        if law is None:
-            raise ModelError(f"{place}: the reaction {name!r} has no kinetic law. Give it one.")
-        local = {}
-        for parameter in map(law.getParameter, range(law.getNumParameters())):
-            key = own_name(parameter.getId())
-            global_name = network.fresh(f"{name}_{key}")
-            local[key] = Name(global_name)
-            network.values[global_name] = _number(parameter.isSetValue(), parameter.getValue())
-        rate = substitute(self.checked(law, self.formulas.read(law), local), local)
-        left, right = self.side(each.getListOfReactants()), self.side(each.getListOfProducts())
-        return Reaction(left, right, rate, each.getReversible())
+    def law(self, name: str, reaction: Any) -> Expr | None:
+        """The rate of a reaction, whose local parameters become global `REACTION_PARAMETER`."""
+        law, network, local = reaction.getKineticLaw(), self.network, {}
+        if reaction.isSetFast() and reaction.getFast():
+            what = f"the fast reaction {name!r}"
+            raise unsupported(self.place(reaction), what, "Give it a large rate instead.")
+        if not _has_math(law):
+            return None
+        for each in map(law.getParameter, range(law.getNumParameters())):
+            own = network.fresh(f"{name}_{own_name(each.getId())}")
+            local[own_name(each.getId())] = Name(own)
+            network.local[f"{reaction.getId()}.{each.getId()}"] = own
+            network.values[own] = _number(each.isSetValue(), each.getValue())
+        return substitute(self.formula(law, local), local)
 
-    def side(self, references: Any) -> dict[str, Fraction]:
-        """The stoichiometry of each species on one side of a reaction, from libSBML's `references`.
-
-        Boundary and constant species are left out, since reactions do not change them.
-        """
-        found, network = {}, self.network
-        for each in references:
-            place, name = self.place(each), own_name(each.getSpecies())
-            if name not in network.species:
-                raise ModelError(f"{place}: {name!r} is no species of the model. Correct the id.")
-            if each.isSetStoichiometryMath():
-                raise unsupported(place, "stoichiometryMath", "Give the stoichiometry as a number.")
-            count = each.getStoichiometry()
-            if not 0 <= count < 1e15:
-                what = f"the stoichiometry {count} of {name!r}"
-                raise unsupported(place, what, "Give a number, 0 or more.")
-            if network.species[name].reacts and count:
-                if name in network.rules or name in network.rates:
+    def reaction(self, name: str, each: Any, rate: Expr) -> None:
+        """Record a libSBML reaction. Boundary and constant species are left out."""
+        network, computed = self.network, {}
+        sides: tuple[dict[str, Fraction], ...] = {}, {}
+        lists = each.getListOfReactants(), each.getListOfProducts()
+        for side, references, join in zip(sides, lists, (sub, add)):
+            for reference in references:
+                place, species = self.place(reference), own_name(reference.getSpecies())
+                if species not in network.species:
+                    raise ModelError(f"{place}: {species!r} is no species. Correct the id.")
+                if not network.species[species].reacts or (count := self.count(reference)) == ZERO:
+                    continue
+                if species in network.rules or species in network.rates:
                     raise ModelError(
-                        f"{place}: {name!r} has both a rule and a reaction. Remove one, or set "
+                        f"{place}: {species!r} has both a rule and a reaction. Remove one, or set "
                         "its boundaryCondition."
                     )
-                found[name] = found.get(name, 0) + Fraction(count).limit_denominator(10**15)
-        return found
+                if isinstance(count, Num) and 1e-9 < count.value < 1e15:
+                    exact = Fraction(count.value).limit_denominator(10**15)
+                    side[species] = side.get(species, 0) + exact
+                else:
+                    computed[species] = join(computed.get(species, ZERO), count)
+        network.reactions[name] = Reaction(*sides, rate, each.getReversible())
+        if computed:
+            network.computed[name] = computed
 
-    def event(self, each: Any) -> Event:
-        """A libSBML event that is triggered by time, with its time and its assignments.
+    def count(self, reference: Any) -> Expr:
+        """The stoichiometry of a libSBML species reference."""
+        if _has_math(reference.getStoichiometryMath()):
+            return self.formula(reference.getStoichiometryMath())
+        if reference.isSetId() and (name := own_name(reference.getId())) in self.network.values:
+            return Name(name)
+        if not math.isfinite(count := reference.getStoichiometry() / reference.getDenominator()):
+            raise ModelError(
+                f"{self.place(reference)}: {reference.getSpecies()!r} has no stoichiometry. "
+                "Give a number."
+            )
+        return Num(count)
 
-        Delays, priorities, and assignments to compartments or to the targets of rules are refused.
-        """
-        trigger, place = each.getTrigger(), self.place(each)
+    def event(self, each: Any) -> Event | None:
+        """A libSBML event, or None if it can have no effect."""
+        trigger, place, assignments = each.getTrigger(), self.place(each), {}
         label = f"the event {each.getId()!r}" if each.isSetId() else "an event"
-        if each.isSetDelay() and self.formula(each.getDelay()) != Num(0):
-            raise unsupported(place, f"the delay of {label}", "Add it to the time in the trigger.")
-        if each.isSetPriority():
-            raise unsupported(place, f"the priority of {label}", "Join events of one time in one.")
-        time, relation = self.trigger_time(trigger, place, label)
-        assignments = {}
-        for assignment in each.getListOfEventAssignments():
+        for assignment in filter(_has_math, each.getListOfEventAssignments()):
             name = self.target(assignment, assignment.getVariable())
-            if name in self.network.compartments or name in self.network.rules:
-                what = f"{label}, which sets the compartment or rule {name!r},"
-                raise unsupported(place, what, "Write the change as a piecewise assignment rule.")
+            if name in self.network.rules:
+                raise ModelError(f"{place}: both a rule and {label} set {name!r}. Remove one.")
             assignments[name] = self.formula(assignment)
+        if not (assignments and _has_math(trigger)):
+            return None
+        if _has_math(each.getDelay()) and self.formula(each.getDelay()) != ZERO:
+            raise unsupported(place, f"the delay of {label}", "Add it to the time in the trigger.")
+        is_level_3 = self.model.getLevel() > 2
         return Event(
             place,
-            time,
-            inclusive=relation not in ("gt", "lt"),
-            at_start=self.model.getLevel() > 2 and not trigger.getInitialValue(),
-            assignments=assignments,
-            lasting=relation != "eq",
+            choose(self.formula(trigger), ONE, ZERO),
+            assignments,
+            at_start=is_level_3 and not trigger.getInitialValue(),
             in_turn=not each.getUseValuesFromTriggerTime(),
+            persistent=not is_level_3 or trigger.getPersistent(),
+            priority=self.formula(each.getPriority()) if _has_math(each.getPriority()) else None,
         )
-
-    def trigger_time(self, trigger: Any, place: str, label: str) -> tuple[Expr, str]:
-        """The T of a trigger such as `time >= T`, and the name of its relation in MathML."""
-        test = trigger.getMath() if trigger is not None else None
-        if test is not None and test.isRelational():
-            children = map(test.getChild, range(test.getNumChildren()))
-            sides = [self.checked(trigger, self.formulas.tree(x, place)) for x in children]
-            relation = test.getName()
-            if len(sides) == 2 and sides[1] == TIME and relation in ("leq", "lt", "eq"):
-                return sides[0], relation
-            if len(sides) == 2 and sides[0] == TIME and relation in ("geq", "gt", "eq"):
-                return sides[1], relation
-        shown = optional("libsbml").formulaToL3String(test) if test is not None else ""
-        cure = "Only timed events are: write the trigger as time >= T."
-        raise unsupported(place, f"the trigger {shown[:80]!r} of {label}", cure)

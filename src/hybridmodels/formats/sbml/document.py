@@ -7,11 +7,11 @@ from typing import Any
 from xml.parsers import expat
 
 from hybridmodels.equations import ModelError
-from hybridmodels.expressions import OPERATORS, Expr, Name, Num, names, substitute
+from hybridmodels.expressions import OPERATORS, Call, Expr, Name, Num, names, substitute
 from hybridmodels.formats.extra import optional, read_text, unsupported
 
 from .composition import flatten
-from .operations import MAX_NODES, TIME, check_size, operation, own_name
+from .operations import MAX_NODES, RATE_OF, TIME, check_size, operation, own_name
 
 _MAX_DEPTH = 200
 _PACKAGES = ("comp", "layout", "render", "groups", "l3v2extendedmath")
@@ -26,7 +26,7 @@ def read_document(path: Path) -> Any:
 
 
 def _read_file(path: Path) -> Any:
-    """The libSBML document in a file, if it is valid SBML of Level 2 or 3."""
+    """The libSBML document in a file, if it is valid SBML."""
     libsbml, text = optional("libsbml"), read_text(path)
     _screen(text, path)
     document = libsbml.readSBMLFromString(text.lstrip())
@@ -36,11 +36,11 @@ def _read_file(path: Path) -> Any:
             raise ModelError(f"{path}, line {error.getLine()}: this is not valid SBML. {cause}")
     if document.getModel() is None:
         raise ModelError(f"{path} holds no SBML model. Check that it is the right file.")
-    if document.getLevel() < 2:
+    if document.getLevel() < 2 and not document.setLevelAndVersion(2, 4, False):
         raise unsupported(str(path), "SBML Level 1", "Convert the file to Level 2 or 3.")
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
         package = plugin.getPackageName()
-        if package not in _PACKAGES:
+        if package not in _PACKAGES and document.getPackageRequired(package):  # or it adds no math
             raise unsupported(str(path), f"the package {package!r}", "Give the model in core SBML.")
     return document
 
@@ -90,15 +90,6 @@ class Formulas:
     def place(self, element: Any) -> str:
         return f"{self.source}, line {element.getLine()}"
 
-    def read(self, element: Any) -> Expr:
-        """The formula of a rule, a kinetic law or the like."""
-        if not element.isSetMath():
-            raise ModelError(
-                f"{self.place(element)}: the {element.getElementName()} has no formula. Give it "
-                "one, or remove it."
-            )
-        return self.tree(element.getMath(), self.place(element))
-
     def tree(self, node: Any, place: str) -> Expr:
         """The expression for a node of libSBML's syntax tree."""
         try:
@@ -147,8 +138,10 @@ class Formulas:
             return Name(own_name(node.getName()))
         if kind == libsbml.AST_FUNCTION:
             return self._call(node.getName(), args, place)
+        if kind == libsbml.AST_FUNCTION_RATE_OF and len(args) == 1:
+            return Call(RATE_OF, tuple(args))
         # These can carry other names: a csymbol has whichever its author chose.
-        special = {libsbml.AST_FUNCTION_DELAY: "delay", libsbml.AST_FUNCTION_RATE_OF: "rateOf"}
+        special = {libsbml.AST_FUNCTION_DELAY: "delay", libsbml.AST_FUNCTION_POWER: "power"}
         special |= {libsbml.AST_FUNCTION_ROOT: "root", libsbml.AST_FUNCTION_LOG: "log"}
         name = OPERATORS[node.getCharacter()].mathml if node.isOperator() else node.getName()
         return operation(special.get(kind, str(name)), args, place)

@@ -1,129 +1,130 @@
-"""Timed events as doses: `x = value` becomes `add value - x to x`."""
+"""SBML's events as `when` statements.
 
-from collections.abc import Iterator
-from functools import cache, reduce
-from itertools import combinations
+Statements that fire at one moment all read the values from before it. SBML's events take turns,
+which matters only if they meet and one reads what another sets. Those go through a queue: a state
+marks each as pending, and a second statement carries it out when its turn has come.
+"""
 
-from hybridmodels.expressions import Expr, Name, Num, fold, is_call, names, to_text
-from hybridmodels.expressions.builders import ONE, ZERO, call
-from hybridmodels.formats.extra import unsupported
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from .contents import Event
-from .operations import check_size
+from hybridmodels.equations import Event as Statement
+from hybridmodels.equations.writing import event_text
+from hybridmodels.expressions import Call, Expr, Name, is_call
+from hybridmodels.expressions.builders import ONE, ZERO, call, sub
+
+from .network import Event
+from .operations import TIME, UNDEFINED, choose, holds, instant, is_set, time_of
 from .symbols import Symbols
 
-# A sample at the time of a dose is taken before it, but one at `time >= T` follows the event.
-_JUST_BEFORE = call("-", ONE, Num(1e-12))
+
+class When(NamedTuple):
+    trigger: Expr
+    """1 where it holds, and else 0."""
+    values: dict[str, Expr]
+    """By state."""
+    at_start: bool = False
+    is_period: bool = False
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.trigger, *self.values.values()
+
+    def text(self) -> str:
+        return event_text(Statement(_comparison(self.trigger), tuple(self.values.items())))
 
 
-def _increase(state: str, value: Expr) -> Expr:
-    """What has to be added to a state to give it this value."""
-    if is_call(value, "+") and Name(state) in value.args:
-        first, second = value.args
-        return second if first == Name(state) else first
-    return call("-", value, Name(state))
+def _comparison(trigger: Expr) -> Call:
+    """The one comparison that turns true when the trigger does."""
+    if (time := instant(trigger)) is not None:
+        return call(">=", TIME, time)
+    if is_call(trigger, "if") and isinstance(test := trigger.args[0], Call):
+        if trigger.args[1:] == (ONE, ZERO):
+            return test
+        if trigger.args[1:] == (ZERO, ONE):
+            return Call({"<": ">=", "<=": ">", ">": "<=", ">=": "<"}[test.op], test.args)
+    return call(">", trigger, 0.5)
 
 
 class Events:
-    """Turns the events of a model into doses. `constants` has the values that never change."""
+    """The `statements` for a model's events, and the further `states` that those need."""
 
-    def __init__(self, symbols: Symbols, constants: dict[str, Expr]) -> None:
-        self.symbols, self.constants, self.events = symbols, constants, symbols.network.events
-        self.number, self.reads = cache(self._number), cache(self._reads)
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols, self.network = symbols, symbols.network
+        self.states: list[str] = []
+        events = [*map(self._with_known_start, self.network.events)]
+        waits = [any(self._waits(a, b) for b in events if b is not a) for a in events]
+        direct = [event for event, is_queued in zip(events, waits) if not is_queued]
+        direct.sort(key=lambda event: event.persistent)  # first those that another would cancel
+        self.statements = [
+            When(e.trigger, symbols.stored(e.assignments, e.is_period), e.at_start, e.is_period)
+            for e in direct
+        ]
+        if any(waits):
+            self.statements += self._queue([event for event, x in zip(events, waits) if x])
 
-    def _number(self, expr: Expr) -> float | None:
-        """The value of an expression, if numbers and `constants` settle it."""
-        known = {n: self.number(self.constants[n]) for n in names(expr) if n in self.constants}
-        return fold(expr, {n: x for n, x in known.items() if x is not None})
+    def _with_known_start(self, event: Event) -> Event:
+        """One that may fire at time 0 does so just after, if only the solver can tell whether."""
+        reads = self.symbols.reads(event.trigger, *event.assignments.values())
+        if not event.at_start or reads.isdisjoint(self.network.algebraic):
+            return event
+        trigger = choose(holds(">", TIME, ZERO), event.trigger, ZERO)
+        return event._replace(trigger=trigger, at_start=False)
 
-    def _reads(self, expr: Expr) -> set[str]:
-        """The names that an expression reads, directly or through rules."""
-        rules = self.symbols.rules
-        return set(names(expr)).union(*(self.reads(rules[n]) for n in names(expr) if n in rules))
+    def _time(self, event: Event) -> float | None:
+        """When it fires, if that is a known number."""
+        time = time_of(_comparison(event.trigger))
+        return None if time is None else self.symbols.number(time)
 
-    def doses(self, starts: dict[str, Expr]) -> Iterator[str]:
-        """The `add` statements for the events. One that fires at time 0 changes `starts`.
+    def _waits(self, event: Event, other: Event) -> bool:
+        """Whether the outcome of `event` may depend on `other` having had its turn."""
+        times = [self._time(event), self._time(other)]
+        if None not in times and times[0] != times[1] and not (event.at_start and other.at_start):
+            return False
 
-        An assignment `x = value` adds `value - x`, or nothing if another event overwrites it at
-        that time.
-        """
-        for event in self.events:
-            if moving := [name for name in names(event.time) if self.symbols.moves(name)]:
-                what = f"an event whose time depends on the changing {moving[0]!r}"
-                raise unsupported(event.place, what, "Give its time by constants.")
-        gaps = self._gaps()
-        for i, event in enumerate(self.events):
+        def sees(reader: Event, writer: Event) -> bool:
+            formulas = reader.trigger, reader.priority or ZERO, *reader.assignments.values()
+            read = self.symbols.reads(*formulas, *map(Name, reader.assignments))
+            return not read.isdisjoint(writer.assignments)
+
+        if event.priority and (sees(event, other) or sees(other, event)):
+            return True
+        read = [*event.assignments.values()] if event.in_turn else []
+        read += [] if event.persistent or other.persistent else [event.trigger]
+        return not self.symbols.reads(*read).isdisjoint(other.assignments)
+
+    def _state(self, name: str) -> str:
+        self.states.append(self.network.fresh(name))
+        return self.states[-1]
+
+    def _queue(self, events: Sequence[Event]) -> Iterator[When]:
+        """After each turn `busy` is set for one round, in which triggers are looked at again."""
+        pending = [self._state(f"pending_{i}") for i, _ in enumerate(events, 1)]
+        busy = self._state("busy")
+        for i, (event, own) in enumerate(zip(events, pending)):
+            # One state cannot hold an event that is pending twice, so that fails the solve.
+            marks, values = {own: choose(is_set(Name(own)), UNDEFINED, ONE)}, {}
             for name, value in event.assignments.items():
-                state, value = self.symbols.stored(name, value)
-                amount = _increase(state, value)
-                if time_gaps := gaps.get((i, name)):
-                    apart = call(">", reduce(lambda a, b: call("min", a, b), time_gaps), ZERO)
-                    amount = check_size(call("if", apart, amount, ZERO), event.place)
-                yield from self._dose(event, state, value, amount, starts)
+                values[name] = value
+                if not event.in_turn and self.symbols.number(value) is None:
+                    marks[saved := self._state(f"{name}_next")] = value
+                    values[name] = Name(saved)
+            yield When(event.trigger, marks, event.at_start)
+            margin = sub(Name(own), Name(busy))
+            for j, other in enumerate(events):
+                if j != i:
+                    ahead = _is_ahead(other, event, is_earlier=j < i)
+                    margin = sub(margin, choose(ahead, Name(pending[j]), ZERO))
+            is_due = is_set(margin)
+            if not event.persistent:
+                yield When(choose(event.trigger, ZERO, ONE), {own: ZERO})
+                is_due = choose(is_due, event.trigger, ZERO)
+            yield When(is_due, self.symbols.stored(values) | {own: ZERO, busy: ONE})
+        yield When(is_set(Name(busy)), {busy: ZERO})
 
-    def _gaps(self) -> dict[tuple[int, str], list[Expr]]:
-        """By (index of event, target): |time difference| to each event that may overwrite it.
 
-        Doses at one time add, whereas events overwrite each other, so the first has to be dropped
-        where a difference is 0. The differences are expressions, since conditions and fitted values
-        can bring two events together. Clashes that cannot be translated are refused.
-        """
-        gaps: dict[tuple[int, str], list[Expr]] = {}
-        times = [self.number(event.time) for event in self.events]
-        for (i, a), (j, b) in combinations(enumerate(self.events), 2):
-            if times[i] != times[j] and None not in (times[i], times[j]):
-                continue
-            shared = [name for name in a.assignments if name in b.assignments]
-            if shared and (a.time == b.time or None not in (times[i], times[j])):
-                what = f"a second event that sets {shared[0]!r} at the same time"
-                raise unsupported(b.place, what, "Join the two in one event.")
-            if a.inclusive != b.inclusive:
-                continue
-            # SBML leaves their order open, so one that would see the other's work goes first.
-            first = j if self._sees(b, a) else i
-            if self._sees(a, b) and self._sees(b, a):
-                if self._only_adds(a, b) and self._only_adds(b, a):
-                    continue
-                what = "a pair of events that may meet, and that each read what the other sets,"
-                raise unsupported(b.place, what, "Set useValuesFromTriggerTime to true.")
-            for name in shared:
-                gaps.setdefault((first, name), []).append(call("abs", call("-", a.time, b.time)))
-        return gaps
-
-    def _sees(self, event: Event, other: Event) -> bool:
-        """Whether `event` would read what `other` has set, if that came first at the same time."""
-        read = set().union(*map(self.reads, event.assignments.values()))
-        return event.in_turn and not read.isdisjoint(other.assignments)
-
-    def _only_adds(self, event: Event, other: Event) -> bool:
-        """Whether all that `event` does is to add amounts that `other` does not change."""
-        amounts = (_increase(*pair) for pair in event.assignments.items())
-        return all(self.reads(amount).isdisjoint(other.assignments) for amount in amounts)
-
-    def _dose(
-        self, event: Event, state: str, value: Expr, amount: Expr, starts: dict[str, Expr]
-    ) -> Iterator[str]:
-        """Yield the statement that adds `amount` to `state`, so that an event sets it to `value`.
-
-        An event that fires at time 0 changes `starts` in place instead. If its time is not a known
-        number, both are written, under conditions on that time.
-        """
-        time, known_time, value_at_start = (
-            event.time,
-            self.number(event.time),
-            self.symbols.at_start(value),
-        )
-        is_after_start = call(">" if event.inclusive else ">=", time, ZERO)
-        if known_time is None:
-            if event.at_start:
-                does_not_fire_at_start = (
-                    is_after_start if event.lasting else call(">", call("abs", time), ZERO)
-                )
-                starts[state] = call("if", does_not_fire_at_start, starts[state], value_at_start)
-            time, amount = call("max", time, ZERO), call("if", is_after_start, amount, ZERO)
-        elif known_time < 0 or (known_time == 0 and event.inclusive):
-            if event.at_start and (event.lasting or known_time == 0):
-                starts[state] = value_at_start
-            return
-        time = call("*", time, _JUST_BEFORE) if event.inclusive else time
-        yield f"add {to_text(amount)} to {state} at {to_text(time)}"
+def _is_ahead(other: Event, event: Event, is_earlier: bool) -> Expr:
+    """Whether `other` has its turn first. Where SBML leaves that open, the earlier one has."""
+    if other.priority and event.priority:
+        return holds(">=" if is_earlier else ">", other.priority, event.priority)
+    return ONE if other.priority or (is_earlier and not event.priority) else ZERO

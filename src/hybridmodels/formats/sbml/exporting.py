@@ -2,15 +2,16 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hybridmodels.equations import ModelError, System
-from hybridmodels.expressions import OPERATORS, Expr, Name, Num, fold, reduce_tree
-from hybridmodels.expressions.builders import ZERO, call
+from hybridmodels.equations import Event, ModelError, System
+from hybridmodels.expressions import OPERATORS, Call, Expr, Name, Num, fold, is_call, reduce_tree
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, sub
 from hybridmodels.formats.extra import optional, unsupported
 
-from .operations import TIME
+from .operations import TIME, choose, is_set, time_of
 
 _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">t</csymbol>'
 
@@ -66,8 +67,8 @@ class _Writer:
     def write(self) -> str:
         """The SBML text of the model, in one compartment of size 1.
 
-        Reacting states become species, other states parameters with rate rules, definitions
-        assignment rules, and doses events.
+        Reacting states become species, other states parameters with rate or algebraic rules,
+        definitions assignment rules, and doses events.
         """
         system, model = self.system, self.model
         model.setId(self.fresh("model"))
@@ -87,7 +88,10 @@ class _Writer:
             else:
                 each = self.named(model.createParameter(), state, constant=False)
                 self.start(state, each.setValue, system.initial.get(state, ZERO))
-                self.rule(model.createRateRule(), state, system.rates[state])
+                if state not in system.algebraic_states:
+                    self.rule(model.createRateRule(), state, system.rates[state])
+        for equation in system.algebraic:
+            model.createAlgebraicRule().setMath(self.math(sub(equation.left, equation.right)))
         numbers = {name: Num(self.values[name]) for name in (*system.constants, *system.inputs)}
         for name, expr in (numbers | system.definitions).items():
             each = self.named(model.createParameter(), name, constant=isinstance(expr, Num))
@@ -96,6 +100,7 @@ class _Writer:
             else:
                 self.rule(model.createAssignmentRule(), name, expr)
         self.reactions(compartment.getId())
+        self.doses()
         self.events()
         return self.libsbml.writeSBMLToString(self.document)
 
@@ -140,7 +145,7 @@ class _Writer:
             law = call("*", Name(" volume"), reaction.rate)
             element.createKineticLaw().setMath(self.math(law))
 
-    def events(self) -> None:
+    def doses(self) -> None:
         """Add one event for all the doses of one time, since events would overwrite each other."""
         known = dict(self.values)
         due: dict[float | None, tuple[Expr, dict[str, Expr]]] = {}  # the time, and the new values
@@ -155,15 +160,62 @@ class _Writer:
                     "+", totals.get(dose.state, Name(dose.state)), dose.amount
                 )
         for i, (time, totals) in enumerate(due.values(), 1):
-            event = self.model.createEvent()
-            event.setId(self.fresh(f"dose_{i}"))
-            event.setUseValuesFromTriggerTime(True)
-            trigger = event.createTrigger()
-            trigger.setInitialValue(False)
-            trigger.setPersistent(True)
-            trigger.setMath(self.math(call(">", TIME, time)))
-            for state, total in totals.items():
-                self.rule(event.createEventAssignment(), state, total)
+            self.event(f"dose_{i}", call(">", TIME, time), totals, at_start=True)
+
+    def events(self) -> None:
+        """Add each `when`. Of those that set one state, the later line has to come last."""
+        events = self.system.events
+        if any(map(self.reads_two_at_once, events)):
+            return self.events_together()
+        setters = Counter(state for each in events for state in each.targets)
+        for i, each in enumerate(events, 1):
+            event = self.event(f"event_{i}", each.condition, dict(each.assignments), at_start=False)
+            if any(setters[state] > 1 for state in each.targets):
+                event.createPriority().setMath(self.math(Num(len(events) - i)))
+
+    def reads_two_at_once(self, event: Event) -> bool:
+        """Whether its condition reads what two other events set, which may fire at one moment."""
+        read, times = self.system.depends(event.condition), []
+        for other in self.system.events:
+            if other is not event and not read.isdisjoint(other.targets):
+                time = time_of(other.condition)
+                times.append(time and fold(time, {**self.system.fixed, **self.values}))
+        return len(times) > 1 and (None in times or len(set(times)) < len(times))
+
+    def events_together(self) -> None:
+        """Let each `when` only raise a flag, and one last event do the work of all that did.
+
+        SBML looks at the triggers after each event, and would else fire one halfway through.
+        """
+        flags, values = [], {}
+        for i, each in enumerate(self.system.events, 1):
+            flags.append(flag := Name(f" fired {i}"))
+            self.ids[flag.name] = self.fresh(f"fired_{i}")
+            parameter = self.model.createParameter()
+            parameter.setId(self.ids[flag.name])
+            parameter.setConstant(False)
+            parameter.setValue(0.0)
+            event = self.event(f"event_{i}", each.condition, {flag.name: ONE}, at_start=False)
+            event.createPriority().setMath(self.math(ONE))
+            for state, value in each.assignments:
+                values[state] = choose(is_set(flag), value, values.get(state, Name(state)))
+        values |= {flag.name: ZERO for flag in flags}
+        event = self.event("events", call(">", add(*flags), 0.5), values, at_start=False)
+        event.setUseValuesFromTriggerTime(False)
+        event.createPriority().setMath(self.math(ZERO))
+
+    def event(self, name: str, condition: Expr, values: Mapping[str, Expr], at_start: bool) -> Any:
+        """Add an event. With `at_start`, it fires if its condition holds at time 0."""
+        event = self.model.createEvent()
+        event.setId(self.fresh(name))
+        event.setUseValuesFromTriggerTime(True)
+        trigger = event.createTrigger()
+        trigger.setInitialValue(not at_start)
+        trigger.setPersistent(True)
+        trigger.setMath(self.math(condition))
+        for state, value in values.items():
+            self.rule(event.createEventAssignment(), state, value)
+        return event
 
     def math(self, expr: Expr) -> Any:
         """libSBML's tree, by way of MathML: its infix syntax reserves words that are names here."""
@@ -178,7 +230,26 @@ def mathml(expr: Expr, ids: Mapping[str, str]) -> str:
             return _TIME if node == TIME else f"<ci>{ids[node.name]}</ci>"
         return _number(node.value) if isinstance(node, Num) else _apply(node.op, args)
 
-    return f'<math xmlns="http://www.w3.org/1998/Math/MathML">{reduce_tree(expr, visit)}</math>'
+    content = reduce_tree(reduce_tree(expr, _with_real_powers), visit)
+    return f'<math xmlns="http://www.w3.org/1998/Math/MathML">{content}</math>'
+
+
+def _with_real_powers(node: Expr, args: list[Expr]) -> Expr:
+    """A fractional power of a negative number is 0 here, but undefined in SBML. Say the 0."""
+    if not isinstance(node, Call):
+        return node
+    plain = Call(node.op, tuple(args))
+    if node.op not in ("sqrt", "^"):
+        return plain
+    base, exponent = args[0], 0.5 if node.op == "sqrt" else fold(args[1])
+    if is_call(base, "exp", "abs") or (is_call(base, "max") and ZERO in base.args):
+        return plain
+    if (fold(base) or -1) > 0 or (exponent is not None and exponent % 1 == 0):
+        return plain
+    if exponent is not None and exponent > 0:
+        return call(node.op, call("max", base, ZERO), *args[1:])
+    is_fraction = call("<", call("floor", args[1]), args[1])
+    return call("if", call("<", call("if", is_fraction, base, ZERO), ZERO), ZERO, plain)
 
 
 def _number(value: float) -> str:

@@ -17,20 +17,31 @@ from hybridmodels.expressions import (
     Name,
     Num,
     is_call,
+    names,
+    reduce_tree,
     written_size,
 )
-from hybridmodels.expressions.builders import ONE, ZERO, call, minus
+from hybridmodels.expressions.arithmetic import apply
+from hybridmodels.expressions.builders import ONE, ZERO, add, call, div, minus, mul, neg, sub
 from hybridmodels.formats.extra import unsupported
 
-TIME = Name("t")
+TIME, INFINITY, UNDEFINED = Name("t"), Num(math.inf), Call("/", (ZERO, ZERO))
+RATE_OF = "rateOf"
+"""The operator of a call that stands in a tree only until the whole model is read."""
 MAX_NODES = 20_000
-_UNDEFINED = Call("/", (ZERO, ZERO))
-_RESERVED = ("t", "time", "pi", "inf", "experiment")
+_RESERVED = ("t", "time", "pi", "inf", "experiment", "all")
+_HALF = Num(0.5)
+_STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680
 
 
 def own_name(identifier: str) -> str:
     """An id that the language reserves gets one more `_`, and so do those it could become."""
     return f"{identifier}_" if identifier.rstrip("_") in _RESERVED else identifier
+
+
+def is_number(value: Expr | None) -> bool:
+    """Whether it is a plain, finite number."""
+    return isinstance(value, Num) and math.isfinite(value.value)
 
 
 def choose(truth: Expr, then: Expr, otherwise: Expr) -> Expr:
@@ -64,13 +75,65 @@ def _and(a: Expr, b: Expr) -> Expr:
     return choose(a, b, ZERO)
 
 
-def _compare(op: str) -> Callable[[Expr, Expr], Expr]:
-    """The comparison as a function whose value is 1 or 0."""
-    return lambda a, b: call("if", call(op, a, b), ONE, ZERO)
+def holds(op: str, a: Expr, b: Expr) -> Expr:
+    """The truth of a comparison, as 1 or 0."""
+    if isinstance(a, Num) and isinstance(b, Num):
+        return Num(apply(op, [a.value, b.value]))
+    return call("if", call(op, a, b), ONE, ZERO)
+
+
+def is_set(flag: Expr) -> Expr:
+    """The truth of a value that is 0 or 1, with a threshold that is clear of both."""
+    return holds(">", flag, _HALF)
 
 
 def _equal(a: Expr, b: Expr) -> Expr:
-    return _and(_compare(">=")(a, b), _compare("<=")(a, b))
+    return _and(holds(">=", a, b), holds("<=", a, b))
+
+
+def time_of(comparison: Expr) -> Expr | None:
+    """T, if this compares the time with it."""
+    if not (is_call(comparison, *COMPARISONS) and TIME in comparison.args):
+        return None
+    return comparison.args[comparison.args[0] == TIME]
+
+
+def instant(truth: Expr) -> Expr | None:
+    """T, if this is the truth of `time == T`."""
+    if not (is_call(truth, "if") and is_call(test := truth.args[0], ">=")):
+        return None
+    return time_of(test) if truth == _equal(*test.args) else None
+
+
+def root_if_linear(expr: Expr, name: str) -> Expr | None:
+    """The value of `name` at which `expr` is 0, if it has the form `a * name + b`."""
+
+    def visit(node: Expr, args: list[tuple[Expr, Expr] | None]) -> tuple[Expr, Expr] | None:
+        """a and b."""
+        parts = [each for each in args if each]
+        if len(parts) < len(args):
+            return None
+        if all(a == ZERO for a, _ in parts):
+            return (ONE, ZERO) if node == Name(name) else (ZERO, node)
+        (a, b), (c, d) = parts[0], parts[-1]
+        if is_call(node, "neg"):
+            return _negated(a), _negated(b)
+        if is_call(node, "+", "-"):
+            join = add if node.op == "+" else sub
+            return join(a, c), join(b, d)
+        if is_call(node, "*") and ZERO in (a, c):
+            return add(mul(a, d), mul(b, c)), mul(b, d)
+        return (div(a, d), div(b, d)) if is_call(node, "/") and c == ZERO else None
+
+    found = reduce_tree(expr, visit) if name in names(expr) else None
+    if found is None or found[0] == ZERO:
+        return None
+    a, b = found if is_call(found[0], "neg") else map(_negated, found)  # the root is b / -a
+    return b if _negated(a) == ONE else div(b, _negated(a))
+
+
+def _negated(a: Expr) -> Expr:
+    return a.args[0] if is_call(a, "neg") else neg(a)
 
 
 def _hyperbolic(sign: str) -> Callable[[Expr], Expr]:
@@ -86,8 +149,63 @@ def _log(base: Expr, x: Expr) -> Expr:
     return call("log10", x) if base == Num(10) else call("/", call("log", x), call("log", base))
 
 
+def _of_reciprocal(name: str) -> Callable[[Expr], Expr]:
+    return lambda x: _UNARY[name](call("/", ONE, x))
+
+
+def _odd(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """The function with f(-x) = -f(x) that is this one from 0 up."""
+    return lambda x: choose(holds("<", x, ZERO), call("neg", function(minus(x))), function(x))
+
+
 def _root(degree: Expr, x: Expr) -> Expr:
-    return call("sqrt", x) if degree == Num(2) else call("^", x, call("/", ONE, degree))
+    """One of odd degree is real for a negative x too."""
+    if degree == Num(2):
+        return call("sqrt", x)
+
+    def power(x: Expr) -> Expr:
+        return call("^", x, call("/", ONE, degree))
+
+    if isinstance(degree, Num):
+        return _odd(power)(x) if degree.value % 2 == 1 else power(x)
+    return choose(_equal(call("abs", _remainder(degree, Num(2))), ONE), _odd(power)(x), power(x))
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    """Rounded towards 0."""
+    return _odd(partial(call, "floor"))(call("/", a, b))
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return call("-", a, call("*", b, _quotient(a, b)))
+
+
+def _factorial(x: Expr) -> Expr:
+    """Of the whole part n, by Stirling's series. Rounded, it is exact up to 15!, and else to 1e-13.
+
+    n! = sqrt(2 pi n) (n / e)^n exp(1 / (12 n) - 1 / (360 n^3) + ...)
+    """
+    if isinstance(x, Num) and 0 <= x.value <= 170:
+        return Num(math.factorial(int(x.value)))
+    n = call("max", call("floor", x), ONE)
+    series = add(*(div(Num(c), call("^", n, 2 * i + 1)) for i, c in enumerate(_STIRLING)))
+    logarithm = add(sub(mul(add(n, _HALF), call("log", n)), n), series)
+    return call("floor", add(mul(Num(math.sqrt(math.tau)), call("exp", logarithm)), _HALF))
+
+
+def _up_to(least: Expr, most: Expr, value: Expr) -> Expr:
+    """`value` where least <= most. A root of less than 0 would hide that it is undefined."""
+    return choose(holds("<=", least, most), value, UNDEFINED)
+
+
+def _arcsin(x: Expr) -> Expr:
+    cosine = call("sqrt", sub(ONE, call("^", x, 2)))
+    return _up_to(call("abs", x), ONE, mul(Num(2), call("atan", div(x, add(ONE, cosine)))))
+
+
+def _area(sign: str) -> Callable[[Expr], Expr]:
+    """log(x + sqrt(x^2 + 1)) for the sign `+`, and the same with `-`."""
+    return lambda x: call("log", add(x, call("sqrt", call(sign, call("^", x, 2), ONE))))
 
 
 def _shared(arity: int) -> dict[str, Callable[..., Expr]]:
@@ -113,8 +231,22 @@ _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "coth": _reciprocal("tanh"),
     "sinh": _hyperbolic("-"),
     "cosh": _hyperbolic("+"),
+    "arcsin": _arcsin,
+    "arccos": lambda x: sub(div(call("pi"), Num(2)), _arcsin(x)),
+    "arcsinh": _odd(_area("+")),
+    "arccosh": lambda x: _up_to(ONE, x, _area("-")(x)),
+    "arctanh": lambda x: mul(_HALF, call("log", call("/", add(ONE, x), sub(ONE, x)))),
+    "arcsec": _of_reciprocal("arccos"),
+    "arccsc": _of_reciprocal("arcsin"),
+    "arccot": _of_reciprocal("arctan"),
+    "arcsech": _of_reciprocal("arccosh"),
+    "arccsch": _of_reciprocal("arcsinh"),
+    "arccoth": _of_reciprocal("arctanh"),
+    "ceiling": lambda x: call("neg", call("floor", minus(x))),
+    "factorial": _factorial,
     "not": _not,
-    "log2": partial(_log, Num(2)),  # this and the next two are PEtab's
+    "sign": lambda x: sub(holds(">", x, ZERO), holds("<", x, ZERO)),  # from here on, PEtab's
+    "log2": partial(_log, Num(2)),
     "log10": partial(call, "log10"),
     "sqrt": partial(call, "sqrt"),
     **_shared(1),
@@ -124,6 +256,8 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     **_shared(2),
     "log": _log,
     "root": _root,
+    "quotient": _quotient,
+    "rem": _remainder,
     "neq": lambda a, b: _not(_equal(a, b)),
     "implies": lambda a, b: choose(a, b, ONE),
 }
@@ -131,14 +265,14 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 _FOLDS: dict[str, tuple[Callable[[Expr, Expr], Expr], Expr]] = {
     "plus": (_BINARY["plus"], ZERO),
     "times": (_BINARY["times"], ONE),
-    "min": (_BINARY["min"], _UNDEFINED),
-    "max": (_BINARY["max"], _UNDEFINED),
+    "min": (_BINARY["min"], UNDEFINED),
+    "max": (_BINARY["max"], UNDEFINED),
     "and": (_and, ONE),
     "or": (lambda a, b: choose(a, ONE, b), ZERO),
     "xor": (lambda a, b: choose(a, _not(b), b), ZERO),
 }
 # These hold between each argument and the next.
-_CHAINS = {OPERATORS[op].mathml: _compare(op) for op in COMPARISONS} | {"eq": _equal}
+_CHAINS = {OPERATORS[op].mathml: partial(holds, op) for op in COMPARISONS} | {"eq": _equal}
 
 
 def operation(name: str, args: Sequence[Expr], place: str) -> Expr:
@@ -159,7 +293,7 @@ def operation(name: str, args: Sequence[Expr], place: str) -> Expr:
             return reduce(lambda a, b: check_size(join(a, b), place), args or [empty])
         return reduce(join, args or [empty])
     if name == "piecewise":
-        found = args[-1] if len(args) % 2 else _UNDEFINED
+        found = args[-1] if len(args) % 2 else UNDEFINED
         for value, truth in reversed(list(zip(args[::2], args[1::2]))):
             found = choose(check_size(truth, place), value, found)
         return found
