@@ -30,6 +30,9 @@ class Case:
         default_factory=set
     )  # states that have no absolute tolerance in the reference
     times: np.ndarray = None
+    events: list = field(default_factory=list)  # comparisons, what joins them, and assignments
+    clocks: list = field(default_factory=list)  # the times that events compare t with
+    algebraic: dict = field(default_factory=dict)  # state -> its equation, and a formula for it
 
     def state(self, name, unit, start=0.0):
         name = f"{name}{len(self.units)}"
@@ -48,10 +51,19 @@ class Case:
             self.rates[name].append(f"{change!r} * ({rate})")
 
     def text(self):
-        lines = [f"{name}' = {' + '.join(terms) or 0}" for name, terms in self.rates.items()]
+        lines = [
+            f"solve {name}: {self.algebraic[name][0]}"
+            if name in self.algebraic
+            else f"{name}' = {' + '.join(terms) or 0}"
+            for name, terms in self.rates.items()
+        ]
         lines = [re.sub(r"above\[(.*?); (.*?); .*?\]", r"if(\1 > \2, 1, 0)", x) for x in lines]
         lines = [re.sub(r"root\[(.*?); (.*?); .*?\]", r"\1^\2", x) for x in lines]
-        lines += [f"{name}(0) = {start}" for name, start in self.starts.items()]
+        starts = {n: x for n, x in self.starts.items() if n not in self.algebraic or float(x)}
+        lines += [f"{name}(0) = {start}" for name, start in starts.items()]
+        for tests, logic, assignments in self.events:
+            changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
+            lines.append(f"when {logic.format(*tests)} then {changes}")
         lines += [f"add {amount} to {name} at {time}" for name, amount, time in self.doses]
         lines += [f"fit {name} = {value!r}" for name, (value, _) in self.fitted.items()]
         return "\n".join(lines).replace("**", "^").replace("pos(", "(").replace("when(", "if(")

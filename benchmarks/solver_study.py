@@ -1,6 +1,8 @@
 """Solve random models with default settings, and compare values and gradients with CVODES.
 
-    python benchmarks/solver_study.py [FIRST_SEED [COUNT]]        (needs casadi)
+    python benchmarks/solver_study.py [--events] [FIRST_SEED [COUNT]]        (needs casadi)
+
+With `--events` the models have events and algebraic states, and the reference is SciPy's LSODA.
 
 Errors are relative to each state's largest value at the samples, or to a thousandth of its unit if
 that is more. A gradient is the change for a change of the constant by its own size, and is compared
@@ -13,8 +15,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from peers.cvodes import Unsolved, solver
-from random_models import draw
+import random_events
+import random_models
+from peers import cvodes, lsoda_events
+from peers.cvodes import Unsolved
 
 import hybridmodels as hm
 from hybridmodels.inference.point import Failure
@@ -35,10 +39,11 @@ SETTINGS = (
 )
 STEPS = (1e-4, 3e-5), (1e-3, 3e-4)  # of the differences. The second pair amplifies noise less
 REVERSE = 10  # one model in so many is also differentiated in reverse mode, which compiles slowly
+REVERSE_WITH_EVENTS = 4
 
 
 class Result(NamedTuple):
-    """Each error is None where CVODES gave nothing to compare with."""
+    """Each error is None where the reference gave nothing to compare with."""
 
     verdict: str
     value: float | None = None
@@ -50,6 +55,7 @@ class Result(NamedTuple):
 def trusted(case):
     """The solution, the scale of each state, and the solver; if two settings agree."""
     units, last = np.array([*case.units.values()]), np.nan
+    solver = (lsoda_events if case.events or case.algebraic else cvodes).solver
     for rtol, width in SETTINGS:
         try:
             found = (solve := solver(case, rtol, width))()
@@ -111,8 +117,12 @@ def by_reverse_mode(problem, variant, weights):
     return np.asarray(gradient)
 
 
-def check(seed, reverse=None):
-    case, rng = draw(seed), np.random.default_rng(seed)
+def draw(seed, events):
+    return (random_events if events else random_models).draw(seed)
+
+
+def check(seed, reverse=None, events=False):
+    case, rng = draw(seed, events), np.random.default_rng(seed)
     problem = Problem.build(hm.Model.parse(case.text()), hm.read_data(case.table()))
     order = [list(problem.noise).index(name) for name in case.units]
     plain = problem.predict(problem.unknowns.start, derivatives=False)
@@ -121,7 +131,9 @@ def check(seed, reverse=None):
     try:
         expected, scale, solve = trusted(case)
     except Unsolved:
-        return Result("both fail" if failures else "only CVODES fails", note=" ".join(failures))
+        return Result(
+            "both fail" if failures else "only the reference fails", note=" ".join(failures)
+        )
     if failures:
         return Result("FAILS", note=failures[0])
     tables = [x.mean.reshape(*expected.shape, -1)[:, order] / scale[:, None] for x in found]
@@ -133,7 +145,7 @@ def check(seed, reverse=None):
     forward = backward = None
     if (slopes := differences(case, change, scale, solve)) is not None:
         forward = error(tables[1][..., 1:] @ direction[: problem.unknowns.model_size], slopes)
-        if seed % REVERSE == 0 if reverse is None else reverse:
+        if seed % (REVERSE_WITH_EVENTS if events else REVERSE) == 0 if reverse is None else reverse:
             shares = rng.uniform(0.5, 1, slopes.shape) / np.maximum(np.abs(slopes).max(axis=0), 1)
             weights = (shares / scale)[:, np.argsort(order)]
             gradient = by_reverse_mode(problem, found[0].tolerances.variant, weights)
@@ -149,12 +161,13 @@ def check(seed, reverse=None):
 
 
 if __name__ == "__main__":
-    first, count = [*map(int, sys.argv[1:]), *(0, 1000)[len(sys.argv) - 1 :]]
+    events, numbers = "--events" in sys.argv, [int(x) for x in sys.argv[1:] if x != "--events"]
+    first, count = [*numbers, *(0, 1000)[len(numbers) :]]
     results = []
     for seed in range(first, first + count):
-        results.append(result := check(seed))
+        results.append(result := check(seed, events=events))
         errors = " ".join("-" if x is None else f"{x:.0e}" for x in result[1:4])
-        print(seed, result.verdict, errors, result.note, *draw(seed).parts, flush=True)
+        print(seed, result.verdict, errors, result.note, *draw(seed, events).parts, flush=True)
         if seed % 20 == 0:
             jax.clear_caches()
     print(dict(Counter(result.verdict for result in results)))

@@ -30,6 +30,8 @@ class Dependencies(NamedTuple):
     """Every covariate that the user's functions may ask for, whether or not it matters."""
     code: Code | None = None
     """None if the model has none but this package's."""
+    has_events: bool = False
+    """Whether some solve has `when` statements."""
 
 
 def match(name: str, columns: Sequence[str], taken: Iterable[str]) -> str | None:

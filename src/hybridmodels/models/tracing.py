@@ -28,6 +28,8 @@ from .from_text import reached
 from .model import Model
 from .values import Values
 
+_WITH_EVENTS = " with events"
+
 
 def find_dependencies(
     model: Model, values: Values, columns: Sequence[str], solver: Solver | None = None
@@ -120,6 +122,7 @@ def _of_text(model: Model) -> Dependencies:
         frozenset(reached(system, [*moving, *before_start])),
         cache(system.depends),
         frozenset(system.inputs).__contains__,
+        has_events=bool(system.events),
     )
 
 
@@ -135,7 +138,7 @@ class _StubSolver(Solver):
 
         Its values mean nothing. It lets a trace show which inputs reach the states.
         """
-        self.calls.append(repr(self))
+        self.calls.append(repr(self) + _WITH_EVENTS * bool(self.events))
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         # Values of their own, so that a trace tells reading `y` from reading `y0`.
         t, y = -ts[0], -y0
@@ -162,6 +165,7 @@ class _TracedModel(NamedTuple):
     watched: list[str]
     observed: list[str]
     digest: str
+    has_events: bool
 
 
 def _trace_with_columns(
@@ -253,6 +257,7 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
         watched,
         observed_names,
         fingerprint.digest(traced, observed_names, solver_calls),
+        any(call.endswith(_WITH_EVENTS) for call in solver_calls),
     )
 
 
@@ -283,4 +288,5 @@ def _of_python(model: Model, trace: _TracedModel) -> Dependencies:
         is_input=lambda name: name not in known or (name in offered and name not in observed),
         as_constants=labelled(solving[: len(offered)]),
         offered=tuple(offered),
+        has_events=trace.has_events,
     )

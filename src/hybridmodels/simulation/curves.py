@@ -31,6 +31,11 @@ class Basis(NamedTuple):
         angles = np.arccos(np.minimum(np.maximum(2 * shares - 1, -1), 1))
         return np.cos(angles[..., None] * np.arange(len(self.points))) @ self.coefficients
 
+    def continued(self, samples: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """From the samples of a piece, along their first axis: its values a little beyond it."""
+        weights = chebyshev.chebvander(2 * shares - 1, len(self.points) - 1) @ self.coefficients
+        return samples[0] + np.tensordot(weights, samples - samples[0], 1)  # a constant stays exact
+
 
 @cache
 def basis(count: int) -> Basis:

@@ -20,7 +20,7 @@ from hybridmodels.expressions.tangents import constant, with_tangents
 from hybridmodels.solvers.status import SolveError
 
 from .curves import Curve
-from .mesh import Mesh
+from .mesh import Firings, Mesh
 from .runs import Directions, Run
 from .sampled import Sampled
 
@@ -190,7 +190,10 @@ class _Evaluation:
         if plan._paths:
             events = np.vstack([events, np.arange(segments)[:, None] / segments * end])
         first = end if end[0] > 0 else constant(plan.latest or 1.0, self.width)
-        self.mesh = Mesh(sample, events, first, 5 if capacity > 64 else 9, capacity)
+        self.has_firings, firings = run.columns.dependencies.has_events, None
+        if self.has_firings:
+            firings = Firings(partial(run.firings, numbers, directions), _SAFETY * self.tolerance)
+        self.mesh = Mesh(sample, events, first, 5 if capacity > 64 else 9, capacity, firings)
 
     def _evaluated(self, expr: Expr, table: np.ndarray) -> np.ndarray:
         outputs = {f"output {i}": table[..., i, :] for i in range(table.shape[-2])}
@@ -256,6 +259,8 @@ class _Evaluation:
             return self._evaluated(expr, self.mesh.start)
         if not self._covers(time):
             return constant(np.nan, self.width)
+        if self.has_firings and not time[1:].any():  # a sample at T comes after `when t >= T`
+            return self._evaluated(expr, self.mesh.exactly_at(time[0]))
 
         def are_coarse(curve: Curve) -> np.ndarray:
             piece = curve.piece_at(time[0])
@@ -323,12 +328,18 @@ class _Evaluation:
         above, below = test.args if test.op[0] == ">" else test.args[::-1]
         margin, is_strict = Call("-", (above, below)), len(test.op) == 1
 
+        def touches(curve: Curve, noise: np.ndarray) -> np.ndarray:
+            """The pieces at whose end it comes to hold, and an event at once sets it back."""
+            first, last = curve.samples[:, [0, -1], 0].T
+            return self.mesh.is_firing[1:] & (np.abs(last) <= noise) & (first < -noise)
+
         def first_met(curve: Curve) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
             """The piece, or their number if there is none; with all tops, shares and noise."""
             noise = self.tolerance * np.maximum(self._curve(above).sizes, curve.sizes)
             noise = np.maximum(noise, _NOTHING * curve.sizes.max())
             tops, shares = curve.tops()
             is_met = tops > noise  # an asymptote is never passed, nor reached but by rounding
+            is_met |= touches(curve, noise)
             if not is_strict:
                 starts, sizes = curve.edges[:-1, 0], curve.sizes
                 earlier = sizes[np.maximum(np.searchsorted(starts, _BEFORE * starts) - 1, 0)]
@@ -346,7 +357,7 @@ class _Evaluation:
             return constant(0.0, self.width)
         for factor in (*_EXTENSIONS, 1):
             curve = self._resolved(margin, are_coarse)
-            piece, tops, shares, _ = first_met(curve)
+            piece, tops, shares, noise = first_met(curve)
             if np.isnan(tops[:piece]).any():
                 return constant(np.nan, self.width)
             if piece < len(tops):
@@ -354,6 +365,8 @@ class _Evaluation:
                     piece -= 1  # it had been met there already, though within the noise
                 if curve.samples[piece, 0, 0] >= 0 and (piece == 0 or self.mesh.is_event[piece]):
                     return curve.edges[piece]
+                if touches(curve, noise)[piece] and tops[piece] <= noise[piece]:
+                    return curve.edges[piece + 1]
                 self.is_abrupt |= self.mesh.are_abrupt(slice(piece, piece + 1))
                 return curve.root(piece, shares[piece])
             if not self._extended(factor):

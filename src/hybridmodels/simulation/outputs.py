@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from hybridmodels.expressions import Expr, Name
 from hybridmodels.models.model import Model
@@ -21,6 +21,8 @@ from hybridmodels.solvers.status import Variant
 from .batches import Batch, BatchLayout
 from .regimens import given_doses, only_if, with_doses
 from .steady_doses import steady_start
+
+MOST_FIRINGS = 2000
 
 
 def run_experiment(
@@ -75,6 +77,41 @@ def solve_experiment(
     steady_state: SteadyState | None = None,
 ) -> tuple[Array, Array, SteadyState | None]:
     """The states at `batch.ts`, the outcome, and the last steady state if the model has any."""
+    rtol, max_steps, lenient = tolerances
+    settings = SolveContext(
+        Schedule({}), rtol, max_steps, variant, reverse, steady_state, lenient > 0
+    )
+    ys, context = _solve(model, layout, solver, predictors, batch, settings)
+    return ys, context.overall_outcome(), context.steady_state
+
+
+def firing_times(
+    model: Model,
+    layout: BatchLayout,
+    solver: Solver,
+    predictors: Any,
+    batch: Batch,
+    tolerances: Array,
+    variant: Variant,
+) -> tuple[Array, Array]:
+    """The first `MOST_FIRINGS` times at which events fire, padded by inf; and the outcome."""
+    rtol, max_steps, _ = tolerances
+    settings = SolveContext(Schedule({}), rtol, max_steps, variant, logged=MOST_FIRINGS)
+    _, context = _solve(model, layout, solver, predictors, batch, settings)
+    logs = [outcome.firings for outcome in context.outcomes if outcome.firings is not None]
+    times = jnp.concatenate([*logs, np.full(MOST_FIRINGS, np.inf)])
+    return times[jnp.argsort(lax.stop_gradient(times))[:MOST_FIRINGS]], context.overall_outcome()
+
+
+def _solve(
+    model: Model,
+    layout: BatchLayout,
+    solver: Solver,
+    predictors: Any,
+    batch: Batch,
+    settings: SolveContext,
+) -> tuple[Array, SolveContext]:
+    """The states at `batch.ts`; and the `settings`, with the schedule and how the solves ended."""
     constant = _constant_inputs(layout, batch)
     schedule = inputs = Schedule(constant, layout.varying, batch.knots, batch.pieces)
     if model.doses:
@@ -82,8 +119,7 @@ def solve_experiment(
         schedule = with_doses(model, predictors, given, inputs)
     if batch.restarts:
         schedule = schedule._replace(doses=batch.restarts.among(schedule.doses))
-    rtol, max_steps, lenient = tolerances
-    context = SolveContext(schedule, rtol, max_steps, variant, reverse, steady_state, lenient > 0)
+    context = replace(settings, schedule=schedule)
     solver = replace(solver, context=context)
     y0 = steady_start(model, predictors, batch, inputs, solver)
     # Before time 0 the states are at their start.
@@ -93,7 +129,7 @@ def solve_experiment(
         if not context.outcomes:
             raise ValueError("Only solver.solve can solve in intervals. Solve with it.")
         ys = batch.restarts.shown_in(ys)
-    return ys, context.overall_outcome(), context.steady_state
+    return ys, context
 
 
 def measure(

@@ -32,6 +32,7 @@ from .compiler import TOLERANCES, Compiler
 from .dose_tables import DoseArrays, has_last_dose, most_repeats, read_doses
 from .inputs import read_input
 from .kelvin import check_temperatures
+from .outputs import MOST_FIRINGS, firing_times
 from .regimens import given_doses
 
 _MOST_LANDMARKS = 48
@@ -302,32 +303,55 @@ class Run:
 
     def __call__(self, numbers: np.ndarray, directions: Directions, ts: np.ndarray) -> np.ndarray:
         """`(times, outputs, 1 + directions)`. A failure raises `SolveError`."""
+        return self._solved(numbers, directions, ts, False).reshape(len(ts), len(self.outputs), -1)
+
+    def firings(self, numbers: np.ndarray, directions: Directions, end: float) -> np.ndarray:
+        """The times up to `end` at which `when` statements fire, each with its derivatives."""
+        found = self._solved(numbers, directions._replace(reverse=False), np.array([end]), True)
+        found = found.reshape(MOST_FIRINGS, -1)
+        if np.isfinite(found[-1, 0]):
+            raise SolveError(
+                f"Events fire {MOST_FIRINGS:,} times by t = {found[-1, 0]:.6g}, which is too often "
+                "for a peak, an area or a limit along the run. Take a shorter time."
+            )
+        return found[np.isfinite(found[:, 0])]
+
+    def _solved(
+        self, numbers: np.ndarray, directions: Directions, ts: np.ndarray, firings: bool
+    ) -> np.ndarray:
+        """The outputs or the `firings`, as a flat array, from the first variant that succeeds."""
         if self.solver.calculus != "ode":
             raise SolveError(f"That needs the calculus 'ode', not {self.solver.calculus!r}.")
         row = np.concatenate([(self.solver.rtol, self.solver.max_steps, 0), numbers, ts])
         variant = Variant.FAST
         while True:
-            found = self._call(variant, row, directions)
+            found = self._call(variant, row, directions, firings)
             outcome = SolveOutcome(*found[:3].tolist())
             if outcome.status == Status.SOLVED:
-                return found[3:].reshape(len(ts), len(self.outputs), -1)
+                return found[3:]
             if (needed := variant.after(outcome.status, retry=True)) == variant:
                 raise SolveError(f"The solve failed {describe(outcome)}.")
             variant = needed
 
-    def _call(self, variant: Variant | None, row: np.ndarray, directions: Directions) -> np.ndarray:
+    def _call(
+        self,
+        variant: Variant | None,
+        row: np.ndarray,
+        directions: Directions,
+        firings: bool = False,
+    ) -> np.ndarray:
         """Call the program of this variant; without one, that for the times of events."""
         moving, matrix, reverse = directions
-        key, args = (variant, moving, reverse, len(row), len(matrix)), [row, matrix]
+        key, args = (variant, firings, moving, reverse, len(row), len(matrix)), [row, matrix]
         args += self.values.fixed
         if key not in self._compiled:
             structure = jax.tree.structure(self.like), tuple(self._shapes), tuple(sorted(self.held))
 
             def program(reverse: bool) -> Callable[..., Array]:
-                return lambda *args: self._trace(variant, moving, reverse, *args)
+                return lambda *args: self._trace(variant, firings, moving, reverse, *args)
 
             fast = variant is None or Variant.STIFF not in variant
-            description = "run", structure, variant, moving
+            description = "run", structure, variant, firings, moving
             self._compiled[key] = self.compiler.program(description, program, args, reverse, fast)
         try:
             return np.asarray(self._compiled[key](*args))
@@ -339,6 +363,7 @@ class Run:
     def _trace(
         self,
         variant: Variant | None,
+        firings: bool,
         moving: tuple[bool, ...],
         reverse: bool,
         row: Array,
@@ -364,6 +389,13 @@ class Run:
             setting = jax.tree.structure(self.like).unflatten(own)
             if variant is None:
                 return self._event_times(setting, fixed), jnp.zeros(3)
+            if firings:
+                predictors = self.values.skeleton.build(setting.shared, setting.local, fixed)
+                model, layout = self.columns.model, self.compiler.layout
+                batch = self._batch(setting.conditions, ts)
+                return firing_times(
+                    model, layout, self.solver, predictors, batch, tolerances, variant
+                )
             return self.traced(setting, ts, tolerances, fixed, variant, reverse)
 
         def after(step: Array) -> tuple[Array, tuple[Array, Array]]:

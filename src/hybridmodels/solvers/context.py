@@ -35,6 +35,7 @@ class SolveContext:
     reverse: bool = False  # whether the solves will be differentiated in reverse mode
     steady_state: SteadyState | None = None
     lenient: Array | bool = False  # as in `Tolerances`
+    logged: int = 0  # for how many times of events each outcome has room
     outcomes: tuple[SolveOutcome, ...] = field(default=(), init=False)
     _trace: object = field(default_factory=current_trace, init=False)
 
@@ -49,7 +50,7 @@ class SolveContext:
         """An `SolveOutcome` as an array: the first failure if there is one, and the most steps."""
         overall = jnp.array([Status.SOLVED, 0, 0], float)
         for outcome in self.outcomes:
-            later = jnp.array(outcome, float)
+            later = jnp.array(outcome[:3], float)
             first_failure = jnp.where(overall[0] == Status.SOLVED, later, overall)
             overall = first_failure.at[2].set(jnp.maximum(later[2], overall[2]))
         return overall

@@ -188,8 +188,8 @@ def _in_either_mode(solve: Callable[[], tuple[Array, SolveOutcome]]) -> tuple[Ar
 
     def flat(*captured: Array) -> Array:
         ys, outcome = pure(*captured)
-        return jnp.append(jax.lax.stop_gradient(jnp.array(outcome, float)), ys)
+        return jnp.append(jax.lax.stop_gradient(jnp.array(outcome[:3], float)), ys)
 
-    outcome, ys = jnp.split(by_jacobian(flat, *captured), [len(SolveOutcome._fields)])
+    outcome, ys = jnp.split(by_jacobian(flat, *captured), [3])
     failed = jnp.where(outcome[0] == Status.SOLVED, 1.0, jnp.nan)  # so are its derivatives
     return ys.reshape(shape) * failed, SolveOutcome(*jax.lax.stop_gradient(outcome))

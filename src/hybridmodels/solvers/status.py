@@ -44,6 +44,8 @@ class SolveOutcome(NamedTuple):
     status: Any
     time: Any  # how far the solve came
     steps: Any
+    firings: Any = None
+    """If the context asks for them, an array of the times at which events fired, padded by inf."""
 
 
 _CAUSES = {

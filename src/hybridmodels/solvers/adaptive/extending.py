@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from hybridmodels.runtime import unstable
 from hybridmodels.runtime.unstable import ClosedJaxpr
+from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events, clock_input
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField
 
@@ -124,11 +125,12 @@ def with_events(
     constants: Sequence[Array],
     events: Events,
     timetable: Timetable,
-    schedule: Schedule,
+    context: SolveContext,
     stops: Stops,
     y0: Array,
 ) -> tuple[DynamicsWith, Sequence[Array]]:
     """The first two arguments, with events."""
+    schedule = context.schedule
     clocks, first, varying = len(timetable.places), len(constants), _inputs(schedule, stops)
     tests = [_trace(f, schedule, y0, clocks, True) for f in events.conditions]
     values = [_trace(f, schedule, y0, 0, False) for f in events.values]
@@ -170,7 +172,13 @@ def with_events(
         setters = tuple(map(setting, values, own[len(tests) :]))
         return dynamics._replace(
             events=firing.Events(
-                conditions, setters, events.targets, switches, events.clocks, timetable
+                conditions,
+                setters,
+                events.targets,
+                switches,
+                events.clocks,
+                timetable,
+                context.logged,
             )
         )
 

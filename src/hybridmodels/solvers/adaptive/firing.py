@@ -38,8 +38,9 @@ class Watch(NamedTuple):
     pending: Array  # whether the next step only looks at the conditions
     rounds: Array  # of the cascade so far
     last: Array  # when the motion of the states last fired each event
-    total: Array  # of the steps in which some have fired
+    total: Array  # of the cascades
     ceiling: Array  # on the scale of each state: its largest size since an event set it
+    log: Array | None  # as in `SolveOutcome.firings`, with derivatives
 
 
 class Firing(NamedTuple):
@@ -60,6 +61,7 @@ class Events(NamedTuple):
     """`(events, guards)`: the switches in each condition."""
     clocks: Clocks
     timetable: Timetable
+    logged: int
 
     def sets(self, states: int) -> np.ndarray:
         """`(events, states)`"""
@@ -69,7 +71,9 @@ class Events(NamedTuple):
         count = jnp.zeros((), jnp.int32)
         holds = self.conditions(jnp.zeros(()), y0, count, None)
         never = jnp.full(len(holds), -jnp.inf)
-        return Watch(holds, jnp.array(False), count, never, count, jnp.full(len(y0), jnp.inf))
+        ceiling = jnp.full(len(y0), jnp.inf)
+        log = jnp.full(self.logged, jnp.inf) if self.logged else None
+        return Watch(holds, jnp.array(False), count, never, count, ceiling, log)
 
     def look(
         self, watch: Watch, t: Array, y: Array, stop: Array, h: Array, sliding: Array | None
@@ -95,6 +99,8 @@ class Events(NamedTuple):
     ) -> Watch:
         """After an accepted step that has left the states at `y`."""
         fires, size = firing.fired.any(), jnp.abs(y)
+        is_first = fires & (watch.rounds == 0)
+        place = jnp.where(is_first, watch.total, self.logged)
         is_set = (self.sets(len(y)) & firing.fired[:, None]).any(axis=0)
         empty = jnp.minimum(least_scale.min(), accuracy.TRACE_LEVEL * least_scale)
         ceiling = jnp.where(is_set, jnp.where(size > 0, size, empty), watch.ceiling)
@@ -102,9 +108,10 @@ class Events(NamedTuple):
             holds,
             fires | settles,
             jnp.where(fires, watch.rounds + 1, 0),
-            jnp.where(firing.fired & firing.moved, t, watch.last),
-            watch.total + fires,
+            jnp.where(firing.fired & firing.moved, lax.stop_gradient(t), watch.last),
+            watch.total + is_first,
             jnp.maximum(ceiling, size),
+            None if watch.log is None else watch.log.at[place].set(t, mode="drop"),
         )
 
     def delays(

@@ -114,7 +114,7 @@ def integrate(
         small = accuracy.stayed_too_small(last.peak, least_scale) & (atol == 0)
         doubtful = (last.status == Status.SOLVED) & small.any() & ~jnp.asarray(lenient)
         status = jnp.where(doubtful, Status.DOUBTFUL, last.status)
-        return ys, SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps)
+        return ys, _outcome(status, last)
 
     def one_pass(before: _Pass) -> _Pass:
         # Under `vmap` a `cond` runs both branches, so a needless pass must also take no steps.
@@ -123,13 +123,19 @@ def integrate(
     def if_needed(before: _Pass, _: None) -> tuple[_Pass, None]:
         return lax.cond(before.again, one_pass, lambda same: same, before), None
 
-    nothing = jnp.zeros((len(stops), len(y0))), SolveOutcome(idle, jnp.zeros(()), count)
+    log = jnp.zeros(events.logged) if (events := dynamics.events) and events.logged else None
+    nothing = jnp.zeros((len(stops), len(y0))), SolveOutcome(idle, jnp.zeros(()), count, log)
     done, _ = lax.scan(
         if_needed,
         _Pass(*nothing, Assumptions.first(size, least_scale), wanted, count),
         length=_PASSES_WITH_ROOTS if GuardKind.ROOT in dynamics.kinds else _PASSES,
     )
     return done.ys, done.outcome
+
+
+def _outcome(status: Array, last: LoopState) -> SolveOutcome:
+    log = last.watch.log if last.watch else None
+    return SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps, log)
 
 
 def _run(
@@ -199,7 +205,7 @@ def _judged(
     status = jnp.where(regrew.any(), Status.UNDERFLOW, jnp.where(coarse, Status.ROUNDING, status))
     return _Pass(
         ys,
-        SolveOutcome(status, lax.stop_gradient(last.position.t), last.steps),
+        _outcome(status, last),
         careful.revised(assumed, history, last.peak, rtol, atol),
         (coarse | regrew.any()) & ~hopeless,
         count,

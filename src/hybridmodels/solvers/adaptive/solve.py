@@ -56,7 +56,7 @@ def solve_adaptively(
     if algebraic:
         problem = with_algebraic(*problem, algebraic, schedule, stops, y0)
     if events and timetable:
-        problem = with_events(*problem, events, timetable, schedule, stops, y0)
+        problem = with_events(*problem, events, timetable, context, stops, y0)
     learned = any(is_in_scope(equation, SMOOTH) for equation in traced.jaxpr.eqns)
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:

@@ -299,7 +299,7 @@ def attempt(
         failures += firing.failures(now.watch, fires, t + h, dosed, event_tolerance)
         settles = arrived & _at(dynamics.events.timetable.settles, now.stop)
         watch = dynamics.events.after(
-            now.watch, holds, fires, t + h, dosed, settles, settings.least_scale
+            now.watch, holds, fires, there.t, dosed, settles, settings.least_scale
         )
         after = after._replace(watch=jax.tree.map(partial(jnp.where, taken), watch, now.watch))
         if event_dt is not None:
