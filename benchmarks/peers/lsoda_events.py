@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 
 from .cvodes import Unsolved
 
-_MOST_STEPS, _MOST_FIRINGS = 150_000, 3000
+_MOST_RATES, _MOST_FIRINGS = 100_000, 3000
 _FUNCTIONS = {
     **{name: getattr(math, name) for name in ("sin", "cos", "acos", "tanh", "sqrt")},
     "exp": lambda x: math.exp(min(x, 700)),
@@ -53,7 +53,14 @@ class _Run:
             for name, unit in case.units.items()
         ]
         self.t, self.y = 0.0, np.array([float(x) for x in case.starts.values()])
-        self.held, self.steps, self.firings = self.conditions(0.0, self.y), 0, 0
+        self.held, self.calls, self.firings = self.conditions(0.0, self.y), 0, 0
+
+    def counted(self, t, y):
+        """The rates. LSODA can call for them for ever within one step."""
+        self.calls += 1
+        if self.calls > _MOST_RATES:
+            raise Unsolved
+        return self.rates(t, y)
 
     def settle(self, t):
         """Fire all that has turned true, round after round. Whether anything has."""
@@ -76,7 +83,7 @@ class _Run:
             first = min(1e-10 * self.case.time, (end - self.t) / 2)
             longest = min(self.case.narrowest / 2, 0.02) * self.case.time
             method = LSODA(
-                self.rates, self.t, self.y, end, first, 0, longest, rtol=self.rtol, atol=self.atol
+                self.counted, self.t, self.y, end, first, 0, longest, rtol=self.rtol, atol=self.atol
             )
             while method.status == "running" and not self.step(method):
                 pass
@@ -86,8 +93,7 @@ class _Run:
         """Whether an event has ended the step early."""
         tests = self.tests(np.nextafter(self.t, np.inf), self.y)
         method.step()
-        self.steps += 1
-        if method.status == "failed" or self.steps > _MOST_STEPS:
+        if method.status == "failed":
             raise Unsolved
         while self.tests(method.t, method.y) != tests:
             low, high, path, y = self.t, method.t, method.dense_output(), method.y

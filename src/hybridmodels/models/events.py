@@ -95,12 +95,15 @@ def _with_clocks(
 ) -> tuple[list[Expr], list[tuple[Expr, bool]]]:
     """The conditions with a clock for each comparison of t with a fixed T; and `(T, is t > T)`."""
     clocks: dict[tuple[Expr, bool], Name] = {}
-    meanings: dict[str, tuple[Expr, bool]] = {}
+    meanings: dict[str, Expr] = {}  # of the definitions that have a clock, or are the time
+    fixed: set[str] = set()
 
     def visit(node: Expr, args: list[tuple[Expr, bool]]) -> tuple[Expr, bool]:
         """The node with clocks, and whether it is fixed."""
         if isinstance(node, Name):
-            return meanings.get(node.name) or (node, node != _TIME and scope.is_fixed(node.name))
+            if node.name in scope.definitions:
+                return meanings.get(node.name, node), node.name in fixed
+            return node, node != _TIME and scope.is_fixed(node.name)
         if isinstance(node, Num):
             return node, True
         if node.op in COMPARISONS:
@@ -120,9 +123,10 @@ def _with_clocks(
     for name, expr in reversed(list(scope.definitions.items())):
         needed.update(names(expr) if name in needed else ())
     for name, expr in scope.definitions.items():
-        if name in needed:  # it is written out only if it has a clock, or is the time
+        if name in needed:
             [(new, is_fixed)] = reduce_trees([expr], visit)
-            meanings[name] = (Name(name) if new is expr and new != _TIME else new), is_fixed
+            meanings |= {name: new} if new is not expr or new == _TIME else {}
+            fixed |= {name} if is_fixed else set()
     return [new for new, _ in reduce_trees(conditions, visit)], list(clocks)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from hybridmodels.solvers.roots import ROUNDING, Root, find_root, safe_inverse, times
+from hybridmodels.solvers.schedule import Schedule
 
 from .crossings import nudged
 
@@ -92,6 +93,23 @@ class Algebraic(NamedTuple):
         """The root after a dose, an event or the jump of an input; and whether there is one."""
         root = self._root(t, y, stop, wanted=wanted)
         return root.z, root.found
+
+    def at_samples(
+        self, ts: Array, ys: Array, stops: Array, schedule: Schedule
+    ) -> tuple[Array, Array]:
+        """The samples with the inputs that hold from their time on; and whether each has a root.
+
+        A sample comes before the jump of an input, but shows that input's new value.
+        """
+        ahead = self._replace(inputs=lambda t, _: schedule.varying_at(t, schedule.piece_at(t)))
+
+        def one(sample: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            t, y, stop = sample
+            jumps = (ahead.inputs(t, stop) != self.inputs(t, stop)).any() & jnp.isfinite(y).all()
+            z, found = ahead.after_jump(t, y, stop, jumps)
+            return ahead.at_root(t, y, stop, z), found | ~jumps
+
+        return lax.map(one, (ts, ys, stops))
 
     def after_step(
         self,

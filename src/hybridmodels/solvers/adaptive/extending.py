@@ -15,6 +15,7 @@ from hybridmodels.runtime.unstable import ClosedJaxpr
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events, clock_input
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField
+from hybridmodels.solvers.status import SolveOutcome, Status
 
 from . import firing
 from .algebraic import Algebraic
@@ -118,6 +119,20 @@ def with_algebraic(
         return _watching(dynamics, guards, watched, inputs, [GuardKind.ROOT], may_slide=False)
 
     return extended, [*constants, *equations.code.consts, *residuals.code.consts]
+
+
+def with_new_inputs(
+    dynamics: Dynamics, schedule: Schedule, stops: Stops, ys: Array, outcome: SolveOutcome
+) -> tuple[Array, SolveOutcome]:
+    """The samples `ys`, with algebraic states that agree with the inputs in the same rows."""
+    assert dynamics.algebraic
+    ts, places = stops.times[stops.samples], jnp.arange(len(stops.times))[stops.samples]
+    ys, found = dynamics.algebraic.at_samples(ts, ys, places, schedule)
+    fails = (outcome.status == Status.SOLVED) & ~found.all()
+    return ys, outcome._replace(
+        status=jnp.where(fails, Status.NO_ROOT, outcome.status),
+        time=jnp.where(fails, lax.stop_gradient(ts)[found.argmin()], outcome.time),
+    )
 
 
 def with_events(

@@ -19,7 +19,7 @@ from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
 from .clocks import with_clocks
 from .dynamics import Dynamics
-from .extending import with_algebraic, with_events
+from .extending import with_algebraic, with_events, with_new_inputs
 from .guards import GuardKind, Guards, find_guards
 from .integration import integrate
 
@@ -85,8 +85,11 @@ def solve_adaptively(
         ys, outcome = jax.tree.map(partial(jnp.where, failed), second, (ys, outcome))
     else:
         ys, outcome = solve(Variant.ROBUST if variant is None else variant)
+    ys = ys[stops.samples]
+    if algebraic and schedule.varying:
+        ys, outcome = with_new_inputs(problem[0](problem[1]), schedule, stops, ys, outcome)
     # A product, so that the derivatives of a failure are NaN as well.
-    ys = ys[stops.samples] * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
+    ys = ys * jnp.where(outcome.status == Status.SOLVED, 1.0, jnp.nan)
     return ys.reshape(len(ts), *y0.shape), outcome
 
 
