@@ -46,7 +46,12 @@ def safe_inverse(jacobian: Array, z: Array) -> Array:
         return jnp.where(jacobian == 0, 0.0, 1 / jnp.where(jacobian == 0, 1.0, jacobian))
     units = lax.stop_gradient(jnp.where(jnp.abs(z) > _LEAST, jnp.abs(z), 1.0))
     rows = lax.stop_gradient(jnp.abs(jacobian * units).max(axis=1, keepdims=True))
-    inverted = inverse(jacobian * units / rows) * units[:, None] / rows.T
+    m = jacobian * units / rows
+    if len(z) == 2:  # which compiles far sooner than a loop
+        m = m[::-1, ::-1].T * np.array([[1, -1], [-1, 1]]) / (m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0])
+    else:
+        m = inverse(m)
+    inverted = m * units[:, None] / rows.T
     return jnp.where(jnp.isfinite(inverted).all(), inverted, 0.0)
 
 

@@ -25,7 +25,8 @@ from hybridmodels.solvers.sensitivities import push_forward
 from hybridmodels.solvers.status import Status
 
 from . import crossings
-from .dynamics import Dynamics, Position, value_of
+from .derivatives import value_of
+from .dynamics import Dynamics, Position
 from .settling import StepRecord, on_the_root, settle
 from .stepping import LoopSettings, LoopState, attempt, event_tolerance_at
 

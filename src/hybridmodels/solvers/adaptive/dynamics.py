@@ -129,6 +129,8 @@ class Dynamics(NamedTuple):
         `start` and `end` are the `(t, y)` of a step, which is `short` if it is about as long as
         the event tolerance. One that crosses nothing costs nothing here.
         """
+        if self.events and self.events.guards.sum() == (self.kinds == GuardKind.SWITCH).sum():
+            return jnp.zeros_like(end[1]), jnp.array(False)  # none of them is in the field
         if regime is not None:
             regime = regime._replace(sides=0 * regime.sides)  # to see the rate on both
         return lax.cond(
@@ -216,12 +218,3 @@ def arrive(
         return Position(t1, y1, None)
     dosed, undosed = give_dose(y1, now.undosed, t1 > now.t, lambda y: jump(t1, y, stop))
     return Position(t1, jnp.where(arrived, dosed, y1), undosed)
-
-
-@jax.custom_jvp
-def value_of(known: Array, again: Array) -> Array:
-    """`known`, with the derivatives of `again`, which is then worked out only for those."""
-    return known
-
-
-value_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

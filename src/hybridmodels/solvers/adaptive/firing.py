@@ -22,6 +22,7 @@ from hybridmodels.solvers.status import Status
 
 from . import accuracy
 from .clocks import Timetable
+from .derivatives import value_of
 
 Rate = Callable[[Array, Array], Array]
 
@@ -151,7 +152,7 @@ class Events(NamedTuple):
             return _finite(lax.stop_gradient(rate(*lax.stop_gradient((t, y)))))
 
         delay = delays.sum() / jnp.maximum(fired.sum(), 1)
-        t, y = t + delay, y + delay * held(t, y)
+        t, y = value_of(t, t + delay), value_of(y, y + delay * held(t, y))
         after = self._set(fired, t, y, stop)
         if len(fired) > 1:
             effects = lax.cond(
@@ -159,7 +160,8 @@ class Events(NamedTuple):
                 lambda: lax.stop_gradient(self._effects(fired, t, y, stop, held)),
                 lambda: jnp.zeros((len(fired), len(y))),
             )
-            after += (((delays - delay) * fired)[:, None] * effects).sum(axis=0)
+            later = ((delays - delay) * fired)[:, None]
+            after = value_of(after, after + (later * effects).sum(axis=0))
         return t, after
 
     def _set(self, fired: Array, t: Array, y: Array, stop: Array) -> Array:

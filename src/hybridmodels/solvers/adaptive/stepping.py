@@ -14,7 +14,8 @@ from hybridmodels.solvers.status import Status
 
 from . import accuracy, careful, controller, crossings, firing, settling
 from .careful import Assumptions, ErrorBounds, ErrorHistory
-from .dynamics import Dynamics, Position, Regime, value_of
+from .derivatives import value_of
+from .dynamics import Dynamics, Position, Regime
 from .guards import GuardKind
 from .settling import StepRecord
 
