@@ -83,6 +83,11 @@ def test_a_fast_equilibrium_in_python_from_an_empty_start():
         hm.simulate(model, times=[1], set={"K": -2, "A(0)": 1})
 
 
+def test_a_double_root_at_zero_is_left_and_found_again():
+    model = hm.Model.parse("x' = 0\nsolve z: z^2 = x\nadd 4 to x at 1\nwhen t >= 2 then x = 0")
+    np.testing.assert_allclose(hm.simulate(model, times=[0, 1.5, 4])["z"], [0, 2, 0], rtol=1e-14)
+
+
 def test_the_positive_root_of_a_charge_balance_is_found_from_no_guess():
     """Phosphate, at random concentrations and in random units."""
 

@@ -25,7 +25,7 @@ Equations = Callable[[Array], Array]
 
 ROUNDING = 4 * np.finfo(float).eps
 _FACTOR = 10.0
-_VANISHED = 1e-40  # of where it started: a value this small may change its sign
+_VANISHED = 1e-40  # of where it started: a value this small is tried at 0, and may change its sign
 _LEAST, _FROM_ZERO = 1e-150, 1e-30  # with its sign kept: below one it is 0, and 0 goes to the other
 _CALM, _CALM_STEPS = 1e-6, 4  # so many steps this small in a row are the rounding error of g
 _MOST_STEPS, _MOST_NEARBY = 400, 80
@@ -129,7 +129,9 @@ def _attempt(
         reach = jnp.minimum(jnp.where(turned, 0.5, 1.25) * now.reach, np.log(_FACTOR))
         share = jnp.minimum(_damped_share(last, start), jnp.where(accepted, 1.0, now.share / 2))
         kept = _with_signs_kept(last, start, reach)
-        trial = jnp.where(keeps_signs, kept, last.z + share * last.step)
+        damped, vanished = last.z + share * last.step, _VANISHED * jnp.abs(start)
+        vanishes = accepted & (jnp.abs(damped) <= vanished) & (jnp.abs(last.z) > vanished)
+        trial = jnp.where(keeps_signs, kept, jnp.where(vanishes, 0.0, damped))
         calm = jnp.where(accepted & is_calm, now.calm + 1, 0)
         is_stuck = (trial == last.z).all()
         found = accepted & (is_root | (calm >= _CALM_STEPS) | (is_calm & is_stuck))

@@ -24,7 +24,6 @@ from .crossings import nudged
 
 _ASTRAY = 100  # times its tolerance: a root so far from where the step ended is another one
 _NOISE = 1e-6  # of a root: what rounding may move it by, beyond what can be seen of that
-_NEGLIGIBLE = 1e-30  # of its value before a jump
 _AHEAD = 1e-6  # of the time: how far beyond a failure the root is looked for
 
 
@@ -80,7 +79,7 @@ class Algebraic(NamedTuple):
         def equations(z: Array) -> Array:
             return self.equations(constants, t, self._with(y, z), inputs)
 
-        how = lax.stop_gradient({"negligible": _NEGLIGIBLE * jnp.abs(z), "widely": True} | how)
+        how = lax.stop_gradient({"negligible": jnp.zeros(len(z)), "widely": True} | how)
         return find_root(equations, z, jnp.broadcast_to(guessed, z.shape), **how)
 
     def at_start(self, y0: Array, wanted: Array) -> tuple[Array, Array]:
