@@ -57,7 +57,7 @@ def simulate(
             raise ValueError("A posterior is solved as it was sampled. For another way, use a fit.")
         given = {"level": level, "interval": interval}
         options |= {name: x for name, x in given.items() if x is not None}
-        return subject.predict(data, typical=typical, **options)
+        return subject.predict(data, typical=typical, **options)  # pyright: ignore[reportAttributeAccessIssue]
     if level is not None or interval is not None:
         raise ValueError("Only a fit has bands. Fit the model first, or leave out the level.")
     model = as_model(subject)

@@ -1,169 +1,112 @@
-"""The rates of a large system, with all terms of one form evaluated as one array.
+"""The rates of a text model, with all terms of one form evaluated as one array.
 
 Written out one by one, a hundred reactions and their derivatives take a minute to compile.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hybridmodels.equations import System
-from hybridmodels.expressions import Call, Expr, Name, Num, is_call, reduce_tree, walk
-from hybridmodels.expressions.evaluate import evaluate_all
+from hybridmodels.expressions import Expr, Name, is_call, written_size
+from hybridmodels.solvers.sparse.network import Block, Columns, Network, Structure
+
+from .alike import columns, of_form, stacked
+from .forms import Group, Reads, sorted_terms
 
 _FEW = 16  # terms; so few run faster written out
-_Kind = Literal["constant", "state", "other"]
-Values = Callable[[Sequence[Expr], Any, Any, Mapping[str, Any]], list[Array]]
-"""Evaluates expressions at a time, a state and inputs."""
+
+Values = Callable[[Sequence[Expr], Any, Any, Mapping[str, Any], bool], list[Array]]
+"""Evaluates expressions at a time, states by their position, and inputs; for reverse mode or not."""
 
 
-def _terms(system: System) -> dict[Expr, dict[int, float]]:
-    """Each distinct term of the rates, and its coefficient in the rate of each state."""
-    found: dict[Expr, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for i, state in enumerate(system.states):
-        waiting = [(system.rates[state], 1.0)]
-        while waiting:
-            expr, factor = waiting.pop()
-            op, args = (expr.op, [*expr.args]) if isinstance(expr, Call) else ("", [])
-            if op in ("+", "-", "neg"):
-                waiting += [(arg, factor) for arg in args[:-1]]
-                waiting.append((args[-1], factor if op == "+" else -factor))
-            elif op == "*" and isinstance(args[0], Num):
-                waiting.append((args[1], factor * args[0].value))
-            else:
-                found[expr][i] += factor
-    return found
+
+class _Layout(NamedTuple):
+    groups: list[Group]
+    network: Network
+    constants: list[list[Expr]]
+    """The parts of `Structure.constants`."""
+    states: dict[Expr, int]
 
 
-class _Slot(NamedTuple):
-    """A leaf of a form, with what stands there in each of the form's terms."""
+@lru_cache(maxsize=16)
+def _layout(system: System, constant_inputs: frozenset[str]) -> _Layout:
+    groups, constants = sorted_terms(system, constant_inputs)
+    kinds = Reads.FITTED, Reads.INPUTS, Reads.NUMBERS
+    parts = [[x for x, reads in constants.items() if reads == kind] for kind in kinds]
+    places = {x: i for i, x in enumerate(x for part in parts for x in part)}
+    states: dict[Expr, int] = {Name(name): i for i, name in enumerate(system.states)}
 
-    kind: _Kind
-    leaves: tuple[Expr, ...]
+    def block(group: Group) -> Block:
+        def indices(reads: Reads, places: dict[Expr, int]) -> list[np.ndarray]:
+            own = (slot.leaves for slot in group.slots if slot.reads == reads)
+            return [np.array([places[leaf] for leaf in leaves], np.int32) for leaves in own]
 
+        of_states, of_constants = indices(Reads.STATES, states), indices(Reads.FITTED, places)
+        reads_more = group.whole or any(slot.reads == Reads.TIME for slot in group.slots)
+        is_product = is_call(group.form, "*") and written_size(group.form) == 3
+        is_linear = not reads_more and is_product and len(of_states) == len(of_constants) == 1
+        return Block(len(group.changes), of_states, of_constants, reads_more, is_linear)
 
-def _slot_name(place: int) -> str:
-    return f"slot{place}"
-
-
-def _form(term: Expr) -> tuple[Expr, list[Expr]]:
-    """The term with numbered slots for its leaves, and those leaves.
-
-    So `k1 * A` and `k2 * B` share the form `slot0 * slot1`. Literal exponents stay.
-    """
-    leaves: list[Expr] = []
-
-    def slot(node: Expr, form: Expr | None) -> Expr:
-        """The `form` of a node if it has one; else a new slot, with the node as its leaf."""
-        if form is not None:
-            return form
-        leaves.append(node)
-        return Name(_slot_name(len(leaves) - 1))
-
-    def visit(node: Expr, forms: list[Expr | None]) -> Expr | None:
-        """The form of a call, from the `forms` of its arguments; None for a leaf."""
-        if not isinstance(node, Call):
-            return None
-        if node.op == "^" and isinstance(node.args[1], Num):
-            forms = [forms[0], node.args[1]]
-        return Call(node.op, tuple(map(slot, node.args, forms)))
-
-    if any(is_call(node, "if") for node in walk(term)):
-        return slot(term, None), leaves  # whole, so that it guards the definitions that it uses
-    return slot(term, reduce_tree(term, visit)), leaves
+    changes = [change for group in groups for change in group.changes]
+    network = Network(len(states), list(map(block, groups)), changes)
+    return _Layout(groups, network, parts, states)
 
 
-class _Group(NamedTuple):
-    """Terms of one form, whose leaves are of the same kind at each slot."""
+class GroupedField:
+    """`inputs` are those that keep one value."""
 
-    form: Expr
-    terms: list[Expr]
-    slots: list[_Slot]
+    def __init__(self, system: System, values: Values, inputs: Mapping[str, Any]) -> None:
+        self._system, self._values, self._inputs = system, values, inputs
+        self._layout = _layout(system, frozenset(inputs))
 
+    @property
+    def pays(self) -> bool:
+        """Whether the system is large and uniform enough to gain by `field`."""
+        return len(self._layout.network.changes) >= max(_FEW, 2 * len(self._layout.groups))
 
-def _groups(system: System, terms: Iterable[Expr]) -> list[_Group]:
-    """Group the terms that differ only in their leaves, so that each group is one array operation.
+    def field(self, reverse: bool) -> Callable[[Array, Array, Any], Array]:
+        network = self._layout.network
+        # Constants are gathered once, outside the solver's loop.
+        constants = network.constants_of(jnp.concatenate(self._constants(reverse)))
 
-    The leaves at one place must be all constants, all states, or all something else.
-    """
-    states, steady = set(system.states), {*system.constants, *system.fixed}
+        def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
+            return network.summed(self._terms(t, inputs, network.states_of(y), constants, reverse))
 
-    def kind(leaf: Expr) -> _Kind:
-        if isinstance(leaf, Num) or (isinstance(leaf, Name) and leaf.name in steady):
-            return "constant"
-        return "state" if isinstance(leaf, Name) and leaf.name in states else "other"
+        return field
 
-    alike: dict[tuple[Expr, tuple[_Kind, ...]], dict[Expr, list[Expr]]] = defaultdict(dict)
-    for term in terms:
-        form, leaves = _form(term)
-        kinds: tuple[_Kind, ...] = tuple(kind(leaf) for leaf in leaves)
-        alike[form, kinds][term] = leaves
-    return [
-        _Group(form, list(members), list(map(_Slot, kinds, zip(*members.values()))))
-        for (form, kinds), members in alike.items()
-    ]
+    def structure(self) -> Structure:
+        return Structure(self._layout.network, self._constants(reverse=False), self._terms)
 
+    def _constants(self, reverse: bool) -> list[Array]:
+        def values(wanted: Sequence[Expr]) -> list[Array]:
+            return self._values(wanted, 0.0, None, self._inputs, reverse)
 
-def grouped_field(
-    system: System, values: Values, reverse: bool = False
-) -> Callable[[Array, Array, Any], Array] | None:
-    """`(t, y, inputs) -> dy/dt`, with all terms of one form evaluated as one array.
+        definitions = self._system.definitions
+        return [stacked(part, values, definitions, reverse) for part in self._layout.constants]
 
-    That compiles far faster. `values` evaluates expressions at a time, states and inputs. None if
-    the system is too small or too varied to gain.
-    """
-    terms = _terms(system)
-    groups = _groups(system, terms)
-    if len(terms) < max(_FEW, 2 * len(groups)):
-        return None
-    position: dict[Expr, int] = {Name(name): i for i, name in enumerate(system.states)}
-    slots = list(dict.fromkeys(slot for group in groups for slot in group.slots))
-    # Constants are gathered once, outside the solver's loop.
-    constant_columns = {
-        s: jnp.stack(values(s.leaves, 0.0, None, {})) for s in slots if s.kind == "constant"
-    }
-    others = list(dict.fromkeys(leaf for s in slots if s.kind == "other" for leaf in s.leaves))
-    changes = [terms[term] for group in groups for term in group.terms]
-    index, weights = _incidence(changes, len(position))
+    def _terms(
+        self, t: Any, inputs: Any, states: Columns, constants: Columns, reverse: bool = True
+    ) -> Array:
+        groups = self._layout.groups
+        timed = [x for g in groups for s in g.slots if s.reads == Reads.TIME for x in s.leaves]
+        of_time = columns(timed, lambda wanted: self._values(wanted, t, None, inputs, reverse))
 
-    def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
-        """dy/dt: the value of every term, group by group, summed by the sparse stoichiometry."""
-        found = dict(zip(others, values(others, t, y, inputs)))
+        def terms(group: Group, states: list[Array], constants: list[Array]) -> Array:
+            if group.whole:
+                places = (self._layout.states[slot.leaves[0]] for slot in group.slots)
+                y = {place: column[0] for place, column in zip(places, states)}
+                return self._values([group.form], t, y, inputs, reverse)[0].reshape(1)
+            given = {Reads.STATES: iter(states), Reads.FITTED: iter(constants)}
+            slots = [
+                next(given[slot.reads]) if slot.reads in given else of_time(slot.leaves)
+                for slot in group.slots
+            ]
+            hiding = [i for i, slot in enumerate(group.slots) if slot.reads == Reads.TIME]
+            return of_form(group.form, slots, len(group.changes), hiding, reverse)
 
-        def column(slot: _Slot) -> Array:
-            """The values that stand at this slot in each term of a group."""
-            if slot.kind == "state":
-                return y[np.array([position[leaf] for leaf in slot.leaves])]
-            if slot.kind == "constant":
-                return constant_columns[slot]
-            return jnp.stack([found[leaf] for leaf in slot.leaves])
-
-        def rates(group: _Group) -> Array:
-            columns = {_slot_name(i): column(slot) for i, slot in enumerate(group.slots)}
-            [terms] = evaluate_all([group.form], columns, reverse=reverse)
-            return jnp.broadcast_to(terms, len(group.terms))
-
-        padded = jnp.concatenate([*map(rates, groups), np.zeros(1)])
-        return sum((padded[i] * w for i, w in zip(index, weights)), jnp.zeros_like(y))
-
-    return field
-
-
-def _incidence(changes: list[dict[int, float]], states: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sparse stoichiometry: which terms change each state, and by how much.
-
-    `changes` has, for each term, its coefficient by the index of the state.
-    Both arrays have a column for each state. Short columns are padded with a zero weight, on the
-    term after the last.
-    """
-    own: list[list[tuple[int, float]]] = [[] for _ in range(states)]
-    for term, change in enumerate(changes):
-        for state, coefficient in change.items():
-            own[state].append((term, coefficient))
-    width = max(map(len, own))
-    table = np.array([pairs + [(len(changes), 0.0)] * (width - len(pairs)) for pairs in own]).T
-    return table[0].astype(int), table[1]
+        return jnp.concatenate(list(map(terms, groups, states, constants)))

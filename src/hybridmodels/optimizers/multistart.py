@@ -538,7 +538,7 @@ class _Multistart:
         if width == 1 or devices.side_by_side():  # where another width is another program
             values = list(run_all(value, candidates))
         else:
-            groups = (candidates[i : i + width] for i in range(0, len(candidates), width))
+            groups = ([*candidates[i : i + width]] for i in range(0, len(candidates), width))
             points = (problem.evaluate_together(x, [tolerances] * len(x), width) for x in groups)
             values = [getattr(point, "value", np.inf) for point in chain.from_iterable(points)]
         return list(candidates[np.argsort(values, kind="stable")[:count]])

@@ -277,7 +277,7 @@ def compiler_options(*, fast_compile: bool) -> dict[str, Any] | None:
     """
     if jax.__version_info__ >= (0, 11):  # which has no older emitters
         return None
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
     if fast_compile:
         options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
     return options

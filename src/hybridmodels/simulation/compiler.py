@@ -65,7 +65,7 @@ class Result(NamedTuple):
 def _flat_result(tables: Array, outcomes: Array) -> Array:
     """What `Result.read` reads, from the outputs and the outcome of each experiment."""
     status, _, steps = outcomes.max(axis=0)
-    failed = jnp.argmax(outcomes[:, 0] > Status.DOUBTFUL)
+    failed = jnp.argmax(outcomes[:, 0] >= jnp.minimum(status, Status.DOUBTFUL + 1))
     summary = jnp.array([status, steps, failed, *outcomes[failed]])
     return jnp.concatenate([summary, tables.ravel()])
 

@@ -183,6 +183,17 @@ _DENSE = np.array([
 ])  # fmt: skip
 
 
+class _Tableau(NamedTuple):
+    gamma: float
+    a: np.ndarray
+    c: np.ndarray
+    nodes: np.ndarray
+    d: np.ndarray
+
+
+RODAS = _Tableau(_GAMMA, _A, _C, _NODES, _D)
+
+
 def inverse(matrix: Array) -> Array:
     """The inverse of a matrix, by Gauss-Jordan elimination with partial pivoting.
 
@@ -210,7 +221,7 @@ def _matmul(weights: Any, rows: Array) -> Array:
     return (weights * rows).sum(axis=1) if rows.ndim == 1 else (weights[:, None] * rows).sum(axis=0)
 
 
-def _with_row(rows: Array, i: Array, row: Array) -> Array:
+def with_row(rows: Array, i: Array, row: Array) -> Array:
     return lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
 
 
@@ -243,17 +254,23 @@ class Rodas5P(_FifthOrder):
             k = inverted @ lax.stop_gradient(right)
             # Stored first, or XLA works out every rate again for each row of the inverse.
             # Were it stored in `ks`, XLA would copy that twice in every stage.
-            residuals = _with_row(residuals, i, right - k + _GAMMA * h * jacobian_times(k))
+            residuals = with_row(residuals, i, right - k + _GAMMA * h * jacobian_times(k))
             residual = lax.dynamic_index_in_dim(
                 residuals, i, 0, False, allow_negative_indices=False
             )
-            return (_with_row(ks, i, k + _matmul(inverted, residual)), residuals), None
+            return (with_row(ks, i, k + _matmul(inverted, residual)), residuals), None
 
         rows = (np.arange(8), _A, _C, _NODES, _D)
         empty = jnp.zeros((8, len(y0)))
         (ks, _), _ = lax.scan(stage, (empty, empty), rows)
-        y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
-        dense = y0, y1, [_matmul(row, ks) for row in _DENSE]
-        # L-stability also damps a state that should grow, once the step is so long that its
-        # 1 / (1 - gamma h lambda) is negative.
-        return Step(y1, ks[-1], dense, damping=inverted.diagonal())
+        return rodas_step(y0, ks, inverted.diagonal())
+
+
+def rodas_step(y0: Array, ks: Array, damping: Array) -> Step:
+    """From the stages.
+
+    L-stability also damps a state that should grow, once the step is so long that its `damping`,
+    1 / (1 - gamma h lambda), is negative.
+    """
+    y1 = y0 + _matmul(_A[-1], ks) + ks[-1]
+    return Step(y1, ks[-1], (y0, y1, [_matmul(row, ks) for row in _DENSE]), damping=damping)

@@ -1,0 +1,200 @@
+"""Set-up and one gradient of PEtab problems, beside AMICI's at no better accuracy.
+
+    python benchmarks/petab_gradients.py FOLDER --peer PEER_PYTHON [--keep FOLDER] [NAME ...]
+
+PEER_PYTHON has pypesto and amici. Each tool runs in a new process on one core, with nothing cached,
+and times are processor time. Set-up ends with the first gradient, less the time of a later one.
+
+AMICI runs at its default tolerances, in forward and in adjoint mode, and the quicker one counts.
+The error is the distance from AMICI's gradient at far tighter tolerances, on the scales of the
+parameter table. We run at the default tolerance, and at the loosest that is as accurate as AMICI.
+`--keep` holds the peer's results for another run, since it takes half an hour to get them.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def clock():
+    return sum(os.times()[:4])
+
+
+def timed(work):
+    """The mean time of a call over a second or more, and the result."""
+    start, count = clock(), 0
+    while clock() < start + 1:
+        result = work()
+        count += 1
+    return (clock() - start) / count, result
+
+
+def peer(path, _):
+    import logging
+
+    import pypesto.petab
+    from amici.sim.sundials import SensitivityMethod
+
+    logging.disable()  # which would else take longer than a small model's solve
+    importer = pypesto.petab.PetabImporter.from_yaml(str(path))
+    problem = importer.create_problem(verbose=False)
+    found = {"setup": clock()}
+    tables, objective = importer.petab_problem, problem.objective
+    objective = getattr(objective, "_objectives", [objective])[0]  # without the priors
+    if objective is not problem.objective:
+        objective.update_from_problem(problem.dim_full, problem.x_free_indices,
+                                      problem.x_fixed_indices, problem.x_fixed_vals)  # fmt: skip
+    nominal, solver = np.array(tables.x_nominal_free_scaled), objective.amici_solver
+    objective.guess_steadystate = False
+    solver.set_max_steps(100_000)
+
+    def gradient():
+        value, slopes = objective(nominal, sensi_orders=(0, 1))
+        return {"log_likelihood": -float(value), "gradient": list(map(float, slopes))}
+
+    large = len(objective.amici_model.get_state_ids()) * len(nominal) > 50_000
+    for mode in ("forward", "adjoint")[large:]:
+        solver.set_sensitivity_method(getattr(SensitivityMethod, mode))
+        has_rival = "forward" in found  # then one slow condition is enough to lose
+        solver.set_max_time(found["forward"]["seconds"] if has_rival else 600)
+        for atol in (1e-16, 1e-12, 1e-10, 1e-8, 1e-6)[: 1 if has_rival else None]:  # if it fails
+            solver.set_absolute_tolerance(atol)
+            seconds, result = timed(gradient)
+            if np.isfinite(result["gradient"]).all():
+                found[mode] = result | {"seconds": seconds, "atol": atol}
+                break
+    solver.set_max_time(600)
+    mode = "forward" if "forward" in found else "adjoint"
+    solver.set_sensitivity_method(getattr(SensitivityMethod, mode))
+    solver.set_absolute_tolerance(found[mode]["atol"])
+    for rtol in (1e-12, 1e-11, 1e-10, 1e-9)[2 * large :]:
+        solver.set_relative_tolerance(rtol)
+        solver.set_relative_tolerance_quadratures(rtol)
+        solver.set_relative_tolerance_steady_state(100 * rtol)
+        if np.isfinite((exact := gradient())["gradient"]).all():
+            found["exact"] = exact | {"rtol": rtol}
+            break
+    scales = tables.parameter_df.parameterScale[tables.x_free_ids]
+    return found | {"scales": dict(scales)}
+
+
+def ours(path, known):
+    import hybridmodels as hm
+    from hybridmodels.api.searching import _with_stated_noise
+    from hybridmodels.inference.problem import Problem
+
+    given = hm.read_petab(path)
+    problem = _with_stated_noise(Problem.build(given.model, given.data))
+    x, index = problem.unknowns.start, problem.unknowns.index
+    tolerances = problem.evaluate(x).prediction.tolerances
+    first = clock()
+
+    def at(rtol):
+        needed = problem.evaluate(x, tolerances._replace(rtol=rtol)).prediction.tolerances
+        seconds, point = timed(lambda: problem.evaluate(x, needed))
+        by_scale = {"lin": np.ones_like(x), "log": x, "log10": x * np.log(10)}
+        gradient = [
+            (point.gradient * by_scale[scale])[index[name]] if name in index else 0.0
+            for name, scale in known.get("scales", {}).items()
+        ]
+        result = {"log_likelihood": point.log_likelihood, "gradient": gradient}
+        return result | {"seconds": seconds, "rtol": rtol, "steps": point.prediction.steps}
+
+    found = {"default": at(tolerances.rtol), "variant": int(tolerances.variant)}
+    found["setup"] = first - found["default"]["seconds"]
+    if "exact" in known:
+        target, found["equal"] = error(better(known), known), found["default"]
+        looser = error(found["equal"], known) <= target
+        for step in range(1, 9):
+            trial = at(tolerances.rtol * 10 ** (step / 2 if looser else -step / 2))
+            if looser and error(trial, known) > target:
+                break
+            found["equal"] = trial
+            if not looser and error(trial, known) <= target:
+                break
+    return found
+
+
+def better(known):
+    modes = (known[mode] for mode in ("forward", "adjoint") if mode in known)
+    return min(modes, key=lambda result: result["seconds"])
+
+
+def error(result, known):
+    return float(np.linalg.norm(np.subtract(result["gradient"], known["exact"]["gradient"])))
+
+
+def in_new_process(python, tool, path, known):
+    with tempfile.TemporaryDirectory() as empty:
+        tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
+        done = subprocess.run(
+            [python, Path(__file__).resolve(), path, "--inside", tool],
+            cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools} | _ONE_THREAD,
+            input=json.dumps(known), capture_output=True, text=True,
+        )  # fmt: skip
+    if done.returncode:
+        print(path.stem, tool, "failed:", done.stderr[-1000:], flush=True)
+        return {}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(name, found, known):
+    """Print a line, and return how many times faster we are at equal accuracy."""
+
+    def text(result):
+        off = f", error {error(result, known):.0e}" if "exact" in known else ""
+        return f"{1e3 * result['seconds']:.1f} ms{off}"
+
+    default = found["default"]
+    line = f"{name}: set-up {found['setup']:.1f} s, {default['log_likelihood']:.5f}, "
+    line += f"variant {found['variant']}, {default['steps']} steps, {text(default)}."
+    if "equal" not in found:
+        return print(line, flush=True)
+    ratio = better(known)["seconds"] / found["equal"]["seconds"]
+    line += f" At rtol {found['equal']['rtol']:.0e}: {text(found['equal'])}. AMICI: set-up "
+    line += f"{known['setup']:.1f} s, {known['exact']['log_likelihood']:.5f}, "
+    print(f"{line}{text(better(known))}. We are {ratio:.1f}x faster", flush=True)
+    return ratio
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--peer")
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--only-peer", action="store_true")
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    args = parser.parse_intermixed_args()
+    if args.inside:
+        os.sched_setaffinity(0, [int(os.environ.get("CORE", 0))])
+        tool = {"ours": ours, "peer": peer}[args.inside]
+        print(json.dumps(tool(args.folder, json.load(sys.stdin))))
+        return
+    paths = sorted(args.folder.resolve().glob("*_*/*.yaml"))
+    chosen = [path for start in args.names or [""] for path in paths if path.stem.startswith(start)]
+    ratios = []
+    for path in chosen:
+        kept = args.keep and args.keep / f"{path.stem}.json"
+        if kept and kept.exists():
+            known = json.loads(kept.read_text())
+        else:
+            known = in_new_process(args.peer, "peer", path, {}) if args.peer else {}
+            if kept and known:
+                kept.write_text(json.dumps(known))
+        if not args.only_peer and (found := in_new_process(sys.executable, "ours", path, known)):
+            ratios.append(report(path.stem, found, known))
+    if ratios := list(filter(None, ratios)):
+        print(f"Geometric mean of {len(ratios)}: {np.exp(np.log(ratios).mean()):.1f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The stiff method for large systems, whose Jacobians are mostly zeros."""

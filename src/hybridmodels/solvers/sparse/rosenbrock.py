@@ -1,0 +1,222 @@
+"""`methods.Rodas5P` on a sparse field f = N r(t, y, c), with its sensitivities.
+
+They are the exact derivatives of the step. With W = I - gamma h J and Y_i = y0 + sum_j A_ij k_j,
+stage i solves
+
+    W dk_i = gamma N d(h R_i) + gamma sum_j C_ij dk_j,
+    R_i = r(t + node_i h, Y_i, c) + r'(t, y0, c) . (D_i h, k_i),    with the last k_i held.
+
+Each R_i reads a few states and constants. So its partial derivatives are worked out once, and all
+directions then go through the same few products as rows, which vector instructions suit.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.custom_derivatives import SymbolicZero
+
+from hybridmodels.runtime.unstable import run_jaxpr
+from hybridmodels.solvers.methods import RODAS, Rate, Rodas5P, Step, rodas_step, with_row
+
+from .instructions import carry_out
+from .network import Columns, take
+from .plan import Plan, Table
+
+_LANES = 8  # floats in the widest vector instruction
+_CACHED = 60_000  # floats of the workspace, which stay in a core's own cache
+_FEWEST = 32  # directions at a time; with fewer the loop itself takes as long as they do
+
+TermsFrom = Callable[[Any, Columns, Columns], Array]
+"""(the time since the start of the step, states, constants) -> r."""
+
+
+class SparseRate(NamedTuple):
+    """A `Rate` that shows its terms."""
+
+    rate: Rate
+    terms: TermsFrom
+    constants: list[Array]
+
+    def __call__(self, since: Array | float, y: Array) -> Array:
+        return self.rate(since, y)
+
+
+class Slopes(NamedTuple):
+    """Of gamma h R_i, with a row for each stage."""
+
+    by_states: Array  # by Y_i
+    mixed: Array  # by y0
+    by_constants: Array
+    by_length: Array
+
+
+class _Taken(NamedTuple):
+    ks: Array
+    points: Array  # the Y_i
+    factors: Array
+
+
+class SparseRodas5P(Rodas5P):
+    """With `exact_damping` it inverts the diagonal, where otherwise the pivots give its signs."""
+
+    def __init__(self, plan: Plan, exact_damping: bool) -> None:
+        self.plan, self.exact_damping = plan, exact_damping
+
+    def step(self, rate: Rate, h: Array, y0: Array, state: None, stale: Array | bool) -> Step:
+        assert isinstance(rate, SparseRate)
+        columns = jax.eval_shape(self._columns, y0, rate.constants)
+        traced = jax.make_jaxpr(rate.terms)(h, *columns)
+
+        def terms_with(rest: Sequence[Array]) -> TermsFrom:
+            return lambda *args: (
+                self.plan.weights * run_jaxpr(traced, rest, *jax.tree.leaves(args))[0]
+            )
+
+        @jax.custom_jvp
+        def take_step(h: Array, y0: Array, c: list[Array], rest: list[Array]) -> Any:
+            return self._results(y0, self._stages(terms_with(rest), h, y0, c))
+
+        def derivative(primals: Any, tangents: Any) -> Any:
+            h, y0, c, rest = primals
+            taken = self._stages(terms_with(rest), h, y0, c)
+            results = self._results(y0, taken)
+            others = jax.tree.map(jnp.zeros_like, results[2:])
+            return results, (*self._tangents(terms_with, primals, tangents, taken), *others)
+
+        take_step.defjvp(derivative, symbolic_zeros=True)
+        y1, error, ks, damping = take_step(h, y0, rate.constants, list(traced.consts))
+        return rodas_step(*lax.stop_gradient((y0, ks, damping)))._replace(y1=y1, error=error)
+
+    def _columns(self, y: Array, c: list[Array]) -> tuple[Columns, Columns]:
+        return self.plan.network.states_of(y), self.plan.network.constants_of(jnp.concatenate(c))
+
+    def _results(self, y0: Array, taken: _Taken) -> tuple[Array, ...]:
+        factors, diagonal = taken.factors, self.plan.reciprocal_pivots
+        if self.exact_damping:
+            table, size, diagonal = self.plan.inverse_diagonal
+            factors = carry_out(table, jnp.pad(factors, (0, size - len(factors))))
+        return taken.points[-1] + taken.ks[-1], taken.ks[-1], taken.ks, take(factors, diagonal)
+
+    def _stages(self, terms: TermsFrom, h: Array, y0: Array, c: list[Array]) -> _Taken:
+        plan, zero = self.plan, jnp.zeros(())
+        states, constants = self._columns(y0, c)
+        partials = jax.grad(lambda states: terms(zero, states, constants).sum())(states)
+        _, r_t = jax.jvp(lambda t: terms(t, states, constants), (zero,), (h,))
+        factors = _workspace(plan.size, plan.numbers, RODAS.gamma * h * _flat(partials))
+        factors = carry_out(plan.factorisation, factors)
+        table, n = plan.stage, len(y0)
+
+        def stage(ks: Array, row: Any) -> tuple[Array, Array]:
+            i, a, weights, node, d = row
+            point = y0 + (a[:, None] * ks).sum(axis=0)
+            r = terms(node * h, plan.network.states_of(point), constants)
+            earlier = (weights[:, None] * ks).sum(axis=0)
+            rows = _workspace(table.rows, np.zeros(1), RODAS.gamma * h * (r + d * r_t), earlier)
+            rows = carry_out(table.instructions, rows, factors)
+            return with_row(ks, i, rows[table.results : table.results + n]), point
+
+        rows = np.arange(len(RODAS.a)), RODAS.a, RODAS.gamma * RODAS.c, RODAS.nodes, RODAS.d
+        return _Taken(*lax.scan(stage, jnp.zeros((len(RODAS.a), n)), rows), factors)
+
+    def _slopes(self, terms: TermsFrom, h: Array, y0: Array, c: list[Array], taken: _Taken) -> Slopes:
+        states_of, zero = self.plan.network.states_of, jnp.zeros(())
+        start, constants = self._columns(y0, c)
+
+        def with_partials(t: Array, states: Columns) -> tuple[Array, Columns, Columns]:
+            r, pull_back = jax.vjp(partial(terms, t), states, constants)
+            return r, *pull_back(jnp.ones_like(r))
+
+        def of_stage(row: Any) -> Slopes:
+            point, k, node, d = row
+            r, by_states, by_constants = with_partials(node * h, states_of(point))
+            _, (change, mixed, more) = jax.jvp(
+                with_partials, (zero, start), (d * h, states_of(k))
+            )
+            by_constants = jax.tree.map(jnp.add, by_constants, more)
+            scaled = (RODAS.gamma * h * _flat(x) for x in (by_states, mixed, by_constants))
+            return Slopes(*scaled, RODAS.gamma * (r + change))
+
+        return lax.map(of_stage, (taken.points, taken.ks, RODAS.nodes, RODAS.d))
+
+    def _tangents(
+        self, terms_with: Callable[..., TermsFrom], primals: Any, tangents: Any, taken: _Taken
+    ) -> tuple[Array, Array]:
+        """Those of y1 and of its error."""
+        (h, y0, c, rest), (dh, dy0, dc, d_rest) = primals, tangents
+        network, of_length = self.plan.network, not isinstance(dh, SymbolicZero)
+        moving = [i for i, tangent in enumerate(d_rest) if not isinstance(tangent, SymbolicZero)]
+        reads_more = np.flatnonzero(network.for_each_term([b.reads_more for b in network.blocks]))
+        of_the_rest = bool(len(reads_more) and (moving or of_length))
+        start, constants = self._columns(y0, c)
+
+        def the_rest(length: Array, changed: list[Array]) -> Array:
+            """gamma h R_i as a function of time and of all that the terms close over."""
+            terms = terms_with([*(dict(enumerate(rest)) | dict(zip(moving, changed))).values()])
+
+            def of_stage(point: Array, k: Array, node: Array, d: Array) -> Array:
+                along = d * length, network.states_of(k)
+                at_start = jax.jvp(lambda *x: terms(*x, constants), (0 * h, start), along)[1]
+                return terms(node * length, network.states_of(point), constants) + at_start
+
+            each = jax.vmap(of_stage)(taken.points, taken.ks, RODAS.nodes, RODAS.d)
+            return RODAS.gamma * h * each[:, reads_more].ravel()
+
+        dc = list(dc)
+        while dc and (isinstance(dc[-1], SymbolicZero) or not dc[-1].size):
+            dc.pop()
+        given = [*map(_dense, (dy0, *dc)), *[_dense(dh)[None]] * of_length]
+        if of_the_rest and of_length:
+            at, along = (h, [rest[i] for i in moving]), (dh, [d_rest[i] for i in moving])
+            given.append(jax.jvp(the_rest, at, along)[1])
+        elif of_the_rest:
+            at, along = ([rest[i] for i in moving],), ([d_rest[i] for i in moving],)
+            given.append(jax.jvp(partial(the_rest, h), at, along)[1])
+        slopes = self._slopes(terms_with(rest), h, y0, c, taken)
+        factors = _flat([taken.factors, *slopes[: 3 + of_length]])
+        table = self.plan.tangents(sum(x.size for x in dc), of_length, of_the_rest)
+        found = _in_each_direction(table, 2 * len(y0))(factors, jnp.concatenate(given))
+        return found[: len(y0)], found[len(y0) :]
+
+
+def _dense(tangent: Any) -> Array:
+    return jnp.zeros(tangent.shape) if isinstance(tangent, SymbolicZero) else tangent
+
+
+def _flat(tree: Any) -> Array:
+    return jnp.concatenate([np.zeros(0), *map(jnp.ravel, jax.tree.leaves(tree))])
+
+
+def _workspace(rows: int, *given: Any) -> Array:
+    """So many rows: those that are `given`, and then zeros."""
+    padding = jnp.zeros((rows - sum(map(len, given)), *given[-1].shape[1:]))
+    return jnp.concatenate([*given, padding])
+
+
+def _in_each_direction(table: Table, count: int) -> Callable[[Array, Array], Array]:
+    """(factors, given rows) -> `count` results. Under `vmap` the rows become vectors.
+
+    JAX would put the directions first, and so work through them one number at a time.
+    """
+
+    def on_rows(factors: Array, given: Array) -> Array:
+        rows = _workspace(table.rows, np.zeros((1, *given.shape[1:])), given)
+        return carry_out(table.instructions, rows, factors)[table.results : table.results + count]
+
+    def on_vectors(size: int, batched: list[bool], factors: Array, given: Array) -> Any:
+        if batched[0]:
+            return jax.vmap(on_rows, [0 if x else None for x in batched])(factors, given), True
+        parts = -(-size // max(_CACHED // table.rows, _FEWEST))
+        width = -(-size // (parts * _LANES)) * _LANES
+        padded = jnp.pad(given, ((0, parts * width - size), (0, 0))).reshape(parts, width, -1)
+        found = lax.map(lambda part: on_rows(factors, part.T).T, padded)
+        return found.reshape(-1, count)[:size], True
+
+    function = custom_vmap(on_rows)
+    function.def_vmap(on_vectors)
+    return function
