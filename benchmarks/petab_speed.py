@@ -27,6 +27,9 @@ PUBLISHED = {
     "Sneyd_PNAS2002": 319.79178,
     "Crauste_CellSystems2017": -190.96522,
     "Brannmark_JBC2010": -141.88911,
+    "Fujita_SciSignal2010": 53.08378,
+    "Zheng_PNAS2012": 278.33353,
+    "Bachmann_MSB2011": 418.40573,
 }
 
 
@@ -69,6 +72,7 @@ def peer(path, seed):
     import pypesto.optimize as optimize
     import pypesto.petab
 
+    logging.disable()  # which would else take longer than a small model's solve
     np.random.seed(seed)
     importer = pypesto.petab.PetabImporter.from_yaml(str(path))
     problem = importer.create_problem(verbose=False)
@@ -77,7 +81,10 @@ def peer(path, seed):
 
     def run():
         result = optimize.minimize(problem, optimizer, n_starts=1, progress_bar=False)
-        return -result.optimize_result.fval[0]
+        [x], [value] = result.optimize_result.x, result.optimize_result.fval
+        if x is not None and hasattr(problem.objective, "_objectives"):  # take the priors out again
+            value -= problem.objective._objectives[1](x)
+        return -value
 
     return run, lambda: problem.objective(np.array(nominal), sensi_orders=(0, 1))
 
@@ -159,7 +166,7 @@ def main():
                 done = subprocess.run(
                     [python, Path(__file__).resolve(), folder, name, "--inside", tool,
                      "--seconds", str(args.seconds), "--seed", str(args.seed)],
-                    cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools},
+                    cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools, "OMP_NUM_THREADS": "1"},
                     capture_output=True, text=True,
                 )  # fmt: skip
             found = done.stderr[-2000:] if done.returncode else done.stdout.splitlines()[-1]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hybridmodels.equations import System
 from hybridmodels.expressions import Call, Expr, Name, Num, is_call, reduce_tree, written_size
 from hybridmodels.expressions.arithmetic import apply
-from hybridmodels.expressions.builders import ONE, call
+from hybridmodels.expressions.builders import ONE, ZERO, call
 from hybridmodels.expressions.operators import COMPARISONS
 
 _LONGEST = 200  # nodes of a term with its definitions written out; a longer one is kept whole
@@ -68,6 +68,8 @@ def sorted_terms(system: System, constant_inputs: frozenset[str]) -> Sorted:
             read = system.depends(term)
             slots = [Slot(Reads.STATES, (Name(x),)) for x in system.states if x in read]
             groups.append(Group(term, slots, [change], whole=True))
+            continue
+        if sorter.is_switched_off(written):
             continue
         form, leaves = form_of(sorter.tidied(written), sorter.is_leaf)
         kinds = tuple(max(sorter.reads(leaf), Reads.FITTED) for leaf in leaves)
@@ -160,6 +162,12 @@ class _Sorter:
             return Call(node.op, tuple(args))
 
         return reduce_tree(expr, visit)
+
+    def is_switched_off(self, term: Expr) -> bool:
+        """Whether it is a product of names and numbers with a 0 among them."""
+        factors = _factors(term)
+        is_plain = all(op == "*" and not isinstance(x, Call) for op, x in factors)
+        return is_plain and ("*", ZERO) in factors
 
     def is_leaf(self, expr: Expr) -> bool:
         return self.reads(expr) < Reads.STATES

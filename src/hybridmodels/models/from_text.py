@@ -112,7 +112,8 @@ def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solve
     equilibration, inputs = system.equilibration, solver.inputs(0.0)
     assert equilibration is not None
     before = replace(system, definitions=system.definitions | equilibration.changes)
-    field, start = vector_field(before, predictors), start_fn(before)(predictors, inputs)
+    field = vector_field(before, predictors, constant=inputs)
+    start = start_fn(before)(predictors, inputs)
     wanted = (
         evaluate(system, [equilibration.condition or Num(1)], predictors, 0.0, y0, inputs)[0] != 0
     )
@@ -120,7 +121,7 @@ def _equilibrated(system: System, predictors: Any, y0: Array, span: Array, solve
     key = jnp.array(evaluate(system, read, predictors, 0.0, None, inputs), float)
     if system.beside_rates:
         solver = _before_the_start(before, predictors, start, solver)
-    y = steady_state(solver, lambda t, y: field(t, y, inputs), start, span, wanted, key)
+    y = steady_state(solver, field, inputs, start, span, wanted, key)
     after = [equilibration.resets.get(state, Name(state)) for state in system.states]
     return jnp.where(wanted, jnp.stack(evaluate(system, after, predictors, 0.0, y, inputs)), y0)
 
@@ -141,7 +142,7 @@ def simulate_fn(system: System) -> Callable[..., Array]:
             drift, noise = stochastic_terms(system, predictors, solver.system_size)
             return solver.solve(drift, ts, y0, noise)
         reverse = solver.context is not None and solver.context.reverse
-        return solver.solve(vector_field(system, predictors, reverse), ts, y0)
+        return solver.solve(vector_field(system, predictors, reverse, covariates), ts, y0)
 
     return simulate
 

@@ -109,4 +109,4 @@ class GroupedField:
             hiding = [i for i, slot in enumerate(group.slots) if slot.reads == Reads.TIME]
             return of_form(group.form, slots, len(group.changes), hiding, reverse)
 
-        return jnp.concatenate(list(map(terms, groups, states, constants)))
+        return jnp.concatenate([np.zeros(0), *map(terms, groups, states, constants)])

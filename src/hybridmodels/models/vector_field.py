@@ -10,9 +10,10 @@ from jax import Array
 from hybridmodels.equations import System
 from hybridmodels.expressions import Expr, Name, Num
 from hybridmodels.expressions.evaluate import evaluate_all
+from hybridmodels.solvers.sparse.network import SparseField
 
 from .gates import gated_rate, is_gated
-from .grouped import grouped_field
+from .grouped import GroupedField
 
 
 def evaluate(
@@ -48,21 +49,27 @@ def evaluate(
 
 
 def vector_field(
-    system: System, predictors: Any, reverse: bool = False
+    system: System, predictors: Any, reverse: bool = False, constant: Mapping[str, Any] | None = None
 ) -> Callable[[Array, Array, Any], Array]:
     """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates.
 
-    `reverse` says that it will be differentiated in reverse mode.
+    `reverse` says that it will be differentiated in reverse mode. `constant` has inputs that are
+    known to keep their values.
     """
     gated = [r for r in system.reactions if is_gated(system, r, predictors)]
     if not gated:
         rates = [system.rates[state] for state in system.states]
 
-        def values(wanted: Sequence[Expr], t: Any, y: Any, inputs: Any) -> list[Array]:
+        def values(
+            wanted: Sequence[Expr], t: Any, y: Any, inputs: Any, reverse: bool = reverse
+        ) -> list[Array]:
             return evaluate(system, wanted, predictors, t, y, inputs, reverse)
 
-        grouped = grouped_field(system, values, reverse)
-        return grouped or (lambda *state: jnp.stack(values(rates, *state)))
+        def written_out(t: Array, y: Array, inputs: Any) -> Array:
+            return jnp.stack(values(rates, t, y, inputs))
+
+        grouped = GroupedField(system, values, constant or {})
+        return SparseField(grouped.field(reverse) if grouped.pays else written_out, grouped.structure)
     reacting = {name for r in system.reactions for name in r.reactants | r.products}
     plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
     laws = [reaction.rate for reaction in system.reactions]

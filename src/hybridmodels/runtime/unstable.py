@@ -78,6 +78,7 @@ class Primitive(StrEnum):
     LT = auto()
     MAX = auto()
     MIN = auto()
+    MUL = auto()
     POW = auto()
     REM = auto()
     REMAT2 = auto()
@@ -127,6 +128,11 @@ def exponent_of(integer_pow: JaxprEqn) -> int:
 def is_searchsorted(equation: JaxprEqn) -> bool:
     """Its inputs are then the sorted knots and the values to look up. `jnp.interp` calls it."""
     return primitive_of(equation) == Primitive.JIT and equation.params["name"] == "searchsorted"
+
+
+def is_where(equation: JaxprEqn) -> bool:
+    """Its inputs are then the condition and the two branches."""
+    return primitive_of(equation) == Primitive.JIT and equation.params["name"] == "_where"
 
 
 def is_in_scope(equation: JaxprEqn, scope: str) -> bool:

@@ -77,19 +77,19 @@ def _padded_rows(
     return np.minimum(index, end - 1), index < end
 
 
-def _group(lengths: np.ndarray) -> list[np.ndarray]:
+def _group(lengths: np.ndarray, slack: int) -> list[np.ndarray]:
     """The experiments of each bucket, given how many samples each experiment has.
 
     Each bucket costs a compilation and padding costs no solver steps, so a bucket takes as many as
     it can, from the longest down, until padding would more than double its size.
     """
     waiting, groups = np.flatnonzero(lengths), []
-    if lengths.max() * len(waiting) <= _SLACK:
+    if lengths.max() * len(waiting) <= slack:
         return [waiting]
     waiting = waiting[np.argsort(-lengths[waiting], kind="stable")]
     while len(waiting):
         padded = lengths[waiting[0]] * np.arange(1, len(waiting) + 1)
-        count = np.flatnonzero(padded <= 2 * np.cumsum(lengths[waiting]) + _SLACK)[-1] + 1
+        count = np.flatnonzero(padded <= 2 * np.cumsum(lengths[waiting]) + slack)[-1] + 1
         groups.append(np.sort(waiting[:count]))
         waiting = waiting[count:]
     return groups
@@ -212,7 +212,8 @@ def pack(
         dependencies.code,
         bool(model.states and (samples.time < 0).any()),
     )
-    groups = [np.flatnonzero(lengths)] if single else _group(lengths)
+    slack = _SLACK * max(1, len(model.states) // 5)  # a large model takes longer to compile
+    groups = [np.flatnonzero(lengths)] if single else _group(lengths, slack)
     return layout, list(map(bucket, groups))
 
 

@@ -65,7 +65,10 @@ class Result(NamedTuple):
 def _flat_result(tables: Array, outcomes: Array) -> Array:
     """What `Result.read` reads, from the outputs and the outcome of each experiment."""
     status, _, steps = outcomes.max(axis=0)
-    failed = jnp.argmax(outcomes[:, 0] >= jnp.minimum(status, Status.DOUBTFUL + 1))
+    # The stiff method often removes the doubts of the other experiments too.
+    is_stiff = (status == Status.DOUBTFUL) & (outcomes[:, 0] == Status.STIFF).any()
+    status = jnp.where(is_stiff, Status.STIFF, status)
+    failed = jnp.argmax((outcomes[:, 0] == status) | (outcomes[:, 0] > Status.DOUBTFUL))
     summary = jnp.array([status, steps, failed, *outcomes[failed]])
     return jnp.concatenate([summary, tables.ravel()])
 

@@ -23,8 +23,9 @@ from .batches import BatchLayout, Bucket
 from .calculi import check_times
 from .compiler import TOLERANCES, Compiler, Flavour, Mode, Result, row_of
 
-_VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST
+_VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST, Variant.ALL
 _ON_WORKER: WorkerCache["Program"] = WorkerCache()
+_MEDIUM, _LARGE = 8, 20  # states
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
 _BACKWARD_COST = 4  # of a backward pass, in forward passes
 
@@ -96,7 +97,7 @@ class Program:
     solver: Solver
     typical: np.ndarray | None = None
     """The size of each shared and local value, by which the error of its sensitivity is judged."""
-    variants: Variant = Variant.ROBUST
+    variants: Variant = Variant.ALL
     """Those to which it may change. Each costs a compilation."""
     _executables: dict[tuple[_Slice, Flavour], _Executable] = field(
         default_factory=dict, init=False
@@ -153,7 +154,7 @@ class Program:
         """As a call for each of up to `width` starts, which a device may run side by side."""
         require_float64()
         found: dict[int, Solved] = {}
-        variants = [tolerances.variant for _, _, tolerances in calls]
+        variants = [self._sufficient(own.variant, own) for _, _, own in calls]
         for variant in _VARIANTS:  # each leads only to later ones
             # The starts that have this variant and have not failed, with their outputs so far.
             going = {j: Solved([], variant, 0) for j, own in enumerate(variants) if own == variant}
@@ -174,7 +175,7 @@ class Program:
                     tolerances = calls[j][2]
                     retry = tolerances.max_steps >= self.solver.max_steps
                     if not (tolerances.hasty and result.status == Status.DOUBTFUL):
-                        variants[j] = variant.after(result.status, retry) & self.variants
+                        variants[j] = self._sufficient(variant.after(result.status, retry), tolerances)
                     if variants[j] == variant:  # there is nothing more to try
                         where = bucket.experiments[int(result.failed)] if result.failed >= 0 else -1
                         failure = where, SolveOutcome(*result.outcome)
@@ -183,6 +184,16 @@ class Program:
             if len(found) == len(calls):
                 break
         return [found[j] for j in range(len(calls))]
+
+    def _sufficient(self, variant: Variant, tolerances: Tolerances) -> Variant:
+        """With what a large model is likely to need next, since each variant compiles anew."""
+        system = self.model.equations
+        if system and system.equilibration and len(system.states) >= _MEDIUM:
+            variant |= Variant.STIFF  # which its steady state takes anyway
+        is_large = system and len(system.states) >= _LARGE
+        if is_large and Variant.STIFF in variant and not tolerances.lenient:
+            variant |= Variant.CAREFUL
+        return variant & self.variants
 
     @cached_property
     def _modes(self) -> list[Mode]:

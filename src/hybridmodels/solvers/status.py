@@ -26,16 +26,20 @@ class Variant(IntFlag):
     STIFF = 1  # takes the stiff method, if the method is "auto"
     CAREFUL = 2  # follows sliding, passes 0/0, and repeats a solve whose tolerance was wrong
     ROBUST = 3
+    DENSE = 4  # a large sparse system follows sliding and roots only with this as well
+    ALL = 7
 
     def after(self, status: float, retry: bool = False) -> "Variant":
         """What to try after a solve that ended so; the same if there is nothing more to try.
 
         With `retry`, a failure of the steps themselves is tried again with the robust variant.
         """
-        if status in (Status.STIFF, Status.DOUBTFUL):
-            return self | (Variant.STIFF if status == Status.STIFF else Variant.CAREFUL)
+        if status == Status.STIFF:
+            return self | Variant.STIFF
+        if status == Status.DOUBTFUL:
+            return Variant.ALL if Variant.CAREFUL in self else self | Variant.CAREFUL
         stepping = Status.TOO_MANY_STEPS <= status <= Status.NO_STEADY_STATE
-        return Variant.ROBUST if retry and stepping else self
+        return self | Variant.ROBUST if retry and stepping else self
 
 
 class SolveOutcome(NamedTuple):

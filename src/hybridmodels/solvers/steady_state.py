@@ -1,6 +1,5 @@
 """Run a model to its steady state, before time 0."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from .context import SolveContext, SteadyState
-from .schedule import Schedule
+from .schedule import Schedule, VectorField
 from .solver import Solver
+from .sparse.network import going_on
 from .status import SolveOutcome, Status
 
 # Each stretch is this many times the length of the experiment. The first is long, since a slow
@@ -29,19 +29,21 @@ class _Approach(NamedTuple):
 
 def steady_state(
     solver: Solver,
-    field: Callable[[Array, Array], Array],
+    field: VectorField,
+    inputs: dict[str, Array],
     y0: Array,
     span: Array,
     wanted: Array,
     key: Array,
 ) -> Array:
-    """Solve `dy/dt = field(t, y)` over ever longer stretches, until one of them changes nothing.
+    """Solve `dy/dt = field(t, y, inputs)` over ever longer stretches, until one of them changes nothing.
 
     `span` is the length of the experiment, and `key` holds all that the steady state depends on.
     Nothing is solved if it is not `wanted`, or if the last one found had the same key.
 
     Newton's method would be quicker, but conserved sums make its matrix singular, and it can end
-    in a state that the model never reaches. Time runs on from 0, and no doses are given.
+    in a state that the model never reaches. Nor does the end alone give the sensitivities, as where
+    A turns into B or C. Time runs on from 0, and no doses are given.
     """
     if solver.calculus != "ode":
         raise ValueError(
@@ -58,7 +60,7 @@ def steady_state(
             Schedule({}), outer.rtol, outer.max_steps, outer.variant, outer.reverse
         )
         stiff = replace(solver, context=inner, method="stiff")
-        [y] = stiff.solve(lambda since, y, _: field(now.t + since, y), length[None], now.y)
+        [y] = stiff.solve(going_on(field, now.t, inputs), length[None], now.y)
         [outcome] = inner.outcomes
         size, change = lax.stop_gradient((jnp.abs(y), jnp.abs(y - now.y)))
         peak = jnp.maximum(now.peak, size)

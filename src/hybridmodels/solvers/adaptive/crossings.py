@@ -21,6 +21,7 @@ _PHASE_STRIDE = 1.5  # radians; a parabola follows a sine that far to within 2%
 _LAST_DIGITS = 2e-16  # of a state, for each of the 10 to 30 tolerances by which it is nudged
 _REMOVABLE = 1e-6  # of the usual step. Closer to 0/0, rounding would spoil the derivatives
 _NUDGE = 10  # tolerances by which the states are moved, to see how uncertain a guard is
+_NEAR_ZERO = 1e-3  # of the largest size of a base in the step
 _NOT_CROSSED = 2.0  # in place of the share of the step at which a guard is 0
 
 
@@ -46,6 +47,8 @@ class GuardCheck(NamedTuple):
     """Whether no shorter step would move the states enough to cross it."""
     at_root: Array | np.bool_ | bool
     """Whether the base of a root is within its tolerance of 0, where its slope is infinite."""
+    is_vertical: Array | np.bool_ | bool
+    """Whether the base of a power that really is below 1 comes from 0, or goes there."""
 
 
 class _Parabola(NamedTuple):
@@ -125,13 +128,13 @@ def judge(
     watched = jnp.isfinite(g.bulge) & ~ignored
     short = is_short(h, event_tolerance)
     unresolved = np.zeros(len(kinds), bool)
-    at_root = False
+    at_root = np.zeros(len(kinds), bool)
     if (lenient | located).any():
         uncertainty = jnp.abs(values[3] - g.start)
         watched &= ~lenient | (g.farthest > uncertainty)  # what hovers within it is no feature
         # A state that is slow for its size keeps its last digit for longer than the tolerance.
         unresolved = located & (g.high - g.low <= _LAST_DIGITS / rtol * uncertainty)
-        at_root = (of(GuardKind.ROOT) & (g.start != g.end) & (jnp.abs(g.start) < uncertainty)).any()
+        at_root = of(GuardKind.ROOT) & (g.start != g.end) & (jnp.abs(g.start) < uncertainty)
 
     # A guard that starts at exactly 0 may leave it at any time, which matters only to a switch.
     crossed = (jnp.sign(g.start) != jnp.sign(g.end)) & ((g.start != 0) | of(GuardKind.SWITCH))
@@ -166,7 +169,8 @@ def judge(
     longest_step = jnp.inf
     if paced.any():  # `pace` is how far a guard moved, as a multiple of how far it may
         room = jnp.where(g.nearest < _SATURATED, _RAMP_STRIDE * (g.nearest + _RAMP_WIDTH), jnp.inf)
-        pace = jnp.where(paced & watched, g.high - g.low, 0.0)
+        is_idle = of(GuardKind.PHASE) & (companions[:3] == 0).all(axis=0)
+        pace = jnp.where(paced & watched & ~is_idle, g.high - g.low, 0.0)
         pace /= jnp.where(of(GuardKind.PHASE), _PHASE_STRIDE, room)
         longest = event_tolerance + 0.8 * h / jnp.minimum(pace, 8)
         longest_step = _least(jnp.where(pace > 0, longest, jnp.inf))
@@ -174,6 +178,7 @@ def judge(
         blocked = blocked | too_fast
         event_dt = jnp.where(too_fast, longest, event_dt)
 
+    is_vertical = (of(GuardKind.ROOT) & (g.nearest <= _NEAR_ZERO * g.farthest) & (companion < 1)).any()
     event_dt = _least(jnp.where(blocked, event_dt, jnp.inf))
     crosses = None
     if located.any():
@@ -185,7 +190,8 @@ def judge(
         event_dt=event_dt,
         longest_step=longest_step,
         crosses=crosses,
-        at_root=at_root,
+        at_root=at_root.any(),
+        is_vertical=is_vertical,
     )
 
 

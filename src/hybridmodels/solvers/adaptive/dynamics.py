@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from hybridmodels.solvers.methods import Rate
 from hybridmodels.solvers.schedule import give_dose
+from hybridmodels.solvers.sparse.network import SparseRate, Structure
 
 from .algebraic import Algebraic
 from .firing import Events
@@ -46,6 +47,8 @@ class Dynamics(NamedTuple):
     """These four are as in `Guards`."""
     events: Events | None = None
     algebraic: Algebraic | None = None
+    structure: Structure | None = None
+    """For the sparse method. Its `terms` take `(t, stop, states, constants)`."""
 
     @property
     def has_switches(self) -> bool:
@@ -54,6 +57,11 @@ class Dynamics(NamedTuple):
     @property
     def has_regimes(self) -> bool:
         return bool(self.slides.any() or GuardKind.ROOT in self.kinds)
+
+    @property
+    def lacks_regimes(self) -> bool:
+        """Whether the field may need a `Regime`, which the sparse method cannot follow."""
+        return self.structure is not None and self.has_regimes
 
     def switches(self, stop: Array, roots: Roots | None, held: Array | float = 0.0) -> Switches:
         """The switches along which the solution may slide, on the way to the next stop."""
@@ -113,7 +121,14 @@ class Dynamics(NamedTuple):
     def rate_from(self, t: Array, stop: Array, regime: Regime | None) -> Rate:
         """`rate` with time counted from `t`, so that a step may be below the rounding of `t`."""
         rate = self.rate if regime is None else jax.jit(self.rate)  # traced once for all stages
-        return lambda since, y: rate(t + since, y, stop, regime)
+
+        def plain(since: Array | float, y: Array) -> Array:
+            return rate(t + since, y, stop, regime)
+
+        if self.structure is None:
+            return plain
+        _, constants, terms = self.structure
+        return SparseRate(plain, lambda since, *own: terms(t + since, stop, *own), constants)
 
     def cross(
         self,

@@ -20,6 +20,8 @@ from hybridmodels.runtime import unstable
 from hybridmodels.runtime.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, primitive_of
 from hybridmodels.runtime.unstable import Primitive as P
 
+from .relevance import relevance
+
 _MOST_STAIRS = 10_000  # a larger count that is rounded is as good as smooth
 _HIGH_POWER = 6  # from here on, a power of a smooth hump is a pulse that can lie between stages
 ON_THE_SWITCH = 2.0
@@ -31,9 +33,9 @@ class GuardKind(IntEnum):
     KINK = 1  # its slope does: min, max, abs, or a root of what may be negative
     POLE = 2  # a denominator. Its companion is the quotient
     RAMP = 3  # the argument of exp, tanh and the like, which change over a distance of 1 near 0
-    PHASE = 4  # an angle
+    PHASE = 4  # an angle. Its companion is 0 while the field does not depend on it
     POWER = 5  # the base of a high power. Its companion is the exponent
-    ROOT = 6  # the base of a power between 0 and 1, whose slope at 0 is infinite
+    ROOT = 6  # the base of a power between 0 and 1, whose slope at 0 is infinite. Likewise
 
 
 class _Depends(IntEnum):
@@ -152,7 +154,7 @@ def _guards_of(
             stair = jnp.clip(stair, -_MOST_STAIRS - 0.5, _MOST_STAIRS + 0.5)
         return [
             (GuardKind.SWITCH, jnp.sin(np.pi * stair), 0.0),
-            (GuardKind.PHASE, np.pi * stair, 0.0),
+            (GuardKind.PHASE, np.pi * stair, 1.0),
         ]
     if name == P.ABS:
         return [(GuardKind.KINK, x, 0.0)]
@@ -164,9 +166,9 @@ def _guards_of(
     if (name == P.DIV and depends[1]) or name == P.RSQRT:
         return [(GuardKind.POLE, y, result)]
     if name == P.TAN:
-        return [(GuardKind.POLE, jnp.cos(x), result), (GuardKind.PHASE, x, 0.0)]
+        return [(GuardKind.POLE, jnp.cos(x), result), (GuardKind.PHASE, x, 1.0)]
     if name in (P.SIN, P.COS):
-        return [(GuardKind.PHASE, x, 0.0)]
+        return [(GuardKind.PHASE, x, 1.0)]
     if name in _RAMPS:
         return [(GuardKind.RAMP, x, 0.0)]
     if name == P.POW and not depends[0]:  # x^y = exp(y log x)
@@ -216,7 +218,9 @@ class _Interpreter:
                 return _Depends.NOTHING
             return levels.get(atom, _Depends.NOTHING)
 
+        waves = {}  # by the place of its angle among the guards
         for equation in jaxpr.eqns:
+            count = len(self.found)
             smooth = region.smooth or unstable.is_in_scope(equation, SMOOTH)
             results, result_levels = self._apply(
                 jaxpr,
@@ -227,6 +231,13 @@ class _Interpreter:
             )
             values.update(zip(equation.outvars, results))
             levels.update(zip(equation.outvars, result_levels))
+            if primitive_of(equation) in (P.SIN, P.COS) and len(self.found) > count:
+                waves[count] = equation.outvars[0]
+        if waves:
+            reaches = relevance(jaxpr, value_of, lambda atom: level_of(atom) == _Depends.TIME)
+            for i, wave in waves.items():
+                angle = self.found[i]
+                self.found[i] = angle._replace(companion=angle.companion * reaches(wave))
         return list(map(value_of, jaxpr.outvars)), list(map(level_of, jaxpr.outvars))
 
     def _apply(
@@ -322,7 +333,7 @@ class _Interpreter:
         A species that is consumed at such a rate, and hardly fed, stays where that slope is so
         large that no step could follow it. w is about the error that x is allowed anyway.
         """
-        position = self._add(GuardKind.ROOT, jnp.broadcast_to(x, result.shape))
+        position = self._add(GuardKind.ROOT, jnp.broadcast_to(x, result.shape), n)
         if self.roots is None:
             return result
         width, flat_below = (each[position].reshape(result.shape) for each in self.roots)

@@ -130,7 +130,11 @@ def integrate(
         _Pass(*nothing, Assumptions.first(size, least_scale), wanted, count),
         length=_PASSES_WITH_ROOTS if GuardKind.ROOT in dynamics.kinds else _PASSES,
     )
-    return done.ys, done.outcome
+    status = done.outcome.status
+    if dynamics.lacks_regimes:
+        failed = (status >= Status.TOO_MANY_STEPS) & (status <= Status.UNDERFLOW)
+        status = jnp.where(failed, Status.DOUBTFUL, status)
+    return done.ys, done.outcome._replace(status=status)
 
 
 def _outcome(status: Array, last: LoopState) -> SolveOutcome:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from hybridmodels.predictors.bounded import SMOOTH
+from hybridmodels.runtime.devices import side_by_side
 from hybridmodels.runtime.unstable import ClosedJaxpr, is_in_scope, with_invariants_hoisted
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events
@@ -22,6 +23,7 @@ from .dynamics import Dynamics
 from .extending import with_algebraic, with_events, with_new_inputs
 from .guards import GuardKind, Guards, find_guards
 from .integration import integrate
+from .structured import MANY_STATES, sparse_method
 
 
 def solve_adaptively(
@@ -61,13 +63,19 @@ def solve_adaptively(
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
         carefully = Variant.CAREFUL in variant
-        large = learned or bool(algebraic) or (carefully and guards is not None)
+        large = learned or bool(algebraic) or y0.size >= MANY_STATES or (carefully and guards is not None)
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
+        dynamics_with, constants = problem
+        chosen = _choose_method(method, Variant.STIFF in variant, large)
+        if isinstance(chosen, Rodas5P) and not (context.reverse or algebraic or side_by_side()):
+            sparse = sparse_method(f, dynamics_with, constants, schedule, stops, y0.size, variant)
+            dynamics_with, chosen = sparse or (dynamics_with, chosen)
         return integrate(
-            *problem,
+            dynamics_with,
+            constants,
             stops.times,
             y0.ravel(),
-            _choose_method(method, Variant.STIFF in variant, large),
+            chosen,
             rtol=context.rtol,
             atol=np.asarray(atol),
             max_steps=context.max_steps,
@@ -81,10 +89,10 @@ def solve_adaptively(
     if variant is None and method == "auto":
         ys, outcome = solve(Variant.FAST)
         failed = outcome.status != Status.SOLVED
-        second = solve(Variant.ROBUST, skip=~failed)
+        second = solve(Variant.ALL, skip=~failed)
         ys, outcome = jax.tree.map(partial(jnp.where, failed), second, (ys, outcome))
     else:
-        ys, outcome = solve(Variant.ROBUST if variant is None else variant)
+        ys, outcome = solve(Variant.ALL if variant is None else variant)
     ys = ys[stops.samples]
     if algebraic and schedule.varying:
         ys, outcome = with_new_inputs(problem[0](problem[1]), schedule, stops, ys, outcome)

@@ -150,7 +150,8 @@ def attempt(
     # Take it.
     regime = None
     stale = bool(dynamics.algebraic) or (False if now.jumped is None else now.jumped)
-    if settings.assumed and dynamics.has_regimes:
+    follows_regimes = settings.assumed is not None and not dynamics.lacks_regimes
+    if follows_regimes and dynamics.has_regimes:
         regime = _regime(dynamics, settings, now, planned, length, event_tolerance)
         stale = True
     y0 = dynamics.projected(position.t, position.y, now.stop, regime)
@@ -204,8 +205,10 @@ def attempt(
         taken, dt, event_dt = _overruled(check, now, h, taken, dt, finite, may_cross, crawling)
         if rooted is not None:
             taken &= rooted
-        if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not settings.assumed:
+        if check.crosses is not None and GuardKind.ROOT in dynamics.kinds and not follows_regimes:
             doubtful |= taken & check.crosses & check.at_root
+        if settings.assumed and dynamics.lacks_regimes:  # its larger errors call for straight roots
+            doubtful |= check.is_vertical
         if dynamics.has_switches:
             straddles = check.switched.any()
             crossed = check.switched & taken
@@ -213,7 +216,7 @@ def attempt(
             shift, slides = dynamics.cross(*ends, now.stop, regime, crossed, is_short)
             y1 = y1 + shift
             jumped = crossed.any()
-            doubtful |= slides & (settings.assumed is None)
+            doubtful |= slides & (not follows_regimes)
     y1 += accuracy.above_underflow(trial.y0, trial.y1)
 
     y1 = settling.on_the_root(dynamics, t1, y1, now.stop)
@@ -280,7 +283,7 @@ def attempt(
             stalled=now.stalled_steps > _STALL // 2,
             straddles=straddles,
         )
-        if GuardKind.ROOT in dynamics.kinds:  # to straighten one is an error that no step shows
+        if regime is not None and regime.roots is not None:  # an error that no step shows
             bias = careful.onset_tolerance(settings.assumed, now.peak, settings.rtol)
             history = history._replace(worst=jnp.maximum(history.worst, bias * (now.peak > 0)))
         stalled = jnp.where((h < 1e-2 * _RESOLVED * t) & is_free, now.stalled_steps + 1, 0)
@@ -295,6 +298,8 @@ def attempt(
         stuck, doubtful = jnp.array(False), doubtful | stuck
     done = arrived & (target >= end)
     failures = [] if rootless is None else [(rootless, Status.NO_ROOT)]
+    if settings.assumed and dynamics.lacks_regimes:
+        failures.append((doubtful, Status.DOUBTFUL))
     if dynamics.events and now.watch and fires and holds is not None:
         done &= ~_at(dynamics.events.timetable.is_early, now.stop)
         failures += firing.failures(now.watch, fires, t + h, dosed, event_tolerance)

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hybridmodels.solvers.methods import Rate
+from hybridmodels.solvers.schedule import VectorField
+
 _SUMMANDS = 8  # added up in one pass; a state with more takes further passes
 
 Columns = list[list[Array]]
@@ -111,8 +114,36 @@ class Structure(NamedTuple):
 class SparseField(NamedTuple):
     """A `VectorField` that can show its structure, which only the stiff method asks for."""
 
-    plain: Callable[[Array, Array, Any], Array]
+    plain: VectorField
     structure: Callable[[], Structure]
 
     def __call__(self, t: Array, y: Array, inputs: Any) -> Array:
         return self.plain(t, y, inputs)
+
+
+def going_on(f: VectorField, t: Array, inputs: Any) -> VectorField:
+    """The field with time counted from `t`, and with these inputs whatever it is given."""
+
+    def plain(since: Array, y: Array, _: Any) -> Array:
+        return f(t + since, y, inputs)
+
+    if not isinstance(f, SparseField):
+        return plain
+
+    def structure() -> Structure:
+        own = f.structure()
+        return own._replace(terms=lambda since, _, *columns: own.terms(t + since, inputs, *columns))
+
+    return SparseField(plain, structure)
+
+
+class SparseRate(NamedTuple):
+    """A `Rate` that shows its terms."""
+
+    rate: Rate
+    terms: Callable[[Any, Columns, Columns], Array]
+    """(the time since the start of the step, states, constants) -> r."""
+    constants: list[Array]
+
+    def __call__(self, since: Array | float, y: Array) -> Array:
+        return self.rate(since, y)

@@ -25,7 +25,7 @@ from hybridmodels.runtime.unstable import run_jaxpr
 from hybridmodels.solvers.methods import RODAS, Rate, Rodas5P, Step, rodas_step, with_row
 
 from .instructions import carry_out
-from .network import Columns, take
+from .network import Columns, SparseRate, take
 from .plan import Plan, Table
 
 _LANES = 8  # floats in the widest vector instruction
@@ -33,18 +33,6 @@ _CACHED = 60_000  # floats of the workspace, which stay in a core's own cache
 _FEWEST = 32  # directions at a time; with fewer the loop itself takes as long as they do
 
 TermsFrom = Callable[[Any, Columns, Columns], Array]
-"""(the time since the start of the step, states, constants) -> r."""
-
-
-class SparseRate(NamedTuple):
-    """A `Rate` that shows its terms."""
-
-    rate: Rate
-    terms: TermsFrom
-    constants: list[Array]
-
-    def __call__(self, since: Array | float, y: Array) -> Array:
-        return self.rate(since, y)
 
 
 class Slopes(NamedTuple):

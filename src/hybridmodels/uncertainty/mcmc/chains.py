@@ -244,7 +244,7 @@ def _variant_in_tails(density: Density, mode: Mode, chains: Chains) -> Variant:
     places to try lie beyond the draws.
     """
     problem, needed = density.problem, density.variant
-    if not chains.divergent.any() or needed == Variant.ROBUST:
+    if not chains.divergent.any() or needed == Variant.ALL:
         return needed
     x = chains.x.reshape(-1, chains.x.shape[-1])
     x = np.where(problem.unknowns.network, mode.at.point.x, x)
