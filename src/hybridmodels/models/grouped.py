@@ -75,12 +75,13 @@ class GroupedField:
         constants = network.constants_of(jnp.concatenate(self._constants(reverse)))
 
         def field(t: Array, y: Array, inputs: Mapping[str, Any]) -> Array:
-            return network.summed(self._terms(t, inputs, network.states_of(y), constants, reverse))
+            terms = self._terms(t, inputs, network.states_of(y), constants, reverse)
+            return network.summed(jnp.concatenate(terms))
 
         return field
 
-    def structure(self) -> Structure:
-        return Structure(self._layout.network, self._constants(reverse=False), self._terms)
+    def structure(self, reverse: bool) -> Structure:
+        return Structure(self._layout.network, self._constants(reverse), self._terms)
 
     def _constants(self, reverse: bool) -> list[Array]:
         def values(wanted: Sequence[Expr]) -> list[Array]:
@@ -91,7 +92,7 @@ class GroupedField:
 
     def _terms(
         self, t: Any, inputs: Any, states: Columns, constants: Columns, reverse: bool = True
-    ) -> Array:
+    ) -> list[Array]:
         groups = self._layout.groups
         timed = [x for g in groups for s in g.slots if s.reads == Reads.TIME for x in s.leaves]
         of_time = columns(timed, lambda wanted: self._values(wanted, t, None, inputs, reverse))
@@ -109,4 +110,4 @@ class GroupedField:
             hiding = [i for i, slot in enumerate(group.slots) if slot.reads == Reads.TIME]
             return of_form(group.form, slots, len(group.changes), hiding, reverse)
 
-        return jnp.concatenate([np.zeros(0), *map(terms, groups, states, constants)])
+        return list(map(terms, groups, states, constants))

@@ -1,7 +1,7 @@
 """The expressions and the vector field of a text model, evaluated in JAX."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -69,7 +69,8 @@ def vector_field(
             return jnp.stack(values(rates, t, y, inputs))
 
         grouped = GroupedField(system, values, constant or {})
-        return SparseField(grouped.field(reverse) if grouped.pays else written_out, grouped.structure)
+        plain = grouped.field(reverse) if grouped.pays else written_out
+        return SparseField(plain, partial(grouped.structure, reverse))
     reacting = {name for r in system.reactions for name in r.reactants | r.products}
     plain = [Num(0.0) if state in reacting else system.rates[state] for state in system.states]
     laws = [reaction.rate for reaction in system.reactions]

@@ -14,17 +14,18 @@ import equinox.internal
 import jax
 from jax import Array, lax
 from jax._src import compilation_cache
-from jax.core import Tracer
+from jax.core import ShapedArray, Tracer
 from jax.extend.core import (
     ClosedJaxpr,
     Jaxpr,
     JaxprEqn,
     Literal,
+    Primitive as JaxPrimitive,
     get_opaque_trace_state,
     jaxpr_as_fun,
     jaxprs_in_params,
 )
-from jax.interpreters import ad
+from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
 Carry = TypeVar("Carry")
@@ -238,6 +239,51 @@ def define_max_jvp(by_x: PartialJvp, by_y: PartialJvp) -> None:
 
 def define_min_jvp(by_x: PartialJvp, by_y: PartialJvp) -> None:
     ad.defjvp(lax.min_p, by_x, by_y)
+
+
+class Linear(Protocol):
+    """A linear map that depends on some numbers, and that acts on each column of a matrix."""
+
+    results: int
+
+    def __call__(self, numbers: Array, columns: Array, /) -> Array: ...
+    @property
+    def transposed(self) -> "Linear": ...
+
+
+def apply_linear(linear: Linear, numbers: Array, vector: Array) -> Array:
+    """Reverse mode takes the map's own transpose, and `vmap` adds columns to one call of it."""
+    return _LINEAR.bind(numbers, vector[:, None], linear=linear)[:, 0]
+
+
+def _linear_value(numbers: Array, columns: Array, *, linear: Linear) -> Array:
+    return linear(numbers, columns)
+
+
+def _linear_batched(arrays: Any, axes: Any, *, linear: Linear) -> tuple[Array, int]:
+    if axes[0] is not None:
+        return jax.vmap(linear, axes)(*arrays), 0
+    columns = jax.numpy.moveaxis(arrays[1], axes[1], 2)
+    found = _LINEAR.bind(arrays[0], columns.reshape(len(columns), -1), linear=linear)
+    return found.reshape(-1, *columns.shape[1:]), 2
+
+
+_LINEAR = JaxPrimitive("linear_map")
+_LINEAR.def_impl(_linear_value)
+_LINEAR.def_abstract_eval(
+    lambda _, columns, *, linear: ShapedArray((linear.results, columns.shape[1]), columns.dtype)
+)
+mlir.register_lowering(_LINEAR, mlir.lower_fun(_linear_value, multiple_results=False))
+batching.primitive_batchers[_LINEAR] = _linear_batched
+ad.defjvp(
+    _LINEAR,
+    lambda change, x, columns, *, linear: jax.jvp(lambda x: linear(x, columns), (x,), (change,))[1],
+    lambda change, x, _, *, linear: _LINEAR.bind(x, change, linear=linear),
+)
+ad.primitive_transposes[_LINEAR] = lambda cotangent, x, _, *, linear: (
+    None,
+    _LINEAR.bind(x, ad.instantiate_zeros(cotangent), linear=linear.transposed),
+)
 
 
 def reversible_while_loop(

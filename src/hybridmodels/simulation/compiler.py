@@ -7,6 +7,7 @@ model, each further one would cost as much as a solve.
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -26,7 +27,7 @@ from hybridmodels.solvers.solver import Solver
 from hybridmodels.solvers.status import SolveError, Status, Variant
 
 from .batches import Batch, BatchLayout
-from .outputs import run_experiment
+from .outputs import measure, run_experiment
 from .stages import run_in_stages, stages_pay
 
 TOLERANCES = 3  # the length of `Tolerances.numbers`
@@ -119,6 +120,13 @@ class Compiler:
                 variant=variant,
                 reverse=reverse,
             )
+
+    @cached_property
+    def reads_states(self) -> np.ndarray:
+        """For each output, whether it may. A stated noise does not."""
+        system = self.model.equations
+        outputs = self.layout.outputs
+        return np.array([not system or not system.depends(x).isdisjoint(system.states) for x in outputs])
 
     def restart_size(self, batch: Batch) -> int:
         """How many numbers at the end of each row of `local` are the states of restarts."""
@@ -239,7 +247,12 @@ class Compiler:
 
             def with_value_as_aux(x: Array) -> tuple[Array, tuple[Array, Array]]:
                 table, outcome = outputs(x)
-                return table, (table, outcome)
+                return table[..., np.flatnonzero(self.reads_states)], (table, outcome)
+
+            def without_states(x: Array) -> Array:
+                predictors = self.values.skeleton.build(x[: len(shared)], x[len(shared) :], fixed)
+                ys = jnp.zeros((len(batch.ts), len(self.model.states)))
+                return measure(self.model, self.layout, predictors, batch, ys, reverse=False)
 
             x = jnp.concatenate([shared, local])
             if mode is None:
@@ -247,6 +260,9 @@ class Compiler:
                 return table[..., None], outcome
             if reverse:
                 sensitivities, (table, outcome) = jax.jacrev(with_value_as_aux, has_aux=True)(x)
+                if not self.reads_states.all():  # the others need no backward pass
+                    of_all = jax.jacfwd(without_states)(x)
+                    sensitivities = of_all.at[:, np.flatnonzero(self.reads_states)].set(sensitivities)
             else:
                 table, sensitivities, outcome = jacobian(outputs, x, typical)
             return jnp.concatenate([table[..., None], sensitivities], axis=-1), outcome

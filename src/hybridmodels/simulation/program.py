@@ -22,11 +22,13 @@ from hybridmodels.solvers.status import SolveOutcome, Status, Variant, describe
 from .batches import BatchLayout, Bucket
 from .calculi import check_times
 from .compiler import TOLERANCES, Compiler, Flavour, Mode, Result, row_of
+from .stages import solving
 
 _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST, Variant.ALL
 _ON_WORKER: WorkerCache["Program"] = WorkerCache()
-_MEDIUM, _LARGE = 8, 20  # states
+_MEDIUM, _LARGE, _HUGE = 8, 20, 100  # states
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
+_CONSTANTS = 100  # the same for those of a huge stiff model
 _BACKWARD_COST = 4  # of a backward pass, in forward passes
 
 
@@ -161,7 +163,7 @@ class Program:
             for i, bucket in enumerate(self.buckets):
                 if not going:
                     break
-                flavour = Flavour(self._modes[i] if derivatives else None, variant, width)
+                flavour = Flavour(self._modes[variant][i] if derivatives else None, variant, width)
                 results = self._run_bucket(i, [calls[j] for j in going], flavour)
                 for j, result in zip(list(going), results):
                     before = going.pop(j)
@@ -196,11 +198,19 @@ class Program:
         return variant & self.variants
 
     @cached_property
-    def _modes(self) -> list[Mode]:
-        """How to differentiate each bucket: forwards, a pass per weight; backwards, per output."""
+    def _modes(self) -> dict[Variant, list[Mode]]:
+        """How to differentiate each bucket: forwards, a pass per value; backwards, per output."""
         weights = sum(entry.value.size for entry in self.values.shared if entry.network)
-        costs = (_BACKWARD_COST * bucket.batch.wanted[0].size for bucket in self.buckets)
-        return ["reverse" if weights > max(_WEIGHTS, cost) else "forward" for cost in costs]
+        is_large = self.model.equations and len(self.model.states) >= _HUGE
+        constants = solving(self.model, self.values).sum() if is_large else 0
+
+        def mode(bucket: Bucket, variant: Variant) -> Mode:
+            cost = _BACKWARD_COST * len(bucket.real[0]) * self.compiler.reads_states.sum()
+            is_stiff = Variant.STIFF in variant or self.solver.method == "stiff"
+            many = weights > _WEIGHTS or (is_stiff and constants > _CONSTANTS)
+            return "reverse" if many and max(weights, constants) > cost else "forward"
+
+        return {variant: [mode(bucket, variant) for bucket in self.buckets] for variant in _VARIANTS}
 
     def _run_bucket(self, i: int, calls: Sequence[Call], flavour: Flavour) -> list[Result]:
         """Run bucket `i`, in slices if it is long. The last overlaps, so all have one shape."""

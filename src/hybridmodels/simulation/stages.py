@@ -26,7 +26,7 @@ from .outputs import measure, solve_experiment
 _WORTH_SPLITTING = 0.9  # of the values: stages pay if the solver needs fewer than these
 
 
-def _solving(model: Model, values: Values) -> np.ndarray:
+def solving(model: Model, values: Values) -> np.ndarray:
     """Which of the shared and local values the states can depend on."""
     assert model.equations is not None
     idle = model.equations.constants.keys() - find_dependencies(model, values, ()).solving
@@ -43,8 +43,8 @@ def stages_pay(model: Model, values: Values, batches: Batch, derivatives: bool) 
         return False
     if model.equations.equilibration:
         return True
-    solving = _solving(model, values)
-    return derivatives and bool(solving.sum() < _WORTH_SPLITTING * len(solving))
+    moves_states = solving(model, values)
+    return derivatives and bool(moves_states.sum() < _WORTH_SPLITTING * len(moves_states))
 
 
 def run_in_stages(
@@ -64,13 +64,13 @@ def run_in_stages(
 ) -> tuple[Array, Array]:
     """For each experiment, its table as in `Solved.outputs`, and its outcome."""
     assert model.equations is not None
-    solving = _solving(model, values)
+    moves_states = solving(model, values)
     # One unit for all experiments, since they pass on the sensitivities of a steady state.
     unit = units(jnp.concatenate([shared, jnp.abs(locals_).max(axis=0)]), typical)
     if not derivatives:
         unit = unit[:0]
-    directions = np.eye(len(unit), len(solving)) * unit[:, None]
-    through_solver = np.flatnonzero(solving & derivatives)
+    directions = np.eye(len(unit), len(moves_states)) * unit[:, None]
+    through_solver = np.flatnonzero(moves_states & derivatives)
 
     def predictors(x: Array) -> Any:
         return values.skeleton.build(x[: len(shared)], x[len(shared) :], fixed)

@@ -115,6 +115,12 @@ def merge(ts: Array, schedule: Schedule) -> Stops:
     )
 
 
+def varying_inputs(schedule: Schedule, stops: Stops, t: Array, stop: Array) -> Array:
+    """Their values on the way to this stop."""
+    piece = stops.piece[stop] if schedule.varying and stops.piece is not None else None
+    return schedule.varying_at(t, piece)
+
+
 def flat_rates(f: VectorField, t: Array, y: Array, inputs: dict[str, Array]) -> Array:
     """`f(t, y, inputs)` as a vector, checked to have one rate for each state."""
     dy = jnp.asarray(f(t, y, inputs), float)

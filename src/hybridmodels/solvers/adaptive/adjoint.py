@@ -31,6 +31,7 @@ from .settling import StepRecord, on_the_root, settle
 from .stepping import LoopSettings, LoopState, attempt, event_tolerance_at
 
 _SEGMENT = 256  # accepted steps; most solves have fewer, and are then never repeated
+_LARGE, _LONG_SEGMENT = 50, 4096  # so many states need more steps, and each is dear
 # The segments whose starts are kept: 0, 1, 2, 4, 6, 9, ... They reach the default `max_steps`, and
 # a solve of n segments is repeated about sqrt(n) / 3 times.
 _CHECKPOINTS = np.arange(1, 58) ** 2 // 4
@@ -55,7 +56,7 @@ class _TapeEntry(NamedTuple):
 
 
 class _Tape(NamedTuple):
-    steps: _TapeEntry  # each array has a first axis of `_SEGMENT`
+    steps: _TapeEntry  # each array has a first axis as long as a segment
     length: Array
 
 
@@ -146,7 +147,8 @@ def _forward(
         return *_record(choose, now, ys, tape), number + 1
 
     ys, none = jnp.zeros((stops, len(first.state.position.y))), jnp.zeros((), int)
-    tape = _Tape(_zeros(choose.out_struct[1], _SEGMENT), none)
+    length = _SEGMENT if ys.shape[1] < _LARGE else _LONG_SEGMENT
+    tape = _Tape(_zeros(choose.out_struct[1], length), none)
     last, ys, tape, segments = lax.while_loop(
         lambda carry: _is_running(carry[0]), segment, (first, ys, tape, none)
     )
@@ -232,7 +234,7 @@ def _record(choose: Any, now: _Probed, ys: Any, tape: _Tape) -> tuple[_Probed, A
         return after, None if ys is None else _put(ys, step.stop, step.y1), tape
 
     def goes_on(carry: tuple[_Probed, Any, _Tape]) -> Array:
-        return _is_running(carry[0]) & (carry[2].length < _SEGMENT)
+        return _is_running(carry[0]) & (carry[2].length < len(tape.steps.stop))
 
     return lax.while_loop(goes_on, advance, (now, ys, tape._replace(length=0 * tape.length)))
 

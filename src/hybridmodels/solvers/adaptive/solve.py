@@ -15,7 +15,7 @@ from hybridmodels.runtime.unstable import ClosedJaxpr, is_in_scope, with_invaria
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events
 from hybridmodels.solvers.methods import LoopedTsit5, Method, Rodas5P, Tsit5
-from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge
+from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge, varying_inputs
 from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
 from .clocks import with_clocks
@@ -67,9 +67,9 @@ def solve_adaptively(
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
         dynamics_with, constants = problem
         chosen = _choose_method(method, Variant.STIFF in variant, large)
-        if isinstance(chosen, Rodas5P) and not (context.reverse or algebraic or side_by_side()):
+        if isinstance(chosen, Rodas5P) and not (algebraic or side_by_side()):
             sparse = sparse_method(f, dynamics_with, constants, schedule, stops, y0.size, variant)
-            dynamics_with, chosen = sparse or (dynamics_with, chosen)
+            dynamics_with, constants, chosen = sparse or (*problem, chosen)
         return integrate(
             dynamics_with,
             constants,
@@ -128,8 +128,7 @@ def _dynamics(
         """From a function of `(constants, t, y, varying inputs)`, one of `(t, y, stop)`."""
 
         def call(t: Array, y: Array, stop: Array, *more: Array) -> Any:
-            piece = stops.piece[stop] if schedule.varying and stops.piece is not None else None
-            return function(constants, t, y, schedule.varying_at(t, piece), *more)
+            return function(constants, t, y, varying_inputs(schedule, stops, t, stop), *more)
 
         return jax.jit(call)  # traced once, however many stages call it
 

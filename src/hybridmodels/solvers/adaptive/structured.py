@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
+from hybridmodels.runtime.unstable import run_jaxpr
 from hybridmodels.solvers.methods import Method
-from hybridmodels.solvers.schedule import Schedule, Stops, VectorField
-from hybridmodels.solvers.sparse.network import SparseField
+from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, varying_inputs
+from hybridmodels.solvers.sparse.network import SparseField, Structure
 from hybridmodels.solvers.status import Variant
 
 from .dynamics import Dynamics
@@ -26,8 +29,8 @@ def sparse_method(
     stops: Stops,
     size: int,
     variant: Variant,
-) -> tuple[DynamicsWith, Method] | None:
-    """`dynamics_with` and the stiff method, for a field whose Jacobian has sparse factors.
+) -> tuple[DynamicsWith, Sequence[Array], Method] | None:
+    """`dynamics_with`, its constants and the stiff method, if the Jacobian has sparse factors.
 
     That method knows no `Regime`. Where one proves necessary, the solve asks for `Variant.DENSE`.
     """
@@ -40,15 +43,23 @@ def sparse_method(
     from hybridmodels.solvers.sparse.plan import plan_for
     from hybridmodels.solvers.sparse.rosenbrock import SparseRodas5P
 
-    structure = f.structure()
-    if (plan := plan_for(structure.network)) is None:
+    network, parts, terms = f.structure()
+    if (plan := plan_for(network)) is None or not network.blocks:
         return None
 
-    def terms(t: Array, stop: Array, *columns: Any) -> Array:
-        piece = stops.piece[stop] if schedule.varying and stops.piece is not None else None
-        return structure.terms(t, schedule.named(schedule.varying_at(t, piece)), *columns)
+    def by_stop(t: Array, stop: Array, *columns: Any) -> list[Array]:
+        return terms(t, schedule.named(varying_inputs(schedule, stops, t, stop)), *columns)
+
+    columns = jax.eval_shape(network.columns, jnp.zeros(size), parts)
+    traced = jax.make_jaxpr(by_stop)(jnp.zeros(()), jnp.zeros((), jnp.int32), *columns)
+    first, last = len(constants), len(constants) + len(parts)
 
     def with_structure(constants: Sequence[Array]) -> Dynamics:
-        return dynamics_with(constants)._replace(structure=structure._replace(terms=terms))
+        def terms(*arguments: Any) -> list[Array]:
+            return run_jaxpr(traced, constants[last:], *jax.tree.leaves(arguments))
 
-    return with_structure, SparseRodas5P(plan, exact_damping=carefully)
+        structure = Structure(network, [*constants[first:last]], terms)
+        return dynamics_with(constants[:first])._replace(structure=structure)
+
+    method = SparseRodas5P(plan, exact_damping=carefully)
+    return with_structure, [*constants, *parts, *traced.consts], method

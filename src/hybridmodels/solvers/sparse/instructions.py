@@ -10,6 +10,7 @@ table. A row may be a vector, such as the sensitivities of one state, and then c
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import jax.numpy as jnp
@@ -40,6 +41,8 @@ class Instructions:
     """With `own_factors`, the rows are numbers and are the factors as well."""
 
     def __init__(self, own_factors: bool = False) -> None:
+        self.sums: list[tuple[int, Sequence[Product], int]] = []
+        """Each target, with its products and its scale."""
         self._table: list[list[int]] = []
         self._own_factors = own_factors
 
@@ -50,12 +53,13 @@ class Instructions:
 
         If it `inverts`, the result x is stored as -1 / x.
         """
+        self.sums.append((target, products, scale))
         rest = list(products)
         while len(rest) > WIDTH:
-            self.add(target, rest[:WIDTH])
+            self._table.append([target, ONE, False, *chain(*rest[:WIDTH])])
             rest[:WIDTH] = [(ONE, target)]
         rest += [(ZERO, 0)] * (WIDTH - len(rest))
-        self._table.append([target, scale, inverts, *(place for pair in rest for place in pair)])
+        self._table.append([target, scale, inverts, *chain(*rest)])
 
     def table(self) -> np.ndarray:
         """Unsigned, since XLA checks the range of every index, and that then takes half as long."""
@@ -98,3 +102,9 @@ def carry_out(table: np.ndarray, rows: Array, factors: Array | None = None) -> A
         )
 
     return lax.fori_loop(np.uint32(0), np.uint32(len(table)), one, rows)
+
+
+def workspace(rows: int, *given: Any) -> Array:
+    """So many rows: those that are `given`, and then zeros."""
+    padding = jnp.zeros((rows - sum(map(len, given)), *given[-1].shape[1:]))
+    return jnp.concatenate([*given, padding])

@@ -69,6 +69,10 @@ class Network:
     def constants_of(self, c: Array) -> Columns:
         return [[take(c, index) for index in block.constants] for block in self.blocks]
 
+    def columns(self, y: Array, c: Sequence[Array]) -> tuple[Columns, Columns]:
+        """From the states, and the parts of the constants."""
+        return self.states_of(y), self.constants_of(jnp.concatenate(c))
+
     def summed(self, terms: Array) -> Array:
         """N r."""
         for index, weights in self._passes:
@@ -107,8 +111,8 @@ class Structure(NamedTuple):
     network: Network
     constants: list[Array]
     """The parts of c. Those that are likeliest to have derivatives come first."""
-    terms: Callable[[Any, Any, Columns, Columns], Array]
-    """(t, inputs, states, constants) -> r. Reverse mode gives all its partials in one pass."""
+    terms: Callable[[Any, Any, Columns, Columns], list[Array]]
+    """(t, inputs, states, constants) -> r by blocks. Reverse mode gives all partials at once."""
 
 
 class SparseField(NamedTuple):
@@ -141,7 +145,7 @@ class SparseRate(NamedTuple):
     """A `Rate` that shows its terms."""
 
     rate: Rate
-    terms: Callable[[Any, Columns, Columns], Array]
+    terms: Callable[[Any, Columns, Columns], list[Array]]
     """(the time since the start of the step, states, constants) -> r."""
     constants: list[Array]
 

@@ -15,6 +15,7 @@ from hybridmodels.solvers.methods import RODAS
 
 from .elimination import Entry, Factors, Pivot, pivots
 from .instructions import ONE, Instructions, Places, Product
+from .linear_map import LinearMap
 from .network import Network
 
 _MOST_WORK = 3_000_000  # multiplications; the tables of more take long to write
@@ -27,14 +28,6 @@ class Flux(NamedTuple):
 
     change: dict[int, float]
     terms: list[int]
-
-
-class Table(NamedTuple):
-    instructions: np.ndarray
-    rows: int
-    """Of the workspace. The first is 0, and what is given follows it."""
-    results: int
-    """The first row of the results, which follow each other."""
 
 
 @lru_cache(maxsize=16)
@@ -86,17 +79,17 @@ class Plan:
         return found.table(), places.count, np.array(diagonal)
 
     @cached_property
-    def stage(self) -> Table:
+    def stage(self) -> LinearMap:
         """W k = N r + b, from r and b."""
         found, rows = Instructions(), Places(1)
-        terms, k = rows.new(len(self.network.changes)), rows.new(self.network.states)
-        of_terms = [[(ONE, row)] for row in terms]
-        fluxes = rows.new(len(self.fluxes))
-        self._solve(found, of_terms, [[(ONE, row)] for row in k], fluxes, k)
-        return Table(found.table(), rows.count, k[0])
+        n = self.network.states
+        terms, right = rows.new(len(self.network.changes)), rows.new(n)
+        fluxes, k = rows.new(len(self.fluxes)), rows.new(n)
+        self._solve(found, *([[(ONE, row)] for row in own] for own in (terms, right)), fluxes, k)
+        return LinearMap(found, rows.count, len(terms) + n, n)
 
     @lru_cache(maxsize=4)  # noqa: B019
-    def tangents(self, of_constants: int, of_length: bool, of_the_rest: bool) -> Table:
+    def tangents(self, of_constants: int, of_length: bool, of_the_rest: bool) -> LinearMap:
         """The sensitivities of y1 and of the last stage, by the formula in `rosenbrock`.
 
         Given are those of y0, of so many constants, of h if it has any, and of the terms that
@@ -110,6 +103,7 @@ class Plan:
         y0, constants = rows.new(n), rows.new(of_constants)
         h = rows.new(int(of_length))
         rest = rows.new(stages, int(reads_more.sum()) * of_the_rest)
+        given = rows.count - 1
         fluxes, ks, y = rows.new(len(self.fluxes)), rows.new(stages - 1, n), rows.new(n)
         ks.append(rows.new(n))
         by_states, mixed = (factors.new(stages, len(network.of_states)) for _ in range(2))
@@ -142,7 +136,7 @@ class Plan:
             self._solve(found, of_terms, earlier, fluxes, ks[i])
         for j in range(n):
             found.add(y[j], [(ONE, y[j]), (ONE, ks[-1][j])])
-        return Table(found.table(), rows.count, y[0])
+        return LinearMap(found, rows.count, given, 2 * n)
 
     def _solve(
         self,

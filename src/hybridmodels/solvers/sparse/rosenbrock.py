@@ -12,25 +12,21 @@ directions then go through the same few products as rows, which vector instructi
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from hybridmodels.runtime.unstable import run_jaxpr
+from hybridmodels.runtime.unstable import apply_linear, run_jaxpr
 from hybridmodels.solvers.methods import RODAS, Rate, Rodas5P, Step, rodas_step, with_row
 
-from .instructions import carry_out
+from .instructions import carry_out, workspace
 from .network import Columns, SparseRate, take
-from .plan import Plan, Table
-
-_LANES = 8  # floats in the widest vector instruction
-_CACHED = 60_000  # floats of the workspace, which stay in a core's own cache
-_FEWEST = 32  # directions at a time; with fewer the loop itself takes as long as they do
+from .plan import Plan
 
 TermsFrom = Callable[[Any, Columns, Columns], Array]
 
@@ -58,12 +54,16 @@ class SparseRodas5P(Rodas5P):
 
     def step(self, rate: Rate, h: Array, y0: Array, state: None, stale: Array | bool) -> Step:
         assert isinstance(rate, SparseRate)
-        columns = jax.eval_shape(self._columns, y0, rate.constants)
+        columns = jax.eval_shape(self.plan.network.columns, y0, rate.constants)
         traced = jax.make_jaxpr(rate.terms)(h, *columns)
 
-        def terms_with(rest: Sequence[Array]) -> TermsFrom:
+        def terms_with(rest: Sequence[Array], only: np.ndarray | None = None) -> TermsFrom:
+            """Times their weights; of all blocks, or of those that are marked."""
+            network = self.plan.network
+            kept = np.ones(len(network.blocks), bool) if only is None else only
+            weights = self.plan.weights[network.for_each_term(kept)]
             return lambda *args: (
-                self.plan.weights * run_jaxpr(traced, rest, *jax.tree.leaves(args))[0]
+                weights * _flat([*compress(run_jaxpr(traced, rest, *jax.tree.leaves(args)), kept)])
             )
 
         @jax.custom_jvp
@@ -81,9 +81,6 @@ class SparseRodas5P(Rodas5P):
         y1, error, ks, damping = take_step(h, y0, rate.constants, list(traced.consts))
         return rodas_step(*lax.stop_gradient((y0, ks, damping)))._replace(y1=y1, error=error)
 
-    def _columns(self, y: Array, c: list[Array]) -> tuple[Columns, Columns]:
-        return self.plan.network.states_of(y), self.plan.network.constants_of(jnp.concatenate(c))
-
     def _results(self, y0: Array, taken: _Taken) -> tuple[Array, ...]:
         factors, diagonal = taken.factors, self.plan.reciprocal_pivots
         if self.exact_damping:
@@ -93,28 +90,26 @@ class SparseRodas5P(Rodas5P):
 
     def _stages(self, terms: TermsFrom, h: Array, y0: Array, c: list[Array]) -> _Taken:
         plan, zero = self.plan, jnp.zeros(())
-        states, constants = self._columns(y0, c)
+        states, constants = self.plan.network.columns(y0, c)
         partials = jax.grad(lambda states: terms(zero, states, constants).sum())(states)
         _, r_t = jax.jvp(lambda t: terms(t, states, constants), (zero,), (h,))
-        factors = _workspace(plan.size, plan.numbers, RODAS.gamma * h * _flat(partials))
+        factors = workspace(plan.size, plan.numbers, RODAS.gamma * h * _flat(partials))
         factors = carry_out(plan.factorisation, factors)
-        table, n = plan.stage, len(y0)
 
         def stage(ks: Array, row: Any) -> tuple[Array, Array]:
             i, a, weights, node, d = row
             point = y0 + (a[:, None] * ks).sum(axis=0)
             r = terms(node * h, plan.network.states_of(point), constants)
             earlier = (weights[:, None] * ks).sum(axis=0)
-            rows = _workspace(table.rows, np.zeros(1), RODAS.gamma * h * (r + d * r_t), earlier)
-            rows = carry_out(table.instructions, rows, factors)
-            return with_row(ks, i, rows[table.results : table.results + n]), point
+            given = jnp.concatenate([RODAS.gamma * h * (r + d * r_t), earlier])
+            return with_row(ks, i, plan.stage(factors, given[:, None])[:, 0]), point
 
         rows = np.arange(len(RODAS.a)), RODAS.a, RODAS.gamma * RODAS.c, RODAS.nodes, RODAS.d
-        return _Taken(*lax.scan(stage, jnp.zeros((len(RODAS.a), n)), rows), factors)
+        return _Taken(*lax.scan(stage, jnp.zeros((len(RODAS.a), len(y0))), rows), factors)
 
     def _slopes(self, terms: TermsFrom, h: Array, y0: Array, c: list[Array], taken: _Taken) -> Slopes:
         states_of, zero = self.plan.network.states_of, jnp.zeros(())
-        start, constants = self._columns(y0, c)
+        start, constants = self.plan.network.columns(y0, c)
 
         def with_partials(t: Array, states: Columns) -> tuple[Array, Columns, Columns]:
             r, pull_back = jax.vjp(partial(terms, t), states, constants)
@@ -139,13 +134,14 @@ class SparseRodas5P(Rodas5P):
         (h, y0, c, rest), (dh, dy0, dc, d_rest) = primals, tangents
         network, of_length = self.plan.network, not isinstance(dh, SymbolicZero)
         moving = [i for i, tangent in enumerate(d_rest) if not isinstance(tangent, SymbolicZero)]
-        reads_more = np.flatnonzero(network.for_each_term([b.reads_more for b in network.blocks]))
-        of_the_rest = bool(len(reads_more) and (moving or of_length))
-        start, constants = self._columns(y0, c)
+        reads_more = np.array([block.reads_more for block in network.blocks])
+        of_the_rest = bool(reads_more.any() and (moving or of_length))
+        start, constants = self.plan.network.columns(y0, c)
 
         def the_rest(length: Array, changed: list[Array]) -> Array:
             """gamma h R_i as a function of time and of all that the terms close over."""
-            terms = terms_with([*(dict(enumerate(rest)) | dict(zip(moving, changed))).values()])
+            own = dict(enumerate(rest)) | dict(zip(moving, changed))
+            terms = terms_with([*own.values()], reads_more)
 
             def of_stage(point: Array, k: Array, node: Array, d: Array) -> Array:
                 along = d * length, network.states_of(k)
@@ -153,7 +149,7 @@ class SparseRodas5P(Rodas5P):
                 return terms(node * length, network.states_of(point), constants) + at_start
 
             each = jax.vmap(of_stage)(taken.points, taken.ks, RODAS.nodes, RODAS.d)
-            return RODAS.gamma * h * each[:, reads_more].ravel()
+            return RODAS.gamma * h * each.ravel()
 
         dc = list(dc)
         while dc and (isinstance(dc[-1], SymbolicZero) or not dc[-1].size):
@@ -167,8 +163,8 @@ class SparseRodas5P(Rodas5P):
             given.append(jax.jvp(partial(the_rest, h), at, along)[1])
         slopes = self._slopes(terms_with(rest), h, y0, c, taken)
         factors = _flat([taken.factors, *slopes[: 3 + of_length]])
-        table = self.plan.tangents(sum(x.size for x in dc), of_length, of_the_rest)
-        found = _in_each_direction(table, 2 * len(y0))(factors, jnp.concatenate(given))
+        linear = self.plan.tangents(sum(x.size for x in dc), of_length, of_the_rest)
+        found = apply_linear(linear, factors, jnp.concatenate(given))
         return found[: len(y0)], found[len(y0) :]
 
 
@@ -178,33 +174,3 @@ def _dense(tangent: Any) -> Array:
 
 def _flat(tree: Any) -> Array:
     return jnp.concatenate([np.zeros(0), *map(jnp.ravel, jax.tree.leaves(tree))])
-
-
-def _workspace(rows: int, *given: Any) -> Array:
-    """So many rows: those that are `given`, and then zeros."""
-    padding = jnp.zeros((rows - sum(map(len, given)), *given[-1].shape[1:]))
-    return jnp.concatenate([*given, padding])
-
-
-def _in_each_direction(table: Table, count: int) -> Callable[[Array, Array], Array]:
-    """(factors, given rows) -> `count` results. Under `vmap` the rows become vectors.
-
-    JAX would put the directions first, and so work through them one number at a time.
-    """
-
-    def on_rows(factors: Array, given: Array) -> Array:
-        rows = _workspace(table.rows, np.zeros((1, *given.shape[1:])), given)
-        return carry_out(table.instructions, rows, factors)[table.results : table.results + count]
-
-    def on_vectors(size: int, batched: list[bool], factors: Array, given: Array) -> Any:
-        if batched[0]:
-            return jax.vmap(on_rows, [0 if x else None for x in batched])(factors, given), True
-        parts = -(-size // max(_CACHED // table.rows, _FEWEST))
-        width = -(-size // (parts * _LANES)) * _LANES
-        padded = jnp.pad(given, ((0, parts * width - size), (0, 0))).reshape(parts, width, -1)
-        found = lax.map(lambda part: on_rows(factors, part.T).T, padded)
-        return found.reshape(-1, count)[:size], True
-
-    function = custom_vmap(on_rows)
-    function.def_vmap(on_vectors)
-    return function
