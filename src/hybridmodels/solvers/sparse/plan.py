@@ -106,9 +106,13 @@ class Plan:
         given = rows.count - 1
         fluxes, ks, y = rows.new(len(self.fluxes)), rows.new(stages - 1, n), rows.new(n)
         ks.append(rows.new(n))
-        by_states, mixed = (factors.new(stages, len(network.of_states)) for _ in range(2))
-        by_constants = factors.new(stages, len(network.of_constants))
-        by_length = factors.new(stages, count * of_length)
+
+        def by_stage(count: int) -> list[list[int]]:
+            return np.reshape(factors.new(count * stages), (count, stages)).T.tolist()
+
+        by_states, mixed = (by_stage(len(network.of_states)) for _ in range(2))
+        by_constants = by_stage(len(network.of_constants))
+        by_length = by_stage(count * of_length)
 
         def combine(row: np.ndarray, j: int) -> list[Product]:
             return [(self._place_of[x], k[j]) for x, k in zip(row.tolist(), ks) if x]

@@ -32,7 +32,7 @@ TermsFrom = Callable[[Any, Columns, Columns], Array]
 
 
 class Slopes(NamedTuple):
-    """Of gamma h R_i, with a row for each stage."""
+    """Of gamma h R_i, with the stages along the last axis."""
 
     by_states: Array  # by Y_i
     mixed: Array  # by y0
@@ -115,17 +115,18 @@ class SparseRodas5P(Rodas5P):
             r, pull_back = jax.vjp(partial(terms, t), states, constants)
             return r, *pull_back(jnp.ones_like(r))
 
-        def of_stage(row: Any) -> Slopes:
+        def of_stage(row: Any) -> Any:
             point, k, node, d = row
             r, by_states, by_constants = with_partials(node * h, states_of(point))
             _, (change, mixed, more) = jax.jvp(
                 with_partials, (zero, start), (d * h, states_of(k))
             )
             by_constants = jax.tree.map(jnp.add, by_constants, more)
-            scaled = (RODAS.gamma * h * _flat(x) for x in (by_states, mixed, by_constants))
-            return Slopes(*scaled, RODAS.gamma * (r + change))
+            scaled = jax.tree.map(lambda x: RODAS.gamma * h * x, (by_states, mixed, by_constants))
+            return *scaled, RODAS.gamma * (r + change)
 
-        return lax.map(of_stage, (taken.points, taken.ks, RODAS.nodes, RODAS.d))
+        each = jax.vmap(of_stage, out_axes=1)((taken.points, taken.ks, RODAS.nodes, RODAS.d))
+        return Slopes(*map(_flat, each))
 
     def _tangents(
         self, terms_with: Callable[..., TermsFrom], primals: Any, tangents: Any, taken: _Taken
