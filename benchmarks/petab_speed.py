@@ -31,6 +31,7 @@ PUBLISHED = {
     "Zheng_PNAS2012": 278.33353,
     "Bachmann_MSB2011": 418.40573,
 }
+_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def clock():
@@ -166,8 +167,8 @@ def main():
                 done = subprocess.run(
                     [python, Path(__file__).resolve(), folder, name, "--inside", tool,
                      "--seconds", str(args.seconds), "--seed", str(args.seed)],
-                    cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools, "OMP_NUM_THREADS": "1"},
-                    capture_output=True, text=True,
+                    env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools} | _ONE_THREAD,
+                    cwd=empty, capture_output=True, text=True,
                 )  # fmt: skip
             found = done.stderr[-2000:] if done.returncode else done.stdout.splitlines()[-1]
             print(name, tool, found, flush=True)

@@ -20,7 +20,7 @@ from hybridmodels.inference.ranges import unvaried_inputs
 from hybridmodels.models import Model
 from hybridmodels.models.gates import without_gate_widths
 from hybridmodels.models.rates import learned_rates
-from hybridmodels.optimizers.descent import learns
+from hybridmodels.optimizers.descent import has_dear_derivatives, learns
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
 from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.fitted import FitView
@@ -167,7 +167,7 @@ class Fit:
         """The estimated noise sds by label, as reports give them; None for one that is unknown."""
         problem = self.problem
         shared = problem.space.free[: problem.unknowns.shared_size]
-        if problem.noise_groups.max() < 0 or not shared.any():
+        if problem.noise_groups.max() < 0 or not shared.any() or self._is_only_scored:
             return {}
         try:
             found = noise_sds(self.covariance)
@@ -249,6 +249,9 @@ class Fit:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         """Standard errors, 95% intervals, identifiability, correlations, AIC and BIC."""
+        if self._is_only_scored:
+            why = "A model this large is only scored, without standard errors. Fit it for those."
+            return without_errors(self.parameters, self.derived, why)
         try:
             found = self.status, self.search.optima, self.profiles, self.resampled
             return assess(self.covariance, *found, self._derived)
@@ -264,9 +267,15 @@ class Fit:
     @cached_property
     def _covariance_if_any(self) -> Covariance | None:
         try:
-            return self.covariance
+            return None if self._is_only_scored else self.covariance
         except SolveError:
             return None
+
+    @property
+    def _is_only_scored(self) -> bool:
+        """Whether it took no step, and nothing was asked of it that needs its dear derivatives."""
+        is_bare = self.options.steps == 0 and not self.profiles and self.resampled is None
+        return is_bare and has_dear_derivatives(self.problem)
 
     @cached_property
     def random_effects(self) -> dict[str, RandomEffectEstimate]:

@@ -32,8 +32,10 @@ def stacked(
     single = Name(slot_name(0))
     for form in [form for form, members in alike.items() if len(members) == 1 or form == single]:
         alike[single] |= {expr: [expr] for expr in alike.pop(form)}
-    pick = columns([x for members in alike.values() for own in members.values() for x in own], values)
-    found = [np.zeros(0)]
+    pick = columns(
+        [x for members in alike.values() for own in members.values() for x in own], values
+    )
+    found: list[Array | np.ndarray] = [np.zeros(0)]
     for form, members in alike.items():
         leaves = list(zip(*members.values()))
         hiding = [i for i, own in enumerate(leaves) if any(_hides(x, definitions) for x in own)]

@@ -21,8 +21,7 @@ from .forms import Group, Reads, sorted_terms
 _FEW = 16  # terms; so few run faster written out
 
 Values = Callable[[Sequence[Expr], Any, Any, Mapping[str, Any], bool], list[Array]]
-"""Evaluates expressions at a time, states by their position, and inputs; for reverse mode or not."""
-
+"""Evaluates expressions at a time, states by position, and inputs; for reverse mode or not."""
 
 
 class _Layout(NamedTuple):

@@ -49,7 +49,10 @@ def evaluate(
 
 
 def vector_field(
-    system: System, predictors: Any, reverse: bool = False, constant: Mapping[str, Any] | None = None
+    system: System,
+    predictors: Any,
+    reverse: bool = False,
+    constant: Mapping[str, Any] | None = None,
 ) -> Callable[[Array, Array, Any], Array]:
     """`(t, y, inputs) -> dy/dt`. Gated reactions are added up one by one, from their rates.
 

@@ -15,7 +15,15 @@ from hybridmodels.runtime.workers import serial_algebra
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers.status import Variant
 
-from .levenberg_marquardt import RADIUS, STEPS, TOLERANCE, Descent, minimise_together
+from .levenberg_marquardt import (
+    FAILED,
+    RADIUS,
+    STEP_LIMIT,
+    STEPS,
+    TOLERANCE,
+    Descent,
+    minimise_together,
+)
 
 COARSE = 1e-5  # the solver's tolerance while starts are compared
 PUT_OFF = "put off: its start needs the careful solver"  # the status after `Tolerances.hasty`
@@ -25,6 +33,7 @@ _NETWORK_TOLERANCE, _NETWORK_RADIUS = 0.05, 0.75
 _MOST_REFUSED = 4  # steps in weights that are shortened rather than given to another solver
 # A trial that needs over so many solver steps, plus so many times the last, is not worth finishing.
 SOLVER_STEPS, SOLVER_STEP_FACTOR = 2000, 20
+_DEAR = 500  # states times constants
 _THREADED = 5000  # entries of the Jacobian, below which BLAS starts no threads
 
 _GROUP, _GROUP_NUMBERS = 50, 20_000_000  # the most starts in lock-step, and numbers in their tables
@@ -59,6 +68,11 @@ def descend(
 
     `known` is the objective at the start, if it has been evaluated already.
     """
+    if not steps and known is None and has_dear_derivatives(problem):
+        watch(point := problem.evaluate(start, tolerances, derivatives=False))
+        if isinstance(point, Failure):
+            return Descent(None, math.inf, FAILED, [], 1)
+        return Descent(point, point.value, STEP_LIMIT, [(point.value, point.x)], 0)
     starts = [Start(start, tolerances or problem.tolerances)]
     return descend_together(problem, starts, 1, steps, tolerance, watch, known)[0]
 
@@ -147,6 +161,14 @@ def _solves_quickly(problem: Problem, start: Start, columns: int) -> bool:
         return False
     updates = len(problem.data) * first.steps * len(problem.model.states) * columns
     return updates * (_STIFF_COST if Variant.STIFF in first.tolerances.variant else 1) <= _LIGHT
+
+
+def has_dear_derivatives(problem: Problem) -> bool:
+    """Whether they cost many times the values, so that a mere score does without them."""
+    sensitivities = len(problem.model.states) * np.count_nonzero(
+        ~problem.unknowns.network[: problem.unknowns.model_size]
+    )
+    return sensitivities > _DEAR and problem.population is None
 
 
 def learns(problem: Problem) -> bool:

@@ -8,9 +8,13 @@ import sys
 
 _FALSE = ("0", "false", "f", "no", "n", "off")  # as JAX reads its variables
 
-ONE_KERNEL = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000,xla_cpu_disable_loop_unrolling"
+ONE_KERNEL = (
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
+    ",xla_cpu_disable_loop_unrolling"
+)
 """Lets XLA compile a whole solve into one kernel, which is five times faster. Newer versions of JAX
-do so unasked. It takes effect unless JAX has already computed something."""
+do so unasked. And a short loop that is not unrolled gets vector instructions, which makes sparse
+sensitivities three times faster. It takes effect unless JAX has already computed something."""
 
 
 def configure_jax() -> None:

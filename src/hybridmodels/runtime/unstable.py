@@ -20,11 +20,11 @@ from jax.extend.core import (
     Jaxpr,
     JaxprEqn,
     Literal,
-    Primitive as JaxPrimitive,
     get_opaque_trace_state,
     jaxpr_as_fun,
     jaxprs_in_params,
 )
+from jax.extend.core import Primitive as JaxPrimitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -248,7 +248,7 @@ class Linear(Protocol):
 
     def __call__(self, numbers: Array, columns: Array, /) -> Array: ...
     @property
-    def transposed(self) -> "Linear": ...
+    def transposed(self) -> Any: ...
 
 
 def apply_linear(linear: Linear, numbers: Array, vector: Array) -> Array:
@@ -329,7 +329,10 @@ def compiler_options(*, fast_compile: bool) -> dict[str, Any] | None:
     """
     if jax.__version_info__ >= (0, 11):  # which has no older emitters
         return None
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+    options: dict[str, Any] = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     if fast_compile:
         options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
     return options

@@ -126,7 +126,9 @@ class Compiler:
         """For each output, whether it may. A stated noise does not."""
         system = self.model.equations
         outputs = self.layout.outputs
-        return np.array([not system or not system.depends(x).isdisjoint(system.states) for x in outputs])
+        return np.array(
+            [not system or not system.depends(x).isdisjoint(system.states) for x in outputs]
+        )
 
     def restart_size(self, batch: Batch) -> int:
         """How many numbers at the end of each row of `local` are the states of restarts."""
@@ -262,7 +264,9 @@ class Compiler:
                 sensitivities, (table, outcome) = jax.jacrev(with_value_as_aux, has_aux=True)(x)
                 if not self.reads_states.all():  # the others need no backward pass
                     of_all = jax.jacfwd(without_states)(x)
-                    sensitivities = of_all.at[:, np.flatnonzero(self.reads_states)].set(sensitivities)
+                    sensitivities = of_all.at[:, np.flatnonzero(self.reads_states)].set(
+                        sensitivities
+                    )
             else:
                 table, sensitivities, outcome = jacobian(outputs, x, typical)
             return jnp.concatenate([table[..., None], sensitivities], axis=-1), outcome

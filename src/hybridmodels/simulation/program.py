@@ -177,7 +177,9 @@ class Program:
                     tolerances = calls[j][2]
                     retry = tolerances.max_steps >= self.solver.max_steps
                     if not (tolerances.hasty and result.status == Status.DOUBTFUL):
-                        variants[j] = self._sufficient(variant.after(result.status, retry), tolerances)
+                        variants[j] = self._sufficient(
+                            variant.after(result.status, retry), tolerances
+                        )
                     if variants[j] == variant:  # there is nothing more to try
                         where = bucket.experiments[int(result.failed)] if result.failed >= 0 else -1
                         failure = where, SolveOutcome(*result.outcome)
@@ -210,7 +212,9 @@ class Program:
             many = weights > _WEIGHTS or (is_stiff and constants > _CONSTANTS)
             return "reverse" if many and max(weights, constants) > cost else "forward"
 
-        return {variant: [mode(bucket, variant) for bucket in self.buckets] for variant in _VARIANTS}
+        return {
+            variant: [mode(bucket, variant) for bucket in self.buckets] for variant in _VARIANTS
+        }
 
     def _run_bucket(self, i: int, calls: Sequence[Call], flavour: Flavour) -> list[Result]:
         """Run bucket `i`, in slices if it is long. The last overlaps, so all have one shape."""

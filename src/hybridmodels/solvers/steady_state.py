@@ -36,7 +36,7 @@ def steady_state(
     wanted: Array,
     key: Array,
 ) -> Array:
-    """Solve `dy/dt = field(t, y, inputs)` over ever longer stretches, until one of them changes nothing.
+    """Solve `dy/dt = field(t, y, inputs)` over ever longer stretches, until one changes nothing.
 
     `span` is the length of the experiment, and `key` holds all that the steady state depends on.
     Nothing is solved if it is not `wanted`, or if the last one found had the same key.

@@ -178,7 +178,9 @@ def judge(
         blocked = blocked | too_fast
         event_dt = jnp.where(too_fast, longest, event_dt)
 
-    is_vertical = (of(GuardKind.ROOT) & (g.nearest <= _NEAR_ZERO * g.farthest) & (companion < 1)).any()
+    is_vertical = (
+        of(GuardKind.ROOT) & (g.nearest <= _NEAR_ZERO * g.farthest) & (companion < 1)
+    ).any()
     event_dt = _least(jnp.where(blocked, event_dt, jnp.inf))
     crosses = None
     if located.any():

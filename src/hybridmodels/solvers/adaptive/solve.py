@@ -15,7 +15,14 @@ from hybridmodels.runtime.unstable import ClosedJaxpr, is_in_scope, with_invaria
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events
 from hybridmodels.solvers.methods import LoopedTsit5, Method, Rodas5P, Tsit5
-from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, flat_rates, merge, varying_inputs
+from hybridmodels.solvers.schedule import (
+    Schedule,
+    Stops,
+    VectorField,
+    flat_rates,
+    merge,
+    varying_inputs,
+)
 from hybridmodels.solvers.status import SolveOutcome, Status, Variant
 
 from .clocks import with_clocks
@@ -63,13 +70,18 @@ def solve_adaptively(
 
     def solve(variant: Variant, skip: Array | bool = False) -> tuple[Array, SolveOutcome]:
         carefully = Variant.CAREFUL in variant
-        large = learned or bool(algebraic) or y0.size >= MANY_STATES or (carefully and guards is not None)
+        large = (
+            learned
+            or bool(algebraic)
+            or y0.size >= MANY_STATES
+            or (carefully and guards is not None)
+        )
         detect_stiffness = method == "auto" and Variant.STIFF not in variant
         dynamics_with, constants = problem
         chosen = _choose_method(method, Variant.STIFF in variant, large)
         if isinstance(chosen, Rodas5P) and not (algebraic or side_by_side()):
             sparse = sparse_method(f, dynamics_with, constants, schedule, stops, y0.size, variant)
-            dynamics_with, constants, chosen = sparse or (*problem, chosen)
+            dynamics_with, constants, chosen = sparse or (dynamics_with, constants, chosen)
         return integrate(
             dynamics_with,
             constants,

@@ -60,7 +60,7 @@ class Network:
         ]
         return np.concatenate([np.zeros((0, 2), int), *pairs])
 
-    def for_each_term(self, of_blocks: Sequence[Any]) -> np.ndarray:
+    def for_each_term(self, of_blocks: Any) -> np.ndarray:
         return np.repeat(of_blocks, [block.size for block in self.blocks])
 
     def states_of(self, y: Array) -> Columns:

@@ -85,7 +85,7 @@ class Plan:
         n = self.network.states
         terms, right = rows.new(len(self.network.changes)), rows.new(n)
         fluxes, k = rows.new(len(self.fluxes)), rows.new(n)
-        self._solve(found, *([[(ONE, row)] for row in own] for own in (terms, right)), fluxes, k)
+        self._solve(found, [[(ONE, x)] for x in terms], [[(ONE, x)] for x in right], fluxes, k)
         return LinearMap(found, rows.count, len(terms) + n, n)
 
     @lru_cache(maxsize=4)  # noqa: B019

@@ -62,9 +62,12 @@ class SparseRodas5P(Rodas5P):
             network = self.plan.network
             kept = np.ones(len(network.blocks), bool) if only is None else only
             weights = self.plan.weights[network.for_each_term(kept)]
-            return lambda *args: (
-                weights * _flat([*compress(run_jaxpr(traced, rest, *jax.tree.leaves(args)), kept)])
-            )
+
+            def terms(*arguments: Any) -> Array:
+                blocks = run_jaxpr(traced, rest, *jax.tree.leaves(arguments))
+                return _flat([*compress(blocks, kept)]) * weights
+
+            return terms
 
         @jax.custom_jvp
         def take_step(h: Array, y0: Array, c: list[Array], rest: list[Array]) -> Any:
@@ -107,7 +110,9 @@ class SparseRodas5P(Rodas5P):
         rows = np.arange(len(RODAS.a)), RODAS.a, RODAS.gamma * RODAS.c, RODAS.nodes, RODAS.d
         return _Taken(*lax.scan(stage, jnp.zeros((len(RODAS.a), len(y0))), rows), factors)
 
-    def _slopes(self, terms: TermsFrom, h: Array, y0: Array, c: list[Array], taken: _Taken) -> Slopes:
+    def _slopes(
+        self, terms: TermsFrom, h: Array, y0: Array, c: list[Array], taken: _Taken
+    ) -> Slopes:
         states_of, zero = self.plan.network.states_of, jnp.zeros(())
         start, constants = self.plan.network.columns(y0, c)
 
@@ -118,9 +123,7 @@ class SparseRodas5P(Rodas5P):
         def of_stage(row: Any) -> Any:
             point, k, node, d = row
             r, by_states, by_constants = with_partials(node * h, states_of(point))
-            _, (change, mixed, more) = jax.jvp(
-                with_partials, (zero, start), (d * h, states_of(k))
-            )
+            _, (change, mixed, more) = jax.jvp(with_partials, (zero, start), (d * h, states_of(k)))
             by_constants = jax.tree.map(jnp.add, by_constants, more)
             scaled = jax.tree.map(lambda x: RODAS.gamma * h * x, (by_states, mixed, by_constants))
             return *scaled, RODAS.gamma * (r + change)
@@ -144,9 +147,9 @@ class SparseRodas5P(Rodas5P):
             own = dict(enumerate(rest)) | dict(zip(moving, changed))
             terms = terms_with([*own.values()], reads_more)
 
-            def of_stage(point: Array, k: Array, node: Array, d: Array) -> Array:
+            def of_stage(point: Array, k: Array, node: Any, d: Any) -> Array:
                 along = d * length, network.states_of(k)
-                at_start = jax.jvp(lambda *x: terms(*x, constants), (0 * h, start), along)[1]
+                at_start = jax.jvp(lambda t, y: terms(t, y, constants), (0 * h, start), along)[1]
                 return terms(node * length, network.states_of(point), constants) + at_start
 
             each = jax.vmap(of_stage)(taken.points, taken.ks, RODAS.nodes, RODAS.d)
