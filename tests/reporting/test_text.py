@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hybridmodels.reporting.page import page
+from hybridmodels.reporting.page import Picture, page
 from hybridmodels.reporting.planning import plan_sections
-from hybridmodels.reporting.sections import Section, as_text, show
+from hybridmodels.reporting.sections import Answer, Check, Section, as_text, show
 from hybridmodels.reporting.spreadsheet import write_csv
 
 TEXT = st.lists(st.sampled_from([*"<>&\"'=+-@ \t\r\n\x1b1aµ", "<b>", "[red]", "</pre>"])).map(
@@ -29,9 +29,11 @@ def tags(html):
 
 @given(TEXT)
 def test_text_adds_nothing_to_the_structure_of_a_page(text):
-    assert tags(page(text, everywhere(text), {text: b""})) == tags(
-        page("", everywhere(""), {"": b""})
-    )
+    def whole(text):
+        answer = Answer("good", text, [Check("bad", text, text)], [text] * 5)
+        return page(f"t{text}", [answer, Picture(text, b"", 1), *everywhere(text)])
+
+    assert tags(whole(text)) == tags(whole(""))
 
 
 @given(TEXT)

@@ -15,7 +15,7 @@ def test_an_open_end_stays_open(fit, bounds):
         k = each.to_dict()["parameters"]["k"]
         assert k["value"] == approx(3.9128, abs=1e-4)
         assert k["ci95"] == [approx(2.8294, abs=1e-4), None]
-    assert "2.829 to open" in str(found)
+    assert "2.83 to open" in str(found)
 
 
 def test_a_rising_profile_ends_on_its_bound(fit):

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +18,11 @@ from hybridmodels.formats.archive import write_atomically
 from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
-from hybridmodels.reporting.comparison import comparison_sections
+from hybridmodels.reporting import trust
+from hybridmodels.reporting.comparison import best_supported, comparison_sections
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.reporting.record import Record, options_text, short_names
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.runtime.workers import run_all
@@ -28,8 +30,9 @@ from hybridmodels.solvers import SolveError, Solver
 
 from .arguments import as_solver
 from .fitting import fit
-from .folders import report_files, write_folder
+from .folders import write_folder
 from .opening import as_model, opened
+from .pages import Plot, Report
 from .result import Fit
 
 if TYPE_CHECKING:
@@ -106,22 +109,41 @@ class Comparison:
 
     def write(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
         """Write what `--out` does: the ranking, the overlay and report.html."""
-        return write_folder(folder, FILES, self.save, partial(self._files, plots))
 
-    def _files(self, plots: bool) -> dict[str, bytes]:
-        sections = self.sections()
+        def others() -> dict[str, bytes]:
+            texts = [_of(name, as_written(x.model.equations)) for name, x in self.fits.items()]
+            return self._report(plots).files(texts)
+
+        return write_folder(folder, FILES, self.save, others)
+
+    def _report(self, plots: bool = True) -> Report:
+        result, sections = self.to_dict(), self.sections()
         for name, each in self.fits.items():
-            constants = (x for x in each.sections() if x.title in ("Constants", "Derived values"))
-            parts = (*constants, as_written(each.model.equations))
-            sections += [part._replace(title=f"{name}: {part.title.lower()}") for part in parts]
-        title = f"Rival models of {Path(self.best.data.source).name}"
-        return report_files(title, sections, PLOTS, {"overlay": self.plot} if plots else {})
+            own = (x for x in each.sections() if x.title in ("Constants", "Derived values"))
+            sections += [_of(name, part) for part in own]
+        cv = options_text({"cv": self.best.refits is not None})
+        return Report(
+            f"Rival models of {self.best.data.source}",
+            trust.of_comparison(result, best_supported(result)),
+            sections,
+            [Plot("overlay", PLOTS["overlay"], self.plot)] if plots else [],
+            Record(", ".join(filter(None, [self.best._record.options, cv]))),
+            [each.model for each in self.fits.values()],
+            [self.best.data],
+        )
+
+    def _repr_html_(self) -> str:
+        return self._report().in_notebook()
 
     def __str__(self) -> str:
         return as_text(self.sections())
 
     def __repr__(self) -> str:
         return f"<Comparison: {', '.join(self.fits)}>"
+
+
+def _of(name: str, section: Section) -> Section:
+    return section._replace(title=f"{name}: {section.title.lower()}")
 
 
 def compare(
@@ -182,8 +204,11 @@ def names_of(models: Sequence[Any]) -> list[str]:
     """That of each file, with its folder where two are alike; and else by number."""
     paths = [Path(x) if isinstance(x, str | os.PathLike) else None for x in models]
     counts = Counter(path.stem for path in paths if path)
+    names = {path: path.stem if counts[path.stem] == 1 else str(path) for path in paths if path}
+    # A name goes into the report, which is no place for an absolute path.
+    short = short_names(name for name in names.values() if os.path.isabs(name))
     found = [
-        f"model {i}" if path is None else path.stem if counts[path.stem] == 1 else str(path)
+        short.get(names[path], names[path]) if path else f"model {i}"
         for i, path in enumerate(paths, 1)
     ]
     for name, count in Counter(found).items():

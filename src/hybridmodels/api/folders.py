@@ -4,18 +4,11 @@ import errno
 import os
 import shutil
 import tempfile
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hybridmodels.formats.archive import write_atomically
-from hybridmodels.reporting.page import page
-from hybridmodels.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def write_folder(
@@ -84,33 +77,3 @@ def _exchange(staging: Path, folder: Path, names: Sequence[str]) -> None:
         old.rmdir()
         raise
     shutil.rmtree(old, ignore_errors=True)
-
-
-def draw_plots(drawers: Mapping[str, Callable[[], "Figure"]]) -> tuple[dict[str, bytes], list[str]]:
-    """A PNG from each function in `drawers`, by kind; and a message for each that failed.
-
-    A failure only warns, since the other results are worth more than any one plot.
-    """
-    pictures, failures = {}, []
-    for kind, draw in drawers.items():
-        from hybridmodels.reporting.canvas import as_png  # imports Matplotlib
-
-        try:
-            pictures[kind] = as_png(draw())
-        except Exception as error:
-            failures.append(f"The plot {kind!r} could not be drawn: {error}")
-            warnings.warn(failures[-1], stacklevel=2)
-    return pictures, failures
-
-
-def report_files(
-    title: str,
-    sections: Iterable[Section],
-    titles: Mapping[str, str],
-    drawers: Mapping[str, Callable[[], "Figure"]],
-) -> dict[str, bytes]:
-    """A file for each of the `drawers`, and a report that shows them under their `titles`."""
-    pictures, failures = draw_plots(drawers)
-    missing = Section("Missing plots", notes=failures, warning=True)
-    report = page(title, [*sections, missing], {titles[kind]: x for kind, x in pictures.items()})
-    return {f"{kind}.png": x for kind, x in pictures.items()} | {"report.html": report}

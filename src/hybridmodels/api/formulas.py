@@ -12,10 +12,11 @@ from hybridmodels.discovery.search import candidates as plain
 from hybridmodels.expressions import Expr, Name, to_text
 from hybridmodels.formats.archive import strict, write_atomically
 from hybridmodels.reporting.candidates import lines_of, plot_front, sections
-from hybridmodels.reporting.sections import Section, as_text
+from hybridmodels.reporting.sections import Section
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 
-from .folders import draw_plots, write_folder
+from .folders import write_folder
+from .pages import Described, Plot, draw_plots
 
 _MODELS = [f"candidate_{rank + 1}.model" for rank in range(plain.MOST_SHOWN)]
 FILES = ("candidates.json", "complexity.png", *_MODELS)
@@ -61,7 +62,7 @@ class Candidate(plain.RankedFormula):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Discovery:
+class Discovery(Described):
     """A ranked list of candidates. It is empty if nothing was found."""
 
     findings: plain.Findings
@@ -155,16 +156,13 @@ class Discovery:
             models = {
                 name: c.model.encode() for name, c in zip(_MODELS, self.candidates) if c.model
             }
-            pictures, _ = draw_plots({FILES[1]: self.plot} if plots else {})
-            return models | pictures
+            pictures, _ = draw_plots([Plot(FILES[1], "", self.plot)] if plots else [])
+            return models | {name: picture.png for name, picture in pictures.items()}
 
         write_folder(folder, FILES, save, others)
 
     def sections(self) -> list[Section]:
         return sections(self.findings, self._sides)
-
-    def __str__(self) -> str:
-        return as_text(self.sections())
 
     def __repr__(self) -> str:
         return (

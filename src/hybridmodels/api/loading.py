@@ -12,6 +12,7 @@ from hybridmodels.formats.saved import Saved, read_fit
 from hybridmodels.inference.point import solved
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
+from hybridmodels.reporting.record import Record
 from hybridmodels.solvers import Solver
 
 from .result import Fit, SearchRecord
@@ -84,4 +85,5 @@ def _as_fit(saved: Saved) -> Fit:
         profiles=saved.profiles or {},
         resampled=saved.resampled,
         refits=saved.refits,
+        recorded=Record(saved.options, saved.version),
     )

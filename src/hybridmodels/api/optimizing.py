@@ -20,6 +20,7 @@ from hybridmodels.inference.forecast import Forecast
 from hybridmodels.models import Model
 from hybridmodels.models.values import Values, split
 from hybridmodels.proofs.claims import read_claim
+from hybridmodels.reporting.record import options_text
 from hybridmodels.simulation.columns import Columns, read_columns
 from hybridmodels.simulation.endpoints import END
 from hybridmodels.simulation.overrides import (
@@ -116,8 +117,11 @@ def optimize(
         if margins and confidence is not None and (limits or learns):
             search = Search(recipes, margins.rows, tolerance, steps)
             best = _with_margins(search, margins, confidence, learns, bold, starts, rng)
+        asked = {"vary": vary, "stages": stages, "until": until, "subject_to": claims or None}
+        asked |= {"confidence": confidence, "set": settings or None, "like": like}
+        options = options_text(asked | {"starts": starts, "steps": steps, "seed": seed}, solver)
         question = Question(
-            text, bool(maximize), claims, confidence, settings, table, like, fit or model
+            text, bool(maximize), claims, confidence, settings, table, like, fit or model, options
         )
         return recipe_of(question, recipes, best, bold, margins, search.sizes)
 

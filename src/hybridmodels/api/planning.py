@@ -14,7 +14,7 @@ from hybridmodels.inference.point import Failure
 from hybridmodels.inference.problem import Problem
 from hybridmodels.predictors import BoundedPredictor, learned_predictors
 from hybridmodels.reporting.planning import plan_sections
-from hybridmodels.reporting.sections import Section, as_text
+from hybridmodels.reporting.sections import Section
 from hybridmodels.solvers import SolveError
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.information import noise_parameters
@@ -24,6 +24,7 @@ from hybridmodels.uncertainty.rate_bands import rate_errors
 
 from .arguments import check_count
 from .opening import opened
+from .pages import Described
 from .result import Fit
 
 _MOST_DEFAULT_SAMPLES, _MOST_EXPERIMENTS = 12, 50
@@ -41,7 +42,7 @@ class Proposal(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Design:
+class Design(Described):
     """The next experiments, best first."""
 
     experiments: list[Proposal]
@@ -59,9 +60,6 @@ class Design:
 
     def sections(self) -> list[Section]:
         return plan_sections(self.to_dict())
-
-    def __str__(self) -> str:
-        return as_text(self.sections())
 
     def __repr__(self) -> str:
         return f"<Design: {len(self.experiments)} experiments about {', '.join(self.about)}>"

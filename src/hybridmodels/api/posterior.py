@@ -16,8 +16,10 @@ from hybridmodels.inference.derived import DerivedValues, declared_names
 from hybridmodels.inference.forecast import Forecast
 from hybridmodels.inference.priors import Prior
 from hybridmodels.inference.problem import Problem
+from hybridmodels.reporting import trust
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
+from hybridmodels.reporting.record import Record
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
@@ -32,14 +34,15 @@ from hybridmodels.uncertainty.mcmc.predictive import drawn_curves, simulated_dat
 from hybridmodels.uncertainty.rate_bands import rate_band_of_draws
 from hybridmodels.uncertainty.run_differences import Suspect
 
-from .folders import report_files, write_folder
+from .folders import write_folder
 from .forecasting import NO_EFFECTS, Bands, Fitted, check_band, is_of_a_rate
+from .pages import Plot, Report
 from .prediction import Simulation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PLOTS = {"trace": "Chains", "pairs": "Pairs of constants", "predictive": "Posterior predictions"}
+PLOTS = {"predictive": "Posterior predictions", "trace": "Chains", "pairs": "Pairs of constants"}
 FILES = ("draws.csv", "summary.csv", "report.html", *(f"{kind}.png" for kind in PLOTS))
 _AGREEING, _MIXED = 1.05, 1.01  # R-hat; above the first nothing holds, above the second it is rough
 _ENOUGH_DRAWS = 200  # effective ones, in the bulk and in the tails
@@ -67,6 +70,8 @@ class Posterior:
     unidentifiable: Sequence[str]
     suspect: Suspect | None = None
     """If the runs differ, although the model does not let them."""
+    options: str = ""
+    """Those of `sample`, in words for the report."""
 
     @cached_property
     def _parts(self) -> dict[str, dict[str, np.ndarray]]:
@@ -321,11 +326,24 @@ class Posterior:
         """The contents of summary.csv, report.html and, with `plots`, the pictures, by name."""
         columns = {"name": [*self.summary]}
         columns |= dict(zip(Marginal._fields, zip(*self.summary.values())))
-        kinds = [kind for kind in PLOTS if plots and (self.draws or kind == "predictive")]
-        drawers = {kind: partial(self.plot, kind) for kind in kinds}
-        title = f"Posterior from {Path(self.problem.data.source).name}"
-        sections = [*self.sections(MOST_ROWS_IN_REPORT), as_written(self.problem.model.equations)]
-        return {"summary.csv": as_csv(columns)} | report_files(title, sections, PLOTS, drawers)
+        text = as_written(self.problem.model.equations)
+        report = self._report(MOST_ROWS_IN_REPORT, plots).files([text])
+        return {"summary.csv": as_csv(columns)} | report
+
+    def _report(self, most: int, plots: bool = True) -> Report:
+        problem, kinds = self.problem, PLOTS if self.draws else ["predictive"]
+        return Report(
+            f"Posterior from {problem.data.source}",
+            trust.of_posterior(self.to_dict(), self.converged, cautions.about_data(problem)),
+            self.sections(most),
+            [Plot(kind, PLOTS[kind], partial(self.plot, kind)) for kind in kinds if plots],
+            Record(self.options),
+            [problem.model],
+            [problem.data],
+        )
+
+    def _repr_html_(self) -> str:
+        return self._report(MOST_ROWS).in_notebook()
 
     def sections(self, most: int = MOST_ROWS) -> list[Section]:
         declared = declared_names(self.problem, self._parts["derived"])

@@ -18,14 +18,17 @@ from hybridmodels.decisions.recipes import UNTIL, RecipeProblem
 from hybridmodels.expressions.printing import name_text
 from hybridmodels.formats.archive import write_atomically
 from hybridmodels.models import Model
-from hybridmodels.reporting.recipe import recipe_sections, settings_text
+from hybridmodels.reporting import trust
+from hybridmodels.reporting.recipe import recipe_sections, settings_text, with_interval
+from hybridmodels.reporting.record import Record
 from hybridmodels.reporting.sections import Section, as_text, number
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.inputs import read_input
 from hybridmodels.uncertainty.interval_warnings import about_runs
 
-from .folders import report_files, write_folder
+from .folders import write_folder
 from .opening import as_model
+from .pages import Plot, Report
 from .prediction import Simulation
 from .result import Fit
 from .simulation import simulate
@@ -50,6 +53,8 @@ class Question(NamedTuple):
     table: Dataset
     like: str
     subject: Fit | Model
+    options: str
+    """In words, for the report."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,9 +116,22 @@ class Recipe:
         return write_folder(folder, FILES, self.save, partial(self._files, plots))
 
     def _files(self, plots: bool) -> dict[str, bytes]:
-        title = f"Recipe to {self.objective['goal']} {self.objective['expression']}"
-        report = report_files(title, self.sections(), PLOTS, {"recipe": self.plot} if plots else {})
-        return {"predictions.csv": as_csv(self.prediction.columns)} | report
+        return {"predictions.csv": as_csv(self.prediction.columns)} | self._report(plots).files()
+
+    def _report(self, plots: bool = True) -> Report:
+        question, result = self._question, self.to_dict()
+        return Report(
+            f"Recipe to {self.objective['goal']} {self.objective['expression']}",
+            trust.of_recipe(result, self.is_optimal, f"{with_interval(self.objective)}."),
+            self.sections(),
+            [Plot("recipe", PLOTS["recipe"], self.plot)] if plots else [],
+            Record(question.options),
+            [as_model(question.subject)],
+            [question.subject.data if isinstance(question.subject, Fit) else question.table],
+        )
+
+    def _repr_html_(self) -> str:
+        return self._report().in_notebook()
 
     def __str__(self) -> str:
         return as_text(self.sections())

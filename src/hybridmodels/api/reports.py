@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -10,19 +9,24 @@ import numpy as np
 from hybridmodels.inference.constants import constant_places
 from hybridmodels.inference.forecast import Forecast
 from hybridmodels.predictors import learned_predictors
+from hybridmodels.reporting import trust
 from hybridmodels.reporting.equations import as_written, equations
-from hybridmodels.reporting.fitted import FitView, measured
+from hybridmodels.reporting.fitted import FitView, measured, parts
+from hybridmodels.reporting.record import Record, options_text
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
 from hybridmodels.uncertainty.bands import BandKind, trajectory_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap
+from hybridmodels.uncertainty.cautions import about_data
 from hybridmodels.uncertainty.covariance import Covariance
+from hybridmodels.uncertainty.cross_validation import REFITS
 from hybridmodels.uncertainty.extrapolation import Visited
+from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
 from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.rate_bands import rate_band
 
-from .folders import report_files
+from .pages import Plot, Report
 from .provers import guarantees
 
 if TYPE_CHECKING:
@@ -107,13 +111,43 @@ def _finite_or_nan(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def files(
-    fit: FitView, result: Mapping[str, Any], summary: Sequence[Section], plots: Drawers
-) -> dict[str, bytes]:
-    """The CSV tables, the plots and report.html of a fit, as contents by file name.
+def report(
+    fit: FitView,
+    result: Mapping[str, Any],
+    summary: Sequence[Section],
+    misses: Sequence[Miss],
+    plots: Drawers,
+    record: Record,
+) -> Report:
+    """`result` is the fit's `to_dict()`, and `summary` its `sections()`."""
+    problem, system = fit.problem, fit.model.equations
+    lack_of_fit, outcome, constants, random, derived, learned, *others = summary
+    return Report(
+        f"Fit of {system.source if system else 'a Python model'} to {problem.data.source}",
+        trust.of_fit(result, in_words(misses), about_data(problem)),
+        [constants, random, derived, learned, lack_of_fit, outcome, *others],
+        [Plot(kind, PLOTS[kind], draw) for kind, draw in plots.items()],
+        record._replace(options=", ".join(filter(None, [record.options, _afterwards(result)]))),
+        [fit.model],
+        [part.problem.data for part in parts(fit)],
+    )
 
-    `result` is the fit's `to_dict()`, and `summary` its `sections()`.
-    """
+
+def _afterwards(result: Mapping[str, Any]) -> str:
+    """The options for what was asked of a fit once it was found."""
+    resampled = result.get("bootstrap", {})
+    return options_text(
+        {
+            "cv": result.get("cross_validation", {}).get("method") == REFITS,
+            "profile": "profiles" in result,
+            "bootstrap": resampled.get("resamples"),
+            "resample": resampled.get("by"),
+        }
+    )
+
+
+def files(fit: FitView, result: Mapping[str, Any], outline: Report) -> dict[str, bytes]:
+    """The CSV tables, the plots and report.html of a fit, as contents by file name."""
     problem, system = fit.problem, fit.model.equations
     tables = {
         "parameters.csv": as_csv(_parameter_columns(result)),
@@ -122,18 +156,8 @@ def files(
     if effects := result.get("random_effects"):
         values = {name: list(own["values"].values()) for name, own in effects.items()}
         tables["runs.csv"] = as_csv({"experiment": list(problem.data.names)} | values)
-    source = Path(system.source).name if system else "a Python model"
-    title = f"Fit of {source} to {Path(problem.data.source).name}"
-    lack_of_fit, outcome, *others = summary
-    sections = [
-        lack_of_fit,
-        outcome,
-        *sorted(others, key=lambda section: not section.warning),  # early, where they are seen
-        *equations(system),
-        guarantees(fit.model, problem.solver, problem.columns),
-        as_written(system),
-    ]
-    return tables | report_files(title, sections, PLOTS, plots)
+    proved = guarantees(fit.model, problem.solver, problem.columns)
+    return tables | outline.files([*equations(system), proved, as_written(system)])
 
 
 def _parameter_columns(result: Mapping[str, Any]) -> dict[str, list[Any]]:

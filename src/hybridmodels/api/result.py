@@ -26,6 +26,7 @@ from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.fitted import FitView
 from hybridmodels.reporting.learned import learned_to_dict
 from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.reporting.record import Record, options_text
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.summary import summary
 from hybridmodels.runtime.workers import running
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
 
     from hybridmodels.formats.saved import Saved
 
+    from .pages import Report
     from .reports import Drawers
 
 
@@ -101,6 +103,8 @@ class Fit:
     refits: CrossValidation | None = field(default=None, kw_only=True)
     options: FitOptions = field(default_factory=FitOptions, kw_only=True)
     """How the optimum was searched for. A saved fit does not keep them."""
+    recorded: Record | None = field(default=None, kw_only=True)
+    """What a saved fit says of its options and its version."""
 
     @cached_property
     def point(self) -> Point:
@@ -536,8 +540,7 @@ class Fit:
         from .reports import FILES, files
 
         def others() -> dict[str, bytes]:
-            sections = self.sections(MOST_ROWS_IN_REPORT)
-            return files(self._view(), self.to_dict(), sections, self._drawers() if plots else {})
+            return files(self._view(), self.to_dict(), self._report(MOST_ROWS_IN_REPORT, plots))
 
         return write_folder(folder, FILES, self.save, others)
 
@@ -563,7 +566,24 @@ class Fit:
             profiles=self.profiles,
             resampled=self.resampled,
             refits=self.refits,
+            options=self._record.options,
+            version=self._record.version,
         )
+
+    @property
+    def _record(self) -> Record:
+        own = {n: x for n, x in vars(self.options).items() if n not in ("is_petab", "unscaled")}
+        own["holdout"] = self.held_out and self.held_out.data.names
+        return self.recorded or Record(options_text(own, self.solver))
+
+    def _report(self, most: int, plots: bool = True) -> "Report":
+        from .reports import report
+
+        found = self.to_dict(), self.sections(most), self.lack_of_fit_evidence
+        return report(self._view(), *found, self._drawers() if plots else {}, self._record)
+
+    def _repr_html_(self) -> str:
+        return self._report(MOST_ROWS).in_notebook()
 
     def _view(self) -> FitView:
         held_out = None if self.held_out is None else self.held_out._view()

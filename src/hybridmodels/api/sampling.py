@@ -11,6 +11,7 @@ from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.optimizers.mixed import search_mixed
 from hybridmodels.optimizers.multistart import Found, Progress, search
 from hybridmodels.reporting.progress import progress_bar
+from hybridmodels.reporting.record import options_text
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.solvers import Solver
@@ -105,6 +106,7 @@ def sample(
         variant = modes[0].at.point.prediction.tolerances.variant
         density = Density(LogPosterior(problem, priors, transform), variant)
         drawn = run_chains(density, modes[0], chains, warmup, draws, target_accept, seed, tell)
+    options = {"draws": draws, "warmup": warmup, "chains": chains, "seed": seed, "starts": starts}
     return Posterior(
         problem,
         drawn.x,
@@ -114,6 +116,7 @@ def sample(
         modes=[(mode.share, mode.at.point.x) for mode in modes],
         unidentifiable=[name for name, each in estimates.items() if each.identifiable is False],
         suspect=covariance.sandwich and covariance.sandwich.suspect,
+        options=options_text(options | {"target_accept": target_accept}, solver),
     )
 
 

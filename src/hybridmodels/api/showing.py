@@ -8,6 +8,7 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.reporting import tables
 from hybridmodels.reporting.equations import equations, unstated
+from hybridmodels.reporting.page import fragment
 from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text
 from hybridmodels.reporting.setup import doses
 from hybridmodels.simulation.inputs import read_input
@@ -53,9 +54,15 @@ class Overview:
             Section("Skipped or assumed", notes=about_data(problem)),
         ]
 
-    def __str__(self) -> str:
+    def _with_refusal(self) -> list[Section]:
         refusal = Section("Cannot be fitted", notes=[*filter(None, [self.refusal])], warning=True)
-        return as_text([*self.sections(), refusal])
+        return [*self.sections(), refusal]
+
+    def _repr_html_(self) -> str:
+        return fragment("", self._with_refusal())
+
+    def __str__(self) -> str:
+        return as_text(self._with_refusal())
 
     __repr__ = __str__
 

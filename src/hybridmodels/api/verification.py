@@ -7,18 +7,19 @@ from typing import Any
 from hybridmodels.proofs.claims import Verdict
 from hybridmodels.proofs.opaque import OpaqueProver
 from hybridmodels.proofs.prover import Prover
-from hybridmodels.reporting.sections import Section, as_text
+from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.verdicts import calculus_text, verdicts
 from hybridmodels.solvers import Solver
 
 from .arguments import as_solver
 from .opening import as_model, opened
+from .pages import Described
 from .provers import build_prover
 from .result import Fit
 
 
 @dataclass(frozen=True, repr=False)
-class Verification:
+class Verification(Described):
     """A verdict on each claim. `verification["A >= 0"]` or `verification[0]` is one of them."""
 
     claims: tuple[Verdict, ...]
@@ -39,9 +40,6 @@ class Verification:
 
     def sections(self) -> list[Section]:
         return verdicts(self.claims, calculus_text(self.solver))
-
-    def __str__(self) -> str:
-        return as_text(self.sections())
 
     def __repr__(self) -> str:
         found = [claim.verdict for claim in self.claims]

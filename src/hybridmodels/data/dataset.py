@@ -57,6 +57,10 @@ class Dataset:
     """Where several were joined: each one's source, its word for a row, and what `lines` adds."""
     merged: tuple[str, ...] = ()
     """The columns in which one cell of a workbook stands for several rows."""
+    checksums: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file that was read, by its path."""
+    read_with: dict[str, str] = field(default_factory=dict)
+    """The options of `read_data` that were given, for reports."""
 
     def experiment_of_rows(self) -> np.ndarray:
         """For each row, its place among the `names`."""
@@ -168,6 +172,7 @@ class Dataset:
                 + other.labels.get(name, ((),) * len(other))
                 for name in self.labels | other.labels
             },
+            checksums=self.checksums | other.checksums,
             dosing=other.dosing | self.dosing,
             origins=self.origins + other.origins if self.origins and other.origins else (),
             **{

@@ -53,6 +53,10 @@ class Saved(NamedTuple):
     profiles: Mapping[str, Profile] | None = None
     resampled: Bootstrap | None = None
     refits: CrossValidation | None = None
+    options: str = ""
+    """Those of the fit, in words for its report."""
+    version: str = ""
+    """Of the release that made the fit; by default the running one."""
 
 
 def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
@@ -60,6 +64,8 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
     writer = ArchiveWriter()
     document = {
         "written_by": version("hybridmodels"),
+        "fitted_by": fit.version or version("hybridmodels"),
+        "options": fit.options,
         "summary": summary,
         "model": _write_model(fit.problem.model, writer),
         "solver": _write_solver(fit.problem.solver),
@@ -85,6 +91,8 @@ def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:
     profiles, resampled = read_intervals(reader, fit.problem)
     refits = read_refits(reader, fit.problem)
     fit = fit._replace(profiles=profiles, resampled=resampled, refits=refits)
+    release = reader.document.get("fitted_by", reader.document.get("written_by", ""))
+    fit = fit._replace(options=str(reader.document.get("options", "")), version=str(release))
     if "held_out" not in reader.document:
         return fit
     held_out = _read_result(reader, "held_out", fit.problem.model_at(fit.x), solver)
@@ -245,6 +253,8 @@ def _write_data(data: Dataset, writer: ArchiveWriter, prefix: str) -> dict[str, 
         "dosing": data.dosing,
         **{key: getattr(data, key) for key in _NAMES_IN_DATA},
         "tables": data.tables,
+        "checksums": data.checksums,
+        "read_with": data.read_with,
     }
 
 
@@ -282,6 +292,8 @@ def _read_data(saved: Mapping[str, Any], reader: ArchiveReader) -> Dataset:
         above={name: column(member, bool) for name, member in saved.get("above", {}).items()},
         dosing=dict(saved.get("dosing", {})),
         tables=tuple((str(a), str(b), int(n)) for a, b, n in saved.get("tables", ())),
+        checksums={path: str(x) for path, x in saved.get("checksums", {}).items()},
+        read_with={name: str(x) for name, x in saved.get("read_with", {}).items()},
         **lists,
     )
 

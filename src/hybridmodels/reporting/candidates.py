@@ -17,6 +17,7 @@ from hybridmodels.expressions import to_text
 from hybridmodels.uncertainty.intervals import Estimate
 
 from .comparison import separation_text
+from .rounding import rounded
 from .sections import Section, number
 from .summary import lack_of_fit
 
@@ -41,9 +42,9 @@ def lines_of(
 
 
 def _constant(name: str, constant: Estimate) -> str:
-    low, high = (number(end, 4) or "open" for end in constant.ci95)
-    known = f"95%: {low} to {high}" if constant.identifiable else "not fixed by the data"
-    return f"  {f'{name} = {number(constant.value, 4)}':<22}  {known}"
+    shown = rounded(constant.value, constant.se, constant.ci95)
+    known = f"95%: {shown.interval}" if constant.identifiable else "not fixed by the data"
+    return f"  {f'{name} = {shown.value}':<22}  {known}"
 
 
 def _explained(candidate: RankedFormula) -> list[str]:

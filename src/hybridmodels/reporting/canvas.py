@@ -22,13 +22,14 @@ from .sections import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
 GREY = "#777777"
 MOST_PANELS = 32
+PAGE_DPI = 100  # a picture's size on a page; it has more dots, for fine screens
 _DECADES = 30  # the ratio of the largest value to the least
 
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
         """Notebooks show this. They know a plain Figure only once pyplot has been used."""
-        return as_png(self, dpi=100)
+        return as_png(self, dpi=PAGE_DPI)
 
 
 def panels(count: int, title: str = "", across: int | None = None) -> tuple[Figure, list[Axes]]:

@@ -23,12 +23,15 @@ def separation_text(
     )
 
 
+def best_supported(result: Mapping[str, Any]) -> str:
+    tied = [each["name"] for each in result["models"] if each["tied"]]
+    if len(tied) > 1:
+        return f"The data do not choose between {', '.join(tied[:-1])} and {tied[-1]}."
+    return f"The data support {tied[0]} best."
+
+
 def comparison_sections(source: str, result: Mapping[str, Any]) -> list[Section]:
     models = result["models"]
-    tied = [each["name"] for each in models if each["tied"]]
-    verdict = f"The data support {tied[0]} best."
-    if len(tied) > 1:
-        verdict = f"The data do not choose between {', '.join(tied[:-1])} and {tied[-1]}."
     rows = [
         [
             each["name"],
@@ -53,7 +56,7 @@ def comparison_sections(source: str, result: Mapping[str, Any]) -> list[Section]
         "lack of fit",
     )
     notes = [
-        verdict,
+        best_supported(result),
         "Constants include those of the noise, and a learned rate's effective number.",
     ]
     if not any(each["cross_validation"] for each in models):

@@ -6,6 +6,7 @@ from typing import Any
 
 from hybridmodels.data.dataset import counted
 
+from .rounding import rounded
 from .sections import Section, number
 
 
@@ -55,9 +56,7 @@ def _row(label: str, entry: Mapping[str, Any]) -> list[str]:
     sizes = entry["ess_bulk"], entry["ess_tail"]
     return [
         label,
-        number(entry["mean"], 5),
-        number(entry["sd"], 3),
-        f"{number(entry['q05'], 4)} to {number(entry['q95'], 4)}",
+        *rounded(entry["mean"], entry["sd"], (entry["q05"], entry["q95"])),
         "" if entry["rhat"] is None else f"{entry['rhat']:.3f}",
         *("" if size is None else number(round(size)) for size in sizes),
     ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from hybridmodels.uncertainty.cautions import named
 
+from .rounding import rounded
 from .sections import Section, number
 
 _SHRUNK = 0.3  # beyond this, pharmacometricians distrust plots of the effects
@@ -19,9 +20,7 @@ def random_effects_section(result: Mapping[str, Any]) -> Section:
             name,
             own["per"],
             own["scale"],
-            number(own["sd"], 4),
-            number(own["se"], 3),
-            _ends(own["ci95"]),
+            *rounded(own["sd"], own["se"], None if None in own["ci95"] else own["ci95"]),
             "" if own["shrinkage"] is None else f"{own['shrinkage']:.0%}",
             _ends([min(own["values"].values()), max(own["values"].values())]),
         ]
@@ -51,5 +50,5 @@ def random_effects_section(result: Mapping[str, Any]) -> Section:
     return Section("Random effects", header, rows, notes)
 
 
-def _ends(ends: Any, digits: int = 4) -> str:
+def _ends(ends: Any, digits: int = 3) -> str:
     return "" if None in ends else " to ".join(number(end, digits) for end in ends)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from .rounding import rounded
 from .sections import MOST_ROWS, Section, number
 
 
@@ -17,10 +18,11 @@ def settings_text(inputs: Mapping[str, Any]) -> str:
     )
 
 
-def _with_interval(objective: Mapping[str, Any]) -> str:
-    ends = [number(end, 4) or "open" for end in objective["ci95"]]
-    interval = f", with the 95% interval {ends[0]} to {ends[1]}" * (ends != ["open", "open"])
-    return f"{objective['expression']} = {number(objective['value'])}{interval}"
+def with_interval(objective: Mapping[str, Any]) -> str:
+    ends = objective["ci95"] if any(end is not None for end in objective["ci95"]) else None
+    shown = rounded(objective["value"], None, ends)
+    interval = f", with the 95% interval {shown.interval}" if ends else ""
+    return f"{objective['expression']} = {shown.value}{interval}"
 
 
 def recipe_sections(result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Section]:
@@ -28,7 +30,7 @@ def recipe_sections(result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Se
     objective, inputs, until = result["objective"], result["inputs"], result["until"]
     title = f"Recipe to {objective['goal']} {objective['expression']}: {result['status']}"
     numbers = [[name, number(x)] for name, x in inputs.items() if not isinstance(x, list)]
-    notes = [f"{_with_interval(objective)}. The run ends at t = {number(until)}."]
+    notes = [f"{with_interval(objective)}. The run ends at t = {number(until)}."]
     if result["set"]:
         flags = " ".join(f"--set {shlex.quote(f'{n}={x!r}')}" for n, x in result["set"].items())
         notes.append(f"To simulate its table, add {flags}.")
@@ -60,7 +62,7 @@ def recipe_sections(result: Mapping[str, Any], most: int = MOST_ROWS) -> list[Se
         }
         note = (
             f"With no margins for its errors the fit promises "
-            f"{_with_interval(further['objective'])}, from {settings_text(short)}. A run like "
+            f"{with_interval(further['objective'])}, from {settings_text(short)}. A run like "
             "that, added to the fit, would show how much of it can be had."
         )
         sections.append(Section("What would allow more", notes=[note]))

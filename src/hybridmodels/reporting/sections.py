@@ -4,7 +4,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 MOST_ROWS, MOST_ROWS_IN_REPORT = 20, 2000
 """Longer lists, such as the values of one constant by experiment, are condensed."""
@@ -29,6 +29,24 @@ class Section(NamedTuple):
         """The header and the rows, without the columns that are empty in every row."""
         kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
         return [[printable(row[i]) for i in kept] for row in (self.header, *self.rows) if kept]
+
+
+Grade = Literal["good", "doubt", "bad", "open"]
+
+
+class Check(NamedTuple):
+    grade: Grade
+    topic: str
+    text: str
+
+
+class Answer(NamedTuple):
+    """Whether a result can be trusted, and why."""
+
+    grade: Grade
+    headline: str
+    checks: Sequence[Check]
+    warnings: Sequence[str]
 
 
 def number(value: float | Decimal | None, digits: int = 6) -> str:

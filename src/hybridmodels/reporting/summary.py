@@ -16,6 +16,7 @@ from hybridmodels.uncertainty.metrics import Metrics
 from .learned import learned_section
 from .left_out import left_out_section
 from .random_effects import random_effects_section
+from .rounding import rounded
 from .sections import MOST_ROWS, Section, number
 from .setup import FittedPart, setup
 
@@ -115,7 +116,7 @@ def _estimates(
             rows += [_estimate(name, entries[name]) for name in labels]
             continue
         values = np.array([entries[name]["value"] for name in labels], float)
-        low, middle, high = (number(x) for x in np.nanquantile(values, [0, 0.5, 1]))
+        low, middle, high = (number(x, 4) for x in np.nanquantile(values, [0, 0.5, 1]))
         unsure = sum(entries[name].get("identifiable") is False for name in labels)
         notes.append(
             f"{constant} has {len(labels):,} values from {low} to {high}, with median {middle}"
@@ -129,12 +130,12 @@ def _estimates(
 
 def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
     """One row of the table of estimates: name, value, error, interval and identifiability."""
-    ends = [number(end, 4) or "open" for end in entry["ci95"]] if entry["method"] else []
+    shown = rounded(entry["value"], entry["se"], entry["ci95"] if entry["method"] else None)
     return [
         name,
-        number(entry["value"]) or ("never" if entry.get("never") else "undefined"),
-        number(entry.get("se"), 3),
-        " to ".join(ends),
+        shown.value or ("never" if entry.get("never") else "undefined"),
+        shown.error,
+        shown.interval,
         {True: "yes", False: "NO", None: ""}[entry.get("identifiable")],
     ]
 

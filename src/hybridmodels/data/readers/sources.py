@@ -1,5 +1,6 @@
 """From any source of data to a Dataset."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -98,9 +99,23 @@ def read_data(
     ):
         have = listing([*data.columns, *data.unreadable])
         raise DataError(f"--limit names {quoted(name)}, which is no column. Choose from {have}.")
+    given = {"sheet": sheet, "decimal": decimal, "dates": dates, "columns": columns}
+    given |= {"wells": wells, "origin": origin, "limits": limits, "skip": skip}
+    read_with = {name: str(x) for name, x in given.items() if x or x == 0}
+    data = replace(data, checksums=_checksums(sources), read_with=read_with)
     if is_list and not several and not any(getattr(each, "name", None) for each in source):
         return replace(data, is_named=False)  # their numbers are not those of another list
     return data
+
+
+def _checksums(sources: list[Any]) -> dict[str, str]:
+    """Of those that are files. A pipe cannot be read twice."""
+    found = {}
+    for path in (Path(x) for x in sources if isinstance(x, str | os.PathLike)):
+        if path.is_file():
+            with path.open("rb") as file:
+                found[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
 
 
 def _open(sources: list[Any], index: int, request: Request) -> list[tuple[str, Table]]:

@@ -1,0 +1,192 @@
+"""What a report opens with: whether its result can be trusted, in plain words."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from hybridmodels.data.dataset import counted
+from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
+from hybridmodels.uncertainty.cautions import named
+
+from .sections import Answer, Check, Grade, number
+
+_WORSE = 2.0  # a larger ratio of the error on other experiments to that of the fit is a doubt
+_LEAST_COVERAGE = 0.8  # of 95% intervals, on experiments that were left out
+_VAGUE = 1.0  # an interval that reaches further, as a share of its value, leaves even the size open
+
+
+def of_fit(result: Mapping[str, Any], misses: Collection[str], notes: Collection[str]) -> Answer:
+    """From a fit's `to_dict()`.
+
+    Of its warnings, `misses` are on lack of fit and `notes` on how the table was read.
+    """
+    search, residuals = _search(result), _residuals(result)
+    warnings = [each for each in result["warnings"] if each not in misses]
+    checks = [search, residuals, _constants(result), _prediction(result)]
+    if search.grade == "bad":
+        headline = "Not converged: do not rely on this fit"
+    elif residuals.grade == "bad":
+        headline = "Lack of fit: do not rely on this fit"
+    else:
+        return _graded("this fit", checks, warnings, notes)
+    return Answer("bad", headline, [x for x in checks if x.text], warnings)
+
+
+def _graded(
+    subject: str, checks: Sequence[Check], warnings: Sequence[str], notes: Collection[str] = ()
+) -> Answer:
+    """For a result with no outright failure. A mere note on the table is no doubt."""
+    checks = [check for check in checks if check.text]
+    if any(check.grade == "doubt" for check in checks) or set(warnings).difference(notes):
+        return Answer("doubt", f"Use {subject} with care", checks, warnings)
+    but = ", if the table was read as you meant" * bool(warnings)
+    return Answer("good", f"{subject.capitalize()} passes its checks{but}", checks, warnings)
+
+
+def _search(result: Mapping[str, Any]) -> Check:
+    if result["status"] != CONVERGED:
+        text = f"{result['status'].capitalize()}. Other values may fit better."
+        return Check("bad", "Search", text)
+    starts = result["starts"]
+    return Check(
+        "good", "Search", "Converged." if starts < 2 else f"Converged; best of {starts:,} starts."
+    )
+
+
+def _residuals(result: Mapping[str, Any]) -> Check:
+    if missed := [each["quantity"] for each in result["lack_of_fit_evidence"]]:
+        text = f"The model misses {named(missed)} by more than noise, so its constants may mislead."
+        return Check("bad", "Residuals", text)
+    if result["degrees_of_freedom"] is not None and result["degrees_of_freedom"] < 1:
+        return Check("doubt", "Residuals", "There are too few measurements to test the model.")
+    count = counted(result["n_observations"], "observation")
+    return Check("good", "Residuals", f"No test finds more than noise in the {count}.")
+
+
+def _constants(result: Mapping[str, Any]) -> Check:
+    entries = result["parameters"]
+    if unfixed := [name for name, each in entries.items() if each["identifiable"] is False]:
+        return Check("doubt", "Constants", f"The data do not fix {named(unfixed)}.")
+    if unknown := [name for name, each in entries.items() if not each["method"]]:
+        if len(unknown) == len(entries):
+            return Check("doubt", "Constants", "There are no intervals.")
+        return Check("open", "Constants", f"There is no interval for {named(unknown)}.")
+    if not entries:
+        return Check("open", "Constants", "")
+    reach = {name: _reach(each) for name, each in entries.items()}
+    if vague := [name for name in reach if reach[name] > _VAGUE]:
+        text = f"The 95% interval of {named(vague)} reaches further than the value's own size."
+        return Check("doubt", "Constants", text)
+    worst = max(reach, key=reach.__getitem__)
+    share = f"{100 * reach[worst]:.{0 if reach[worst] >= 0.1 else 1}f}%"
+    within = f"to within {share if reach[worst] >= 0.001 else '0.1%'}"
+    if len(entries) == 1:
+        return Check("good", "Constants", f"The data fix {worst} {within}, at 95% confidence.")
+    text = f"The data fix each of the {len(entries):,} {within}, at 95% confidence."
+    return Check("good", "Constants", f"{text} The least sure is {worst}.")
+
+
+def _reach(entry: Mapping[str, Any]) -> float:
+    """How far an interval reaches from its value, as a share of it."""
+    value, ends = entry["value"], entry["ci95"]
+    if not value or None in ends:
+        return math.inf
+    return max(abs(end / value - 1) for end in ends)
+
+
+def _prediction(result: Mapping[str, Any]) -> Check:
+    """By the worse of cross-validation and held-out experiments."""
+    found, held_out = [], result.get("held_out")
+    if left_out := result.get("cross_validation"):
+        # A new run lacks the random effects that the fitted ones have, and its interval allows so.
+        ratio = None if "random_effects" in result else _worst_ratio(left_out, result)
+        found.append(_on_others("Left-out", ratio, left_out["coverage"], left_out["failed"]))
+    if held_out:
+        ratio = _worst_ratio(held_out.get("with_effects", held_out), result)
+        found.append(_on_others("Held-out", ratio, None, ()))
+    if not (found := [check for check in found if check.text]):
+        how = "With several experiments, --cv or --holdout does that."
+        return Check("open", "Prediction", f"Not tested on other experiments. {how}")
+    grade: Grade = "doubt" if any(check.grade == "doubt" for check in found) else "good"
+    return Check(grade, "Prediction", " ".join(check.text for check in found))
+
+
+def _worst_ratio(scores: Mapping[str, Any], fit: Mapping[str, Any]) -> tuple[float, str] | None:
+    """Of the RMSE in `scores` to that in the fit, with the quantity that has it."""
+    fitted = {name: each["rmse"] for name, each in fit["metrics"].items()}
+    ratios = [
+        (each["rmse"] / fitted[name], name)
+        for name, each in scores["metrics"].items()
+        if each["rmse"] is not None and fitted.get(name)
+    ]
+    return max(ratios, default=None)
+
+
+def _on_others(
+    which: str, ratio: tuple[float, str] | None, coverage: float | None, failed: Collection[str]
+) -> Check:
+    sentences, is_poor = [], bool(failed)
+    if ratio:
+        times = number(float(number(ratio[0], 2)))
+        sentences.append(f"{which} experiments have {times} times the fit's error in {ratio[1]}.")
+        is_poor |= ratio[0] > _WORSE
+    if coverage is not None:
+        sentences.append(f"{coverage:.0%} of left-out values lie in their 95% interval.")
+        is_poor |= coverage < _LEAST_COVERAGE
+    if failed:
+        sentences.append(f"There is no prediction for {named(failed)}.")
+    return Check("doubt" if is_poor else "good", "Prediction", " ".join(sentences))
+
+
+def of_comparison(result: Mapping[str, Any], verdict: str) -> Answer:
+    """From a comparison's `to_dict()`, and the sentence on which models the data support."""
+    best, *others = result["models"]
+    checks = []
+    if others:
+        gap = f"{others[0]['name']} is next, {others[0]['delta_aic']:.1f} behind in AIC."
+        checks.append(Check("doubt" if others[0]["tied"] else "good", "Ranking", gap))
+    if best["lack_of_fit"]:
+        checks.append(Check("bad", "Residuals", f"{best['name']} misses the data too."))
+        verdict = "Lack of fit: even the best model misses the data"
+    else:
+        text = f"No test finds more than noise under {best['name']}."
+        checks.append(Check("good", "Residuals", text))
+    if failed := list(result["failed"]):
+        checks.append(Check("doubt", "Not ranked", f"{named(failed)}."))
+    is_doubtful = result["warnings"] or any(check.grade == "doubt" for check in checks)
+    grade = "bad" if best["lack_of_fit"] else "doubt" if is_doubtful else "good"
+    return Answer(grade, verdict.removesuffix("."), checks, result["warnings"])
+
+
+def of_posterior(result: Mapping[str, Any], converged: bool, notes: Collection[str]) -> Answer:
+    """From a posterior's `to_dict()`. Of its warnings, `notes` are on how the table was read."""
+    drawn = f"{counted(result['chains'], 'chain')} of {counted(result['draws'], 'draw')}"
+    if not converged:
+        check = Check("bad", "Chains", f"{drawn}, with R-hat above 1.05.")
+        return Answer(
+            "bad", "Not converged: do not rely on these draws", [check], result["warnings"]
+        )
+    divergences = counted(result["divergences"], "divergence")
+    checks = [
+        Check("good", "Chains", f"{drawn}, which agree by R-hat."),
+        Check("doubt" if result["divergences"] else "good", "Steps", f"{divergences}."),
+    ]
+    return _graded("this posterior", checks, result["warnings"], notes)
+
+
+def of_recipe(result: Mapping[str, Any], is_optimal: bool, outcome: str) -> Answer:
+    """From a recipe's `to_dict()`, and the sentence on what it achieves."""
+    limits = result["constraints"]
+    broken = [each["claim"] for each in limits if not each["holds"]]
+    kept = f"It keeps its {counted(len(limits), 'limit')}." if limits else ""
+    checks = [
+        Check("good" if is_optimal else "bad", "Search", f"{result['status'].capitalize()}."),
+        Check("open", "Result", outcome),
+        Check("bad", "Limits", f"It breaks {named(broken)}.")
+        if broken
+        else Check("good", "Limits", kept),
+    ]
+    if is_optimal and not broken:
+        return _graded("this recipe", checks, result["warnings"])
+    headline = "This recipe breaks its limits" if broken else "This recipe may not be the best"
+    return Answer("bad", headline, [x for x in checks if x.text], result["warnings"])
