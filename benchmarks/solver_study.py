@@ -1,8 +1,9 @@
 """Solve random models with default settings, and compare values and gradients with CVODES.
 
-    python benchmarks/solver_study.py [--events] [FIRST_SEED [COUNT]]        (needs casadi)
+    python benchmarks/solver_study.py [--events] [--large] [FIRST_SEED [COUNT]]        (needs casadi)
 
 With `--events` the models have events and algebraic states, and the reference is SciPy's LSODA.
+With `--large` each lies beside a stiff chain of 20 species, and so gets the sparse solver.
 
 Errors are relative to each state's largest value at the samples, or to a thousandth of its unit if
 that is more. A gradient is the change for a change of the constant by its own size, and is compared
@@ -121,9 +122,16 @@ def draw(seed, events):
     return (random_events if events else random_models).draw(seed)
 
 
-def check(seed, reverse=None, events=False):
+def stiff_chain(time):
+    """Lines of a model that the rest does not read. `time` is the unit of time."""
+    steps = (f"z{i} <-> z{i + 1} : {10 ** (i % 7) / time!r} * (z{i} - z{i + 1})" for i in range(19))
+    return "\n".join(["", "z0(0) = 1", *steps])
+
+
+def check(seed, reverse=None, events=False, large=False):
     case, rng = draw(seed, events), np.random.default_rng(seed)
-    problem = Problem.build(hm.Model.parse(case.text()), hm.read_data(case.table()))
+    text = case.text() + large * stiff_chain(case.time)
+    problem = Problem.build(hm.Model.parse(text), hm.read_data(case.table()))
     order = [list(problem.noise).index(name) for name in case.units]
     plain = problem.predict(problem.unknowns.start, derivatives=False)
     found = [plain, problem.predict(problem.unknowns.start, getattr(plain, "tolerances", None))]
@@ -161,11 +169,12 @@ def check(seed, reverse=None, events=False):
 
 
 if __name__ == "__main__":
-    events, numbers = "--events" in sys.argv, [int(x) for x in sys.argv[1:] if x != "--events"]
+    events, large = "--events" in sys.argv, "--large" in sys.argv
+    numbers = [int(x) for x in sys.argv[1:] if x.isdigit()]
     first, count = [*numbers, *(0, 1000)[len(numbers) :]]
     results = []
     for seed in range(first, first + count):
-        results.append(result := check(seed, events=events))
+        results.append(result := check(seed, events=events, large=large))
         errors = " ".join("-" if x is None else f"{x:.0e}" for x in result[1:4])
         print(seed, result.verdict, errors, result.note, *draw(seed, events).parts, flush=True)
         if seed % 20 == 0:

@@ -1,21 +1,32 @@
 """Stiff solutions with their Jacobians, beside CasADi's CVODES at no better accuracy.
 
-    python benchmarks/stiff.py        (needs casadi)
+    python benchmarks/stiff.py [SPECIES ...]        (needs casadi)
 
-The error is the largest over all states, each relative to its peak, against CVODES at 1e-12.
-CVODES gets the loosest of its tolerances that is as accurate as we are at rtol 1e-6.
+The error is the largest over all states and their sensitivities to twelve of the constants, each
+relative to the state's peak, against CVODES at 1e-12. CVODES gets the quickest of its linear solvers,
+and the loosest of its tolerances that is as accurate as we are at rtol 1e-6.
 """
 
+import sys
 import time
 
 import casadi as ca
 import numpy as np
-from timing import steady
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Problem
 
 ROBERTSON = [((0,), (1,), 0.04), ((1, 1), (1, 2), 3e7), ((1, 2), (0, 2), 1e4)]
+LINEAR_SOLVERS = "qr", "csparse", "lapacklu"  # two sparse ones and a dense one
+
+
+def timed(work):
+    """The mean processor time of a call over a second or more, and the result."""
+    start, count = time.process_time(), 0
+    while time.process_time() < start + 1:
+        result = work()
+        count += 1
+    return (time.process_time() - start) / count, result
 
 
 def network(species, seed):
@@ -38,57 +49,69 @@ def ours(reactions, y0, times):
     problem = Problem.build(model, hm.read_data(data), solver)
     order = [list(problem.noise).index(f"x{i}") for i in range(len(y0))]
     constants = [1 + problem.unknowns.index[f"k_{i + 1}"] for i in range(len(reactions))]
-    start = time.perf_counter()
-    problem.predict(problem.unknowns.start)
-    compiling = time.perf_counter() - start
-    seconds, found = steady(lambda: problem.predict(problem.unknowns.start), 10)
+    start = time.process_time()
+    tolerances = problem.predict(problem.unknowns.start).tolerances
+    first = time.process_time() - start
+    seconds, found = timed(lambda: problem.predict(problem.unknowns.start, tolerances))
     table = found.mean.reshape(len(times), len(y0), -1)[:, order]
-    return seconds, table[..., 0], table[..., constants], compiling, found.steps
+    return seconds, table[..., 0], table[..., constants], first - seconds, found.steps
 
 
-def cvodes(reactions, y0, times, rtol):
+def cvodes(reactions, y0, times, rtol, linear_solver, columns):
+    """With the sensitivities to the logarithms of these `columns` of the constants."""
     y, k, dy = ca.SX.sym("y", len(y0)), ca.SX.sym("k", len(reactions)), ca.SX.zeros(len(y0))
     for i, (left, right, _) in enumerate(reactions):
         rate = k[i] * (y[left[0]] * y[left[1]] if len(left) == 2 else y[left[0]])
         for j, sign in [(j, -1) for j in left] + [(j, 1) for j in right]:
             dy[j] += sign * rate
     options = {"reltol": rtol, "abstol": 1e-4 * rtol, "max_num_steps": 100_000}
+    options["linear_solver"] = linear_solver
     solve = ca.integrator("f", "cvodes", {"x": y, "p": k, "ode": dy}, 0, times, options)
     z = ca.MX.sym("z", len(reactions))  # logarithms, so that sensitivities are well scaled
     ys = ca.vec(solve(x0=y0, p=ca.exp(z))["xf"])
     # One pass gives the solution with all its forward sensitivities.
-    both = ca.Function("g", [z], [ys, ca.jtimes(ys, z, ca.DM.eye(len(reactions)))])
-    constants = np.array([value for *_, value in reactions])
-    seconds, (values, jacobian) = steady(lambda: both(np.log(constants)), 3)
+    both = ca.Function("g", [z], [ys, ca.jtimes(ys, z, ca.DM(np.eye(len(reactions))[:, columns]))])
+    seconds, (values, jacobian) = timed(lambda: both(np.log([k for *_, k in reactions])))
     shape = (len(times), len(y0))
-    return seconds, values.full().reshape(shape), jacobian.full().reshape(*shape, -1) / constants
+    return seconds, values.full().reshape(shape), jacobian.full().reshape(*shape, -1)
 
 
 def compare(name, reactions, y0, times):
-    _, exact, slopes = cvodes(reactions, y0, times, 1e-12)
+    case, every = (reactions, y0, times), np.arange(len(reactions))
+    some = np.random.default_rng(0).permutation(every)[:12]
+    solver = min(LINEAR_SOLVERS, key=lambda solver: cvodes(*case, 1e-4, solver, some)[0])
+    _, exact, slopes = cvodes(*case, 1e-12, solver, some)
     peak, constants = np.abs(exact).max(axis=0), np.array([k for *_, k in reactions])
 
     def error(values, jacobian):
-        by_logarithms = np.abs(jacobian - slopes) * constants / peak[:, None]
-        return max((np.abs(values - exact) / peak).max(), by_logarithms.max())
+        of_slopes = np.abs(jacobian - slopes) / peak[:, None]
+        return max((np.abs(values - exact) / peak).max(), of_slopes.max())
 
-    seconds, values, jacobian, compiling, steps = ours(reactions, y0, times)
-    reached = error(values, jacobian)
+    def whole(rtol):
+        seconds, values, jacobian = cvodes(*case, rtol, solver, every)
+        return seconds, error(values, jacobian[..., some]), rtol
+
+    seconds, values, jacobian, compiling, steps = ours(*case)
+    reached = error(values, (jacobian * constants)[..., some])
+    # A few columns give a first guess of the tolerance, at little cost.
     for rtol in 10.0 ** -np.arange(4, 11.5, 0.5):
-        theirs, *found = cvodes(reactions, y0, times, rtol)
-        if error(*found) <= reached:
+        if error(*cvodes(*case, rtol, solver, some)[1:]) <= reached:
             break
+    theirs, off, rtol = whole(rtol)
+    while (looser := whole(rtol * 10**0.5))[1] <= reached:
+        theirs, off, rtol = looser
     print(
         f"{name}: {1e3 * seconds:.2f} ms, error {reached:.0e}, {steps} steps, compiled in "
-        f"{compiling:.1f} s. CVODES at {rtol:.0e}: {1e3 * theirs:.1f} ms, "
-        f"error {error(*found):.0e}. We are {theirs / seconds:.1f}x faster"
+        f"{compiling:.1f} s. CVODES with {solver} at {rtol:.0e}: {1e3 * theirs:.1f} ms, "
+        f"error {off:.0e}. We are {theirs / seconds:.1f}x faster",
+        flush=True,
     )
 
 
 if __name__ == "__main__":
     compare("Robertson", ROBERTSON, [1.0, 0.0, 0.0], 0.4 * 10.0 ** np.arange(6))
-    for seed in (0, 1):
-        start = np.random.default_rng(seed).uniform(0, 1, 30).round(3).tolist()
-        compare(
-            f"30 species, network {seed}", network(30, seed), start, np.geomspace(1e-3, 100, 20)
-        )
+    for species in map(int, sys.argv[1:] or (30, 100, 300)):
+        for seed in (0, 1)[: 1 if species > 100 else None]:
+            start = np.random.default_rng(seed).uniform(0, 1, species).round(3).tolist()
+            name = f"{species} species, network {seed}"
+            compare(name, network(species, seed), start, np.geomspace(1e-3, 100, 20))

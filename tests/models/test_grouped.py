@@ -9,7 +9,7 @@ import hybridmodels as hm
 from hybridmodels.equations import parse
 from hybridmodels.expressions import fold
 from hybridmodels.models import vector_field
-from hybridmodels.models.grouped import grouped_field
+from hybridmodels.models.grouped import GroupedField
 
 LAWS = [
     "k * {a}",
@@ -31,10 +31,14 @@ def test_grouping_keeps_the_rates(seed):
     system = parse("\n".join(lines))
     y = rng.uniform(0.1, 2, len(system.states))
 
-    def values(wanted, t, y, inputs):
+    def values(wanted, t, y, inputs, reverse):
         return vector_field.evaluate(system, wanted, {"k": lambda: 0.7}, t, y, inputs)
 
-    found = jax.jit(lambda t, y, u: grouped_field(system, values)(t, y, {"u": u}))(1.5, y, 4.0)
+    def field(t, y, u):
+        constant = {"u": u} if seed % 2 else {}
+        return GroupedField(system, values, constant).field(reverse=False)(t, y, {"u": u})
+
+    found = jax.jit(field)(1.5, y, 4.0)
     known = dict(zip(system.states, y)) | {"k": 0.7, "K": 0.3, "t": 1.5, "u": 4.0}
     known["warm"] = np.exp(-0.7 * 1.5)
     assert np.asarray(found) == approx([fold(system.rates[s], known) for s in system.states])
@@ -49,7 +53,7 @@ def test_a_random_network_is_solved_as_scipy_solves_it():
         law = f"k{j} * x{a} * x{b}" if j % 2 else f"k{j} * x{a} * x{b} / (0.3 + x{a})"
         lines += [f"x{a} + x{b} -> 2 x{c} : {law}", f"fit k{j} = {k[j]}"]
     model = hm.Model.parse("\n".join(lines))
-    assert grouped_field(model.equations, lambda wanted, *_: [1.0] * len(wanted)) is not None
+    assert GroupedField(model.equations, None, {}).pays
 
     def rates(t, y):
         a, b, c = triples.T

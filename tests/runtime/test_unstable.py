@@ -67,6 +67,7 @@ OPERATIONS = {
     P.LT: (lambda x: x < 1, "SWITCH"),
     P.MAX: (lambda x: jnp.maximum(x, 1), "KINK"),
     P.MIN: (lambda x: jnp.minimum(x, 1), "KINK"),
+    P.MUL: (lambda x: 2 * x, ""),
     P.POW: (lambda x: x**0.3, "ROOT"),
     P.REM: (lambda x: jnp.fmod(x, 2), "SWITCH PHASE"),
     P.REMAT2: (jax.checkpoint(jnp.exp), "RAMP"),
@@ -315,3 +316,9 @@ def test_no_other_file_uses_internals_or_the_text_of_an_error():
                 found += [(path.name, text)] if " in str(error)" in text else []
     # The workbook's reader runs in a process of its own, which cannot import the package.
     assert [name for name, _ in found] == ["sheets.py"]
+
+
+def test_where_is_known_with_its_condition_first():
+    jaxpr = jax.make_jaxpr(lambda *given: jnp.where(*given))(X > 1, X, X).jaxpr
+    [equation] = jaxpr.eqns
+    assert unstable.is_where(equation) and equation.invars == jaxpr.invars

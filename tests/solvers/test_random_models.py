@@ -25,6 +25,13 @@ def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     assert result.verdict == "right", result
 
 
+@pytest.mark.parametrize(("seed", "events"), [(7001, False), (7002, True)])
+def test_so_do_those_of_the_sparse_method(seed, events, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    result = import_module("solver_study").check(seed, False, events, large=True)
+    assert result.verdict == "right", result
+
+
 def test_a_failed_reverse_solve_is_a_failure_and_no_wrong_answer(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     study = import_module("solver_study")

@@ -109,7 +109,7 @@ def test_the_jacobian_by_many_weights_is_exact(solve):
 
     model = hm.Model({"k": Sum()}, simulate_fn, ("A",))
     problem = Problem.build(model, hm.read_data({"time": TIMES, "A": np.ones(3)}))
-    assert problem.program._modes == ["reverse"]
+    assert all(modes == ["reverse"] for modes in problem.program._modes.values())
     table, exact = problem.predict(problem.unknowns.start).mean, np.exp(-0.4 * TIMES)
     np.testing.assert_allclose(table, np.column_stack([exact, *[-TIMES * exact] * 600]), 1e-6)
 
