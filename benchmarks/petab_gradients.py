@@ -111,14 +111,17 @@ def ours(path, known):
     found = {"default": at(tolerances.rtol), "variant": int(tolerances.variant)}
     found["setup"] = first - found["default"]["seconds"]
     if "exact" in known:
-        target, found["equal"] = error(better(known), known), found["default"]
-        looser = error(found["equal"], known) <= target
+        target, found["equal"] = error(better(known), known["exact"]), found["default"]
+        exact = known["exact"]
+        if not np.isclose(exact["log_likelihood"], found["default"]["log_likelihood"], 1e-5, 0.01):
+            exact = at(1e-12)  # AMICI reads the problem otherwise
+        found["exact"], looser = exact, error(found["equal"], exact) <= target
         for step in range(1, 9):
             trial = at(tolerances.rtol * 10 ** (step / 2 if looser else -step / 2))
-            if looser and error(trial, known) > target:
+            if looser and error(trial, exact) > target:
                 break
             found["equal"] = trial
-            if not looser and error(trial, known) <= target:
+            if not looser and error(trial, exact) <= target:
                 break
     return found
 
@@ -128,8 +131,8 @@ def better(known):
     return min(modes, key=lambda result: result["seconds"])
 
 
-def error(result, known):
-    return float(np.linalg.norm(np.subtract(result["gradient"], known["exact"]["gradient"])))
+def error(result, exact):
+    return float(np.linalg.norm(np.subtract(result["gradient"], exact["gradient"])))
 
 
 def in_new_process(python, tool, path, known):
@@ -149,8 +152,8 @@ def in_new_process(python, tool, path, known):
 def report(name, found, known):
     """Print a line, and return how many times faster we are at equal accuracy."""
 
-    def text(result):
-        off = f", error {error(result, known):.0e}" if "exact" in known else ""
+    def text(result, tool=found):
+        off = f", error {error(result, tool['exact']):.0e}" if "exact" in tool else ""
         return f"{1e3 * result['seconds']:.1f} ms{off}"
 
     default = found["default"]
@@ -161,7 +164,7 @@ def report(name, found, known):
     ratio = better(known)["seconds"] / found["equal"]["seconds"]
     line += f" At rtol {found['equal']['rtol']:.0e}: {text(found['equal'])}. AMICI: set-up "
     line += f"{known['setup']:.1f} s, {known['exact']['log_likelihood']:.5f}, "
-    print(f"{line}{text(better(known))}. We are {ratio:.1f}x faster", flush=True)
+    print(f"{line}{text(better(known), known)}. We are {ratio:.1f}x faster", flush=True)
     return ratio
 
 

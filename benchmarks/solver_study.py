@@ -1,6 +1,6 @@
 """Solve random models with default settings, and compare values and gradients with CVODES.
 
-    python benchmarks/solver_study.py [--events] [--large] [FIRST_SEED [COUNT]]        (needs casadi)
+    python benchmarks/solver_study.py [--events] [--large] [FIRST_SEED [COUNT]]   (needs casadi)
 
 With `--events` the models have events and algebraic states, and the reference is SciPy's LSODA.
 With `--large` each lies beside a stiff chain of 20 species, and so gets the sparse solver.

@@ -3,8 +3,8 @@
     python benchmarks/stiff.py [SPECIES ...]        (needs casadi)
 
 The error is the largest over all states and their sensitivities to twelve of the constants, each
-relative to the state's peak, against CVODES at 1e-12. CVODES gets the quickest of its linear solvers,
-and the loosest of its tolerances that is as accurate as we are at rtol 1e-6.
+relative to the state's peak, against CVODES at 1e-12. CVODES gets the quickest of its linear
+solvers, and the loosest of its tolerances that is as accurate as we are at rtol 1e-6.
 """
 
 import sys

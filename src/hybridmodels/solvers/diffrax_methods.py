@@ -7,7 +7,8 @@ import diffrax
 import jax.numpy as jnp
 from jax import Array
 
-from .methods import Method, Rate, Rodas5P, Step, polynomial
+from .methods import Method, Rodas5P, Step, polynomial
+from .schedule import Rate
 
 
 class FromDiffrax(Method):

@@ -5,7 +5,6 @@ become a `Method` in `diffrax_methods`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Rate = Callable[[Array | float, Array], Array]
-"""(the time since the start of the step, y) -> dy/dt."""
+from .schedule import Rate
 
 _SMALL = 16  # states; for more, a library's product is worth its call
 _LAPACK = 36  # states, from which LAPACK inverts a matrix faster

@@ -12,6 +12,9 @@ from jax import Array, lax
 VectorField = Callable[[Array, Array, dict[str, Array]], Array]
 """(t, y, inputs) -> dy/dt."""
 
+Rate = Callable[[Array | float, Array], Array]
+"""(the time since the start of a step, y) -> dy/dt."""
+
 State = TypeVar("State", Array, list[Array])
 
 

@@ -4,6 +4,7 @@ The directions in which the correlation matrix of those constants is nearly sing
 gradients of well-determined functions. Each is read as a sum or as a product of powers.
 """
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _LEVEL = 0.5  # a rise of the loss that stays within one standard error
 _LARGEST_WEIGHT = 4  # as in stoichiometry; any larger number is near some multiple of a half
 _WELL_DETERMINED = 0.05  # the standard error of a direction, in units of those of the constants
 _LEAST_PIVOT, _LEAST_ENTRY = 0.05, 0.02  # in those directions; anything smaller is noise
+_LEAST_POWER = 1e-3  # of the largest in a product; a factor with less is 1 for any likely value
 _NEAR_HALF = 0.03  # relative; weights that are all so near multiples of a half are rounded to them
 _LONG_STEP = 0.4  # the largest relative change in the step that tells a sum from a product
 
@@ -76,6 +78,10 @@ def _combination(
     """
     is_product = rises.as_product < rises.as_sum
     weights = gradient * (x if is_product else 1)
+    matters = np.abs(weights) >= _LEAST_POWER * np.abs(weights).max()
+    if is_product and not matters.all():
+        names = tuple(compress(names, matters))
+        return _combination(names, x[matters], rows[matters], gradient[matters], rises)
     weights /= weights[0]
     halves = np.round(2 * weights) / 2
     is_round = bool(np.allclose(weights, halves, rtol=_NEAR_HALF, atol=0))

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hybridmodels.solvers.methods import Rate
-from hybridmodels.solvers.schedule import give_dose
+from hybridmodels.solvers.schedule import Rate, give_dose
 from hybridmodels.solvers.sparse.network import SparseRate, Structure
 
 from .algebraic import Algebraic

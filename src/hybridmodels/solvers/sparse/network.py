@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.solvers.methods import Rate
-from hybridmodels.solvers.schedule import VectorField
+from hybridmodels.solvers.schedule import Rate, VectorField
 
 _SUMMANDS = 8  # added up in one pass; a state with more takes further passes
 

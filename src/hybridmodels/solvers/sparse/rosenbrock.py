@@ -22,7 +22,8 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from hybridmodels.runtime.unstable import apply_linear, run_jaxpr
-from hybridmodels.solvers.methods import RODAS, Rate, Rodas5P, Step, rodas_step, with_row
+from hybridmodels.solvers.methods import RODAS, Rodas5P, Step, rodas_step, with_row
+from hybridmodels.solvers.schedule import Rate
 
 from .instructions import carry_out, workspace
 from .network import Columns, SparseRate, take
