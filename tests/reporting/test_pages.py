@@ -41,7 +41,7 @@ def headings(html):
     ("model", "table", "options", "headline", "reason"),
     [
         (DECAY, SOUND, {}, "This fit passes its checks", "The data fix k to within"),
-        (DECAY, SOUND | {"pH": [7] * 24}, {}, "if the table was read as you meant", "Unused"),
+        (DECAY, SOUND | {"pH": [7] * 24}, {}, "passes its checks, but read the note", "Unused"),
         (DECAY, SOUND, {"steps": 0}, "Not converged: do not rely", "Other values may fit"),
         (DECAY, runs(1 / (1 + TIMES)), {}, "Lack of fit: do not rely", "misses A by more"),
         (

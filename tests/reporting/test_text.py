@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hybridmodels.reporting.page import Picture, page
 from hybridmodels.reporting.planning import plan_sections
-from hybridmodels.reporting.sections import Answer, Check, Section, as_text, show
+from hybridmodels.reporting.sections import Answer, Check, Section, as_text, printable, show
 from hybridmodels.reporting.spreadsheet import write_csv
 
 TEXT = st.lists(st.sampled_from([*"<>&\"'=+-@ \t\r\n\x1b1aµ", "<b>", "[red]", "</pre>"])).map(
@@ -64,6 +64,14 @@ def test_a_design_may_gain_more_than_a_float_can_hold():
     proposal = {"inputs": {}, "times": [1.0], "gain": 1000.0, "expected_se": {}}
     plan = {"experiments": [proposal], "se": {}, "measure": [], "about": [], "like": "a"}
     assert "by 1.97e+434." in plan_sections(plan | {"warnings": []})[0].notes[1]
+
+
+@given(st.lists(TEXT, min_size=1))
+def test_the_csv_module_reads_back_each_cell(texts):
+    write_csv(file := io.StringIO(), {"a,b": np.array(texts, object)})
+    header, *rows = csv.reader(io.StringIO(file.getvalue()))
+    assert header == ["a,b"]
+    assert [cell.lstrip("'") for (cell,) in rows] == [printable(x).lstrip("'") for x in texts]
 
 
 def test_arrays_are_written_as_their_lists_would_be():

@@ -19,7 +19,7 @@ from hybridmodels.inference.likelihood import FAMILIES
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.reporting import trust
-from hybridmodels.reporting.comparison import best_supported, comparison_sections
+from hybridmodels.reporting.comparison import comparison_sections
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.reporting.record import Record, options_text, short_names
@@ -117,16 +117,16 @@ class Comparison:
         return write_folder(folder, FILES, self.save, others)
 
     def _report(self, plots: bool = True) -> Report:
-        result, sections = self.to_dict(), self.sections()
+        result, (ranking, *sections) = self.to_dict(), self.sections()
+        overlay = [Plot("overlay", PLOTS["overlay"], self.plot)] if plots else []
         for name, each in self.fits.items():
             own = (x for x in each.sections() if x.title in ("Constants", "Derived values"))
             sections += [_of(name, part) for part in own]
         cv = options_text({"cv": self.best.refits is not None})
         return Report(
             f"Rival models of {self.best.data.source}",
-            trust.of_comparison(result, best_supported(result)),
-            sections,
-            [Plot("overlay", PLOTS["overlay"], self.plot)] if plots else [],
+            trust.of_comparison(result),
+            [ranking._replace(title="Ranking"), *overlay, *sections],
             Record(", ".join(filter(None, [self.best._record.options, cv]))),
             [each.model for each in self.fits.values()],
             [self.best.data],

@@ -36,34 +36,38 @@ class Plot(NamedTuple):
 
 
 class Report(NamedTuple):
-    """It opens with the answer and the first plot. The other plots follow the sections."""
+    """It opens with its answer, and its page closes with its record."""
 
     title: str
     answer: Answer
-    sections: Sequence[Section]
-    plots: Sequence[Plot]
+    body: Sequence[Section | Plot]
     record: Record
     models: Sequence[Model]
     tables: Sequence[Dataset]
 
     def files(self, appendix: Iterable[Section] = ()) -> dict[str, bytes]:
         """report.html, and a file for each plot. The `appendix` is too long for a notebook."""
-        pictures, missing = draw_plots(self.plots)
+        pictures, missing = draw_plots(self._plots)
         record = record_section(self.record, self.models, self.tables)
         parts = [*self._parts(pictures, missing), *appendix, record]
         report = page(self.title, parts, without_folders(self.models, self.tables))
         return {f"{kind}.png": x.png for kind, x in pictures.items()} | {"report.html": report}
 
     def in_notebook(self) -> str:
-        """With only the first plot."""
-        parts = self._parts(*draw_plots(self.plots[:1]))
+        """With only the curves, and any learned rates."""
+        parts = self._parts(
+            *draw_plots(x for i, x in enumerate(self._plots) if i == 0 or x.kind == "learned")
+        )
         return fragment(self.title, parts, without_folders(self.models, self.tables))
 
+    @property
+    def _plots(self) -> list[Plot]:
+        return [part for part in self.body if isinstance(part, Plot)]
+
     def _parts(self, pictures: dict[str, Picture], missing: Section) -> list[Part]:
-        drawn = list(pictures.values())
+        body = (pictures.get(x.kind) if isinstance(x, Plot) else x for x in self.body)
         # The answer has the warnings.
-        sections = [section for section in self.sections if section.title != "Warnings"]
-        return [self.answer, *drawn[:1], *sections, *drawn[1:], missing]
+        return [self.answer, *(x for x in body if x and x.title != "Warnings"), missing]
 
 
 def draw_plots(plots: Iterable[Plot]) -> tuple[dict[str, Picture], Section]:

@@ -174,7 +174,7 @@ class Posterior:
         return found
 
     def _about_priors(self) -> list[str]:
-        """Which constants got a default prior, and for which that decides the result."""
+        """For which constants a default prior decides the result, and then which got one."""
         found, declared = [], self.problem.unknowns.declared
         defaults = {prior.name: prior for prior in self.priors if prior.stated is None}
         if from_prior := [name for name in self.unidentifiable if declared[name] in defaults]:
@@ -182,10 +182,15 @@ class Posterior:
                 f"The data alone do not identify {named(from_prior)}, so the result rests on the "
                 "default prior. State one of your own."
             )
+        return found + self._about_defaults()
+
+    def _about_defaults(self) -> list[str]:
         unnamed = self.problem.unknowns.unnamed
-        if chosen := [f"{n} = {prior.text()}" for n, prior in defaults.items() if n not in unnamed]:
-            found.append(f"Weak default priors were used where none was stated: {named(chosen)}.")
-        return found
+        chosen = [p for p in self.priors if p.stated is None and p.name not in unnamed]
+        if not chosen:
+            return []
+        listed = named(f"{prior.name} = {prior.text()}" for prior in chosen)
+        return [f"Weak default priors were used where none was stated: {listed}."]
 
     def to_dict(self) -> dict[str, Any]:
         """What `hybridmodels sample --json` prints."""
@@ -332,11 +337,13 @@ class Posterior:
 
     def _report(self, most: int, plots: bool = True) -> Report:
         problem, kinds = self.problem, PLOTS if self.draws else ["predictive"]
+        outcome, *estimates = self.sections(most)
+        notes = cautions.about_data(problem) + self._about_defaults()
+        drawn = [Plot(kind, PLOTS[kind], partial(self.plot, kind)) for kind in kinds if plots]
         return Report(
             f"Posterior from {problem.data.source}",
-            trust.of_posterior(self.to_dict(), self.converged, cautions.about_data(problem)),
-            self.sections(most),
-            [Plot(kind, PLOTS[kind], partial(self.plot, kind)) for kind in kinds if plots],
+            trust.of_posterior(self.to_dict(), self.converged, notes),
+            [*drawn[:1], *estimates, outcome, *drawn[1:]],
             Record(self.options),
             [problem.model],
             [problem.data],

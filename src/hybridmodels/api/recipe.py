@@ -120,11 +120,12 @@ class Recipe:
 
     def _report(self, plots: bool = True) -> Report:
         question, result = self._question, self.to_dict()
+        settings, *others = self.sections()
+        drawn = [Plot("recipe", PLOTS["recipe"], self.plot)] if plots else []
         return Report(
             f"Recipe to {self.objective['goal']} {self.objective['expression']}",
             trust.of_recipe(result, self.is_optimal, f"{with_interval(self.objective)}."),
-            self.sections(),
-            [Plot("recipe", PLOTS["recipe"], self.plot)] if plots else [],
+            [settings._replace(title="Settings"), *drawn, *others],
             Record(question.options),
             [as_model(question.subject)],
             [question.subject.data if isinstance(question.subject, Fit) else question.table],

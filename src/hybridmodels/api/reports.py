@@ -14,9 +14,10 @@ from hybridmodels.reporting.equations import as_written, equations
 from hybridmodels.reporting.fitted import FitView, measured, parts
 from hybridmodels.reporting.record import Record, options_text
 from hybridmodels.reporting.sections import Section
+from hybridmodels.reporting.setup import SET_UP
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
-from hybridmodels.uncertainty.bands import BandKind, trajectory_band
+from hybridmodels.uncertainty.bands import Band, BandKind, trajectory_band
 from hybridmodels.uncertainty.bootstrap import Bootstrap
 from hybridmodels.uncertainty.cautions import about_data
 from hybridmodels.uncertainty.covariance import Covariance
@@ -34,11 +35,12 @@ if TYPE_CHECKING:
 
 # Each kind of plot, which is also the name of its file, with its title in the report.
 PLOTS = {
+    "plate": "The plate",
     "trajectories": "Trajectories over the data",
     "individuals": "Single runs beside the typical one",
     "effects": "Random effects against covariates",
     "predictive": "Visual predictive check",
-    "learned": "Learned rates",
+    "learned": "Learned rates against their inputs",
     "parity": "Predicted against measured",
     "residuals": "Residuals",
     "profiles": "Profile likelihoods",
@@ -62,10 +64,10 @@ def drawers(
 
     `covariance` is called only if bands are drawn, and gives None if there can be none.
     """
-    from hybridmodels.reporting import draws, plots, population, rates  # imports Matplotlib
+    from hybridmodels.reporting import draws, plate, plots, population, rates  # imports Matplotlib
 
-    def trajectory_edges(part: FitView, names: Sequence[str], samples: Samples) -> _Edges | None:
-        """The lower and upper edges `(samples, names)` of the 95% bands; None if there are none."""
+    def with_edges(part: FitView, names: Sequence[str], samples: Samples) -> Band | None:
+        """The curves with their 95% bands, from one solve; None if there are no bands."""
         known = covariance()
         # The covariance says nothing of the constants that held-out experiments have to themselves.
         if known is None or _has_own(part, fit):
@@ -73,7 +75,7 @@ def drawers(
         kind = BandKind(0.95, "curve" if part is fit else "run", method())
         forecast = Forecast(known.problem, known.point.x, part.problem.columns)
         band = trajectory_band(known, forecast, names, samples, kind)
-        return _finite_or_nan(band.lower), _finite_or_nan(band.upper)
+        return Band(band.value, _finite_or_nan(band.lower), _finite_or_nan(band.upper))
 
     def rate_edges(name: str, inputs: Mapping[str, np.ndarray]) -> _Edges | None:
         """The lower and upper edges `(points, outputs)` of a learned rate's 95% band, or None."""
@@ -84,9 +86,10 @@ def drawers(
         _, lower, upper = rate_band(known, name, inputs, resampled=resampled)
         return lower.reshape(len(lower), -1), upper.reshape(len(upper), -1)
 
-    found: dict[str, Callable[..., Figure]] = {
-        "trajectories": partial(plots.trajectories, fit, bands=trajectory_edges)
-    }
+    found: dict[str, Callable[..., Figure]] = {}
+    if plate.is_plate(fit):
+        found["plate"] = partial(plate.plate, fit)
+    found["trajectories"] = partial(plots.trajectories, fit, bands=with_edges)
     if fit.problem.mixed:
         found["individuals"] = partial(population.individuals, fit)
         found["effects"] = partial(population.effects, fit)
@@ -122,11 +125,23 @@ def report(
     """`result` is the fit's `to_dict()`, and `summary` its `sections()`."""
     problem, system = fit.problem, fit.model.equations
     lack_of_fit, outcome, constants, random, derived, learned, *others = summary
+    setup = next(i for i, section in enumerate(others) if section.title == SET_UP)
+    rest = {kind: Plot(kind, PLOTS[kind], draw) for kind, draw in plots.items()}
+    curves = [rest.pop(kind) for kind in ("plate", "trajectories") if kind in rest]
+    rates = [rest.pop("learned")] if "learned" in rest else []
+    estimates = [constants, random, derived, learned, *rates]
     return Report(
         f"Fit of {system.source if system else 'a Python model'} to {problem.data.source}",
         trust.of_fit(result, in_words(misses), about_data(problem)),
-        [constants, random, derived, learned, lack_of_fit, outcome, *others],
-        [Plot(kind, PLOTS[kind], draw) for kind, draw in plots.items()],
+        [
+            *curves,
+            *estimates,
+            lack_of_fit,
+            outcome,
+            *others[:setup],
+            *rest.values(),
+            *others[setup:],
+        ],
         record._replace(options=", ".join(filter(None, [record.options, _afterwards(result)]))),
         [fit.model],
         [part.problem.data for part in parts(fit)],

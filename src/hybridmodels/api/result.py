@@ -526,8 +526,9 @@ class Fit:
     def plot(self, kind: str = "trajectories", **options: Any) -> "Figure":
         """A figure of "trajectories", "parity", "residuals", "loss", "learned" or "profiles".
 
-        With random effects there are also "individuals", "effects" and "predictive". The first
-        three, and "individuals", take `experiments` and `quantities`, to show only those.
+        With random effects there are also "individuals", "effects" and "predictive", and over 32
+        wells have "plate". The first three, "individuals" and "plate" take `experiments` and
+        `quantities`, to show only those.
         """
         drawers = self._drawers()
         if kind not in drawers:

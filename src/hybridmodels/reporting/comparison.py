@@ -23,7 +23,7 @@ def separation_text(
     )
 
 
-def best_supported(result: Mapping[str, Any]) -> str:
+def _best_supported(result: Mapping[str, Any]) -> str:
     tied = [each["name"] for each in result["models"] if each["tied"]]
     if len(tied) > 1:
         return f"The data do not choose between {', '.join(tied[:-1])} and {tied[-1]}."
@@ -56,7 +56,7 @@ def comparison_sections(source: str, result: Mapping[str, Any]) -> list[Section]
         "lack of fit",
     )
     notes = [
-        best_supported(result),
+        _best_supported(result),
         "Constants include those of the noise, and a learned rate's effective number.",
     ]
     if not any(each["cross_validation"] for each in models):

@@ -22,8 +22,10 @@ from .canvas import (
     first_of,
     label,
     legend,
+    logarithmic,
     panels,
     plain,
+    run_title,
     spans_decades,
 )
 from .fitted import abscissa, abscissa_label, dense_samples, places, unit_of
@@ -137,7 +139,7 @@ def predictive(problem: Problem, simulate: Callable[[list[str], Samples], np.nda
         for marker, sign in (("ko", 0), ("kv", 1), ("k^", -1)):
             keep = own[side[own] == sign]
             ax.plot(time[keep], observations.observed[keep], marker, ms=3.5)
-        ax.set_title(plain(data.names[experiment]) if len(data) > 1 else "", fontsize=10)
+        ax.set_title(run_title(data.names[experiment]) if len(data) > 1 else "", fontsize=9)
         ax.set(xlabel=across, ylabel=label(names[q], unit_of(problem, names[q])))
     entries = {
         "measured": Line2D([], [], color="k", marker="o", ms=3.5, ls=""),
@@ -159,7 +161,7 @@ def profiles(found: Mapping[str, Profile]) -> Figure:
         ends = [end for end in profile.ci95 if end is not None]
         ax.vlines(ends, 0, limit, color=COLOURS[1], lw=1)
         if spans_decades(values):
-            ax.set_xscale("log")
+            logarithmic(ax, "x")
         else:
             ax.xaxis.set_major_locator(MaxNLocator(5))
         ax.set_ylim(min(profile.rise.min(), 0) - 0.05 * limit, 1.7 * limit)

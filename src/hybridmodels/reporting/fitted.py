@@ -106,7 +106,7 @@ def abscissa_label(problem: Problem) -> str:
     return label("time" if name == "t" else name, unit_of(problem, name))
 
 
-def dense_samples(problem: Problem, experiments: Sequence[int], count: int = 240) -> Samples:
+def dense_samples(problem: Problem, experiments: Sequence[int], count: int) -> Samples:
     """Times at which to draw smooth curves for these experiments, up to their last measurement.
 
     They join grids of about `count` times: even in time, even between the table's rows, and

@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from .canvas import COLOURS, MOST_PANELS, first_of, label, legend, panels, plain
+from .canvas import COLOURS, MOST_PANELS, first_of, label, legend, panels, run_title
 from .fitted import FitView, abscissa, abscissa_label, measured, unit_of, varying_inputs
 from .plots import curves, draw_points, rows_named
 
 _STYLES = "-", "--", "-.", ":"
+_SAMPLE = 20  # panels, of too many
 
 
 def overlay(fits: Mapping[str, FitView]) -> Figure:
@@ -20,8 +21,10 @@ def overlay(fits: Mapping[str, FitView]) -> Figure:
     values = measured(best, along)
     layout = list(dict.fromkeys(zip(values.quantity, values.experiment)))
     layout.sort(key=lambda panel: list(best.problem.noise).index(panel[0]))
-    note = first_of(MOST_PANELS, len(layout), "panels") or first_of(len(shown), len(fits), "models")
-    layout, entries = layout[:MOST_PANELS], {}
+    note, entries = first_of(len(shown), len(fits), "models"), {}
+    if len(layout) > MOST_PANELS:
+        note = f"{_SAMPLE} of {len(layout):,} panels, evenly spaced" + (note and f". {note}")
+        layout = [layout[round(i)] for i in np.linspace(0, len(layout) - 1, _SAMPLE)]
     figure, axes = panels(len(layout), note)
     scattered = len(varying_inputs(best.problem)) > 1  # then no one curve joins the predictions
     for i, (name, fit) in enumerate(shown.items()):
@@ -37,7 +40,7 @@ def overlay(fits: Mapping[str, FitView]) -> Figure:
     for ax, (quantity, run) in zip(axes, layout):
         own = values.where((values.quantity == quantity) & (values.experiment == run))
         draw_points(ax, own, own.time, own.observed, {run: "k"}, "v")
-        ax.set_title(plain(run) if len(np.unique(values.experiment)) > 1 else "", fontsize=10)
+        ax.set_title(run_title(run) if len(best.problem.data) > 1 else "", fontsize=9)
         ax.set_xlabel(abscissa_label(best.problem))
         ax.set_ylabel(label(quantity, unit_of(best.problem, quantity)))
     legend(figure, entries)

@@ -15,6 +15,7 @@ from hybridmodels.data import DataError
 from hybridmodels.data.dataset import listing
 from hybridmodels.inference.likelihood import FAMILIES, Family
 from hybridmodels.simulation.batches import Samples
+from hybridmodels.uncertainty.bands import Band
 
 from .canvas import (
     COLOURS,
@@ -22,10 +23,13 @@ from .canvas import (
     MOST_PANELS,
     band_entry,
     first_of,
+    in_plain_numbers,
     label,
     legend,
+    logarithmic,
     panels,
     plain,
+    run_title,
     spans_decades,
 )
 from .fitted import (
@@ -41,11 +45,15 @@ from .fitted import (
     varying_inputs,
 )
 
+_MOST_MARKERS, _CELLS = 20_000, 200  # of one kind in a panel; and cells along each of its axes
+# A band takes the derivative of every state by every unknown, at every point of every curve.
+_BAND_NUMBERS, _MOST_BAND_NUMBERS = 10_000_000, 100_000_000
+_POINTS, _FEWEST_POINTS = 240, 60  # in each of the grids that `dense_samples` joins
 _OPPOSITE = {"v": "^", "<": ">"}
 
 Names = str | Iterable[str] | None
-Bands = Callable[[FitView, Sequence[str], Samples], tuple[np.ndarray, np.ndarray] | None]
-"""From a fit or its held-out part, quantities and samples: two arrays (samples, quantities)."""
+Bands = Callable[[FitView, Sequence[str], Samples], Band | None]
+"""From a fit or its held-out part, quantities and samples: arrays (samples, quantities)."""
 
 
 def parity(fit: FitView, experiments: Names = None, quantities: Names = None) -> Figure:
@@ -59,7 +67,7 @@ def parity(fit: FitView, experiments: Names = None, quantities: Names = None) ->
         both = np.concatenate([own.observed, own.predicted])
         ax.plot(*[[both.min(), both.max()]] * 2, color=GREY, lw=1, zorder=0)
         if _is_logarithmic(fit, name) and spans_decades(both):
-            ax.set(xscale="log", yscale="log")
+            logarithmic(ax, "xy")
         r2 = fit.metrics.get(name, {}).get("r2")
         ax.set_title(plain(name) + ("" if r2 is None else f"   R² = {r2:.4f}"), fontsize=10)
         ax.set(xlabel=label("measured", unit), ylabel=label("predicted", unit))
@@ -129,7 +137,8 @@ def trajectories(
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
-        ax.set_title(plain(together[0]) if panel_per_run else "", fontsize=10)
+            logarithmic(ax, "y")
+        ax.set_title(run_title(together[0]) if panel_per_run else "", fontsize=9)
         ax.set_ylabel(label(name, unit_of(fit.problem, name)))
         _time_axis(ax, fit, own.time)
     _legend(figure, values, shades, "v", band_entry(axes))
@@ -153,11 +162,13 @@ def loss(fit: FitView) -> Figure:
         table = np.array(courses[:: 1 + len(courses) // 50]).T
         ax.plot(table, color=COLOURS[0 if i else 1], lw=1.2, marker="." if len(table) < 40 else "")
         if table.size and spans_decades(table):
-            ax.set_yscale("log")
+            logarithmic(ax, "y")
         elif table.size and not i and np.ptp(table) > 100 * max(abs(table[-1, 0]), 1):
             ax.set_yscale("symlog", linthresh=max(abs(table[-1, 0]), 1))
+            ax.locator_params(axis="y", numticks=6)
+            in_plain_numbers(ax.yaxis)
         ax.set(xlabel="recorded step", ylabel=plain(name))
-        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     return figure
 
 
@@ -232,19 +243,22 @@ def curves(
         quantities = [name for name in names if name in part.problem.noise]
         if not chosen:
             continue
-        samples = dense_samples(part.problem, chosen)
-        means = None
+        unknowns, outputs = part.problem.unknowns, len(part.model.states) + len(quantities)
+        size = outputs * (1 + unknowns.shared_size + len(unknowns.local_entries)) if bands else 1
+        count = np.clip(_BAND_NUMBERS // (2 * size * len(chosen)), _FEWEST_POINTS, _POINTS)
+        samples = dense_samples(part.problem, chosen, int(count))
+        is_feasible = size * len(samples.time) <= _MOST_BAND_NUMBERS
+        tables = None
         if not varying_inputs(fit.problem):
             with suppress(DataError):  # an input that differs between replicates has no course
-                means = values_at(part, quantities, samples)
-        if means is None:  # join the predictions themselves
+                band = bands(part, quantities, samples) if bands and is_feasible else None
+                tables = band or [values_at(part, quantities, samples)]
+        if tables is None:  # join the predictions themselves
             for run, name in ((runs[i], name) for i in chosen for name in quantities):
                 own = values.where((values.experiment == run) & (values.quantity == name))
                 own = own.where(np.argsort(own.time, kind="stable"))
                 found[run, name] = [own.time, own.predicted]
             continue
-        edges = bands(part, quantities, samples) if bands else None
-        tables = [means, *(edges or ())]
         for i in chosen:
             rows = samples.experiment == i
             for q, name in enumerate(quantities):
@@ -289,14 +303,31 @@ def draw_points(
             edge = COLOURS[1] if held_out and not shades else colour
             if keep.any():
                 ax.plot(
-                    x[keep],
-                    y[keep],
+                    *_thinned(x[keep], y[keep]),
                     ("o", arrow, _OPPOSITE[arrow])[side],
                     ms=size + 1.5 * abs(side),
                     alpha=alpha,
                     color=edge,
                     mfc="white" if held_out else edge,
                 )
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a dense cloud: a sample, to show its density, and a point wherever there is any."""
+    if len(x) <= _MOST_MARKERS:
+        return x, y
+
+    def cells(values: np.ndarray) -> np.ndarray:
+        values = np.nan_to_num(values, posinf=0.0, neginf=0.0)
+        return ((values - values.min()) * (_CELLS - 1) / (np.ptp(values) or 1.0)).astype(int)
+
+    keep = np.random.default_rng(0).random(len(x)) < _MOST_MARKERS / 2 / len(x)
+    with np.errstate(all="ignore"):  # either axis may become logarithmic
+        for across, up in product(*([cells(own), cells(np.log(own))] for own in (x, y))):
+            one_in_each = np.zeros(_CELLS**2, int)
+            one_in_each[across * _CELLS + up] = np.arange(len(x))
+            keep[one_in_each] = True
+    return x[keep], y[keep]
 
 
 def _legend(
@@ -333,5 +364,6 @@ def _time_axis(ax: Axes, fit: FitView, times: np.ndarray) -> None:
         first, last = np.floor(np.log10(later[[0, -1]]))
         stride = 1 + (last - first) // 6
         ax.set_xscale("symlog", linthresh=10**first, linscale=0.8 * stride)
+        in_plain_numbers(ax.xaxis)
         ax.set_xticks([0, *10 ** np.arange(first, last + 1, stride)])
         ax.set_xlim(-0.2 * 10**first, 1.5 * later[-1])

@@ -23,8 +23,10 @@ from .canvas import (
     first_of,
     label,
     legend,
+    logarithmic,
     panels,
     plain,
+    run_title,
     spans_decades,
 )
 from .fitted import FitView, abscissa, abscissa_label, measured, places, unit_of
@@ -60,7 +62,7 @@ def individuals(fit: FitView, experiments: Names = None, quantities: Names = Non
         ax.plot(*own[run, name], color=COLOURS[0], lw=1.4)
         rows = values.where((values.experiment == run) & (values.quantity == name))
         draw_points(ax, rows, rows.time, rows.observed, {}, "v")
-        ax.set_title(plain(run), fontsize=10)
+        ax.set_title(run_title(run), fontsize=9)
         ax.set(xlabel=abscissa_label(fit.problem), ylabel=label(name, unit_of(fit.problem, name)))
     lines = Line2D([], [], color=COLOURS[0]), Line2D([], [], color=GREY, ls="--")
     legend(figure, dict(zip(("this run", "a typical run"), lines)))
@@ -139,6 +141,7 @@ def _draw_effects(ax: Axes, x: np.ndarray, values: np.ndarray) -> None:
                 [plain(name, 12) for name in labels],
                 rotation=45 * (len(labels) > 5),
             )
+        ax.set_xlim(-0.5, len(labels) - 0.5)
         if len(labels) < len(x):
             ax.plot(np.bincount(x, values) / np.bincount(x), "_", color=COLOURS[1], ms=24, mew=1.5)
     ax.plot(x, values, "o", color=COLOURS[0], ms=4 if len(x) < 300 else 2, alpha=0.8)
@@ -207,4 +210,4 @@ def _draw_check(
         ax.fill_between(middles, lower, upper, color=COLOURS[percentile == 50], alpha=0.25, lw=0)
         ax.plot(middles, each[:, 0], "-" if percentile == 50 else "--", color="black", lw=1.2)
     if spans_decades(values[0]):
-        ax.set_yscale("log")
+        logarithmic(ax, "y")

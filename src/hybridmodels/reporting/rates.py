@@ -12,7 +12,19 @@ from hybridmodels.models.rates import learned_rates
 from hybridmodels.predictors import BoundedPredictor
 from hybridmodels.uncertainty.extrapolation import Visited, is_extrapolated
 
-from .canvas import COLOURS, GREY, MOST_PANELS, band_entry, first_of, label, legend, panels, plain
+from .canvas import (
+    COLOURS,
+    GREY,
+    MOST_PANELS,
+    band_entry,
+    first_of,
+    label,
+    legend,
+    legend_above,
+    logarithmic,
+    panels,
+    plain,
+)
 from .fitted import FitView, unit_of
 
 Bands = Callable[[str, Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray] | None]
@@ -144,10 +156,10 @@ def _draw(ax: Axes, rate: _Rate, output: int, key: str, bands: Bands | None) -> 
     if key not in rate.visited:
         ax.set_title("the range of the data is unknown", fontsize=9)
     if log:
-        ax.set_xscale("log")
+        logarithmic(ax, "x")
     _scale_heights(ax, np.concatenate(heights), top)
     if lines:
-        ax.legend(list(lines.values()), list(lines), fontsize=8, frameon=False)
+        legend_above(ax, lines)
 
 
 def _scale_heights(ax: Axes, curves: np.ndarray, top_of_band: float) -> None:
@@ -157,6 +169,7 @@ def _scale_heights(ax: Axes, curves: np.ndarray, top_of_band: float) -> None:
         ax.set_yscale("log")
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, least / 1e3), min(top, most * 1e3))
+        logarithmic(ax, "y")
     elif most > least:  # a band may grow without limit beyond the data
         bottom, top = ax.get_ylim()
         room = max(most - least, abs(most) / 2, top_of_band - most)

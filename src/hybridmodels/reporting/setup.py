@@ -15,6 +15,7 @@ from .equations import unstated
 from .sections import Section, number
 from .tables import about_experiments, about_origins, between, inputs
 
+SET_UP = "Set-up"
 FittedPart = tuple[Problem, np.ndarray]
 """A problem and its unknowns."""
 
@@ -33,7 +34,7 @@ def setup(parts: Sequence[FittedPart], most: int) -> list[Section]:
         step = number(problem.solver.dt)
         notes.append(f"Discrete calculus: forward differences of step {step}.")
     return [
-        Section("Set-up", notes=notes + unstated(problem.model.equations)),
+        Section(SET_UP, notes=notes + unstated(problem.model.equations)),
         inputs(problems, most),
         doses(parts, most),
     ]

@@ -1,12 +1,13 @@
 """Write CSV in which users' text stays text."""
 
-import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TextIO
+
+import numpy as np
 
 from .sections import printable
 
@@ -16,11 +17,9 @@ _BLOCK = 10_000  # rows that are Python objects at one time
 
 def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
     """Write named columns as CSV. Numbers keep all digits; None and NaN leave the cell empty."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
+    file.write(_lines([[_cell(name)] for name in columns]))
     for first in range(0, len(next(iter(columns.values()), ())), _BLOCK):
-        parts = (_cells(column[first : first + _BLOCK]) for column in columns.values())
-        writer.writerows(zip(*parts))
+        file.write(_lines([_cells(column[first : first + _BLOCK]) for column in columns.values()]))
 
 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
@@ -29,20 +28,30 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
     return text.detach().getvalue()
 
 
-def _cells(column: Any) -> Iterable[Any]:
-    """A column's values, ready for the CSV writer: NaN as None, and text made harmless.
+def _lines(columns: Sequence[Iterable[str]]) -> str:
+    """The `csv` module would search every number for commas, which doubles the time."""
+    return "".join([(line or '""') + "\n" for line in map(",".join, zip(*columns))])
 
-    Arrays take short cuts: numbers without NaN pass as they are, and repeated names are cached.
-    """
+
+def _cells(column: Any) -> Iterable[str]:
+    """Arrays take short cuts: what repeats is spelled once, and plain numbers need no checks."""
     if not hasattr(column, "dtype"):
         return map(_cell, column)
     if column.dtype.kind in "OU":
-        return map(lru_cache(typed=True)(_cell), column.tolist())
-    has_no_nan = (column == column).all()
-    return column.tolist() if has_no_nan else map(_cell, column.tolist())
+        return map(lru_cache(None, typed=True)(_cell), column.tolist())
+    if (column != column).any():
+        return map(_cell, column.tolist())
+    distinct, places = np.unique(column, return_inverse=True)
+    if 2 * len(distinct) > len(column):
+        return map(repr, column.tolist())
+    return np.array(list(map(repr, distinct.tolist())), object)[places].tolist()
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):  # an apostrophe tells a spreadsheet that this is no formula
-        return ("'" if _FORMULA.match(value) else "") + printable(value)
-    return None if isinstance(value, float) and math.isnan(value) else value
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if not isinstance(value, str):
+        return str(value)
+    # An apostrophe tells a spreadsheet that this is no formula. No line break is `printable`.
+    text = ("'" if _FORMULA.match(value) else "") + printable(value)
+    return '"' + text.replace('"', '""') + '"' if '"' in text or "," in text else text

@@ -130,12 +130,13 @@ def _estimates(
 
 def _estimate(name: str, entry: Mapping[str, Any]) -> list[str]:
     """One row of the table of estimates: name, value, error, interval and identifiability."""
-    shown = rounded(entry["value"], entry["se"], entry["ci95"] if entry["method"] else None)
+    is_judged = entry["method"] or entry["identifiable"] is False
+    shown = rounded(entry["value"], entry["se"], entry["ci95"] if is_judged else None)
     return [
         name,
         shown.value or ("never" if entry.get("never") else "undefined"),
         shown.error,
-        shown.interval,
+        shown.interval if entry["method"] else "",
         {True: "yes", False: "NO", None: ""}[entry.get("identifiable")],
     ]
 

@@ -21,7 +21,8 @@ def of_fit(result: Mapping[str, Any], misses: Collection[str], notes: Collection
     Of its warnings, `misses` are on lack of fit and `notes` on how the table was read.
     """
     search, residuals = _search(result), _residuals(result)
-    warnings = [each for each in result["warnings"] if each not in misses]
+    said = {*misses, f"The fit has not converged: {result['status']}."}
+    warnings = [each for each in result["warnings"] if each not in said]
     checks = [search, residuals, _constants(result), _prediction(result)]
     if search.grade == "bad":
         headline = "Not converged: do not rely on this fit"
@@ -29,17 +30,19 @@ def of_fit(result: Mapping[str, Any], misses: Collection[str], notes: Collection
         headline = "Lack of fit: do not rely on this fit"
     else:
         return _graded("this fit", checks, warnings, notes)
+    if checks[2].grade == "good":
+        checks[2] = Check("open", "Constants", "Their intervals hold only once that is mended.")
     return Answer("bad", headline, [x for x in checks if x.text], warnings)
 
 
 def _graded(
     subject: str, checks: Sequence[Check], warnings: Sequence[str], notes: Collection[str] = ()
 ) -> Answer:
-    """For a result with no outright failure. A mere note on the table is no doubt."""
+    """For a result with no outright failure. Those warnings that are mere `notes` are no doubt."""
     checks = [check for check in checks if check.text]
     if any(check.grade == "doubt" for check in checks) or set(warnings).difference(notes):
         return Answer("doubt", f"Use {subject} with care", checks, warnings)
-    but = ", if the table was read as you meant" * bool(warnings)
+    but = ", but read the note" + "s" * (len(warnings) > 1) if warnings else ""
     return Answer("good", f"{subject.capitalize()} passes its checks{but}", checks, warnings)
 
 
@@ -82,7 +85,8 @@ def _constants(result: Mapping[str, Any]) -> Check:
     within = f"to within {share if reach[worst] >= 0.001 else '0.1%'}"
     if len(entries) == 1:
         return Check("good", "Constants", f"The data fix {worst} {within}, at 95% confidence.")
-    text = f"The data fix each of the {len(entries):,} {within}, at 95% confidence."
+    every = "both" if len(entries) == 2 else f"all {len(entries):,}"
+    text = f"The data fix {every} {within}, at 95% confidence."
     return Check("good", "Constants", f"{text} The least sure is {worst}.")
 
 
@@ -127,7 +131,7 @@ def _on_others(
 ) -> Check:
     sentences, is_poor = [], bool(failed)
     if ratio:
-        times = number(float(number(ratio[0], 2)))
+        times = f"{ratio[0]:.1f}" if ratio[0] < 100 else number(ratio[0], 3)
         sentences.append(f"{which} experiments have {times} times the fit's error in {ratio[1]}.")
         is_poor |= ratio[0] > _WORSE
     if coverage is not None:
@@ -138,15 +142,17 @@ def _on_others(
     return Check("doubt" if is_poor else "good", "Prediction", " ".join(sentences))
 
 
-def of_comparison(result: Mapping[str, Any], verdict: str) -> Answer:
-    """From a comparison's `to_dict()`, and the sentence on which models the data support."""
+def of_comparison(result: Mapping[str, Any]) -> Answer:
+    """From a comparison's `to_dict()`."""
     best, *others = result["models"]
+    tied = [each["name"] for each in result["models"] if each["tied"]]
+    verdict = f"No clear winner among {named(tied)}" if tied[1:] else f"Best model: {best['name']}"
     checks = []
     if others:
-        gap = f"{others[0]['name']} is next, {others[0]['delta_aic']:.1f} behind in AIC."
+        gap = f"The next, {others[0]['name']}, is {others[0]['delta_aic']:,.1f} behind in AIC."
         checks.append(Check("doubt" if others[0]["tied"] else "good", "Ranking", gap))
     if best["lack_of_fit"]:
-        checks.append(Check("bad", "Residuals", f"{best['name']} misses the data too."))
+        checks.append(Check("bad", "Residuals", f"{best['name']} misses by more than noise."))
         verdict = "Lack of fit: even the best model misses the data"
     else:
         text = f"No test finds more than noise under {best['name']}."
@@ -155,11 +161,11 @@ def of_comparison(result: Mapping[str, Any], verdict: str) -> Answer:
         checks.append(Check("doubt", "Not ranked", f"{named(failed)}."))
     is_doubtful = result["warnings"] or any(check.grade == "doubt" for check in checks)
     grade = "bad" if best["lack_of_fit"] else "doubt" if is_doubtful else "good"
-    return Answer(grade, verdict.removesuffix("."), checks, result["warnings"])
+    return Answer(grade, verdict, checks, result["warnings"])
 
 
 def of_posterior(result: Mapping[str, Any], converged: bool, notes: Collection[str]) -> Answer:
-    """From a posterior's `to_dict()`. Of its warnings, `notes` are on how the table was read."""
+    """From a posterior's `to_dict()`. Of its warnings, `notes` only say what was assumed."""
     drawn = f"{counted(result['chains'], 'chain')} of {counted(result['draws'], 'draw')}"
     if not converged:
         check = Check("bad", "Chains", f"{drawn}, with R-hat above 1.05.")
@@ -170,6 +176,7 @@ def of_posterior(result: Mapping[str, Any], converged: bool, notes: Collection[s
     checks = [
         Check("good", "Chains", f"{drawn}, which agree by R-hat."),
         Check("doubt" if result["divergences"] else "good", "Steps", f"{divergences}."),
+        Check("open", "Residuals", "Not tested here; fit tests whether the model misses the data."),
     ]
     return _graded("this posterior", checks, result["warnings"], notes)
 
@@ -178,7 +185,7 @@ def of_recipe(result: Mapping[str, Any], is_optimal: bool, outcome: str) -> Answ
     """From a recipe's `to_dict()`, and the sentence on what it achieves."""
     limits = result["constraints"]
     broken = [each["claim"] for each in limits if not each["holds"]]
-    kept = f"It keeps its {counted(len(limits), 'limit')}." if limits else ""
+    kept = "It keeps them all." if limits else ""
     checks = [
         Check("good" if is_optimal else "bad", "Search", f"{result['status'].capitalize()}."),
         Check("open", "Result", outcome),
