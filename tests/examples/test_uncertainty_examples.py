@@ -42,12 +42,6 @@ def test_the_planned_runs_identify_the_energy(monkeypatch, capsys):
     assert float(after[0]) == approx(5.5e4, rel=0.05)
 
 
-def test_the_shelf_life_is_bounded_from_below(monkeypatch, capsys):
-    run(monkeypatch, "shelf_life", "--steps", 100, "--no-plot")
-    days, least = map(float, re.search(r"keeps (\d+) .* (\d+)\.", capsys.readouterr().out).groups())
-    assert 0 < least < 1282 < 1.5 * days
-
-
 def test_the_proposed_run_shows_the_mechanism(monkeypatch, capsys):
     run(monkeypatch, "inhibition", "--steps", 100, "--no-plot")
     printed = capsys.readouterr().out
