@@ -155,5 +155,5 @@ def test_models_options_and_arguments_exist(page):
 
 
 def test_the_api_reference_has_every_public_name():
-    listed = re.findall(r"(?m)^::: hybridmodels\.(\w+)$", (ROOT / "docs" / "api.md").read_text())
+    listed = re.findall(r"(?m):: hybridmodels\.(\w+)[()]*$", (ROOT / "docs" / "api.md").read_text())
     assert sorted(listed) == hm.__all__
