@@ -41,9 +41,8 @@ def blocks(page: Path) -> list[Block]:
 def commands(block: Block) -> Iterator[list[str]]:
     """The arguments of each `hybridmodels` command."""
     for line in block.text.replace("\\\n", "").splitlines():
-        words = shlex.split(re.sub(r"\s+# .*", "", line))
-        if words[:1] == ["hybridmodels"]:
-            yield words[1:]
+        if line.startswith("hybridmodels "):
+            yield shlex.split(re.sub(r"\s+# .*", "", line))[1:]
 
 
 def follow(page: Path, folder: Path) -> Session:
