@@ -90,6 +90,19 @@ def test_every_plot_renders_odd_names_and_leaves_no_state(few, kind):
     )
 
 
+@pytest.mark.parametrize(("size", "unit", "count"), [(2, "M", 9), (2, "K", 18), (50, "M", 18)])
+def test_quantities_share_the_panel_of_a_run_if_they_are_alike(size, unit, count):
+    t = np.tile([1.0, 2, 3], 9)
+    table = {"experiment": np.repeat(range(9), 3), "time": t, "x [M]": t, f"y [{unit}]": size * t}
+    figure = hm.fit(hm.Model.parse(f"x = t\ny = a * t\nfit a = {size}"), table, steps=0).plot()
+    assert len(figure.axes) == count
+    if count == 9:
+        x, y, *points = figure.axes[0].lines
+        assert [p.get_color() for p in points] == [x.get_color(), y.get_color()]
+        assert [p.get_ydata().tolist() for p in points] == [[1, 2, 3], [2, 4, 6]]
+        assert [text.get_text() for text in figure.legends[0].texts][:2] == ["x", "y"]
+
+
 def test_wrong_choices_are_refused(few):
     with pytest.raises(ValueError, match="Choose from trajectories, parity"):
         few.plot("learned")

@@ -88,6 +88,16 @@ def test_plots_of_draws_profiles_recipes_and_formulas(monkeypatch):
     check_clear(candidates.plot_front(SimpleNamespace(candidates=found, tried=x[0].T[:, :2]), {}))
 
 
+def test_a_report_has_the_ticks_that_matplotlib_would_draw(hybrid, wells):
+    for figure in (plots.residuals(hybrid), wells.plot("plate"), wells.plot("predictive")):
+        as_png(figure, dpi=50)
+        quick = np.array(figure.canvas.buffer_rgba())
+        axes = [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)]
+        assert any([vars(axis).pop("draw", None) for axis in axes])
+        figure.canvas.draw()
+        assert (quick == figure.canvas.buffer_rgba()).all()
+
+
 def test_a_plate_has_each_well_in_its_place(wells):
     (ax,) = wells.plot("plate", experiments=["A1", "C12"]).axes
     x, y = ax.lines[1].get_data()

@@ -1,5 +1,6 @@
 """Print results, and check the folder that they go to."""
 
+import gc
 import json
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hybridmodels.reporting.sections import Section, show
+from hybridmodels.runtime.garbage import uncollected
 
 from .errors import say
 
@@ -53,7 +55,10 @@ def deliver(result: Writable, what: str, as_json: bool, out: Path | None, no_plo
 def write_out(result: Writable, what: str, out: Path | None, no_plot: bool) -> None:
     """Write the result into the folder `out`, if there is one, and say that `what` is there."""
     if out:
-        result.write(out, plots=not no_plot)
+        with uncollected():
+            result.write(out, plots=not no_plot)
+            gc.freeze()  # with the next line: all is old now, and needs no search
+            gc.unfreeze()
         say(f"Wrote {what} to {out}.")
 
 

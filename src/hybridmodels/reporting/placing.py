@@ -4,9 +4,12 @@ Matplotlib's constrained layout, which users' own figures keep, measures every l
 and takes three quarters of the time of a plot. The margins of our grids follow from their texts.
 """
 
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -50,6 +53,29 @@ def place(figure: Figure) -> None:
         _shrink(ax.yaxis.label, height + 2 * min(above[row], below[row]))
         for text in (ax.title, ax.xaxis.label):
             _shrink(text, width + 2 * _RIGHT)
+        for axis in (ax.xaxis, ax.yaxis):
+            if not axis.get_major_formatter().get_offset():
+                axis.draw = partial(_draw_axis, axis)
+
+
+def _draw_axis(axis: Axis, renderer: RendererBase) -> None:
+    """Move one tick along. Making and measuring one for each place takes a third of a plot."""
+    tick = axis.majorTicks[0]
+    for at, text in _ticks(axis):
+        tick.update_position(at)
+        tick.label1.set_text(text)
+        tick.draw(renderer)
+    axis.label.draw(renderer)
+
+
+def _ticks(axis: Axis) -> list[tuple[float, str]]:
+    """The places and texts of those in view."""
+    low, high = sorted(axis.get_view_interval())
+    places, slack = list(axis.get_majorticklocs()), 1e-10 * (high - low)
+    texts = axis.get_major_formatter().format_ticks(places)
+    if axis.get_scale() == "log":
+        slack = 1e-10 * low
+    return [(at, text) for at, text in zip(places, texts) if low - slack <= at <= high + slack]
 
 
 def _cell(ax: Axes) -> tuple[int, int] | None:
@@ -74,9 +100,7 @@ def _height(text: Text) -> float:
 def _margin(axis: Axis) -> float:
     """The room that an axis takes beside or under its panel."""
     formatter, sample = axis.get_major_formatter(), axis.majorTicks[0].label1
-    low, high = sorted(axis.get_view_interval())
-    places = axis.get_majorticklocs()
-    texts = [x for x, at in zip(formatter.format_ticks(list(places)), places) if low <= at <= high]
+    texts = [text for _, text in _ticks(axis)]
     size = float(sample.get_fontsize()) * sample.get_visible()
     length, line = _DIGIT * size * max(map(len, texts), default=0), _LINE * size
     angle = np.radians(sample.get_rotation() + 90 * (axis is axis.axes.yaxis))

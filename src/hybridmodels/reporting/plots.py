@@ -49,6 +49,7 @@ _MOST_MARKERS, _CELLS = 20_000, 200  # of one kind in a panel; and cells along e
 # A band takes the derivative of every state by every unknown, at every point of every curve.
 _BAND_NUMBERS, _MOST_BAND_NUMBERS = 10_000_000, 100_000_000
 _POINTS, _FEWEST_POINTS = 240, 60  # in each of the grids that `dense_samples` joins
+_ALIKE = 5  # quantities share an axis if it is at most so many times as long as each needs
 _OPPOSITE = {"v": "^", "<": ">"}
 
 Names = str | Iterable[str] | None
@@ -107,42 +108,56 @@ def trajectories(
 ) -> Figure:
     """Plot the fitted curves through the measurements, with `bands` around them if given.
 
-    A few experiments share a panel, more get one each, and of very many a sample is shown.
+    A few experiments share a panel, more get one each, and of very many a sample is shown. In a
+    panel of one experiment, quantities that are alike are drawn together.
     """
     values, names, note = select(fit, experiments, quantities)
     runs = _distinct(values.experiment)
-    panel_per_run = len(runs) * len(names) <= MOST_PANELS and _crowded(values, runs)
+    is_shared = len(runs) <= MOST_PANELS and _are_alike(fit, values, names)
+    groups = [names] if is_shared else [[name] for name in names]
+    panel_per_run = len(runs) * len(groups) <= MOST_PANELS and _crowded(values, runs)
     if len(runs) > len(COLOURS) and not panel_per_run:
         values = rows_named(values, "experiment", _best_to_worst(values))
         shown = f"{len(COLOURS)} of {len(runs):,} experiments, from the best to the worst fitted"
         note = f"{note}; {shown}" if note else shown
     shades, lines = _colours_by_experiment(values), curves(fit, values, names, bands)
-    layout = (
-        [(n, [run]) for n in names for run in runs] if panel_per_run else [(n, runs) for n in names]
-    )
+    layout, tints = [([name], runs) for name in names], {}
+    if panel_per_run:
+        layout = [(group, [run]) for group in groups for run in runs]
+        if len(groups) < len(names):
+            shades, tints = {}, dict(zip(names, COLOURS))
     figure, axes = panels(len(layout), note)
     scattered = len(varying_inputs(fit.problem)) > 1  # then no one curve joins the predictions
-    for ax, (name, together) in zip(axes, layout):
-        own = rows_named(values.where(values.quantity == name), "experiment", together)
-        for run in _distinct(own.experiment):
+    for ax, (group, together) in zip(axes, layout):
+        own = rows_named(rows_named(values, "quantity", group), "experiment", together)
+        series = zip(own.experiment, own.quantity, own.held_out.tolist())
+        for run, name, held_out in dict.fromkeys(series):
             time, mean, *band = lines[run, name]
-            held_out = bool(own.held_out[own.experiment == run][0])
-            colour = shades.get(run, COLOURS[held_out])
+            colour = tints.get(name) or shades.get(run, COLOURS[held_out])
             style = "_" if scattered else "--" if held_out else "-"
             ax.plot(time, mean, style, color=colour, lw=1.4, ms=12)
             if band:
                 ax.fill_between(time, band[0], band[1], color=colour, alpha=0.18, lw=0)
-        draw_points(ax, own, own.time, own.observed, shades, "v")
-        if _is_logarithmic(fit, name) and len(own.time) and spans_decades(own.observed):
+        draw_points(ax, own, own.time, own.observed, tints or shades, "v", bool(tints))
+        if _is_logarithmic(fit, group[0]) and len(own.time) and spans_decades(own.observed):
             ax.set_yscale("log")
             lowest = min(own.observed.min(), own.predicted.min()) / 3  # a curve may start from 0
             ax.set_ylim(bottom=max(ax.get_ylim()[0], lowest))
             logarithmic(ax, "y")
         ax.set_title(run_title(together[0]) if panel_per_run else "", fontsize=9)
-        ax.set_ylabel(label(name, unit_of(fit.problem, name)))
+        ax.set_ylabel(label(", ".join(group), unit_of(fit.problem, group[0])))
         _time_axis(ax, fit, own.time)
-    _legend(figure, values, shades, "v", band_entry(axes))
+    _legend(figure, values, tints or shades, "v", band_entry(axes), bool(tints))
     return figure
+
+
+def _are_alike(fit: FitView, values: ObservationTable, names: Sequence[str]) -> bool:
+    """Whether one linear axis suits these quantities: they have one unit, and about one size."""
+    if len(names) > len(COLOURS) or len({unit_of(fit.problem, name) for name in names}) > 1:
+        return False
+    least = min(np.ptp(values.observed[values.quantity == name]) for name in names)
+    is_linear = not any(_is_logarithmic(fit, name) for name in names)
+    return is_linear and np.ptp(values.observed) < _ALIKE * least
 
 
 def loss(fit: FitView) -> Figure:
@@ -287,17 +302,20 @@ def draw_points(
     values: ObservationTable,
     x: np.ndarray,
     y: np.ndarray,
-    shades: dict[str, str],
+    shades: Mapping[str, str],
     arrow: str,
+    by_quantity: bool = False,
 ) -> None:
     """Draw a marker at `x`, `y` for each observation, in the colour of its experiment in `shades`.
 
+    With `by_quantity`, the `shades` are those of quantities.
     Held-out values are hollow, and those below a detection limit get the marker `arrow`.
     """
     size, alpha = (4.5, 0.9) if len(x) < 300 else (3, 0.6) if len(x) < 3000 else (1.5, 0.35)
     sides = 1 * values.below_limit - 1 * values.above_limit
-    for run, colour in shades.items() or [(None, COLOURS[0])]:
-        own = values.experiment == run if shades else True
+    names = values.quantity if by_quantity else values.experiment
+    for name, colour in shades.items() or [(None, COLOURS[0])]:
+        own = names == name if shades else True
         for held_out, side in product((False, True), (0, 1, -1)):
             keep = own & (values.held_out == held_out) & (sides == side)
             edge = COLOURS[1] if held_out and not shades else colour
@@ -333,9 +351,10 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _legend(
     figure: Figure,
     values: ObservationTable,
-    shades: dict[str, str],
+    shades: Mapping[str, str],
     arrow: str,
     more: Mapping[str, Artist] | None = None,
+    by_quantity: bool = False,
 ) -> None:
     """Add a legend of the experiments' colours, the special markers in use, and `more` entries.
 
@@ -346,7 +365,11 @@ def _legend(
         return Line2D([], [], marker=marker, ls="", color=colour, mfc="white" if hollow else colour)
 
     held_out_runs = set(values.experiment[values.held_out])
-    entries = {run: key("o", colour, run in held_out_runs) for run, colour in shades.items()}
+    hollow = () if by_quantity else held_out_runs
+    entries = {
+        run_title(name) if name.isdigit() else name: key("o", colour, name in hollow)
+        for name, colour in shades.items()
+    }
     if held_out_runs:
         entries["hollow: held out"] = key("o", GREY if shades else COLOURS[1], hollow=True)
     if values.below_limit.any():

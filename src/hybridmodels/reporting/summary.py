@@ -80,14 +80,19 @@ def _fitted_to(held_out: Problem) -> list[str]:
     return [f"But {named(own)} had to be fitted to them."] if own else []
 
 
+def _score(value: float | None) -> str:
+    """Only differences of log-likelihoods count, so their decimals are the same at any size."""
+    return f"{value:.2f}" if value is not None and abs(value) < 1e9 else number(value)
+
+
 def _total(result: Mapping[str, Any]) -> str:
     count = counted(result["n_observations"], "observation")
-    return f"Sum of squares {number(result['sum_of_squares'])} over {count}."
+    return f"Sum of squares {number(result['sum_of_squares'], 4)} over {count}."
 
 
 def _outcome(problem: Problem, result: Mapping[str, Any]) -> Section:
     """The opening section: how the fit ended, its sum of squares and likelihood, and its starts."""
-    notes = [f"{_total(result)} Log-likelihood {number(result['log_likelihood'])}."]
+    notes = [f"{_total(result)} Log-likelihood {_score(result['log_likelihood'])}."]
     if "log_prior" in result:
         prior, posterior = (number(result[f"log_{key}"]) for key in ("prior", "posterior"))
         notes.append(
@@ -167,7 +172,7 @@ def _uncertainty(result: Mapping[str, Any]) -> Section:
     ]
     if strong := sorted(pairs, key=lambda pair: -abs(pair[1]))[:_MOST_PAIRS]:
         notes.append(f"Strongest correlations: {'; '.join(f'{n} {v:.4f}' for n, v in strong)}.")
-    notes.append(f"AIC {number(result['aic'])}, BIC {number(result['bic'])}.")
+    notes.append(f"AIC {_score(result['aic'])}, BIC {_score(result['bic'])}.")
     return Section("Uncertainty", notes=notes)
 
 
