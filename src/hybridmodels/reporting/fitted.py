@@ -109,8 +109,8 @@ def abscissa_label(problem: Problem) -> str:
 def dense_samples(problem: Problem, experiments: Sequence[int], count: int) -> Samples:
     """Times at which to draw smooth curves for these experiments, up to their last measurement.
 
-    They join grids of about `count` times: even in time, even between the table's rows, and
-    logarithmic. A time just after each row shows the jump of a dose.
+    There are `count` at even steps. Where they are much finer, grids join them that are even
+    between the table's rows, or logarithmic. A time just after each row shows the jump of a dose.
     """
     data, observations, grids = problem.data, problem.observations, []
     if data.has_dose_schedules() or any(dose.is_regimen for dose in problem.model.doses):
@@ -120,15 +120,14 @@ def dense_samples(problem: Problem, experiments: Sequence[int], count: int) -> S
         sampled = data.time[observations.row[observations.experiment == i]]
         first = min(0.0, sampled.min()) if problem.model.states else sampled.min()
         knots = np.unique([first, *rows[(rows >= first) & (rows <= sampled.max())]])
-        grid = [
-            np.linspace(first, knots[-1], count),
-            np.interp(np.linspace(0, len(knots) - 1, count), np.arange(len(knots)), knots),
-        ]
-        if len(knots) < count:
-            grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
+        even, step = np.linspace(first, knots[-1], count, retstep=True)
+        others = [np.interp(np.linspace(0, len(knots) - 1, count), np.arange(len(knots)), knots)]
         later = knots[knots > 0]
         if later.size and first >= 0:
-            grid.append(np.geomspace(later[0], later[-1], count // 2))
+            others.append(np.geomspace(later[0], later[-1], count // 2))
+        grid = [even, *(own[:-1][np.diff(own) < step / 2] for own in others)]
+        if len(knots) < count:
+            grid += [knots, knots[:-1] + 1e-6 * np.diff(knots)]
         grids.append(np.unique(problem.solver.snap(np.concatenate(grid))))
     return Samples(np.repeat(experiments, [*map(len, grids)]), np.concatenate(grids))
 

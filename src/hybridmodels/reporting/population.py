@@ -33,7 +33,7 @@ from .fitted import FitView, abscissa, abscissa_label, measured, places, unit_of
 from .plots import Names, curves, draw_points, rows_named, select
 
 _MOST_RUNS, _MOST_COVARIATES, _MOST_LABELS = 16, 6, 12
-_STUDIES, _SIMULATED = 300, 200_000  # in a predictive check, and the most values in all
+_STUDIES, _SIMULATED = 200, 200_000  # in a predictive check, and the most values in all
 _IN_A_BIN, _MOST_BINS = 12, 12
 _PERCENTILES = 10, 50, 90
 
