@@ -15,7 +15,7 @@ from pathlib import Path
 from generated import SIZES, check_fit, model_text, network_model, write_table
 from timing import one_core, process
 
-WIDE = ["small", "1,000 experiments", "100 species"]
+WIDE = ["small", "100 species"]
 LONG = 10  # seconds
 
 # The command line, the same in Python, and the sizes. FIT is saved at the true values.
@@ -23,13 +23,12 @@ JOBS = {
     "fit": (
         "fit MODEL DATA --json",
         lambda hm, f: hm.fit(f["MODEL"], f["DATA"]).to_dict(),
-        [*WIDE, "1,000 local constants", "a million rows", "30 species", "a learned rate",
-         "100 weights", "1,000 weights", "20,000 weights"],
+        [*WIDE, "a learned rate", "1,000 weights"],
     ),
     "fit --starts 1": (
         "fit MODEL DATA --starts 1 --json",
         lambda hm, f: hm.fit(f["MODEL"], f["DATA"], starts=1).to_dict(),
-        ["100 species", "100 species, stiff"],
+        ["100 species, stiff"],
     ),
     "fit --out": (
         "fit KNOWN DATA --starts 1 --out OUT",
@@ -39,24 +38,41 @@ JOBS = {
     "fit --profile": (
         "fit KNOWN DATA --starts 1 --profile --json",
         lambda hm, f: hm.fit(f["KNOWN"], f["DATA"], starts=1, profile=True).to_dict(),
-        ["small", "1,000 experiments", "30 species"],
+        ["small", "30 species"],
     ),
     "fit --bootstrap 50": (
         "fit KNOWN DATA --starts 1 --bootstrap 50 --json",
         lambda hm, f: hm.fit(f["KNOWN"], f["DATA"], starts=1, bootstrap=50).to_dict(),
-        ["small", "1,000 experiments", "30 species"],
+        ["small", "30 species"],
+    ),
+    "fit --cv": (
+        "fit KNOWN DATA --starts 1 --cv --json",
+        lambda hm, f: hm.fit(f["KNOWN"], f["DATA"], starts=1, cv=True).to_dict(),
+        ["small"],
+    ),
+    "compare": (
+        "compare MODEL RIVAL --data DATA --json",
+        lambda hm, f: hm.compare({"true": f["MODEL"], "rival": f["RIVAL"]}, f["DATA"]).to_dict(),
+        ["small"],
+    ),
+    "optimize": (
+        "optimize FIT --maximize x1 --until 4 --vary a=0.5:5 --json",
+        lambda hm, f: hm.optimize(
+            f["FIT"], maximize="x1", until=4, vary={"a": (0.5, 5)}
+        ).to_dict(),
+        ["small", "100 species"],
     ),
     "simulate": (
         "simulate KNOWN DATA",
         lambda hm, f: hm.simulate(f["KNOWN"], f["DATA"]),
-        [*WIDE, "100 species, stiff", "a million rows"],
+        [*WIDE, "100 species, stiff"],
     ),
     "sample": (
         "sample MODEL DATA --chains 1 --starts 1 --draws 100 --warmup 100 --json",
         lambda hm, f: hm.sample(
             f["MODEL"], f["DATA"], chains=1, starts=1, draws=100, warmup=100
         ).to_dict(),
-        ["small", "100 local constants", "1,000 experiments", "30 species"],
+        ["small", "1,000 experiments", "30 species"],
     ),
     "explain": (
         "explain MODEL DATA --json",
@@ -66,7 +82,7 @@ JOBS = {
     "discover": (
         "discover DATA --reactions --json",
         lambda hm, f: hm.discover(f["DATA"], reactions=True).to_dict(),
-        ["small", "100 experiments"],
+        ["small"],
     ),
     "verify": ("verify FIT --json", lambda hm, f: hm.verify(hm.load(f["FIT"])).to_dict(), WIDE),
     "design": (
@@ -74,7 +90,7 @@ JOBS = {
         lambda hm, f: hm.design(f["FIT"], {"a": (0.5, 5)}).to_dict(),
         WIDE,
     ),
-    "show": ("show FIT", lambda hm, f: str(hm.load(f["FIT"])), [*WIDE, "a million rows"]),
+    "show": ("show FIT", lambda hm, f: str(hm.load(f["FIT"])), WIDE),
     "convert": (
         "convert KNOWN SBML --set a=1",
         lambda hm, f: hm.write_sbml(f["KNOWN"], f["SBML"], {"a": 1}),
@@ -83,7 +99,7 @@ JOBS = {
 }  # fmt: skip
 FILES = {
     "MODEL": "chain.model", "KNOWN": "known.model", "DATA": "runs.csv", "FIT": "fit.hmfit",
-    "SBML": "chain.xml", "OUT": "out",
+    "RIVAL": "rival.model", "SBML": "chain.xml", "OUT": "out",
 }  # fmt: skip
 COMMAND = (sys.executable, "-m", "hybridmodels")
 
@@ -98,20 +114,21 @@ def prepare(size, folder, saved):
         Path(folder).mkdir(parents=True, exist_ok=True)
         own["MODEL"].write_text(model_text(size))
         own["KNOWN"].write_text(model_text(size, known=True))
+        own["RIVAL"].write_text(model_text(size).replace("x2^2", "x2"))
         write_table(size, own["DATA"])
     if saved and not own["FIT"].exists():
         options = "--starts", 1, "--no-plot", "--out", folder
         process(*COMMAND, "fit", own["KNOWN"], own["DATA"], *options)
 
 
-def in_python(job, name, folder):
+def in_python(job, name, folder, calls=2):
     """The first call includes importing JAX, reading the model and compiling."""
     import hybridmodels as hm
 
     size, own, seconds, start = SIZES[name], files(folder), [], time.process_time()
-    for word in {"MODEL", "KNOWN"}.intersection(JOBS[job][0].split()):
+    for word in {"MODEL", "KNOWN", "RIVAL"}.intersection(JOBS[job][0].split()):
         own[word] = network_model(size) if size.weights else hm.read_model(own[word])
-    while len(seconds) < 2 and sum(seconds) < LONG:
+    while len(seconds) < int(calls) and sum(seconds) < LONG:
         result = JOBS[job][1](hm, own)
         seconds.append(time.process_time() - start)
         start = time.process_time()

@@ -1,5 +1,6 @@
 """Models and tables of any size, for timing. `random_models` has those that are hard to solve."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ class Size(NamedTuple):
     local: bool = False  # the amount at the start is fitted for each experiment
     stiff: bool = False  # every sixth reaction is ten thousand times faster
     learned: bool = False  # the second rate is unknown
+    subjects: bool = False  # the first constant differs at random between experiments
     weights: int = 0  # about so many, in a Python model that learns the second rate
 
     def constants(self):
@@ -34,6 +36,9 @@ SIZES = {
     "1,000 experiments": Size(experiments=1000),
     "100 local constants": Size(experiments=100, local=True),
     "1,000 local constants": Size(experiments=1000, local=True),
+    "100 subjects": Size(experiments=100, subjects=True),
+    "1,000 subjects": Size(experiments=1000, subjects=True),
+    "10,000 rows": Size(rows=1000),
     "100,000 rows": Size(experiments=100, rows=1000),
     "a million rows": Size(experiments=1000, rows=1000),
     "30 species": Size(species=30),
@@ -59,6 +64,7 @@ def model_text(size, known=False):
         product = f"x{i + 1}" * (i + 1 < size.species)
         lines += [f"x{i} -> {product} : {'1e4 * ' * int(fast)}{law}", f"x{i}(0) = {share} * a"]
     lines += [f"fit {name}" for name in fitted] + ["fit a per experiment"] * size.local
+    lines += ["random k0"] * size.subjects
     return "\n".join(lines + ["learn r(x1)"] * size.learned) + "\n"
 
 
@@ -69,16 +75,19 @@ def table(size):
     rng, times = np.random.default_rng(0), np.linspace(0.2, 8, size.rows)
     k, form = size.constants() * np.where(size.fast(), 1e4, 1), np.arange(size.species) % 3
 
-    def field(t, x):
+    def field(t, x, factor):
         rates = k * np.choose(form, [x, x / (1 + x), x * x])
+        rates[0] *= factor
         return np.append(0, rates[:-1]) - rates
 
+    @cache
+    def solved(a, factor):
+        options = {"args": (factor,), "rtol": 1e-8, "atol": 1e-10}
+        return solve_ivp(field, (0, 8), a * size.shares(), "LSODA", times, **options).y
+
     amounts = rng.uniform(0.5, 3, size.experiments).round(2)
-    solved = {
-        a: solve_ivp(field, (0, 8), a * size.shares(), "LSODA", times, rtol=1e-8, atol=1e-10).y
-        for a in set(amounts)
-    }
-    measured = rng.normal(np.hstack([solved[a] for a in amounts]), 0.02)
+    factors = np.random.default_rng(3).lognormal(0, 0.2 * size.subjects, size.experiments)
+    measured = rng.normal(np.hstack([*map(solved, amounts, factors)]), 0.02)
     found = {"experiment": np.repeat(np.arange(size.experiments), size.rows)}
     found |= {"time": np.tile(times, size.experiments)}
     found |= {} if size.local else {"a": np.repeat(amounts, size.rows)}
