@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import brentq
 
 import hybridmodels as hm
+from hybridmodels.inference.problem import Problem
 from hybridmodels.solvers.roots import find_root
 
 
@@ -109,3 +110,54 @@ def test_the_positive_root_of_a_charge_balance_is_found_from_no_guess():
     H, found, parts = jax.jit(jax.vmap(root))(*cases.T)
     assert found.all() and (H > 0).all()
     assert (np.abs(parts.sum(axis=1)) < 1e-14 * np.abs(parts).sum(axis=1)).all()
+
+
+def test_a_root_turns_with_its_branch_at_an_equivalence_point():
+    """Tight binding, where the other root goes straight on. Two sites turn within one step."""
+    model = hm.Model.parse(
+        """
+        L' = 1
+        solve C: (L - C) * (2 - C) = K * C
+        solve D: (L - D) * (2.1 - D) = K * D
+        add -5 to L at 5.5
+        """
+    )
+    t, L = [1, 3, 5, 6, 9], np.array([1, 3, 5, 1, 4])
+    for K, rtol in ((1e-5, 1e-4), (1e-9, 1e-8), (1e-14, 1e-8)):
+        found = hm.simulate(model, times=t, set={"K": K}, solver=hm.Solver(rtol=rtol))
+        for name, sites in (("C", 2), ("D", 2.1)):
+            b = L + sites + K
+            np.testing.assert_allclose(found[name], (b - np.sqrt(b**2 - 4 * L * sites)) / 2, 1e-9)
+
+
+def test_constants_of_solve_and_when_lines_start_in_the_units_of_the_data():
+    model = hm.Model.parse(
+        "S' = -z * 1e-6\nS(0) = 1e-6\nsolve z: z = S / (K + S)\nwhen S < c then S = a\nfit K, c, a"
+    )
+    data = hm.read_data({"time": [0.5, 1, 2], "S": [8e-7, 6e-7, 3e-7]})
+    unknowns = Problem.build(model, data).unknowns
+    for name in ("K", "c", "a"):
+        assert 1e-8 < unknowns.start[unknowns.index[name]] < 1e-4
+
+
+def test_competing_sites_keep_their_branch_where_the_determinant_cannot_tell():
+    model = hm.Model.parse(
+        """
+        L' = 1
+        solve C: (L - C - D) * (2 - C) = 1e-8 * C
+        solve D: (L - C - D) * (1 - D) = 1e-8 * D
+        add -5 to L at 5.5
+        add 7 to L at 6.5
+        """
+    )
+    found, bound = hm.simulate(model, times=[1, 5, 6, 7]), np.array([1, 3, 1, 3])
+    np.testing.assert_allclose([found["C"], found["D"]], [2 * bound / 3, bound / 3], 1e-6)
+    text = """
+        solve C: (L - C - D) * (1.9 - C) = 5e-9 * C
+        solve D: (L - C - D) * (0.3 - D) = 1e-3 * D
+        L' = 0
+        L(0) = 1.3
+    """
+    free = brentq(lambda x: x + 1.9 * x / (5e-9 + x) + 0.3 * x / (1e-3 + x) - 1.3, 0, 1, xtol=1e-20)
+    found = hm.simulate(hm.Model.parse(text), times=[1])
+    assert found["C"] == pytest.approx([1.9 * free / (5e-9 + free)])

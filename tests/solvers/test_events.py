@@ -167,3 +167,32 @@ def test_a_python_model_has_the_same_events():
     )
     found = hm.simulate(model, times=[1.5, 2], set={"limit": 1})["S"]
     np.testing.assert_allclose(found, [3 * np.exp(-1.5), 7], rtol=1e-7)
+
+
+def test_the_values_of_an_event_see_its_condition_hold():
+    text = """
+    a' = 0
+    b' = 0
+    late = if(t > 1, 10, 0)
+    when t > 1 then a = late
+    when t >= 1 then b = 1 + late
+    """
+    found = simulate(text, [2])
+    assert (found["a"][0], found["b"][0]) == (10, 1)
+
+
+def test_an_event_that_could_read_the_time_before_it_starts_is_refused():
+    with pytest.raises(hm.ModelError, match="and t > 0"):
+        simulate("S' = 1 - S\nlast' = 0\nwhen S > 0.5 then last = t\nequilibrate", [1])
+
+
+def test_a_fit_gets_past_samples_on_the_wrong_side_of_a_top_up():
+    t, first, period = np.arange(1, 40) / 2, np.log(5) / 0.3, np.log(3.5) / 0.3
+    exact = np.where(t < first, 10 * np.exp(-0.3 * t), 7 * np.exp(-0.3 * ((t - first) % period)))
+    data = {"time": t, "S": np.random.default_rng(0).normal(exact, 0.05)}
+    text = "S' = -k * S\nS(0) = 10\nwhen S < L then S = S + 5\nfit k = 0.29, L = 1.9"
+    fit = hm.fit(hm.Model.parse(text), data, starts=1)
+    assert fit.converged and fit.parameters == pytest.approx({"k": 0.3, "L": 2}, rel=0.02)
+    plain = hm.Model.parse("U' = -k * U\nU(0) = 1\nfit k = 0.29")
+    with pytest.raises(ValueError, match="Shooting"):
+        hm.fit([(fit.model, data), (plain, {"time": t, "U": np.exp(-0.3 * t)})], shooting=3)

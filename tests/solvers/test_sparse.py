@@ -146,4 +146,25 @@ def test_a_large_model_is_scored_without_derivatives_unless_they_are_asked_for()
     assert fit.log_likelihood == approx(-4 * (0.5 + np.log(0.1 * np.sqrt(2 * np.pi))))
     assert "only scored" in " ".join(fit.to_dict()["warnings"])
     assert not any(flavour.mode for _, flavour in fit.problem.program._executables)
-    assert fit.profile("k0")
+    fit.profile("k0")
+    assert any(flavour.mode for _, flavour in fit.problem.program._executables)
+
+
+def test_a_huge_stiff_model_with_few_samples_is_differentiated_backwards():
+    rates, times = 10.0 ** (np.arange(103) % 5 + 2), np.array([1.0, 3.0])
+    lines = [f"x{i} <-> x{i + 1} : k{i} * (x{i} - x{i + 1})" for i in range(len(rates))]
+    lines += [f"fit k{i} = {k}" for i, k in enumerate(rates)]
+    lines += ["x0(0) = 1", "fit e = 0.1", "noise x20 = normal(e^2 + 0.1)"]
+    model = hm.Model.parse("\n".join(lines))
+    problem = Problem.build(model, hm.read_data({"time": times, "x20": times}))
+    found, index = problem.predict(problem.unknowns.start), problem.unknowns.index
+    links, nudge = np.diff(np.eye(len(rates) + 1), axis=0), 0.1 * np.eye(len(rates))[5]
+
+    def exact(k):
+        return np.array([expm(-links.T @ (k[:, None] * links) * t)[20, 0] for t in times])
+
+    assert any(flavour.mode == "reverse" for _, flavour in problem.program._executables)
+    assert found.mean[:, 0] == approx(exact(rates), rel=1e-6)
+    slope = (exact(rates + nudge) - exact(rates - nudge)) / 0.2
+    assert found.mean[:, 1 + index["k5"]] == approx(slope, rel=1e-3)
+    assert found.sigma[:, 1 + index["e"]] == approx(0.2)

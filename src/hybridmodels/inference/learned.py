@@ -82,9 +82,8 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
     measured = {name: cells(data, column) for name, column in columns.measured.items()}
     rows = Samples(data.experiment_of_rows(), data.time, np.arange(len(data.time)))
     doses = {dose.column for dose in system.doses}
-    read = from_text.reached(
-        system, [*system.rates.values(), *system.initial.values(), *map(Name, system.learned)]
-    )
+    moving = [*system.rates.values(), *system.beside_rates, *system.initial.values()]
+    read = from_text.reached(system, [*moving, *map(Name, system.learned)])
     given = {"t": data.time} | {
         name: at_samples(read_input(columns, name), rows, data.offsets)
         for name in system.inputs
@@ -96,6 +95,8 @@ def values_seen(system: System, columns: Columns) -> dict[str, np.ndarray]:
     }
     first = _with_definitions(system, first | {"t": np.zeros(len(data))})
     for state in system.states:
+        if state in system.algebraic_states:  # whose start is a mere guess
+            continue
         start = system.initial.get(state, Num(0))
         if system.depends(start) <= first.keys() and not system.equilibration:
             first[state] = on_arrays(start, first)

@@ -100,8 +100,8 @@ def noise_groups(
     if any(own.expression is not None for own in noise.values()):
         fitted = set(constants)
         if system := columns.model.equations:
-            curves = [*system.rates.values(), *system.initial.values(), *map(Name, noise)]
-            fitted -= set().union(*map(system.depends, curves))
+            curves = [*system.rates.values(), *system.beside_rates, *system.initial.values()]
+            fitted -= set().union(*map(system.depends, [*curves, *map(Name, noise)]))
         for need, own in zip(needs, noise.values()):
             if own.expression is not None:
                 need |= fitted & columns.dependencies.measuring(own.expression)

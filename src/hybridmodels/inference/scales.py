@@ -100,8 +100,14 @@ class _SizeEquations:
                 self.values[name] = value
         for name, rate in system.rates.items():
             self._expect(rate, _quotient(named[name], time))
-        for name, start in system.initial.items():
-            self._expect(start, named[name], _SURE)
+        for name, start in system.initial.items():  # that of an algebraic state is a mere guess
+            self._expect(start, named[name], _VAGUE if name in system.algebraic_states else _SURE)
+        for equation in system.algebraic:
+            self._equate(self._of(equation.left), self._of(equation.right), _SURE)
+        for event in system.events:
+            self._of(event.condition)
+            for name, value in event.assignments:
+                self._expect(value, named[name], _LIKELY)
         for dose in system.doses:
             self._expect(dose.amount, named[dose.state], _LIKELY)
             for when in dose.timing:

@@ -32,6 +32,8 @@ class Dependencies(NamedTuple):
     """None if the model has none but this package's."""
     has_events: bool = False
     """Whether some solve has `when` statements."""
+    has_algebraic: bool = False
+    """Whether some solve has `solve` statements."""
 
 
 def match(name: str, columns: Sequence[str], taken: Iterable[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -71,7 +72,11 @@ def _function(expressions: Sequence[Expr], scope: Scope) -> VectorField:
 
 
 def _events(events: Sequence[Event], scope: Scope, y0: Array, inputs: dict[str, Array]) -> Events:
-    conditions, clocks = _with_clocks([event.condition for event in events], scope)
+    # Values have clocks too, so that t > T holds for them once it has fired their event.
+    timed, clocks = _with_clocks([x for event in events for x in event.expressions], scope)
+    remaining = iter(timed)
+    statements = [list(islice(remaining, len(event.expressions))) for event in events]
+    conditions = [each[0] for each in statements]
     times = _function([x for x, _ in clocks], scope)(jnp.zeros(()), y0, inputs) if clocks else ()
     read = [[clock_input(i) in own for i in range(len(clocks))] for own in map(names, conditions)]
 
@@ -81,7 +86,7 @@ def _events(events: Sequence[Event], scope: Scope, y0: Array, inputs: dict[str, 
     return Events(
         tuple(map(test, conditions)),
         tuple(np.array([*map(scope.states.index, event.targets)]) for event in events),
-        tuple(_function(event.expressions[1:], scope) for event in events),
+        tuple(_function(each[1:], scope) for each in statements),
         Clocks(
             jnp.asarray(times, float),
             np.array([strict for _, strict in clocks], bool),
@@ -91,9 +96,9 @@ def _events(events: Sequence[Event], scope: Scope, y0: Array, inputs: dict[str, 
 
 
 def _with_clocks(
-    conditions: Sequence[Expr], scope: Scope
+    expressions: Sequence[Expr], scope: Scope
 ) -> tuple[list[Expr], list[tuple[Expr, bool]]]:
-    """The conditions with a clock for each comparison of t with a fixed T; and `(T, is t > T)`."""
+    """The same with a clock for each comparison of t with a fixed T; and `(T, is t > T)`."""
     clocks: dict[tuple[Expr, bool], Name] = {}
     meanings: dict[str, Expr] = {}  # of the definitions that have a clock, or are the time
     fixed: set[str] = set()
@@ -119,7 +124,7 @@ def _with_clocks(
             node = Call(node.op, tuple(new for new, _ in args))
         return node, all(is_fixed for _, is_fixed in args)
 
-    needed = set(names(*conditions))
+    needed = set(names(*expressions))
     for name, expr in reversed(list(scope.definitions.items())):
         needed.update(names(expr) if name in needed else ())
     for name, expr in scope.definitions.items():
@@ -127,7 +132,7 @@ def _with_clocks(
             [(new, is_fixed)] = reduce_trees([expr], visit)
             meanings |= {name: new} if new is not expr or new == _TIME else {}
             fixed |= {name} if is_fixed else set()
-    return [new for new, _ in reduce_trees(conditions, visit)], list(clocks)
+    return [new for new, _ in reduce_trees(expressions, visit)], list(clocks)
 
 
 def _size(expr: Expr) -> Expr:

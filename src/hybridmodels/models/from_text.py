@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hybridmodels.equations import System
+from hybridmodels.equations import ModelError, System
+from hybridmodels.equations.writing import event_text
 from hybridmodels.expressions import Call, Expr, Name, Num, reduce_tree
 from hybridmodels.predictors import Parameter
 from hybridmodels.predictors.effects import RandomEffect
@@ -99,7 +100,13 @@ def _before_the_start(system: System, predictors: Any, y0: Array, solver: Any) -
     """The solver with the events that do not read t, and with t and all inputs as at time 0."""
     scope, inputs = _scope(system, predictors, solver), solver.inputs(0.0)
     held = scope._replace(evaluate=lambda wanted, t, y, _: scope.evaluate(wanted, 0.0, y, inputs))
-    timeless = [event for event in system.events if "t" not in reached(system, event.expressions)]
+    timeless = [event for event in system.events if "t" not in reached(system, [event.condition])]
+    for event in timeless:
+        if "t" in reached(system, event.expressions):
+            raise ModelError(
+                f"{system.source}: '{event_text(event)}' reads t, and could fire while the model "
+                "equilibrates. Add 'and t > 0' to its condition, or set nothing from t."
+            )
     return with_statements(solver, timeless, system.algebraic, held, y0)
 
 

@@ -28,7 +28,7 @@ from .from_text import reached
 from .model import Model
 from .values import Values
 
-_WITH_EVENTS = " with events"
+_WITH_EVENTS, _WITH_ALGEBRAIC = " with events", " with algebraic states"
 
 
 def find_dependencies(
@@ -123,6 +123,7 @@ def _of_text(model: Model) -> Dependencies:
         cache(system.depends),
         frozenset(system.inputs).__contains__,
         has_events=bool(system.events),
+        has_algebraic=bool(system.algebraic),
     )
 
 
@@ -138,7 +139,8 @@ class _StubSolver(Solver):
 
         Its values mean nothing. It lets a trace show which inputs reach the states.
         """
-        self.calls.append(repr(self) + _WITH_EVENTS * bool(self.events))
+        marks = _WITH_EVENTS * bool(self.events) + _WITH_ALGEBRAIC * bool(self.algebraic)
+        self.calls.append(repr(self) + marks)
         ts, y0 = jnp.asarray(ts, float), jnp.asarray(y0, float)
         # Values of their own, so that a trace tells reading `y` from reading `y0`.
         t, y = -ts[0], -y0
@@ -166,6 +168,7 @@ class _TracedModel(NamedTuple):
     observed: list[str]
     digest: str
     has_events: bool
+    has_algebraic: bool
 
 
 def _trace_with_columns(
@@ -257,7 +260,8 @@ def _trace(model: Model, values: Values, offered: list[str], solver: Solver) -> 
         watched,
         observed_names,
         fingerprint.digest(traced, observed_names, solver_calls),
-        any(call.endswith(_WITH_EVENTS) for call in solver_calls),
+        any(_WITH_EVENTS in call for call in solver_calls),
+        any(_WITH_ALGEBRAIC in call for call in solver_calls),
     )
 
 
@@ -289,4 +293,5 @@ def _of_python(model: Model, trace: _TracedModel) -> Dependencies:
         as_constants=labelled(solving[: len(offered)]),
         offered=tuple(offered),
         has_events=trace.has_events,
+        has_algebraic=trace.has_algebraic,
     )

@@ -39,6 +39,7 @@ from .descent import (
 from .evidence import determined_weights, reweighed, without_idle_corrections
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
+from .misplaced_events import without_outliers
 from .starts import scatter
 
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
@@ -139,6 +140,8 @@ def search(
         if run.was_too_lenient(final):
             run = _Multistart(problem, steps, tune, progress, oscillations, lenient=False)
             final = run.from_starts(starts, own, optimiser, rng)
+        if tries_windows and problem.columns.dependencies.has_events:
+            final = run.past_misplaced_events(final)
     except KeyboardInterrupt:
         final = run.interrupted()
         if final is None:
@@ -224,6 +227,20 @@ class _Multistart:
             if self.misses_oscillation():
                 self.again_in_windows(starts[:_WINDOW_STARTS], own)
         return self.refine_best()
+
+    def past_misplaced_events(self, final: Descent[Point] | None) -> Descent[Point] | None:
+        """A better descent, if events that come too early or late have trapped this one."""
+        while final is not None and final.point is not None:
+            if (start := without_outliers(self.problem, final.point)) is None:
+                break
+            self.used_steps = 0
+            other = self._descend(start)
+            if not other.value < final.value - SAME:
+                break
+            trapped = self.ranked()[0]
+            self.descents = [other if each is trapped else each for each in self.descents]
+            final = other
+        return final
 
     def was_too_lenient(self, final: Descent[Point] | None) -> bool:
         """Whether the optimum needs the careful solver, and the starts were compared without it."""

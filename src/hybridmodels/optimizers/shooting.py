@@ -199,7 +199,8 @@ def shoot(
     The last is a start for an ordinary fit. `others` compete with it in the first stage. There is
     no stage if the experiments are too short to cut, or no interval can be solved.
     """
-    if problem.model.events or problem.model.algebraic:
+    dependencies = problem.columns.dependencies
+    if dependencies.has_events or dependencies.has_algebraic:
         raise ValueError(
             "Shooting gives every state a free start in each interval, which events and algebraic "
             "states do not allow. Leave it out."

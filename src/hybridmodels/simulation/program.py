@@ -17,7 +17,14 @@ from hybridmodels.runtime import devices, unstable
 from hybridmodels.runtime.settings import require_float64
 from hybridmodels.runtime.worker_cache import WorkerCache, init_arguments
 from hybridmodels.solvers.solver import Solver
-from hybridmodels.solvers.status import SolveOutcome, Status, Variant, describe
+from hybridmodels.solvers.status import (
+    FEWEST_STATES,
+    MANY_STATES,
+    SolveOutcome,
+    Status,
+    Variant,
+    describe,
+)
 
 from .batches import BatchLayout, Bucket
 from .calculi import check_times
@@ -26,7 +33,7 @@ from .stages import solving
 
 _VARIANTS = Variant.FAST, Variant.STIFF, Variant.CAREFUL, Variant.ROBUST, Variant.ALL
 _ON_WORKER: WorkerCache["Program"] = WorkerCache()
-_MEDIUM, _LARGE, _HUGE = 8, 20, 100  # states
+_HUGE = 100  # states
 _WEIGHTS = 500  # with fewer, reverse mode does not win back its longer compilation
 _CONSTANTS = 100  # the same for those of a huge stiff model
 _BACKWARD_COST = 4  # of a backward pass, in forward passes
@@ -192,9 +199,9 @@ class Program:
     def _sufficient(self, variant: Variant, tolerances: Tolerances) -> Variant:
         """With what a large model is likely to need next, since each variant compiles anew."""
         system = self.model.equations
-        if system and system.equilibration and len(system.states) >= _MEDIUM:
+        if system and system.equilibration and len(system.states) >= FEWEST_STATES:
             variant |= Variant.STIFF  # which its steady state takes anyway
-        is_large = system and len(system.states) >= _LARGE
+        is_large = system and len(system.states) >= MANY_STATES
         if is_large and Variant.STIFF in variant and not tolerances.lenient:
             variant |= Variant.CAREFUL
         return variant & self.variants

@@ -11,6 +11,7 @@ So there are two kinds of attempt, and neither changes a size more than tenfold 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -58,6 +59,28 @@ def safe_inverse(jacobian: Array, z: Array) -> Array:
 def times(matrix: Array, vector: Array) -> Array:
     """`matrix @ vector`. A library's product would keep the whole solve out of one kernel."""
     return (matrix * vector).sum(axis=1)
+
+
+def is_same_branch(root: Root, jacobian: Array) -> Array:
+    """Whether `root` may lie on the branch of another root, at which dg/dz is `jacobian`.
+
+    Along a branch dg/dz is never singular. On the straight way between two such matrices it would
+    be, if their ratio had a negative eigenvalue. The matrix sign function counts those: it is the
+    limit of X -> (X + X^-1) / 2, and has the eigenvalues 1 and -1.
+    """
+    ratio = (root.inverse[:, :, None] * jacobian).sum(axis=1)
+    if len(ratio) == 1:
+        return ~(ratio[0, 0] < 0)
+
+    def iterate(now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, _, steps = now
+        inverted = safe_inverse(x, root.z)
+        gap = jnp.abs(((x - inverted) * (x - inverted).T).sum())
+        return (x + inverted) / 2, jnp.where((inverted == 0).all(), jnp.nan, gap), steps + 1
+
+    first = ratio, jnp.array(jnp.inf), jnp.zeros((), int)
+    sign, gap, _ = lax.while_loop(lambda x: (x[1] > 0.01) & (x[2] < _MOST_STEPS), iterate, first)
+    return jnp.isnan(gap) | (jnp.trace(sign) > len(ratio) - 1)  # a double root belongs to both
 
 
 class _Point(NamedTuple):
@@ -173,8 +196,12 @@ def find_root(
     wanted: Array,
     widely: Array,
     negligible: Array,
+    branch: Array | None = None,
 ) -> Root:
     """The root that `guess` leads to. If it leads to none, others are sought only `widely`.
+
+    `branch` is dg/dz at an earlier root, or guess. A root off that branch gives way to one on it
+    that has the signs of the guess.
 
     Values that are not `guessed` are positive or 0 if they can be. Changes that are `negligible`
     need not be made. Nothing is done unless it is `wanted`, and nothing has derivatives.
@@ -183,12 +210,17 @@ def find_root(
     attempts = jnp.where(wanted, jnp.where(widely, len(starts), 1), 0)
     most = jnp.where(widely, _MOST_STEPS, _MOST_NEARBY)
 
-    def attempt(carry: tuple[Array, Root]) -> tuple[Array, Root]:
-        i = carry[0]
+    def attempt(carry: tuple[Array, Root, Array]) -> tuple[Array, Root, Array]:
+        i, best, _ = carry
         start = jnp.where(guessed & with_guesses[i], guess, starts[i])
-        return i + 1, _attempt(equations, start, keeps_signs[i], negligible, most)
+        root = _attempt(equations, start, keeps_signs[i], negligible, most)
+        is_final = root.found & (True if branch is None else is_same_branch(root, branch))
+        is_final &= ~best.found | (jnp.where(guess < 0, -root.z, root.z) >= 0).all()
+        best = jax.tree.map(partial(jnp.where, is_final | ~best.found), root, best)
+        return i + 1, best, is_final
 
-    none = Root(guess, jnp.array(False), jnp.zeros((len(guess), len(guess))), jnp.zeros(len(guess)))
-    first = jnp.where(guessed.all(), 0, 1), none
-    _, root = lax.while_loop(lambda x: (x[0] < attempts) & ~x[1].found, attempt, first)
+    no, count = jnp.array(False), len(guess)
+    none = Root(guess, no, jnp.zeros((count, count)), jnp.zeros(count))
+    first = jnp.where(guessed.all(), 0, 1), none, no
+    _, root, _ = lax.while_loop(lambda x: (x[0] < attempts) & ~x[2], attempt, first)
     return root._replace(z=jnp.where(root.found, root.z, guess))

@@ -19,6 +19,10 @@ class Status:
     ZENO, CASCADE, TOO_MANY_EVENTS, BAD_EVENT, NO_ROOT = range(16, 21)
 
 
+FEWEST_STATES = 8  # for the sparse method; with fewer, dense matrices are quicker
+MANY_STATES = 20  # with fewer, the dense careful solver is too quick to be worth putting off
+
+
 class Variant(IntFlag):
     """Which solver a program is compiled with. Each is compiled only once a solve has needed it."""
 

@@ -4,9 +4,9 @@ Within a step they follow the derivative of their equations,
 
     dz/dt = -(dg/dz)^-1 (dg/dt + dg/dy dy/dt),
 
-so their error is controlled, guards see them, and they keep to their branch. After each step, and
-after each jump, Newton's method puts them back on g = 0. Their sensitivities come from the same
-formula, by the implicit function theorem.
+so their error is controlled and guards see them. After each step, and after each jump, Newton's
+method puts them back on g = 0, on the same branch. Their sensitivities come from the same formula,
+by the implicit function theorem.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hybridmodels.solvers.roots import ROUNDING, Root, find_root, safe_inverse, times
+from hybridmodels.solvers.roots import (
+    ROUNDING,
+    Root,
+    find_root,
+    is_same_branch,
+    safe_inverse,
+    times,
+)
 from hybridmodels.solvers.schedule import Schedule
 
 from .crossings import nudged
@@ -41,14 +48,21 @@ class Algebraic(NamedTuple):
     def _with(self, y: Array, z: Array) -> Array:
         return y.at[self.positions].set(z, unique_indices=True)
 
+    def _jacobian(self, constants: Any, t: Array, y: Array, inputs: Array) -> Array:
+        """dg/dz."""
+        z = y[self.positions]
+        return jax.jacfwd(lambda z: self.equations(constants, t, self._with(y, z), inputs)[0])(z)
+
+    def branch_at(self, t: Array, y: Array, stop: Array) -> Array:
+        """dg/dz at a root, which tells its branch from the neighbouring ones."""
+        return self._jacobian(*lax.stop_gradient((self.constants, t, y, self.inputs(t, stop))))
+
     def _change(self, at: tuple[Any, ...], change: tuple[Any, ...]) -> Array:
         """`change[2]`, with the part for z that keeps g = 0 as its other arguments change so."""
-        constants, t, y, inputs = at
-        z = y[self.positions]
-        jacobian = jax.jacfwd(lambda z: self.equations(constants, t, self._with(y, z), inputs)[0])
+        z = at[2][self.positions]
         others = (*change[:2], self._with(change[2], jnp.zeros(len(z))), change[3])
         of_g = jax.jvp(self.equations, at, others)[1][0]
-        return self._with(change[2], -times(safe_inverse(jacobian(z), z), of_g))
+        return self._with(change[2], -times(safe_inverse(self._jacobian(*at), z), of_g))
 
     def rate(self, field: Callable[..., Array], t: Array, y: Array, stop: Array, *more: Any) -> Any:
         """`field`, with dz/dt."""
@@ -85,12 +99,17 @@ class Algebraic(NamedTuple):
     def at_start(self, y0: Array, wanted: Array) -> tuple[Array, Array]:
         """The states at time 0, from their guesses; and whether there is a root."""
         t, stop = jnp.zeros(()), jnp.zeros((), jnp.int32)
-        root = self._root(t, y0, stop, self.guessed | (y0[self.positions] != 0), wanted=wanted)
+        guessed = self.guessed | (y0[self.positions] != 0)
+        # One value that rises from 0 meets its least root first, but several can pass theirs.
+        branch = self.branch_at(t, y0, stop) if len(self.positions) > 1 else None
+        root = self._root(t, y0, stop, guessed, wanted=wanted, branch=branch)
         return self.at_root(t, y0, stop, root.z), root.found
 
-    def after_jump(self, t: Array, y: Array, stop: Array, wanted: Array) -> tuple[Array, Array]:
+    def after_jump(
+        self, t: Array, y: Array, stop: Array, wanted: Array, branch: Array
+    ) -> tuple[Array, Array]:
         """The root after a dose, an event or the jump of an input; and whether there is one."""
-        root = self._root(t, y, stop, wanted=wanted)
+        root = self._root(t, y, stop, wanted=wanted, branch=branch)
         return root.z, root.found
 
     def at_samples(
@@ -105,7 +124,7 @@ class Algebraic(NamedTuple):
         def one(sample: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             t, y, stop = sample
             jumps = (ahead.inputs(t, stop) != self.inputs(t, stop)).any() & jnp.isfinite(y).all()
-            z, found = ahead.after_jump(t, y, stop, jumps)
+            z, found = ahead.after_jump(t, y, stop, jumps, self.branch_at(t, y, stop))
             return ahead.at_root(t, y, stop, z), found | ~jumps
 
         return lax.map(one, (ts, ys, stops))
@@ -131,7 +150,10 @@ class Algebraic(NamedTuple):
             before, after = (jnp.sign(self.switches(*x, stop)) for x in ((t0, y0), (t, y)))
             may_leap |= (accurate | short) & (jnp.abs(after - before) > 0).any()
         wanted = jnp.isfinite(y).all()
-        root = self._root(t, y, stop, wanted=wanted, widely=may_leap, negligible=_NOISE * allowed)
+        branch, negligible = self.branch_at(t0, y0, stop), _NOISE * allowed
+        root = self._root(
+            t, y, stop, wanted=wanted, widely=may_leap, negligible=negligible, branch=branch
+        )
         # The last digits of the time and of the other states move the root too.
         _, (of_digits, _) = jax.jvp(
             lambda t, y: self.equations(self.constants, t, y, self.inputs(t, stop)),
@@ -140,7 +162,9 @@ class Algebraic(NamedTuple):
         )
         noise = times(jnp.abs(root.inverse), ROUNDING * (root.sizes + jnp.abs(of_digits)))
         is_near = jnp.abs(root.z - z) <= _ASTRAY * (allowed + noise) + _NOISE * jnp.abs(z)
-        return lax.stop_gradient((self._with(y, root.z), root.found & (may_leap | is_near.all())))
+        # At an equivalence point the root turns sharply, while another goes straight on.
+        goes_on = is_near.all() & is_same_branch(root, branch)
+        return lax.stop_gradient((self._with(y, root.z), root.found & (may_leap | goes_on)))
 
     def ends_at(
         self, t: Array, y: Array, stop: Array, span: Array, rate: Array, peak: Array, wanted: Array
@@ -149,4 +173,5 @@ class Algebraic(NamedTuple):
         ahead = _AHEAD * jnp.where(t > _AHEAD * span, t, _AHEAD * span)
         change = ahead * self._with(rate, jnp.zeros(len(self.positions)))
         wanted &= jnp.abs(change).max() <= 0.01 * peak.max()
-        return wanted & ~self._root(t + ahead, y + change, stop, wanted=wanted, widely=False).found
+        root = self._root(t + ahead, y + change, stop, wanted=wanted, widely=False)
+        return wanted & ~(root.found & is_same_branch(root, self.branch_at(t, y, stop)))

@@ -1,6 +1,6 @@
 """What is integrated, and how a step moves it: the part of a solve that has derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -232,3 +232,7 @@ def arrive(
         return Position(t1, y1, None)
     dosed, undosed = give_dose(y1, now.undosed, t1 > now.t, lambda y: jump(t1, y, stop))
     return Position(t1, jnp.where(arrived, dosed, y1), undosed)
+
+
+DynamicsWith = Callable[[Sequence[Array]], Dynamics]
+"""From the arrays that a vector field closes over."""

@@ -14,16 +14,15 @@ from hybridmodels.runtime import unstable
 from hybridmodels.runtime.unstable import ClosedJaxpr
 from hybridmodels.solvers.context import SolveContext
 from hybridmodels.solvers.events import AlgebraicStates, Events, clock_input
-from hybridmodels.solvers.schedule import Schedule, Stops, VectorField
+from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, varying_inputs
 from hybridmodels.solvers.status import SolveOutcome, Status
 
 from . import firing
 from .algebraic import Algebraic
 from .clocks import Timetable
-from .dynamics import Dynamics
+from .dynamics import Dynamics, DynamicsWith
 from .guards import ON_THE_SWITCH, GuardKind, Guards, find_guards
 
-DynamicsWith = Callable[[Sequence[Array]], Dynamics]
 Inputs = Callable[[Array, Array], Array]
 """`(t, stop)` -> the last argument of a traced function."""
 
@@ -51,14 +50,6 @@ def _trace(f: VectorField, schedule: Schedule, y0: Array, clocks: int, watched: 
     shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((), (y0.size,), (count + clocks,))]
     code = jax.make_jaxpr(unstable.without_dead_code(jax.make_jaxpr(flat)(*shapes)))(*shapes)
     return _Traced(code, find_guards(code) if watched else None)
-
-
-def _inputs(schedule: Schedule, stops: Stops) -> Inputs:
-    def inputs(t: Array, stop: Array) -> Array:
-        piece = stops.piece[stop] if schedule.varying and stops.piece is not None else None
-        return schedule.varying_at(t, piece)
-
-    return inputs
 
 
 def _watching(
@@ -96,7 +87,8 @@ def with_algebraic(
     y0: Array,
 ) -> tuple[DynamicsWith, Sequence[Array]]:
     """The first two arguments, with algebraic states."""
-    equations, inputs = _trace(states.equations, schedule, y0, 0, False), _inputs(schedule, stops)
+    equations = _trace(states.equations, schedule, y0, 0, False)
+    inputs = partial(varying_inputs, schedule, stops)
     residuals = _trace(states.residuals, schedule, y0, 0, True)
     guards, first = residuals.guards, len(constants)
 
@@ -146,13 +138,13 @@ def with_events(
 ) -> tuple[DynamicsWith, Sequence[Array]]:
     """The first two arguments, with events."""
     schedule = context.schedule
-    clocks, first, varying = len(timetable.places), len(constants), _inputs(schedule, stops)
+    clocks, first = len(timetable.places), len(constants)
     tests = [_trace(f, schedule, y0, clocks, True) for f in events.conditions]
-    values = [_trace(f, schedule, y0, 0, False) for f in events.values]
+    values = [_trace(f, schedule, y0, clocks, False) for f in events.values]
 
     def inputs(t: Array, stop: Array) -> Array:
         """A line that ends where the next begins must not pass a threshold there twice."""
-        own = varying(t, stop)
+        own = varying_inputs(schedule, stops, t, stop)
         if schedule.pieces is not None:
             jump = schedule.varying_at(t, schedule.piece_at(t)) - own
             is_same = jnp.abs(jump) <= _SAME * jnp.abs(schedule.pieces[:, 1]).max(axis=0)
@@ -180,7 +172,7 @@ def with_events(
             return jnp.stack(found) != 0
 
         def setting(value: _Traced, numbers: Sequence[Array]) -> Callable[..., Array]:
-            return lambda t, y, stop: value(numbers, t, y, varying(t, stop))
+            return lambda t, y, stop: value(numbers, t, y, inputs(t, stop))
 
         owners = np.searchsorted(edges, np.arange(edges[-1]), side="right") - 1
         switches = (owners == np.arange(len(tests))[:, None]) & (dynamics.kinds == GuardKind.SWITCH)

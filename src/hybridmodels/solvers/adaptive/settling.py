@@ -70,7 +70,8 @@ def settle(
     if (algebraic := dynamics.algebraic) and dynamics.breaks is not None:
         jumped, then, before = fires | (arrived & dynamics.breaks[stop]), stop + arrived, y
         if (root := record.root) is None:
-            root, found = algebraic.after_jump(t, y, then, jumped)
+            branch = algebraic.branch_at(t1, y1, stop)
+            root, found = algebraic.after_jump(t, y, then, jumped, branch)
             record, rootless = record._replace(root=root), jumped & ~found
         y = lax.cond(jumped, lambda: algebraic.at_root(t, before, then, root), lambda: before)
     if record.firing and undosed is not None:

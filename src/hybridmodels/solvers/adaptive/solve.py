@@ -23,14 +23,14 @@ from hybridmodels.solvers.schedule import (
     merge,
     varying_inputs,
 )
-from hybridmodels.solvers.status import SolveOutcome, Status, Variant
+from hybridmodels.solvers.status import MANY_STATES, SolveOutcome, Status, Variant
 
 from .clocks import with_clocks
 from .dynamics import Dynamics
 from .extending import with_algebraic, with_events, with_new_inputs
 from .guards import GuardKind, Guards, find_guards
 from .integration import integrate
-from .structured import MANY_STATES, sparse_method
+from .structured import sparse_method
 
 
 def solve_adaptively(

@@ -1,6 +1,6 @@
 """Give the stiff method the structure of a field, where that makes it quicker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,14 +11,9 @@ from hybridmodels.runtime.unstable import run_jaxpr
 from hybridmodels.solvers.methods import Method
 from hybridmodels.solvers.schedule import Schedule, Stops, VectorField, varying_inputs
 from hybridmodels.solvers.sparse.network import SparseField, Structure
-from hybridmodels.solvers.status import Variant
+from hybridmodels.solvers.status import FEWEST_STATES, MANY_STATES, Variant
 
-from .dynamics import Dynamics
-
-DynamicsWith = Callable[[Sequence[Array]], Dynamics]
-
-_FEWEST_STATES = 8  # with fewer, dense matrices are quicker
-MANY_STATES = 20  # with fewer, the dense careful solver is too quick to be worth putting off
+from .dynamics import Dynamics, DynamicsWith
 
 
 def sparse_method(
@@ -34,7 +29,7 @@ def sparse_method(
 
     That method knows no `Regime`. Where one proves necessary, the solve asks for `Variant.DENSE`.
     """
-    if not isinstance(f, SparseField) or size < _FEWEST_STATES:
+    if not isinstance(f, SparseField) or size < FEWEST_STATES:
         return None
     carefully = Variant.CAREFUL in variant
     puts_off_regimes = size >= MANY_STATES and Variant.DENSE not in variant

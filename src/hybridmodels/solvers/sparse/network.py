@@ -29,7 +29,7 @@ class Block(NamedTuple):
     reads_more: bool
     """Whether it reads anything else, such as time, an input or a learned rate."""
     is_linear: bool
-    """Whether it is one state times what reads nothing more, or has no state at all."""
+    """Whether it is one state times one constant."""
 
 
 @dataclass(frozen=True, eq=False)
