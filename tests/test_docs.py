@@ -25,7 +25,7 @@ pages = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "scripts" / "pages.
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 ALL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 REFERENCE = (
-    "calculi circuits command-line decisions discovery files fitting language learning proofs "
+    "calculi circuits command-line decisions files fitting language learning proofs "
     "python random-effects saved-fits tables uncertainty ../examples/supersaturation_poly/README"
 )
 
@@ -130,6 +130,12 @@ def test_the_jax_model(follow):
     rate = found["fit"].predictors["rate"]({"S": 20.0})
     assert rate == approx(14 * 20 / (1.5 + 20 + 400 / 30), rel=0.02)
     assert found["slope"] == approx((enzyme(5, 3.01) - enzyme(5, 2.99))[1] / 0.02, rel=0.05)
+
+
+def test_the_discovery(follow):
+    best = follow("discovery").variables["found"].best
+    found = best.model.predictors
+    assert {name: found[name]() for name in ("k1", "k2")} == approx({"k1": 1, "k2": 0.2}, rel=0.02)
 
 
 @pytest.mark.parametrize("name", REFERENCE.split())
