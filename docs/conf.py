@@ -4,7 +4,7 @@ from pygments.lexers import TextLexer
 from sphinx.highlighting import lexers
 
 project = html_title = "hybridmodels"
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx_copybutton"]
 html_theme = "furo"
 html_show_copyright = False
 

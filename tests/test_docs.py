@@ -44,7 +44,7 @@ def follow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(name):
-        session = pages.follow(ROOT / "docs" / f"{name}.md", tmp_path)
+        session = pages.follow(ROOT / "docs" / f"{name}.md", tmp_path, plots=name == "tutorial")
         assert session.printed
         for shown, printed in session.excerpts:
             for line in filter(None, shown.splitlines()):
@@ -133,9 +133,9 @@ def test_the_jax_model(follow):
 
 
 def test_the_discovery(follow):
-    best = follow("discovery").variables["found"].best
-    found = best.model.predictors
-    assert {name: found[name]() for name in ("k1", "k2")} == approx({"k1": 1, "k2": 0.2}, rel=0.02)
+    (rate,) = follow("discovery").variables["found"].best.equations.values()
+    assert NUMBER.sub("#", rate) == "# * x - # * x^#"
+    assert [float(x) for x in NUMBER.findall(rate)] == approx([1, 0.2, 2], rel=0.02)
 
 
 @pytest.mark.parametrize("name", REFERENCE.split())

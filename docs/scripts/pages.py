@@ -45,7 +45,7 @@ def commands(block: Block) -> Iterator[list[str]]:
             yield shlex.split(re.sub(r"\s+# .*", "", line))[1:]
 
 
-def follow(page: Path, folder: Path) -> Session:
+def follow(page: Path, folder: Path, plots: bool = True) -> Session:
     """Run the page in `folder`, with the files of all pages, since pages share them."""
     for other in DOCS.glob("*.md"):
         for block in blocks(other):
@@ -57,7 +57,8 @@ def follow(page: Path, folder: Path) -> Session:
             if block.language == "sh":
                 last = ""
                 for words in commands(block):
-                    result = CliRunner().invoke(app, words, catch_exceptions=False)
+                    quick = ["--no-plot"] if "--out" in words and not plots else []
+                    result = CliRunner().invoke(app, words + quick, catch_exceptions=False)
                     if result.exit_code:
                         raise RuntimeError(f"{shlex.join(words)} failed:\n{result.output}")
                     session.printed[shlex.join(words)] = result.stdout

@@ -43,20 +43,19 @@ def read_data(
 ) -> Dataset:
     """Read a table of measurements, or join several by experiment.
 
-    Args:
-        source: The path of a text file or a workbook, a pandas DataFrame, a mapping of column names
-            to arrays, a list of those, or one or more `Experiment`s. A `Dataset` is returned as is.
-        sheet: The sheets of a workbook to read, by name or by position from 1; by default all.
-        decimal: `"."` or `","`, for a table that leaves open what `1,234` means.
-        dates: `"day-first"` or `"month-first"`, likewise for `01/02/2024`.
-        timeless: Accept a table without a time column. Its time is 0 in every row.
-        columns: For each name, the header or position to read under it, as in
-            `{"time": "#1", "experiment": "Flask"}`.
-        wells: What was measured, in a table that has a column for each experiment.
-        origin: Time 0 of all experiments, or `"first"` for each one's earliest row.
-        limits: For each name, the number that a cell such as `<LOQ` stands for.
-        skip: For each header or position, the text or texts of rows to leave out, as in
-            `{"Type": ["blank", "standard"]}`.
+    - `source`: the path of a text file or a workbook, a pandas DataFrame, a mapping of column names
+      to arrays, a list of those, or an `Experiment` or several. A `Dataset` is returned as is.
+    - `sheet`: the sheets of a workbook to read, by name or by position from 1; by default all.
+    - `decimal`: `"."` or `","`, for a table that leaves open what `1,234` means.
+    - `dates`: `"day-first"` or `"month-first"`, likewise for `01/02/2024`.
+    - `timeless`: accept a table without a time column. Its time is 0 in every row.
+    - `columns`: for each name, the header or position to read under it, as in
+      `{"time": "#1", "experiment": "Flask"}`.
+    - `wells`: what was measured, in a table that has a column for each experiment.
+    - `origin`: time 0 of all experiments, or `"first"` for each one's earliest row.
+    - `limits`: for each name, the number that a cell such as `<LOQ` stands for.
+    - `skip`: for each header or position, the text or texts of rows to leave out, as in
+      `{"Type": ["blank", "standard"]}`.
     """
     request = Request.checked(decimal, dates, timeless, columns, wells, origin, limits)
     sheet = sheet.tolist() if isinstance(sheet, np.generic | np.ndarray) else sheet
