@@ -3,7 +3,8 @@
     python benchmarks/random_sbml.py [FIRST_SEED [COUNT]]
 
 libRoadRunner has no algebraic rules. It gets the same model with their roots in closed form, and
-an export that keeps such a rule is read back by us instead.
+an export that keeps such a rule is read back by us instead. Each seed also exports a text model
+whose doses fall on the times of its events.
 """
 
 import random
@@ -29,6 +30,10 @@ SMOOTH = [
 STEPPED = [
     *("floor(7 * u - 3)", "ceil(5 * u - 2)", "factorial(ceil(6 * u))", "rem(9 * u - 4, 1.5)"),
     *("quotient(9 * u - 4, 1.5)", "piecewise(1, u > 0.3 && u < 0.45, 0)"),
+]
+CONDITIONS = [
+    *("t > 0", "t > 1", "t >= 1", "t >= 2", "2 < t", "late > 0.5", "A > 9", "B > 5"),
+    *("t > 1 and A < 9", "t <= 1 and A > 9"),
 ]
 
 
@@ -154,21 +159,39 @@ def errors(seed, folder):
     return [float((np.abs(found - expected) / size).max()) for found in (imported, exported)]
 
 
+def error_with_doses(seed, folder):
+    """The largest difference of an export from its text model, whose doses meet timed events."""
+    rng = random.Random(seed)
+    lines = ["A -> B : 0.3 * A", "B -> C : 0.2 * B", "A(0) = 4", "late = if(t > 1, 1, 0)"]
+    for _ in range(rng.randint(1, 2)):
+        amount = rng.choice(["10", "A + 1", "if(t > 1, 3, 7)"])
+        lines.append(f"add {amount} to {rng.choice('AB')} at {rng.choice(['1', '0, 1', '1, 2'])}")
+    for condition in rng.choices(CONDITIONS, k=rng.randint(1, 4)):
+        name, other = rng.choices("ABC", k=2)
+        lines.append(f"when {condition} then {name} = {name} / 2 + 0.1 * {other}")
+    model = hm.Model.parse("\n".join(lines))
+    found = hm.simulate(model, times=TIMES)
+    hm.write_sbml(model, path := Path(folder) / "doses.xml")
+    expected = np.column_stack([found[name] for name in "ABC"])
+    return np.abs(by_roadrunner(path.read_text(), [*"ABC"]) - expected).max() / expected.max()
+
+
 def main(first=0, count=100):
-    counts, agreed, worst = Counter(), np.zeros(2, int), np.zeros(2)
+    counts, agreed, worst = Counter(), np.zeros(3, int), np.zeros(3)
     for seed in range(first, first + count):
         features = random_model(seed)[2]
         counts.update(features)
         try:
             with TemporaryDirectory() as folder:
-                found = np.array(errors(seed, folder))
+                found = np.array([*errors(seed, folder), error_with_doses(seed, folder)])
         except (ValueError, RuntimeError) as error:
             print(f"{seed}: {type(error).__name__}: {error}", flush=True)
             continue
         agreed, worst = agreed + (found < TOLERANCE), np.maximum(worst, found)
         if not (found < TOLERANCE).all():
             print(f"{seed}: differs by {found}, with {sorted(features)}", flush=True)
-    print(f"Of {count}, {agreed[0]} agree on import and {agreed[1]} on export; at worst {worst}.")
+    print(f"Of {count}, {agreed[0]} agree on import and {agreed[1]} on export.")
+    print(f"Of as many text models with doses, {agreed[2]} agree on export. At worst {worst}.")
     print(", ".join(f"{feature} {n}" for feature, n in counts.most_common()))
 
 

@@ -59,7 +59,8 @@ def test_level_2_with_samples_at_the_times_of_events(sbml):
 
 def test_an_event_at_time_0_changes_the_start(sbml):
     system = read_sbml_system(sbml(*DECAY, events=[("time >= 0", {"A": "A + 2 * k"})]))
-    assert fold(system.initial["A"], system.fixed) == 3 and not system.doses
+    assert fold(system.initial["A"], system.fixed) == 3
+    assert [fold(event.condition, {"t": 0}) for event in system.events] == [1]  # so never again
 
 
 def in_turn(model):
@@ -87,7 +88,8 @@ def test_events_whose_times_may_meet_overwrite_each_other(sbml, first, second, e
 
 def test_an_instant_before_time_0_never_comes(sbml):
     system = read_sbml_system(sbml(*DECAY, events=[("time == -1", {"A": "9"})]))
-    assert fold(system.initial["A"], system.fixed) == 1 and not system.doses
+    assert fold(system.initial["A"], system.fixed) == 1
+    assert [fold(event.condition, {"t": 0}) for event in system.events] == [1]  # so never fires
 
 
 def test_a_conversion_factor_scales_the_rate(sbml):
@@ -282,3 +284,29 @@ def test_what_sbml_cannot_hold_is_refused(tmp_path, text, words):
     with pytest.raises(hm.ModelError, match=words):
         hm.write_sbml(hm.Model.parse(text), tmp_path / "out.xml")
     assert not (tmp_path / "out.xml").exists()
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("when t > 1 then A = A / 2", 7),
+        ("when t >= 1 then A = A / 2", 12),
+        ("when A > 12 then A = A - 1; when t > 1 then A = A / 2", 6.5),
+        ("when t > 1 and A < 12 then A = 0; add if(t > 1, 5, 1) to A at 1", 15),
+        ("when t - 1 > 0 then A = A / 2; when t <= 1 and A > 12 then A = A - 1", 6.5),
+        ("when t > 2 then A = A / 2; when t >= 2 then A = A + 2", 8),
+    ],
+)
+def test_doses_and_events_of_one_time_are_exported_in_order(tmp_path, runner, lines, expected):
+    text = "A' = 0; A(0) = 4; add 10 to A at 1; " + lines
+    hm.write_sbml(hm.Model.parse(text.replace("; ", "\n")), path := tmp_path / "out.xml")
+    for times in ([0, 3], [0, 1, 2, 3]):  # a sample makes libRoadRunner tell > from >=
+        assert runner(path, times, ["A"])[-1] == expected
+    if "A > 12 then A = A - 1; " in lines:
+        assert hm.simulate(path, times=[1, 3])["A"].tolist() == [4, expected]
+
+
+def test_a_solve_line_is_exported_with_the_root_that_it_takes(tmp_path):
+    model = hm.Model.parse("x' = 0\nx(0) = a\nsolve z: z^2 - z = x")
+    hm.write_sbml(model, path := tmp_path / "out.xml", {"a": 2})
+    assert fold(read_sbml_system(path).initial["z"]) == pytest.approx(2)  # and not -1

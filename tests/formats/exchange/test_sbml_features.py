@@ -169,3 +169,16 @@ def test_doubtful_submodels_are_refused(sbml, tmp_path, source, words):
     (tmp_path / "doctype.xml").write_text(text.replace("<sbml ", "<!DOCTYPE sbml><sbml "))
     with pytest.raises(hm.ModelError, match=words):
         read_sbml_system(sbml(DECAY[0], submodels={"part": (source, {"A": "A"})}))
+
+
+def test_triggers_see_each_turn_and_an_instant_that_is_moved_to_the_past_never_comes(sbml):
+    events = [
+        ("time >= 2", {"x": "5"}),
+        ("time >= 2", {"x": "0"}),
+        ("x > 4", {"q": "1"}),
+        ("time >= 2.5", {"T": "1"}),
+        ("time == T", {"n": "n + 1", "T": "T + 1"}),
+    ]
+    path = sbml(parameters={"x": 0, "q": 0, "T": 0.3, "n": 0}, events=events)
+    found = hm.simulate(path, times=[4])
+    assert [found[name][0] for name in "xqn"] == [0, 1, 3]  # n counts 0.3, 1.3 and 2.3

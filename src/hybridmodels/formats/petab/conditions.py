@@ -15,7 +15,7 @@ from hybridmodels.expressions import (
     reduce_tree,
 )
 from hybridmodels.expressions.builders import ONE, ZERO, add, call, mul
-from hybridmodels.formats.sbml.network import Event, SbmlContents
+from hybridmodels.formats.sbml.network import SbmlContents, SbmlEvent
 from hybridmodels.formats.sbml.operations import TIME, choose, holds, is_number, is_set, own_name
 
 from .infix import read_formula
@@ -206,16 +206,16 @@ class Conditions:
                 for name in dict.fromkeys(name for own in changes for name in own)
             }
             trigger = holds(">=", TIME, self._by_experiment(f"period_{i + 2}", times))
-            network.events.append(Event(network.source, trigger, assignments, is_period=True))
+            network.events.append(SbmlEvent(network.source, trigger, assignments, is_period=True))
 
-    def _after_periods(self, event: Event) -> list[Event]:
+    def _after_periods(self, event: SbmlEvent) -> list[SbmlEvent]:
         """A timed event may fall on the start of a period. It then waits until that has begun."""
         if TIME.name not in self.network.reads(event.trigger):
             return [event]
         due = self.network.fresh("due")
         self.network.values[due] = ZERO
         return [
-            Event(event.place, event.trigger, {due: ONE}, event.at_start),
+            SbmlEvent(event.place, event.trigger, {due: ONE}, event.at_start),
             event._replace(
                 trigger=choose(is_set(Name(due)), event.trigger, ZERO),
                 assignments=event.assignments | {due: ZERO},

@@ -14,7 +14,7 @@ from hybridmodels.equations import Distribution
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
 from hybridmodels.expressions.builders import ZERO, add, call, mul, sub
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.network import Event, SbmlContents
+from hybridmodels.formats.sbml.network import SbmlContents, SbmlEvent
 from hybridmodels.formats.sbml.operations import (
     TIME,
     UNDEFINED,
@@ -205,7 +205,7 @@ def _if_settled(name: str, formula: Expr, size: float, late: float, network: Sbm
     halfway = network.fresh(f"{name}_halfway")
     network.values[halfway] = ZERO
     trigger = holds(">=", TIME, Num(late / 2))
-    network.events.append(Event(network.source, trigger, {halfway: formula}, is_period=True))
+    network.events.append(SbmlEvent(network.source, trigger, {halfway: formula}, is_period=True))
     allowed = mul(_SETTLED, add(call("abs", formula), Num(size or 1e-6)))
     moves = holds(">", call("abs", sub(formula, Name(halfway))), allowed)
     return choose(choose(holds(">=", TIME, Num(late)), moves, ZERO), UNDEFINED, formula)

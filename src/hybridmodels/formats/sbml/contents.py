@@ -13,7 +13,7 @@ from hybridmodels.formats.extra import unsupported
 
 from .algebraic import assign_variables, solve_linear
 from .document import Formulas, read_document
-from .network import Event, SbmlContents, Species
+from .network import SbmlContents, SbmlEvent, Species
 from .operations import TIME, choose, own_name
 from .rate_of import replace_rate_of
 
@@ -204,7 +204,7 @@ class _ContentsReader:
             )
         return Num(count)
 
-    def event(self, each: Any) -> Event | None:
+    def event(self, each: Any) -> SbmlEvent | None:
         """A libSBML event, or None if it can have no effect."""
         trigger, place, assignments = each.getTrigger(), self.place(each), {}
         label = f"the event {each.getId()!r}" if each.isSetId() else "an event"
@@ -218,7 +218,7 @@ class _ContentsReader:
         if _has_math(each.getDelay()) and self.formula(each.getDelay()) != ZERO:
             raise unsupported(place, f"the delay of {label}", "Add it to the time in the trigger.")
         is_level_3 = self.model.getLevel() > 2
-        return Event(
+        return SbmlEvent(
             place,
             choose(self.formula(trigger), ONE, ZERO),
             assignments,

@@ -2,22 +2,22 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hybridmodels.equations import Event, ModelError, System
+from hybridmodels.equations import ModelError, System
 from hybridmodels.expressions import OPERATORS, Call, Expr, Name, Num, fold, is_call, reduce_tree
-from hybridmodels.expressions.builders import ONE, ZERO, add, call, sub
+from hybridmodels.expressions.builders import ZERO, call, sub
 from hybridmodels.formats.extra import optional, unsupported
 
-from .operations import TIME, choose, is_set, time_of
+from .exported_events import ExportedEvents
+from .operations import TIME
 
 _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">t</csymbol>'
 
 
-def sbml_text(system: System, values: Mapping[str, float]) -> str:
-    """The model as an SBML document. `values` has a number for each fitted constant and input."""
+def check_writable(system: System, values: Mapping[str, float]) -> None:
+    """Refuse what SBML cannot hold, and a fitted constant or input that `values` lacks."""
     dosed = [dose.column for dose in system.doses if dose.column]
     regimens = [dose.state for dose in system.doses if dose.is_regimen]
     settled = ["equilibrate"] if system.equilibration else []
@@ -36,6 +36,10 @@ def sbml_text(system: System, values: Mapping[str, float]) -> str:
                 f"{system.source}: SBML needs one value for {name!r}. Give it with "
                 f"--set {name}=..., or in Python with values={{...}}."
             )
+
+
+def sbml_text(system: System, values: Mapping[str, float]) -> str:
+    """The model as an SBML document, once it has passed `check_writable` with these `values`."""
     return _Writer(system, values).write()
 
 
@@ -100,7 +104,6 @@ class _Writer:
             else:
                 self.rule(model.createAssignmentRule(), name, expr)
         self.reactions(compartment.getId())
-        self.doses()
         self.events()
         return self.libsbml.writeSBMLToString(self.document)
 
@@ -145,77 +148,27 @@ class _Writer:
             law = call("*", Name(" volume"), reaction.rate)
             element.createKineticLaw().setMath(self.math(law))
 
-    def doses(self) -> None:
-        """Add one event for all the doses of one time, since events would overwrite each other."""
-        known = dict(self.values)
-        due: dict[float | None, tuple[Expr, dict[str, Expr]]] = {}  # the time, and the new values
-        for name, expr in self.system.definitions.items():
-            value = fold(expr, known)
-            if value is not None:
-                known[name] = value
-        for dose in self.system.doses:
-            for time in dose.times:
-                _, totals = due.setdefault(fold(time, known), (time, {}))
-                totals[dose.state] = call(
-                    "+", totals.get(dose.state, Name(dose.state)), dose.amount
-                )
-        for i, (time, totals) in enumerate(due.values(), 1):
-            self.event(f"dose_{i}", call(">", TIME, time), totals, at_start=True)
-
     def events(self) -> None:
-        """Add each `when`. Of those that set one state, the later line has to come last."""
-        events = self.system.events
-        if any(map(self.reads_two_at_once, events)):
-            return self.events_together()
-        setters = Counter(state for each in events for state in each.targets)
-        for i, each in enumerate(events, 1):
-            event = self.event(f"event_{i}", each.condition, dict(each.assignments), at_start=False)
-            if any(setters[state] > 1 for state in each.targets):
-                event.createPriority().setMath(self.math(Num(len(events) - i)))
-
-    def reads_two_at_once(self, event: Event) -> bool:
-        """Whether its condition reads what two other events set, which may fire at one moment."""
-        read, times = self.system.depends(event.condition), []
-        for other in self.system.events:
-            if other is not event and not read.isdisjoint(other.targets):
-                time = time_of(other.condition)
-                times.append(time and fold(time, {**self.system.fixed, **self.values}))
-        return len(times) > 1 and (None in times or len(set(times)) < len(times))
-
-    def events_together(self) -> None:
-        """Let each `when` only raise a flag, and one last event do the work of all that did.
-
-        SBML looks at the triggers after each event, and would else fire one halfway through.
-        """
-        flags, values = [], {}
-        for i, each in enumerate(self.system.events, 1):
-            flags.append(flag := Name(f" fired {i}"))
-            self.ids[flag.name] = self.fresh(f"fired_{i}")
+        """Add the doses and each `when`, with the flags that keep their order."""
+        exported = ExportedEvents(self.system, self.values)
+        for flag in exported.flags:
+            self.ids[flag] = self.fresh(flag.strip())
             parameter = self.model.createParameter()
-            parameter.setId(self.ids[flag.name])
+            parameter.setId(self.ids[flag])
             parameter.setConstant(False)
             parameter.setValue(0.0)
-            event = self.event(f"event_{i}", each.condition, {flag.name: ONE}, at_start=False)
-            event.createPriority().setMath(self.math(ONE))
-            for state, value in each.assignments:
-                values[state] = choose(is_set(flag), value, values.get(state, Name(state)))
-        values |= {flag.name: ZERO for flag in flags}
-        event = self.event("events", call(">", add(*flags), 0.5), values, at_start=False)
-        event.setUseValuesFromTriggerTime(False)
-        event.createPriority().setMath(self.math(ZERO))
-
-    def event(self, name: str, condition: Expr, values: Mapping[str, Expr], at_start: bool) -> Any:
-        """Add an event. With `at_start`, it fires if its condition holds at time 0."""
-        event = self.model.createEvent()
-        event.setId(self.fresh(name))
-        event.setUseValuesFromTriggerTime(True)
-        trigger = event.createTrigger()
-        trigger.setInitialValue(not at_start)
-        trigger.setPersistent(True)
-        trigger.setMath(self.math(condition))
-        for state, value in values.items():
-            self.rule(event.createEventAssignment(), state, value)
-        return event
+        for each in exported.events:
+            event = self.model.createEvent()
+            event.setId(self.fresh(each.place))
+            event.setUseValuesFromTriggerTime(not each.in_turn)
+            trigger = event.createTrigger()
+            trigger.setInitialValue(not each.at_start)
+            trigger.setPersistent(each.persistent)
+            trigger.setMath(self.math(each.trigger))
+            if each.priority:
+                event.createPriority().setMath(self.math(each.priority))
+            for state, value in each.assignments.items():
+                self.rule(event.createEventAssignment(), state, value)
 
     def math(self, expr: Expr) -> Any:
         """libSBML's tree, by way of MathML: its infix syntax reserves words that are names here."""

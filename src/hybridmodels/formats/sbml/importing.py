@@ -11,7 +11,7 @@ from hybridmodels.expressions import Expr, Name, names, to_text
 from hybridmodels.expressions.builders import ONE, ZERO, cancel, mul
 
 from .contents import read_contents
-from .events import Events, When
+from .events import TranslatedEvents, When
 from .network import SbmlContents
 from .operations import TIME
 from .starting import Clock, fired
@@ -43,7 +43,7 @@ class SbmlImporter:
 
         The `plan` of a pre-equilibration is in SBML's terms, as a condition of PEtab is.
         """
-        network, symbols, events = self.network, self.symbols, Events(self.symbols)
+        network, symbols, events = self.network, self.symbols, TranslatedEvents(self.symbols)
         statements, reacting = events.statements, network.reacting
         rates = {
             symbols.amounts.get(name, name): network.rates.get(name, ZERO)

@@ -19,7 +19,7 @@ class Species(NamedTuple):
     """The conversion factor from the extent of a reaction to its amount."""
 
 
-class Event(NamedTuple):
+class SbmlEvent(NamedTuple):
     place: str
     trigger: Expr
     """1 where it holds, and else 0."""
@@ -34,7 +34,7 @@ class Event(NamedTuple):
     is_period: bool = False
     """Whether it begins a period of a PEtab experiment, and so is no part of the model."""
 
-    def rewritten(self, change: Callable[[Expr], Expr]) -> "Event":
+    def rewritten(self, change: Callable[[Expr], Expr]) -> "SbmlEvent":
         return self._replace(
             trigger=change(self.trigger),
             assignments={name: change(value) for name, value in self.assignments.items()},
@@ -57,7 +57,7 @@ class SbmlContents:
     """With rates in amounts for each unit of time."""
     computed: dict[str, dict[str, Expr]] = field(default_factory=dict)
     """By reaction and species: the net stoichiometry that is no plain count."""
-    events: list[Event] = field(default_factory=list)
+    events: list[SbmlEvent] = field(default_factory=list)
     local: dict[str, str] = field(default_factory=dict)
     """The name of each local parameter, by `reaction.parameter`."""
     taken: set[str] = field(default_factory=set)
