@@ -11,6 +11,7 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.data.dataset import listing
 from hybridmodels.inference.joint import joined
+from hybridmodels.inference.objective_priors import ObjectivePrior, merged
 from hybridmodels.inference.point import solved
 from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import are_off, guessed_inputs
@@ -29,6 +30,7 @@ from .importing import PetabProblem
 from .opening import as_model, opened
 from .result import Fit, SearchRecord
 from .searching import FitOptions, Unscaled, optimise
+from .simulation import simulate
 
 _WORSE = 10.0  # in log-likelihood: more than a smoother rate would lose
 
@@ -84,17 +86,18 @@ def fit(
     Ctrl-C returns the best fit so far. If no start can be solved, `SolveError` is raised.
     """
     check_fittable(calculus)
+    parts = []
     if isinstance(model, list):
-        solver = as_solver(None, solver, calculus, dt)
-        model, data = joined(_pairs(model, data), solver, seed)
+        solver, pairs = as_solver(None, solver, calculus, dt), _pairs(model, data)
+        parts = [part for part, _ in pairs]
+        model, data = joined([_model_and_table(*pair) for pair in pairs], solver, seed)
     subject = opened(model)
     solver = as_solver(subject, solver, calculus, dt)
     petab = subject if isinstance(subject, PetabProblem) else None
     model, table = _model_and_table(subject, data)
-    priors = subject.problem.objective_priors if isinstance(subject, Fit) else None
-    if petab:
-        priors = petab.objective_priors
-        model = petab.at_nominal_values() if steps == 0 else model
+    priors = merged([*map(_objective_priors, parts or [subject])])
+    if petab and steps == 0:
+        model = petab.at_nominal_values()
     check_count("bootstrap", bootstrap, 2)
     options = FitOptions(
         starts, steps, shooting, seed, penalty, optimizer, batch_size, loss, petab is not None
@@ -122,7 +125,11 @@ def fit(
         return replace(result, options=replace(options, unscaled=unscaled))
 
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
-        result = fitted(tell)
+        try:
+            result = fitted(tell)
+        except SolveError as error:
+            _check_settled(model, table, solver, error)
+            raise
         guessed = guessed_inputs(model, result.problem)
         if guessed and steps != 0 and result.status != INTERRUPTED:
             with suppress(SolveError):  # the first fit stands
@@ -143,14 +150,40 @@ def fit(
     return result if left_out is None else _with_held_out(result, left_out)
 
 
-def _pairs(given: list[Any], data: Any) -> list[tuple[Model, Dataset]]:
+def _pairs(given: list[Any], data: Any) -> list[tuple[Any, Any]]:
+    """The models, with their files opened, and their data."""
     are_pairs = all(isinstance(x, tuple | list) and len(x) == 2 for x in given)
     if data is not None or not given or not are_pairs:
         raise ValueError(
             "To fit models together, give each its data: fit([(model_a, data_a), (model_b, "
             "data_b)]). To choose among rivals, use compare."
         )
-    return [_model_and_table(opened(model), table) for model, table in given]
+    return [(opened(model), table) for model, table in given]
+
+
+def _objective_priors(subject: Any) -> Mapping[str, ObjectivePrior] | None:
+    own = subject.problem if isinstance(subject, Fit) else subject
+    return own.objective_priors if isinstance(own, Problem | PetabProblem) else None
+
+
+def _check_settled(model: Model, table: Dataset, solver: Solver, error: SolveError) -> None:
+    """Raise a better error, if a model from PEtab has failed for want of a value at time inf."""
+    from hybridmodels.formats.petab.settling import unsettled_flags
+
+    flags = unsettled_flags(model.equations.definitions if model.equations else ())
+    if not (named := [name for name in flags if repr(name) in str(error)]):
+        return
+    try:
+        simulated = simulate(model, table, solver=solver)
+    except SolveError:
+        return
+    if failed := [name for name in named if simulated[flags[name]].any()]:
+        raise SolveError(
+            f"At the starting values, {listing(failed)} has reached no steady state by t = "
+            f"{table.time.max():g}, which stands for time inf: it still moves, or a timed change "
+            "is yet to come. Look for a very slow process or one that never ends, or give a "
+            "finite time in place of inf."
+        ) from None
 
 
 def _model_and_table(subject: Any, data: Any) -> tuple[Model, Dataset]:

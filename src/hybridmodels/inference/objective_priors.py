@@ -6,7 +6,7 @@ Every family that PEtab has is of one form, in which v is the constant x or its 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,7 +14,14 @@ import numpy as np
 
 from .likelihood import CORNER, AnyArray
 
-_FLAT, _LINEAR, _SQUARE, _ABSOLUTE, _CAUCHY = range(5)  # f(z) is 0, z, z^2/2, |z| or log(1 + z^2)
+_FLAT, _LINEAR, _SQUARE, _ABSOLUTE, _CAUCHY = range(5)
+_F = {
+    _FLAT: lambda z, corner, xp: 0 * z,
+    _LINEAR: lambda z, corner, xp: z,
+    _SQUARE: lambda z, corner, xp: z * z / 2,
+    _ABSOLUTE: lambda z, corner, xp: xp.hypot(z, corner) if corner else xp.abs(z),
+    _CAUCHY: lambda z, corner, xp: xp.log1p(z * z),
+}
 _LEAST = 1e-100  # stands for 0 under a logarithm, so that a start on that bound can be scored
 
 
@@ -72,6 +79,16 @@ class ObjectivePrior(NamedTuple):
             case family:
                 shapes = {"normal": _SQUARE, "laplace": _ABSOLUTE, "cauchy": _CAUCHY}
                 return shapes[family], a, b, power
+
+
+def log_kernel(family: str, x: AnyArray, a: Any, b: Any, xp: ModuleType) -> AnyArray:
+    """log p(x) for a `prior` line with the arguments a and b, without the terms free of x."""
+    if family == "beta":  # which PEtab lacks, and which is of another form
+        return (a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x)
+    shape, location, scale, power = ObjectivePrior(family, (a, b)).form()
+    v = xp.log(x) if family.startswith("log") else x
+    kernel = -_F[shape]((v - location) / scale, 0.0, xp)
+    return kernel if isinstance(power, float) and not power else kernel - power * xp.log(x)
 
 
 class PriorTerm(NamedTuple):
@@ -139,14 +156,31 @@ class PriorTerm(NamedTuple):
 
     def _terms(self, x: AnyArray, xp: ModuleType, corner: float) -> AnyArray:
         z, positive = self._standardised(x, xp)
-        shapes = [self.shape == each for each in (_LINEAR, _SQUARE, _ABSOLUTE, _CAUCHY)]
-        f = xp.select(shapes, [z, z * z / 2, xp.hypot(z, corner), xp.log1p(z * z)], 0.0)
+        f = xp.select([self.shape == each for each in _F], [f(z, corner, xp) for f in _F.values()])
         return f + self.power * xp.log(positive) + self.constant
 
 
 def informative(priors: Mapping[str, ObjectivePrior] | None) -> list[str]:
     """The constants whose priors do more than to limit their ranges."""
     return [name for name, prior in (priors or {}).items() if not prior.is_flat]
+
+
+def merged(
+    parts: Sequence[Mapping[str, ObjectivePrior] | None],
+) -> dict[str, ObjectivePrior] | None:
+    """The priors of models that are fitted together. That of a shared constant counts once."""
+    if all(part is None for part in parts):
+        return None
+    found: dict[str, ObjectivePrior] = {}
+    for name, prior in (entry for part in parts for entry in (part or {}).items()):
+        if found.setdefault(name, prior).is_flat:
+            found[name] = prior
+        elif prior != found[name] and not prior.is_flat:
+            raise ValueError(
+                f"The problems state different priors for {name!r}, which they share. Give it the "
+                "same prior in each, or a prior in only one."
+            )
+    return found
 
 
 def log_prior(priors: Mapping[str, ObjectivePrior], values: Mapping[str, float]) -> float:

@@ -14,22 +14,9 @@ from hybridmodels.equations import Distribution
 from hybridmodels.expressions import to_text
 
 from .likelihood import AnyArray
+from .objective_priors import log_kernel
 from .problem import Problem
 
-# Without the terms that fixed arguments make constant.
-_LOG_DENSITIES = {
-    "normal": lambda x, mean, sd, xp: -0.5 * ((x - mean) / sd) ** 2,
-    "lognormal": lambda x, mean, sd, xp: -0.5 * ((xp.log(x) - mean) / sd) ** 2 - xp.log(x),
-    "uniform": lambda x, lower, upper, xp: 0 * x,
-    "loguniform": lambda x, least, most, xp: -xp.log(x),
-    "laplace": lambda x, mean, scale, xp: -xp.abs(x - mean) / scale,
-    "loglaplace": lambda x, mean, scale, xp: -xp.abs(xp.log(x) - mean) / scale - xp.log(x),
-    "cauchy": lambda x, location, scale, xp: -xp.log1p(((x - location) / scale) ** 2),
-    "rayleigh": lambda x, scale, _, xp: xp.log(x) - 0.5 * (x / scale) ** 2,
-    "exponential": lambda x, rate, _, xp: -rate * x,
-    "gamma": lambda x, shape, rate, xp: (shape - 1) * xp.log(x) - rate * x,
-    "beta": lambda x, a, b, xp: (a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x),
-}
 _HARMLESS = 0.5  # a value and an argument at which every density is finite
 
 
@@ -81,7 +68,7 @@ def log_densities(
         own = np.zeros(len(x), bool)
         own[[i for prior in priors if prior.family == family for i in prior.places]] = True
         value, first, second = (xp.where(own, each, _HARMLESS) for each in (x, *args))
-        found = xp.where(own, _LOG_DENSITIES[family](value, first, second, xp), found)
+        found = xp.where(own, log_kernel(family, value, first, second, xp), found)
     return found
 
 
@@ -100,5 +87,5 @@ def hierarchical_log_density(problem: Problem, prior: Prior, x: Array) -> Array:
         with np.errstate(divide="ignore"):
             ends = np.log(ends)
     low, high = (ndtr((end - mean) / sd) if np.isfinite(end) else float(end > 0) for end in ends)
-    each = _LOG_DENSITIES[prior.stated.family](x[np.array(prior.places)], mean, sd, jnp)
+    each = log_kernel(prior.stated.family, x[np.array(prior.places)], mean, sd, jnp)
     return (each - jnp.log(sd * (high - low))).sum()

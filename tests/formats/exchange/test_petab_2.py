@@ -113,8 +113,22 @@ def test_what_never_settles_has_no_value_at_time_inf(petab):
         experiments=f"{EXPERIMENTS}\ne|1|-",
         measurements=measured("a|e|inf"),
     )
-    with pytest.raises(hm.SolveError):
+    with pytest.raises(hm.SolveError, match="'a' has reached no steady state"):
         hm.fit(path, steps=0)
+
+
+def test_time_inf_is_not_reached_before_a_slow_process_or_a_late_event(petab):
+    path = petab(
+        {"parameters": {"k1": 1, "k2": 0, "T": 1}, "events": [("time >= T", {"B": "0"})]},
+        version=2,
+        parameters=f"{PARAMETERS}\nk1|0|9|1|true\nT|0|1e9|1|true",
+        measurements=measured("a|-|inf"),
+    )
+    problem = hm.read_petab(path)
+    # A falls to 0 whatever k1 is, so any other value would be wrong.
+    for k1, time, expected in ((1e-3, 1, 0), (1e-6, 1, None), (1e-10, 1, None), (1, 1e8, None)):
+        found = hm.simulate(problem, set={"k1": k1, "T": time})["a"][-1]
+        assert np.isnan(found) if expected is None else found == pytest.approx(0, abs=1e-9)
 
 
 def test_mapping_placeholders_and_noise(petab):

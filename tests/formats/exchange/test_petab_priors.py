@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import hybridmodels as hm
-from hybridmodels.inference.objective_priors import ObjectivePrior, PriorTerm
+from hybridmodels.inference.objective_priors import ObjectivePrior, PriorTerm, log_kernel, merged
 
 STATELESS = {"species": {}, "reactions": (), "parameters": {"k1": 1}}
 OBSERVABLES = "observableId|observableFormula|noiseFormula"
@@ -55,6 +55,28 @@ def test_a_normal_prior_counts_as_one_more_measurement(petab, tmp_path):
     assert again.parameters["k1"] == pytest.approx(value, rel=1e-3)
     problem = hm.read_petab(path)
     assert hm.fit(problem.model, problem.data, starts=1).parameters["k1"] == pytest.approx(1.3)
+
+
+def test_a_joint_fit_applies_the_priors_of_its_parts(petab):
+    path = petab(
+        STATELESS,
+        parameters=f"{FORMAT_1}\nk1|lin|-9|9|0|1|normal|3;0.25",
+        observables=f"{OBSERVABLES}\na|k1|0.5",
+        measurements=MEASURED,
+    )
+    other = hm.Model.parse("b = q\nfit q\nnoise b = normal(1)"), {"time": [0, 1], "b": [1, 2]}
+    fit = hm.fit([other, (path, None)], starts=1)
+    assert fit.parameters == pytest.approx({"q": 1.5, "k1": (1.3 + 3) / 2}, rel=1e-5)
+
+
+def test_a_shared_constant_has_one_prior():
+    flat, one, other = (
+        {"k": ObjectivePrior(family, (a, 9))}
+        for family, a in (("uniform", 0), ("normal", 1), ("normal", 2))
+    )
+    assert merged([flat, one, None, one, flat]) == one
+    with pytest.raises(ValueError, match="different priors for 'k'"):
+        merged([one, other])
 
 
 @pytest.mark.parametrize(
@@ -122,5 +144,8 @@ def test_the_term_is_the_density_with_its_own_slope(family, x, of_logarithm):
     prior = ObjectivePrior(family, args, of_logarithm and family.startswith("log"), 0.3)
     term, at = PriorTerm.of({"p": prior}, {"p": 0}), np.array([x])
     assert term.value(at) == pytest.approx(-prior.log_density(x), abs=1.1e-3)
+    ends, law = np.array([x, 1.0]), prior.law()
+    kernel = log_kernel(family, ends, args[0], args[-1], np)
+    assert np.diff(kernel) == pytest.approx(np.diff(law.logpdf(ends)), abs=1e-9)
     slope = (term.value(at + 1e-7) - term.value(at - 1e-7)) / 2e-7
     assert term.derivatives(at)[0] == pytest.approx([slope], abs=1e-5)

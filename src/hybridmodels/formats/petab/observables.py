@@ -12,26 +12,22 @@ from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import read_only
 from hybridmodels.equations import Distribution
 from hybridmodels.expressions import Expr, Name, Num, names, substitute
-from hybridmodels.expressions.builders import ZERO, add, call, mul, sub
+from hybridmodels.expressions.builders import call
 from hybridmodels.formats.extra import unsupported
-from hybridmodels.formats.sbml.network import SbmlContents, SbmlEvent
+from hybridmodels.formats.sbml.network import SbmlContents
 from hybridmodels.formats.sbml.operations import (
-    TIME,
-    UNDEFINED,
     check_size,
-    choose,
-    holds,
     is_number,
     own_name,
 )
 
 from .infix import read_formula
 from .protocols import Measurement
+from .settling import if_settled
 from .tables import TableRow, Tables, as_number
 
 MAX_QUANTITIES, MAX_CELLS = 500, 25_000_000
 _KINDS = ("observable", "noise")
-_SETTLED = Num(1e-4)  # of its size: what a steady value may change in the second half of a run
 
 Check = Callable[[Expr, str], Expr]
 """Given an expression and its place, refuses the names in it that nothing defines."""
@@ -191,24 +187,10 @@ def _observable(
         substitute(formulas[1], filled | {own_name(identifier): Name(name)}), observable.place
     )
     if late := next((each.time for each in measurements if each.is_late), None):
-        formula = _if_settled(name, formula, max(map(abs, columns[name])), late, network)
+        formula = if_settled(name, formula, max(map(abs, columns[name])), late, network)
     return Observable(
         name, formula, _noise(observable, sigma, tables.version), measurements, columns
     )
-
-
-def _if_settled(name: str, formula: Expr, size: float, late: float, network: SbmlContents) -> Expr:
-    """The formula, made undefined at the time `late`, which stands for inf, if it still moves.
-
-    `size` is that of its measurements.
-    """
-    halfway = network.fresh(f"{name}_halfway")
-    network.values[halfway] = ZERO
-    trigger = holds(">=", TIME, Num(late / 2))
-    network.events.append(SbmlEvent(network.source, trigger, {halfway: formula}, is_period=True))
-    allowed = mul(_SETTLED, add(call("abs", formula), Num(size or 1e-6)))
-    moves = holds(">", call("abs", sub(formula, Name(halfway))), allowed)
-    return choose(choose(holds(">=", TIME, Num(late)), moves, ZERO), UNDEFINED, formula)
 
 
 def _noise(observable: TableRow, sigma: Expr, version: int) -> Distribution:
