@@ -88,3 +88,16 @@ def test_the_band_of_a_line_is_the_textbook_one(line):
     se = np.sqrt(variance * np.einsum("ij,jk,ik->i", rows, np.linalg.inv(x.T @ x), rows))
     band = fit.band("y", times=rows[:, 1])
     assert np.array(band[1:]) == approx(np.array(stats.t.interval(0.95, 8, rows @ best, se)))
+
+
+def test_where_runs_differ_one_column_s_noise_does_not_flatten_a_profile():
+    """Each run has its own slope of y. For a linear model the profile is the Wald interval."""
+    run, time = np.repeat(np.arange(4), 20), np.tile(np.arange(1.0, 21), 4)
+    noise = np.random.default_rng(0).normal(0, 0.1, (2, 80))
+    slopes = np.array([0.8, 0.95, 1.05, 1.2])
+    data = {"experiment": run, "time": time, "y": slopes[run] * time + noise[0]}
+    model = hm.Model.parse("y = a * t\nz = b * t\nfit a = 1 in [-inf, inf], b = 1")
+    fit = hm.fit(model, data | {"z": time + noise[1]}, profile=True)
+    half_width = stats.t.ppf(0.975, 3) * slopes.std(ddof=1) / 2
+    found = fit.to_dict()["parameters"]["a"]["ci95"]
+    assert found == pytest.approx([1 - half_width, 1 + half_width], abs=0.02)

@@ -82,7 +82,7 @@ def bootstrap(
     problem = covariance.problem
     places, results = constant_places(problem), []
     with threads_for(problem):
-        job = partial(_refit, covariance, *covariance.for_refits(), by, seed)
+        job = partial(_refit, covariance, *covariance.for_refits(covariance.is_weighted), by, seed)
         for result in share_out(job, range(count)):
             results.append(result)
             progress("resamples", len(results), count)

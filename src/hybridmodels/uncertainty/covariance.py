@@ -124,15 +124,15 @@ class Covariance(NamedTuple):
             extra, dof = np.maximum(extra, between_runs), np.fmin(dof, of_runs)
         return Errors(np.sqrt(variance + extra), dof)
 
-    def for_refits(self) -> tuple[Problem, Point]:
+    def for_refits(self, holds_noise: bool) -> tuple[Problem, Point]:
         """The problem that profiles and resamples fit, and its optimum.
 
-        With a short column, every column keeps the weight that the fit gave it.
+        With `holds_noise`, every column keeps the weight that the fit gave it.
         """
         if self.problem.mixed:
             return self.problem, self.point
         problem, x, index = self.problem, self.point.x.copy(), self.problem.unknowns.noise_sds
-        if self.is_weighted:
+        if holds_noise:
             own = problem.observations.noise_sd < len(index)
             sigma = self.point.sigma * np.sqrt(self.fitted.inflation)
             x[index[problem.observations.noise_sd[own]]] = sigma[own]
@@ -143,6 +143,12 @@ class Covariance(NamedTuple):
     def is_weighted(self) -> bool:
         """Whether some column is too short for maximum likelihood to have weighted it."""
         return bool((self.fitted.inflation != 1).any())
+
+    @property
+    def profiles_hold_noise(self) -> bool:
+        """Where runs differ, a profile rises far. One column's noise could else take that up."""
+        has_several = len(self.problem.unknowns.noise_sds) > 1
+        return self.is_weighted or (self.sandwich is not None and has_several)
 
 
 def _inflated(fitted: Information, inflation: np.ndarray, prior: np.ndarray) -> Information:

@@ -106,7 +106,7 @@ def thresholds(
     # The runs set the degrees of freedom of t, but the loss is still that of all n readings.
     rises = np.array([threshold(dof, own, True, level) for dof, own in pairs])
     count = problem.observations.readings.sum()
-    is_profiled = covariance.dof < np.inf and not covariance.is_weighted
+    is_profiled = covariance.dof < np.inf and not covariance.profiles_hold_noise
     return (count * np.log1p(rises / count) if is_profiled else rises).tolist()
 
 
@@ -128,7 +128,7 @@ def profiles(
     `budget` is what one constant may cost, in the units of `work`. A side that uses up its half is
     left open, and the profile is marked as failed.
     """
-    problem, best = covariance.for_refits()
+    problem, best = covariance.for_refits(covariance.profiles_hold_noise)
     index = np.array(list(places.values()), int)
     limits = thresholds(covariance, lambda factor: factor.of_unknowns(index))
     job = partial(_follow_side, covariance._replace(problem=problem), best, budget / 2)

@@ -62,7 +62,7 @@ def value_profiles(
     covariance: Covariance, functions: Sequence[Function], level: float, budget: float = math.inf
 ) -> list[ValueProfile]:
     """Each function must have a finite value at the fit. `budget` is as in `profiles`."""
-    problem, best = covariance.for_refits()
+    problem, best = covariance.for_refits(covariance.profiles_hold_noise)
     fitted = np.array([function.at(best.x) for function in functions])
     jacobian, experiment = fitted[:, 1:], np.array([each.experiment for each in functions])
     limits = thresholds(covariance, lambda f: (f.rows(jacobian, experiment), experiment), level)
