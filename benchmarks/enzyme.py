@@ -62,5 +62,7 @@ with tempfile.TemporaryDirectory() as folder:
     np.savetxt(data, table, "%.10g", ",", header="experiment,time,S,S_0,E_0", comments="")
     one_start(data)
     if "--steady" not in sys.argv:
+        libraries = process(sys.executable, "-c", "import jax, equinox")
+        print(f"Importing JAX and Equinox alone: {libraries.seconds:.2f} s")
         whole_process(model, data, 1)
         whole_process(model, data, 200)

@@ -6,6 +6,7 @@ PEER_PYTHON has pypesto and amici. Each tool runs in a new process on one core, 
 and times are processor time. Set-up ends with the first gradient, less the time of a later one.
 
 AMICI runs at its default tolerances, in forward and in adjoint mode, and the quicker one counts.
+Where states times constants exceed 50,000, only the adjoint is tried.
 The error is the distance from AMICI's gradient at far tighter tolerances, on the scales of the
 parameter table. We run at the default tolerance, and at the loosest that is as accurate as AMICI.
 `--keep` holds the peer's results for another run, since it takes half an hour to get them.
@@ -14,27 +15,11 @@ parameter table. We run at the default tolerance, and at the loosest that is as 
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
-
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-def clock():
-    return sum(os.times()[:4])
-
-
-def timed(work):
-    """The mean time of a call over a second or more, and the result."""
-    start, count = clock(), 0
-    while clock() < start + 1:
-        result = work()
-        count += 1
-    return (clock() - start) / count, result
+from timing import clock, from_scratch, timed
 
 
 def peer(path, _):
@@ -114,7 +99,7 @@ def ours(path, known):
         target, found["equal"] = error(better(known), known["exact"]), found["default"]
         exact = known["exact"]
         if not np.isclose(exact["log_likelihood"], found["default"]["log_likelihood"], 1e-5, 0.01):
-            exact = at(1e-12)  # AMICI reads the problem otherwise
+            exact = at(1e-12) | {"own": True}  # AMICI reads the problem otherwise
         found["exact"], looser = exact, error(found["equal"], exact) <= target
         for step in range(1, 9):
             trial = at(tolerances.rtol * 10 ** (step / 2 if looser else -step / 2))
@@ -136,13 +121,8 @@ def error(result, exact):
 
 
 def in_new_process(python, tool, path, known):
-    with tempfile.TemporaryDirectory() as empty:
-        tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
-        done = subprocess.run(
-            [python, Path(__file__).resolve(), path, "--inside", tool],
-            cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools} | _ONE_THREAD,
-            input=json.dumps(known), capture_output=True, text=True,
-        )  # fmt: skip
+    script = Path(__file__).resolve()
+    done = from_scratch(python, script, path, "--inside", tool, given=json.dumps(known))
     if done.returncode:
         print(path.stem, tool, "failed:", done.stderr[-1000:], flush=True)
         return {}
@@ -164,7 +144,12 @@ def report(name, found, known):
     ratio = better(known)["seconds"] / found["equal"]["seconds"]
     line += f" At rtol {found['equal']['rtol']:.0e}: {text(found['equal'])}. AMICI: set-up "
     line += f"{known['setup']:.1f} s, {known['exact']['log_likelihood']:.5f}, "
-    print(f"{line}{text(better(known), known)}. We are {ratio:.1f}x faster", flush=True)
+    line += f"{text(better(known), known)}. We are {ratio:.1f}x faster"
+    if error(found["equal"], found["exact"]) > error(better(known), known["exact"]):
+        line += ", but less accurate"
+    if "own" in found["exact"]:
+        line += ". The log-likelihoods differ, so each error is from that tool's own tight gradient"
+    print(line, flush=True)
     return ratio
 
 

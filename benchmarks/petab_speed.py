@@ -18,8 +18,9 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+
+from timing import clock, from_scratch
 
 PUBLISHED = {
     "Boehm_JProteomeRes2014": -138.22200,
@@ -31,15 +32,10 @@ PUBLISHED = {
     "Zheng_PNAS2012": 278.33353,
     "Bachmann_MSB2011": 418.40573,
 }
-_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-
-
-def clock():
-    return sum(os.times()[:4])
 
 
 def ours(path, seed):
-    """Each tool gives a function for one descent, and one for a gradient at the nominal values."""
+    """Each tool gives a function for one descent, which returns the log-likelihood at its end."""
     from dataclasses import replace
 
     import numpy as np
@@ -63,7 +59,7 @@ def ours(path, seed):
         found = descend(problem, start, Tolerances(1e-5, 5000), steps=150, tolerance=0.01)
         return found.point.log_likelihood if found.point else -np.inf
 
-    return run, lambda: problem.evaluate(nominal, tolerances)
+    return run
 
 
 def peer(path, seed):
@@ -78,7 +74,6 @@ def peer(path, seed):
     importer = pypesto.petab.PetabImporter.from_yaml(str(path))
     problem = importer.create_problem(verbose=False)
     optimizer = optimize.FidesOptimizer(verbose=logging.ERROR)
-    nominal = importer.petab_problem.x_nominal_free_scaled
 
     def run():
         result = optimize.minimize(problem, optimizer, n_starts=1, progress_bar=False)
@@ -87,19 +82,16 @@ def peer(path, seed):
             value -= problem.objective._objectives[1](x)
         return -value
 
-    return run, lambda: problem.objective(np.array(nominal), sensi_orders=(0, 1))
+    return run
 
 
 def measure(tool, path, seconds, seed):
-    run, gradient = tool(path, seed)
+    run = tool(path, seed)
     setup, values, ends = clock(), [], []
     while clock() < setup + seconds:
         values.append(float(run()))
         ends.append(round(clock(), 1))
-    spent, count = clock(), 0
-    while clock() < spent + 1:
-        gradient()
-        count += 1
+    spent = clock()
     hits = sum(value > PUBLISHED[path.stem] - 0.1 for value in values)
     return {
         "setup_s": round(setup, 1),
@@ -109,7 +101,6 @@ def measure(tool, path, seconds, seed):
         "best": [round(value, 2) for value in sorted(values, reverse=True)[:3]],
         "to_optimum_s": round(setup + (spent - setup) / hits, 1) if hits else None,
         "first_starts_end_s": ends[7:64:8],  # `fit` adds its starts in rounds of 8
-        "gradient_ms": round(1000 * (clock() - spent) / count, 2),
     }
 
 
@@ -162,14 +153,8 @@ def main():
             python = args.peer if tool == "peer" else sys.executable
             if python is None or args.only not in (None, tool):
                 continue
-            with tempfile.TemporaryDirectory() as empty:
-                tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
-                done = subprocess.run(
-                    [python, Path(__file__).resolve(), folder, name, "--inside", tool,
-                     "--seconds", str(args.seconds), "--seed", str(args.seed)],
-                    env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools} | _ONE_THREAD,
-                    cwd=empty, capture_output=True, text=True,
-                )  # fmt: skip
+            options = "--inside", tool, "--seconds", args.seconds, "--seed", args.seed
+            done = from_scratch(python, Path(__file__).resolve(), folder, name, *options)
             found = done.stderr[-2000:] if done.returncode else done.stdout.splitlines()[-1]
             print(name, tool, found, flush=True)
 

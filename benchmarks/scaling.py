@@ -30,7 +30,7 @@ PAIRS = {
     "simulate": [EXPERIMENTS, ROWS],
     "sample": [EXPERIMENTS, FEWER_ROWS],
     "explain": [("a learned rate", "a learned rate, 100 experiments")],
-    "discover": [("small", "100 experiments"), FEWER_ROWS],
+    "discover": [("small", "100 experiments")],
     "verify": [EXPERIMENTS, FEWER_ROWS],
     "design": [EXPERIMENTS, FEWER_ROWS],
     "optimize": [EXPERIMENTS, FEWER_ROWS],

@@ -12,21 +12,13 @@ import time
 
 import casadi as ca
 import numpy as np
+from timing import timed
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Problem
 
 ROBERTSON = [((0,), (1,), 0.04), ((1, 1), (1, 2), 3e7), ((1, 2), (0, 2), 1e4)]
 LINEAR_SOLVERS = "qr", "csparse", "lapacklu"  # two sparse ones and a dense one
-
-
-def timed(work):
-    """The mean processor time of a call over a second or more, and the result."""
-    start, count = time.process_time(), 0
-    while time.process_time() < start + 1:
-        result = work()
-        count += 1
-    return (time.process_time() - start) / count, result
 
 
 def network(species, seed):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -51,3 +52,29 @@ def steady(work, repeats=5):
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def clock():
+    """Processor seconds, with those of finished children such as compilers."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def timed(work):
+    """The mean processor time of a call over a second or more, and the result."""
+    start, count = clock(), 0
+    while clock() < start + 1:
+        result = work()
+        count += 1
+    return (clock() - start) / count, result
+
+
+def from_scratch(python, *arguments, given=None):
+    """Run a script in an empty folder, with an empty cache, one thread, and `python`'s tools."""
+    with tempfile.TemporaryDirectory() as empty:
+        tools = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        return subprocess.run(
+            [python, *map(str, arguments)],
+            cwd=empty, env=os.environ | {"XDG_CACHE_HOME": empty, "PATH": tools} | threads,
+            input=given, capture_output=True, text=True,
+        )  # fmt: skip
