@@ -88,7 +88,7 @@ def neuron(case, rng, unit, species):
     push = f"{fitted(case, rng.uniform(0.5, 3))} + {drive} / {case.units[drive]!r}"
     push += f" + 0.4 * sin(3 * t / {case.time!r}) + ({v} / {unit!r})**2"
     case.react(f"{unit / case.time!r} * ({push})", **{v: 1})
-    reset = rng.choice(["0", f"-{fitted(case, unit)}"])
+    reset = "0" if rng.random() < 0.5 else f"-{fitted(case, unit)}"
     tally(case, f"{v} >= {fitted(case, unit * decades(rng, 0, 3))}", **{v: reset})
 
 

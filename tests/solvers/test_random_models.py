@@ -29,7 +29,7 @@ def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
 def test_so_do_those_of_the_sparse_method(seed, events, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     result = import_module("solver_study").check(seed, False, events, large=True)
-    assert result.verdict == "right", result
+    assert result.verdict == "right" and result.forward is not None, result
 
 
 def test_a_failed_reverse_solve_is_a_failure_and_no_wrong_answer(monkeypatch):

@@ -127,8 +127,8 @@ def fit(
     with running(scheduler, checkpoint), progress_bar(progress) as tell:
         try:
             result = fitted(tell)
-        except SolveError as error:
-            _check_settled(model, table, solver, error)
+        except SolveError:
+            _check_settled(model, table, solver)
             raise
         guessed = guessed_inputs(model, result.problem)
         if guessed and steps != 0 and result.status != INTERRUPTED:
@@ -166,18 +166,18 @@ def _objective_priors(subject: Any) -> Mapping[str, ObjectivePrior] | None:
     return own.objective_priors if isinstance(own, Problem | PetabProblem) else None
 
 
-def _check_settled(model: Model, table: Dataset, solver: Solver, error: SolveError) -> None:
+def _check_settled(model: Model, table: Dataset, solver: Solver) -> None:
     """Raise a better error, if a model from PEtab has failed for want of a value at time inf."""
     from hybridmodels.formats.petab.settling import unsettled_flags
 
     flags = unsettled_flags(model.equations.definitions if model.equations else ())
-    if not (named := [name for name in flags if repr(name) in str(error)]):
+    if not flags:
         return
     try:
         simulated = simulate(model, table, solver=solver)
     except SolveError:
         return
-    if failed := [name for name in named if simulated[flags[name]].any()]:
+    if failed := [name for name, flag in flags.items() if simulated[flag].any()]:
         raise SolveError(
             f"At the starting values, {listing(failed)} has reached no steady state by t = "
             f"{table.time.max():g}, which stands for time inf: it still moves, or a timed change "

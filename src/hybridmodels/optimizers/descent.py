@@ -168,7 +168,7 @@ def has_dear_derivatives(problem: Problem) -> bool:
     sensitivities = len(problem.model.states) * np.count_nonzero(
         ~problem.unknowns.network[: problem.unknowns.model_size]
     )
-    return sensitivities > _DEAR and problem.population is None
+    return int(sensitivities) > _DEAR and problem.population is None
 
 
 def learns(problem: Problem) -> bool:

@@ -60,4 +60,5 @@ def if_settled(name: str, formula: Expr, size: float, late: float, network: Sbml
 def unsettled_flags(definitions: Iterable[str]) -> dict[str, str]:
     """By observable, the one of these definitions that is 1 where it has not settled."""
     stems = {name: name.rstrip("_") for name in definitions}
-    return {stem.removesuffix(_MARK): name for name, stem in stems.items() if stem.endswith(_MARK)}
+    flags = {stem.removesuffix(_MARK): name for name, stem in stems.items() if stem.endswith(_MARK)}
+    return {observable: flag for observable, flag in flags.items() if observable in stems}
