@@ -17,7 +17,8 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.ranges import are_off, guessed_inputs
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
-from hybridmodels.optimizers.multistart import Found, Progress, search
+from hybridmodels.optimizers.multistart import Found, search
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.runtime.workers import running
 from hybridmodels.simulation.calculi import check_fittable

@@ -18,7 +18,8 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.inference.subsets import restricted
 from hybridmodels.optimizers.descent import COARSE, descend, threads_for
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED, INTERRUPTED
-from hybridmodels.optimizers.multistart import Found, Progress, search
+from hybridmodels.optimizers.multistart import Found, search
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError

@@ -9,7 +9,8 @@ from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
 from hybridmodels.optimizers.mixed import search_mixed
-from hybridmodels.optimizers.multistart import Found, Progress, search
+from hybridmodels.optimizers.multistart import Found, search
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.reporting.progress import progress_bar
 from hybridmodels.reporting.record import options_text
 from hybridmodels.runtime.workers import running

@@ -10,7 +10,8 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.models import Model
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED, STEP_LIMIT, STEPS
 from hybridmodels.optimizers.mixed import search_mixed
-from hybridmodels.optimizers.multistart import Found, Optimiser, Progress, search
+from hybridmodels.optimizers.multistart import Found, Optimiser, search
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.optimizers.shooting import shoot
 from hybridmodels.optimizers.starts import named_start, scatter
 from hybridmodels.uncertainty.extrapolation import Visited

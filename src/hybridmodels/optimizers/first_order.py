@@ -22,7 +22,7 @@ from hybridmodels.solvers.status import Status, Variant
 
 from .descent import COARSE
 from .levenberg_marquardt import CONVERGED, INTERRUPTED, STEP_LIMIT, Descent
-from .multistart import Progress
+from .refinement import Progress
 
 STEPS = 2000
 _RATE, _FINAL_SHARE = 1e-2, 1e-2  # Adam's learning rate, and the share of it that a cosine leaves

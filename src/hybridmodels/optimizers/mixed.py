@@ -16,7 +16,8 @@ from hybridmodels.inference.problem import Problem
 
 from .descent import learns
 from .levenberg_marquardt import INTERRUPTED, STEPS
-from .multistart import Found, Progress, search
+from .multistart import Found, search
+from .refinement import Progress
 
 _MOST_STARTS = 3
 _RIVAL = 0.05  # in log-likelihood for each observation; effects may well make up for so much

@@ -5,17 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
 from operator import or_
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from hybridmodels.inference.autocorrelation import worth_of_data
-from hybridmodels.inference.kinetic_rates import corrections, with_loose_trends
+from hybridmodels.inference.kinetic_rates import with_loose_trends
 from hybridmodels.inference.latent import LatentNormal
-from hybridmodels.inference.point import Failure, Point, solved
+from hybridmodels.inference.point import Failure, Point
 from hybridmodels.inference.problem import Problem
-from hybridmodels.inference.run_effects import run_effects
 from hybridmodels.inference.transforms import ParameterSpace
 from hybridmodels.predictors import learned_predictors
 from hybridmodels.runtime import devices
@@ -25,7 +22,6 @@ from hybridmodels.solvers import SolveError
 from hybridmodels.solvers.status import Variant
 
 from .descent import (
-    COARSE,
     PUT_OFF,
     Start,
     Watch,
@@ -33,13 +29,12 @@ from .descent import (
     descend_together,
     learns,
     lock_step_width,
-    threads_for,
     unwatched,
 )
-from .evidence import determined_weights, reweighed, without_idle_corrections
 from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .misplaced_events import without_outliers
+from .refinement import Progress, Refiner, joined
 from .starts import scatter
 
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
@@ -50,13 +45,6 @@ _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
-_PRIOR_ROUNDS, _PRIOR_STEPS = 12, 15  # the most priors tried, and the most steps under each
-_SPARE_RUNS = 2  # beyond the effective weights; scatter would hardly leave so many without error
-_DEPENDENT = 0.5  # the worth of an observation below which the prior is chosen again
-_PRIOR_SETTLED = 0.1  # the gain under a new prior that is not worth another round
-
-Progress = Callable[[str, int, int | None], None]
-"""Told what is being counted, how far that has come, and the total where there is one."""
 
 Optimiser = Callable[[Problem, np.ndarray], Descent[Point]]
 """Another method than Levenberg-Marquardt. It raises `SolveError` where a start fails."""
@@ -174,29 +162,14 @@ def _slim(descent: Descent[Point]) -> Descent[Point]:
     return descent._replace(point=descent.point and descent.point.without_derivatives())
 
 
-def _joined(first: Descent[Point], second: Descent[Point]) -> Descent[Point]:
-    """One descent, from two of which the second began where the first ended."""
-    failures = first.failed_solves + second.failed_solves
-    return second._replace(path=first.path[:-1] + second.path, failed_solves=failures)
-
-
 @dataclass
-class _Multistart:
-    """The descents so far. `best` is the best point of any evaluation, for Ctrl-C to return."""
+class _Multistart(Refiner):
+    """The descents so far."""
 
-    problem: Problem
-    steps: int
-    tune: bool
-    progress: Progress
     oscillations: Oscillations | None
     lenient: bool = True
     """As in `Tolerances`, for the rough descents."""
     descents: list[Descent[Point]] = field(default_factory=list)
-    best: Point | None = None
-    failure: Failure | None = None
-    stop: Event = field(default_factory=Event)
-    evaluations: int = 0
-    used_steps: int = 0
     first_start: Start | None = None
     gradual: Oscillations | None = None
     """The oscillations, while every start goes through growing windows."""
@@ -234,7 +207,7 @@ class _Multistart:
             if (start := without_outliers(self.problem, final.point)) is None:
                 break
             self.used_steps = 0
-            other = self._descend(start)
+            other = self.descend(start)
             if not other.value < final.value - SAME:
                 break
             trapped = self.ranked()[0]
@@ -249,14 +222,6 @@ class _Multistart:
             return False
         needed, used = final.point.prediction.tolerances, rough.prediction.tolerances
         return used.lenient and Variant.CAREFUL in needed.variant & ~used.variant
-
-    def watch(self, point: Point | Failure) -> None:
-        if self.stop.is_set():
-            raise KeyboardInterrupt  # ends a worker's descent
-        if isinstance(point, Failure):
-            self.failure = self.failure or point
-        elif self.best is None or point.value < self.best.value:
-            self.best = point
 
     def ranked(self) -> list[Descent[Point]]:
         """The descents that did not fail, best first."""
@@ -410,8 +375,8 @@ class _Multistart:
         self, places: Sequence[np.ndarray], own: int, hasty: bool = False
     ) -> Iterator[Descent[Point]]:
         problem, steps = self.problem, min(self.steps, _ROUGH_STEPS)
-        users = self._coarse()._replace(lenient=self.lenient)
-        random = self._coarse(random=True)._replace(hasty=hasty, lenient=self.lenient)
+        users = self.coarse()._replace(lenient=self.lenient)
+        random = self._for_random_starts()._replace(hasty=hasty)
         starts = [Start(x, users if i < own else random) for i, x in enumerate(places)]
         self.first_start = self.first_start or starts[0]
         width = 1 if self.gradual else lock_step_width(problem, starts)
@@ -428,7 +393,7 @@ class _Multistart:
         def refined(rough: Descent[Point]) -> Descent[Point]:
             assert rough.point is not None
             self.used_steps = 0
-            return _joined(rough._replace(failed_solves=0), self.refine(rough.point.x))
+            return joined(rough._replace(failed_solves=0), self.refine(rough.point.x))
 
         best = next((descent for descent in map(refined, self.ranked()) if descent.point), None)
         own, space = self.descents[0], self.problem.searched
@@ -441,96 +406,9 @@ class _Multistart:
                 return other
         return best
 
-    def refine(self, start: np.ndarray) -> Descent[Point]:
-        """Descend at the solver's full accuracy. Weights go most of the way more coarsely."""
-        if not (self.steps and learns(self.problem)):
-            return self._descend(start)
-        tunes = self.tune and self.problem.latent.is_estimated
-        rough = self._descend(start, self._coarse(), 4 * _PRIOR_STEPS if tunes else None)
-        if rough.point is not None and tunes:
-            rough = self._under_better_priors(rough)
-        if rough.point is None:
-            return rough
-        return _joined(rough, self._descend(rough.point.x))
-
-    def _under_better_priors(self, first: Descent[Point]) -> Descent[Point]:
-        """Go on under priors that the evidence sets.
-
-        If even then the residuals move together, start over, and count the data for less.
-        What no rate can explain, such as an error in one run, would else call for a wild one.
-        But a strong bend can pass for scatter between runs. So a fit that allows none comes first,
-        and stands if it leaves only noise, with clearly fewer weights than one for each run.
-        """
-        before = self.problem
-        descent = self._until_settled(first, worth=1.0)
-        assert descent.point is not None
-        if self.used_steps >= self.steps:
-            return descent
-        if (worth := worth_of_data(self.problem, descent.point)) < _DEPENDENT:
-            self.problem, most = before, len(before.data) - _SPARE_RUNS
-            if run_effects(before, descent.point) and not corrections(before):
-                bent = self._until_settled(first, 1.0, scatter=False)
-                assert bent.point is not None
-                is_noise = worth_of_data(self.problem, bent.point) >= _DEPENDENT
-                if is_noise and determined_weights(self.problem, bent.point) < most:
-                    return bent
-                self.problem = before
-            descent = self._until_settled(first, worth)
-        else:
-            worth = 1.0
-        assert descent.point is not None
-        with threads_for(self.problem):
-            latent = without_idle_corrections(self.problem, descent.point, worth)
-        return descent if latent is self.problem.latent else self._under(latent, descent)
-
-    def _until_settled(
-        self, descent: Descent[Point], worth: float, scatter: bool = True
-    ) -> Descent[Point]:
-        """Set the prior and descend, in turn, until neither moves the other."""
-        for _ in range(_PRIOR_ROUNDS):
-            assert descent.point is not None
-            with threads_for(self.problem):
-                latent = reweighed(self.problem, descent.point, worth, scatter)
-            last = len(descent.path) - 1
-            descent = self._under(latent, descent)
-            if descent.path[last][0] - descent.value < _PRIOR_SETTLED:
-                break
-        return descent
-
-    def _under(self, latent: LatentNormal, descent: Descent[Point]) -> Descent[Point]:
-        """Go on with a descent under another prior. Its losses so far are shifted to match."""
-        assert descent.point is not None
-        self.problem = self.problem.with_latent(latent)
-        self.best = point = solved(self.problem.score(descent.point.x, descent.point.prediction))
-        path = [(value + point.value - descent.value, x) for value, x in descent.path]
-        further = self._descend(point.x, point.prediction.tolerances, _PRIOR_STEPS, known=point)
-        return _joined(descent._replace(path=path), further)
-
-    def _descend(
-        self,
-        start: np.ndarray,
-        tolerances: Tolerances | None = None,
-        most: int | None = None,
-        known: Point | None = None,
-    ) -> Descent[Point]:
-        """Descend in this thread, with at `most` so many of the steps that are left."""
-
-        def watch(point: Point | Failure) -> None:
-            self.watch(point)
-            self.evaluations += 1
-            self.progress("steps", self.evaluations, None)
-
-        steps, before = max(self.steps - self.used_steps, 0), self.evaluations
-        steps = min(steps, most or steps)
-        descent = descend(self.problem, start, tolerances, steps=steps, watch=watch, known=known)
-        self.used_steps += self.evaluations - before - 1
-        return descent
-
-    def _coarse(self, random: bool = False) -> Tolerances:
-        """The solver's tolerances for rough descents."""
-        solver = self.problem.solver
-        limit = min(solver.max_steps, _RANDOM_SOLVER_STEPS) if random else solver.max_steps
-        return Tolerances(max(solver.rtol, COARSE), limit)
+    def _for_random_starts(self) -> Tolerances:
+        most = min(self.problem.solver.max_steps, _RANDOM_SOLVER_STEPS)
+        return Tolerances(self.coarse().rtol, most, lenient=self.lenient)
 
     def _promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Random starts. Around guesses most of the range is flat, so take the best of many."""
@@ -542,7 +420,7 @@ class _Multistart:
         if learns(problem):  # no other solver is compiled for a mere candidate
             solved_with = (d.point.prediction.tolerances.variant for d in self.descents if d.point)
             problem = problem.with_variants(reduce(or_, solved_with, Variant.FAST))
-        tolerances = self._coarse(random=True)._replace(rtol=_CANDIDATE_RTOL, lenient=self.lenient)
+        tolerances = self._for_random_starts()._replace(rtol=_CANDIDATE_RTOL)
 
         def value(x: np.ndarray) -> float:
             point = problem.predict(x, tolerances)  # with derivatives, to need no other program

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.refinement import Progress
 
 
 @contextmanager

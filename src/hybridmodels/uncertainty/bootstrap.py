@@ -13,7 +13,7 @@ from hybridmodels.inference.point import Failure, Point
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import descend, threads_for
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
-from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime.workers import share_out
 from hybridmodels.solvers import SolveError
 

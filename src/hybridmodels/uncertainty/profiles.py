@@ -14,8 +14,8 @@ import numpy as np
 from hybridmodels.inference.point import Failure, Point, Prediction
 from hybridmodels.inference.problem import Problem
 from hybridmodels.optimizers.descent import descend, threads_for
-from hybridmodels.optimizers.multistart import Progress
 from hybridmodels.optimizers.quadratic_model import regularised
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime.workers import share_out
 
 from .covariance import Covariance, t_quantile

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hybridmodels.optimizers.levenberg_marquardt import INTERRUPTED
-from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime.deadline import time_limit
 
 SECONDS = 45.0

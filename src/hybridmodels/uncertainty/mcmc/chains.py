@@ -23,7 +23,7 @@ from hybridmodels.inference.point import Failure
 from hybridmodels.inference.posterior import LogPosterior
 from hybridmodels.inference.priors import Prior
 from hybridmodels.inference.problem import Problem
-from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime import cache, unstable
 from hybridmodels.runtime.garbage import uncollected
 from hybridmodels.runtime.workers import share_out

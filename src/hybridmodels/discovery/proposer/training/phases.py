@@ -13,7 +13,7 @@ import optax
 
 from hybridmodels.discovery.proposer.network import HEAD, Proposer, save
 from hybridmodels.discovery.proposer.words import END, LENGTH
-from hybridmodels.optimizers.multistart import Progress
+from hybridmodels.optimizers.refinement import Progress
 from hybridmodels.runtime import cache
 from hybridmodels.runtime.workers import serial_algebra
 
