@@ -53,6 +53,19 @@ def test_a_curved_valley():
     assert found.point.x == approx([1, 1], abs=1e-5)
 
 
+def test_a_step_that_meets_a_bound_and_fails_for_another_cause_is_shortened():
+    """The first step takes x1 to its bound, and x0 into a gap on the way to the optimum."""
+    target = np.array([2.0, 0.0])
+
+    def gapped(x):
+        return None if 1.9 < x[0] < 2.1 else squares(x, 30 * (x - target), 30 * np.eye(2))
+
+    start = np.array([1.7, 1.0])
+    space = around(start, np.array([-np.inf, 0.999]), np.full(2, np.inf))
+    found = minimise(gapped, start, space, steps=60)
+    assert found.point.x == approx([1.9, 0.999], abs=1e-3)
+
+
 def test_a_wall_of_failures_is_not_convergence():
     def walled(x):
         return None if x[0] > 1 else squares(x, x - 3, np.eye(1))

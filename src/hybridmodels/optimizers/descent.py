@@ -98,7 +98,8 @@ def descend_together(
         if isinstance(point, Failure):
             return None
         limit = SOLVER_STEPS + SOLVER_STEP_FACTOR * point.prediction.steps
-        limit = min(problem.solver.max_steps, limit)
+        first = starts[i].tolerances  # a rough descent stays within the limit of its start
+        limit = min(first.max_steps if first.lenient else problem.solver.max_steps, limit)
         tolerances[i] = point.prediction.tolerances._replace(max_steps=limit)  # no longer hasty
         return point
 

@@ -142,14 +142,11 @@ class _TrustRegion(Generic[P]):
         trial, there = (yield from self._try(model, step)) if predicted > 0 else (None, None)
         ratio = -1.0 if trial is None else _actual_gain(now, trial) / predicted
 
-        if predicted > 0 and (trial is None or ratio * predicted < -_CLIFF):
-            # The model may be another one on a bound itself, as S / (K + S) is at K = 0.
-            landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
-            if landed.any():
-                self.space = self.space.opened(now.x, landed & (step < 0), landed & (step > 0))
-                model = QuadraticModel.at(now, self.space)
-                if (model.down > step).any() or (model.up < step).any():
-                    return now, model
+        if predicted > 0 and _is_cliff(now, trial) and self.steps_left:
+            inside = yield from self._short_of_bounds(now, model, step)
+            if inside is not None:
+                model, trial, there = QuadraticModel.at(now, self.space), inside, None
+                ratio = _actual_gain(now, inside) / predicted
 
         if trial is not None and ratio < _POOR and predicted < _CLOSE:
             self.correction = model.secant_correction(step, trial.gradient, self.correction)
@@ -175,6 +172,26 @@ class _TrustRegion(Generic[P]):
             model.correct(self.correction)
         return now, model
 
+    def _short_of_bounds(
+        self, now: P, model: QuadraticModel, step: np.ndarray
+    ) -> Generator[np.ndarray, _Reply[P], P | None]:
+        """The same step, ending just before the bounds that it met; None if that is no better.
+
+        The model may be another one on a bound itself, as S / (K + S) is at K = 0. Such a bound is
+        never reached from then on.
+        """
+        landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
+        if not landed.any():
+            return None
+        space = self.space.opened(now.x, landed & (step < 0), landed & (step > 0))
+        trial, _ = yield space.move(model.steps, step)
+        self.steps_left -= 1
+        self.failures += trial is None
+        if _is_cliff(now, trial):
+            return None
+        self.space = space
+        return trial
+
     def _try(
         self, model: QuadraticModel, step: np.ndarray
     ) -> Generator[np.ndarray, _Reply[P], _Reply[P]]:
@@ -182,6 +199,10 @@ class _TrustRegion(Generic[P]):
         self.steps_left -= 1
         self.failures += reply[0] is None
         return reply
+
+
+def _is_cliff(old: Evaluation, new: Evaluation | None) -> bool:
+    return new is None or new.value > old.value + _CLIFF
 
 
 def _actual_gain(old: Evaluation, new: Evaluation) -> float:

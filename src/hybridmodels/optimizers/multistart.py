@@ -35,7 +35,7 @@ from .horizon import Oscillations, explains_little, through_windows
 from .levenberg_marquardt import FAILED, INTERRUPTED, STEPS, Descent
 from .misplaced_events import without_outliers
 from .refinement import Progress, Refiner, joined
-from .starts import scatter
+from .starts import hops, scatter
 
 SAME = 0.05  # optima whose log-likelihoods differ by less count as one
 _ROUGH = 0.01  # the gain under which a descent from one of several starts ends
@@ -45,6 +45,8 @@ _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
+_HOP_ROUNDS = 60  # the most in a search
+_PATIENCE = 1.5  # hops without a gain that end it, for each start that it may take
 
 Optimiser = Callable[[Problem, np.ndarray], Descent[Point]]
 """Another method than Levenberg-Marquardt. It raises `SolveError` where a start fails."""
@@ -170,6 +172,7 @@ class _Multistart(Refiner):
     lenient: bool = True
     """As in `Tolerances`, for the rough descents."""
     descents: list[Descent[Point]] = field(default_factory=list)
+    hops: int = 0
     first_start: Start | None = None
     gradual: Oscillations | None = None
     """The oscillations, while every start goes through growing windows."""
@@ -199,6 +202,8 @@ class _Multistart(Refiner):
             self.roughly(starts, own, len(starts))
             if self.misses_oscillation():
                 self.again_in_windows(starts[:_WINDOW_STARTS], own)
+            if len(starts) - own >= _Rounds.of(self.problem).most // 4:
+                self._hop_if_in_doubt(rng)
         return self.refine_best()
 
     def past_misplaced_events(self, final: Descent[Point] | None) -> Descent[Point] | None:
@@ -281,22 +286,67 @@ class _Multistart(Refiner):
     def until_agreed(self, rng: np.random.Generator) -> None:
         """Add rounds of starts until several have ended in the best optimum."""
         problem, rounds = self.problem, _Rounds.of(self.problem)
-        # Over ranges of many decades, a poor optimum can draw far more starts than the best. So
-        # there it takes a majority to stop early, and more rounds are allowed.
-        wary = rounds.most - 3 * rounds.size if problem.start_priors else 0
-        most = 4 * rounds.most if wary > 0 else rounds.most
         self._add_round([problem.unknowns.start, *self._promising(rounds.size - 1, rng)], own=1)
-        most += self._add_rounds_in_windows(rounds, rng)
-        while (count := len(self.descents)) < most:
-            values = [descent.value for descent in self.ranked()]
-            needed = max(count // 2, rounds.size) + 1 if count < wary else rounds.agreeing
-            if sum(value < values[0] + rounds.same for value in values) >= needed:
+        most = rounds.most + self._add_rounds_in_windows(rounds, rng)
+        while len(self.descents) < most:
+            if self._agree(rounds):
                 break
             self._add_round(self._promising(rounds.size, rng), own=0)
+            if self._agreeing(rounds) < rounds.agreeing:
+                self._hop(1, rng)
         else:
             self._take_up_put_off()
         if self.put_off and self._explains_little():
             self._take_up_put_off()
+        self._hop_if_in_doubt(rng)
+
+    def _agreeing(self, rounds: _Rounds) -> int:
+        values = [descent.value for descent in self.ranked()]
+        return sum(value < values[0] + rounds.same for value in values)
+
+    def _agree(self, rounds: _Rounds) -> bool:
+        """Over ranges of many decades, a poor optimum can draw far more starts than the best.
+
+        So there it takes a majority to stop early.
+        """
+        count = len(self.descents)
+        if self.problem.start_priors and count < rounds.most - 3 * rounds.size:
+            return self._agreeing(rounds) > max(count // 2, rounds.size)
+        return self._agreeing(rounds) >= rounds.agreeing
+
+    def _hop_if_in_doubt(self, rng: np.random.Generator) -> None:
+        rounds = _Rounds.of(self.problem)
+        enough = len(self.descents) // 4 + 1 if self.problem.start_priors else rounds.agreeing
+        if self._agreeing(rounds) < enough:
+            self._hop(round(_PATIENCE * rounds.most / rounds.size), rng)
+
+    def _hop(self, patience: int, rng: np.random.Generator) -> None:
+        """Basin hopping: descend from near the best optima, until so many rounds gain nothing.
+
+        A better end takes the place of the descent that it set out from. One that comes back to the
+        same optimum is no second witness for it.
+        """
+        if self.problem.has_latent or self.gradual or not self.ranked():
+            return
+        rounds, idle = _Rounds.of(self.problem), 0
+        while idle < patience and self.hops < _HOP_ROUNDS * rounds.size:
+            best = self.ranked()[0].value
+            chosen = self._good_descents(rounds.size, rng)
+            optima = [point for i in chosen if (point := self.descents[i].point)]
+            hasty = not any(Variant.CAREFUL in x.prediction.tolerances.variant for x in optima)
+            places = hops(self.problem, np.array([point.x for point in optima]), rng)
+            for i, descent in zip(chosen, self._descents_from([*places], 0, hasty)):
+                if descent.value < self.descents[i].value - _ROUGH:
+                    self.descents[i] = descent
+                self.hops += 1
+                self.progress("hops", self.hops, None)
+            idle = 0 if self.ranked()[0].value < best - rounds.same else idle + 1
+
+    def _good_descents(self, count: int, rng: np.random.Generator) -> list[int]:
+        """Places in `descents`: half the time of the best, a quarter of the next, and so on."""
+        order = np.argsort([descent.value for descent in self.descents], kind="stable")
+        ranks = np.minimum(rng.geometric(0.5, count), len(self.ranked())) - 1
+        return order[ranks].tolist()
 
     def _add_rounds_in_windows(self, rounds: _Rounds, rng: np.random.Generator) -> int:
         """Add rounds while an oscillation is missed, and give the number of starts added."""

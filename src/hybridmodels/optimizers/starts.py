@@ -16,6 +16,8 @@ _GIVEN_SCALES, _GUESSED_SCALES = 0.5, 3.0  # the same for unknowns that move by 
 _WEIGHT_WIDTH = 0.2
 _FEW = 20  # guessed constants; among more, some would always be far off, and every start hopeless
 
+_LEAST_HOP, _MOST_HOP, _REDRAWN = 0.05, 0.5, 0.2  # shares of the way, and of the unknowns
+
 
 def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
     """Random starts, one to a row, from a Latin hypercube around the model's own start."""
@@ -30,6 +32,22 @@ def scatter(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarra
             i = unknowns.index[name]
             found[:, i] = np.clip(_quantile(prior, share[:, i]), space.lower[i], space.upper[i])
     return np.where(space.free, found, unknowns.start)
+
+
+def hops(problem: Problem, optima: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A start near each row of `optima`, for basin hopping.
+
+    Half go part of the way to a random start. The others take some unknowns from it, and those that
+    lie on a bound, where they often have no effect.
+    """
+    space, far = problem.searched, scatter(problem, len(optima), rng)
+    share = rng.uniform(_LEAST_HOP, _MOST_HOP, (len(optima), 1)) * np.ones(far.shape)
+    on_bound = (optima <= space.lower) | (optima >= space.upper)
+    share[1::2] = (rng.random(far.shape) < np.where(on_bound, 0.5, _REDRAWN))[1::2]
+    with np.errstate(all="ignore"):
+        by_factors = optima ** (1 - share) * far**share
+    found = np.where(space.log & (optima > 0), by_factors, optima + share * (far - optima))
+    return np.where(space.free, np.clip(found, space.lower, space.upper), optima)
 
 
 def _by_factors(problem: Problem, share: np.ndarray) -> np.ndarray:
