@@ -171,3 +171,13 @@ def test_probabilities_do_not_depend_on_units(ovens):
     certain = hm.optimize(ovens, **question, subject_to="area(T^2) <= 1e5")
     assert unsure.constraints[0]["probability"] == approx(0.5, abs=0.02)
     assert certain.constraints[0]["probability"] == 1
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_a_limit_that_rules_out_most_of_the_range(most):
+    """Nearly every recipe drives A to all but 0, and breaks the limit."""
+    model = hm.Model.parse("A -> : exp(8 * F) / 1000 * A\nA(0) = 1\nhold F")
+    options = {"until": 60, "vary": {"F": (0, most)}, "stages": {"F": 3}}
+    found = hm.optimize(model, minimize="A", subject_to="F <= 0.5", **options)
+    assert found.is_optimal
+    assert found.objective["value"] == approx(np.exp(-0.06 * np.exp(4)), rel=1e-3)

@@ -28,6 +28,7 @@ HOLDS = 2 * _FEASIBLE  # what a result may miss it by
 _FIRST_MOVE = 0.2  # of each range
 _WALL = 1e4  # times its size: what stands for a row that is infinite, or cannot be solved
 _RESTARTS = 4
+_BOXES, _LEAST_BOX = 20, 1e-4  # the most move limits of one descent, and the least of each range
 _FAR, _PATIENCE = 1e-3, 40  # a descent gives up on a miss above this, if so many tries leave it
 
 Evaluate = Callable[[np.ndarray, bool], np.ndarray]
@@ -89,6 +90,8 @@ class Search:
             ranked = sorted(
                 (self._judged(u, rows[:, 0]) for u, rows in tried), key=lambda x: x.rank
             )
+            if np.isfinite(leading := abs(ranked[0].rows[0])):
+                self.sizes[0] = max(self.sizes[0], leading)
             coarse = [count if count <= _FEW_STAGES else _FEW_STAGES // 2 for count in self.stages]
             places = [*guesses, *(each.u for each in ranked[:starts])]
             rough = max(_ROUGH, self.tolerance), min(_ROUGH_STEPS, self.steps)
@@ -191,10 +194,45 @@ class _Descent:
         return self._last[1]
 
     def optimum(self, start: np.ndarray, tolerance: float, steps: int) -> bool:
-        """Minimise the objective. Whether the method says that it has converged."""
+        """Minimise the objective. Whether that has converged, at the best point so far.
+
+        Past a sudden rise in a limit, as that of a pH, SLSQP can lose its way and end somewhere
+        worse. It then starts again from the best point, with a limit on its moves.
+        """
+        reach = 1.0
+        for _ in range(_BOXES):
+            low, high = np.maximum(start - reach, 0), np.minimum(start + reach, 1)
+            end, has_converged = self._in_box(start, Bounds(low, high), tolerance, steps)
+            if self.best is None or self.best.miss:
+                return False
+            if not self._is_as_good(end, tolerance):
+                reach /= 4
+            elif (np.abs(end - start) > 0.999 * reach).any() and reach < 1:
+                reach *= 2
+            else:
+                return has_converged
+            if reach < _LEAST_BOX:
+                break
+            start = self.best_v
+        return False
+
+    def _is_as_good(self, v: np.ndarray, tolerance: float) -> bool:
+        """As the best point, which meets the limits; but for what a slight miss of them gains."""
+        assert self.best is not None
+        rows, best = self.at(v)[:, 0], self.best.rows[0] / self.search.sizes[0]
+        miss = np.where(self.search.is_equality, np.abs(rows[1:]), rows[1:]).max(initial=0.0)
+        slack = max(10 * tolerance, _ROUGH) * max(abs(best), 1e-3)
+        return miss <= _FAR and abs(rows[0] - best) <= slack
+
+    def _in_box(
+        self, start: np.ndarray, box: Bounds, tolerance: float, steps: int
+    ) -> tuple[np.ndarray, bool]:
+        """Where SciPy's method ends, and whether it says that it has converged."""
         search = self.search
-        # Both methods begin with a step as long as the gradient.
-        factor = _FIRST_MOVE * len(start) * search.sizes[0] / search.slope
+        # Both methods begin with a step as long as the gradient. It may be far above the typical
+        # one, if most recipes drive the objective to all but 0.
+        slope = max(search.slope / search.sizes[0], np.abs(self.at(start)[0, 1:]).sum())
+        factor = _FIRST_MOVE * len(start) / slope
         least = tolerance * factor * max(abs(self.at(start)[0, 0]), 1e-3)
 
         misses = []
@@ -213,10 +251,10 @@ class _Descent:
                 start,
                 jac=True,
                 method="L-BFGS-B",
-                bounds=Bounds(0, 1),
+                bounds=box,
                 options=options | {"maxiter": steps},
             )
-            return bool(found.success)
+            return found.x, bool(found.success)
         constraints = [
             {
                 "type": kind,
@@ -233,12 +271,12 @@ class _Descent:
                 start,
                 jac=True,
                 method="SLSQP",
-                bounds=Bounds(0, 1),
+                bounds=box,
                 constraints=constraints,
                 options=options,
             )
-            return bool(found.success)
-        return False
+            return found.x, bool(found.success)
+        return start, False
 
     def nearest(self, start: np.ndarray, steps: int) -> None:
         """Minimise the most by which a limit is broken, as a further variable that bounds all."""
