@@ -60,6 +60,12 @@ CASES = {
         I=(0, 6),
         T=(298, 322),
     ),
+    "saturation, and exponential inhibition": decay(
+        lambda S, I, **_: 0.9 * S / (1.2 + S) * np.exp(-0.37 * I),  # noqa: E741
+        3,
+        {"S": AMOUNT, "I": (0, 6)},
+        I=(0, 6),
+    ),
     "an optimum in pH, and an idle input": decay(
         lambda S, pH, **_: 0.4 * S * np.exp(-(((pH - 6.8) / 1.3) ** 2)),
         3,

@@ -31,7 +31,7 @@ REFERENCE = (
 
 
 def is_like(shown, printed):
-    """The same words, and the same numbers but for a last digit that another machine may change."""
+    """The same words, and the same numbers but for what another machine may change."""
     if NUMBER.sub("#", shown).split() != NUMBER.sub("#", printed).split():
         return False
     ours, theirs = ([float(x) for x in NUMBER.findall(line)] for line in (shown, printed))

@@ -4,6 +4,7 @@ import hashlib
 import re
 from html import unescape
 from importlib.metadata import version
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -58,6 +59,20 @@ def headings(html):
             "Use this fit with care",
             "The data do not fix a and b.",
         ),
+        (
+            hm.Model.parse("A = 1 - k * t\nfit k"),
+            {"time": [1, 2, 3], "A": [0.3, 0.09, 0.03]},
+            {},
+            "Use this fit with care",
+            "too few measurements",
+        ),
+        (
+            hm.Model.parse("A = exp(-k * t) + b\nfit k = 0.3, b = 0 in [-1, 1]"),
+            SOUND,
+            {},
+            "This fit passes its checks",
+            "The data cannot tell b from 0.",
+        ),
     ],
 )
 def test_the_report_opens_with_the_answer(tmp_path, model, table, options, headline, reason):
@@ -65,8 +80,38 @@ def test_the_report_opens_with_the_answer(tmp_path, model, table, options, headl
     assert headline in headings(html)[0] and reason in html[: html.index("</section>")]
 
 
+@pytest.mark.parametrize(("size", "k", "grade"), [(0.01, 0.6, "care"), (10, 0.2, "passes")])
+def test_predictions_are_judged_by_their_noise_and_not_by_their_size(tmp_path, size, k, grade):
+    model = hm.Model.parse("A = A0 * exp(-k * t)\nfit k = 0.3\nnoise A = lognormal(0.01)")
+    curves = np.array([np.exp(-0.2 * TIMES), size * np.exp(-k * TIMES)]) * np.exp(NOISE)
+    table = SOUND | {"A": curves.ravel(), "A0": np.repeat([1, size], len(TIMES))}
+    assert grade in headings(report(hm.fit(model, table, starts=1, holdout="b"), tmp_path))[0]
+
+
+def test_a_comparison_doubts_a_winner_that_the_data_do_not_fix(tmp_path):
+    rivals = {"product": "A = exp(-a * b * t)\nfit a = 1, b = 1", "line": "A = 1 - k * t\nfit k"}
+    found = hm.compare({name: hm.Model.parse(x) for name, x in rivals.items()}, SOUND, cv=False)
+    html = report(found, tmp_path)
+    assert "Under product: The data do not fix a and b." in html[: html.index("</section>")]
+
+
+def test_a_posterior_says_that_its_model_misses_the_data(tmp_path):
+    model = hm.Model.parse("A = exp(-k * t)\nfit k = 0.3")
+    found = hm.sample(model, runs(1 / (1 + TIMES)), chains=2, draws=300, warmup=200)
+    assert "Lack of fit: do not rely" in headings(report(found, tmp_path))[0]
+
+
+def test_a_recipe_has_no_interval_where_the_data_do_not_fix_it(tmp_path):
+    """Only a + b is measured, so the yield of B could be anything."""
+    text = "A = exp(-(a + b) * t)\nB = x * (2 - x) * a / (a + b) * (1 - A)\nfit a = 0.1, b = 0.1"
+    fit = hm.fit(hm.Model.parse(text), SOUND | {"x": [1] * 24}, starts=1)
+    found = hm.optimize(fit, maximize="B", until=2, vary={"x": (0, 2)})
+    assert found.objective["ci95"] == [None, None] and "do not fix 'B'" in found.warnings[0]
+    assert "with care" in headings(report(found, tmp_path))[0]
+
+
 def test_the_record_has_checksums_and_no_folders(tmp_path):
-    (folder := tmp_path / "Smith, J" / "v1.2").mkdir(parents=True)
+    (folder := tmp_path / "J. Smith v1.2, final" / "v1.2").mkdir(parents=True)
     (model := folder / "m.model").write_bytes(TEXT.encode())
     tables = [folder / "a.csv", tmp_path / "b.csv"]
     for path, noise in zip(tables, NOISE):
@@ -78,6 +123,7 @@ def test_the_record_has_checksums_and_no_folders(tmp_path):
     assert tmp_path.name not in html and "Smith" not in html
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() in html for path in (model, *tables))
     assert "starts=2, seed=7" in html and "decimal=." in html and version("hybridmodels") in html
+    assert b"Smith" not in ZipFile(tmp_path / "out/fit.hmfit").read("fit.json")
     again = report(hm.load(tmp_path / "out/fit.hmfit"), tmp_path / "again")
     assert again.split("How this was made")[1] == html.split("How this was made")[1]
 

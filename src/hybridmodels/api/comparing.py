@@ -22,11 +22,12 @@ from hybridmodels.reporting import trust
 from hybridmodels.reporting.comparison import comparison_sections
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.progress import progress_bar
-from hybridmodels.reporting.record import Record, options_text, short_names
+from hybridmodels.reporting.record import Record, files_of, options_text, short_names
 from hybridmodels.reporting.sections import Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.runtime.workers import run_all
 from hybridmodels.solvers import SolveError, Solver
+from hybridmodels.uncertainty.cautions import about_data
 
 from .arguments import as_solver
 from .fitting import fit
@@ -124,8 +125,8 @@ class Comparison:
             sections += [_of(name, part) for part in own]
         cv = options_text({"cv": self.best.refits is not None})
         return Report(
-            f"Rival models of {self.best.data.source}",
-            trust.of_comparison(result),
+            f"Rival models of {files_of(self.best.data)}",
+            trust.of_comparison(result, self.best.to_dict(), about_data(self.best.problem)),
             [ranking._replace(title="Ranking"), *overlay, *sections],
             Record(", ".join(filter(None, [self.best._record.options, cv]))),
             [each.model for each in self.fits.values()],
@@ -205,8 +206,8 @@ def names_of(models: Sequence[Any]) -> list[str]:
     paths = [Path(x) if isinstance(x, str | os.PathLike) else None for x in models]
     counts = Counter(path.stem for path in paths if path)
     names = {path: path.stem if counts[path.stem] == 1 else str(path) for path in paths if path}
-    # A name goes into the report, which is no place for an absolute path.
-    short = short_names(name for name in names.values() if os.path.isabs(name))
+    # A name goes into the report, which is no place for the user's folders.
+    short = short_names(str(path) for path in names if counts[path.stem] > 1)
     found = [
         short.get(names[path], names[path]) if path else f"model {i}"
         for i, path in enumerate(paths, 1)
@@ -274,8 +275,8 @@ def _ranked(fits: Mapping[str, Fit], failed: dict[str, str]) -> Comparison:
     warnings = _about_ranking(ranked, entries)
     if count:
         warnings.append(
-            f"Every likelihood leaves out {counted(count, 'value')} that only some of the "
-            "models take as exact."
+            f"The ranking leaves out {counted(count, 'value')} that only some of the models take "
+            "as exact, such as a 0 at which the model is 0 too. Nothing needs to be changed."
         )
     return Comparison(ranked, entries, failed, warnings)
 

@@ -256,8 +256,9 @@ def _read(columns: Columns, expr: Expr, end: Expr, stages: Mapping[str, int], so
         for name in dosed.intersection(names(node.args[0])) if node.op == "area" else ():
             if node.args != (Name(str(name)),) or name not in stages:
                 raise ValueError(
-                    f"{source} takes an area of the doses {name!r}. Give them stages and write "
-                    f"area({name}) for their total, or count them in a state of the model."
+                    f"{source} takes an area of the doses {name!r}, which is their total only if "
+                    f"they have stages and stand alone in it. Write just {name} for the size of "
+                    "each dose, or count them in a state of the model."
                 )
             return call("/", call("*", node, Num(stages[name])), end)
         return Call(node.op, tuple(args))

@@ -19,7 +19,7 @@ from hybridmodels.inference.problem import Problem
 from hybridmodels.reporting import trust
 from hybridmodels.reporting.equations import as_written
 from hybridmodels.reporting.posterior import posterior_sections
-from hybridmodels.reporting.record import Record
+from hybridmodels.reporting.record import Record, files_of
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.batches import Samples
@@ -70,6 +70,8 @@ class Posterior:
     unidentifiable: Sequence[str]
     suspect: Suspect | None = None
     """If the runs differ, although the model does not let them."""
+    missed: Sequence[str] = ()
+    """The quantities in which the best fit shows a lack of fit."""
     options: str = ""
     """Those of `sample`, in words for the report."""
 
@@ -123,6 +125,11 @@ class Posterior:
     @cached_property
     def warnings(self) -> list[str]:
         about_data = cautions.about_data(self.problem)
+        if self.missed:
+            about_data.append(
+                f"Lack of fit in {named(self.missed)}: this posterior assumes a model that misses "
+                "the data. A fit shows where."
+            )
         if self.suspect:
             about_data.append(
                 "The residuals move together within runs, which the model does not allow for, so "
@@ -341,8 +348,8 @@ class Posterior:
         notes = cautions.about_data(problem) + self._about_defaults()
         drawn = [Plot(kind, PLOTS[kind], partial(self.plot, kind)) for kind in kinds if plots]
         return Report(
-            f"Posterior from {problem.data.source}",
-            trust.of_posterior(self.to_dict(), self.converged, notes),
+            f"Posterior from {files_of(problem.data)}",
+            trust.of_posterior(self.to_dict(), self.converged, self.missed, notes),
             [*drawn[:1], *estimates, outcome, *drawn[1:]],
             Record(self.options),
             [problem.model],

@@ -10,6 +10,7 @@ import numpy as np
 from hybridmodels.data import Dataset, read_data
 from hybridmodels.models import Model
 from hybridmodels.models.values import split
+from hybridmodels.reporting.sections import MOST_ROWS, Section, as_text, number
 from hybridmodels.runtime.workers import run_all
 from hybridmodels.simulation.batches import Samples, at_samples
 from hybridmodels.simulation.columns import Columns, read_columns
@@ -47,8 +48,18 @@ class Simulation:
             for name, x in self.columns.items()
         }
 
+    def __str__(self) -> str:
+        count = len(self["time"])
+        cells = [map(_cell, x[:MOST_ROWS].tolist()) for x in self.columns.values()]
+        notes = [f"The first {MOST_ROWS} of {count:,} rows."] * (count > MOST_ROWS)
+        return as_text([Section("Simulation", list(self.columns), list(zip(*cells)), notes)])
+
     def __repr__(self) -> str:
         return f"<Simulation: {len(self['time'])} rows of {', '.join(self.columns)}>"
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else number(value)
 
 
 def solve_table(

@@ -1,7 +1,7 @@
 """What `hm.optimize` returns."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,15 +15,18 @@ from hybridmodels.decisions.margins import Margins
 from hybridmodels.decisions.recipe_search import HOLDS, OPTIMAL, Best
 from hybridmodels.decisions.recipe_tables import as_table
 from hybridmodels.decisions.recipes import UNTIL, RecipeProblem
+from hybridmodels.expressions import Call, Name, Num
 from hybridmodels.expressions.printing import name_text
 from hybridmodels.formats.archive import write_atomically
 from hybridmodels.models import Model
+from hybridmodels.proofs.claims import read_claim
 from hybridmodels.reporting import trust
 from hybridmodels.reporting.recipe import recipe_sections, settings_text, with_interval
 from hybridmodels.reporting.record import Record
 from hybridmodels.reporting.sections import Section, as_text, number
 from hybridmodels.reporting.spreadsheet import as_csv
 from hybridmodels.simulation.inputs import read_input
+from hybridmodels.uncertainty.cautions import not_converged
 from hybridmodels.uncertainty.interval_warnings import about_runs
 
 from .folders import write_folder
@@ -105,7 +108,9 @@ class Recipe:
         """The stepwise inputs and the quantities over time."""
         from hybridmodels.reporting.recipe_plot import recipe  # imports Matplotlib
 
-        return recipe(self.to_dict(), self.prediction.columns, self._question.table.units)
+        question = self._question
+        limits = [x for claim in question.claims for x in _plain_limits(claim)]
+        return recipe(self.to_dict(), self.prediction.columns, question.table.units, limits)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the `table` as CSV."""
@@ -121,6 +126,7 @@ class Recipe:
     def _report(self, plots: bool = True) -> Report:
         question, result = self._question, self.to_dict()
         settings, *others = self.sections()
+        given = [question.table] if question.table.columns else []
         drawn = [Plot("recipe", PLOTS["recipe"], self.plot)] if plots else []
         return Report(
             f"Recipe to {self.objective['goal']} {self.objective['expression']}",
@@ -128,7 +134,7 @@ class Recipe:
             [settings._replace(title="Settings"), *drawn, *others],
             Record(question.options),
             [as_model(question.subject)],
-            [question.subject.data if isinstance(question.subject, Fit) else question.table],
+            question.subject._tables if isinstance(question.subject, Fit) else given,
         )
 
     def _repr_html_(self) -> str:
@@ -139,6 +145,17 @@ class Recipe:
 
     def __repr__(self) -> str:
         return "<Recipe: {}, {expression} = {value:.6g}>".format(self.status, **self.objective)
+
+
+def _plain_limits(claim: str) -> Iterator[tuple[str, float | None, float]]:
+    """The name, time and level of each limit such as `S <= 2` or `value_at(S, 8) <= 2`."""
+    read = read_claim(claim, None)
+    for left, _, right in () if read.domain else read.comparisons:
+        match (left, right) if isinstance(right, Num) else (right, left):
+            case Name(name), Num(level):
+                yield name, None, level
+            case Call("value_at", (Name(name), Num(time))), Num(level):
+                yield name, time, level
 
 
 def recipe_of(
@@ -162,7 +179,9 @@ def recipe_of(
     objective = _objective(question, best.u, values[0], margins)
     gain = np.inf if best.miss else float(values[0]) - float(bold.rows[0])
     further = None
-    if margins and bold is not best and not bold.miss and gain > _WORTH_TRYING * abs(values[0]):
+    is_worthwhile = bold is not best and not bold.miss and gain > _WORTH_TRYING * abs(values[0])
+    # No further run takes away the margin for how runs differ.
+    if margins and margins.covariance.variances is None and is_worthwhile:
         further = {
             "inputs": _inputs(recipes, bold.u),
             "objective": _objective(question, bold.u, bold.rows[0], margins),
@@ -171,6 +190,7 @@ def recipe_of(
         question, recipes
     )
     warnings += _about_idle(recipes, best.u)
+    warnings += _about_open(question, margins, best.u) if margins else []
     settings = {n: float(x) for n, x in question.settings.items() if n not in table} | unwritten
     recipe = Recipe(
         best.status,
@@ -274,9 +294,7 @@ def _about_outcome(
         )
     if not np.isfinite(objective["value"]):
         found.append("The objective is infinite: a condition in it is never met.")
-    judged = [x for x in constraints if x["holds"] and x["probability"] is not None]
-    risky = [x["claim"] for x in judged if x["probability"] < 0.9]
-    if risky and question.confidence is None:
+    if risky := trust.at_risk(constraints, question.confidence):
         found.append(
             f"{listing(risky)} may well fail in a real run, since the fit is not exact. Ask for a "
             "confidence, such as 0.95."
@@ -308,6 +326,17 @@ def _about_copied(question: Question, recipes: RecipeProblem) -> list[str]:
     ]
 
 
+def _about_open(question: Question, margins: Margins, u: np.ndarray) -> list[str]:
+    is_open = margins.is_open(u)
+    claims = [question.claims[i] for i in np.unique(margins.claim_of_rows[is_open[1:]])]
+    if not (texts := [question.objective] * int(is_open[0]) + claims):
+        return []
+    return [
+        f"The data do not fix {listing(texts)}, so other constants that fit as well may give "
+        "another result. Measure more, or fix the constants that are not identifiable."
+    ]
+
+
 def _about_idle(recipes: RecipeProblem, u: np.ndarray) -> list[str]:
     conditions, model = recipes.run.like.conditions, recipes.columns.model
     read = {UNTIL, *conditions.constant, *conditions.varying, *(x.column for x in model.doses)}
@@ -321,7 +350,7 @@ def _about_idle(recipes: RecipeProblem, u: np.ndarray) -> list[str]:
 
 
 def _about_fit(fit: Fit, recipe: Recipe, has_errors: bool) -> list[str]:
-    found = [] if fit.converged else [f"The fit has not converged: {fit.status}."]
+    found = [] if fit.converged else [not_converged(fit.status)]
     if fit.lack_of_fit:
         found.append(
             "The model misses its own data, so this recipe and its probabilities may mislead."

@@ -12,7 +12,7 @@ from hybridmodels.predictors import learned_predictors
 from hybridmodels.reporting import trust
 from hybridmodels.reporting.equations import as_written, equations
 from hybridmodels.reporting.fitted import FitView, measured, parts
-from hybridmodels.reporting.record import Record, options_text
+from hybridmodels.reporting.record import Record, files_of, options_text
 from hybridmodels.reporting.sections import Section
 from hybridmodels.reporting.setup import SET_UP
 from hybridmodels.reporting.spreadsheet import as_csv
@@ -119,6 +119,7 @@ def report(
     result: Mapping[str, Any],
     summary: Sequence[Section],
     misses: Sequence[Miss],
+    scores: trust.Scores,
     plots: Drawers,
     record: Record,
 ) -> Report:
@@ -131,8 +132,8 @@ def report(
     rates = [rest.pop("learned")] if "learned" in rest else []
     estimates = [constants, random, derived, learned, *rates]
     return Report(
-        f"Fit of {system.source if system else 'a Python model'} to {problem.data.source}",
-        trust.of_fit(result, in_words(misses), about_data(problem)),
+        f"Fit of {system.source if system else 'a Python model'} to {files_of(problem.data)}",
+        trust.of_fit(result, scores, in_words(misses), about_data(problem)),
         [
             *curves,
             *estimates,

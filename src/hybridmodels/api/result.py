@@ -26,9 +26,10 @@ from hybridmodels.predictors import unfrozen
 from hybridmodels.reporting.fitted import FitView
 from hybridmodels.reporting.learned import learned_to_dict
 from hybridmodels.reporting.progress import progress_bar
-from hybridmodels.reporting.record import Record, options_text
+from hybridmodels.reporting.record import Record, options_text, without_folders
 from hybridmodels.reporting.sections import MOST_ROWS, MOST_ROWS_IN_REPORT, Section, as_text
 from hybridmodels.reporting.summary import summary
+from hybridmodels.reporting.trust import Scores
 from hybridmodels.runtime.workers import running
 from hybridmodels.solvers import SolveError, Solver
 from hybridmodels.uncertainty import cautions
@@ -42,7 +43,7 @@ from hybridmodels.uncertainty.error_level import error_levels
 from hybridmodels.uncertainty.extrapolation import Visited, visited_inputs
 from hybridmodels.uncertainty.freedom import LEAST_DOF
 from hybridmodels.uncertainty.lack_of_fit import Miss, in_words
-from hybridmodels.uncertainty.metrics import Metrics, metrics, sum_of_squares
+from hybridmodels.uncertainty.metrics import Metrics, metrics, standardised_errors, sum_of_squares
 from hybridmodels.uncertainty.noise_sds import noise_sds
 from hybridmodels.uncertainty.profiles import Profile
 from hybridmodels.uncertainty.random_effects import (
@@ -549,7 +550,14 @@ class Fit:
         """Write one file, from which `hm.load` gives this fit back."""
         from hybridmodels.formats.saved import write_fit
 
-        write_fit(path, self._as_saved(), self.to_dict())
+        write_fit(
+            path, self._as_saved(), self.to_dict(), without_folders([self.model], self._tables)
+        )
+
+    @property
+    def _tables(self) -> list[Dataset]:
+        """What was fitted, and anything that was held out."""
+        return [part.data for part in (self, self.held_out) if part]
 
     def _as_saved(self) -> "Saved":
         """The record of this fit that a .hmfit file holds."""
@@ -580,8 +588,21 @@ class Fit:
     def _report(self, most: int, plots: bool = True) -> "Report":
         from .reports import report
 
-        found = self.to_dict(), self.sections(most), self.lack_of_fit_evidence
+        found = self.to_dict(), self.sections(most), self.lack_of_fit_evidence, self._errors()
         return report(self._view(), *found, self._drawers() if plots else {}, self._record)
+
+    def _errors(self) -> Scores:
+        """On the fitted experiments and on others, in units of the noise."""
+        left_out, held_out, sigma = self.cross_validation, self.held_out, self.point.sigma
+        with suppress(SolveError):
+            if held_out and held_out.problem.population:
+                held_out = held_out.with_effects
+        fitted, unseen = (
+            standardised_errors(x.problem, x.point.mean, x.point.sigma) if x else {}
+            for x in (self, held_out)
+        )
+        folds = standardised_errors(self.problem, left_out.predicted, sigma) if left_out else {}
+        return Scores(fitted, folds, unseen)
 
     def _repr_html_(self) -> str:
         return self._report(MOST_ROWS).in_notebook()

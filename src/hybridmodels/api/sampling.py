@@ -24,6 +24,7 @@ from hybridmodels.uncertainty.mcmc.default_priors import stated_priors, with_def
 from hybridmodels.uncertainty.mcmc.density import Density
 from hybridmodels.uncertainty.mcmc.effects import variance_priors
 from hybridmodels.uncertainty.mcmc.modes import find_modes
+from hybridmodels.uncertainty.residuals import misses_of_fit
 from hybridmodels.uncertainty.short_columns import guarded
 
 from .arguments import as_solver, check_count
@@ -99,6 +100,7 @@ def sample(
         problem, best = found.settings_in(problem), found.point
         covariance = Covariance.at(problem, best)
         estimates = intervals(covariance).parameters
+        misses = misses_of_fit(problem, best, covariance)
         priors = [with_default(prior, problem, best.x, estimates) for prior in priors]
         priors += variance_priors(problem)
         problem = guarded(problem, fewer_than=_FUNNEL)
@@ -117,6 +119,7 @@ def sample(
         modes=[(mode.share, mode.at.point.x) for mode in modes],
         unidentifiable=[name for name, each in estimates.items() if each.identifiable is False],
         suspect=covariance.sandwich and covariance.sandwich.suspect,
+        missed=[miss.quantity for miss in misses],
         options=options_text(options | {"target_accept": target_accept}, solver),
     )
 

@@ -36,11 +36,12 @@ class Overview:
         if data is None:
             return found
         if problem is None:
+            unreadable = [x for name, x in data.unreadable.items() if name not in data.named_by]
             return [
                 *found,
                 tables.experiments(data, {}, _MOST_EXPERIMENTS),
                 tables.measurements(data, {name: name for name in data.columns}, "Columns"),
-                Section("Skipped or assumed", notes=[*data.notes, *data.unreadable.values()]),
+                Section("Skipped or assumed", notes=[*data.notes, *unreadable]),
             ]
         shown = list(problem.constant_inputs)[:_MOST_CONDITIONS]
         constant = {name: read_input(problem.columns, name).constants() for name in shown}

@@ -47,7 +47,7 @@ class Margins:
     def __init__(self, recipes: RecipeProblem, covariance: Covariance, forecast: Forecast) -> None:
         self.recipes, self.covariance, self.forecast = recipes, covariance, forecast
         size = len(recipes.constants)
-        factor = factor_for(covariance, forecast)
+        self._fit_factor = factor = factor_for(covariance, forecast)
         self._of_fit = factor.rows(np.diag(forecast.moves * 1.0), np.zeros(size, int))
         of_runs, self._runs = np.zeros((size, 0)), None
         if covariance.variances is not None:
@@ -85,6 +85,11 @@ class Margins:
         """The value and the error row of each row."""
         found = self.recipes.rows_by_constants(u)
         return found[:, 0], np.nan_to_num(found[:, 1:]) @ self._factor
+
+    def is_open(self, u: np.ndarray) -> np.ndarray:
+        """For each row, whether it moves with constants that the data do not fix."""
+        errors = self._errors(u)[1][:, : self._of_fit.shape[1]]
+        return self._fit_factor.is_open(errors, np.zeros(len(errors), int))
 
     def rows(self, u: np.ndarray, with_gradients: bool) -> np.ndarray:
         """As `RecipeProblem.rows`, with the margins.
@@ -150,6 +155,8 @@ class Margins:
 
     def interval(self, u: np.ndarray, level: float) -> np.ndarray:
         """That of the objective. An open end is infinite."""
+        if self.is_open(u)[0]:
+            return np.array([-np.inf, np.inf])
         if (runs := self._in_new_runs(u)) is not None:
             return np.quantile(runs[:, 0], [(1 - level) / 2, (1 + level) / 2], method="nearest")
         values, errors = self._errors(u)

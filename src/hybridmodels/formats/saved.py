@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -40,6 +40,9 @@ _OF_THE_PRIOR = {"mean": 0.0, "precision": 0.0, "spread": 0.0, "widening": 1.0}
 """The fields of `LatentNormal` that a fit sets, with their values for a constant."""
 
 
+_NAMING_FILES = ("summary", "source", "notes", "unreadable", "tables", "checksums", "failed")
+
+
 class Saved(NamedTuple):
     problem: Problem
     x: np.ndarray
@@ -59,7 +62,12 @@ class Saved(NamedTuple):
     """Of the release that made the fit; by default the running one."""
 
 
-def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, Any]) -> None:
+def write_fit(
+    path: str | os.PathLike[str],
+    fit: Saved,
+    summary: Mapping[str, Any],
+    without_folders: Callable[[str], str],
+) -> None:
     """Save a fit as a .hmfit archive: its model, solver, data, results and a readable `summary`."""
     writer = ArchiveWriter()
     document = {
@@ -75,7 +83,21 @@ def write_fit(path: str | os.PathLike[str], fit: Saved, summary: Mapping[str, An
     document |= write_refits(fit.refits, writer)
     if fit.held_out:
         document["held_out"] = _write_result(fit.held_out, writer, "held_out/")
-    writer.write(path, document)
+    writer.write(path, _reworded(document, without_folders))
+
+
+def _reworded(value: Any, reword: Callable[[str], str], names_files: bool = False) -> Any:
+    """JSON, with all text reworded under those keys that may name the user's files."""
+    if isinstance(value, Mapping):
+        return {
+            reword(key) if names_files else key: _reworded(
+                each, reword, names_files or key in _NAMING_FILES
+            )
+            for key, each in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_reworded(each, reword, names_files) for each in value]
+    return reword(value) if names_files and isinstance(value, str) else value
 
 
 def read_fit(path: str | os.PathLike[str], code: Mapping[str, Any]) -> Saved:

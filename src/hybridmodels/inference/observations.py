@@ -99,6 +99,19 @@ class Observations(NamedTuple):
         """Observed minus predicted; the difference of logarithms under log-normal noise."""
         return self._by_family(lambda f, own: f.residual(self.observed[own], mean[..., own]))
 
+    def standardised(self, mean: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """Residuals divided by sigma; for counts, by their standard deviation."""
+
+        def of(family: Family, own: Index) -> np.ndarray:
+            observed = self.observed[own]
+            residuals = family.residual(observed, mean[own])
+            if family.has_scale:
+                return residuals / sigma[own]
+            expected = family.derivatives(observed, mean[own], sigma[own], None, True)
+            return residuals * np.sqrt(expected.mean_weight)
+
+        return self._by_family(of)
+
     def terms(self, mean: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """`data_terms`, not yet weighted."""
 

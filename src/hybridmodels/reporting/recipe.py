@@ -19,7 +19,7 @@ def settings_text(inputs: Mapping[str, Any]) -> str:
 
 
 def with_interval(objective: Mapping[str, Any]) -> str:
-    ends = objective["ci95"] if any(end is not None for end in objective["ci95"]) else None
+    ends = objective["ci95"] if objective["ci95"][0] != objective["ci95"][1] else None
     shown = rounded(objective["value"], None, ends)
     interval = f", with the 95% interval {shown.interval}" if ends else ""
     return f"{objective['expression']} = {shown.value}{interval}"

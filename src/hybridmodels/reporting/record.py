@@ -14,7 +14,7 @@ from hybridmodels.solvers import Solver
 
 from .sections import Section
 
-# One file of a source such as "a/runs.xlsx, sheet 'x', b/doses.csv". Folders may hold commas.
+# Where no checksums name them, one file of a source such as "a/runs.xlsx, sheet 'x'".
 _FILE = re.compile(r"(.+?\.\w+|.+)(?:, sheet ['\"].*?['\"]| with formulas)?(?:, |$)")
 
 
@@ -50,7 +50,7 @@ def record_section(record: Record, models: Iterable[Model], tables: Sequence[Dat
     from importlib.metadata import version
 
     rows = [
-        [system.source, "its text", hashlib.sha256(system.text.encode()).hexdigest()]
+        [system.source, "its text, as read", hashlib.sha256(system.text.encode()).hexdigest()]
         for model in models
         if (system := model.equations)
     ]
@@ -78,6 +78,13 @@ def _checksum(tables: Iterable[Dataset]) -> str:
     return digest.hexdigest()
 
 
+def files_of(data: Dataset) -> str:
+    """Where a table came from, for a title. A workbook of several sheets is named once."""
+    if data.source.count(", sheet ") < 2:
+        return data.source
+    return ", ".join(data.checksums) or data.source
+
+
 def short_names(paths: Iterable[str]) -> dict[str, str]:
     """For each path its file's name, with only such folders as tell it from another."""
     parts = {path: PureWindowsPath(path).parts for path in paths}  # which knows both slashes
@@ -93,12 +100,9 @@ def short_names(paths: Iterable[str]) -> dict[str, str]:
 
 def without_folders(models: Iterable[Model], tables: Iterable[Dataset]) -> Callable[[str], str]:
     """A function that takes the folders of these inputs out of any text, such as a warning."""
-    sources = [model.equations.source for model in models if model.equations]
-    paths = set()
+    paths = {model.equations.source for model in models if model.equations}
     for data in tables:
-        sources.append(data.source)
-        paths.update(data.checksums)
-    paths.update(path for source in sources for path in _FILE.findall(source))
+        paths.update(data.checksums or _FILE.findall(data.source))
     names = {path: name for path, name in short_names(paths).items() if path != name}
     if not names:
         return str

@@ -29,6 +29,8 @@ def rounded(
     """
     closed = [end for end in ends or () if end is not None]
     reaches = [] if value is None else [abs(end - value) for end in closed]
+    if error and math.isfinite(error):  # a value may lie as near to its bound as it likes
+        reaches = [x for x in reaches if x > error / 1000]
     step = min((x for x in (error, *reaches) if x and math.isfinite(x)), default=None)
     is_open = ends is not None and len(closed) < len(ends)
 

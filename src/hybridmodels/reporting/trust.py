@@ -2,28 +2,44 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from hybridmodels.data.dataset import counted
 from hybridmodels.optimizers.levenberg_marquardt import CONVERGED
-from hybridmodels.uncertainty.cautions import named
+from hybridmodels.uncertainty.cautions import named, not_converged
+from hybridmodels.uncertainty.cross_validation import REFITS
 
 from .sections import Answer, Check, Grade, number
 
 _WORSE = 2.0  # a larger ratio of the error on other experiments to that of the fit is a doubt
 _LEAST_COVERAGE = 0.8  # of 95% intervals, on experiments that were left out
 _VAGUE = 1.0  # an interval that reaches further, as a share of its value, leaves even the size open
+_LIKELY = 0.9  # the probability under which a limit is at risk
+_FEWEST_DOF = 3  # with fewer degrees of freedom, no test of the residuals has any power
+
+Errors = Mapping[str, float]
+"""For each quantity, the root mean square of its residuals, each divided by its own sigma."""
 
 
-def of_fit(result: Mapping[str, Any], misses: Collection[str], notes: Collection[str]) -> Answer:
+class Scores(NamedTuple):
+    """Of a fit, and of what it did not see; empty if that was not tried."""
+
+    fitted: Errors
+    left_out: Errors
+    held_out: Errors
+
+
+def of_fit(
+    result: Mapping[str, Any], scores: Scores, misses: Collection[str], notes: Collection[str]
+) -> Answer:
     """From a fit's `to_dict()`.
 
     Of its warnings, `misses` are on lack of fit and `notes` on how the table was read.
     """
     search, residuals = _search(result), _residuals(result)
-    said = {*misses, f"The fit has not converged: {result['status']}."}
+    said = {*misses, not_converged(result["status"])}
     warnings = [each for each in result["warnings"] if each not in said]
-    checks = [search, residuals, _constants(result), _prediction(result)]
+    checks = [search, residuals, _constants(result), _prediction(result, scores)]
     if search.grade == "bad":
         headline = "Not converged: do not rely on this fit"
     elif residuals.grade == "bad":
@@ -56,11 +72,16 @@ def _search(result: Mapping[str, Any]) -> Check:
     )
 
 
+def _misses(quantities: Collection[str]) -> Check:
+    text = f"The model misses {named(quantities)} by more than noise, so its constants may mislead."
+    return Check("bad", "Residuals", text)
+
+
 def _residuals(result: Mapping[str, Any]) -> Check:
     if missed := [each["quantity"] for each in result["lack_of_fit_evidence"]]:
-        text = f"The model misses {named(missed)} by more than noise, so its constants may mislead."
-        return Check("bad", "Residuals", text)
-    if result["degrees_of_freedom"] is not None and result["degrees_of_freedom"] < 1:
+        return _misses(missed)
+    dof = result["degrees_of_freedom"]
+    if (result["n_observations"] - len(result["parameters"]) if dof is None else dof) < _FEWEST_DOF:
         return Check("doubt", "Residuals", "There are too few measurements to test the model.")
     count = counted(result["n_observations"], "observation")
     return Check("good", "Residuals", f"No test finds more than noise in the {count}.")
@@ -76,10 +97,13 @@ def _constants(result: Mapping[str, Any]) -> Check:
         return Check("open", "Constants", f"There is no interval for {named(unknown)}.")
     if not entries:
         return Check("open", "Constants", "")
-    reach = {name: _reach(each) for name, each in entries.items()}
+    near_zero = [name for name, each in entries.items() if _has_either_sign(*each["ci95"])]
+    reach = {name: _reach(each) for name, each in entries.items() if name not in near_zero}
     if vague := [name for name in reach if reach[name] > _VAGUE]:
         text = f"The 95% interval of {named(vague)} reaches further than the value's own size."
         return Check("doubt", "Constants", text)
+    if near_zero:
+        return Check("open", "Constants", f"The data cannot tell {named(near_zero)} from 0.")
     worst = max(reach, key=reach.__getitem__)
     share = f"{100 * reach[worst]:.{0 if reach[worst] >= 0.1 else 1}f}%"
     within = f"to within {share if reach[worst] >= 0.001 else '0.1%'}"
@@ -90,6 +114,11 @@ def _constants(result: Mapping[str, Any]) -> Check:
     return Check("good", "Constants", f"{text} The least sure is {worst}.")
 
 
+def _has_either_sign(lower: float | None, upper: float | None) -> bool:
+    """As the interval of an offset may, however well the data fix it."""
+    return lower is not None and upper is not None and lower < 0 < upper
+
+
 def _reach(entry: Mapping[str, Any]) -> float:
     """How far an interval reaches from its value, as a share of it."""
     value, ends = entry["value"], entry["ci95"]
@@ -98,16 +127,16 @@ def _reach(entry: Mapping[str, Any]) -> float:
     return max(abs(end / value - 1) for end in ends)
 
 
-def _prediction(result: Mapping[str, Any]) -> Check:
+def _prediction(result: Mapping[str, Any], scores: Scores) -> Check:
     """By the worse of cross-validation and held-out experiments."""
-    found, held_out = [], result.get("held_out")
+    found = []
     if left_out := result.get("cross_validation"):
         # A new run lacks the random effects that the fitted ones have, and its interval allows so.
-        ratio = None if "random_effects" in result else _worst_ratio(left_out, result)
-        found.append(_on_others("Left-out", ratio, left_out["coverage"], left_out["failed"]))
-    if held_out:
-        ratio = _worst_ratio(held_out.get("with_effects", held_out), result)
-        found.append(_on_others("Held-out", ratio, None, ()))
+        ratio = None if "random_effects" in result else _worst_ratio(scores.left_out, scores.fitted)
+        is_exact = left_out["method"] == REFITS
+        which = "Left out in turn, the fitted" if is_exact else "By a linear estimate, new"
+        found.append(_on_others(which, ratio, left_out["coverage"], left_out["failed"]))
+    found.append(_on_others("Held-out", _worst_ratio(scores.held_out, scores.fitted), None, ()))
     if not (found := [check for check in found if check.text]):
         how = "With several experiments, --cv or --holdout does that."
         return Check("open", "Prediction", f"Not tested on other experiments. {how}")
@@ -115,15 +144,9 @@ def _prediction(result: Mapping[str, Any]) -> Check:
     return Check(grade, "Prediction", " ".join(check.text for check in found))
 
 
-def _worst_ratio(scores: Mapping[str, Any], fit: Mapping[str, Any]) -> tuple[float, str] | None:
-    """Of the RMSE in `scores` to that in the fit, with the quantity that has it."""
-    fitted = {name: each["rmse"] for name, each in fit["metrics"].items()}
-    ratios = [
-        (each["rmse"] / fitted[name], name)
-        for name, each in scores["metrics"].items()
-        if each["rmse"] is not None and fitted.get(name)
-    ]
-    return max(ratios, default=None)
+def _worst_ratio(others: Errors, fitted: Errors) -> tuple[float, str] | None:
+    """With the quantity that has it."""
+    return max(((x / fitted[n], n) for n, x in others.items() if fitted.get(n)), default=None)
 
 
 def _on_others(
@@ -142,8 +165,10 @@ def _on_others(
     return Check("doubt" if is_poor else "good", "Prediction", " ".join(sentences))
 
 
-def of_comparison(result: Mapping[str, Any]) -> Answer:
-    """From a comparison's `to_dict()`."""
+def of_comparison(
+    result: Mapping[str, Any], of_best: Mapping[str, Any], notes: Sequence[str]
+) -> Answer:
+    """From the `to_dict()` of a comparison and of its best fit, and the `notes` on the table."""
     best, *others = result["models"]
     tied = [each["name"] for each in result["models"] if each["tied"]]
     verdict = f"No clear winner among {named(tied)}" if tied[1:] else f"Best model: {best['name']}"
@@ -155,43 +180,59 @@ def of_comparison(result: Mapping[str, Any]) -> Answer:
         checks.append(Check("bad", "Residuals", f"{best['name']} misses by more than noise."))
         verdict = "Lack of fit: even the best model misses the data"
     else:
-        text = f"No test finds more than noise under {best['name']}."
-        checks.append(Check("good", "Residuals", text))
+        own = _residuals(of_best), _constants(of_best)
+        checks += [x._replace(text=f"Under {best['name']}: {x.text}") for x in own if x.text]
     if failed := list(result["failed"]):
         checks.append(Check("doubt", "Not ranked", f"{named(failed)}."))
     is_doubtful = result["warnings"] or any(check.grade == "doubt" for check in checks)
     grade = "bad" if best["lack_of_fit"] else "doubt" if is_doubtful else "good"
-    return Answer(grade, verdict, checks, result["warnings"])
+    return Answer(grade, verdict, checks, [*result["warnings"], *notes])
 
 
-def of_posterior(result: Mapping[str, Any], converged: bool, notes: Collection[str]) -> Answer:
-    """From a posterior's `to_dict()`. Of its warnings, `notes` only say what was assumed."""
+def of_posterior(
+    result: Mapping[str, Any], converged: bool, missed: Collection[str], notes: Collection[str]
+) -> Answer:
+    """From a posterior's `to_dict()`, and the quantities that its best fit has `missed`.
+
+    Of its warnings, `notes` only say what was assumed.
+    """
     drawn = f"{counted(result['chains'], 'chain')} of {counted(result['draws'], 'draw')}"
+    warnings = result["warnings"]
     if not converged:
-        check = Check("bad", "Chains", f"{drawn}, with R-hat above 1.05.")
-        return Answer(
-            "bad", "Not converged: do not rely on these draws", [check], result["warnings"]
-        )
+        check = Check("bad", "Chains", f"{drawn}, which disagree by R-hat.")
+        return Answer("bad", "Not converged: do not rely on these draws", [check], warnings)
     divergences = counted(result["divergences"], "divergence")
     checks = [
         Check("good", "Chains", f"{drawn}, which agree by R-hat."),
         Check("doubt" if result["divergences"] else "good", "Steps", f"{divergences}."),
-        Check("open", "Residuals", "Not tested here; fit tests whether the model misses the data."),
     ]
-    return _graded("this posterior", checks, result["warnings"], notes)
+    if missed:
+        headline = "Lack of fit: do not rely on this posterior"
+        return Answer("bad", headline, [*checks, _misses(missed)], warnings)
+    checks.append(Check("good", "Residuals", "No test finds more than noise under the best fit."))
+    return _graded("this posterior", checks, warnings, notes)
+
+
+def at_risk(limits: Sequence[Mapping[str, Any]], confidence: float | None) -> list[str]:
+    """The claims that hold as fitted but may well fail, unless that risk was asked for."""
+    judged = [x for x in limits if x["holds"] and x["probability"] is not None]
+    return [x["claim"] for x in judged if x["probability"] < _LIKELY and confidence is None]
 
 
 def of_recipe(result: Mapping[str, Any], is_optimal: bool, outcome: str) -> Answer:
     """From a recipe's `to_dict()`, and the sentence on what it achieves."""
     limits = result["constraints"]
     broken = [each["claim"] for each in limits if not each["holds"]]
-    kept = "It keeps them all." if limits else ""
+    if broken:
+        kept = Check("bad", "Limits", f"It breaks {named(broken)}.")
+    elif risky := at_risk(limits, result["confidence"]):
+        kept = Check("doubt", "Limits", f"It keeps {named(risky)} only if the fit is exact.")
+    else:
+        kept = Check("good", "Limits", "It keeps them all." if limits else "")
     checks = [
         Check("good" if is_optimal else "bad", "Search", f"{result['status'].capitalize()}."),
         Check("open", "Result", outcome),
-        Check("bad", "Limits", f"It breaks {named(broken)}.")
-        if broken
-        else Check("good", "Limits", kept),
+        kept,
     ]
     if is_optimal and not broken:
         return _graded("this recipe", checks, result["warnings"])

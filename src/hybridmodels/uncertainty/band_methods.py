@@ -87,7 +87,8 @@ def by_profiles(
     curves = np.array([value, *(x for x in curves if x is not None)])
     reach = np.array([np.fmin.reduce(curves), np.fmax.reduce(curves)]) - value
     is_served = (cosine > _NEAR) & ~np.array([each.profile.failed for each in found])[nearest]
-    reach = reach.reshape(2, -1) / np.where(is_served & counts, cosine, np.nan)
+    # A value with no error to first order, as after a reaction has ended, takes the bare envelope.
+    reach = reach.reshape(2, -1) / np.where(is_served | ~counts, cosine, np.nan)
     for k, (i, each) in enumerate(zip(chosen, found)):
         for side in (side for side, end in enumerate(each.profile.ci95) if end is None):
             theirs = np.flatnonzero((nearest == k) & is_served & counts)

@@ -80,6 +80,10 @@ def about_bounds(problem: Problem, x: np.ndarray) -> list[str]:
     return [*found[: _MOST_LISTED - 1], f"{len(found) - _MOST_LISTED + 1} more ended on a bound."]
 
 
+def not_converged(status: str) -> str:
+    return f"The fit has not converged: {status}."
+
+
 def about_search(
     problem: Problem, status: str, optima: Sequence[tuple[float, np.ndarray]]
 ) -> list[str]:
@@ -87,7 +91,7 @@ def about_search(
 
     `optima` has the loss and the unknowns at which each start ended, the best first.
     """
-    found = [] if status == CONVERGED or not optima else [f"The fit has not converged: {status}."]
+    found = [] if status == CONVERGED or not optima else [not_converged(status)]
     alone = len(optima) >= _ENOUGH_STARTS and optima[1][0] > optima[0][0] + SAME
     if alone and not problem.has_latent:
         found.append(

@@ -75,7 +75,7 @@ class Miss(NamedTuple):
             "replicates": f"are {self.ratio:.3g} times what the scatter of replicates allows",
             "stated noise": f"are {self.ratio:.3g} times the stated noise",
         }.get(self.test, f"show a {self.test}")
-        figures = [] if self.r2 is None else [f"R^2 = {self.r2:.4g}"]
+        figures = [] if self.r2 is None else [f"the fit's R^2 = {self.r2:.4g}"]
         if self.p_value is not None:
             figures.append(f"p = {self.p_value:.1g}" if self.p_value > 1e-12 else "p < 1e-12")
         rows = "; ".join(

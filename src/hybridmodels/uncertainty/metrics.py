@@ -38,6 +38,19 @@ def sum_of_squares(problem: Problem, point: Point) -> float:
     return float(np.sum(residuals(problem, point)[_uncensored(problem)] ** 2))
 
 
+@np.errstate(all="ignore")
+def standardised_errors(problem: Problem, mean: np.ndarray, sigma: np.ndarray) -> dict[str, float]:
+    """By quantity, the root mean square of residual / sigma, which no run's size can sway.
+
+    A `mean` of NaN is no prediction.
+    """
+    observations = problem.observations
+    scores = observations.standardised(mean, sigma)
+    counts = observations.readings & ~np.isnan(scores)
+    groups = ((name, counts & (observations.quantity == q)) for q, name in enumerate(problem.noise))
+    return {name: float(np.mean(scores[own] ** 2)) ** 0.5 for name, own in groups if own.any()}
+
+
 def r_squared(observed: np.ndarray, predicted: np.ndarray) -> float | None:
     """1 - mean squared error / variance. None if the values do not vary."""
     if not (len(observed) and np.ptp(observed) > 0):

@@ -1,8 +1,12 @@
 """The tables in a file of any kind."""
 
+import hashlib
+import os
 import re
 import stat
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from hybridmodels.data.dataset import DataError
 from hybridmodels.data.table import MAX_FILE_BYTES, Table, check_bytes
@@ -47,3 +51,13 @@ def read_tables(
     if sheet is not None:
         raise DataError(f"{path} is not a workbook and has no sheets. Leave out --sheet.")
     return [text_table(str(path), data, wanted, decimal)]
+
+
+def checksums(sources: Iterable[Any]) -> dict[str, str]:
+    """The SHA-256 of those that are files. A pipe cannot be read twice."""
+    found = {}
+    for path in (Path(x) for x in sources if isinstance(x, str | os.PathLike)):
+        if path.is_file():
+            with path.open("rb") as file:
+                found[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found

@@ -1,6 +1,5 @@
 """From any source of data to a Dataset."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from hybridmodels.data.labels import is_run_name
 from hybridmodels.data.table import Column, Table, no_header
 
 from .contents import number_labels
-from .files import read_tables
+from .files import checksums, read_tables
 from .joining import join
 from .meaning import has_times, read_part
 from .part import Part
@@ -101,20 +100,10 @@ def read_data(
     given = {"sheet": sheet, "decimal": decimal, "dates": dates, "columns": columns}
     given |= {"wells": wells, "origin": origin, "limits": limits, "skip": skip}
     read_with = {name: str(x) for name, x in given.items() if x or x == 0}
-    data = replace(data, checksums=_checksums(sources), read_with=read_with)
+    data = replace(data, checksums=checksums(sources), read_with=read_with)
     if is_list and not several and not any(getattr(each, "name", None) for each in source):
         return replace(data, is_named=False)  # their numbers are not those of another list
     return data
-
-
-def _checksums(sources: list[Any]) -> dict[str, str]:
-    """Of those that are files. A pipe cannot be read twice."""
-    found = {}
-    for path in (Path(x) for x in sources if isinstance(x, str | os.PathLike)):
-        if path.is_file():
-            with path.open("rb") as file:
-                found[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
 
 
 def _open(sources: list[Any], index: int, request: Request) -> list[tuple[str, Table]]:

@@ -58,6 +58,16 @@ def _factor(families: Sequence[Family], start: str, constant: float) -> list[Fac
     return []
 
 
+def _worth_tuning(ranked: Sequence[Term], places: tuple[int, ...]) -> list[Term]:
+    """The first few, and the first with each factor of one constant, whose grid is coarse."""
+    simple: dict[Family, Term] = {}
+    for term in ranked:
+        for family, coordinates in term.factors:
+            if family.places == places and len(coordinates) == 1:
+                simple.setdefault(family, term)
+    return [*ranked[:_TUNED], *simple.values()]
+
+
 class Products:
     """A search's `propose`. `starts` has a term for each output that is to get proposals."""
 
@@ -99,7 +109,7 @@ class Products:
             before = best
             for places in subsets:
                 options = sorted(self._exchanges(best, places, regression), key=lambda x: x[0])
-                for new_score, new in [tune(term) for _, term in options[:_TUNED]]:
+                for new_score, new in map(tune, _worth_tuning([x for _, x in options], places)):
                     if new_score < score - _GAIN:
                         score, best = new_score, new
             if best is before:

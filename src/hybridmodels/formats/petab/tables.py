@@ -67,6 +67,7 @@ class TableRow(NamedTuple):
 class Tables(NamedTuple):
     version: int
     model: Path
+    files: list[Path]
     parameters: dict[str, TableRow]
     conditions: dict[str, dict[str, TableRow]]
     """For each condition and each id that it sets, the row that does."""
@@ -115,6 +116,7 @@ def read_tables(path: Path) -> Tables:
     return Tables(
         version,
         model,
+        [file for files in paths.values() for file in files],
         _by_id(rows["parameter"], "parameterId"),
         conditions,
         {key: row for changes in conditions.values() for key, row in changes.items()},

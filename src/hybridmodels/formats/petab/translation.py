@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hybridmodels.data import DataError, Dataset
 from hybridmodels.data.dataset import listing
+from hybridmodels.data.readers.files import checksums
 from hybridmodels.equations import ModelError, System, did_you_mean, parse
 from hybridmodels.equations.writing import constant_text, distribution_text
 from hybridmodels.expressions import Expr, Name, Num, names, substitute, to_text
@@ -78,7 +79,8 @@ def lower_problem(path: Path) -> TranslatedProblem:
     }
     data = as_dataset(observables, [protocol.label for protocol in protocols], inputs)
     notes = tuple(note.format(listing(which)) for note, which in remarks.items() if which)
-    return TranslatedProblem(system, replace(data, notes=notes), estimated)
+    data = replace(data, notes=notes, checksums=checksums([path, tables.model, *tables.files]))
+    return TranslatedProblem(system, data, estimated)
 
 
 def _defined(network: SbmlContents, expr: Expr, place: str) -> Expr:
