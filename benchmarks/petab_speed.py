@@ -42,9 +42,12 @@ def ours(path, seed):
     from dataclasses import replace
     from itertools import count
 
+    import numpy as np
+
     import hybridmodels as hm
     from hybridmodels.inference.problem import Problem
     from hybridmodels.optimizers import multistart
+    from hybridmodels.optimizers.starts import scatter
 
     blank = hm.read_petab(without_nominal_values(path))
     problem = replace(Problem.build(blank.model, blank.data), start_priors=blank.start_priors)
@@ -58,7 +61,8 @@ def ours(path, seed):
                 raise KeyboardInterrupt
 
         multistart.Refiner.watch = until_hit
-        found = multistart.search(problem, seed=next(seeds))
+        [first] = scatter(problem, 1, np.random.default_rng(next(seeds)))  # else always the middle
+        found = multistart.search(problem.with_start(first), seed=next(seeds))
         return problem.evaluate(found.point.x, derivatives=False).log_likelihood  # at full accuracy
 
     return run
