@@ -6,7 +6,8 @@ PEER_PYTHON has pypesto and amici. Each tool runs in a new process on one core, 
 and times are processor time. Set-up ends with the first gradient, less the time of a later one.
 
 AMICI runs at its default tolerances, in forward and in adjoint mode, and the quicker one counts.
-Where states times constants exceed 50,000, only the adjoint is tried.
+Our time is for the whole Jacobian, which a fit uses. Where states times constants exceed 50,000,
+both tools take only the gradient, by the adjoint.
 The error is the distance from AMICI's gradient at far tighter tolerances, on the scales of the
 parameter table. We run at the default tolerance, and at the loosest that is as accurate as AMICI.
 `--keep` holds the peer's results for another run, since it takes half an hour to get them.
@@ -17,9 +18,12 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from timing import clock, from_scratch, timed
+
+LARGE = 50_000  # states times constants
 
 
 def peer(path, _):
@@ -45,7 +49,7 @@ def peer(path, _):
         value, slopes = objective(nominal, sensi_orders=(0, 1))
         return {"log_likelihood": -float(value), "gradient": list(map(float, slopes))}
 
-    large = len(objective.amici_model.get_state_ids()) * len(nominal) > 50_000
+    large = len(objective.amici_model.get_state_ids()) * len(nominal) > LARGE
     for mode in ("forward", "adjoint")[large:]:
         solver.set_sensitivity_method(getattr(SensitivityMethod, mode))
         has_rival = "forward" in found  # then one slow condition is enough to lose
@@ -79,19 +83,24 @@ def ours(path, known):
     given = hm.read_petab(path)
     problem = _with_stated_noise(Problem.build(given.model, given.data))
     x, index = problem.unknowns.start, problem.unknowns.index
-    tolerances = problem.evaluate(x).prediction.tolerances
+    is_adjoint = len(given.model.states) * len(x) > LARGE
+    tolerances = problem.evaluate(x, derivatives=not is_adjoint).prediction.tolerances
+    evaluate = adjoint(problem, tolerances.variant) if is_adjoint else problem.evaluate
+    if is_adjoint:
+        evaluate(x, tolerances)
     first = clock()
 
     def at(rtol):
-        needed = problem.evaluate(x, tolerances._replace(rtol=rtol)).prediction.tolerances
-        seconds, point = timed(lambda: problem.evaluate(x, needed))
+        needed = tolerances._replace(rtol=rtol)
+        needed = needed if is_adjoint else evaluate(x, needed).prediction.tolerances
+        seconds, point = timed(lambda: evaluate(x, needed))
         by_scale = {"lin": np.ones_like(x), "log": x, "log10": x * np.log(10)}
         gradient = [
             (point.gradient * by_scale[scale])[index[name]] if name in index else 0.0
             for name, scale in known.get("scales", {}).items()
         ]
         result = {"log_likelihood": point.log_likelihood, "gradient": gradient}
-        return result | {"seconds": seconds, "rtol": rtol, "steps": point.prediction.steps}
+        return result | {"seconds": seconds, "rtol": rtol}
 
     found = {"default": at(tolerances.rtol), "variant": int(tolerances.variant)}
     found["setup"] = first - found["default"]["seconds"]
@@ -109,6 +118,22 @@ def ours(path, known):
             if not looser and error(trial, exact) <= target:
                 break
     return found
+
+
+def adjoint(problem, variant):
+    """The gradient alone, as Optax gets it."""
+    import jax
+
+    from hybridmodels.inference.traced import TracedObjective, arrays_of
+
+    objective, arrays = TracedObjective(problem, variant, reverse=True), arrays_of(problem)
+    both = jax.jit(jax.value_and_grad(objective, has_aux=True))
+
+    def evaluate(x, tolerances):
+        (value, _), gradient = both(x, arrays._replace(tolerances=np.array(tolerances.numbers)))
+        return SimpleNamespace(log_likelihood=-float(value), gradient=np.asarray(gradient))
+
+    return evaluate
 
 
 def better(known):
@@ -138,7 +163,7 @@ def report(name, found, known):
 
     default = found["default"]
     line = f"{name}: set-up {found['setup']:.1f} s, {default['log_likelihood']:.5f}, "
-    line += f"variant {found['variant']}, {default['steps']} steps, {text(default)}."
+    line += f"variant {found['variant']}, {text(default)}."
     if "equal" not in found:
         return print(line, flush=True)
     ratio = better(known)["seconds"] / found["equal"]["seconds"]
