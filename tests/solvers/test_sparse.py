@@ -150,6 +150,15 @@ def test_a_large_model_is_scored_without_derivatives_unless_they_are_asked_for()
     assert any(flavour.mode for _, flavour in fit.problem.program._executables)
 
 
+def test_wide_ranges_spare_a_large_model_the_explicit_method():
+    steps = [f"x{i} -> x{i + 1} : k{i} * x{i}\nfit k{i} = 1 in [1e-3, 1e3]" for i in range(20)]
+    model = hm.Model.parse("\n".join([*steps, "x0(0) = 1"]))
+    problem = Problem.build(model, hm.read_data({"time": [1, 2], "x1": [1, 1]}))
+    found = problem.predict(problem.unknowns.start, derivatives=False)
+    assert found.mean[:, 0] == approx([np.exp(-1), 2 * np.exp(-2)], rel=1e-6)
+    assert len(problem.program._executables) == 1 and found.tolerances.variant
+
+
 def test_a_huge_stiff_model_with_few_samples_is_differentiated_backwards():
     rates, times = 10.0 ** (np.arange(103) % 5 + 2), np.array([1.0, 3.0])
     lines = [f"x{i} <-> x{i + 1} : k{i} * (x{i} - x{i + 1})" for i in range(len(rates))]

@@ -28,7 +28,7 @@ from hybridmodels.simulation.calculi import check_fittable
 from hybridmodels.simulation.columns import Columns, cells, read_columns, require_measurements
 from hybridmodels.simulation.program import Program, Solved, Tolerances
 from hybridmodels.solvers import Solver
-from hybridmodels.solvers.status import Variant
+from hybridmodels.solvers.status import MANY_STATES, Variant
 
 from .arrowhead import Arrowhead
 from .data_term import DataTerm, DataValue
@@ -47,6 +47,7 @@ from .transforms import ParameterSpace
 from .unknowns import Unknowns
 
 _MIXED_FLOOR = 10  # times the usual one: effects would otherwise fit away a rounding error
+_WIDE = 1e3  # the ratio of the ends of a range
 _MIXED_RESOLUTION = 1e-6  # the gain that errors in the gradient of the marginal term can promise
 
 
@@ -152,8 +153,19 @@ class Problem:
 
     @property
     def tolerances(self) -> Tolerances:
-        """The solver's own, which evaluations take by default."""
-        return self.program.tolerances
+        """The solver's own, which evaluations take by default.
+
+        A large model whose constants range over many decades is all but sure to turn stiff, and
+        compiling the explicit method first would take half as long again.
+        """
+        own, space = self.program.tolerances, self.unknowns.space
+        if self.model.equations and len(self.model.states) >= MANY_STATES:
+            is_wide = (
+                (space.lower > 0) & (space.upper < np.inf) & (space.upper > _WIDE * space.lower)
+            )
+            if 2 * is_wide.sum() > len(is_wide):
+                return own._replace(variant=Variant.STIFF)
+        return own
 
     @property
     def values(self) -> Values:

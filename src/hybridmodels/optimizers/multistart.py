@@ -458,7 +458,7 @@ class _Multistart(Refiner):
 
     def _for_random_starts(self) -> Tolerances:
         most = min(self.problem.solver.max_steps, _RANDOM_SOLVER_STEPS)
-        return Tolerances(self.coarse().rtol, most, lenient=self.lenient)
+        return self.coarse()._replace(max_steps=most, lenient=self.lenient)
 
     def _promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Random starts. Around guesses most of the range is flat, so take the best of many."""

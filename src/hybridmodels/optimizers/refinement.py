@@ -143,5 +143,5 @@ class Refiner:
 
     def coarse(self) -> Tolerances:
         """The solver's tolerances for rough descents."""
-        solver = self.problem.solver
-        return Tolerances(max(solver.rtol, COARSE), solver.max_steps)
+        own = self.problem.tolerances
+        return own._replace(rtol=max(own.rtol, COARSE))
