@@ -171,3 +171,16 @@ def test_refusals():
         hm.explain(model)
     with pytest.raises(ValueError, match="as text"):
         hm.explain(hm.Model({"r": bounded(1)}, lambda *args: None, "x"), data, accept=bool)
+
+
+def test_a_plain_exponential_is_not_crowded_out_by_factors_with_more_constants():
+    """S + K log S falls at the rate v, which gives S by Wright's omega function."""
+    starts, inhibitors = (x.ravel() for x in np.meshgrid([2.0, 6.0], [0, 1.5, 3, 4.5, 6]))
+    S0, inhibitor, time = starts.repeat(40), inhibitors.repeat(40), np.tile(TIMES, 10)
+    gone = 0.9 * np.exp(-0.37 * inhibitor) * time
+    S = 1.2 * wrightomega((S0 - gone) / 1.2 + np.log(S0 / 1.2))
+    table = {"experiment": np.arange(10).repeat(40), "time": time, "S0": S0, "I": inhibitor}
+    table["S"] = S + np.random.default_rng(0).normal(0, 0.01, len(S))
+    fit = hm.fit(hm.Model.parse("S -> : r\nS(0) = S0\nlearn r(S, I)"), table)
+    best = hm.explain(fit, budget=LONG).to_dict()["candidates"][0]
+    assert best["expressions"]["r"] == "k * S * exp(a_I * I) / (K_S + S)"

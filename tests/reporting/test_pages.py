@@ -4,6 +4,7 @@ import hashlib
 import re
 from html import unescape
 from importlib.metadata import version
+from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -65,13 +66,6 @@ def headings(html):
             {},
             "Use this fit with care",
             "too few measurements",
-        ),
-        (
-            hm.Model.parse("A = exp(-k * t) + b\nfit k = 0.3, b = 0 in [-1, 1]"),
-            SOUND,
-            {},
-            "This fit passes its checks",
-            "The data cannot tell b from 0.",
         ),
     ],
 )
@@ -138,6 +132,24 @@ def test_one_changed_number_changes_the_checksum(tmp_path):
 def test_files_of_one_name_keep_the_folders_that_tell_them_apart():
     paths = "/x/a/m.model", "/x/b/m.model", r"C:\Users\me\runs.csv", "the data"
     assert [*short_names(paths).values()] == ["a/m.model", "b/m.model", "runs.csv", "the data"]
+
+
+def test_experiments_are_not_named_by_the_folders_that_they_share(tmp_path):
+    paths = [tmp_path / day / "run.csv" for day in ("monday", "friday")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text("time,A\n1,0.7\n2,0.5\n")
+    assert list(map(Path, hm.read_data(paths).names)) == [x.relative_to(tmp_path) for x in paths]
+
+
+def test_a_recipe_s_plot_shows_its_limits():
+    options = {"until": 2, "vary": {"A(0)": (0, 9)}, "subject_to": "A <= 3"}
+    found = hm.optimize(DECAY, maximize="A", **options)
+    assert [list(x.get_ydata()) for x in found.plot().axes[0].lines[1:]] == [[3, 3]]
+
+
+def test_a_simulation_prints_its_numbers():
+    assert str(hm.simulate(DECAY, times=[0, 1])).split()[-2:] == ["1", f"{np.exp(-0.4):.6g}"]
 
 
 def test_a_notebook_gets_one_element_whose_styles_stay_in_it():

@@ -12,6 +12,7 @@ from scipy.linalg import expm
 
 import hybridmodels as hm
 from hybridmodels.inference.problem import Problem
+from hybridmodels.optimizers import multistart
 from hybridmodels.runtime.unstable import apply_linear
 from hybridmodels.solvers.sparse.elimination import pivots
 from hybridmodels.solvers.sparse.instructions import carry_out, workspace
@@ -150,13 +151,16 @@ def test_a_large_model_is_scored_without_derivatives_unless_they_are_asked_for()
     assert any(flavour.mode for _, flavour in fit.problem.program._executables)
 
 
-def test_wide_ranges_spare_a_large_model_the_explicit_method():
-    steps = [f"x{i} -> x{i + 1} : k{i} * x{i}\nfit k{i} = 1 in [1e-3, 1e3]" for i in range(20)]
-    model = hm.Model.parse("\n".join([*steps, "x0(0) = 1"]))
-    problem = Problem.build(model, hm.read_data({"time": [1, 2], "x1": [1, 1]}))
-    found = problem.predict(problem.unknowns.start, derivatives=False)
-    assert found.mean[:, 0] == approx([np.exp(-1), 2 * np.exp(-2)], rel=1e-6)
-    assert len(problem.program._executables) == 1 and found.tolerances.variant
+def test_wide_ranges_spare_a_large_model_the_explicit_method_and_a_second_search(monkeypatch):
+    steps = [f"x{i} -> x{i + 1} : k * x{i}" for i in range(20)]
+    model = hm.Model.parse("\n".join([*steps, "x0(0) = 1", "fit k = 0.7 in [1e-3, 1e3]"]))
+    times, searches, search = np.array([1.0, 2, 3]), [], multistart._Multistart.from_starts
+    monkeypatch.setattr(
+        multistart._Multistart, "from_starts", lambda *x: searches.append(1) or search(*x)
+    )
+    problem = Problem.build(model, hm.read_data({"time": times, "x1": times * np.exp(-times)}))
+    assert multistart.search(problem, 2).point.x[0] == approx(1, rel=1e-5) and len(searches) == 1
+    assert all(flavour.variant for _, flavour in problem.program._executables)
 
 
 def test_a_huge_stiff_model_with_few_samples_is_differentiated_backwards():

@@ -346,10 +346,11 @@ class Posterior:
         problem, kinds = self.problem, PLOTS if self.draws else ["predictive"]
         outcome, *estimates = self.sections(most)
         notes = cautions.about_data(problem) + self._about_defaults()
+        dof = len(problem.observations.observed) - len(self._sampled)
         drawn = [Plot(kind, PLOTS[kind], partial(self.plot, kind)) for kind in kinds if plots]
         return Report(
             f"Posterior from {files_of(problem.data)}",
-            trust.of_posterior(self.to_dict(), self.converged, self.missed, notes),
+            trust.of_posterior(self.to_dict(), self.converged, self.missed, dof, notes),
             [*drawn[:1], *estimates, outcome, *drawn[1:]],
             Record(self.options),
             [problem.model],

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import minimize
 
 from hybridmodels.runtime.workers import serial_algebra
 from hybridmodels.solvers import SolveError
@@ -201,8 +201,8 @@ class _Descent:
         """
         reach = 1.0
         for _ in range(_BOXES):
-            low, high = np.maximum(start - reach, 0), np.minimum(start + reach, 1)
-            end, has_converged = self._in_box(start, Bounds(low, high), tolerance, steps)
+            box = [*zip(np.maximum(start - reach, 0), np.minimum(start + reach, 1))]
+            end, has_converged, taken = self._in_box(start, box, tolerance, steps)
             if self.best is None or self.best.miss:
                 return False
             if not self._is_as_good(end, tolerance):
@@ -211,7 +211,7 @@ class _Descent:
                 reach *= 2
             else:
                 return has_converged
-            if reach < _LEAST_BOX:
+            if reach < _LEAST_BOX or (steps := steps - taken) <= 0:
                 break
             start = self.best_v
         return False
@@ -225,9 +225,9 @@ class _Descent:
         return miss <= _FAR and abs(rows[0] - best) <= slack
 
     def _in_box(
-        self, start: np.ndarray, box: Bounds, tolerance: float, steps: int
-    ) -> tuple[np.ndarray, bool]:
-        """Where SciPy's method ends, and whether it says that it has converged."""
+        self, start: np.ndarray, box: list[tuple[float, float]], tolerance: float, steps: int
+    ) -> tuple[np.ndarray, bool, int]:
+        """Where SciPy's method ends, whether it says that it has converged, and its steps."""
         search = self.search
         # Both methods begin with a step as long as the gradient. It may be far above the typical
         # one, if most recipes drive the objective to all but 0.
@@ -254,7 +254,7 @@ class _Descent:
                 bounds=box,
                 options=options | {"maxiter": steps},
             )
-            return found.x, bool(found.success)
+            return found.x, bool(found.success), found.nit
         constraints = [
             {
                 "type": kind,
@@ -275,8 +275,8 @@ class _Descent:
                 constraints=constraints,
                 options=options,
             )
-            return found.x, bool(found.success)
-        return start, False
+            return found.x, bool(found.success), found.nit
+        return start, False, _PATIENCE
 
     def nearest(self, start: np.ndarray, steps: int) -> None:
         """Minimise the most by which a limit is broken, as a further variable that bounds all."""

@@ -159,7 +159,8 @@ class Problem:
         compiling the explicit method first would take half as long again.
         """
         own, space = self.program.tolerances, self.unknowns.space
-        if self.model.equations and len(self.model.states) >= MANY_STATES:
+        is_large = self.model.equations and len(self.model.states) >= MANY_STATES
+        if is_large and self.solver.method == "auto":
             is_wide = (
                 (space.lower > 0) & (space.upper < np.inf) & (space.upper > _WIDE * space.lower)
             )

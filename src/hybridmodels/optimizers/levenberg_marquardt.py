@@ -180,7 +180,7 @@ class _TrustRegion(Generic[P]):
         The model may be another one on a bound itself, as S / (K + S) is at K = 0. Such a bound is
         never reached from then on.
         """
-        landed = model.moving & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
+        landed = (step != 0) & ((step <= model.down) | (step >= model.up)) & (np.abs(step) < 1)
         if not landed.any():
             return None
         space = self.space.opened(now.x, landed & (step < 0), landed & (step > 0))

@@ -19,7 +19,7 @@ from hybridmodels.runtime import devices
 from hybridmodels.runtime.workers import run_all, share_out
 from hybridmodels.simulation.program import Tolerances
 from hybridmodels.solvers import SolveError
-from hybridmodels.solvers.status import Variant
+from hybridmodels.solvers.status import MANY_STATES, Variant
 
 from .descent import (
     PUT_OFF,
@@ -45,6 +45,7 @@ _CANDIDATES, _CANDIDATE_RTOL = 6, 1e-3  # random points evaluated for each start
 _LARGE = 200_000  # entries of the Jacobian, beyond which each start is dear
 _MOST_PUT_OFF = 0.25  # of the starts; if more need the careful solver, the optimum may well too
 _WINDOW_ROUNDS, _WINDOW_STARTS = 4, 8  # the most rounds in growing windows, and listed starts
+_MANY_STARTS = 16  # random ones, from which a search with a set number of them may hop
 _HOP_ROUNDS = 60  # the most in a search
 _PATIENCE = 1.5  # hops without a gain that end it, for each start that it may take
 
@@ -202,7 +203,7 @@ class _Multistart(Refiner):
             self.roughly(starts, own, len(starts))
             if self.misses_oscillation():
                 self.again_in_windows(starts[:_WINDOW_STARTS], own)
-            if len(starts) - own >= _Rounds.of(self.problem).most // 4:
+            if len(starts) - own >= _MANY_STARTS:
                 self._hop_if_in_doubt(rng)
         return self.refine_best()
 
@@ -224,6 +225,9 @@ class _Multistart(Refiner):
         """Whether the optimum needs the careful solver, and the starts were compared without it."""
         rough = next((descent.point for descent in self.ranked()), None)
         if final is None or final.point is None or rough is None:
+            return False
+        # A large stiff model gets that solver unasked, so there only the value can tell.
+        if len(self.problem.model.states) >= MANY_STATES and final.value < rough.value + SAME:
             return False
         needed, used = final.point.prediction.tolerances, rough.prediction.tolerances
         return used.lenient and Variant.CAREFUL in needed.variant & ~used.variant
@@ -326,7 +330,8 @@ class _Multistart(Refiner):
         A better end takes the place of the descent that it set out from. One that comes back to the
         same optimum is no second witness for it.
         """
-        if self.problem.has_latent or self.gradual or not self.ranked():
+        is_brief = self.steps < _ROUGH_STEPS
+        if self.problem.has_latent or self.gradual or is_brief or not self.ranked():
             return
         rounds, idle = _Rounds.of(self.problem), 0
         while idle < patience and self.hops < _HOP_ROUNDS * rounds.size:
@@ -336,7 +341,7 @@ class _Multistart(Refiner):
             hasty = not any(Variant.CAREFUL in x.prediction.tolerances.variant for x in optima)
             places = hops(self.problem, np.array([point.x for point in optima]), rng)
             for i, descent in zip(chosen, self._descents_from([*places], 0, hasty)):
-                if descent.value < self.descents[i].value - _ROUGH:
+                if descent.value < self.descents[i].value - SAME:
                     self.descents[i] = descent
                 self.hops += 1
                 self.progress("hops", self.hops, None)
@@ -457,7 +462,9 @@ class _Multistart(Refiner):
         return best
 
     def _for_random_starts(self) -> Tolerances:
-        most = min(self.problem.solver.max_steps, _RANDOM_SOLVER_STEPS)
+        best = next((descent.point for descent in self.ranked()), None)
+        most = max(_RANDOM_SOLVER_STEPS, 2 * best.prediction.steps if best else 0)
+        most = min(self.problem.solver.max_steps, most)
         return self.coarse()._replace(max_steps=most, lenient=self.lenient)
 
     def _promising(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -43,7 +43,11 @@ def hops(problem: Problem, optima: np.ndarray, rng: np.random.Generator) -> np.n
     space, far = problem.searched, scatter(problem, len(optima), rng)
     share = rng.uniform(_LEAST_HOP, _MOST_HOP, (len(optima), 1)) * np.ones(far.shape)
     on_bound = (optima <= space.lower) | (optima >= space.upper)
-    share[1::2] = (rng.random(far.shape) < np.where(on_bound, 0.5, _REDRAWN))[1::2]
+    lots = np.where(space.free, rng.random(far.shape), np.inf)
+    local = problem.unknowns.split(np.arange(far.shape[1]))[1]
+    lots[:, local] = lots[:, local[:1]]  # as in `scatter`
+    redrawn = (lots < np.where(on_bound, 0.5, _REDRAWN)) | (lots == lots.min(1, keepdims=True))
+    share[1::2] = redrawn[1::2]
     with np.errstate(all="ignore"):
         by_factors = optima ** (1 - share) * far**share
     found = np.where(space.log & (optima > 0), by_factors, optima + share * (far - optima))

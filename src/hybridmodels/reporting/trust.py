@@ -16,6 +16,7 @@ _LEAST_COVERAGE = 0.8  # of 95% intervals, on experiments that were left out
 _VAGUE = 1.0  # an interval that reaches further, as a share of its value, leaves even the size open
 _LIKELY = 0.9  # the probability under which a limit is at risk
 _FEWEST_DOF = 3  # with fewer degrees of freedom, no test of the residuals has any power
+_TOO_FEW = Check("doubt", "Residuals", "There are too few measurements to test the model.")
 
 Errors = Mapping[str, float]
 """For each quantity, the root mean square of its residuals, each divided by its own sigma."""
@@ -82,7 +83,7 @@ def _residuals(result: Mapping[str, Any]) -> Check:
         return _misses(missed)
     dof = result["degrees_of_freedom"]
     if (result["n_observations"] - len(result["parameters"]) if dof is None else dof) < _FEWEST_DOF:
-        return Check("doubt", "Residuals", "There are too few measurements to test the model.")
+        return _TOO_FEW
     count = counted(result["n_observations"], "observation")
     return Check("good", "Residuals", f"No test finds more than noise in the {count}.")
 
@@ -97,13 +98,10 @@ def _constants(result: Mapping[str, Any]) -> Check:
         return Check("open", "Constants", f"There is no interval for {named(unknown)}.")
     if not entries:
         return Check("open", "Constants", "")
-    near_zero = [name for name, each in entries.items() if _has_either_sign(*each["ci95"])]
-    reach = {name: _reach(each) for name, each in entries.items() if name not in near_zero}
+    reach = {name: _reach(each) for name, each in entries.items()}
     if vague := [name for name in reach if reach[name] > _VAGUE]:
         text = f"The 95% interval of {named(vague)} reaches further than the value's own size."
         return Check("doubt", "Constants", text)
-    if near_zero:
-        return Check("open", "Constants", f"The data cannot tell {named(near_zero)} from 0.")
     worst = max(reach, key=reach.__getitem__)
     share = f"{100 * reach[worst]:.{0 if reach[worst] >= 0.1 else 1}f}%"
     within = f"to within {share if reach[worst] >= 0.001 else '0.1%'}"
@@ -112,11 +110,6 @@ def _constants(result: Mapping[str, Any]) -> Check:
     every = "both" if len(entries) == 2 else f"all {len(entries):,}"
     text = f"The data fix {every} {within}, at 95% confidence."
     return Check("good", "Constants", f"{text} The least sure is {worst}.")
-
-
-def _has_either_sign(lower: float | None, upper: float | None) -> bool:
-    """As the interval of an offset may, however well the data fix it."""
-    return lower is not None and upper is not None and lower < 0 < upper
 
 
 def _reach(entry: Mapping[str, Any]) -> float:
@@ -190,11 +183,16 @@ def of_comparison(
 
 
 def of_posterior(
-    result: Mapping[str, Any], converged: bool, missed: Collection[str], notes: Collection[str]
+    result: Mapping[str, Any],
+    converged: bool,
+    missed: Collection[str],
+    dof: int,
+    notes: Collection[str],
 ) -> Answer:
     """From a posterior's `to_dict()`, and the quantities that its best fit has `missed`.
 
-    Of its warnings, `notes` only say what was assumed.
+    `dof` is the number of measurements less that of the constants. Of its warnings, `notes`
+    only say what was assumed.
     """
     drawn = f"{counted(result['chains'], 'chain')} of {counted(result['draws'], 'draw')}"
     warnings = result["warnings"]
@@ -209,7 +207,8 @@ def of_posterior(
     if missed:
         headline = "Lack of fit: do not rely on this posterior"
         return Answer("bad", headline, [*checks, _misses(missed)], warnings)
-    checks.append(Check("good", "Residuals", "No test finds more than noise under the best fit."))
+    sound = Check("good", "Residuals", "No test finds more than noise under the best fit.")
+    checks.append(_TOO_FEW if dof < _FEWEST_DOF else sound)
     return _graded("this posterior", checks, warnings, notes)
 
 

@@ -78,7 +78,10 @@ def read_data(
         )
     skip_rows([table for _, table in titled], skip or {})
     counts = Counter(title for title, _ in titled)
-    titles = [title if counts[title] == 1 else table.source for title, table in titled]
+    # Titles may name experiments, so they keep only the folders that tell them apart.
+    alike = [table.source for title, table in titled if counts[title] > 1]
+    shared = len(os.path.commonprefix(alike).rpartition(os.sep)[0])  # noqa: RUF071
+    titles = [x if counts[x] == 1 else table.source[shared + bool(shared) :] for x, table in titled]
     tables = [
         (wells and (from_grid(x, title) or from_rows_and_columns(x))) or x for title, x in titled
     ]
