@@ -2,7 +2,6 @@ import gc
 import os
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,28 +12,6 @@ import hybridmodels as hm
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and few of them are garbage
-
-# Compiling is most of a test, and takes half as long without XLA's optimisations. These are
-# compiled as for users, since they run long or hold the solver to its accuracy.
-OPTIMISED = (
-    "api/test_reference",
-    "discovery/",
-    "examples/",
-    "formats/exchange/test_published",
-    "runtime/",
-    "solvers/test_random_models",
-    "solvers/test_reverse",
-    "solvers/test_sde",
-    "solvers/test_sparse",
-    "test_docs",
-    "uncertainty/mcmc/",
-)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def optimisation(request):
-    path = request.path.relative_to(Path(__file__).parent).as_posix()
-    jax.config.update("jax_disable_most_optimizations", not path.startswith(OPTIMISED))
 
 
 @pytest.fixture(scope="session", autouse=True)

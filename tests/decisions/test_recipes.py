@@ -133,6 +133,7 @@ def test_a_named_run_has_its_own_half_life(subjects):
     assert 0.95 * value < lower < np.log(2) / rates[2] < upper < 1.05 * value
 
 
+@pytest.mark.slow
 def test_a_learned_rate_is_kept_near_its_data():
     truth, times = hm.Model.parse("S -> P : 2 * S / (3 + S)\nS(0) = S0"), np.arange(1.0, 7)
     rng, runs = np.random.default_rng(0), []

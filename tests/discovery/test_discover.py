@@ -106,6 +106,7 @@ def test_a_reversible_law_with_a_shared_denominator_is_listed_and_ties_get_an_ex
     assert advice["settings"]["B(0)"] > 3 and advice["distance"] > 2
 
 
+@pytest.mark.slow
 def test_an_oscillation_with_gaps_and_irregular_times_gives_a_model_that_fit_accepts():
     times = np.sort(np.append(0, np.random.default_rng(2).uniform(0, 15, 110)))
     (run,) = runs(

@@ -99,6 +99,7 @@ def test_names_that_sympy_owns_survive_a_saved_fit_and_both_commands(tmp_path):
     assert [float(rates[x].subs(point)) for x in "SI"] == pytest.approx([-0.5, 0.25], rel=0.02)
 
 
+@pytest.mark.slow
 def test_laccase_saturates_and_fits_as_the_mechanism_does(reference):
     folder = reference / "data" / "laccase_abts"
     mechanism = json.loads((folder / "reference.json").read_text())["checked"]

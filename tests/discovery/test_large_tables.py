@@ -41,6 +41,7 @@ def constants(found):
     return sorted(constant.value for constant in found.best.constants.values())
 
 
+@pytest.mark.slow
 def test_500_experiments_of_3_states(refits):
     k = np.array([0.9, 0.5, 0.2])
     data = linear(np.diag(-k), "ABC", 500, np.linspace(0, 3, 8))
@@ -58,6 +59,7 @@ def test_one_run_of_very_many_rows(refits):
     assert min(refits) <= 500 and refits.count(4000) < len(refits) / 2
 
 
+@pytest.mark.slow
 def test_explain_on_many_experiments(refits, monkeypatch):
     monkeypatch.setattr(subsample, "LARGE", 500)
     data = linear(np.array([[-0.5]]), "A", 80, np.linspace(0, 3, 8))

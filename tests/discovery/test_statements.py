@@ -61,8 +61,10 @@ def test_a_stiff_system_is_recovered():
     a, b = np.random.default_rng(0).normal(path, 0.003)
     found = discover({"time": times, "A": a, "B": b}, reactions=True)
     schemes = [line.split(" :")[0] for line in found.to_dict()["candidates"][0]["reactions"]]
-    assert sorted(schemes) == ["A -> B", "B ->", "B -> A"]
-    assert sorted(values(found.best).values()) == pytest.approx([0.5, 1e4, 2e4], rel=0.03)
+    # Within a millisecond A is half of B, so no data tell a loss of B from twice that of A.
+    [loss] = set(schemes) - {"A -> B", "B -> A"}
+    expected = [{"B ->": 0.5, "A ->": 1.0}[loss], 1e4, 2e4]
+    assert sorted(values(found.best).values()) == pytest.approx(expected, rel=0.03)
 
 
 TIMES = np.linspace(0, 6, 250)

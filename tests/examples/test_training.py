@@ -62,11 +62,13 @@ def test_a_short_nucleation_run(options):
     assert "step limit" in run(NUCLEATION, "--steps", 5, "--no-plot", *options)
 
 
+@pytest.mark.slow
 def test_a_short_crystallisation_run():
     printed = run(CRYSTALS, "--steps", 2, "--no-plot")
     assert printed.count("step limit") >= 2 and "The hybrid model" in printed
 
 
+@pytest.mark.slow
 def test_crystallisation_on_measurements(reference):
     data = reference / "data" / "crystallisation" / "data.csv"
     fit = hm.fit(CRYSTALS.mechanistic(), data)
@@ -78,6 +80,7 @@ def test_crystallisation_on_measurements(reference):
     )
 
 
+@pytest.mark.slow
 def test_a_short_fed_batch_run(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fed_batch.py", "--steps", "1", "--no-plot"])
     runpy.run_path(str(EXAMPLES / "fed_batch" / "fed_batch.py"), run_name="__main__")

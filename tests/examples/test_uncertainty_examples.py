@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from pytest import approx
 from scipy import stats
 
@@ -42,12 +43,14 @@ def test_the_planned_runs_identify_the_energy(monkeypatch, capsys):
     assert float(after[0]) == approx(5.5e4, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_proposed_run_shows_the_mechanism(monkeypatch, capsys):
     run(monkeypatch, "inhibition", "--steps", 100, "--no-plot")
     printed = capsys.readouterr().out
     assert printed.index("do not choose") < printed.index("support competitive best")
 
 
+@pytest.mark.slow
 def test_the_feed_keeps_its_limit_in_the_true_reactor(monkeypatch, capsys):
     run(monkeypatch, "best_feed", "--no-plot")
     product, sugar = re.search(

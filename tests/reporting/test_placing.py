@@ -82,7 +82,7 @@ def test_plots_of_draws_profiles_recipes_and_formulas(monkeypatch):
     profile = SimpleNamespace(values=values, rise=np.log(values) ** 2, threshold=4, ci95=(0.1, 7))
     check_clear(draws.profiles({"k": profile}))
     run = {"time": TIMES, "A": TIMES, "A_lower": TIMES - 1, "A_upper": TIMES + 1}
-    check_clear(recipe_plot.recipe({"inputs": {"F": [1, 2]}, "until": 4}, run, {}))
+    check_clear(recipe_plot.recipe({"inputs": {"F": [1, 2]}, "until": 4}, run, {}, []))
     monkeypatch.setattr(candidates, "lines_of", lambda *_: [LONG] * 3)
     found = [SimpleNamespace(complexity=i, description_length=9, tied=False) for i in range(5)]
     check_clear(candidates.plot_front(SimpleNamespace(candidates=found, tried=x[0].T[:, :2]), {}))

@@ -58,6 +58,7 @@ def test_events_that_coincide_keep_their_own_derivatives(solved):
     solved(text, t).agrees_with(exact)
 
 
+@pytest.mark.slow
 def test_an_event_where_the_solution_starts_to_slide_fires_once(solved):
     text = (
         "S' = f - if(S > 0, k, 0)\nS(0) = 1\nw' = 0\nwhen S <= 0 then w = w + t\nfit f = 0.3, k = 1"

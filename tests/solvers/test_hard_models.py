@@ -446,6 +446,7 @@ def test_a_second_derivative():
     assert jax.jit(jax.hessian(end))(0.5) == approx(math.exp(-0.5), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_posterior_reaches_into_where_the_solution_slides():
     """Beyond k = 1 the last value stays at 10, so that it no longer pulls k back."""
     t, grid = np.arange(1, 11.0), np.linspace(0.9, 1.1, 4001)

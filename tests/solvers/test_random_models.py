@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-SEEDS = 5002, 5004, 5008, 5009
+SEEDS = 5002, 5004, 5006, 5008, 5009, 5010
 RESTS_EXACTLY = 2380  # so no error shows that a step is unstable, but the adjoint explodes
 RESTS_AT_MANY_SCALES = 2940  # so noise that suits one state would swamp another
 RESTING = RESTS_EXACTLY, RESTS_AT_MANY_SCALES
@@ -18,16 +18,21 @@ STARTS_A_ROOT = 4081  # with errors that can pass for rounding
 CRAWLING = SWITCHES_WHILE_CRAWLING, CIRCLES_A_ROOT, HELD_ABOVE_UNDERFLOW, STARTS_A_ROOT
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, *RESTING, *CRAWLING])
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("seed", [*SEEDS, *map(slow, RESTING + CRAWLING)])
 def test_values_and_gradients_agree_with_cvodes(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     result = import_module("solver_study").check(seed, reverse=seed in (5008, *RESTING))
     assert result.verdict == "right", result
 
 
-def test_so_do_those_of_the_sparse_method(monkeypatch):
+@pytest.mark.parametrize(("seed", "events"), [(7001, False), slow(7002, True)])
+def test_so_do_those_of_the_sparse_method(seed, events, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    result = import_module("solver_study").check(7001, reverse=False, large=True)
+    result = import_module("solver_study").check(seed, False, events, large=True)
     assert result.verdict == "right" and result.forward is not None, result
 
 
@@ -55,6 +60,7 @@ def test_differences_across_a_kink_are_not_trusted(monkeypatch):
     assert slope(lambda p: p**30).item() == pytest.approx(30, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_root_at_rest_behind_another_costs_no_more_steps(monkeypatch):
     """An Euler step overshoots in the first, which can pass for a sudden feed into the second."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")

@@ -53,6 +53,7 @@ def test_a_solve_of_any_number_of_steps_has_an_exact_gradient():
         np.testing.assert_allclose(found, [by_w, by_a, by_d] @ (a * by_a + d * by_d), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_maximum_whose_argument_is_worked_out_twice():
     """The area under a half ellipse, which the careful solver differentiates through `hypot`."""
     u = "((T - c) / 1.25)^2"
@@ -114,6 +115,7 @@ def test_the_jacobian_by_many_weights_is_exact(solve):
     np.testing.assert_allclose(table, np.column_stack([exact, *[-TIMES * exact] * 600]), 1e-6)
 
 
+@pytest.mark.slow
 def test_segments_meet_where_rounding_decides_the_steps():
     """A root runs empty, and a pulse refills it. The slopes are differences of SciPy's solution."""
     model = hm.Model.parse(

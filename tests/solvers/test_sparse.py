@@ -163,6 +163,7 @@ def test_wide_ranges_spare_a_large_model_the_explicit_method_and_a_second_search
     assert all(flavour.variant for _, flavour in problem.program._executables)
 
 
+@pytest.mark.slow
 def test_a_huge_stiff_model_with_few_samples_is_differentiated_backwards():
     rates, times = 10.0 ** (np.arange(103) % 5 + 2), np.array([1.0, 3.0])
     lines = [f"x{i} <-> x{i + 1} : k{i} * (x{i} - x{i + 1})" for i in range(len(rates))]

@@ -164,7 +164,7 @@ class Problem:
             is_wide = (
                 (space.lower > 0) & (space.upper < np.inf) & (space.upper > _WIDE * space.lower)
             )
-            if 2 * is_wide.sum() > len(is_wide):
+            if 2 * is_wide.sum() >= len(is_wide):
                 return own._replace(variant=Variant.STIFF)
         return own
 

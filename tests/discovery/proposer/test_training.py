@@ -14,6 +14,7 @@ from hybridmodels.discovery.proposer.training import lessons, phases
 TINY = phases.Recipe((3, 1, 1), width=32, layers=1, batch=8, seed=5)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_and_resumed_equals_a_whole_one(tmp_path, monkeypatch):
     monkeypatch.setattr(phases, "_WIDTHS", phases._WIDTHS[-1:])  # fewer programs to compile
 

@@ -82,7 +82,8 @@ def test_reference_posteriors(reference, name, source):
     known = json.loads((folder / "reference.json").read_text())[source]["posterior"]
     for seed in range(3):
         found = hm.sample(folder / "mechanism.model", folder / "data.csv", seed=seed)
-        assert found.converged and not found.warnings
+        # The SIR model misses the tail of the outbreak, and the posterior says so.
+        assert found.converged and len(found.warnings) == len(found.missed) == (name == "flu_1978")
         for key, each in found.summary.items():
             assert each.mean == approx(known[key]["mean"], abs=0.15 * known[key]["sd"])
             assert each.sd == approx(known[key]["sd"], rel=0.15)
